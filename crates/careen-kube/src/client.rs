@@ -1,0 +1,161 @@
+//! The connection: every request passes through here for its rate limit, deadline and credentials.
+
+use std::{sync::Arc, time::Duration};
+
+use bytes::Bytes;
+use http::{Method, header};
+use jiff::Timestamp;
+use kube::client::Body;
+use serde::de::DeserializeOwned;
+use tokio::{sync::Mutex, time::Instant};
+
+use crate::{ConnectOptions, Error, Result, Status, config, credentials, error::root_cause, rate_limit::Limiter};
+
+const USER_AGENT: &str = concat!("careen/", env!("CARGO_PKG_VERSION"));
+
+/// After a renewal that did not help, a run of 401s must not start the plugin for each one.
+const RENEWAL_PAUSE: Duration = Duration::from_secs(5);
+
+/// A connection to one cluster. Clones share it, and its rate limit.
+#[derive(Clone)]
+pub struct Client(Arc<Inner>);
+
+struct Inner {
+    config: kube::Config,
+    context: String,
+    session: Mutex<Session>,
+    limiter: Limiter,
+    timeout: Duration,
+    page_size: u32,
+}
+
+/// A transport with one set of credentials.
+#[derive(Clone)]
+struct Session {
+    transport: kube::Client,
+    expires: Option<Timestamp>,
+    opened: Instant,
+    after_rejection: bool,
+}
+
+impl Session {
+    async fn open(config: &kube::Config, after_rejection: bool) -> Result<Self> {
+        let mut config = config.clone();
+        let expires = credentials::resolve(&mut config.auth_info).await?;
+        let transport = config.try_into().map_err(|error: kube::Error| Error::Config(error.to_string()))?;
+        Ok(Self { transport, expires, opened: Instant::now(), after_rejection })
+    }
+}
+
+pub(crate) struct Request {
+    method: Method,
+    url: String,
+    body: Bytes,
+}
+
+impl Request {
+    pub(crate) fn get(url: impl Into<String>) -> Self {
+        Self { method: Method::GET, url: url.into(), body: Bytes::new() }
+    }
+
+    pub(crate) fn with_body(method: Method, url: String, body: &impl serde::Serialize) -> Result<Self> {
+        let body = serde_json::to_vec(body).map_err(|error| Error::Request(error.to_string()))?;
+        Ok(Self { method, url, body: body.into() })
+    }
+
+    fn to_http(&self) -> Result<http::Request<Body>> {
+        let format = if self.method == Method::PATCH { "application/merge-patch+json" } else { "application/json" };
+        http::Request::builder()
+            .method(&self.method)
+            .uri(&self.url)
+            .header(header::USER_AGENT, USER_AGENT)
+            .header(header::ACCEPT, "application/json")
+            .header(header::CONTENT_TYPE, format)
+            .body(self.body.clone().into())
+            .map_err(|error| Error::Request(error.to_string()))
+    }
+}
+
+impl Client {
+    /// Loads the configuration and the credentials. It sends no request.
+    pub async fn connect(options: &ConnectOptions) -> Result<Self> {
+        // An error only says that the program has chosen its provider already.
+        #[allow(deprecated, reason = "ring lacks post-quantum key exchange, but builds without CMake")]
+        let _ = rustls::crypto::ring::default_provider().install_default();
+        let (config, context) = config::load(options)?;
+        Ok(Self(Arc::new(Inner {
+            session: Mutex::new(Session::open(&config, false).await?),
+            config,
+            context,
+            limiter: Limiter::new(options.rate_limit),
+            timeout: options.request_timeout,
+            page_size: options.page_size,
+        })))
+    }
+
+    /// The kubeconfig context in use.
+    pub fn context(&self) -> &str {
+        &self.0.context
+    }
+
+    /// The API server's URL.
+    pub fn server(&self) -> String {
+        let url = &self.0.config.cluster_url;
+        let port = url.port().map(|port| format!(":{port}")).unwrap_or_default();
+        let (scheme, host) = (url.scheme_str().unwrap_or("https"), url.host().unwrap_or_default());
+        format!("{scheme}://{host}{port}{}", url.path().trim_end_matches('/'))
+    }
+
+    pub(crate) fn page_size(&self) -> u32 {
+        self.0.page_size
+    }
+
+    pub(crate) async fn call<T: DeserializeOwned>(&self, request: Request) -> Result<T> {
+        serde_json::from_slice(&self.fetch(request).await?).map_err(|error| Error::decode(&error))
+    }
+
+    pub(crate) async fn fetch(&self, request: Request) -> Result<Bytes> {
+        self.0.limiter.acquire().await;
+        let body = self.open(request).await?;
+        self.in_time(body.collect_bytes()).await
+    }
+
+    /// Sends a request and returns the body unread. Watches come straight here, past the rate limit.
+    pub(crate) async fn open(&self, request: Request) -> Result<Body> {
+        let session = self.session(None).await?;
+        let mut response = self.in_time(session.transport.send(request.to_http()?)).await?;
+        if response.status() == http::StatusCode::UNAUTHORIZED {
+            let renewed = self.session(Some(session.opened)).await?;
+            response = self.in_time(renewed.transport.send(request.to_http()?)).await?;
+        }
+        let (head, body) = response.into_parts();
+        if head.status.is_success() {
+            return Ok(body);
+        }
+        let retry_after = head.headers.get(header::RETRY_AFTER).and_then(|value| value.to_str().ok()?.parse().ok());
+        Err(Status::parse(head.status.as_u16(), retry_after, &self.in_time(body.collect_bytes()).await?).into())
+    }
+
+    /// The current session, renewed first if it has expired or is the one that was `rejected`.
+    async fn session(&self, rejected: Option<Instant>) -> Result<Session> {
+        let mut session = self.0.session.lock().await;
+        let rested = session.opened.elapsed() > RENEWAL_PAUSE;
+        let rejected = rejected == Some(session.opened) && (rested || !session.after_rejection);
+        let expired = rested && session.expires.is_some_and(|expires| expires <= Timestamp::now());
+        if rejected || expired {
+            *session = Session::open(&self.0.config, rejected).await?;
+        }
+        Ok(session.clone())
+    }
+
+    async fn in_time<T>(&self, work: impl Future<Output = kube::Result<T>>) -> Result<T> {
+        match tokio::time::timeout(self.0.timeout, work).await {
+            Ok(result) => result.map_err(|error| self.unreachable(root_cause(&error))),
+            Err(_) => Err(self.unreachable(format!("no answer within {:?}", self.0.timeout))),
+        }
+    }
+
+    pub(crate) fn unreachable(&self, cause: String) -> Error {
+        Error::Unreachable { server: self.server(), cause }
+    }
+}

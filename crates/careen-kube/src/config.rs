@@ -1,0 +1,232 @@
+//! Finds the cluster and the user as kubectl does, and never ends up on another one.
+
+use std::{
+    path::{Path, PathBuf},
+    time::Duration,
+};
+
+use kube::config::{
+    AuthInfo, Cluster, Context, Kubeconfig, KubeconfigError, NamedAuthInfo, NamedCluster, NamedContext,
+};
+use secrecy::SecretString;
+
+use crate::{Error, RateLimit, Result};
+
+/// Where to connect, as whom, and how fast. The fields mean what kubectl's flags of the same
+/// names do; the default reads `KUBECONFIG` or `~/.kube/config`.
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub struct ConnectOptions {
+    pub kubeconfig: Option<PathBuf>,
+    pub context: Option<String>,
+    pub cluster: Option<String>,
+    pub user: Option<String>,
+    pub server: Option<String>,
+    pub token: Option<SecretString>,
+    pub certificate_authority: Option<String>,
+    pub client_certificate: Option<String>,
+    pub client_key: Option<String>,
+    pub tls_server_name: Option<String>,
+    pub insecure_skip_tls_verify: bool,
+    pub disable_compression: bool,
+    pub impersonate: Option<String>,
+    pub impersonate_groups: Vec<String>,
+    pub impersonate_uid: Option<String>,
+    pub rate_limit: RateLimit,
+    /// Watches are exempt.
+    pub request_timeout: Duration,
+    /// Objects in one page of a list; 0 asks for all at once.
+    pub page_size: u32,
+}
+
+impl Default for ConnectOptions {
+    fn default() -> Self {
+        Self {
+            kubeconfig: None,
+            context: None,
+            cluster: None,
+            user: None,
+            server: None,
+            token: None,
+            certificate_authority: None,
+            client_certificate: None,
+            client_key: None,
+            tls_server_name: None,
+            insecure_skip_tls_verify: false,
+            disable_compression: false,
+            impersonate: None,
+            impersonate_groups: Vec::new(),
+            impersonate_uid: None,
+            rate_limit: RateLimit::from_env(),
+            // Just past the API server's own limit, so that its answer comes first.
+            request_timeout: Duration::from_secs(65),
+            page_size: 500,
+        }
+    }
+}
+
+/// The connection settings, and the name of the context that they came from.
+pub(crate) fn load(options: &ConnectOptions) -> Result<(kube::Config, String)> {
+    let listed: Vec<_> = std::env::split_paths(&std::env::var_os("KUBECONFIG").unwrap_or_default())
+        .filter(|path| !path.as_os_str().is_empty())
+        .collect();
+    let names_a_cluster = !listed.is_empty()
+        || options.kubeconfig.is_some()
+        || [&options.context, &options.cluster, &options.server].iter().any(|flag| flag.is_some());
+    let files = match &options.kubeconfig {
+        Some(path) => read(path)?,
+        None if listed.is_empty() => merge(std::env::home_dir().map(|home| home.join(".kube/config")))?,
+        None => merge(listed)?,
+    };
+
+    let (mut config, context) = if !names_a_cluster && files.clusters.is_empty() {
+        let mut config = kube::Config::incluster().map_err(|_| no_cluster())?;
+        override_user(&mut config.auth_info, options);
+        (config, "in-cluster".to_owned())
+    } else {
+        let (kubeconfig, context) = select(&files, options)?;
+        let config = kubeconfig.try_into().map_err(|error| Error::Config(format!("context {context:?}: {error}")))?;
+        (config, context)
+    };
+    config.default_retry = false;
+    config.disable_compression |= options.disable_compression;
+    config.connect_timeout = Some(Duration::from_secs(10));
+    Ok((config, context))
+}
+
+fn no_cluster() -> Error {
+    Error::Config("no cluster is configured: set KUBECONFIG, or give --kubeconfig or --context".into())
+}
+
+fn read(path: &Path) -> Result<Kubeconfig> {
+    Kubeconfig::read_from(path).map_err(|error| {
+        let cause = match error {
+            KubeconfigError::ReadConfig(cause, _) => cause.to_string(),
+            // The parser's own message quotes the lines round the fault, tokens and all.
+            KubeconfigError::Parse(cause) => match cause.location() {
+                Some(at) => format!("not a valid kubeconfig at line {}, column {}", at.line(), at.column()),
+                None => "not a valid kubeconfig".to_owned(),
+            },
+            other => other.to_string(),
+        };
+        Error::Config(format!("cannot read {}: {cause}", path.display()))
+    })
+}
+
+/// Missing files are skipped; among the others, the first to set a value wins.
+fn merge(paths: impl IntoIterator<Item = PathBuf>) -> Result<Kubeconfig> {
+    paths.into_iter().filter(|path| path.exists()).try_fold(Kubeconfig::default(), |merged, path| {
+        let mut next = read(&path)?;
+        next.current_context.take_if(|name| name.is_empty());
+        merged.merge(next).map_err(|error| Error::Config(format!("cannot merge {}: {error}", path.display())))
+    })
+}
+
+/// Boils the files and the flags down to a kubeconfig with one context.
+fn select(files: &Kubeconfig, options: &ConnectOptions) -> Result<(Kubeconfig, String)> {
+    let missing = |what: &str, name: &str| Error::Config(format!("the kubeconfig has no {what} named {name:?}"));
+    let name = options.context.as_ref().or(files.current_context.as_ref()).filter(|name| !name.is_empty());
+    let context = match name {
+        Some(name) => {
+            let found = files.contexts.iter().find(|context| &context.name == name);
+            found.ok_or_else(|| missing("context", name))?.context.clone().unwrap_or_default()
+        }
+        None => Context::default(),
+    };
+
+    let cluster_name = options.cluster.as_ref().unwrap_or(&context.cluster);
+    let mut cluster = match files.clusters.iter().find(|cluster| &cluster.name == cluster_name) {
+        Some(found) => found.cluster.clone().unwrap_or_default(),
+        None if cluster_name.is_empty() => Cluster::default(),
+        None => return Err(missing("cluster", cluster_name)),
+    };
+    override_cluster(&mut cluster, options);
+    let server = cluster.server.clone().ok_or_else(no_cluster)?;
+
+    let user_name = options.user.as_ref().or(context.user.as_ref());
+    let mut user = match (files.auth_infos.iter().find(|user| Some(&user.name) == user_name), &options.user) {
+        (Some(found), _) => found.auth_info.clone().unwrap_or_default(),
+        (None, Some(name)) => return Err(missing("user", name)),
+        (None, None) => AuthInfo::default(),
+    };
+    override_user(&mut user, options);
+
+    let key = String::from("selected");
+    let context = Context { cluster: key.clone(), user: Some(key.clone()), ..Context::default() };
+    let selected = Kubeconfig {
+        clusters: vec![NamedCluster { name: key.clone(), cluster: Some(cluster), ..Default::default() }],
+        auth_infos: vec![NamedAuthInfo { name: key.clone(), auth_info: Some(user), ..Default::default() }],
+        contexts: vec![NamedContext { name: key.clone(), context: Some(context), ..Default::default() }],
+        current_context: Some(key),
+        ..Default::default()
+    };
+    Ok((selected, name.cloned().unwrap_or(server)))
+}
+
+fn override_cluster(cluster: &mut Cluster, options: &ConnectOptions) {
+    cluster.server = options.server.clone().or(cluster.server.take());
+    cluster.tls_server_name = options.tls_server_name.clone().or(cluster.tls_server_name.take());
+    if options.certificate_authority.is_some() || options.insecure_skip_tls_verify {
+        cluster.certificate_authority.clone_from(&options.certificate_authority);
+        cluster.certificate_authority_data = None;
+        cluster.insecure_skip_tls_verify = Some(options.insecure_skip_tls_verify);
+    }
+}
+
+fn override_user(user: &mut AuthInfo, options: &ConnectOptions) {
+    if options.token.is_some() {
+        user.token.clone_from(&options.token);
+        (user.auth_provider, user.username) = (None, None);
+    }
+    if options.client_certificate.is_some() {
+        (user.client_certificate, user.client_certificate_data) = (options.client_certificate.clone(), None);
+    }
+    if options.client_key.is_some() {
+        (user.client_key, user.client_key_data) = (options.client_key.clone(), None);
+    }
+    user.impersonate = options.impersonate.clone().or(user.impersonate.take());
+    user.impersonate_uid = options.impersonate_uid.clone().or(user.impersonate_uid.take());
+    if !options.impersonate_groups.is_empty() {
+        user.impersonate_groups = Some(options.impersonate_groups.clone());
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn file(folder: &Path, name: &str, current: &str) -> PathBuf {
+        let text = format!(
+            "current-context: '{current}'\n\
+             contexts: [{{name: {name}, context: {{cluster: {name}}}}}]\n\
+             clusters: [{{name: {name}, cluster: {{server: 'https://{name}.test'}}}}]\n"
+        );
+        let path = folder.join(name);
+        std::fs::write(&path, text).unwrap();
+        path
+    }
+
+    #[test]
+    fn missing_files_are_skipped_and_the_first_current_context_wins() {
+        let folder = tempfile::tempdir().unwrap();
+        let at = folder.path();
+        let files = merge([at.join("absent"), file(at, "a", ""), file(at, "b", "b"), file(at, "c", "c")]).unwrap();
+        let server = |context: Option<&str>| {
+            let options = ConnectOptions { context: context.map(String::from), ..Default::default() };
+            let (selected, _) = select(&files, &options).map_err(|error| error.to_string())?;
+            Ok(kube::Config::try_from(selected).unwrap().cluster_url.to_string())
+        };
+        assert_eq!(server(None), Ok("https://b.test/".to_owned()));
+        assert_eq!(server(Some("a")), Ok("https://a.test/".to_owned()));
+        assert_eq!(server(Some("typo")), Err("the kubeconfig has no context named \"typo\"".to_owned()));
+    }
+
+    #[test]
+    fn a_broken_kubeconfig_is_not_quoted() {
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join("config");
+        std::fs::write(&path, "users:\n- name: a\n  user: {token: hunter2\nclusters: [\n").unwrap();
+        let message = read(&path).unwrap_err().to_string();
+        assert!(message.contains("at line") && !message.contains("hunter2"), "{message}");
+    }
+}

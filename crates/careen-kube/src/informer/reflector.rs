@@ -1,0 +1,129 @@
+//! Lists, then watches, for ever. A watch that ends resumes; a version that has expired starts a new list.
+
+use std::time::Duration;
+
+use http_body_util::BodyExt;
+use serde::de::DeserializeOwned;
+use tokio::time::{Instant, sleep, sleep_until, timeout};
+
+use super::{
+    store::Store,
+    wire::{self, Change},
+};
+use crate::{Client, Error, Resource, Result, Selectors, client::Request, retry::Backoff};
+
+/// The server is asked to end each watch after this many seconds, so silence for much longer
+/// means that the connection is dead.
+const WATCH_SECONDS: std::ops::Range<u64> = 45..60;
+const LONGEST_SILENCE: Duration = Duration::from_secs(65);
+
+/// The pace for a user who may not watch, and the fastest that watches are opened.
+const POLL: Duration = Duration::from_secs(1);
+/// A server that has just started refuses everything until it has loaded its RBAC rules, so a
+/// refused watch is tried again now and then.
+const POLLS_BETWEEN_WATCHES: u32 = 30;
+
+enum State {
+    Listing { polls_left: u32 },
+    Watching { version: String },
+}
+
+pub(super) async fn run<T: DeserializeOwned>(
+    client: &Client,
+    resource: &Resource,
+    selectors: &Selectors,
+    store: &Store<T>,
+) {
+    let mut state = State::Listing { polls_left: 0 };
+    let mut backoff = Backoff::new();
+    loop {
+        let result = match &mut state {
+            State::Listing { polls_left } => match client.list_with(resource, selectors, wire::object).await {
+                Ok((list, version)) => {
+                    store.replace(list);
+                    if *polls_left == 0 {
+                        state = State::Watching { version };
+                        continue;
+                    }
+                    *polls_left -= 1;
+                    sleep(POLL).await;
+                    Ok(())
+                }
+                Err(error) if error.is_transient() => Err(error),
+                Err(error) => {
+                    store.refuse(error.clone());
+                    Err(error)
+                }
+            },
+            State::Watching { version } => {
+                let opened = Instant::now();
+                let result = watch(client, resource, selectors, store, version).await;
+                match &result {
+                    Ok(()) => sleep_until(opened + POLL).await,
+                    Err(error) if error.is_forbidden() => state = State::Listing { polls_left: POLLS_BETWEEN_WATCHES },
+                    Err(error) if can_resume_after(error) => {}
+                    Err(_) => state = State::Listing { polls_left: 0 },
+                }
+                if opened.elapsed() > LONGEST_SILENCE / 4 {
+                    backoff = Backoff::new();
+                }
+                result
+            }
+        };
+        if let Err(error) = result {
+            tracing::debug!(%resource, %error, "list or watch failed");
+            backoff.wait(&error).await;
+        }
+    }
+}
+
+/// Anything else, such as a 410 or the 504 of a version from the future, needs a new list.
+fn can_resume_after(error: &Error) -> bool {
+    matches!(error, Error::Unreachable { .. }) || matches!(error.code(), Some(429 | 502 | 503))
+}
+
+/// Follows one watch to its end, moving `version` along.
+async fn watch<T: DeserializeOwned>(
+    client: &Client,
+    resource: &Resource,
+    selectors: &Selectors,
+    store: &Store<T>,
+    version: &mut String,
+) -> Result<()> {
+    let seconds = fastrand::u64(WATCH_SECONDS).to_string();
+    let parameters = [
+        ("watch", "true"),
+        ("allowWatchBookmarks", "true"),
+        ("resourceVersion", version.as_str()),
+        ("timeoutSeconds", &seconds),
+    ];
+    let mut body = client.open(Request::get(selectors.url(resource, &parameters))).await?;
+    let mut pending = Vec::new();
+    loop {
+        let frame = match timeout(LONGEST_SILENCE, body.frame()).await {
+            Ok(Some(frame)) => frame.map_err(|error| client.unreachable(crate::error::root_cause(&error)))?,
+            Ok(None) => return Ok(()),
+            Err(_) => return Err(client.unreachable("the watch fell silent".into())),
+        };
+        let Some(data) = frame.data_ref() else { continue };
+        for piece in data.split_inclusive(|byte| *byte == b'\n') {
+            pending.extend_from_slice(piece);
+            if !piece.ends_with(b"\n") {
+                continue;
+            }
+            *version = match wire::change(&pending)? {
+                Change::Applied(decoded) => {
+                    let version = decoded.version.clone();
+                    store.apply(decoded);
+                    version
+                }
+                Change::Deleted { key, version } => {
+                    store.remove(&key);
+                    version
+                }
+                Change::Bookmark { version } => version,
+            };
+            pending.clear();
+        }
+    }
+}

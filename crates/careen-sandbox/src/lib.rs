@@ -1,0 +1,86 @@
+//! A real Kubernetes control plane on loopback, with simulated nodes.
+//!
+//! etcd, `kube-apiserver`, `kube-controller-manager` and `kube-scheduler` run as plain processes:
+//! no root and no container engine. Only what would need a machine is simulated: the kubelets and
+//! a CSI attacher. Nothing is left behind, however the program that started it ends.
+//!
+//! This crate serves careen's demo, tests and benchmarks. Its Rust interface is not stable.
+
+mod audit;
+mod control_plane;
+mod enclosure;
+mod error;
+mod fleet;
+mod pki;
+mod programs;
+mod referee;
+mod simulator;
+
+use std::{
+    path::{Path, PathBuf},
+    time::Duration,
+};
+
+pub use audit::AuditEntry;
+use careen_kube::{Client, ConnectOptions, RateLimit};
+pub use error::{Error, Result};
+pub use fleet::{App, NodeSpec, POOL_LABEL, apply, create_namespace, set_node_ready, wait_until_ready};
+pub use programs::{Lookup, Programs, Progress};
+pub use referee::{AppVerdict, Referee, Verdict};
+pub use simulator::{Delays, START_ANNOTATION, STOP_ANNOTATION};
+
+use crate::{control_plane::ControlPlane, simulator::Simulator};
+
+/// A running cluster. Dropping it ends its processes and removes its folder.
+pub struct Sandbox {
+    _simulator: Simulator,
+    client: Client,
+    programs: Programs,
+    control_plane: ControlPlane,
+}
+
+impl Sandbox {
+    /// Starts a cluster with no nodes. The simulator runs on the caller's Tokio runtime.
+    pub async fn start(programs: Programs, delays: Delays) -> Result<Self> {
+        let (control_plane, client) = ControlPlane::start(&programs).await?;
+        let simulator = Simulator::start(client.clone(), delays).await?;
+        Ok(Self { _simulator: simulator, client, programs, control_plane })
+    }
+
+    /// An administrator's kubeconfig. Requests made with it appear in [`audit_log`](Self::audit_log).
+    pub fn kubeconfig(&self) -> PathBuf {
+        self.control_plane.kubeconfig(control_plane::ADMIN)
+    }
+
+    /// The sandbox's own client: an administrator whose requests are not logged.
+    pub fn client(&self) -> &Client {
+        &self.client
+    }
+
+    /// Another client like [`client`](Self::client), for use on another runtime.
+    pub async fn new_client(&self) -> Result<Client> {
+        connect(&self.control_plane.kubeconfig(control_plane::SIMULATOR)).await
+    }
+
+    pub fn programs(&self) -> &Programs {
+        &self.programs
+    }
+
+    /// Every request made with [`kubeconfig`](Self::kubeconfig) so far.
+    pub fn audit_log(&self) -> Result<Vec<AuditEntry>> {
+        audit::read(&self.control_plane.audit_log())
+    }
+
+    /// Kills the API server, and starts it again on the same address after `outage`.
+    pub async fn restart_api_server(&mut self, outage: Duration) -> Result<()> {
+        self.control_plane.restart_api_server(&self.client, outage).await
+    }
+}
+
+async fn connect(kubeconfig: &Path) -> Result<Client> {
+    let mut options = ConnectOptions::default();
+    options.kubeconfig = Some(kubeconfig.to_owned());
+    options.rate_limit = RateLimit::parse(Some("1000"), Some("1000"));
+    options.disable_compression = true;
+    Ok(Client::connect(&options).await?)
+}

@@ -1,0 +1,32 @@
+use std::{fs, path::Path, process::Command, time::Duration};
+
+use super::{Progress, Report, all_programs};
+use crate::{Result, enclosure::Enclosure, error::Doing};
+
+pub(super) async fn fetch(
+    micromamba: &Path,
+    version: &str,
+    scratch: &mut Enclosure,
+    target: &Path,
+    report: &Report,
+) -> Result<()> {
+    let prefix = scratch.path("prefix");
+    let mut command = Command::new(micromamba);
+    command
+        .args(["create", "--yes", "--quiet", "--override-channels", "--channel=conda-forge", "--prefix"])
+        .arg(&prefix)
+        // Its package cache goes with the scratch folder too.
+        .arg("--root-prefix")
+        .arg(scratch.path("root"))
+        .args([format!("kubernetes-server={version}"), format!("kubernetes-client={version}"), "etcd".into()]);
+    scratch.spawn("micromamba", &mut command)?;
+    let what = format!("Kubernetes {version} from conda-forge");
+    while scratch.any_running()? {
+        report(Progress { what: &what, done: 0, total: None });
+        tokio::time::sleep(Duration::from_millis(100)).await;
+    }
+    all_programs().try_for_each(|program| {
+        let copied = fs::copy(prefix.join("bin").join(program), target.join(program));
+        copied.map(drop).doing(format_args!("copy {program}"))
+    })
+}

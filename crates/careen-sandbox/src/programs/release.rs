@@ -1,0 +1,126 @@
+//! Downloads from the official releases of Kubernetes and etcd, and verifies each checksum.
+
+use std::{
+    fs::{self, File},
+    io::{self, Read, Write},
+    os::unix::fs::PermissionsExt,
+    path::Path,
+    sync::Arc,
+    time::Duration,
+};
+
+use sha2::{Digest, Sha256};
+use ureq::tls::{RootCerts, TlsConfig};
+
+use super::{ETCD, KUBERNETES, Lookup, Progress, Report};
+use crate::{Error, Result, error::Doing};
+
+pub(super) const ETCD_VERSION: &str = "v3.5.21";
+
+pub(super) fn architecture() -> &'static str {
+    match std::env::consts::ARCH {
+        "x86_64" => "amd64",
+        "aarch64" => "arm64",
+        other => other,
+    }
+}
+
+pub(super) async fn fetch(lookup: &Lookup, version: &str, target: &Path, report: Report) -> Result<()> {
+    let (lookup, version, target) = (lookup.clone(), version.to_owned(), target.to_owned());
+    let (sender, receiver) = tokio::sync::oneshot::channel();
+    // A plain thread, because a runtime would wait for a blocking task after Ctrl-C.
+    std::thread::spawn(move || {
+        let downloader = Downloader::new(report);
+        let kubernetes = downloader.kubernetes(&lookup.kubernetes_releases, &version, &target);
+        sender.send(kubernetes.and_then(|()| downloader.etcd(&lookup.etcd_releases, &target)))
+    });
+    receiver.await.map_err(io::Error::other).doing("finish the download")?
+}
+
+struct Downloader {
+    agent: ureq::Agent,
+    report: Report,
+}
+
+impl Downloader {
+    fn new(report: Report) -> Self {
+        #[allow(deprecated, reason = "ring lacks post-quantum key exchange, but builds without CMake")]
+        let provider = Arc::new(rustls::crypto::ring::default_provider());
+        let tls = TlsConfig::builder().root_certs(RootCerts::PlatformVerifier);
+        let config = ureq::Agent::config_builder()
+            .tls_config(tls.unversioned_rustls_crypto_provider(provider).build())
+            .timeout_connect(Some(Duration::from_secs(15)))
+            .timeout_per_read(Some(Duration::from_secs(60)));
+        Self { agent: config.build().into(), report }
+    }
+
+    fn kubernetes(&self, releases: &str, version: &str, target: &Path) -> Result<()> {
+        let release = match version.matches('.').count() {
+            1 => self.text(&format!("{releases}/stable-{version}.txt"))?.trim().to_owned(),
+            _ => format!("v{version}"),
+        };
+        KUBERNETES.into_iter().try_for_each(|program| {
+            let url = format!("{releases}/{release}/bin/linux/{}/{program}", architecture());
+            let checksum = self.text(&format!("{url}.sha256"))?;
+            self.save(program, &url, checksum.split_whitespace().next(), &target.join(program))?;
+            make_executable(&target.join(program))
+        })
+    }
+
+    fn etcd(&self, releases: &str, target: &Path) -> Result<()> {
+        let folder = format!("etcd-{ETCD_VERSION}-linux-{}", architecture());
+        let name = format!("{folder}.tar.gz");
+        let checksums = self.text(&format!("{releases}/{ETCD_VERSION}/SHA256SUMS"))?;
+        let checksum = checksums.lines().find(|line| line.ends_with(&name)).and_then(|l| l.split_whitespace().next());
+        let archive = target.with_file_name(&name);
+        self.save(ETCD, &format!("{releases}/{ETCD_VERSION}/{name}"), checksum, &archive)?;
+        extract(&archive, &Path::new(&folder).join(ETCD), &target.join(ETCD)).doing(format_args!("unpack {name}"))?;
+        make_executable(&target.join(ETCD))
+    }
+
+    fn text(&self, url: &str) -> Result<String> {
+        self.agent.get(url).call().and_then(|mut reply| reply.body_mut().read_to_string()).map_err(|e| failed(url, e))
+    }
+
+    fn save(&self, what: &str, url: &str, checksum: Option<&str>, path: &Path) -> Result<()> {
+        let checksum = checksum.ok_or_else(|| failed(url, "no checksum is published for it"))?;
+        let body = self.agent.get(url).call().map_err(|error| failed(url, error))?.into_body();
+        let (total, mut reader) = (body.content_length(), body.into_reader());
+        let mut file = File::create(path).doing("write to the cache")?;
+        let (mut hash, mut buffer, mut done) = (Sha256::new(), vec![0; 1 << 16], 0);
+        while let length @ 1.. = reader.read(&mut buffer).map_err(|error| failed(url, error))? {
+            hash.update(&buffer[..length]);
+            file.write_all(&buffer[..length]).doing("write to the cache")?;
+            done += length as u64;
+            (self.report)(Progress { what, done, total });
+        }
+        let actual = hex(&hash.finalize());
+        if actual.eq_ignore_ascii_case(checksum) {
+            return Ok(());
+        }
+        Err(failed(url, format_args!("its SHA-256 checksum is {actual}, but {checksum} was published")))
+    }
+}
+
+pub(super) fn hex(bytes: &[u8]) -> String {
+    bytes.iter().map(|byte| format!("{byte:02x}")).collect()
+}
+
+fn failed(url: &str, cause: impl ToString) -> Error {
+    Error::Download { url: url.to_owned(), cause: cause.to_string() }
+}
+
+/// Copies out one member, so that no path in the archive decides where anything is written.
+fn extract(archive: &Path, member: &Path, target: &Path) -> io::Result<()> {
+    for entry in tar::Archive::new(flate2::read::GzDecoder::new(File::open(archive)?)).entries()? {
+        let mut entry = entry?;
+        if entry.path()? == member {
+            return io::copy(&mut entry, &mut File::create(target)?).map(drop);
+        }
+    }
+    Err(io::Error::other(format!("it holds no {}", member.display())))
+}
+
+fn make_executable(path: &Path) -> Result<()> {
+    fs::set_permissions(path, fs::Permissions::from_mode(0o755)).doing("make a program executable")
+}

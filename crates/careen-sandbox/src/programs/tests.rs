@@ -1,0 +1,103 @@
+use std::{
+    collections::HashMap,
+    io::{BufRead, BufReader, Write},
+    net::TcpListener,
+    sync::Mutex,
+};
+
+use sha2::{Digest, Sha256};
+
+use super::{
+    release::{ETCD_VERSION, architecture, hex},
+    *,
+};
+
+type Site = HashMap<String, Vec<u8>>;
+const SCRIPT: &[u8] = b"#!/bin/sh\necho Kubernetes v1.34.9\n";
+
+/// Laid out as the two release sites are.
+fn releases() -> Site {
+    let mut site = Site::from([("/stable-1.34.txt".into(), b"v1.34.9\n".to_vec())]);
+    for program in KUBERNETES {
+        let path = format!("/v1.34.9/bin/linux/{}/{program}", architecture());
+        site.insert(format!("{path}.sha256"), hex(&Sha256::digest(SCRIPT)).into());
+        site.insert(path, SCRIPT.into());
+    }
+    let folder = format!("etcd-{ETCD_VERSION}-linux-{}", architecture());
+    let mut archive = tar::Builder::new(flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast()));
+    for member in ["README.md", "etcd"] {
+        let mut header = tar::Header::new_gnu();
+        header.set_size(member.len() as u64);
+        archive.append_data(&mut header, format!("{folder}/{member}"), member.as_bytes()).unwrap();
+    }
+    let archive = archive.into_inner().unwrap().finish().unwrap();
+    let checksums = format!("00  other.zip\n{}  {folder}.tar.gz\n", hex(&Sha256::digest(&archive)));
+    site.insert(format!("/{ETCD_VERSION}/SHA256SUMS"), checksums.into());
+    site.insert(format!("/{ETCD_VERSION}/{folder}.tar.gz"), archive);
+    site
+}
+
+fn serve(site: Site, cache: &Path) -> Lookup {
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let url = format!("http://{}", listener.local_addr().unwrap());
+    std::thread::spawn(move || {
+        for mut stream in listener.incoming().flatten() {
+            let head: Vec<_> =
+                BufReader::new(&stream).lines().map(Result::unwrap).take_while(|l| !l.is_empty()).collect();
+            let found = site.get(head[0].split(' ').nth(1).unwrap());
+            let (status, body) = found.map_or(("404 Not Found", &[][..]), |body| ("200 OK", body));
+            write!(stream, "HTTP/1.1 {status}\r\nConnection: close\r\nContent-Length: {}\r\n\r\n", body.len()).unwrap();
+            stream.write_all(body).unwrap();
+        }
+    });
+    Lookup {
+        version: "1.34".into(),
+        folder: None,
+        cache: cache.to_owned(),
+        micromamba: None,
+        kubernetes_releases: url.clone(),
+        etcd_releases: url,
+    }
+}
+
+#[tokio::test]
+async fn a_release_is_downloaded_with_progress_and_then_found_in_the_cache_or_a_folder() {
+    let (cache, other_cache) = (tempfile::tempdir().unwrap(), tempfile::tempdir().unwrap());
+    let finished = Arc::new(Mutex::new(Vec::new()));
+    let record = Arc::clone(&finished);
+    let report = move |progress: Progress| {
+        if Some(progress.done) == progress.total {
+            record.lock().unwrap().push(progress.what.to_owned());
+        }
+    };
+    let programs = Programs::find(&serve(releases(), cache.path()), report).await.unwrap();
+    assert_eq!(*finished.lock().unwrap(), all_programs().collect::<Vec<_>>());
+    assert_eq!(fs::read(programs.path("etcd")).unwrap(), b"etcd");
+    assert_eq!(fs::read_dir(cache.path()).unwrap().count(), 1, "the scratch folder is gone");
+
+    let cached = Programs::find(&serve(Site::new(), cache.path()), |_| {}).await.unwrap();
+    assert_eq!(cached.folder, programs.folder);
+
+    let named = Lookup { folder: Some(programs.folder.clone()), ..serve(Site::new(), other_cache.path()) };
+    assert_eq!(Programs::find(&named, |_| {}).await.unwrap().folder, programs.folder);
+    let other_version = Programs::find(&Lookup { version: "1.33".into(), ..named }, |_| {}).await;
+    assert!(other_version.unwrap_err().to_string().contains("stable-1.33.txt"));
+}
+
+#[tokio::test]
+async fn a_wrong_checksum_leaves_the_cache_empty() {
+    let cache = tempfile::tempdir().unwrap();
+    let mut site = releases();
+    site.insert(format!("/v1.34.9/bin/linux/{}/kubectl", architecture()), b"damaged".to_vec());
+    let error = Programs::find(&serve(site, cache.path()), |_| {}).await.unwrap_err().to_string();
+    assert!(error.contains("kubectl: its SHA-256 checksum is"), "{error}");
+    assert_eq!(fs::read_dir(cache.path()).unwrap().count(), 0);
+}
+
+#[test]
+fn versions_are_checked_before_they_become_paths() {
+    assert_eq!(parse_version("v1.34.3").unwrap(), ("1.34.3", 34));
+    for bad in ["../x", "1", "2.0", "1.34.3.1", "1.19", "latest", ""] {
+        assert!(parse_version(bad).is_err(), "{bad}");
+    }
+}

@@ -1,0 +1,92 @@
+//! Starts and stops pods, on nodes whose Ready condition is true.
+
+use std::sync::Arc;
+
+use careen_kube::{DeleteOptions, PodId, Resource, Result, patiently};
+use jiff::Timestamp;
+use serde::de::IgnoredAny;
+use serde_json::{Value, json};
+
+use super::{
+    START_ANNOTATION, STOP_ANNOTATION, World,
+    objects::{Attachment, Claim, Node, Pod, Volume},
+    pursue, take_time, until,
+};
+
+#[derive(Clone, Copy, PartialEq)]
+enum Goal {
+    Ready,
+    NeverReady,
+    Crashing,
+    Stopped,
+}
+
+pub(super) async fn run(world: Arc<World>) {
+    // Started now, so that the first pod need not wait for them.
+    let informers = &world.informers;
+    let _ = (informers.nodes::<Node>(), informers.claims::<Claim>(), informers.persistent_volumes::<Volume>());
+    pursue(informers.pods(), goal, |pod, goal| reach(Arc::clone(&world), pod, goal)).await;
+}
+
+fn goal(pod: &Pod) -> Option<Goal> {
+    let finished = pod.status.as_ref().is_some_and(|status| matches!(status.phase.as_str(), "Succeeded" | "Failed"));
+    match pod.metadata.annotations.get(START_ANNOTATION).map(String::as_str) {
+        _ if pod.spec.node_name.is_empty() => None,
+        _ if pod.metadata.deletion_timestamp.is_some() => Some(Goal::Stopped),
+        _ if finished => None,
+        Some("never") => Some(Goal::NeverReady),
+        Some("crash") => Some(Goal::Crashing),
+        _ => (!pod.is_ready()).then_some(Goal::Ready),
+    }
+}
+
+async fn reach(world: Arc<World>, pod: Arc<Pod>, goal: Goal) -> Result<()> {
+    let nodes = world.informers.nodes::<Node>();
+    until(|| nodes.get(None, &pod.spec.node_name).is_some_and(|node| node.is_ready())).await;
+    let metadata = &pod.metadata;
+    if goal == Goal::Stopped {
+        take_time(metadata, STOP_ANNOTATION, world.delays.pod_stop).await;
+        let id =
+            PodId { namespace: metadata.namespace.clone(), name: metadata.name.clone(), uid: metadata.uid.clone() };
+        let mut at_once = DeleteOptions::default();
+        at_once.grace_period_seconds = Some(0);
+        return patiently(|| world.client.delete_pod(&id, &at_once)).await;
+    }
+    until(|| pod.spec.claims().all(|claim| is_mounted(&world, &pod, claim))).await;
+    if goal == Goal::Ready {
+        take_time(metadata, START_ANNOTATION, world.delays.pod_start).await;
+    }
+    let statuses = Resource::PODS.subresource("status").in_namespace(&metadata.namespace);
+    let patch = json!({ "metadata": { "uid": metadata.uid }, "status": running(goal) });
+    patiently(|| world.client.patch::<IgnoredAny>(&statuses, &metadata.name, &patch)).await.map(drop)
+}
+
+fn is_mounted(world: &World, pod: &Pod, claim: &str) -> bool {
+    let informers = &world.informers;
+    let claim = informers.claims::<Claim>().get(Some(&pod.metadata.namespace), claim);
+    let Some(volume) = claim.and_then(|c| informers.persistent_volumes::<Volume>().get(None, &c.spec.volume_name))
+    else {
+        return false;
+    };
+    let here = informers.volume_attachments::<Attachment>().on_node(&pod.spec.node_name);
+    let serves = |a: &Arc<Attachment>| a.spec.source.persistent_volume_name == volume.metadata.name && a.is_attached();
+    volume.spec.csi.is_none() || here.iter().any(serves)
+}
+
+fn running(goal: Goal) -> Value {
+    let now = format!("{:.0}", Timestamp::now());
+    let ready = goal == Goal::Ready;
+    let condition = |kind: &str, holds: bool| json!({ "type": kind, "status": if holds { "True" } else { "False" }, "lastTransitionTime": now });
+    let mut status = json!({
+        "phase": "Running",
+        "startTime": now,
+        "conditions": [condition("PodScheduled", true), condition("ContainersReady", ready), condition("Ready", ready)],
+    });
+    if goal == Goal::Crashing {
+        status["containerStatuses"] = json!([{
+            "name": "app", "image": "app", "imageID": "", "ready": false, "restartCount": 3,
+            "state": { "waiting": { "reason": "CrashLoopBackOff" } },
+        }]);
+    }
+    status
+}

@@ -1,0 +1,124 @@
+//! The few fields that the simulator and the referee read. They share nothing with careen's own model.
+
+use std::collections::BTreeMap;
+
+use jiff::Timestamp;
+use serde::Deserialize;
+
+#[derive(Debug, Deserialize)]
+pub(crate) struct Object<Spec, Status> {
+    pub(crate) metadata: Metadata,
+    pub(crate) spec: Spec,
+    pub(crate) status: Option<Status>,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub(crate) struct Metadata {
+    pub(crate) namespace: String,
+    pub(crate) name: String,
+    pub(crate) uid: String,
+    pub(crate) labels: BTreeMap<String, String>,
+    pub(crate) annotations: BTreeMap<String, String>,
+    pub(crate) deletion_timestamp: Option<Timestamp>,
+    pub(crate) owner_references: Vec<Owner>,
+}
+
+#[derive(Debug, Deserialize)]
+pub(crate) struct Owner {
+    pub(crate) kind: String,
+}
+
+pub(crate) type Node = Object<NodeSpec, Conditions>;
+pub(crate) type Pod = Object<PodSpec, Conditions>;
+pub(crate) type Claim = Object<ClaimSpec, Conditions>;
+pub(crate) type Volume = Object<VolumeSpec, Conditions>;
+pub(crate) type Attachment = Object<AttachmentSpec, AttachmentStatus>;
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default)]
+pub(crate) struct Conditions {
+    pub(crate) phase: String,
+    conditions: Vec<Condition>,
+}
+
+#[derive(Debug, Deserialize)]
+struct Condition {
+    r#type: String,
+    status: String,
+}
+
+impl<Spec> Object<Spec, Conditions> {
+    pub(crate) fn is_ready(&self) -> bool {
+        let mut conditions = self.status.iter().flat_map(|status| &status.conditions);
+        conditions.any(|condition| condition.r#type == "Ready" && condition.status == "True")
+    }
+}
+
+#[derive(Debug, Deserialize)]
+pub(crate) struct NodeSpec {
+    #[serde(default)]
+    pub(crate) unschedulable: bool,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub(crate) struct PodSpec {
+    pub(crate) node_name: String,
+    volumes: Vec<PodVolume>,
+}
+
+impl PodSpec {
+    pub(crate) fn claims(&self) -> impl Iterator<Item = &str> {
+        self.volumes.iter().filter_map(|volume| Some(volume.persistent_volume_claim.as_ref()?.claim_name.as_str()))
+    }
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct PodVolume {
+    persistent_volume_claim: Option<ClaimSource>,
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct ClaimSource {
+    claim_name: String,
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct ClaimSpec {
+    #[serde(default)]
+    pub(crate) volume_name: String,
+}
+
+#[derive(Debug, Deserialize)]
+pub(crate) struct VolumeSpec {
+    pub(crate) csi: Option<serde::de::IgnoredAny>,
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct AttachmentSpec {
+    pub(crate) node_name: String,
+    pub(crate) source: AttachmentSource,
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct AttachmentSource {
+    #[serde(default)]
+    pub(crate) persistent_volume_name: String,
+}
+
+#[derive(Debug, Deserialize)]
+pub(crate) struct AttachmentStatus {
+    attached: bool,
+}
+
+impl Attachment {
+    pub(crate) fn is_attached(&self) -> bool {
+        self.status.as_ref().is_some_and(|status| status.attached)
+    }
+}
