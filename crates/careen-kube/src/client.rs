@@ -9,7 +9,9 @@ use kube::client::Body;
 use serde::de::DeserializeOwned;
 use tokio::{sync::Mutex, time::Instant};
 
-use crate::{ConnectOptions, Error, Result, Status, config, credentials, error::root_cause, rate_limit::Limiter};
+use crate::{
+    ConnectOptions, Error, RateLimit, Result, Status, config, credentials, error::root_cause, rate_limit::Limiter,
+};
 
 const USER_AGENT: &str = concat!("careen/", env!("CARGO_PKG_VERSION"));
 
@@ -87,7 +89,7 @@ impl Client {
             session: Mutex::new(Session::open(&config, false).await?),
             config,
             context,
-            limiter: Limiter::new(options.rate_limit),
+            limiter: Limiter::new(options.rate_limit.unwrap_or_else(RateLimit::from_env)),
             timeout: options.request_timeout,
             page_size: options.page_size,
         })))

@@ -32,7 +32,8 @@ pub struct ConnectOptions {
     pub impersonate: Option<String>,
     pub impersonate_groups: Vec<String>,
     pub impersonate_uid: Option<String>,
-    pub rate_limit: RateLimit,
+    /// `None` is [`RateLimit::from_env`].
+    pub rate_limit: Option<RateLimit>,
     /// Watches are exempt.
     pub request_timeout: Duration,
     /// Objects in one page of a list; 0 asks for all at once.
@@ -57,7 +58,7 @@ impl Default for ConnectOptions {
             impersonate: None,
             impersonate_groups: Vec::new(),
             impersonate_uid: None,
-            rate_limit: RateLimit::from_env(),
+            rate_limit: None,
             // Just past the API server's own limit, so that its answer comes first.
             request_timeout: Duration::from_secs(65),
             page_size: 500,

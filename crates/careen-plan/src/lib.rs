@@ -1,1 +1,38 @@
+//! What happens next, and why not. No I/O, no clock, no async.
+//!
+//! A [`Planner`] looks at a [`Fleet`] and the time, and returns [`Step`]s. Whoever carries them out
+//! feeds each [`Outcome`] back and asks again. `careen-roll` does that against a cluster, and
+//! [`forecast`] against a model of one.
+//!
+//! This crate serves the `careen` program. Its Rust interface is not stable.
 
+mod blocker;
+mod fate;
+mod fleet;
+mod forecast;
+mod model;
+mod planner;
+mod policy;
+mod record;
+mod report;
+mod selector;
+mod step;
+#[cfg(test)]
+mod tests;
+mod units;
+
+pub use blocker::{Blocker, Cause, Unready, some_of};
+pub use fate::{NoSurge, Stay};
+pub use fleet::{
+    Attachment, Budget, Claim, DETACHED_LABEL, Fleet, Key, Kind, Lease, NetworkPolicy, Node, Pod, Service, Volume,
+    Webhooks, Workload,
+};
+pub use forecast::{Assumptions, Downtime, Forecast, NoRoom, NodeForecast, PodFate, PodForecast, forecast};
+pub use model::Misfit;
+pub use planner::{Decision, Planner};
+pub use policy::{Expect, Job, PodPolicy, RollSpec, Selection, SelectionError};
+pub use record::{Ending, Ledger, NodeRecord, Phase, Place, RollRecord, RollRef, Stored, SurgeRecord, Waiting};
+pub use report::{Halt, NodeProgress, NodeReport, NodeResult, Note, Progress, Report, Stage};
+pub use selector::Selector;
+pub use step::{Command, Outcome, Step};
+pub use units::{Limit, ParseError, between, format_duration, parse_duration};

@@ -1,1 +1,60 @@
+//! Carries out the planner's steps against a cluster.
+//!
+//! Informers keep a [`Fleet`](careen_plan::Fleet) current, the planner decides, and the executor
+//! makes the requests and runs the commands. Nothing here decides what happens to a node or a pod.
+//!
+//! This crate serves the `careen` program. Its Rust interface is not stable.
 
+mod command;
+mod control;
+mod cordon;
+mod drain;
+mod error;
+mod events;
+mod executor;
+mod holder;
+mod perform;
+mod rights;
+mod roll;
+mod status;
+mod view;
+
+use std::sync::Arc;
+
+use careen_kube::Client;
+use careen_plan::{Note, Progress};
+pub use command::Commands;
+pub use control::{Abort, Adjustment};
+pub use cordon::{Cordoned, DryRun};
+pub use drain::Drain;
+pub use error::{Error, Result};
+pub use roll::{PreparedRoll, check_name, default_name};
+pub use status::{DetachedPod, NodeStatus, RollState, RollStatus, Status};
+use tokio_util::sync::CancellationToken;
+
+/// One user's way into one cluster. Every command is a method of it.
+#[derive(Clone)]
+pub struct Session {
+    pub client: Client,
+    /// Where the Leases are.
+    pub state_namespace: String,
+    /// Once cancelled, a run starts nothing more and puts back what it can. Dropping the run's
+    /// future ends it at once instead, and kills its commands.
+    pub stop: CancellationToken,
+    pub observer: Arc<dyn Fn(Update) + Send + Sync>,
+}
+
+/// What a front end hears while a command runs.
+#[derive(Debug)]
+pub enum Update<'a> {
+    Note(&'a Note),
+    Progress(&'a Progress),
+    Cordoned(&'a Cordoned),
+    /// A line that an action or a gate printed.
+    Output {
+        node: &'a str,
+        line: &'a str,
+    },
+    /// Something that the user should know once, such as what a missing right turns off.
+    Notice(&'a str),
+}

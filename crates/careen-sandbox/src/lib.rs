@@ -80,7 +80,7 @@ impl Sandbox {
 async fn connect(kubeconfig: &Path) -> Result<Client> {
     let mut options = ConnectOptions::default();
     options.kubeconfig = Some(kubeconfig.to_owned());
-    options.rate_limit = RateLimit::parse(Some("1000"), Some("1000"));
+    options.rate_limit = Some(RateLimit::parse(Some("1000"), Some("1000")));
     options.disable_compression = true;
     Ok(Client::connect(&options).await?)
 }

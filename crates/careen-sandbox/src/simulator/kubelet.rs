@@ -57,7 +57,7 @@ async fn reach(world: Arc<World>, pod: Arc<Pod>, goal: Goal) -> Result<()> {
         take_time(metadata, START_ANNOTATION, world.delays.pod_start).await;
     }
     let statuses = Resource::PODS.subresource("status").in_namespace(&metadata.namespace);
-    let patch = json!({ "metadata": { "uid": metadata.uid }, "status": running(goal) });
+    let patch = json!({ "metadata": { "uid": metadata.uid }, "status": running(&pod, goal) });
     patiently(|| world.client.patch::<IgnoredAny>(&statuses, &metadata.name, &patch)).await.map(drop)
 }
 
@@ -73,14 +73,17 @@ fn is_mounted(world: &World, pod: &Pod, claim: &str) -> bool {
     volume.spec.csi.is_none() || here.iter().any(serves)
 }
 
-fn running(goal: Goal) -> Value {
-    let now = format!("{:.0}", Timestamp::now());
-    let ready = goal == Goal::Ready;
-    let condition = |kind: &str, holds: bool| json!({ "type": kind, "status": if holds { "True" } else { "False" }, "lastTransitionTime": now });
+fn running(pod: &Pod, goal: Goal) -> Value {
+    let (now, ready) = (Timestamp::now(), goal == Goal::Ready);
+    let scheduled = pod.scheduled().unwrap_or(now);
+    let condition = |kind: &str, holds: bool, since: Timestamp| {
+        let status = if holds { "True" } else { "False" };
+        json!({ "type": kind, "status": status, "lastTransitionTime": format!("{since:.0}") })
+    };
     let mut status = json!({
         "phase": "Running",
-        "startTime": now,
-        "conditions": [condition("PodScheduled", true), condition("ContainersReady", ready), condition("Ready", ready)],
+        "startTime": format!("{scheduled:.0}"),
+        "conditions": [condition("PodScheduled", true, scheduled), condition("Ready", ready, now)],
     });
     if goal == Goal::Crashing {
         status["containerStatuses"] = json!([{

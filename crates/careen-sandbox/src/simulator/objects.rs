@@ -43,15 +43,25 @@ pub(crate) struct Conditions {
 }
 
 #[derive(Debug, Deserialize)]
+#[serde(rename_all = "camelCase")]
 struct Condition {
     r#type: String,
     status: String,
+    last_transition_time: Option<Timestamp>,
 }
 
 impl<Spec> Object<Spec, Conditions> {
     pub(crate) fn is_ready(&self) -> bool {
+        self.holding("Ready").is_some()
+    }
+
+    pub(crate) fn scheduled(&self) -> Option<Timestamp> {
+        self.holding("PodScheduled")?.last_transition_time
+    }
+
+    fn holding(&self, kind: &str) -> Option<&Condition> {
         let mut conditions = self.status.iter().flat_map(|status| &status.conditions);
-        conditions.any(|condition| condition.r#type == "Ready" && condition.status == "True")
+        conditions.find(|condition| condition.r#type == kind && condition.status == "True")
     }
 }
 

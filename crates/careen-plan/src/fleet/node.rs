@@ -1,0 +1,225 @@
+use std::collections::BTreeMap;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use super::{
+    meta::{Condition, Wire, changes, condition},
+    placement::Resources,
+};
+use crate::{
+    record::{DoneRecord, Mark, NodeRecord, Phase, Stored},
+    selector::Labels,
+};
+
+const RECORD: &str = "careen.dev/node";
+/// Followed by the roll's name, so that rolls over the same nodes do not forget each other's progress.
+const DONE_PREFIX: &str = "careen.dev/done.";
+const STEERING_TAINT: &str = "careen.dev/pending";
+
+impl Mark {
+    const ALL: [Self; 3] = [Self::ClusterAutoscaler, Self::Karpenter, Self::LoadBalancers];
+
+    fn key(self) -> &'static str {
+        match self {
+            Self::ClusterAutoscaler => "cluster-autoscaler.kubernetes.io/scale-down-disabled",
+            Self::Karpenter => "karpenter.sh/do-not-disrupt",
+            Self::LoadBalancers => "node.kubernetes.io/exclude-from-external-load-balancers",
+        }
+    }
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Deserialize)]
+#[serde(from = "Wire<Spec, Status>")]
+pub struct Node {
+    pub name: String,
+    pub uid: String,
+    pub(crate) version: String,
+    pub(crate) created: Timestamp,
+    pub(crate) labels: Labels,
+    /// Only those that are a [`Mark`].
+    pub(crate) annotations: Labels,
+    pub cordoned: bool,
+    pub(crate) taints: Vec<Taint>,
+    pub(crate) ready: bool,
+    pub(crate) boot_id: String,
+    pub(crate) allocatable: Resources,
+    pub record: Stored<NodeRecord>,
+    pub(crate) done: BTreeMap<String, Stored<DoneRecord>>,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub(crate) struct Taint {
+    pub(crate) key: String,
+    pub(crate) value: String,
+    pub(crate) effect: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    time_added: Option<Timestamp>,
+}
+
+impl Taint {
+    pub(crate) fn cordon() -> Self {
+        Self { key: "node.kubernetes.io/unschedulable".into(), effect: "NoSchedule".into(), ..Self::default() }
+    }
+
+    pub(crate) fn steering(roll: &str) -> Self {
+        Self { key: STEERING_TAINT.into(), value: roll.into(), effect: "PreferNoSchedule".into(), time_added: None }
+    }
+}
+
+impl Node {
+    pub(crate) fn is_control_plane(&self) -> bool {
+        let has_role = |role| self.labels.contains_key(&format!("node-role.kubernetes.io/{role}"));
+        has_role("control-plane") || has_role("master")
+    }
+
+    /// The roll that steers pods away from this node.
+    pub(crate) fn steered_by(&self) -> Option<&str> {
+        self.taints.iter().find(|taint| taint.key == STEERING_TAINT).map(|taint| taint.value.as_str())
+    }
+
+    pub(crate) fn stop_steering(&mut self, roll: &str) {
+        self.taints.retain(|taint| taint.key != STEERING_TAINT || taint.value != roll);
+    }
+
+    pub(crate) fn done_in(&self, roll: &str, id: &str) -> Option<&DoneRecord> {
+        self.done.get(roll)?.get().filter(|done| done.roll_id == id)
+    }
+
+    /// The names of the rolls that have left anything on this node.
+    pub fn rolls(&self) -> impl Iterator<Item = &str> {
+        let owner = self.record.get().filter(|record| record.phase != Phase::Abandoned);
+        self.done.keys().chain(owner.map(|record| &record.roll.name)).map(String::as_str).chain(self.steered_by())
+    }
+
+    pub fn is_done_in(&self, name: &str, roll: &crate::RollRecord) -> bool {
+        self.done_in(name, &roll.id).is_some()
+    }
+
+    fn home_of(&mut self, mark: Mark) -> &mut Labels {
+        if mark == Mark::LoadBalancers { &mut self.labels } else { &mut self.annotations }
+    }
+
+    /// Sets a mark and records how to undo that, unless someone else has set it.
+    pub(crate) fn mark(&mut self, mark: Mark) {
+        let before = self.home_of(mark).get(mark.key()).cloned();
+        // Load balancers go by the label's presence, whatever its value.
+        let is_set = before.as_ref().is_some_and(|value| value == "true" || mark == Mark::LoadBalancers);
+        if let (false, Some(record)) = (is_set, self.record.get_mut()) {
+            record.undo.marks.entry(mark).or_insert(before);
+            self.home_of(mark).insert(mark.key().into(), "true".into());
+        }
+    }
+
+    pub(crate) fn unmark(&mut self, mark: Mark) {
+        let Some(before) = self.record.get_mut().and_then(|record| record.undo.marks.remove(&mark)) else { return };
+        let home = self.home_of(mark);
+        if home.get(mark.key()).is_some_and(|value| value == "true") {
+            home.remove(mark.key());
+            home.extend(before.map(|value| (mark.key().to_owned(), value)));
+        }
+    }
+
+    /// Undoes what the record lists, and keeps the record.
+    pub(crate) fn reopen(&mut self) {
+        Mark::ALL.into_iter().for_each(|mark| self.unmark(mark));
+        if let Some(record) = self.record.get_mut() {
+            self.cordoned &= !std::mem::take(&mut record.undo.cordon);
+            let roll = record.roll.name.clone();
+            self.stop_steering(&roll);
+        }
+    }
+
+    /// The node as it was before careen took it.
+    pub(crate) fn released(&self) -> Self {
+        let mut node = self.clone();
+        node.reopen();
+        node.record = Stored::Absent;
+        node
+    }
+
+    /// The node after a person's own cordon or uncordon. A roll will not undo that cordon, and
+    /// the uncordon of a failed node also removes what its roll left on it.
+    pub fn set_by_hand(&self, cordoned: bool) -> Self {
+        let has_failed = self.record.get().is_some_and(|r| matches!(r.phase, Phase::Failed | Phase::Abandoned));
+        let mut node = if has_failed && !cordoned { self.released() } else { self.clone() };
+        if let (true, Some(record)) = (cordoned, node.record.get_mut()) {
+            record.undo.cordon = false;
+        }
+        Self { cordoned, ..node }
+    }
+
+    fn written_annotations(&self) -> Labels {
+        let done =
+            self.done.iter().map(|(roll, done)| (format!("{DONE_PREFIX}{roll}"), done.write().unwrap_or_default()));
+        let record = self.record.write().map(|record| (RECORD.to_owned(), record));
+        self.annotations.clone().into_iter().chain(done).chain(record).collect()
+    }
+
+    /// The merge patch that makes this node into `after`, if nobody has changed it meanwhile.
+    pub fn patch_to(&self, after: &Self) -> Value {
+        let mut patch = json!({ "metadata": {
+            "resourceVersion": self.version,
+            "labels": changes(&self.labels, &after.labels),
+            "annotations": changes(&self.written_annotations(), &after.written_annotations()),
+        }});
+        if self.cordoned != after.cordoned {
+            patch["spec"]["unschedulable"] = after.cordoned.then_some(true).into();
+        }
+        if self.taints != after.taints {
+            patch["spec"]["taints"] = json!(after.taints);
+        }
+        patch
+    }
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Spec {
+    unschedulable: bool,
+    taints: Vec<Taint>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Status {
+    conditions: Vec<Condition>,
+    allocatable: Resources,
+    node_info: NodeInfo,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct NodeInfo {
+    #[serde(rename = "bootID")]
+    boot_id: String,
+}
+
+impl From<Wire<Spec, Status>> for Node {
+    fn from(Wire { metadata, spec, status }: Wire<Spec, Status>) -> Self {
+        let mut annotations = metadata.annotations;
+        let record = Stored::read(annotations.get(RECORD));
+        let done = annotations
+            .iter()
+            .filter_map(|(key, text)| Some((key.strip_prefix(DONE_PREFIX)?.to_owned(), Stored::read(Some(text)))))
+            .collect();
+        annotations.retain(|key, _| Mark::ALL.iter().any(|mark| mark.key() == key));
+        Self {
+            name: metadata.name,
+            uid: metadata.uid,
+            version: metadata.resource_version,
+            created: metadata.creation_timestamp.unwrap_or_default(),
+            labels: metadata.labels,
+            annotations,
+            cordoned: spec.unschedulable,
+            taints: spec.taints,
+            ready: condition(&status.conditions, "Ready", "True").is_some(),
+            boot_id: status.node_info.boot_id,
+            allocatable: status.allocatable,
+            record,
+            done,
+        }
+    }
+}

@@ -1,0 +1,300 @@
+use std::{sync::Arc, time::Duration};
+
+use jiff::Timestamp;
+use serde::{Deserialize, de::IgnoredAny};
+use serde_json::{Value, json};
+
+use super::{
+    meta::{Condition, Key, Owner, Wire, changes, condition},
+    placement::{Affinity, Container, Placement, Resources, Spread, Toleration},
+};
+use crate::{
+    parse_duration,
+    record::{Daemon, Stored, SurgeRecord},
+    selector::Labels,
+    units::{after, between},
+};
+
+pub(crate) const HASH_LABEL: &str = "pod-template-hash";
+/// On every pod that has a [`SurgeRecord`], so that such pods can be listed.
+pub const DETACHED_LABEL: &str = "careen.dev/detached";
+const RECORD: &str = "careen.dev/detached";
+
+#[derive(Debug, Clone, Default, PartialEq, Deserialize)]
+#[serde(from = "Wire<Spec, Status>")]
+pub struct Pod {
+    pub key: Key,
+    pub uid: String,
+    pub node: Option<String>,
+    pub surge: Stored<SurgeRecord>,
+    pub(crate) version: String,
+    pub(crate) created: Timestamp,
+    pub(crate) labels: Labels,
+    pub(crate) owners: Vec<Owner>,
+    pub(crate) phase: PodPhase,
+    pub(crate) ready_since: Option<Timestamp>,
+    /// How long it took from being scheduled to being ready, if it has not restarted since.
+    pub(crate) startup: Option<Duration>,
+    pub(crate) trouble: Option<Trouble>,
+    pub(crate) deletion: Option<Deletion>,
+    pub(crate) grace_period: Duration,
+    pub(crate) finalizers: Vec<String>,
+    pub(crate) mirror: bool,
+    pub(crate) critical: bool,
+    pub(crate) hold: Option<Hold>,
+    pub(crate) surge_choice: Option<bool>,
+    /// The names of its `emptyDir` volumes, unless they are in memory.
+    pub(crate) empty_dirs: Vec<String>,
+    /// Claims that a replacement would mount too.
+    pub(crate) shared_claims: Vec<String>,
+    /// Claims that are made for this pod alone, and deleted with it.
+    pub(crate) ephemeral_claims: Vec<String>,
+    /// It names a cloud or network disk without a claim.
+    pub(crate) inline_disk: bool,
+    pub(crate) placement: Arc<Placement>,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Deserialize)]
+pub(crate) enum PodPhase {
+    #[default]
+    Pending,
+    Succeeded,
+    Failed,
+    #[serde(other)]
+    Running,
+}
+
+/// Why a pod is not on its way to becoming ready.
+#[derive(Debug, Clone, PartialEq)]
+pub(crate) enum Trouble {
+    /// The scheduler's message.
+    Unschedulable(String),
+    /// The kubelet's reason, such as `CrashLoopBackOff`.
+    Container(String),
+}
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub(crate) struct Deletion {
+    /// When the grace period ends.
+    pub(crate) due: Timestamp,
+    /// The kubelet is done with it, so only finalizers can keep it.
+    pub(crate) stopped: bool,
+}
+
+/// An annotation by which a pod asks not to be disrupted.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub(crate) struct Hold {
+    pub(crate) mark: &'static str,
+    pub(crate) until: Option<Timestamp>,
+}
+
+impl Pod {
+    pub(crate) fn controller(&self) -> Option<&Owner> {
+        self.owners.iter().find(|owner| owner.controller)
+    }
+
+    /// Its controller, or the one that it is detached from.
+    pub(crate) fn home(&self) -> Option<&Owner> {
+        self.controller().or(self.surge.get().map(|surge| &surge.replica_set))
+    }
+
+    pub fn daemon_set(&self) -> Option<Key> {
+        let owner = self.controller().filter(|owner| owner.is_apps("DaemonSet"))?;
+        Some(Key::new(&self.key.namespace, &owner.name))
+    }
+
+    pub(crate) fn daemon(&self) -> Option<Daemon> {
+        self.daemon_set().map(Daemon::DaemonSet).or_else(|| self.mirror.then(|| Daemon::StaticPod(self.key.clone())))
+    }
+
+    pub(crate) fn is_finished(&self) -> bool {
+        matches!(self.phase, PodPhase::Succeeded | PodPhase::Failed)
+    }
+
+    /// Neither finished nor being deleted.
+    pub(crate) fn is_live(&self) -> bool {
+        self.deletion.is_none() && !self.is_finished()
+    }
+
+    pub(crate) fn is_serving(&self) -> bool {
+        self.is_live() && self.ready_since.is_some()
+    }
+
+    pub(crate) fn is_detached(&self) -> bool {
+        self.surge.get().is_some_and(|surge| surge.detached)
+    }
+
+    pub(crate) fn claims(&self) -> impl Iterator<Item = Key> {
+        self.shared_claims.iter().chain(&self.ephemeral_claims).map(|claim| Key::new(&self.key.namespace, claim))
+    }
+
+    /// The pod as it was before it was claimed or detached.
+    pub(crate) fn given_back(&self) -> Self {
+        let mut pod = self.clone();
+        if let Stored::Valid(surge) = std::mem::take(&mut pod.surge)
+            && surge.detached
+        {
+            pod.labels.insert(HASH_LABEL.into(), surge.hash);
+            // Another controller may have adopted it meanwhile, and there can be only one.
+            if pod.controller().is_none() {
+                pod.owners = vec![surge.replica_set];
+            }
+        }
+        pod.labels.remove(DETACHED_LABEL);
+        pod
+    }
+
+    /// The merge patch that makes this pod into `after`, if nobody has changed it meanwhile.
+    pub fn patch_to(&self, after: &Self) -> Value {
+        let mut metadata = json!({
+            "resourceVersion": self.version,
+            "labels": changes(&self.labels, &after.labels),
+            "annotations": { RECORD: after.surge.write() },
+        });
+        if self.owners != after.owners {
+            metadata["ownerReferences"] = json!(after.owners);
+        }
+        json!({ "metadata": metadata })
+    }
+
+    /// The same pod with owner references that need no right over the owner's finalizers, if that differs.
+    pub fn without_blocking_owners(&self) -> Option<Self> {
+        let mut pod = self.clone();
+        pod.owners.iter_mut().for_each(|owner| owner.block_owner_deletion = false);
+        (pod.owners != self.owners).then_some(pod)
+    }
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Spec {
+    node_name: String,
+    priority_class_name: String,
+    termination_grace_period_seconds: Option<i64>,
+    volumes: Vec<Volume>,
+    containers: Vec<Container>,
+    init_containers: Vec<Container>,
+    overhead: Resources,
+    node_selector: Labels,
+    tolerations: Vec<Toleration>,
+    affinity: Affinity,
+    topology_spread_constraints: Vec<Spread>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Volume {
+    name: String,
+    empty_dir: Option<EmptyDir>,
+    persistent_volume_claim: Option<ClaimSource>,
+    ephemeral: Option<IgnoredAny>,
+    #[serde(alias = "awsElasticBlockStore", alias = "gcePersistentDisk", alias = "azureDisk", alias = "cinder")]
+    #[serde(alias = "vsphereVolume", alias = "iscsi", alias = "rbd", alias = "fc", alias = "portworxVolume")]
+    disk: Option<IgnoredAny>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct EmptyDir {
+    medium: String,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct ClaimSource {
+    claim_name: String,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Status {
+    phase: PodPhase,
+    start_time: Option<Timestamp>,
+    conditions: Vec<Condition>,
+    init_container_statuses: Vec<ContainerStatus>,
+    container_statuses: Vec<ContainerStatus>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct ContainerStatus {
+    restart_count: u32,
+    state: ContainerState,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct ContainerState {
+    waiting: Option<Condition>,
+}
+
+impl Status {
+    fn trouble(&self) -> Option<Trouble> {
+        if let Some(unscheduled) = condition(&self.conditions, "PodScheduled", "False") {
+            return Some(Trouble::Unschedulable(unscheduled.message.clone()));
+        }
+        let containers = self.init_container_statuses.iter().chain(&self.container_statuses);
+        let mut reasons = containers.filter_map(|container| Some(&container.state.waiting.as_ref()?.reason));
+        let reason = reasons.find(|reason| !matches!(reason.as_str(), "" | "ContainerCreating" | "PodInitializing"))?;
+        Some(Trouble::Container(reason.clone()))
+    }
+
+    fn hold(&self, annotations: &Labels) -> Option<Hold> {
+        let karpenter = annotations.get("karpenter.sh/do-not-disrupt").and_then(|value| match value.as_str() {
+            "true" => Some(None),
+            // A duration counts from the pod's start.
+            other => parse_duration(other).ok().map(|duration| self.start_time.map(|start| after(start, duration))),
+        });
+        if annotations.get("cluster-autoscaler.kubernetes.io/safe-to-evict").is_some_and(|value| value == "false") {
+            return Some(Hold { mark: "cluster-autoscaler.kubernetes.io/safe-to-evict=false", until: None });
+        }
+        karpenter.map(|until| Hold { mark: "karpenter.sh/do-not-disrupt", until })
+    }
+}
+
+impl From<Wire<Spec, Status>> for Pod {
+    fn from(Wire { metadata, spec, status }: Wire<Spec, Status>) -> Self {
+        let since =
+            |kind| condition(&status.conditions, kind, "True").map(|c| c.last_transition_time.unwrap_or_default());
+        let restarted = status.container_statuses.iter().any(|container| container.restart_count > 0);
+        let volumes = || spec.volumes.iter();
+        let on_disk = |volume: &&Volume| volume.empty_dir.as_ref().is_some_and(|dir| dir.medium != "Memory");
+        let ephemeral = volumes().filter(|volume| volume.ephemeral.is_some());
+        let stopped = metadata.deletion_grace_period_seconds == Some(0);
+        Self {
+            key: metadata.key(),
+            surge: Stored::read(metadata.annotations.get(RECORD)),
+            surge_choice: metadata.surge_choice(),
+            created: metadata.creation_timestamp.unwrap_or_default(),
+            phase: status.phase,
+            ready_since: since("Ready"),
+            startup: since("PodScheduled").zip(since("Ready")).filter(|_| !restarted).map(|(a, b)| between(a, b)),
+            trouble: status.trouble(),
+            deletion: metadata.deletion_timestamp.map(|due| Deletion { due, stopped }),
+            grace_period: Duration::from_secs(spec.termination_grace_period_seconds.unwrap_or(30).unsigned_abs()),
+            mirror: metadata.annotations.contains_key("kubernetes.io/config.mirror"),
+            critical: matches!(spec.priority_class_name.as_str(), "system-cluster-critical" | "system-node-critical"),
+            hold: status.hold(&metadata.annotations),
+            empty_dirs: volumes().filter(on_disk).map(|volume| volume.name.clone()).collect(),
+            shared_claims: volumes()
+                .filter_map(|v| Some(v.persistent_volume_claim.as_ref()?.claim_name.clone()))
+                .collect(),
+            ephemeral_claims: ephemeral.map(|volume| format!("{}-{}", metadata.name, volume.name)).collect(),
+            inline_disk: volumes().any(|volume| volume.disk.is_some()),
+            placement: Arc::new(Placement {
+                requests: Resources::requested(&spec.containers, &spec.init_containers, &spec.overhead),
+                host_ports: spec.containers.iter().flat_map(Container::host_ports).collect(),
+                node_selector: spec.node_selector,
+                tolerations: spec.tolerations,
+                affinity: spec.affinity,
+                spread: spec.topology_spread_constraints,
+            }),
+            node: Some(spec.node_name).filter(|name| !name.is_empty()),
+            uid: metadata.uid,
+            version: metadata.resource_version,
+            labels: metadata.labels,
+            owners: metadata.owner_references,
+            finalizers: metadata.finalizers,
+        }
+    }
+}

@@ -1,0 +1,197 @@
+//! Says beforehand how a run will go, by running the real planner against a model of the cluster.
+
+mod chronicle;
+
+use std::{collections::BTreeMap, time::Duration};
+
+use jiff::Timestamp;
+use serde::{Serialize, Serializer};
+
+use self::chronicle::Chronicle;
+use crate::{
+    Blocker, Ending, Fleet, Job, Key, Lease, Misfit, NoSurge, Node, NodeResult, Outcome, Planner, PodPolicy, Report,
+    Stay, Stored, model::Model, units::after,
+};
+
+/// From one request to the planner's seeing its effect.
+const ROUND_TRIP: Duration = Duration::from_millis(40);
+/// A run with no time limit would wait for ever at a blocker; its forecast waits this long.
+const HORIZON: Duration = Duration::from_secs(30 * 60);
+
+/// What the cluster cannot tell.
+#[derive(Debug, Clone, Serialize)]
+pub struct Assumptions {
+    #[serde(rename = "actionSeconds", serialize_with = "seconds")]
+    pub action: Duration,
+    /// How long a pod takes to stop, within its grace period.
+    #[serde(rename = "stopSeconds", serialize_with = "seconds")]
+    pub stop: Duration,
+    #[serde(rename = "detachSeconds", serialize_with = "seconds")]
+    pub detach: Duration,
+    /// False if the fleet is only a part of the cluster, so that there may be room out of sight.
+    #[serde(skip)]
+    pub judges_room: bool,
+}
+
+impl Default for Assumptions {
+    fn default() -> Self {
+        Self { action: Duration::ZERO, stop: Duration::from_secs(1), detach: Duration::from_secs(2), judges_room: true }
+    }
+}
+
+#[derive(Debug, Clone, Default, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Forecast {
+    pub outcome: Ending,
+    #[serde(rename = "seconds", serialize_with = "seconds")]
+    pub duration: Duration,
+    /// In the order in which they start; those that never do come last.
+    pub nodes: Vec<NodeForecast>,
+    pub downtime: Vec<Downtime>,
+    pub no_room: Vec<NoRoom>,
+}
+
+#[derive(Debug, Clone, Serialize)]
+pub struct NodeForecast {
+    pub name: String,
+    pub domain: Option<String>,
+    pub result: NodeResult,
+    /// These three count from the start of the run.
+    #[serde(rename = "startSeconds", serialize_with = "optional_seconds")]
+    pub start: Option<Duration>,
+    #[serde(rename = "emptySeconds", serialize_with = "optional_seconds")]
+    pub empty: Option<Duration>,
+    #[serde(rename = "endSeconds", serialize_with = "optional_seconds")]
+    pub end: Option<Duration>,
+    pub pods: Vec<PodForecast>,
+    pub blockers: Vec<Blocker>,
+}
+
+#[derive(Debug, Clone, Serialize)]
+pub struct PodForecast {
+    pub pod: Key,
+    #[serde(flatten)]
+    pub fate: PodFate,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize)]
+#[serde(tag = "fate", rename_all = "camelCase")]
+pub enum PodFate {
+    Surged,
+    Evicted {
+        reason: NoSurge,
+    },
+    Stays {
+        reason: Stay,
+    },
+    /// careen will not evict it. The node's blockers say why.
+    Refused,
+}
+
+/// An app that will have no ready pod for a while.
+#[derive(Debug, Clone, Serialize)]
+pub struct Downtime {
+    pub kind: String,
+    pub app: Key,
+    /// `None` if it is still down when the run has ended and the cluster has settled.
+    #[serde(rename = "seconds", serialize_with = "optional_seconds")]
+    pub duration: Option<Duration>,
+    pub reason: NoSurge,
+}
+
+/// A pod whose replacement will wait for a node.
+#[derive(Debug, Clone, Serialize)]
+pub struct NoRoom {
+    pub pod: Key,
+    /// How many nodes each rule excludes.
+    pub nodes: BTreeMap<Misfit, usize>,
+}
+
+impl Forecast {
+    /// Adds the forecast of a run that follows this one.
+    pub fn absorb(&mut self, next: Self) {
+        self.outcome = self.outcome.max(next.outcome);
+        self.duration += next.duration;
+        self.nodes.extend(next.nodes);
+        self.downtime.extend(next.downtime);
+        self.no_room.extend(next.no_room);
+    }
+}
+
+pub fn forecast(
+    fleet: &Fleet,
+    mut job: Job,
+    policy: &PodPolicy,
+    assumptions: &Assumptions,
+    now: Timestamp,
+) -> Forecast {
+    let mut model = Model::new(fleet.clone(), assumptions.clone(), now);
+    model.ignores_budgets = policy.disable_eviction;
+    set_the_scene(&mut model, &mut job);
+    let mut chronicle = Chronicle::new(fleet, policy, &job, now);
+    let mut planner = Planner::new(job, policy.clone(), "forecast".into(), now);
+    let end = loop {
+        let decision = planner.step(&model.fleet, model.now);
+        decision.notes.iter().for_each(|note| chronicle.note(note, model.now));
+        if let Some(end) = decision.end {
+            break end;
+        }
+        for step in &decision.steps {
+            if let Some(outcome) = model.apply(step) {
+                planner.feed(step, outcome, model.now);
+            }
+        }
+        chronicle.observe(&mut model);
+        let wake = if decision.steps.is_empty() { decision.wake } else { Some(after(model.now, ROUND_TRIP)) };
+        for step in model.advance(wake.unwrap_or(after(model.now, HORIZON))) {
+            planner.feed(&step, Outcome::Done, model.now);
+        }
+        chronicle.observe(&mut model);
+    };
+    let ended = model.now;
+    // Let the last replacements start, to tell a short outage from a lasting one.
+    while model.now < after(ended, HORIZON) {
+        model.advance(after(ended, HORIZON));
+        chronicle.observe(&mut model);
+    }
+    // `RollSpec::check_records` has ruled out what could halt a run that has the cluster to itself.
+    chronicle.conclude(end.unwrap_or(Report { outcome: Ending::Incomplete, nodes: Vec::new() }), ended)
+}
+
+/// Makes sure that the run begins at once, and ends.
+fn set_the_scene(model: &mut Model, job: &mut Job) {
+    match job {
+        Job::Drain { nodes, timeout } => {
+            timeout.get_or_insert(HORIZON);
+            for node in nodes.iter().filter_map(|name| model.fleet.node(name).cloned()).collect::<Vec<_>>() {
+                model.put_node(Node { cordoned: true, ..Node::clone(&node) });
+            }
+        }
+        Job::Roll(spec) => {
+            spec.node_timeout.get_or_insert(HORIZON);
+            spec.health_timeout.get_or_insert(HORIZON);
+            // Whatever is expected happens in the action, even if someone else brings it about.
+            spec.has_action = true;
+            model.expect = spec.expect;
+            if let Some(mut lease) = model.fleet.roll_lease(&spec.roll.name).map(|lease| Lease::clone(lease)) {
+                model.fleet.dead_holders.extend(lease.holder.clone());
+                if let Stored::Valid(record) = &mut lease.roll {
+                    record.paused = false;
+                }
+                model.fleet.insert(lease);
+            }
+        }
+        Job::Abort(_) => {}
+    }
+}
+
+fn seconds<S: Serializer>(duration: &Duration, serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.serialize_f64((duration.as_secs_f64() * 10.0).round() / 10.0)
+}
+
+fn optional_seconds<S: Serializer>(duration: &Option<Duration>, serializer: S) -> Result<S::Ok, S::Error> {
+    match duration {
+        Some(duration) => seconds(duration, serializer),
+        None => serializer.serialize_none(),
+    }
+}

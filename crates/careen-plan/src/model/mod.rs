@@ -1,0 +1,181 @@
+//! A cluster in miniature: the API server's rules, the controllers, the scheduler and the kubelets,
+//! on a clock of its own. The real planner runs against it, for forecasts and for tests.
+
+mod pods;
+mod scheduler;
+mod startup;
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+    time::Duration,
+};
+
+use jiff::Timestamp;
+
+pub use self::scheduler::Misfit;
+use self::{scheduler::Scheduler, startup::Startups};
+use crate::{
+    Assumptions, Attachment, Command, Expect, Fleet, Key, Kind, Lease, Node, Outcome, Pod, Step, units::after,
+};
+
+pub(crate) struct Model {
+    pub(crate) fleet: Fleet,
+    pub(crate) now: Timestamp,
+    /// What has happened to pods since the caller last took these.
+    pub(crate) events: Vec<Event>,
+    pub(crate) expect: Option<Expect>,
+    pub(crate) ignores_budgets: bool,
+    assumptions: Assumptions,
+    startups: Startups,
+    scheduler: Scheduler,
+    timers: BTreeMap<(Timestamp, u64), Timer>,
+    /// Makes versions, UIDs and names.
+    counter: u64,
+    unscheduled: BTreeSet<Key>,
+    /// Something has changed that may let an unscheduled pod fit.
+    should_schedule: bool,
+    /// Pods that will never be ready, and neither will their replacements. By UID.
+    broken: BTreeSet<String>,
+}
+
+pub(crate) enum Event {
+    /// The pod began or ceased to serve.
+    Serving(Arc<Pod>, bool),
+    Created {
+        replacement: Arc<Pod>,
+        original: Arc<Pod>,
+    },
+    Unschedulable(Arc<Pod>, BTreeMap<Misfit, usize>),
+    /// It was bound to a node, or dropped.
+    NoLongerPending(String),
+}
+
+enum Timer {
+    Ready(Arc<Pod>),
+    Gone(Arc<Pod>),
+    Detached(Arc<Attachment>),
+    CommandEnds(Step),
+}
+
+impl Model {
+    pub(crate) fn new(fleet: Fleet, assumptions: Assumptions, now: Timestamp) -> Self {
+        let mut model = Self {
+            startups: Startups::of(&fleet),
+            scheduler: Scheduler::of(&fleet),
+            fleet,
+            now,
+            events: Vec::new(),
+            expect: None,
+            ignores_budgets: false,
+            assumptions,
+            timers: BTreeMap::new(),
+            counter: 0,
+            unscheduled: BTreeSet::new(),
+            should_schedule: true,
+            broken: BTreeSet::new(),
+        };
+        model.resume_pods_in_motion();
+        model
+    }
+
+    /// Answers a step as the cluster would. A command's answer comes later, from [`Self::advance`].
+    pub(crate) fn apply(&mut self, step: &Step) -> Option<Outcome> {
+        let if_current = |is_current: bool| if is_current { Outcome::Done } else { Outcome::Stale };
+        let lease_version = |fleet: &Fleet, name| fleet.leases.get(name).map(|l| l.version.clone()).unwrap_or_default();
+        Some(match step {
+            Step::WriteNode { before, after } => {
+                let is_current = self.fleet.node(&before.name).is_some_and(|node| node.version == before.version);
+                if is_current {
+                    self.put_node(Node::clone(after));
+                }
+                if_current(is_current)
+            }
+            Step::WritePod { before, after } => {
+                let is_current = self.current(before).is_some_and(|pod| pod.version == before.version);
+                if is_current {
+                    self.patch_pod(before, Pod::clone(after));
+                }
+                if_current(is_current)
+            }
+            Step::WriteLease(lease) => {
+                let is_current = lease_version(&self.fleet, &lease.name) == lease.version;
+                if is_current {
+                    let version = self.next_id();
+                    self.fleet.insert(Lease { version, ..Lease::clone(lease) });
+                }
+                if_current(is_current)
+            }
+            Step::DeleteLease(lease) => {
+                let is_current = lease_version(&self.fleet, &lease.name) == lease.version;
+                if is_current {
+                    Arc::clone(lease).store(&mut self.fleet, false);
+                }
+                if_current(is_current)
+            }
+            Step::Evict(pod) => self.current(pod).map_or(Outcome::Stale, |pod| self.evict(&pod)),
+            Step::Recount { node } => Outcome::Pods(self.fleet.pods_on(node).map(|pod| Pod::clone(pod)).collect()),
+            Step::AskAutoscaler(_) => Outcome::Answer(false),
+            Step::Run { command, .. } => {
+                let duration = if *command == Command::Action { self.assumptions.action } else { Duration::ZERO };
+                self.set_timer(after(self.now, duration), Timer::CommandEnds(step.clone()));
+                return None;
+            }
+        })
+    }
+
+    /// Moves the clock to `limit`, or to the next thing that happens if that is sooner. Returns the commands that ended.
+    pub(crate) fn advance(&mut self, limit: Timestamp) -> Vec<Step> {
+        self.schedule();
+        self.now = self.timers.first_key_value().map_or(limit, |((time, _), _)| limit.min(*time)).max(self.now);
+        let mut ended = Vec::new();
+        while let Some(entry) = self.timers.first_entry().filter(|entry| entry.key().0 <= self.now) {
+            match entry.remove() {
+                Timer::Ready(pod) => self.become_ready(&pod),
+                Timer::Gone(pod) => self.disappear(&pod),
+                Timer::Detached(attachment) => attachment.store(&mut self.fleet, false),
+                Timer::CommandEnds(step) => {
+                    if let Step::Run { node, command: Command::Action } = &step {
+                        self.finish_action(node);
+                    }
+                    ended.push(step);
+                }
+            }
+        }
+        self.schedule();
+        ended
+    }
+
+    fn finish_action(&mut self, name: &str) {
+        let Some(node) = self.fleet.node(name).cloned() else { return };
+        let id = self.next_id();
+        match self.expect {
+            None => {}
+            Some(Expect::Reboot) => self.put_node(Node { boot_id: id, ..Node::clone(&node) }),
+            Some(Expect::Replacement) => {
+                let youngest = self.fleet.nodes().map(|node| node.created).fold(self.now, Timestamp::max);
+                self.put_node(Node { uid: id, created: after(youngest, Duration::from_millis(1)), ..node.released() });
+            }
+        }
+    }
+
+    pub(crate) fn put_node(&mut self, node: Node) {
+        let version = self.next_id();
+        self.fleet.insert(Node { version, ..node });
+        self.should_schedule = true;
+    }
+
+    fn current(&self, pod: &Pod) -> Option<Arc<Pod>> {
+        self.fleet.pods.get(&pod.key).filter(|found| found.uid == pod.uid).cloned()
+    }
+
+    fn set_timer(&mut self, time: Timestamp, timer: Timer) {
+        self.counter += 1;
+        self.timers.insert((time, self.counter), timer);
+    }
+
+    fn next_id(&mut self) -> String {
+        self.counter += 1;
+        format!("new{}", self.counter)
+    }
+}

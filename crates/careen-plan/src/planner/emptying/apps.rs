@@ -1,0 +1,75 @@
+//! Keeps count of what each app has lost, for the budget that careen implies where there is none.
+
+use std::{collections::BTreeMap, time::Duration};
+
+use jiff::Timestamp;
+
+use crate::{Cause, Pod, Unready, Workload, planner::turn::Turn};
+
+/// A pod that gives no sign of trouble counts as failing once it has been unready for this long.
+const LONGEST_START: Duration = Duration::from_secs(120);
+
+pub(super) struct Apps {
+    /// Pods that were unready by then are not careen's doing.
+    began: Timestamp,
+    /// How many pods each displaced app would have serving without careen, by UID.
+    expected: BTreeMap<String, u32>,
+}
+
+pub(super) fn serving(turn: &Turn, app: &Workload) -> u32 {
+    turn.fleet.pods_of(app).filter(|pod| pod.is_serving() && !turn.is_leaving(pod)).count() as u32
+}
+
+impl Apps {
+    pub(super) fn new(began: Timestamp) -> Self {
+        Self { began, expected: BTreeMap::new() }
+    }
+
+    /// An earlier process may have displaced any pod that has been waiting since it began.
+    pub(super) fn inherit(&mut self, turn: &Turn, began: Timestamp) {
+        self.began = began;
+        for pod in turn.fleet.pods.values().filter(|pod| pod.is_live() && !pod.is_serving() && pod.created > began) {
+            self.track(turn, pod);
+        }
+    }
+
+    /// Call it before a pod is moved.
+    pub(super) fn track(&mut self, turn: &Turn, pod: &Pod) {
+        let Some(app) = turn.fleet.app_of(pod) else { return };
+        let was_sound = |pod: &&std::sync::Arc<Pod>| {
+            !pod.is_finished() && (pod.ready_since.is_some() || pod.deletion.is_some() || pod.created > self.began)
+        };
+        let at_first = || turn.fleet.pods_of(app).filter(was_sound).count() as u32;
+        let expected = self.expected.get(&app.uid).copied().unwrap_or_else(at_first);
+        self.expected.insert(app.uid.clone(), expected.max(serving(turn, app)).min(app.replicas));
+    }
+
+    /// An app with no budget loses at most a quarter of its serving pods at a time, and at least one.
+    pub(super) fn implied_budget(&self, turn: &Turn, pod: &Pod) -> Option<Cause> {
+        let is_exempt = turn.policy.allow_downtime || turn.policy.disable_eviction || !pod.is_serving();
+        let app = turn.fleet.app_of(pod).filter(|_| !is_exempt && turn.fleet.budgets_of(pod).is_empty())?;
+        let (expected, serving) = (*self.expected.get(&app.uid)?, serving(turn, app));
+        (expected.saturating_sub(serving) >= (expected / 4).max(1)).then(|| Cause::ImpliedBudget {
+            pod: pod.key.clone(),
+            app: app.key.clone(),
+            serving,
+            expected,
+            unready: turn.fleet.pods_of(app).find(|pod| pod.is_live() && !pod.is_serving()).map(|pod| Unready::of(pod)),
+        })
+    }
+
+    pub(super) fn failing(&self, turn: &mut Turn) -> Option<Cause> {
+        let fleet = turn.fleet;
+        self.expected.iter().find_map(|(uid, expected)| {
+            let app = fleet.workloads.get(uid).filter(|app| serving(turn, app) < app.replicas.min(*expected))?;
+            let mut waiting = fleet.pods_of(app).filter(|pod| pod.is_live() && !pod.is_serving());
+            let failing = waiting.find(|pod| pod.trouble.is_some() || turn.elapsed(pod.created, LONGEST_START));
+            let uncreated = || {
+                let reason = fleet.replica_sets_of(app).chain([app]).find_map(|set| set.failure.clone())?;
+                Some(Unready { pod: app.key.clone(), reason: Some(reason) })
+            };
+            let unready = failing.map(|pod| Unready::of(pod)).or_else(uncreated)?;
+            Some(Cause::DisplacedFailing { app: app.key.clone(), unready })
+        })
+    }
+}

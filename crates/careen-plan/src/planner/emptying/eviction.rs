@@ -1,0 +1,114 @@
+//! Sends an eviction the moment that the cache says its budget has room.
+
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
+
+use jiff::Timestamp;
+
+use crate::{
+    Budget, Cause, Fleet, Key, NoSurge, Note, Outcome, Pod, Step, Unready,
+    fleet::in_namespace,
+    planner::{
+        requests::{Request, Subject},
+        turn::Turn,
+    },
+};
+
+/// A shut budget is still asked now and then, because some operators (Strimzi, KubeVirt) move a
+/// pod only when they see an eviction attempt. One that is merely recovering gets this long first.
+const FIRST_PROBE: Duration = Duration::from_secs(30);
+
+#[derive(Default)]
+pub(super) struct Evictions {
+    /// Pods that a budget holds, by UID: their key, since when, and why.
+    held: BTreeMap<String, (Key, Timestamp, Cause)>,
+}
+
+impl Evictions {
+    pub(super) fn forget_pods_gone_from(&mut self, fleet: &Fleet) {
+        self.held.retain(|_, (key, ..)| fleet.pods.contains_key(key));
+    }
+
+    pub(super) fn evict(&mut self, turn: &mut Turn, node: &str, pod: &Arc<Pod>, plain: Option<NoSurge>) -> Cause {
+        let budgets = if turn.policy.disable_eviction { Vec::new() } else { turn.fleet.budgets_of(pod) };
+        let shut = match budgets[..] {
+            [] => None,
+            [budget] => shut(turn, budget, pod),
+            _ => Some(Cause::TwoBudgets {
+                pod: pod.key.clone(),
+                budgets: budgets.iter().map(|b| b.key.clone()).collect(),
+            }),
+        };
+        let subject = Subject::Eviction(pod.uid.clone());
+        let is_first = turn.requests.get(&subject).is_none();
+        let sent = match shut {
+            None => {
+                self.held.remove(&pod.uid);
+                turn.send(Step::Evict(Arc::clone(pod)), budgets.first().map_or("", |budget| &budget.version))
+            }
+            Some(cause) => {
+                let since = self.held.get(&pod.uid).map_or(turn.now, |(_, since, _)| *since);
+                self.held.insert(pod.uid.clone(), (pod.key.clone(), since, cause));
+                let at_rest = matches!(budgets[..], [b] if b.observed && b.allowed == 0 && b.healthy >= b.expected);
+                // The basis never changes, so only the backoff's timer allows another try.
+                (at_rest || turn.elapsed(since, FIRST_PROBE)) && turn.send(Step::Evict(Arc::clone(pod)), "shut")
+            }
+        };
+        if sent {
+            let mark = pod.hold.filter(|hold| hold.until.is_none_or(|until| turn.now < until)).map(|hold| hold.mark);
+            let overridden = mark.or(pod.home().is_none().then_some("no controller")).filter(|_| pod.is_live());
+            if let Some(what) = overridden.filter(|_| is_first) {
+                turn.note(Note::Overridden { pod: pod.key.clone(), what });
+            }
+            turn.note(Note::Evicting { node: node.to_owned(), pod: pod.key.clone(), plain });
+        }
+        self.await_answer(turn, pod)
+    }
+
+    /// What a pod waits for once its eviction has been considered.
+    pub(super) fn await_answer(&self, turn: &mut Turn, pod: &Pod) -> Cause {
+        let request = turn.requests.get(&Subject::Eviction(pod.uid.clone()));
+        let retry = request.filter(|request| !request.in_flight).and_then(|request| request.next_try(&request.basis));
+        let held = self.held.get(&pod.uid).map(|(.., cause)| cause.clone());
+        let pod = pod.key.clone();
+        let cause = match (request.and_then(Request::outcome), held) {
+            (Some(Outcome::Done), _) => Cause::Stopping { pod },
+            (Some(Outcome::Webhook(detail)), _) => Cause::Webhook { pod, detail: detail.clone() },
+            (_, Some(cause)) => cause,
+            (Some(Outcome::Failed(detail) | Outcome::Budget(detail)), _) => {
+                Cause::EvictionRefused { pod, detail: detail.clone() }
+            }
+            _ => Cause::Stopping { pod },
+        };
+        retry.into_iter().for_each(|time| _ = turn.reached(time));
+        cause
+    }
+}
+
+/// Why the server would refuse, by the rules of its eviction handler.
+fn shut(turn: &Turn, budget: &Budget, pod: &Pod) -> Option<Cause> {
+    if pod.ready_since.is_none() && budget.lets_unready_go() {
+        return None;
+    }
+    if !budget.observed || budget.sync_failure.is_some() {
+        let detail = budget.sync_failure.clone();
+        return Some(Cause::BudgetNotComputed { pod: pod.key.clone(), budget: budget.key.clone(), detail });
+    }
+    let spent = turn.requests.all().filter(|request| spends(request, budget)).count() as u32;
+    (budget.allowed <= spent).then(|| {
+        let mut others = in_namespace(&turn.fleet.pods, &budget.key.namespace).filter(|other| other.is_live());
+        Cause::Budget {
+            pod: pod.key.clone(),
+            budget: budget.key.clone(),
+            healthy: budget.healthy.saturating_sub(spent.min(budget.allowed)),
+            needed: budget.needed,
+            unready: others.find(|other| !other.is_serving() && budget.covers(other)).map(|other| Unready::of(other)),
+        }
+    })
+}
+
+/// Whether it is an eviction of ours that the cached budget does not account for yet.
+fn spends(request: &Request, budget: &Budget) -> bool {
+    let Step::Evict(pod) = &request.step else { return false };
+    let is_unseen = request.in_flight || (request.outcome() == Some(&Outcome::Done) && request.basis == budget.version);
+    is_unseen && pod.is_serving() && budget.covers(pod) && !budget.disrupted.contains(&pod.key.name)
+}

@@ -1,0 +1,300 @@
+//! Starts a pod's replacement before the pod is evicted.
+//!
+//! A pod is first *claimed* (marked with its holder), then *detached* from its ReplicaSet, and at
+//! last evicted or *given back*. The claim is what lets runs share a Deployment with no lock: all
+//! of them see pod changes in one order, so a run that sees its own claim has seen every earlier
+//! one. It detaches only while no other run has a mark on that Deployment.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+    time::Duration,
+};
+
+use jiff::Timestamp;
+
+use super::apps::serving;
+use crate::{
+    Cause, DETACHED_LABEL, NoSurge, Note, Outcome, Pod, Step, Stored, SurgeRecord, Unready, Workload,
+    fate::{is_rolling_out, may_surge},
+    fleet::{HASH_LABEL, Owner, Trouble},
+    planner::{requests::Subject, turn::Turn},
+    units::after,
+};
+
+/// How long a mark outlives its holder. It is renewed at half time, which leaves room for clock skew.
+const LIFETIME: Duration = Duration::from_secs(90);
+/// How long a replacement may wait for a node that an autoscaler is adding: the cluster
+/// autoscaler's own limit for provisioning one.
+const AUTOSCALER_PATIENCE: Duration = Duration::from_secs(15 * 60);
+/// The pause before a surge that found no room is tried again.
+const RETRY: Duration = Duration::from_secs(60);
+
+pub(super) enum Next {
+    Wait(Cause),
+    /// Its replacement is available.
+    Evict,
+    EvictPlainly(NoSurge),
+}
+
+#[derive(Default)]
+pub(super) struct Surge {
+    /// The holder whose roll this process has taken over.
+    pub(super) predecessor: Option<String>,
+    /// The pods that some node wanted moved in this turn, by UID.
+    wanted: BTreeSet<String>,
+    /// Pods whose surge failed, by UID: when, and why.
+    given_up: BTreeMap<String, (Timestamp, Cause)>,
+    /// Pods that wait for a rollout to end, by UID.
+    rollout_since: BTreeMap<String, Timestamp>,
+    /// Our detached pods, by UID, so that each change is announced once.
+    announced: BTreeMap<String, crate::Key>,
+}
+
+impl Surge {
+    pub(super) fn keep(&mut self, pod: &Pod) {
+        self.wanted.insert(pod.uid.clone());
+    }
+
+    pub(super) fn advance(&mut self, turn: &mut Turn, pod: &Arc<Pod>) -> Next {
+        let starting = || Cause::ReplacementStarting { pod: pod.key.clone() };
+        let Some(record) = pod.surge.get() else { return self.begin(turn, pod) };
+        let app = turn.fleet.app_of(pod);
+        if record.holder != turn.holder && self.is_held(turn, record) {
+            let app = app.map_or(&pod.key, |app| &app.key).clone();
+            return Next::Wait(Cause::SurgedByOther { app, holder: record.holder.clone() });
+        }
+        if let Some((_, cause)) = self.given_up.get(&pod.uid) {
+            return Next::Wait(cause.clone());
+        }
+        // Whatever is not kept below goes back to its ReplicaSet at the end of the turn. That is
+        // also the answer to a rollout or a scale to zero: the ReplicaSet then does what is due.
+        let app = app.filter(|app| turn.policy.surge && app.is_deployment && !app.deleting && app.replicas > 0);
+        let Some(app) = app.filter(|app| !is_rolling_out(turn.fleet, app, pod)) else { return Next::Wait(starting()) };
+
+        let next = if record.holder != turn.holder
+            || turn.reached(record.expires.checked_sub(LIFETIME / 2).unwrap_or_default())
+        {
+            let renewed =
+                SurgeRecord { holder: turn.holder.into(), expires: after(turn.now, LIFETIME), ..record.clone() };
+            Some(Next::Wait(turn.write_pod(pod, with_record(pod, renewed)).unwrap_or_else(starting)))
+        } else if record.detached {
+            self.await_replacement(turn, app, pod, record)
+        } else {
+            self.detach(turn, app, pod, record)
+        };
+        next.inspect(|_| self.keep(pod)).unwrap_or_else(|| {
+            Next::Wait(self.given_up.get(&pod.uid).map_or_else(starting, |(_, cause)| cause.clone()))
+        })
+    }
+
+    fn begin(&mut self, turn: &mut Turn, pod: &Arc<Pod>) -> Next {
+        let starting = Cause::ReplacementStarting { pod: pod.key.clone() };
+        let subject = Subject::Pod(pod.uid.clone());
+        if turn.is_unseen(&subject, &pod.version) {
+            return Next::Wait(starting);
+        }
+        let app = match (may_surge(turn.fleet, turn.policy, pod), turn.fleet.app_of(pod)) {
+            (Ok(app), _) => app,
+            (Err(NoSurge::RollingOut), Some(app)) => {
+                // The rollout will most likely replace the pod by itself, without a gap.
+                let since = *self.rollout_since.entry(pod.uid.clone()).or_insert(turn.now);
+                let may_evict = turn.elapsed(since, turn.policy.surge_timeout) && may_do_without(turn, app);
+                let waiting = Next::Wait(Cause::RollingOut { pod: pod.key.clone(), app: app.key.clone() });
+                return if may_evict { Next::EvictPlainly(NoSurge::RollingOut) } else { waiting };
+            }
+            (Err(why), _) => return Next::EvictPlainly(why),
+        };
+        if let Some((when, cause)) = self.given_up.get(&pod.uid) {
+            if may_do_without(turn, app) {
+                return Next::EvictPlainly(NoSurge::GivenUp);
+            } else if !turn.elapsed(*when, RETRY) {
+                return Next::Wait(cause.clone());
+            }
+            self.given_up.remove(&pod.uid);
+            turn.requests.forget(&subject);
+        }
+        if let Some(cause) = turn.refusal(&subject, format!("pod {}", pod.key)) {
+            self.given_up.insert(pod.uid.clone(), (turn.now, cause));
+            return self.begin(turn, pod);
+        }
+        if let Some(other) = self.other_marks(turn, app).first() {
+            return Next::Wait(Cause::SurgedByOther { app: app.key.clone(), holder: other.holder.clone() });
+        }
+        let max_surge = app.max_surge.as_ref().map_or(0, |share| share.of(app.replicas));
+        if extra_pods(turn, app) >= max_surge {
+            return Next::Wait(Cause::SurgeLimit { app: app.key.clone(), max_surge });
+        }
+        claim(turn, app, pod);
+        Next::Wait(starting)
+    }
+
+    /// `None` withdraws the claim.
+    fn detach(&mut self, turn: &mut Turn, app: &Workload, pod: &Arc<Pod>, record: &SurgeRecord) -> Option<Next> {
+        may_surge(turn.fleet, turn.policy, pod).ok()?;
+        let others = self.other_marks(turn, app);
+        // When two claims cross, the holder that sorts first waits and the other withdraws.
+        if others.iter().any(|other| other.detached || other.holder < record.holder) {
+            return None;
+        }
+        if others.is_empty() {
+            let mut detached = with_record(pod, SurgeRecord { detached: true, since: turn.now, ..record.clone() });
+            detached.labels.remove(HASH_LABEL);
+            // Not a controller: deleting the app still collects the pod, and nothing takes it for a stray.
+            let (name, uid) = (app.key.name.clone(), app.uid.clone());
+            let kind = "Deployment".into();
+            detached.owners = vec![Owner { api_version: "apps/v1".into(), kind, name, uid, ..Owner::default() }];
+            if let Some(cause) = turn.refusal(&Subject::Pod(pod.uid.clone()), format!("pod {}", pod.key)) {
+                self.given_up.insert(pod.uid.clone(), (turn.now, cause));
+                return None;
+            }
+            turn.write_pod(pod, detached);
+        }
+        Some(Next::Wait(Cause::ReplacementStarting { pod: pod.key.clone() }))
+    }
+
+    /// `None` gives the pod back.
+    fn await_replacement(
+        &mut self,
+        turn: &mut Turn,
+        app: &Workload,
+        pod: &Arc<Pod>,
+        record: &SurgeRecord,
+    ) -> Option<Next> {
+        let fleet = turn.fleet;
+        let others: Vec<_> =
+            fleet.pods_of(app).filter(|p| p.uid != pod.uid && p.is_live() && !turn.is_leaving(p)).collect();
+        let (available, mut waiting): (Vec<&Arc<Pod>>, Vec<_>) = others.into_iter().partition(|other| {
+            other.ready_since.is_some_and(|since| app.min_ready.is_zero() || turn.elapsed(since, app.min_ready))
+        });
+        let needed = record.serving.min(app.replicas) as usize;
+        if available.len() >= needed || !pod.is_serving() {
+            return Some(Next::Evict);
+        }
+
+        let key = pod.key.clone();
+        let is_late = turn.elapsed(record.since, turn.policy.surge_timeout);
+        waiting.retain(|other| !other.is_detached());
+        waiting.sort_by_key(|other| std::cmp::Reverse(other.created));
+        // Pods that were unready before the surge are nobody's replacement.
+        waiting.truncate((needed + detached_pods(turn, app)).saturating_sub(available.len() + 1).max(1));
+        let (placed, unplaced): (Vec<_>, Vec<_>) = waiting.into_iter().partition(|other| other.node.is_some());
+        if let Some(replacement) = placed.iter().find(|other| other.trouble.is_some()).or(placed.first()) {
+            if is_late && turn.policy.allow_downtime {
+                return Some(Next::Evict);
+            }
+            let is_failing = !replacement.is_serving() && (is_late || replacement.trouble.is_some());
+            return Some(Next::Wait(match is_failing {
+                true => Cause::ReplacementNeverReady { pod: key, replacement: Unready::of(replacement) },
+                false => Cause::ReplacementStarting { pod: key },
+            }));
+        }
+
+        let detail = match unplaced.first().map(|other| &other.trouble) {
+            Some(Some(Trouble::Unschedulable(why))) => Some(why.clone()),
+            Some(_) => None,
+            None => fleet.workloads.get(&record.replica_set.uid).and_then(|set| set.failure.clone()),
+        };
+        let no_room = |detail| Cause::NoRoom { pod: key.clone(), detail };
+        if is_late && !unplaced.first().is_some_and(|other| awaits_autoscaler(turn, other, record.since)) {
+            let detail = detail.unwrap_or_else(|| "it was not created and scheduled in time".into());
+            self.given_up.insert(pod.uid.clone(), (turn.now, no_room(detail)));
+            return None;
+        }
+        Some(Next::Wait(detail.map_or(Cause::ReplacementStarting { pod: key.clone() }, no_room)))
+    }
+
+    /// Gives back our pods that are no longer wanted, and those of expired holders. True if there are none of either.
+    pub(super) fn settle_the_rest(&mut self, turn: &mut Turn) -> bool {
+        let (fleet, wanted) = (turn.fleet, std::mem::take(&mut self.wanted));
+        let mut is_settled = true;
+        for (pod, record) in fleet.surged_pods().filter_map(|pod| Some((pod, pod.surge.get()?))) {
+            if record.holder != turn.holder && (!turn.policy.surge || self.is_held(turn, record)) {
+                continue;
+            }
+            is_settled = false;
+            if record.detached
+                && self.announced.insert(pod.uid.clone(), pod.key.clone()).is_none()
+                && wanted.contains(&pod.uid)
+            {
+                turn.note(Note::Detached { pod: pod.key.clone() });
+            }
+            if !wanted.contains(&pod.uid) {
+                let refusal = turn.write_pod(pod, pod.given_back());
+                turn.holds.extend(refusal);
+            }
+        }
+        self.announced.retain(|uid, key| {
+            let pod = fleet.pods.get(key).filter(|pod| pod.uid == *uid && pod.deletion.is_none());
+            if pod.is_some_and(|pod| !pod.is_detached()) {
+                turn.note(Note::GivenBack { pod: key.clone() });
+            }
+            pod.is_some_and(|pod| pod.is_detached())
+        });
+        is_settled
+    }
+
+    /// Whether a record's holder may still be at work. Settling its pod would take the app down.
+    fn is_held(&self, turn: &mut Turn, record: &SurgeRecord) -> bool {
+        let is_dead =
+            turn.fleet.dead_holders.contains(&record.holder) || self.predecessor.as_ref() == Some(&record.holder);
+        !is_dead && !turn.reached(record.expires)
+    }
+
+    /// The marks that other live runs have on this app.
+    fn other_marks<'a>(&self, turn: &mut Turn<'a>, app: &Workload) -> Vec<&'a SurgeRecord> {
+        let marks = turn.fleet.pods_of(app).filter(|pod| pod.deletion.is_none()).filter_map(|pod| pod.surge.get());
+        marks.filter(|record| record.holder != turn.holder && self.is_held(turn, record)).collect()
+    }
+}
+
+fn with_record(pod: &Pod, record: SurgeRecord) -> Pod {
+    let mut pod = Pod { surge: Stored::Valid(record), ..pod.clone() };
+    pod.labels.insert(DETACHED_LABEL.into(), "true".into());
+    pod
+}
+
+fn claim(turn: &mut Turn, app: &Workload, pod: &Arc<Pod>) {
+    let (Some(hash), Some(replica_set)) = (pod.labels.get(HASH_LABEL), pod.controller()) else { return };
+    // While others are marked, a replacement that is ready already would be counted twice.
+    let marked = turn.fleet.pods_of(app).filter(|other| other.deletion.is_none()).filter_map(|other| other.surge.get());
+    let record = SurgeRecord {
+        holder: turn.holder.into(),
+        expires: after(turn.now, LIFETIME),
+        since: turn.now,
+        detached: false,
+        serving: marked.map(|other| other.serving).min().unwrap_or_else(|| serving(turn, app).min(app.replicas)),
+        hash: hash.clone(),
+        replica_set: replica_set.clone(),
+    };
+    turn.write_pod(pod, with_record(pod, record));
+}
+
+/// Pods beyond the app's replicas, those to come from claims included. As in a rollout, stopping pods do not count.
+fn extra_pods(turn: &mut Turn, app: &Workload) -> u32 {
+    let live: Vec<_> = turn.fleet.pods_of(app).filter(|pod| pod.is_live()).collect();
+    let is_marked =
+        |pod: &&&Arc<Pod>| pod.surge.get().is_some() || turn.is_unseen(&Subject::Pod(pod.uid.clone()), &pod.version);
+    (live.iter().filter(is_marked).count() as u32).max((live.len() as u32).saturating_sub(app.replicas))
+}
+
+fn detached_pods(turn: &Turn, app: &Workload) -> usize {
+    turn.fleet.pods_of(app).filter(|pod| pod.is_detached() && !turn.is_leaving(pod)).count()
+}
+
+/// Whether the app stays above zero without one of its pods, or need not.
+fn may_do_without(turn: &Turn, app: &Workload) -> bool {
+    turn.policy.allow_downtime || serving(turn, app) > 1
+}
+
+/// Also true while the question is being asked.
+fn awaits_autoscaler(turn: &mut Turn, replacement: &Arc<Pod>, since: Timestamp) -> bool {
+    match turn.requests.outcome(&Subject::Autoscaler(replacement.uid.clone())) {
+        Some(Outcome::Answer(true)) => !turn.elapsed(since, AUTOSCALER_PATIENCE),
+        Some(_) => false,
+        None => {
+            turn.send(Step::AskAutoscaler(Arc::clone(replacement)), "");
+            true
+        }
+    }
+}

@@ -1,0 +1,104 @@
+//! The engine's one decision loop.
+//!
+//! Each turn decides afresh from the fleet, so a crash loses nothing that matters: what must
+//! survive is in the cluster. The planner's own memory holds only requests under way, timers, and
+//! what it has told the user.
+
+mod board;
+mod drain;
+mod emptying;
+mod requests;
+mod roll;
+mod turn;
+
+use jiff::Timestamp;
+
+use self::{board::Board, drain::Drain, emptying::Emptier, requests::Requests, roll::Roll, turn::Turn};
+use crate::{Cause, Fleet, Halt, Job, Note, Outcome, PodPolicy, Progress, Report, Step};
+
+#[derive(Debug)]
+pub struct Decision {
+    pub steps: Vec<Step>,
+    pub notes: Vec<Note>,
+    /// When to ask again even if nothing has changed.
+    pub wake: Option<Timestamp>,
+    pub end: Option<Result<Report, Halt>>,
+}
+
+pub struct Planner {
+    work: Work,
+    policy: PodPolicy,
+    holder: String,
+    emptier: Emptier,
+    requests: Requests,
+    board: Board,
+    stopping: bool,
+    outage: Option<String>,
+}
+
+enum Work {
+    Drain(Drain),
+    Roll(Box<Roll>),
+}
+
+impl Planner {
+    /// `holder` names this process, and must never have named another.
+    pub fn new(job: Job, policy: PodPolicy, holder: String, now: Timestamp) -> Self {
+        let work = match job {
+            Job::Drain { nodes, timeout } => Work::Drain(Drain::new(nodes, timeout)),
+            Job::Roll(spec) => Work::Roll(Box::new(Roll::new(*spec, now))),
+            Job::Abort(roll) => Work::Roll(Box::new(Roll::abort(roll, now))),
+        };
+        Self {
+            work,
+            policy,
+            holder,
+            emptier: Emptier::new(now),
+            requests: Requests::default(),
+            board: Board::default(),
+            stopping: false,
+            outage: None,
+        }
+    }
+
+    /// Call it after every change to the fleet, after every outcome, and at [`Decision::wake`].
+    pub fn step(&mut self, fleet: &Fleet, now: Timestamp) -> Decision {
+        self.requests.forget_pods_gone_from(fleet);
+        let mut turn = Turn {
+            fleet,
+            policy: &self.policy,
+            holder: &self.holder,
+            now,
+            stopping: self.stopping,
+            requests: &mut self.requests,
+            board: &mut self.board,
+            holds: self.outage.iter().map(|detail| Cause::ApiServer { detail: detail.clone() }).collect(),
+            decision: Decision { steps: Vec::new(), notes: Vec::new(), wake: None, end: None },
+        };
+        let end = match &mut self.work {
+            Work::Drain(drain) => Ok(drain.advance(&mut turn, &mut self.emptier)),
+            Work::Roll(roll) => roll.advance(&mut turn, &mut self.emptier),
+        };
+        let holds = std::mem::take(&mut turn.holds);
+        turn.show_run(holds);
+        Decision { end: end.transpose(), ..turn.decision }
+    }
+
+    pub fn feed(&mut self, step: &Step, outcome: Outcome, now: Timestamp) {
+        match (&outcome, step) {
+            (Outcome::Unavailable { detail, .. }, _) => self.outage = Some(detail.clone()),
+            (_, Step::Run { .. }) => {}
+            _ => self.outage = None,
+        }
+        self.requests.answer(step, outcome, now);
+    }
+
+    /// Starts nothing more, gives detached pods back, and opens the nodes that were not acted on.
+    pub fn stop(&mut self) {
+        self.stopping = true;
+    }
+
+    pub fn progress(&self) -> Progress {
+        self.board.progress()
+    }
+}

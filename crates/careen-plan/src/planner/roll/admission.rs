@@ -1,0 +1,219 @@
+//! Decides which nodes may start, and says why the others may not.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
+
+use super::Context;
+use crate::{
+    Cause, Ledger, Node, NodeResult, Phase, Place, Pod, Stored,
+    fate::{Fate, fate, may_surge, turning_points},
+    planner::{emptying::Emptier, turn::Turn},
+};
+
+pub(super) struct Admission<'a> {
+    context: &'a Context<'a>,
+    /// The ledger as it is to be written.
+    pub(super) ledger: Ledger,
+    /// Every node that counts against the limit.
+    pub(super) out: BTreeSet<String>,
+    pub(super) pending: Vec<&'a Arc<Node>>,
+    pub(super) waiting: BTreeMap<String, Vec<Cause>>,
+}
+
+impl<'a> Admission<'a> {
+    /// `ledger` is what is stored, and `next` is that less the places just given up.
+    pub(super) fn new(turn: &Turn<'a>, context: &'a Context<'a>, ledger: &Ledger, next: Ledger) -> Self {
+        let record = context.record;
+        let members = context.members.keys().filter_map(|name| turn.fleet.node(name));
+        let unavailable = members.filter(|node| {
+            node.record.get().is_some_and(|found| found.phase != Phase::Abandoned)
+                || (!node.ready && !record.down_at_start.contains(&node.name))
+                || (node.cordoned && !record.closed_at_start.contains(&node.name))
+        });
+        let out = unavailable.map(|node| &node.name).chain(next.out.keys()).cloned().collect();
+        Self { context, pending: context.pending(turn, ledger), ledger: next, out, waiting: BTreeMap::new() }
+    }
+
+    /// Gives places to as many nodes as may have one. `active` are this roll's nodes under way.
+    pub(super) fn admit(&mut self, turn: &mut Turn, emptier: &mut Emptier, active: &[&String]) {
+        if self.pending.is_empty() {
+            return;
+        }
+        if self.context.record.paused {
+            turn.holds.push(Cause::Paused { roll: self.context.spec.roll.name.clone() });
+            return;
+        }
+        if let Some(cause) = (!turn.policy.allow_downtime).then(|| emptier.failing_app(turn)).flatten() {
+            self.waiting = self.pending.iter().map(|node| (node.name.clone(), vec![cause.clone()])).collect();
+            turn.holds.push(cause);
+            return;
+        }
+        let mut under_way: Vec<_> = active.iter().filter_map(|name| turn.fleet.node(name)).collect();
+        let room = self.context.canaries_left(turn).unwrap_or(usize::MAX).saturating_sub(active.len());
+        for _ in 0..room {
+            // The control plane goes alone, and before the workers, as version skew demands.
+            if under_way.iter().any(|node| node.is_control_plane()) {
+                break;
+            }
+            let Some(node) = self.choose(turn, &under_way) else { break };
+            let place = Place {
+                roll: self.context.spec.roll.name.clone(),
+                uid: node.uid.clone(),
+                since: turn.now,
+                limit: self.own_limit(node),
+                domain: self.context.spec.domain_of(node),
+                newest_node: turn.fleet.nodes().map(|node| node.created).max().unwrap_or_default(),
+            };
+            self.ledger.out.insert(node.name.clone(), place);
+            self.out.insert(node.name.clone());
+            self.pending.retain(|pending| pending.name != node.name);
+            under_way.push(node);
+        }
+    }
+
+    fn choose(&mut self, turn: &mut Turn, under_way: &[&Arc<Node>]) -> Option<&'a Arc<Node>> {
+        let members = self.context.members;
+        // A later tier starts only when no earlier one has a node left that could go.
+        let tier = |node: &Node| match members.get(&node.name) {
+            Some(member) if member.looks_blocked => 2,
+            _ => u8::from(!node.is_control_plane()),
+        };
+        let mut candidates = self.pending.clone();
+        // One that someone else has closed is out already, so it needs no further place.
+        candidates.sort_by_key(|node| {
+            (!self.out.contains(&node.name), tier(node), members.get(&node.name).map(|m| &m.domain))
+        });
+        let (mut eligible, mut first_tier) = (Vec::<&Arc<Node>>::new(), None);
+        for node in candidates {
+            let rank = |node: &Node| (self.out.contains(&node.name), self.context.spec.domain_of(node));
+            if eligible.first().is_some_and(|first| rank(first) != rank(node)) {
+                break;
+            }
+            let crowding = self.crowding(turn, node);
+            if crowding.is_some() && first_tier.is_some() && !under_way.is_empty() {
+                continue;
+            }
+            let mut causes = objections(turn, node);
+            if causes.is_empty() {
+                let is_its_turn = self.out.contains(&node.name) || *first_tier.get_or_insert(tier(node)) == tier(node);
+                causes.extend(crowding);
+                eligible.extend((is_its_turn && causes.is_empty()).then_some(node));
+            }
+            self.waiting.insert(node.name.clone(), causes);
+        }
+        let busy: BTreeSet<_> = under_way.iter().flat_map(|node| bottlenecks(turn, node)).collect();
+        eligible.into_iter().min_by_key(|node| bottlenecks(turn, node).filter(|shared| busy.contains(shared)).count())
+    }
+
+    fn own_limit(&self, node: &Node) -> usize {
+        let domain = self.context.spec.domain_of(node);
+        let peers = self.context.members.values().filter(|member| member.domain == domain);
+        self.context.record.max_unavailable.of(peers.count())
+    }
+
+    /// Why this node may not be out beside those that are.
+    fn crowding(&self, turn: &Turn, node: &Node) -> Option<Cause> {
+        let (spec, fleet) = (self.context.spec, turn.fleet);
+        let others = || self.out.iter().filter(|name| **name != node.name);
+        let has_failed =
+            |name| fleet.node(name).and_then(|node| node.record.get()).is_some_and(|r| r.phase == Phase::Failed);
+        let of_other_rolls =
+            self.ledger.out.iter().filter(|(name, place)| place.roll != spec.roll.name && !has_failed(name));
+        let limit = of_other_rolls.map(|(_, place)| place.limit).fold(self.own_limit(node), usize::min);
+        if others().count() >= limit {
+            return Some(Cause::NoPlace { limit, out: others().cloned().collect() });
+        }
+        let domain_of = |name: &str| match fleet.node(name) {
+            Some(other) => spec.domain_of(other),
+            None => spec.topology_key.as_ref().and(self.ledger.out.get(name)?.domain.clone()),
+        };
+        let elsewhere: Vec<_> = others().filter(|name| domain_of(name) != spec.domain_of(node)).cloned().collect();
+        (!elsewhere.is_empty()).then_some(Cause::OtherDomain { out: elsewhere })
+    }
+
+    /// Whether no pending node could start, however long the roll waited.
+    pub(super) fn is_hopeless(&self, turn: &Turn) -> bool {
+        let stays_out = |name: &String| turn.board.result(name) == Some(NodeResult::Failed);
+        let is_final = |cause: &Cause| match cause {
+            Cause::NoPlace { out, limit } => out.iter().filter(|name| stays_out(name)).count() >= *limit,
+            Cause::OtherDomain { out } => out.iter().any(stays_out),
+            other => other.is_final(),
+        };
+        self.pending.iter().all(|node| self.waiting.get(&node.name).is_some_and(|causes| causes.iter().any(is_final)))
+    }
+}
+
+/// What speaks against starting this node, whatever else is out.
+pub(super) fn objections(turn: &mut Turn, node: &Node) -> Vec<Cause> {
+    let (fleet, name) = (turn.fleet, node.name.clone());
+    match &node.record {
+        Stored::Unreadable(detail) => {
+            return vec![Cause::UnreadableRecord { object: format!("node {name}"), detail: detail.clone() }];
+        }
+        Stored::Valid(record) if record.phase != Phase::Abandoned => {
+            return vec![Cause::Owned { node: name, roll: record.roll.name.clone() }];
+        }
+        _ if !node.ready => return vec![Cause::NotReady { node: name }],
+        _ => {}
+    }
+    let mut causes = Vec::from_iter(node.is_control_plane().then(|| control_plane_trouble(turn, node)).flatten());
+    for pod in fleet.pods_on(&name) {
+        if let Fate::Refused(cause) = fate(fleet, turn.policy, pod, turn.now) {
+            turning_points(turn.policy, pod).for_each(|time| _ = turn.reached(time));
+            causes.push(cause);
+        }
+    }
+    causes
+}
+
+fn control_plane_trouble(turn: &Turn, node: &Node) -> Option<Cause> {
+    let fleet = turn.fleet;
+    let members: Vec<_> = fleet.nodes().filter(|node| node.is_control_plane()).collect();
+    let pod_of = |member: &Node, component: &str| {
+        let is_it = |pod: &&Arc<Pod>| pod.labels.get("component").is_some_and(|label| label == component);
+        fleet.pods_on(&member.name).filter(|pod| pod.key.namespace == "kube-system").find(is_it)
+    };
+    members.iter().filter(|other| other.name != node.name).find_map(|other| {
+        // A component that runs as a pod on any member is expected on all.
+        let is_unwell = |component: &&str| match pod_of(other, component) {
+            Some(pod) => !pod.is_serving(),
+            None => members.iter().any(|member| pod_of(member, component).is_some()),
+        };
+        let detail = if !other.ready {
+            "is not Ready".to_owned()
+        } else if other.record.get().is_some() || fleet.ledger().get().is_some_and(|l| l.out.contains_key(&other.name))
+        {
+            "is out".to_owned()
+        } else {
+            format!("has no ready {} pod", ["etcd", "kube-apiserver"].into_iter().find(is_unwell)?)
+        };
+        Some(Cause::ControlPlane { node: other.name.clone(), detail })
+    })
+}
+
+fn leaving_pods<'f>(turn: &Turn<'f>, node: &Node) -> impl Iterator<Item = &'f Arc<Pod>> + use<'f> {
+    let (fleet, policy, now) = (turn.fleet, turn.policy, turn.now);
+    fleet.pods_on(&node.name).filter(move |pod| pod.is_serving() && fate(fleet, policy, pod, now) == Fate::Leaves)
+}
+
+/// Whether a budget that is shut now would hold one of its pods. Such a node is tried last.
+pub(super) fn looks_blocked(turn: &Turn, node: &Node) -> bool {
+    !turn.policy.disable_eviction
+        && leaving_pods(turn, node).any(|pod| match turn.fleet.budgets_of(pod)[..] {
+            [] => false,
+            [budget] => {
+                budget.allowed == 0
+                    && (budget.healthy < budget.needed || may_surge(turn.fleet, turn.policy, pod).is_err())
+            }
+            _ => true,
+        })
+}
+
+/// The apps that give up their pods on this node one at a time. Two nodes that share one wait for each other.
+fn bottlenecks<'f>(turn: &Turn<'f>, node: &Node) -> impl Iterator<Item = &'f String> + use<'f> {
+    let (fleet, policy) = (turn.fleet, turn.policy);
+    let unsurgeable = leaving_pods(turn, node).filter(move |pod| may_surge(fleet, policy, pod).is_err());
+    unsurgeable.filter_map(|pod| Some(&fleet.app_of(pod)?.uid))
+}

@@ -1,0 +1,263 @@
+//! `roll`: takes nodes out a few at a time, has them acted on, and puts them back.
+
+mod admission;
+mod ending;
+mod health;
+mod steering;
+mod tenure;
+mod way;
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
+
+use jiff::Timestamp;
+
+use self::{
+    admission::Admission,
+    tenure::{Standing, Tenure},
+    way::{Hold, Way},
+};
+use super::{emptying::Emptier, requests::Subject, turn::Turn};
+use crate::{
+    Blocker, Cause, Ending, Halt, Lease, Ledger, Node, NodeRecord, NodeResult, Phase, Report, RollRecord, RollRef,
+    RollSpec, Selection, Step, Stored,
+};
+
+pub(super) struct Roll {
+    spec: RollSpec,
+    started: Timestamp,
+    tenure: Tenure,
+    /// Fixed when this process first holds the roll.
+    members: Option<BTreeMap<String, Member>>,
+    /// Since when each recovering node has been Ready.
+    ready_since: BTreeMap<String, Timestamp>,
+    last_done: Option<Timestamp>,
+    /// While no node is under way and none can start: the nodes that are out, and since when.
+    stalled: Option<(BTreeSet<String>, Timestamp)>,
+}
+
+struct Member {
+    uid: String,
+    domain: Option<String>,
+    looks_blocked: bool,
+}
+
+/// What every part of a roll's turn reads.
+struct Context<'a> {
+    spec: &'a RollSpec,
+    record: &'a RollRecord,
+    members: &'a BTreeMap<String, Member>,
+    /// Nodes that were not acted on yet are opened again.
+    retreating: bool,
+    /// No new node starts.
+    closed: bool,
+}
+
+impl Context<'_> {
+    fn own_record<'n>(&self, node: &'n Node) -> Option<&'n NodeRecord> {
+        node.record.get().filter(|record| record.roll == self.spec.roll && record.phase != Phase::Abandoned)
+    }
+
+    fn is_done(&self, node: &Node) -> bool {
+        node.is_done_in(&self.spec.roll.name, self.record)
+    }
+
+    /// The members that have neither ended nor a place.
+    fn pending<'f>(&self, turn: &Turn<'f>, ledger: &Ledger) -> Vec<&'f Arc<Node>> {
+        let nodes = self.members.keys().filter(|name| turn.board.result(name).is_none());
+        let has_place = |node: &Node| ledger.out.get(&node.name).is_some_and(|place| place.roll == self.spec.roll.name);
+        let nodes = nodes.filter_map(|name| turn.fleet.node(name));
+        nodes.filter(|node| !has_place(node) && self.own_record(node).is_none()).collect()
+    }
+
+    /// How many more nodes may start before the canaries are through. `None` once they are.
+    fn canaries_left(&self, turn: &Turn) -> Option<usize> {
+        let done = || turn.fleet.nodes().filter(|node| self.is_done(node)).count();
+        (self.spec.canaries > 0).then(|| self.spec.canaries.saturating_sub(done())).filter(|left| *left > 0)
+    }
+
+    fn has_halted(&self, turn: &Turn) -> bool {
+        let failures = turn.board.count(NodeResult::Failed);
+        failures > self.spec.max_failures || (failures > 0 && self.canaries_left(turn).is_some())
+    }
+}
+
+impl Roll {
+    pub(super) fn new(spec: RollSpec, now: Timestamp) -> Self {
+        Self {
+            spec,
+            started: now,
+            tenure: Tenure::default(),
+            members: None,
+            ready_since: BTreeMap::new(),
+            last_done: None,
+            stalled: None,
+        }
+    }
+
+    pub(super) fn abort(roll: RollRef, now: Timestamp) -> Self {
+        let mut this = Self::new(RollSpec::new(roll, Selection::Names(BTreeSet::new())), now);
+        this.tenure.aborts = true;
+        this
+    }
+
+    pub(super) fn advance(&mut self, turn: &mut Turn, emptier: &mut Emptier) -> Result<Option<Report>, Halt> {
+        let (lease, record) = match self.tenure.standing(turn, &self.spec)? {
+            Standing::Holding(lease, record) => (lease, record),
+            Standing::Waiting => return Ok(None),
+            Standing::Ended(ending) => return Ok(Some(ending::report(turn, &self.spec.roll, ending))),
+        };
+        let ledger = turn.fleet.readable_ledger()?;
+        let members = self.members.get_or_insert_with(|| {
+            if let Some(holder) = self.tenure.inherited.take() {
+                emptier.inherit(turn, record.started, holder);
+            }
+            enlist(turn, &self.spec, record)
+        });
+        if let Some(ending) = record.outcome {
+            if ending::clean_up(turn, &self.spec.roll) {
+                self.tenure.delete(turn, lease, ending);
+            }
+            return Ok(None);
+        }
+
+        let retreating = turn.stopping || record.abort || turn.timed_out(self.started, self.spec.timeout);
+        let mut context = Context { spec: &self.spec, record, members, retreating, closed: retreating };
+        context.closed |= context.has_halted(turn);
+        let own = own_nodes(turn, &context, &ledger)?;
+        if note_departures(turn, &context, &own) {
+            self.last_done = Some(turn.now);
+        }
+
+        // Nodes go on their way, and give up the places that they no longer need.
+        let is_emptying = |name: &&String| {
+            let record = turn.fleet.node(name).and_then(|node| context.own_record(node));
+            turn.board.result(name).is_none()
+                && record.is_some_and(|r| matches!(r.phase, Phase::Closed | Phase::Emptied))
+        };
+        let emptying: Vec<_> = own.iter().filter(is_emptying).collect();
+        emptier.begin_turn(turn, &emptying);
+        let (mut next, mut active) = (ledger.clone(), Vec::new());
+        for name in &own {
+            let place = ledger.out.get(name).filter(|place| place.roll == self.spec.roll.name);
+            let mut way = Way { turn, context: &context, emptier, ready_since: &mut self.ready_since };
+            match way.advance(name, place) {
+                Hold::Active => active.push(name),
+                Hold::Parked => {}
+                Hold::Released => drop(place.and_then(|_| next.out.remove(name))),
+            }
+        }
+        let is_settled = emptier.end_turn(turn);
+        context.closed |= context.has_halted(turn);
+
+        // The places that are free go to the next nodes, in the same write.
+        let is_resting = self.last_done.is_some_and(|time| !turn.elapsed(time, self.spec.pause_between));
+        let mut admission = Admission::new(turn, &context, &ledger, next);
+        if !context.closed && !is_resting {
+            admission.admit(turn, emptier, &active);
+        }
+        let is_idle = !write_ledger(turn, &ledger, &admission.ledger) && active.is_empty();
+        turn.holds.extend(admission.waiting.values().flatten().filter(|_| is_idle).take(50).cloned());
+
+        let is_stuck = is_idle && !is_resting && !record.paused && {
+            let since =
+                self.stalled.take().filter(|(out, _)| *out == admission.out).map_or(turn.now, |(_, since)| since);
+            self.stalled = Some((admission.out.clone(), since));
+            admission.is_hopeless(turn) || turn.timed_out(since, self.spec.node_timeout)
+        };
+        if !is_idle || record.paused {
+            self.stalled = None;
+        }
+        let is_ending = is_idle && (context.closed || is_stuck || admission.pending.is_empty());
+        let is_unsteered = steering::steer(turn, &context, &admission.pending, context.closed || is_ending);
+        if is_ending {
+            for node in &admission.pending {
+                let causes = admission.waiting.remove(&node.name).unwrap_or_default();
+                let since = self.stalled.as_ref().map_or(turn.now, |(_, since)| *since);
+                let blockers = causes.into_iter().map(|cause| Blocker { cause, since }).collect();
+                turn.board.record(&node.name, NodeResult::LeftOver, blockers);
+            }
+            if is_settled && is_unsteered && ending::drop_empty_ledger(turn) {
+                self.tenure.conclude(turn, lease, record, ending::outcome(turn, &context));
+            }
+        }
+        Ok(None)
+    }
+}
+
+/// The nodes that the roll covers. Those that need nothing more get their result at once.
+fn enlist(turn: &mut Turn, spec: &RollSpec, record: &RollRecord) -> BTreeMap<String, Member> {
+    let mut members = BTreeMap::new();
+    for node in turn.fleet.nodes() {
+        let is_done = node.is_done_in(&spec.roll.name, record);
+        let is_ours = node.record.get().is_some_and(|found| found.roll == spec.roll && found.phase != Phase::Abandoned);
+        if !(is_done || is_ours || (spec.covers(node) && node.created <= record.newest_node)) {
+            continue;
+        }
+        if record.down_at_start.contains(&node.name) && !is_ours {
+            let cause = Cause::NotReady { node: node.name.clone() };
+            turn.board.record(&node.name, NodeResult::Skipped, vec![Blocker { cause, since: record.started }]);
+        } else if is_done || record.outcome == Some(Ending::Finished) {
+            turn.board.record(&node.name, NodeResult::Done, Vec::new());
+        }
+        let looks_blocked = admission::looks_blocked(turn, node);
+        members
+            .insert(node.name.clone(), Member { uid: node.uid.clone(), domain: spec.domain_of(node), looks_blocked });
+    }
+    turn.board.total = members.len();
+    members
+}
+
+/// The nodes that have a place or a record of this roll, the longest out first.
+fn own_nodes(turn: &Turn, context: &Context, ledger: &Ledger) -> Result<Vec<String>, Halt> {
+    let roll = &context.spec.roll.name;
+    let places = ledger.out.iter().filter(|(_, place)| place.roll == *roll);
+    let mut own: BTreeMap<&String, Timestamp> = places.map(|(name, place)| (name, place.since)).collect();
+    for (node, record) in turn.fleet.nodes().filter_map(|node| Some((node, context.own_record(node)?))) {
+        if record.epoch > context.record.epoch {
+            return Err(Halt::Superseded { roll: roll.clone() });
+        }
+        own.entry(&node.name).or_insert(record.since);
+    }
+    let mut own = Vec::from_iter(own);
+    own.sort_by_key(|(_, since)| *since);
+    Ok(own.into_iter().map(|(name, _)| name.clone()).collect())
+}
+
+/// Ends the members that are done, and the pending ones that were deleted. True if any is newly done.
+fn note_departures(turn: &mut Turn, context: &Context, own: &[String]) -> bool {
+    let fleet = turn.fleet;
+    let replaced =
+        fleet.nodes().filter_map(|node| node.done_in(&context.spec.roll.name, &context.record.id)?.replaces.as_ref());
+    let replaced: BTreeSet<_> = replaced.collect();
+    let mut any_done = false;
+    for (name, member) in context.members {
+        match fleet.node(name).filter(|node| node.uid == member.uid) {
+            _ if turn.board.result(name).is_some() => {}
+            node if node.is_some_and(|node| context.is_done(node)) || replaced.contains(name) => {
+                turn.end_node(name, NodeResult::Done, None);
+                any_done = true;
+            }
+            None if !own.contains(name) => turn.end_node(name, NodeResult::Gone, None),
+            _ => {}
+        }
+    }
+    any_done
+}
+
+/// A compare-and-swap on the Lease that all rolls share. True while the cache does not show the result.
+fn write_ledger(turn: &mut Turn, before: &Ledger, after: &Ledger) -> bool {
+    let lease = turn.fleet.leases.get(Lease::LEDGER);
+    let (subject, version) = (Subject::Lease(Lease::LEDGER.into()), lease.map_or("", |lease| &lease.version));
+    if before == after {
+        return turn.is_unseen(&subject, version);
+    }
+    let ledger = Stored::Valid(after.clone());
+    let written = Lease { name: Lease::LEDGER.into(), version: version.into(), ledger, ..Lease::default() };
+    turn.send(Step::WriteLease(Box::new(written)), version);
+    let refusal = turn.refusal(&subject, format!("Lease {}", Lease::LEDGER));
+    turn.holds.extend(refusal);
+    true
+}

@@ -1,0 +1,306 @@
+//! One node's way: admitted, closed, emptied, acted on, healthy again, open.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use jiff::Timestamp;
+
+use super::{Context, admission::objections, health};
+use crate::{
+    Cause, Command, Expect, Node, NodeRecord, NodeResult, Outcome, Phase, Place, Stage, Step, Stored,
+    planner::{
+        emptying::{Emptier, State},
+        requests::Subject,
+        turn::Turn,
+    },
+    record::{DoneRecord, Mark},
+};
+
+/// What a node does with its place.
+pub(super) enum Hold {
+    Active,
+    /// It has failed, and stays out.
+    Parked,
+    Released,
+}
+
+pub(super) struct Way<'w, 'f> {
+    pub(super) turn: &'w mut Turn<'f>,
+    pub(super) context: &'w Context<'w>,
+    pub(super) emptier: &'w mut Emptier,
+    pub(super) ready_since: &'w mut BTreeMap<String, Timestamp>,
+}
+
+impl Way<'_, '_> {
+    pub(super) fn advance(&mut self, name: &str, place: Option<&Place>) -> Hold {
+        let node = self.turn.fleet.node(name).filter(|node| place.is_none_or(|place| place.uid == node.uid));
+        match (node, place) {
+            (Some(node), _) => match self.context.own_record(node) {
+                Some(record) => self.go_on(node, record),
+                None => self.start(node),
+            },
+            (None, Some(place)) => self.vanished(name, place),
+            (None, None) => Hold::Released,
+        }
+    }
+
+    /// A node with a place and no record: about to be closed, or open again.
+    fn start(&mut self, node: &Arc<Node>) -> Hold {
+        let (name, context) = (&node.name, self.context);
+        if self.turn.is_unseen(&Subject::Node(name.clone()), &node.version) {
+            return Hold::Active;
+        }
+        if self.turn.board.result(name).is_some() {
+            return Hold::Released;
+        }
+        if context.closed || context.record.paused || !objections(self.turn, node).is_empty() {
+            self.turn.board.put_back(name);
+            self.turn.requests.forget(&Subject::Command(name.clone(), Command::GateBefore));
+            return Hold::Released;
+        }
+        let since = self.turn.enter(name, Stage::Admitted);
+        if self.turn.timed_out(since, context.spec.node_timeout) {
+            self.turn.end_node(name, NodeResult::LeftOver, None);
+            return Hold::Released;
+        }
+        if self.passes_gate(name, Command::GateBefore) {
+            self.write(node, self.closed(node));
+        }
+        Hold::Active
+    }
+
+    fn closed(&self, node: &Node) -> Node {
+        // A node that an aborted roll left closed is opened by the roll that succeeds on it.
+        let abandoned = node.record.get().filter(|_| node.cordoned);
+        let mut undo = node.record.get().map(|record| record.undo.clone()).unwrap_or_default();
+        undo.cordon |= !node.cordoned;
+        let record = NodeRecord {
+            roll: self.context.spec.roll.clone(),
+            epoch: self.context.record.epoch,
+            phase: Phase::Closed,
+            since: self.turn.now,
+            undo,
+            touched: abandoned.is_some(),
+            boot_id: String::new(),
+            daemons: health::ready_daemons(self.turn.fleet, node),
+            failure: None,
+        };
+        let mut closed = Node { cordoned: true, record: Stored::Valid(record), ..node.clone() };
+        closed.mark(Mark::ClusterAutoscaler);
+        closed.mark(Mark::Karpenter);
+        closed
+    }
+
+    fn go_on(&mut self, node: &Arc<Node>, record: &NodeRecord) -> Hold {
+        let (name, context) = (&node.name, self.context);
+        let action = self.turn.requests.get(&Subject::Command(name.clone(), Command::Action));
+        let has_acted = matches!(record.phase, Phase::Acted | Phase::Opened) || action.is_some();
+        let is_fenced = record.phase == Phase::Acting && record.epoch == context.record.epoch;
+        match self.turn.board.result(name) {
+            Some(NodeResult::Failed) => return self.stay_closed(node, record),
+            Some(_) => self.write(node, node.released()),
+            None if !node.cordoned && !has_acted => {
+                self.end(node, record, NodeResult::LeftOver, Some(Cause::Uncordoned { node: name.clone() }))
+            }
+            None if context.retreating && !has_acted && !is_fenced => self.give_up(node, record),
+            None if record.epoch < context.record.epoch => {
+                // Whatever an earlier process had not finished starts over from the check that the node is empty.
+                let phase = if has_acted { record.phase } else { Phase::Closed };
+                self.write(node, self.in_phase(node, phase));
+            }
+            None => match record.phase {
+                Phase::Closed | Phase::Emptied => self.empty(node, record),
+                Phase::Acting => self.act(node, record),
+                Phase::Acted => self.recover(node, record),
+                Phase::Opened => self.verify(node, record),
+                Phase::Failed | Phase::Abandoned => self.give_up(node, record),
+            },
+        }
+        Hold::Active
+    }
+
+    fn empty(&mut self, node: &Arc<Node>, record: &NodeRecord) {
+        let (name, spec) = (&node.name, self.context.spec);
+        let lb_wait = spec.lb_wait.filter(|_| record.phase == Phase::Emptied);
+        let since =
+            self.turn.enter(name, if lb_wait.is_some() { Stage::LeavingLoadBalancers } else { Stage::Emptying });
+        if lb_wait.is_some_and(|wait| !self.turn.elapsed(since, wait)) {
+            return self.turn.requests.forget(&Subject::Recount(name.clone()));
+        }
+        if self.turn.timed_out(since, spec.node_timeout.map(|limit| limit + lb_wait.unwrap_or_default())) {
+            return self.give_up(node, record);
+        }
+        match self.emptier.empty(self.turn, node) {
+            State::Emptying => {}
+            State::Hopeless => self.give_up(node, record),
+            State::Empty if spec.lb_wait.is_some() && record.phase == Phase::Closed => {
+                let mut emptied = self.in_phase(node, Phase::Emptied);
+                emptied.mark(Mark::LoadBalancers);
+                self.write(node, emptied);
+            }
+            // This conditional write is the fence: the action starts only once the cache shows it.
+            State::Empty => self.write(node, self.in_phase(node, Phase::Acting)),
+        }
+    }
+
+    fn act(&mut self, node: &Arc<Node>, record: &NodeRecord) {
+        self.turn.enter(&node.name, Stage::Acting);
+        let subject = Subject::Command(node.name.clone(), Command::Action);
+        match self.turn.requests.get(&subject).map(|request| request.outcome()) {
+            None if self.context.spec.has_action => {
+                self.turn.send(Step::Run { node: node.name.clone(), command: Command::Action }, "");
+            }
+            Some(None) => {}
+            Some(Some(Outcome::Failed(detail))) => {
+                let cause = action_failed(&node.name, detail);
+                self.end(node, record, NodeResult::Failed, Some(cause));
+            }
+            _ => self.write(node, self.in_phase(node, Phase::Acted)),
+        }
+    }
+
+    fn recover(&mut self, node: &Arc<Node>, record: &NodeRecord) {
+        let (name, spec) = (&node.name, self.context.spec);
+        let since = self.turn.enter(name, Stage::Recovering);
+        let health = health::check(self.turn, spec, node, record, self.ready_since);
+        if self.context.record.abort || (health.is_ok() && !spec.has_gate) {
+            self.write(node, self.done(&node.released(), None));
+        } else if let Err(causes) = health {
+            self.turn.show(name, 0, causes);
+            if self.turn.timed_out(since, spec.health_timeout) {
+                self.end(node, record, NodeResult::Failed, None);
+            }
+        } else {
+            // The gate is asked with the node open: what it checks may need the node's pods back.
+            let mut opened = self.in_phase(node, Phase::Opened);
+            opened.reopen();
+            self.write(node, opened);
+        }
+    }
+
+    fn verify(&mut self, node: &Arc<Node>, record: &NodeRecord) {
+        let since = self.turn.enter(&node.name, Stage::Verifying);
+        if self.context.record.abort || self.passes_gate(&node.name, Command::GateAfter) {
+            self.write(node, self.done(&node.released(), None));
+        } else if self.turn.timed_out(since, self.context.spec.health_timeout) {
+            self.end(node, record, NodeResult::Failed, None);
+        }
+    }
+
+    /// The Node object is gone. That frees its place, unless a successor is expected.
+    fn vanished(&mut self, name: &str, place: &Place) -> Hold {
+        let (spec, aborting) = (self.context.spec, self.context.record.abort);
+        let action = Subject::Command(name.to_owned(), Command::Action);
+        match (self.turn.board.result(name), self.turn.requests.outcome(&action)) {
+            _ if self.turn.requests.is_in_flight(&action) => return Hold::Active,
+            (Some(NodeResult::Failed), _) if !aborting => return Hold::Parked,
+            (Some(_), _) => return Hold::Released,
+            (None, Some(Outcome::Failed(detail))) => {
+                let cause = action_failed(name, detail);
+                self.turn.end_node(name, NodeResult::Failed, Some(cause));
+                return if aborting { Hold::Released } else { Hold::Parked };
+            }
+            _ if aborting || spec.expect != Some(Expect::Replacement) => {
+                self.turn.end_node(name, NodeResult::Gone, None);
+                return Hold::Released;
+            }
+            _ => {}
+        }
+        let since = self.turn.enter(name, Stage::Recovering);
+        match health::successor(self.turn, self.context, name, place, self.ready_since) {
+            Some(successor) if self.context.is_done(successor) => {
+                self.turn.end_node(name, NodeResult::Done, None);
+                return Hold::Released;
+            }
+            Some(successor) => drop(self.turn.write_node(successor, self.done(successor, Some(name)))),
+            None => self.turn.show(name, 0, [Cause::NotReplaced { node: name.to_owned() }]),
+        }
+        if self.turn.timed_out(since, spec.health_timeout) {
+            self.turn.end_node(name, NodeResult::Failed, None);
+            return Hold::Parked;
+        }
+        Hold::Active
+    }
+
+    /// Opens a node that was never acted on. Any other is in a state that nobody has checked.
+    fn give_up(&mut self, node: &Arc<Node>, record: &NodeRecord) {
+        let detail = record.failure.clone().unwrap_or_else(|| "its action was cut off".into());
+        match record.touched {
+            true => self.end(
+                node,
+                record,
+                NodeResult::Failed,
+                Some(Cause::ActionFailed { node: node.name.clone(), detail }),
+            ),
+            false => self.end(node, record, NodeResult::LeftOver, None),
+        }
+    }
+
+    fn end(&mut self, node: &Arc<Node>, record: &NodeRecord, result: NodeResult, cause: Option<Cause>) {
+        self.turn.end_node(&node.name, result, cause);
+        self.go_on(node, record);
+    }
+
+    fn stay_closed(&mut self, node: &Arc<Node>, record: &NodeRecord) -> Hold {
+        let aborting = self.context.record.abort;
+        if !node.cordoned && record.phase != Phase::Opened {
+            self.write(node, node.released());
+            return Hold::Active;
+        }
+        if record.phase == Phase::Failed && !aborting {
+            return Hold::Parked;
+        }
+        let mut failed = self.in_phase(node, if aborting { Phase::Abandoned } else { Phase::Failed });
+        if let Some(record) = failed.record.get_mut() {
+            record.undo.cordon |= !node.cordoned;
+            record.failure = self.turn.board.reason(&node.name).map(Cause::to_string);
+        }
+        failed.cordoned = true;
+        for mark in [Mark::ClusterAutoscaler, Mark::Karpenter] {
+            if aborting { failed.unmark(mark) } else { failed.mark(mark) }
+        }
+        self.write(node, failed);
+        Hold::Active
+    }
+
+    fn passes_gate(&mut self, node: &str, command: Command) -> bool {
+        let outcome = self.turn.requests.outcome(&Subject::Command(node.to_owned(), command));
+        let cause = match outcome {
+            _ if !self.context.spec.has_gate => return true,
+            Some(Outcome::Done) => return true,
+            Some(Outcome::Failed(detail)) => Some(Cause::Gate { node: node.to_owned(), detail: detail.clone() }),
+            _ => None,
+        };
+        self.turn.show(node, 0, cause);
+        self.turn.send(Step::Run { node: node.to_owned(), command }, "");
+        false
+    }
+
+    fn in_phase(&self, node: &Node, phase: Phase) -> Node {
+        let mut after = node.clone();
+        if let Some(record) = after.record.get_mut() {
+            (record.phase, record.since, record.epoch) = (phase, self.turn.now, self.context.record.epoch);
+            if phase == Phase::Acting {
+                (record.touched, record.boot_id, record.failure) = (true, node.boot_id.clone(), None);
+            }
+        }
+        after
+    }
+
+    fn done(&self, node: &Node, replaces: Option<&str>) -> Node {
+        let mark = DoneRecord { roll_id: self.context.record.id.clone(), replaces: replaces.map(String::from) };
+        let mut done = node.clone();
+        done.done.insert(self.context.spec.roll.name.clone(), Stored::Valid(mark));
+        done
+    }
+
+    fn write(&mut self, node: &Arc<Node>, after: Node) {
+        if let Some(refusal) = self.turn.write_node(node, after) {
+            self.turn.show(&node.name, 0, [refusal.clone()]);
+            self.turn.holds.extend(self.turn.board.result(&node.name).map(|_| refusal));
+        }
+    }
+}
+
+fn action_failed(node: &str, detail: &str) -> Cause {
+    Cause::ActionFailed { node: node.to_owned(), detail: format!("its action failed: {detail}") }
+}

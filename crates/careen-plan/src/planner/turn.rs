@@ -1,0 +1,112 @@
+//! One turn of the planner: what it may read, and what it has decided so far.
+
+use std::{sync::Arc, time::Duration};
+
+use jiff::Timestamp;
+
+use super::{
+    Decision,
+    board::Board,
+    requests::{Requests, Subject},
+};
+use crate::{Cause, Fleet, Node, Note, Outcome, Pod, PodPolicy, Step, units::after};
+
+pub(super) struct Turn<'a> {
+    pub(super) fleet: &'a Fleet,
+    pub(super) policy: &'a PodPolicy,
+    pub(super) holder: &'a str,
+    pub(super) now: Timestamp,
+    pub(super) stopping: bool,
+    pub(super) requests: &'a mut Requests,
+    pub(super) board: &'a mut Board,
+    /// What holds the run as a whole.
+    pub(super) holds: Vec<Cause>,
+    pub(super) decision: Decision,
+}
+
+impl Turn<'_> {
+    /// Whether `time` has come. If not, the planner is woken then: every timer goes through here.
+    pub(super) fn reached(&mut self, time: Timestamp) -> bool {
+        if time > self.now {
+            self.decision.wake = Some(self.decision.wake.map_or(time, |wake| wake.min(time)));
+        }
+        time <= self.now
+    }
+
+    pub(super) fn elapsed(&mut self, since: Timestamp, duration: Duration) -> bool {
+        self.reached(after(since, duration))
+    }
+
+    pub(super) fn timed_out(&mut self, since: Timestamp, limit: Option<Duration>) -> bool {
+        limit.is_some_and(|limit| self.elapsed(since, limit))
+    }
+
+    pub(super) fn note(&mut self, note: Note) {
+        self.decision.notes.push(note);
+    }
+
+    /// Sends a step, unless one about the same subject is under way or backing off. `basis` is the
+    /// version of the object that the step was decided on.
+    pub(super) fn send(&mut self, step: Step, basis: &str) -> bool {
+        let is_due = match self.requests.get(&Subject::of(&step)) {
+            Some(request) if request.in_flight => false,
+            Some(request) => request.next_try(basis).is_none_or(|time| self.reached(time)),
+            None => true,
+        };
+        if is_due {
+            self.requests.sent(step.clone(), basis);
+            self.decision.steps.push(step);
+        }
+        is_due
+    }
+
+    /// Asks for a node to become `after`. Returns why the last such write was refused, if it was.
+    pub(super) fn write_node(&mut self, before: &Arc<Node>, after: Node) -> Option<Cause> {
+        self.send(Step::WriteNode { before: Arc::clone(before), after: Box::new(after) }, &before.version);
+        self.refusal(&Subject::Node(before.name.clone()), format!("node {}", before.name))
+    }
+
+    pub(super) fn write_pod(&mut self, before: &Arc<Pod>, after: Pod) -> Option<Cause> {
+        self.send(Step::WritePod { before: Arc::clone(before), after: Box::new(after) }, &before.version);
+        self.refusal(&Subject::Pod(before.uid.clone()), format!("pod {}", before.key))
+    }
+
+    pub(super) fn refusal(&self, subject: &Subject, object: String) -> Option<Cause> {
+        match self.requests.outcome(subject)? {
+            Outcome::Failed(detail) | Outcome::Webhook(detail) => {
+                Some(Cause::WriteRefused { object, detail: detail.clone() })
+            }
+            _ => None,
+        }
+    }
+
+    /// Whether a write to an object that the cache has at `version` may have happened unseen.
+    pub(super) fn is_unseen(&mut self, subject: &Subject, version: &str) -> bool {
+        let Some(request) = self.requests.get(subject) else { return false };
+        let may_have_landed = matches!(request.outcome(), Some(Outcome::Done | Outcome::Unavailable { .. }));
+        let in_doubt_until = request.next_try(version).filter(|_| may_have_landed && request.basis == version);
+        request.in_flight || in_doubt_until.is_some_and(|time| !self.reached(time))
+    }
+
+    /// Whether the cache shows every write to a node or a pod, so that the run may end.
+    pub(super) fn has_seen_all_writes(&mut self) -> bool {
+        let fleet = self.fleet;
+        let versions = self.requests.all().filter_map(|request| match &request.step {
+            Step::WriteNode { before, .. } => Some((Subject::of(&request.step), &fleet.node(&before.name)?.version)),
+            Step::WritePod { before, .. } => Some((Subject::of(&request.step), &fleet.pods.get(&before.key)?.version)),
+            _ => None,
+        });
+        !versions.collect::<Vec<_>>().into_iter().any(|(subject, version)| self.is_unseen(&subject, version))
+    }
+
+    /// Whether a pod must be counted as lost: it is being deleted, or our eviction may have got through.
+    pub(super) fn is_leaving(&self, pod: &Pod) -> bool {
+        pod.deletion.is_some()
+            || self.requests.get(&Subject::Eviction(pod.uid.clone())).is_some_and(|request| match request.outcome() {
+                _ if request.in_flight => true,
+                Some(Outcome::Done) => true,
+                Some(Outcome::Unavailable { .. }) => request.next_try(&request.basis).is_some_and(|t| self.now < t),
+                _ => false,
+            })
+    }
+}

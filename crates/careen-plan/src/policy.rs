@@ -1,0 +1,224 @@
+//! What the user asked for.
+
+use std::{collections::BTreeSet, fmt, sync::Arc, time::Duration};
+
+use jiff::Timestamp;
+use serde::Serialize;
+
+use crate::{
+    Fleet, Halt, Limit, Node, Pod, RollRecord, RollRef, Selector,
+    fate::{Fate, fate},
+};
+
+/// How pods leave a node. `drain` and `roll` share it.
+#[derive(Debug, Clone)]
+pub struct PodPolicy {
+    /// Also evict pods that no controller would replace.
+    pub force: bool,
+    /// DaemonSet pods stay. Without this they are refused, as kubectl's default is.
+    pub ignore_daemon_sets: bool,
+    pub delete_emptydir_data: bool,
+    /// Names of `emptyDir` volumes that may be lost.
+    pub emptydir_ok: BTreeSet<String>,
+    /// Pods that it does not match stay.
+    pub pod_selector: Selector,
+    /// Pods that are this long past their deletion time are not waited for.
+    pub skip_wait_after: Option<Duration>,
+    /// Delete instead of evicting, whatever budgets say.
+    pub disable_eviction: bool,
+    pub grace_period: Option<Duration>,
+    pub ignore_holds: bool,
+    pub surge: bool,
+    /// How long a replacement may look for room.
+    pub surge_timeout: Duration,
+    pub allow_downtime: bool,
+}
+
+impl Default for PodPolicy {
+    fn default() -> Self {
+        Self {
+            force: false,
+            ignore_daemon_sets: true,
+            delete_emptydir_data: false,
+            emptydir_ok: BTreeSet::new(),
+            pod_selector: Selector::default(),
+            skip_wait_after: None,
+            disable_eviction: false,
+            grace_period: None,
+            ignore_holds: false,
+            surge: true,
+            surge_timeout: Duration::from_secs(30),
+            allow_downtime: false,
+        }
+    }
+}
+
+impl PodPolicy {
+    /// Whether the pod stays on its node, as far as the pod alone can tell.
+    pub fn leaves_alone(&self, pod: &Pod, now: Timestamp) -> bool {
+        matches!(fate(&Fleet::default(), self, pod, now), Fate::Stays(_))
+    }
+}
+
+/// What a [`Planner`](crate::Planner) is to do.
+#[derive(Debug, Clone)]
+pub enum Job {
+    /// Empties nodes that are cordoned already, side by side.
+    Drain {
+        nodes: Vec<String>,
+        timeout: Option<Duration>,
+    },
+    Roll(Box<RollSpec>),
+    /// Ends a roll and puts everything back, or waits for its holder to do so.
+    Abort(RollRef),
+}
+
+#[derive(Debug, Clone)]
+pub struct RollSpec {
+    pub roll: RollRef,
+    pub selection: Selection,
+    pub include_control_plane: bool,
+    /// `None` keeps the limit of the roll that is continued, and is 1 for a new roll.
+    pub max_unavailable: Option<Limit>,
+    /// The label whose values are the failure domains. `None` lets nodes of any domains go together.
+    pub topology_key: Option<String>,
+    pub canaries: usize,
+    pub pause_between: Duration,
+    pub max_failures: usize,
+    /// How long a node may take to empty, and how long the roll waits while no node can start.
+    pub node_timeout: Option<Duration>,
+    pub health_timeout: Option<Duration>,
+    /// For the whole run. It ends as after Ctrl-C.
+    pub timeout: Option<Duration>,
+    pub min_ready: Duration,
+    pub lb_wait: Option<Duration>,
+    pub expect: Option<Expect>,
+    pub has_action: bool,
+    pub has_gate: bool,
+    pub steer: bool,
+}
+
+impl RollSpec {
+    pub const ZONE_LABEL: &str = "topology.kubernetes.io/zone";
+
+    pub fn new(roll: RollRef, selection: Selection) -> Self {
+        Self {
+            roll,
+            selection,
+            include_control_plane: false,
+            max_unavailable: None,
+            topology_key: Some(Self::ZONE_LABEL.into()),
+            canaries: 0,
+            pause_between: Duration::ZERO,
+            max_failures: 0,
+            node_timeout: Some(Duration::from_secs(30 * 60)),
+            health_timeout: Some(Duration::from_secs(30 * 60)),
+            timeout: None,
+            min_ready: Duration::ZERO,
+            lb_wait: None,
+            expect: None,
+            has_action: true,
+            has_gate: false,
+            steer: false,
+        }
+    }
+
+    pub(crate) fn covers(&self, node: &Node) -> bool {
+        let is_named = matches!(self.selection, Selection::Names(_));
+        self.selection.matches(node) && (is_named || self.include_control_plane || !node.is_control_plane())
+    }
+
+    pub(crate) fn domain_of(&self, node: &Node) -> Option<String> {
+        node.labels.get(self.topology_key.as_ref()?).cloned()
+    }
+
+    /// The selection as it would be typed.
+    pub fn describe_selection(&self) -> String {
+        format!("{}{}", self.selection, if self.include_control_plane { " --include-control-plane" } else { "" })
+    }
+
+    /// Checks that a new roll would cover some node. One that goes on may have replaced or relabelled them all.
+    pub fn check_selection(&self, fleet: &Fleet) -> Result<(), SelectionError> {
+        if fleet.roll_lease(&self.roll.name).is_some() || self.selection.resolve(fleet)?.iter().any(|n| self.covers(n))
+        {
+            return Ok(());
+        }
+        Err(SelectionError::OnlyControlPlane)
+    }
+
+    /// The record of the roll that this one would continue, if the Leases allow it to run at all.
+    pub fn check_records<'a>(&self, fleet: &'a Fleet) -> Result<Option<&'a RollRecord>, Halt> {
+        fleet.readable_ledger()?;
+        let Some(lease) = fleet.roll_lease(&self.roll.name) else { return Ok(None) };
+        match lease.readable_roll()? {
+            record if record.abort || record.selection == self.describe_selection() => Ok(Some(record)),
+            record => Err(Halt::OtherSelection { roll: self.roll.name.clone(), selection: record.selection.clone() }),
+        }
+    }
+
+    /// The control-plane nodes that the selection matches but the roll leaves out.
+    pub fn left_out<'a>(&self, fleet: &'a Fleet) -> Vec<&'a str> {
+        fleet
+            .nodes()
+            .filter(|node| self.selection.matches(node) && !self.covers(node))
+            .map(|node| &*node.name)
+            .collect()
+    }
+}
+
+/// What the action does to the machine, and so what to wait for after it.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Expect {
+    Reboot,
+    Replacement,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub enum Selection {
+    All,
+    Names(BTreeSet<String>),
+    Labels(Selector),
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+pub enum SelectionError {
+    #[error("there is no node named {}", .0.iter().map(|name| format!("{name:?}")).collect::<Vec<_>>().join(", "))]
+    Unknown(Vec<String>),
+    #[error("no node matches {0}")]
+    NoMatch(String),
+    #[error("only control-plane nodes match; name them, or give --include-control-plane")]
+    OnlyControlPlane,
+}
+
+impl Selection {
+    pub(crate) fn matches(&self, node: &Node) -> bool {
+        match self {
+            Self::All => true,
+            Self::Names(names) => names.contains(&node.name),
+            Self::Labels(selector) => selector.matches(&node.labels),
+        }
+    }
+
+    /// The selected nodes: at least one, and every one that was named.
+    pub fn resolve(&self, fleet: &Fleet) -> Result<Vec<Arc<Node>>, SelectionError> {
+        if let Self::Names(names) = self {
+            let unknown: Vec<_> = names.iter().filter(|name| fleet.node(name).is_none()).cloned().collect();
+            if !unknown.is_empty() {
+                return Err(SelectionError::Unknown(unknown));
+            }
+        }
+        let nodes: Vec<_> = fleet.nodes().filter(|node| self.matches(node)).cloned().collect();
+        if nodes.is_empty() { Err(SelectionError::NoMatch(self.to_string())) } else { Ok(nodes) }
+    }
+}
+
+impl fmt::Display for Selection {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::All => f.write_str("--all"),
+            Self::Names(names) => f.write_str(&Vec::from_iter(names.iter().map(String::as_str)).join(" ")),
+            Self::Labels(selector) => write!(f, "-l {selector}"),
+        }
+    }
+}

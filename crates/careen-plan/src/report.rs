@@ -1,0 +1,150 @@
+//! What the planner tells people: as it happens, how things stand, and at the end.
+
+use std::fmt;
+
+use jiff::Timestamp;
+use serde::Serialize;
+
+use crate::{Blocker, Ending, Key, NoSurge};
+
+/// Where a node is on its way.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Stage {
+    Admitted,
+    Emptying,
+    LeavingLoadBalancers,
+    Acting,
+    Recovering,
+    Verifying,
+}
+
+impl fmt::Display for Stage {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Admitted => "admitted",
+            Self::Emptying => "emptying",
+            Self::LeavingLoadBalancers => "leaving load balancers",
+            Self::Acting => "acting",
+            Self::Recovering => "recovering",
+            Self::Verifying => "at the gate",
+        })
+    }
+}
+
+#[derive(Debug, Clone, PartialEq)]
+#[non_exhaustive]
+pub enum Note {
+    Entered {
+        node: String,
+        stage: Stage,
+    },
+    Ended(NodeReport),
+    /// A blocker has lasted long enough to be worth a word. Without a node, it holds the whole run.
+    Blocked {
+        node: Option<String>,
+        blocker: Blocker,
+    },
+    Detached {
+        pod: Key,
+    },
+    GivenBack {
+        pod: Key,
+    },
+    /// `plain` says why no replacement was started first.
+    Evicting {
+        node: String,
+        pod: Key,
+        plain: Option<NoSurge>,
+    },
+    PodGone {
+        node: String,
+        pod: Key,
+    },
+    /// A pod is evicted although it is marked, or has no controller.
+    Overridden {
+        pod: Key,
+        what: &'static str,
+    },
+}
+
+#[derive(Debug, Clone, Default)]
+pub struct Progress {
+    pub total: usize,
+    /// Nodes that this run is through with, in whatever way.
+    pub ended: usize,
+    pub under_way: Vec<NodeProgress>,
+    /// What holds the run as a whole.
+    pub blockers: Vec<Blocker>,
+}
+
+#[derive(Debug, Clone)]
+pub struct NodeProgress {
+    pub node: String,
+    pub stage: Stage,
+    pub since: Timestamp,
+    pub pods_left: usize,
+    /// The routine ones come last.
+    pub blockers: Vec<Blocker>,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize)]
+pub struct Report {
+    pub outcome: Ending,
+    pub nodes: Vec<NodeReport>,
+}
+
+impl Report {
+    /// For nodes that a run was stopped before it came to.
+    pub fn interrupted(nodes: Vec<String>) -> Self {
+        let left = |name| NodeReport { name, result: NodeResult::LeftOver, blockers: Vec::new() };
+        Self { outcome: Ending::Interrupted, nodes: nodes.into_iter().map(left).collect() }
+    }
+
+    /// Adds the report of a run that followed this one.
+    pub fn absorb(&mut self, next: Self) {
+        self.outcome = self.outcome.max(next.outcome);
+        self.nodes.extend(next.nodes);
+    }
+
+    pub fn count(&self, result: NodeResult) -> usize {
+        self.nodes.iter().filter(|node| node.result == result).count()
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize)]
+pub struct NodeReport {
+    pub name: String,
+    pub result: NodeResult,
+    pub blockers: Vec<Blocker>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub enum NodeResult {
+    Done,
+    /// It was deleted meanwhile.
+    Gone,
+    /// It was down when the roll began.
+    Skipped,
+    /// It was not acted on.
+    LeftOver,
+    /// It stays closed.
+    Failed,
+}
+
+/// Why a run cannot go on. It ends at once and puts nothing back.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum Halt {
+    #[error("roll {roll} is running already, held by {holder}")]
+    Busy { roll: String, holder: String },
+    #[error("another process has taken over roll {roll}, or deleted its Lease")]
+    Superseded { roll: String },
+    #[error("roll {roll} was begun for other nodes ({selection}); use another --name, or abort it")]
+    OtherSelection { roll: String, selection: String },
+    #[error("cannot read the Lease {lease}: {detail}")]
+    Unreadable { lease: String, detail: String },
+    #[error("cannot write the roll's Lease: {0}")]
+    Refused(String),
+}

@@ -1,0 +1,91 @@
+//! The planner's words to the executor, and the executor's answers.
+
+use std::{fmt, sync::Arc, time::Duration};
+
+use crate::{Lease, Node, Pod};
+
+/// One request, or one command. It leaves the executor nothing to decide.
+///
+/// Every write is conditional on the version that the planner saw, so a step that was decided on
+/// a stale cache fails instead of doing harm.
+#[derive(Debug, Clone)]
+pub enum Step {
+    WriteNode {
+        before: Arc<Node>,
+        after: Box<Node>,
+    },
+    WritePod {
+        before: Arc<Pod>,
+        after: Box<Pod>,
+    },
+    /// Creates the Lease if its version is empty.
+    WriteLease(Box<Lease>),
+    DeleteLease(Arc<Lease>),
+    Evict(Arc<Pod>),
+    /// Lists a node's pods past the cache. Answered with [`Outcome::Pods`].
+    Recount {
+        node: String,
+    },
+    /// Whether a node autoscaler is making room for this pod. Answered with [`Outcome::Answer`].
+    AskAutoscaler(Arc<Pod>),
+    Run {
+        node: String,
+        command: Command,
+    },
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Command {
+    GateBefore,
+    Action,
+    GateAfter,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub enum Outcome {
+    Done,
+    Pods(Vec<Pod>),
+    Answer(bool),
+    /// The object has changed or gone since the planner saw it.
+    Stale,
+    /// The server is away or busy. A write may have happened all the same.
+    Unavailable {
+        detail: String,
+        retry_after: Option<Duration>,
+    },
+    /// A disruption budget said no.
+    Budget(String),
+    /// An admission webhook said no, which means "not yet".
+    Webhook(String),
+    /// Any other refusal, or a command's failure.
+    Failed(String),
+}
+
+impl fmt::Display for Step {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::WriteNode { before, .. } => write!(f, "write node {}", before.name),
+            Self::WritePod { before, .. } => write!(f, "write pod {}", before.key),
+            Self::WriteLease(lease) => write!(f, "write Lease {}", lease.name),
+            Self::DeleteLease(lease) => write!(f, "delete Lease {}", lease.name),
+            Self::Evict(pod) => write!(f, "evict pod {}", pod.key),
+            Self::Recount { node } => write!(f, "list the pods of {node}"),
+            Self::AskAutoscaler(pod) => write!(f, "read the Events of pod {}", pod.key),
+            Self::Run { node, command } => write!(f, "run {command:?} for {node}"),
+        }
+    }
+}
+
+impl fmt::Display for Outcome {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Done => f.write_str("done"),
+            Self::Pods(pods) => write!(f, "{} pods", pods.len()),
+            Self::Answer(answer) => write!(f, "{answer}"),
+            Self::Stale => f.write_str("stale"),
+            Self::Unavailable { detail, .. } | Self::Budget(detail) | Self::Webhook(detail) | Self::Failed(detail) => {
+                f.write_str(detail)
+            }
+        }
+    }
+}

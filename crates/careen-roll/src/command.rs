@@ -1,0 +1,146 @@
+//! Runs the user's action and gate, so that they cannot outlive careen.
+
+use std::{ffi::OsString, io, process::Stdio, time::Duration};
+
+use careen_plan::{Command, Outcome, format_duration};
+use rustix::process::{Pid, Signal, kill_process_group};
+use tokio::{
+    io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, BufReader},
+    time::timeout,
+};
+
+/// Leads the command's process group and reads a pipe from us. However careen ends, the pipe
+/// closes, and it kills the group.
+const GUARD: &str = "trap '' TERM; read -r _; kill -s KILL 0";
+
+const TIME_TO_CLEAN_UP: Duration = Duration::from_secs(5);
+/// A child left in the background can keep the pipes open for ever.
+const TIME_TO_FLUSH: Duration = Duration::from_millis(200);
+const LONGEST_LINE: u64 = 4096;
+
+/// The user's shell commands. They come from the command line and never from the cluster.
+#[derive(Debug, Clone, Default)]
+pub struct Commands {
+    pub action: Option<String>,
+    pub gate: Option<String>,
+    /// For each run of either.
+    pub timeout: Option<Duration>,
+    pub environment: Vec<(String, OsString)>,
+}
+
+impl Commands {
+    pub(crate) async fn run(&self, command: Command, node: &str, context: &str, print: impl Fn(&str)) -> Outcome {
+        let (script, moment) = match command {
+            Command::Action => (&self.action, None),
+            Command::GateBefore => (&self.gate, Some("before")),
+            Command::GateAfter => (&self.gate, Some("after")),
+        };
+        let mut shell = tokio::process::Command::new("sh");
+        shell.arg("-c").arg(script.as_deref().unwrap_or_default());
+        shell.envs(self.environment.iter().cloned()).envs(moment.map(|moment| ("CAREEN_GATE", moment)));
+        shell.env("CAREEN_NODE", node).env("CAREEN_CONTEXT", context);
+        match guarded(shell, self.timeout, print).await {
+            Ok(None) => Outcome::Done,
+            Ok(Some(failure)) => Outcome::Failed(failure),
+            Err(error) => Outcome::Failed(format!("cannot run sh: {error}")),
+        }
+    }
+}
+
+/// `None` for success. A failure is described with the last line that was printed.
+async fn guarded(
+    mut shell: tokio::process::Command,
+    limit: Option<Duration>,
+    print: impl Fn(&str),
+) -> io::Result<Option<String>> {
+    // A group of its own also keeps the terminal's Ctrl-C away from a running action.
+    let mut guard = tokio::process::Command::new("sh");
+    guard.args(["-c", GUARD]).process_group(0).stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null());
+    let mut guard = guard.spawn()?;
+    let lifeline = guard.stdin.take();
+    let group = guard.id().and_then(|id| Pid::from_raw(id.cast_signed())).ok_or(io::ErrorKind::NotFound)?;
+    shell.process_group(group.as_raw_pid()).stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());
+    let mut child = shell.spawn()?;
+
+    let last_line = std::sync::Mutex::new(String::new());
+    let hear = |line: &str| {
+        print(line);
+        if let (false, Ok(mut last)) = (line.trim().is_empty(), last_line.lock()) {
+            *last = format!(": {}", line.trim().chars().take(200).collect::<String>());
+        }
+    };
+    let (stdout, stderr) = (child.stdout.take(), child.stderr.take());
+    let run = async {
+        let failure = match timeout(limit.unwrap_or(Duration::MAX), child.wait()).await {
+            Ok(status) => {
+                let status = status?;
+                guard.kill().await?;
+                (!status.success()).then(|| status.to_string().replace(": ", " "))
+            }
+            Err(_) => {
+                kill_process_group(group, Signal::TERM)?;
+                let _ = timeout(TIME_TO_CLEAN_UP, child.wait()).await;
+                drop(lifeline);
+                guard.wait().await?;
+                Some(format!("it timed out after {}", format_duration(limit.unwrap_or_default())))
+            }
+        };
+        io::Result::Ok(failure)
+    };
+    let mut output = std::pin::pin!(async { tokio::join!(relay(stdout, &hear), relay(stderr, &hear)) });
+    let mut run = std::pin::pin!(run);
+    let failure = tokio::select! {
+        failure = &mut run => {
+            let _ = timeout(TIME_TO_FLUSH, output).await;
+            failure
+        }
+        _ = &mut output => run.await,
+    };
+    Ok(failure?.map(|failure| failure + last_line.lock().as_deref().map_or("", String::as_str)))
+}
+
+/// Cuts long lines into pieces, so that no output can fill memory.
+async fn relay(pipe: Option<impl AsyncRead + Unpin>, hear: impl Fn(&str)) {
+    let Some(mut pipe) = pipe.map(BufReader::new) else { return };
+    let mut line = Vec::new();
+    while let Ok(1..) = (&mut pipe).take(LONGEST_LINE).read_until(b'\n', &mut line).await {
+        hear(String::from_utf8_lossy(&line).trim_end());
+        line.clear();
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    async fn run(script: &str, node: &str, limit: Option<Duration>) -> (Outcome, Vec<String>) {
+        let lines = std::sync::Mutex::new(Vec::new());
+        let commands = Commands { action: Some(script.into()), timeout: limit, ..Commands::default() };
+        let outcome = commands.run(Command::Action, node, "prod", |line| lines.lock().unwrap().push(line.into())).await;
+        (outcome, lines.into_inner().unwrap())
+    }
+
+    #[tokio::test]
+    async fn a_name_stays_text() {
+        let (outcome, lines) = run(r#"echo "$CAREEN_NODE" $CAREEN_CONTEXT"#, "$(echo x);'", None).await;
+        assert_eq!((outcome, lines), (Outcome::Done, vec!["$(echo x);' prod".to_owned()]));
+    }
+
+    #[tokio::test]
+    async fn a_failure_carries_its_status_and_last_words() {
+        let (outcome, _) = run("echo no route to host >&2; echo; exit 255", "n", None).await;
+        assert_eq!(outcome, Outcome::Failed("exit status 255: no route to host".into()));
+    }
+
+    #[tokio::test]
+    async fn a_command_past_its_time_is_ended() {
+        let (outcome, _) = run("sleep 600", "n", Some(Duration::from_secs(1))).await;
+        assert_eq!(outcome, Outcome::Failed("it timed out after 1s".into()));
+    }
+
+    #[tokio::test]
+    async fn output_with_no_line_ends_comes_in_pieces() {
+        let (_, lines) = run("head -c 10000 /dev/zero | tr '\\0' x", "n", None).await;
+        assert_eq!(lines.iter().map(String::len).collect::<Vec<_>>(), [4096, 4096, 1808]);
+    }
+}

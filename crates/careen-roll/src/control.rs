@@ -1,0 +1,107 @@
+//! `pause`, `resume` and `abort`.
+
+use std::collections::BTreeSet;
+
+use careen_kube::{Resource, Selectors, patiently};
+use careen_plan::{DETACHED_LABEL, Fleet, Job, Lease, Limit, Node, Pod, PodPolicy, Report, RollRef, Stored};
+use serde::{Serialize, de::IgnoredAny};
+
+use crate::{
+    DetachedPod, Error, Result, RollStatus, Session,
+    executor::Executor,
+    perform::Performer,
+    rights::{self, Access},
+    view::View,
+};
+
+#[derive(Debug, Clone, Copy)]
+pub enum Adjustment {
+    Pause,
+    Resume { max_unavailable: Option<Limit> },
+}
+
+#[derive(Debug, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Abort {
+    /// `None` if there was no roll, only pods that an interrupted drain left detached.
+    pub roll: Option<String>,
+    #[serde(flatten)]
+    pub report: Report,
+    /// With no roll: the detached pods whose holder may still be at work.
+    pub still_held: Vec<DetachedPod>,
+}
+
+impl Session {
+    /// Changes the record only. The process that holds the roll sees that and follows.
+    pub async fn adjust(&self, name: Option<&str>, adjustment: Adjustment) -> Result<RollStatus> {
+        let leases = Resource::LEASES.in_namespace(&self.state_namespace);
+        Access::open(&self.client).await?.require(&[("patch", leases.clone())], None).await?;
+        loop {
+            let fleet = self.read_records().await?;
+            let name = self.choose(name, fleet.leases().filter_map(|lease| lease.roll_name()).collect())?;
+            let mut lease = fleet.roll_lease(&name).map(|lease| Lease::clone(lease)).unwrap_or_default();
+            let mut record = lease.readable_roll()?.clone();
+            record.paused = matches!(adjustment, Adjustment::Pause);
+            if let Adjustment::Resume { max_unavailable: Some(limit) } = adjustment {
+                record.max_unavailable = limit;
+            }
+            lease.roll = Stored::Valid(record.clone());
+            let patch = lease.manifest();
+            match patiently(|| self.client.patch::<IgnoredAny>(&leases, &lease.name, &patch)).await {
+                Err(error) if error.is_conflict() || error.is_not_found() => continue,
+                result => result?,
+            };
+            return Ok(self.roll_status(&fleet, &name, &lease, &record));
+        }
+    }
+
+    /// Ends a roll and puts everything back. A live holder does that itself, and is waited for.
+    pub async fn abort(&self, name: Option<&str>) -> Result<Abort> {
+        let access = Access::open(&self.client).await?;
+        access.require(&self.rights_to_drive(), None).await?;
+        let may_settle = access.has(&rights::to(&["list", "watch", "patch"], &[Resource::PODS])).await?;
+        let mut view = View::new(&self.client);
+        view.watch::<Node>(Resource::NODES, Selectors::default());
+        view.watch_leases(&self.state_namespace);
+        if may_settle {
+            view.watch::<Pod>(Resource::PODS, Selectors::default().labels(DETACHED_LABEL));
+        }
+        view.sync(self).await?;
+
+        let roll = match self.choose(name, rolls_with_traces(&view.fleet, &self.state_namespace, name)) {
+            Err(Error::NoRoll { name: None, .. }) if view.fleet.surged_pods().next().is_some() => None,
+            chosen => Some(chosen?),
+        };
+        let job = match roll.clone() {
+            Some(name) => Job::Abort(RollRef { namespace: self.state_namespace.clone(), name }),
+            // Every run settles the pods of expired holders, even one with no nodes.
+            None => Job::Drain { nodes: Vec::new(), timeout: None },
+        };
+        let policy = PodPolicy::default();
+        let performer = Performer::new(self, access.eviction, &policy);
+        let report = Executor { view, performer, policy, publishes_events: true }.run(job).await?;
+        let still_held = if roll.is_none() { self.status(None).await?.detached_pods } else { Vec::new() };
+        Ok(Abort { roll, report, still_held })
+    }
+
+    /// The roll of that name, or the only one.
+    fn choose(&self, name: Option<&str>, rolls: BTreeSet<&str>) -> Result<String> {
+        let matching: Vec<_> =
+            rolls.into_iter().filter(|roll| name.is_none_or(|name| name == *roll)).map(String::from).collect();
+        match &matching[..] {
+            [] => Err(Error::NoRoll { name: name.map(String::from), namespace: self.state_namespace.clone() }),
+            [only] => Ok(only.clone()),
+            _ => Err(Error::SeveralRolls(matching)),
+        }
+    }
+}
+
+/// Rolls with a Lease or a place. One that has only marks left must be named: marks do not all say whose they are.
+fn rolls_with_traces<'a>(fleet: &'a Fleet, namespace: &str, named: Option<&str>) -> BTreeSet<&'a str> {
+    let places =
+        fleet.ledger().get().into_iter().flat_map(|ledger| ledger.out.values()).map(|place| place.roll.as_str());
+    let is_here = |node: &Node| node.record.get().is_none_or(|record| record.roll.namespace == namespace);
+    let marks =
+        fleet.nodes().filter(|node| is_here(node)).flat_map(|node| node.rolls()).filter(|roll| Some(*roll) == named);
+    fleet.leases().filter_map(|lease| lease.roll_name()).chain(places).chain(marks).collect()
+}

@@ -1,0 +1,154 @@
+//! `drain`: cordons the nodes, and has the engine empty them.
+
+use std::{collections::BTreeSet, sync::Arc, time::Duration};
+
+use careen_kube::{Resource, Selectors};
+use careen_plan::{
+    Assumptions, Blocker, Cause, Ending, Forecast, Job, Node, NodeResult, Outcome, Pod, PodFate, PodPolicy, Report,
+    Selection, Step, forecast,
+};
+use futures::future::join_all;
+use jiff::Timestamp;
+
+use crate::{
+    DryRun, Error, Result, Session,
+    cordon::require_node_patches,
+    executor::Executor,
+    perform::Performer,
+    rights::{self, Abilities, Access},
+    view::View,
+};
+
+/// A drain whose nodes exist and whose rights are there. Nothing has been changed yet.
+pub struct Drain {
+    session: Session,
+    access: Access,
+    abilities: Abilities,
+    nodes: Vec<Arc<Node>>,
+    policy: PodPolicy,
+    timeout: Option<Duration>,
+    dry_run: Option<DryRun>,
+}
+
+impl Session {
+    pub async fn prepare_drain(
+        &self,
+        selection: &Selection,
+        mut policy: PodPolicy,
+        timeout: Option<Duration>,
+        dry_run: Option<DryRun>,
+    ) -> Result<Drain> {
+        let access = Access::open(&self.client).await?;
+        access.require_eviction(&policy)?;
+        access.require(&rights::to(&["list"], &[Resource::NODES, Resource::PODS]), None).await?;
+        let nodes = self.find_nodes(selection).await?;
+        let mut abilities = access.abilities(&["list", "watch"]).await?;
+        if dry_run == Some(DryRun::Client) {
+            abilities.patch_pods = true;
+        } else {
+            require_node_patches(&access, &nodes).await?;
+            self.require_pod_removal(&access, &nodes, &policy).await?;
+        }
+        abilities.restrict(&mut policy, self);
+        Ok(Drain { session: self.clone(), access, abilities, nodes, policy, timeout, dry_run })
+    }
+
+    /// As for kubectl, it is enough to have the right in the namespaces whose pods must leave.
+    async fn require_pod_removal(&self, access: &Access, nodes: &[Arc<Node>], policy: &PodPolicy) -> Result<()> {
+        let (verb, resource) = rights::to_remove_pods(policy);
+        if access.has(&[(verb, resource.clone())]).await? {
+            return Ok(());
+        }
+        let mut namespaces = BTreeSet::new();
+        for node in nodes {
+            let pods: Vec<Pod> = self.list(&Resource::PODS, &Selectors::on_node(&node.name)).await?;
+            let leaving = pods.into_iter().filter(|pod| !policy.leaves_alone(pod, Timestamp::now()));
+            namespaces.extend(leaving.map(|pod| pod.key.namespace));
+        }
+        let rights: Vec<_> = namespaces.iter().map(|namespace| (verb, resource.in_namespace(namespace))).collect();
+        access.require(&rights, None).await
+    }
+}
+
+impl Drain {
+    pub async fn run(self) -> Result<Report> {
+        if self.session.stop.is_cancelled() {
+            return Err(Error::Interrupted);
+        }
+        // The watches start after this, so their first lists show the cordons.
+        self.session.write_cordons(&self.nodes, true, None).await?;
+        let mut report = Report::default();
+        for nodes in self.batches() {
+            let view = match self.view(&nodes, false).await {
+                Err(Error::Interrupted) => {
+                    report.absorb(Report::interrupted(nodes));
+                    continue;
+                }
+                view => view?,
+            };
+            let (performer, policy) = (self.performer(), self.policy.clone());
+            let executor = Executor { view, performer, policy, publishes_events: self.abilities.events };
+            report.absorb(executor.run(Job::Drain { nodes, timeout: self.timeout }).await?);
+        }
+        Ok(report)
+    }
+
+    /// What [`run`](Self::run) would do. A server dry run also puts each eviction before the admission webhooks.
+    pub async fn dry_run(self) -> Result<Forecast> {
+        self.session.write_cordons(&self.nodes, true, self.dry_run.or(Some(DryRun::Client))).await?;
+        let mut performer = self.performer();
+        performer.delete_options.dry_run = true;
+        let mut whole = Forecast::default();
+        for nodes in self.batches() {
+            let fleet = self.view(&nodes, true).await?.fleet;
+            let job = Job::Drain { nodes, timeout: self.timeout };
+            let assumptions = Assumptions { judges_room: self.abilities.watch, ..Assumptions::default() };
+            let mut part = forecast(&fleet, job, &self.policy, &assumptions, Timestamp::now());
+            for node in part.nodes.iter_mut().filter(|_| self.dry_run == Some(DryRun::Server)) {
+                let leaving =
+                    node.pods.iter().filter(|pod| matches!(pod.fate, PodFate::Surged | PodFate::Evicted { .. }));
+                let pods = leaving.filter_map(|leaving| fleet.pods_on(&node.name).find(|pod| pod.key == leaving.pod));
+                let asked = pods.map(async |pod| match performer.perform(&Step::Evict(Arc::clone(pod))).await {
+                    Outcome::Webhook(detail) => Some(Cause::Webhook { pod: pod.key.clone(), detail }),
+                    Outcome::Failed(detail) => Some(Cause::EvictionRefused { pod: pod.key.clone(), detail }),
+                    // Where the forecast has seen the budgets, it knows that a surge would open them.
+                    Outcome::Budget(detail) if !self.abilities.watch => {
+                        Some(Cause::EvictionRefused { pod: pod.key.clone(), detail })
+                    }
+                    _ => None,
+                });
+                for cause in join_all(asked).await.into_iter().flatten() {
+                    node.blockers.push(Blocker { cause, since: Timestamp::now() });
+                    (node.result, part.outcome) = (NodeResult::LeftOver, Ending::Incomplete);
+                }
+            }
+            whole.absorb(part);
+        }
+        Ok(whole)
+    }
+
+    /// All nodes side by side, or one by one for a user who cannot watch the cluster.
+    fn batches(&self) -> Vec<Vec<String>> {
+        let names: Vec<_> = self.nodes.iter().map(|node| node.name.clone()).collect();
+        names.chunks(if self.abilities.watch { names.len().max(1) } else { 1 }).map(Vec::from).collect()
+    }
+
+    async fn view(&self, nodes: &[String], for_forecast: bool) -> Result<View> {
+        let mut view = View::new(&self.session.client);
+        if self.abilities.watch {
+            view.watch_cluster(&self.access, self.abilities);
+        } else {
+            nodes.iter().for_each(|node| view.watch_node(node));
+        }
+        if for_forecast {
+            view.watch_topology(self.abilities);
+        }
+        view.sync(&self.session).await?;
+        view.check_daemon_sets(&self.session.client, nodes).await?;
+        Ok(view)
+    }
+
+    fn performer(&self) -> Performer {
+        Performer::new(&self.session, self.access.eviction, &self.policy)
+    }
+}

@@ -1,0 +1,30 @@
+use careen_plan::{Halt, SelectionError};
+
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    #[error(transparent)]
+    Kube(#[from] careen_kube::Error),
+    #[error(transparent)]
+    Selection(#[from] SelectionError),
+    #[error(transparent)]
+    Halt(#[from] Halt),
+    #[error("this needs rights that you do not have: {}", .0.join(", "))]
+    MissingRights(Vec<String>),
+    #[error(
+        "this cluster does not serve evictions; --disable-eviction deletes pods instead, whatever their budgets say"
+    )]
+    NoEviction,
+    #[error("cannot read {resource} {name}, so careen cannot tell what is safe: {cause}")]
+    Undecodable { resource: String, name: String, cause: careen_kube::Error },
+    #[error("cannot {verb} node {node}: {cause}")]
+    Cordon { verb: &'static str, node: String, cause: careen_kube::Error },
+    #[error("there is no roll{} in namespace {namespace}", .name.iter().map(|name| format!(" named {name:?}")).collect::<String>())]
+    NoRoll { name: Option<String>, namespace: String },
+    #[error("there are several rolls, so name one: {}", .0.join(", "))]
+    SeveralRolls(Vec<String>),
+    #[error("interrupted before anything was changed")]
+    Interrupted,
+}

@@ -1,0 +1,73 @@
+//! The loop round the planner: ask, do, feed back.
+
+use std::time::Duration;
+
+use careen_plan::{Job, Planner, PodPolicy, Report, between};
+use futures::{FutureExt, StreamExt, stream::FuturesUnordered};
+use jiff::Timestamp;
+use tokio::task::JoinSet;
+
+use crate::{Result, Update, events, holder, perform::Performer, view::View};
+
+/// Timers do not run while a laptop sleeps, but the planner's clock does.
+const LONGEST_SLEEP: Duration = Duration::from_secs(1);
+const TIME_FOR_LAST_EVENTS: Duration = Duration::from_secs(2);
+
+pub(crate) struct Executor {
+    pub(crate) view: View,
+    pub(crate) performer: Performer,
+    pub(crate) policy: PodPolicy,
+    pub(crate) publishes_events: bool,
+}
+
+impl Executor {
+    /// The first turn sees the fleet as it is now, which is what the user was shown.
+    pub(crate) async fn run(mut self, job: Job) -> Result<Report> {
+        let (performer, session) = (&self.performer, &self.performer.session);
+        let run = match &job {
+            Job::Drain { .. } => "drain".to_owned(),
+            Job::Roll(spec) => format!("roll {}", spec.roll),
+            Job::Abort(roll) => format!("abort of roll {roll}"),
+        };
+        let mut planner = Planner::new(job, self.policy, holder::identity(), Timestamp::now());
+        let (mut under_way, mut events, mut stopping) = (FuturesUnordered::new(), JoinSet::new(), false);
+        let end = loop {
+            let now = Timestamp::now();
+            let decision = planner.step(&self.view.fleet, now);
+            for note in &decision.notes {
+                (session.observer)(Update::Note(note));
+                if let Some(event) = events::event_for(note, &run, now).filter(|_| self.publishes_events) {
+                    events.spawn(events::publish(session.client.clone(), event));
+                }
+            }
+            (session.observer)(Update::Progress(&planner.progress()));
+            if let Some(end) = decision.end {
+                break end;
+            }
+            under_way.extend(decision.steps.into_iter().map(|step| async move {
+                let outcome = performer.perform(&step).await;
+                tracing::debug!(%step, %outcome);
+                (step, outcome)
+            }));
+
+            let sleep = decision.wake.map_or(LONGEST_SLEEP, |wake| between(now, wake).min(LONGEST_SLEEP));
+            tokio::select! {
+                Some((step, outcome)) = under_way.next() => planner.feed(&step, outcome, Timestamp::now()),
+                changed = self.view.next_change() => changed?,
+                () = session.stop.cancelled(), if !stopping => {
+                    stopping = true;
+                    planner.stop();
+                }
+                () = tokio::time::sleep(sleep) => {}
+            }
+            while let Some(Some((step, outcome))) = under_way.next().now_or_never() {
+                planner.feed(&step, outcome, Timestamp::now());
+            }
+            while events.try_join_next().is_some() {}
+            self.view.catch_up()?;
+        };
+        drop(under_way);
+        let _ = tokio::time::timeout(TIME_FOR_LAST_EVENTS, events.join_all()).await;
+        Ok(end?)
+    }
+}

@@ -1,0 +1,115 @@
+//! Turns one step into one request, and the reply into an outcome.
+
+use careen_kube::{DeleteOptions, EvictionVersion, PodId, Resource, Selectors};
+use careen_plan::{Lease, Outcome, Pod, PodPolicy, Step};
+use serde::{Deserialize, de::IgnoredAny};
+
+use crate::{Commands, Session, Update};
+
+pub(crate) struct Performer {
+    pub(crate) session: Session,
+    pub(crate) commands: Commands,
+    /// `None` deletes pods instead.
+    eviction: Option<EvictionVersion>,
+    pub(crate) delete_options: DeleteOptions,
+}
+
+impl Performer {
+    pub(crate) fn new(session: &Session, eviction: Option<EvictionVersion>, policy: &PodPolicy) -> Self {
+        let mut delete_options = DeleteOptions::default();
+        delete_options.grace_period_seconds = policy.grace_period.and_then(|period| period.as_secs().try_into().ok());
+        let eviction = eviction.filter(|_| !policy.disable_eviction);
+        Self { session: session.clone(), commands: Commands::default(), eviction, delete_options }
+    }
+
+    pub(crate) async fn perform(&self, step: &Step) -> Outcome {
+        let client = &self.session.client;
+        let leases = Resource::LEASES.in_namespace(&self.session.state_namespace);
+        let done = |_: IgnoredAny| Outcome::Done;
+        let result = match step {
+            Step::WriteNode { before, after } => {
+                client.patch(&Resource::NODES, &before.name, &before.patch_to(after)).await.map(done)
+            }
+            Step::WritePod { before, after } => self.write_pod(before, after).await.map(done),
+            Step::WriteLease(lease) => return self.write_lease(&leases, lease).await,
+            Step::DeleteLease(lease) => {
+                let mut options = DeleteOptions::default();
+                options.resource_version = Some(lease.version.clone());
+                client.delete(&leases, &lease.name, &options).await.map(|()| Outcome::Done)
+            }
+            Step::Evict(pod) => return self.evict(pod).await,
+            Step::Recount { node } => client.list(&Resource::PODS, &Selectors::on_node(node)).await.map(Outcome::Pods),
+            Step::AskAutoscaler(pod) => self.is_node_coming_for(pod).await.map(Outcome::Answer),
+            Step::Run { node, command } => {
+                let print = |line: &str| (self.session.observer)(Update::Output { node, line });
+                return self.commands.run(*command, node, client.context(), print).await;
+            }
+        };
+        result.unwrap_or_else(|error| classify(&error))
+    }
+
+    async fn write_pod(&self, before: &Pod, after: &Pod) -> careen_kube::Result<IgnoredAny> {
+        let pods = Resource::PODS.in_namespace(&before.key.namespace);
+        let patch =
+            async |after: &Pod| self.session.client.patch(&pods, &before.key.name, &before.patch_to(after)).await;
+        match (patch(after).await, after.without_blocking_owners()) {
+            // Some clusters let only those who may update an owner's finalizers set `blockOwnerDeletion`.
+            (Err(error), Some(modest)) if error.is_forbidden() => patch(&modest).await,
+            (result, _) => result,
+        }
+    }
+
+    async fn write_lease(&self, leases: &Resource, lease: &Lease) -> Outcome {
+        let (client, is_new) = (&self.session.client, lease.version.is_empty());
+        let result = match is_new {
+            true => client.create(leases, &lease.manifest()).await,
+            false => client.patch(leases, &lease.name, &lease.manifest()).await,
+        };
+        match result {
+            Ok(IgnoredAny) => Outcome::Done,
+            // It is the namespace that is missing.
+            Err(error) if is_new && error.is_not_found() => Outcome::Failed(error.to_string()),
+            Err(error) => classify(&error),
+        }
+    }
+
+    async fn evict(&self, pod: &Pod) -> Outcome {
+        let id = PodId { namespace: pod.key.namespace.clone(), name: pod.key.name.clone(), uid: pod.uid.clone() };
+        let result = match self.eviction {
+            Some(version) => self.session.client.evict_pod(&id, version, &self.delete_options).await,
+            None => self.session.client.delete_pod(&id, &self.delete_options).await,
+        };
+        result.map_or_else(|error| classify(&error), |()| Outcome::Done)
+    }
+
+    /// The cluster autoscaler and Karpenter each say so in an Event on the pod.
+    async fn is_node_coming_for(&self, pod: &Pod) -> careen_kube::Result<bool> {
+        #[derive(Deserialize)]
+        struct Event {
+            reason: Option<String>,
+        }
+        let about_it = Selectors::default().fields(format!("involvedObject.uid={}", pod.uid));
+        let events: Vec<Event> =
+            self.session.client.list(&Resource::EVENTS.in_namespace(&pod.key.namespace), &about_it).await?;
+        Ok(events.iter().any(|event| matches!(event.reason.as_deref(), Some("TriggeredScaleUp" | "Nominated"))))
+    }
+}
+
+fn classify(error: &careen_kube::Error) -> Outcome {
+    let detail = error.to_string();
+    let budget = error.status().and_then(|status| status.cause("DisruptionBudget"));
+    // A webhook picks its own code, so its message is the only sure sign.
+    if detail.contains("admission webhook") || detail.contains("failed calling webhook") {
+        Outcome::Webhook(detail)
+    } else if let Some(cause) = budget {
+        Outcome::Budget(cause.to_owned())
+    } else if detail.contains("more than one PodDisruptionBudget") {
+        Outcome::Budget(detail)
+    } else if error.is_conflict() || error.is_not_found() {
+        Outcome::Stale
+    } else if error.is_transient() || error.status().is_none() {
+        Outcome::Unavailable { detail, retry_after: error.retry_after() }
+    } else {
+        Outcome::Failed(detail)
+    }
+}

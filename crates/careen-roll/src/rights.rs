@@ -1,0 +1,134 @@
+//! Finds out what the user may do, before anything is changed.
+
+use careen_kube::{Client, EvictionVersion, Resource, patiently};
+use careen_plan::PodPolicy;
+use futures::future::try_join_all;
+
+use crate::{Error, Result, Session, Update};
+
+/// A verb on a resource.
+pub(crate) type Right = (&'static str, Resource);
+
+pub(crate) fn to(verbs: &[&'static str], resources: &[Resource]) -> Vec<Right> {
+    resources.iter().flat_map(|resource| verbs.iter().map(|verb| (*verb, resource.clone()))).collect()
+}
+
+pub(crate) fn webhook_configurations() -> [Resource; 2] {
+    ["validating", "mutating"]
+        .map(|kind| Resource::new("admissionregistration.k8s.io", "v1", format!("{kind}webhookconfigurations")))
+}
+
+pub(crate) fn network_policies() -> Resource {
+    Resource::new("networking.k8s.io", "v1", "networkpolicies")
+}
+
+/// The right by which pods leave.
+pub(crate) fn to_remove_pods(policy: &PodPolicy) -> Right {
+    if policy.disable_eviction {
+        ("delete", Resource::PODS)
+    } else {
+        ("create", Resource::PODS.subresource("eviction"))
+    }
+}
+
+/// The rights that careen can do without, as found.
+#[derive(Debug, Clone, Copy, Default)]
+pub(crate) struct Abilities {
+    /// To watch nodes, pods and budgets all over the cluster.
+    pub(crate) watch: bool,
+    pub(crate) volumes: bool,
+    pub(crate) workloads: bool,
+    pub(crate) webhooks: bool,
+    /// To read all that decides whether a pod may be surged.
+    pub(crate) judge_surge: bool,
+    pub(crate) patch_pods: bool,
+    pub(crate) topology: bool,
+    pub(crate) events: bool,
+}
+
+pub(crate) struct Access {
+    client: Client,
+    may_do_anything: bool,
+    pub(crate) eviction: Option<EvictionVersion>,
+}
+
+impl Access {
+    /// The first contact. A server that cannot be reached now is an error; from here on it is waited for.
+    pub(crate) async fn open(client: &Client) -> Result<Self> {
+        let eviction = match client.eviction_version().await {
+            Err(error) if error.is_transient() && error.status().is_some() => {
+                patiently(|| client.eviction_version()).await
+            }
+            result => result,
+        }?;
+        let everything = Resource::new("*", "*", "*");
+        let may_do_anything = patiently(|| client.can("*", &everything, None)).await?;
+        Ok(Self { client: client.clone(), may_do_anything, eviction })
+    }
+
+    pub(crate) fn budgets(&self) -> Resource {
+        Resource::new("policy", self.eviction.unwrap_or(EvictionVersion::V1).to_string(), "poddisruptionbudgets")
+    }
+
+    async fn missing(&self, rights: &[Right], name: Option<&str>) -> Result<Vec<String>> {
+        let checks = rights.iter().filter(|_| !self.may_do_anything).map(async |(verb, resource)| {
+            let is_allowed = patiently(|| self.client.can(verb, resource, name)).await?;
+            Ok::<_, Error>((!is_allowed).then(|| format!("{verb} {resource}")))
+        });
+        Ok(try_join_all(checks).await?.into_iter().flatten().collect())
+    }
+
+    pub(crate) async fn has(&self, rights: &[Right]) -> Result<bool> {
+        Ok(self.missing(rights, None).await?.is_empty())
+    }
+
+    /// With `name`, the rights are needed for that one object only.
+    pub(crate) async fn require(&self, rights: &[Right], name: Option<&str>) -> Result<()> {
+        let missing = self.missing(rights, name).await?;
+        if missing.is_empty() { Ok(()) } else { Err(Error::MissingRights(missing)) }
+    }
+
+    pub(crate) fn require_eviction(&self, policy: &PodPolicy) -> Result<()> {
+        if self.eviction.is_none() && !policy.disable_eviction { Err(Error::NoEviction) } else { Ok(()) }
+    }
+
+    /// `verbs` are what reading takes: `list` for one look, and `watch` as well for a run.
+    pub(crate) async fn abilities(&self, verbs: &[&'static str]) -> Result<Abilities> {
+        let may_read = async |resources: &[Resource]| self.has(&to(verbs, resources)).await;
+        let events = self.has(&[("create", Resource::EVENTS.in_namespace("default"))]).await?;
+        if !may_read(&[Resource::NODES, Resource::PODS, self.budgets()]).await? {
+            return Ok(Abilities { events, ..Abilities::default() });
+        }
+        let workloads = may_read(&[Resource::DEPLOYMENTS, Resource::REPLICA_SETS, Resource::STATEFUL_SETS]).await?;
+        let (services, claims) = (may_read(&[Resource::SERVICES]).await?, may_read(&[Resource::CLAIMS]).await?);
+        Ok(Abilities {
+            watch: true,
+            volumes: claims && may_read(&[Resource::VOLUME_ATTACHMENTS]).await?,
+            workloads,
+            webhooks: services && may_read(&webhook_configurations()).await?,
+            judge_surge: workloads && services && claims && may_read(&[network_policies()]).await?,
+            patch_pods: self.has(&[("patch", Resource::PODS)]).await?,
+            topology: claims && may_read(&[Resource::PERSISTENT_VOLUMES]).await?,
+            events,
+        })
+    }
+}
+
+impl Abilities {
+    /// Turns off what cannot be done, and says so once.
+    pub(crate) fn restrict(&self, policy: &mut PodPolicy, session: &Session) {
+        let can_surge = self.judge_surge && self.patch_pods;
+        let losses = [
+            (!self.watch, "polls and goes node by node"),
+            (policy.surge && !can_surge, "skips surge"),
+            (!self.volumes, "does not wait for volumes to detach"),
+            (!self.workloads && !policy.allow_downtime, "does not pace apps that have no budget"),
+            (!self.webhooks, "does not move webhook backends first"),
+        ];
+        let losses: Vec<_> = losses.into_iter().filter_map(|(is_lost, what)| is_lost.then_some(what)).collect();
+        if !losses.is_empty() {
+            (session.observer)(Update::Notice(&format!("for lack of rights, careen {}", losses.join(", "))));
+        }
+        policy.surge &= can_surge;
+    }
+}

@@ -1,0 +1,124 @@
+//! `roll` and `plan`: look first, so that the user can be asked, and then run.
+
+use careen_kube::Resource;
+use careen_plan::{Assumptions, Fleet, Forecast, Job, PodPolicy, Report, RollSpec, Selection, forecast};
+use jiff::Timestamp;
+
+use crate::{
+    Commands, Result, Session, Update,
+    executor::Executor,
+    holder::digest,
+    perform::Performer,
+    rights::{self, Access, Right},
+    view::View,
+};
+
+/// With its prefix it must fit the 63 characters of an annotation's name.
+const LONGEST_NAME: usize = 50;
+
+/// The same command gets the same name, and so goes on with the same roll.
+pub fn default_name(spec: &RollSpec, action: Option<&str>) -> String {
+    let kind = match spec.selection {
+        Selection::All => "all",
+        Selection::Names(_) => "nodes",
+        Selection::Labels(_) => "labels",
+    };
+    format!("{kind}-{}", digest(&format!("{}\n{}", spec.describe_selection(), action.unwrap_or_default())))
+}
+
+pub fn check_name(name: &str) -> Result<String, String> {
+    let is_plain = name.chars().all(|c| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '-');
+    if is_plain && (1..=LONGEST_NAME).contains(&name.len()) && !name.starts_with('-') && !name.ends_with('-') {
+        return Ok(name.to_owned());
+    }
+    Err(format!("a name has up to {LONGEST_NAME} lower-case letters and digits, with hyphens between them"))
+}
+
+/// A roll whose selection and rights are checked. Nothing has been changed yet.
+pub struct PreparedRoll {
+    spec: RollSpec,
+    executor: Executor,
+}
+
+impl Session {
+    pub async fn prepare_roll(
+        &self,
+        spec: RollSpec,
+        mut policy: PodPolicy,
+        commands: Commands,
+    ) -> Result<PreparedRoll> {
+        let access = Access::open(&self.client).await?;
+        access.require_eviction(&policy)?;
+        let mut needed = self.rights_to_drive();
+        needed.extend(rights::to(&["list", "watch"], &[Resource::PODS, access.budgets()]));
+        needed.push(rights::to_remove_pods(&policy));
+        access.require(&needed, None).await?;
+        let abilities = access.abilities(&["list", "watch"]).await?;
+        abilities.restrict(&mut policy, self);
+
+        let mut view = View::new(&self.client);
+        view.watch_cluster(&access, abilities);
+        view.watch_topology(abilities);
+        view.watch_leases(&self.state_namespace);
+        self.survey(&mut view, &spec).await?;
+        let mut performer = Performer::new(self, access.eviction, &policy);
+        performer.commands = commands;
+        Ok(PreparedRoll { spec, executor: Executor { view, performer, policy, publishes_events: abilities.events } })
+    }
+
+    /// The cluster as a roll would find it. This only reads, and needs only the right to list.
+    pub async fn look(&self, spec: &RollSpec, policy: &mut PodPolicy) -> Result<Fleet> {
+        let access = Access::open(&self.client).await?;
+        access.require(&rights::to(&["list"], &[Resource::NODES, Resource::PODS, access.budgets()]), None).await?;
+        // Someone else may run the roll, so only what cannot be read is left out.
+        let abilities = rights::Abilities { patch_pods: true, ..access.abilities(&["list"]).await? };
+        abilities.restrict(policy, self);
+
+        let mut view = View::new(&self.client);
+        view.watch_cluster(&access, abilities);
+        view.watch_topology(abilities);
+        if access.has(&[("list", Resource::LEASES.in_namespace(&self.state_namespace))]).await? {
+            view.watch_leases(&self.state_namespace);
+        } else {
+            (self.observer)(Update::Notice("for lack of rights, careen cannot see the rolls under way"));
+        }
+        self.survey(&mut view, spec).await?;
+        Ok(view.fleet)
+    }
+
+    async fn survey(&self, view: &mut View, spec: &RollSpec) -> Result<()> {
+        view.sync(self).await?;
+        spec.check_selection(&view.fleet)?;
+        spec.check_records(&view.fleet)?;
+        let nodes: Vec<_> = view.fleet.nodes().map(|node| node.name.clone()).collect();
+        view.check_daemon_sets(&self.client, &nodes).await
+    }
+
+    /// What it takes to hold a roll, and to close and open its nodes.
+    pub(crate) fn rights_to_drive(&self) -> Vec<Right> {
+        let leases = Resource::LEASES.in_namespace(&self.state_namespace);
+        let mut needed = rights::to(&["list", "watch", "patch"], &[Resource::NODES]);
+        needed.extend(rights::to(&["list", "watch", "create", "patch", "delete"], &[leases]));
+        needed
+    }
+}
+
+impl PreparedRoll {
+    pub fn fleet(&self) -> &Fleet {
+        &self.executor.view.fleet
+    }
+
+    pub fn forecast(&self, assumptions: &Assumptions) -> Forecast {
+        forecast(
+            self.fleet(),
+            Job::Roll(Box::new(self.spec.clone())),
+            &self.executor.policy,
+            assumptions,
+            Timestamp::now(),
+        )
+    }
+
+    pub async fn run(self) -> Result<Report> {
+        self.executor.run(Job::Roll(Box::new(self.spec))).await
+    }
+}

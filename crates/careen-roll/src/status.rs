@@ -1,0 +1,149 @@
+//! `status`: what the records in the cluster say.
+
+use careen_kube::{Resource, Selectors};
+use careen_plan::{DETACHED_LABEL, Ending, Fleet, Key, Lease, Limit, Node, Phase, Pod, RollRecord, Waiting};
+use jiff::Timestamp;
+use serde::Serialize;
+
+use crate::{Error, Result, Session, Update, holder, rights::Access, view::our_leases};
+
+#[derive(Debug, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Status {
+    pub rolls: Vec<RollStatus>,
+    /// Closed by a roll that is no more.
+    pub closed_nodes: Vec<NodeStatus>,
+    pub detached_pods: Vec<DetachedPod>,
+}
+
+#[derive(Debug, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct RollStatus {
+    pub name: String,
+    pub selection: String,
+    pub state: RollState,
+    pub paused: bool,
+    pub holder: Option<String>,
+    pub started: Timestamp,
+    pub max_unavailable: Limit,
+    pub total: usize,
+    pub done: usize,
+    /// Those that are out.
+    pub nodes: Vec<NodeStatus>,
+    pub waiting: Vec<Waiting>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub enum RollState {
+    Running,
+    Aborting,
+    /// Its process died without a word.
+    Orphaned,
+    #[serde(untagged)]
+    Ended(Ending),
+}
+
+#[derive(Debug, Serialize)]
+pub struct NodeStatus {
+    pub name: String,
+    pub roll: String,
+    pub phase: Phase,
+    pub since: Timestamp,
+    pub failure: Option<String>,
+}
+
+#[derive(Debug, Serialize)]
+pub struct DetachedPod {
+    pub pod: Key,
+    pub node: Option<String>,
+    pub holder: String,
+    pub since: Timestamp,
+    /// Its holder is gone, so the next run or `abort` settles it.
+    pub expired: bool,
+}
+
+impl Session {
+    pub async fn status(&self, name: Option<&str>) -> Result<Status> {
+        Access::open(&self.client).await?;
+        let mut fleet = self.read_records().await?;
+        match self.list::<Pod>(&Resource::PODS, &Selectors::default().labels(DETACHED_LABEL)).await {
+            Err(Error::Kube(error)) if error.is_forbidden() => {
+                (self.observer)(Update::Notice("for lack of rights, careen cannot look for detached pods"));
+            }
+            pods => pods?.into_iter().for_each(|pod| fleet.insert(pod)),
+        }
+        let mut rolls = Vec::new();
+        for (roll, lease) in fleet.leases().filter_map(|lease| Some((lease.roll_name()?, lease))) {
+            match lease.readable_roll() {
+                _ if name.is_some_and(|name| name != roll) => {}
+                Ok(record) => rolls.push(self.roll_status(&fleet, roll, lease, record)),
+                Err(halt) => (self.observer)(Update::Notice(&halt.to_string())),
+            }
+        }
+        if name.is_some() && rolls.is_empty() {
+            return Err(Error::NoRoll { name: name.map(String::from), namespace: self.state_namespace.clone() });
+        }
+        let is_left = |node: &NodeStatus| node.phase == Phase::Abandoned || fleet.roll_lease(&node.roll).is_none();
+        let now = Timestamp::now();
+        let detached = fleet.surged_pods().filter_map(|pod| {
+            let record = pod.surge.get()?;
+            let expired = record.expires <= now || holder::is_dead(&record.holder);
+            Some(DetachedPod {
+                pod: pod.key.clone(),
+                node: pod.node.clone(),
+                holder: record.holder.clone(),
+                since: record.since,
+                expired,
+            })
+        });
+        Ok(Status {
+            rolls,
+            closed_nodes: self.nodes_out(&fleet).filter(is_left).collect(),
+            detached_pods: detached.collect(),
+        })
+    }
+
+    /// The Leases and the nodes.
+    pub(crate) async fn read_records(&self) -> Result<Fleet> {
+        let mut fleet = Fleet::default();
+        let leases = Resource::LEASES.in_namespace(&self.state_namespace);
+        self.list::<Lease>(&leases, &our_leases()).await?.into_iter().for_each(|lease| fleet.insert(lease));
+        self.list::<Node>(&Resource::NODES, &Selectors::default())
+            .await?
+            .into_iter()
+            .for_each(|node| fleet.insert(node));
+        Ok(fleet)
+    }
+
+    fn nodes_out(&self, fleet: &Fleet) -> impl Iterator<Item = NodeStatus> {
+        fleet.nodes().filter_map(|node| {
+            let record = node.record.get().filter(|record| record.roll.namespace == self.state_namespace)?;
+            let (roll, failure) = (record.roll.name.clone(), record.failure.clone());
+            Some(NodeStatus { name: node.name.clone(), roll, phase: record.phase, since: record.since, failure })
+        })
+    }
+
+    pub(crate) fn roll_status(&self, fleet: &Fleet, name: &str, lease: &Lease, record: &RollRecord) -> RollStatus {
+        let is_alive = lease.is_fresh(Timestamp::now()) && !lease.holder.as_deref().is_some_and(holder::is_dead);
+        let state = match record.outcome {
+            Some(ending) => RollState::Ended(ending),
+            None if !is_alive => RollState::Orphaned,
+            None if record.abort => RollState::Aborting,
+            None => RollState::Running,
+        };
+        RollStatus {
+            name: name.to_owned(),
+            selection: record.selection.clone(),
+            state,
+            paused: record.paused,
+            holder: lease.holder.clone(),
+            started: record.started,
+            max_unavailable: record.max_unavailable,
+            total: record.nodes,
+            done: fleet.nodes().filter(|node| node.is_done_in(name, record)).count(),
+            nodes: self.nodes_out(fleet).filter(|node| node.roll == name && node.phase != Phase::Abandoned).collect(),
+            waiting: record.waiting.clone(),
+        }
+    }
+}

@@ -1,0 +1,59 @@
+//! `drain`, `cordon` and `uncordon`. Their standard output has kubectl's lines.
+
+use anyhow::Result;
+use careen_plan::{NodeResult, PodFate};
+use serde_json::json;
+
+use super::Invocation;
+use crate::{
+    Exit,
+    flags::{CordonFlags, DrainFlags, limit},
+    ui::{Voice, plan, summary},
+};
+
+impl Invocation<'_> {
+    pub(super) async fn set_cordon(&self, flags: &CordonFlags, cordoned: bool) -> Result<()> {
+        self.ui.speak(Voice::Kubectl { dry_run: flags.dry_run(), deletes: false });
+        let (session, selection) = (self.session().await?, flags.nodes.selection());
+        let nodes = self.interruptibly(session.set_cordon(&selection, cordoned, flags.dry_run())).await?;
+        self.ui.result(&json!({ "nodes": nodes }), Vec::new);
+        Ok(())
+    }
+
+    pub(super) async fn drain(&self, flags: &DrainFlags) -> Result<Exit> {
+        // The user named these nodes, so a pod's hold is only worth a warning.
+        let (policy, dry_run) = (flags.pods.policy(true), flags.cordon.dry_run());
+        let deletes = policy.disable_eviction;
+        self.ui.speak(Voice::Kubectl { dry_run, deletes });
+        let (session, selection) = (self.session().await?, flags.cordon.nodes.selection());
+        let drain =
+            self.interruptibly(session.prepare_drain(&selection, policy, limit(flags.timeout), dry_run)).await?;
+        if dry_run.is_none() {
+            self.ui.begin_live_view(None);
+            let report = drain.run().await?;
+            self.ui.end_live_view();
+            self.ui.tell(summary::drain(&report));
+            self.ui.result(&report, Vec::new);
+            return Ok(Exit::after(report.outcome, report.nodes.iter().map(|node| node.result)));
+        }
+
+        let forecast = self.interruptibly(drain.dry_run()).await?;
+        for node in &forecast.nodes {
+            let is_refused =
+                node.pods.iter().any(|pod| pod.fate == PodFate::Refused) && node.result != NodeResult::Done;
+            for pod in node
+                .pods
+                .iter()
+                .filter(|pod| !is_refused && matches!(pod.fate, PodFate::Surged | PodFate::Evicted { .. }))
+            {
+                self.ui.kubectl_line(&format!("{} pod {}", if deletes { "deleting" } else { "evicting" }, pod.pod));
+            }
+            if node.result == NodeResult::Done {
+                self.ui.kubectl_line(&format!("node/{} drained", node.name));
+            }
+        }
+        self.ui.tell(plan::problems(&forecast));
+        self.ui.result(&forecast, Vec::new);
+        Ok(Exit::after(forecast.outcome, std::iter::empty()))
+    }
+}

@@ -1,0 +1,83 @@
+//! One function a command.
+
+mod demo;
+mod drain;
+mod roll;
+
+use anyhow::{Result, anyhow};
+use careen_kube::{Client, ConnectOptions};
+use careen_roll::{Adjustment, Session};
+use clap::CommandFactory;
+use tokio_util::sync::CancellationToken;
+
+use crate::{
+    Exit,
+    flags::{Cli, Command, Connection},
+    ui::{Ui, summary},
+};
+
+/// What every command is given.
+struct Invocation<'a> {
+    connection: &'a Connection,
+    ui: &'a Ui,
+    stop: CancellationToken,
+}
+
+impl Invocation<'_> {
+    async fn session(&self) -> Result<Session> {
+        self.session_for(&self.connection.options()).await
+    }
+
+    async fn session_for(&self, options: &ConnectOptions) -> Result<Session> {
+        Ok(Session {
+            client: self.interruptibly(Client::connect(options)).await?,
+            state_namespace: self.connection.state_namespace.clone(),
+            stop: self.stop.clone(),
+            observer: self.ui.observer(),
+        })
+    }
+
+    /// For work that leaves nothing to put back.
+    async fn interruptibly<T, E: Into<anyhow::Error>>(&self, work: impl Future<Output = Result<T, E>>) -> Result<T> {
+        self.stop.run_until_cancelled(work).await.ok_or(anyhow!("interrupted"))?.map_err(Into::into)
+    }
+
+    async fn adjust(&self, name: Option<String>, adjustment: Adjustment) -> Result<()> {
+        let roll = self.interruptibly(self.session().await?.adjust(name.as_deref(), adjustment)).await?;
+        self.ui.result(&roll, || summary::roll_status(&roll));
+        Ok(())
+    }
+}
+
+pub(crate) async fn run(cli: Cli, ui: &Ui, stop: CancellationToken) -> Result<Exit> {
+    let this = Invocation { connection: &cli.connection, ui, stop };
+    match cli.command {
+        Command::Drain(flags) => return this.drain(&flags).await,
+        Command::Roll(flags) => return this.roll(&flags).await,
+        Command::Plan { from, roll } => return this.plan(&roll, &from).await,
+        Command::Demo(flags) => return this.demo(&flags).await,
+        Command::Cordon(flags) => this.set_cordon(&flags, true).await?,
+        Command::Uncordon(flags) => this.set_cordon(&flags, false).await?,
+        Command::Pause(roll) => this.adjust(roll.name, Adjustment::Pause).await?,
+        Command::Resume { roll, max_unavailable } => {
+            this.adjust(roll.name, Adjustment::Resume { max_unavailable }).await?
+        }
+        Command::Status(roll) => {
+            let status = this.interruptibly(this.session().await?.status(roll.name.as_deref())).await?;
+            ui.result(&status, || summary::status(&status));
+        }
+        Command::Abort(roll) => {
+            let abort = this.session().await?.abort(roll.name.as_deref()).await?;
+            ui.result(&abort, || summary::abort(&abort));
+            if abort.report.outcome == careen_plan::Ending::Interrupted || !abort.still_held.is_empty() {
+                return Ok(Exit::Blocked);
+            }
+        }
+        Command::Completion { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Cli::command(), "careen", &mut script);
+            ui.out(String::from_utf8_lossy(&script).trim_end());
+        }
+    }
+    Ok(Exit::Done)
+}

@@ -1,0 +1,109 @@
+use std::{path::PathBuf, time::Duration};
+
+use careen_kube::{ConnectOptions, RateLimit};
+use careen_plan::parse_duration;
+use clap::Args;
+
+// The rarer of kubectl's flags show only in the long help.
+#[derive(Args)]
+#[command(next_help_heading = "Cluster", next_display_order = 200)]
+pub(crate) struct Connection {
+    /// The kubeconfig to use, instead of KUBECONFIG or ~/.kube/config
+    #[arg(long, global = true, value_name = "FILE")]
+    pub(crate) kubeconfig: Option<PathBuf>,
+    /// The kubeconfig context to use
+    #[arg(long, global = true, value_name = "NAME")]
+    context: Option<String>,
+    /// A user or service account to impersonate
+    #[arg(long = "as", global = true, value_name = "USER")]
+    impersonate: Option<String>,
+    /// The namespace of the Leases that record rolls
+    #[arg(long, global = true, value_name = "NAME", default_value = "kube-system", env = "CAREEN_STATE_NAMESPACE")]
+    #[arg(value_parser = clap::builder::NonEmptyStringValueParser::new())]
+    pub(crate) state_namespace: String,
+    /// Requests a second, from 5 to 1000 [default: 100]
+    #[arg(long, global = true, value_name = "N", env = RateLimit::QPS_VARIABLE, allow_hyphen_values = true)]
+    kube_api_qps: Option<String>,
+    /// Requests at once after a pause, from 5 to 1000 [default: 100]
+    #[arg(long, global = true, value_name = "N", env = RateLimit::BURST_VARIABLE, allow_hyphen_values = true)]
+    kube_api_burst: Option<String>,
+    /// A group to impersonate; may be repeated
+    #[arg(long, global = true, hide_short_help = true, value_name = "GROUP")]
+    as_group: Vec<String>,
+    /// A UID to impersonate
+    #[arg(long, global = true, hide_short_help = true, value_name = "UID")]
+    as_uid: Option<String>,
+    /// The kubeconfig cluster to use
+    #[arg(long, global = true, hide_short_help = true, value_name = "NAME")]
+    cluster: Option<String>,
+    /// The kubeconfig user to use
+    #[arg(long, global = true, hide_short_help = true, value_name = "NAME")]
+    user: Option<String>,
+    /// The API server's address
+    #[arg(short, long, global = true, hide_short_help = true, value_name = "URL")]
+    server: Option<String>,
+    /// A bearer token
+    #[arg(long, global = true, hide_short_help = true)]
+    token: Option<String>,
+    /// The certificate authority to trust
+    #[arg(long, global = true, hide_short_help = true, value_name = "FILE")]
+    certificate_authority: Option<String>,
+    /// A client certificate
+    #[arg(long, global = true, hide_short_help = true, value_name = "FILE")]
+    client_certificate: Option<String>,
+    /// Its key
+    #[arg(long, global = true, hide_short_help = true, value_name = "FILE")]
+    client_key: Option<String>,
+    /// The name to expect in the server's certificate
+    #[arg(long, global = true, hide_short_help = true, value_name = "NAME")]
+    tls_server_name: Option<String>,
+    /// Do not check the server's certificate
+    #[arg(long, global = true, hide_short_help = true, num_args = 0..=1, require_equals = true, default_missing_value = "true")]
+    insecure_skip_tls_verify: Option<bool>,
+    /// Do not ask for compressed replies
+    #[arg(long, global = true, hide_short_help = true, num_args = 0..=1, require_equals = true, default_missing_value = "true")]
+    disable_compression: Option<bool>,
+    /// Give up on one request after this long; 0 keeps the default of 65s
+    #[arg(long, global = true, hide_short_help = true, value_name = "DURATION", value_parser = request_timeout)]
+    request_timeout: Option<Duration>,
+    /// Objects in one page of a list; 0 asks for all at once
+    #[arg(long, global = true, hide_short_help = true, value_name = "N", default_value_t = 500)]
+    chunk_size: u32,
+    // Neither changes what kubectl drain does, but scripts pass them.
+    #[arg(short, long, global = true, hide = true)]
+    namespace: Option<String>,
+    #[arg(long, global = true, hide = true)]
+    cache_dir: Option<PathBuf>,
+}
+
+/// kubectl takes a bare number here as seconds.
+fn request_timeout(text: &str) -> Result<Duration, careen_plan::ParseError> {
+    text.parse::<u32>().map(|seconds| Duration::from_secs(seconds.into())).or_else(|_| parse_duration(text))
+}
+
+impl Connection {
+    pub(crate) fn options(&self) -> ConnectOptions {
+        let mut options = ConnectOptions::default();
+        options.kubeconfig.clone_from(&self.kubeconfig);
+        // As in kubectl, an empty value is no value.
+        let given = |flag: &Option<String>| flag.clone().filter(|value| !value.is_empty());
+        options.context = given(&self.context);
+        options.cluster = given(&self.cluster);
+        options.user = given(&self.user);
+        options.server = given(&self.server);
+        options.token = given(&self.token).map(Into::into);
+        options.certificate_authority = given(&self.certificate_authority);
+        options.client_certificate = given(&self.client_certificate);
+        options.client_key = given(&self.client_key);
+        options.tls_server_name = given(&self.tls_server_name);
+        options.insecure_skip_tls_verify = self.insecure_skip_tls_verify == Some(true);
+        options.disable_compression = self.disable_compression == Some(true);
+        options.impersonate = given(&self.impersonate);
+        options.impersonate_groups.clone_from(&self.as_group);
+        options.impersonate_uid = given(&self.as_uid);
+        options.rate_limit = Some(RateLimit::parse(self.kube_api_qps.as_deref(), self.kube_api_burst.as_deref()));
+        options.request_timeout = self.request_timeout.and_then(super::limit).unwrap_or(options.request_timeout);
+        options.page_size = self.chunk_size;
+        options
+    }
+}

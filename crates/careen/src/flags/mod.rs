@@ -1,0 +1,198 @@
+//! The command line. Doc comments in this module are the text of `--help`.
+
+mod connection;
+mod pods;
+mod roll;
+
+use std::{path::PathBuf, time::Duration};
+
+use careen_plan::{Limit, Selection, Selector, parse_duration};
+use clap::{Args, CommandFactory, FromArgMatches, Parser, Subcommand, ValueEnum};
+
+pub(crate) use self::{connection::Connection, pods::PodFlags, roll::RollFlags};
+
+/// Drain and roll Kubernetes nodes with the apps up
+#[derive(Parser)]
+#[command(name = "careen", version, args_override_self = true, max_term_width = 110)]
+#[command(after_help = "Exit status: 0 done, 1 error, 2 wrong usage, 3 blocked.")]
+pub(crate) struct Cli {
+    #[command(subcommand)]
+    pub(crate) command: Command,
+    #[command(flatten)]
+    pub(crate) output: Output,
+    #[command(flatten)]
+    pub(crate) connection: Connection,
+}
+
+impl Cli {
+    pub(crate) fn from_arguments() -> Self {
+        let program = PathBuf::from(std::env::args_os().next().unwrap_or_default());
+        let name = if program.ends_with("kubectl-careen") { "kubectl careen" } else { "careen" };
+        Self::from_arg_matches(&Self::command().bin_name(name).get_matches()).unwrap_or_else(|error| error.exit())
+    }
+}
+
+#[derive(Subcommand)]
+pub(crate) enum Command {
+    /// Cordon nodes and move their pods off them; takes every flag of kubectl drain
+    Drain(DrainFlags),
+    /// Mark nodes as unschedulable
+    Cordon(CordonFlags),
+    /// Mark nodes as schedulable, and give back a node that failed in a roll
+    Uncordon(CordonFlags),
+    /// Take nodes out a few at a time, run an action on each, and put them back
+    Roll(RollFlags),
+    /// Say how a roll would go, and change nothing; exits 3 if it would block
+    Plan {
+        /// Plan from the output of kubectl get -o json or -o yaml, with no cluster; - is standard input
+        #[arg(long, value_name = "FILE")]
+        from: Vec<PathBuf>,
+        #[command(flatten)]
+        roll: RollFlags,
+    },
+    /// Show the rolls under way, and whatever a crash has left
+    Status(RollName),
+    /// Start no more nodes; those under way finish
+    Pause(RollName),
+    /// Let a paused roll go on, or change its limit
+    Resume {
+        #[command(flatten)]
+        roll: RollName,
+        /// The new limit
+        #[arg(long, value_name = "N|P%")]
+        max_unavailable: Option<Limit>,
+    },
+    /// End a roll and put everything back, except nodes whose action failed
+    Abort(RollName),
+    /// Plan and roll a small cluster that runs on this machine
+    Demo(DemoFlags),
+    /// Print a shell's completion script
+    Completion { shell: clap_complete::Shell },
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Output")]
+pub(crate) struct Output {
+    /// The form of the result
+    #[arg(short = 'o', long = "output", value_enum, default_value = "text", global = true, display_order = 100)]
+    pub(crate) format: Format,
+    /// From 1 up, log each request and its outcome
+    #[arg(short = 'v', long = "v", value_name = "LEVEL", default_value_t = 0, global = true, display_order = 100)]
+    pub(crate) verbosity: u8,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+pub(crate) enum Format {
+    Text,
+    Json,
+}
+
+#[derive(Args)]
+#[group(required = true, multiple = false, id = "nodes-to-take")]
+pub(crate) struct Nodes {
+    /// Nodes by name
+    #[arg(value_name = "NODE", value_parser = node_name)]
+    names: Vec<String>,
+    /// Nodes by label, such as pool=web,zone!=a
+    #[arg(short = 'l', long, value_parser = node_selector)]
+    selector: Option<Selector>,
+}
+
+impl Nodes {
+    pub(crate) fn selection(&self) -> Selection {
+        selection(&self.names, self.selector.as_ref())
+    }
+}
+
+fn selection(names: &[String], selector: Option<&Selector>) -> Selection {
+    selector.cloned().map_or_else(|| Selection::Names(names.iter().cloned().collect()), Selection::Labels)
+}
+
+/// Also in the form that `kubectl get -o name` prints.
+fn node_name(text: &str) -> Result<String, &'static str> {
+    let name = ["node/", "nodes/", "no/"].iter().find_map(|prefix| text.strip_prefix(prefix)).unwrap_or(text);
+    if name.is_empty() || name.contains('/') { Err("that is not a node's name") } else { Ok(name.to_owned()) }
+}
+
+/// An unset shell variable must not select the whole cluster.
+fn node_selector(text: &str) -> anyhow::Result<Selector> {
+    anyhow::ensure!(!text.trim().is_empty(), "an empty selector would match every node");
+    Ok(text.parse()?)
+}
+
+#[derive(Args)]
+pub(crate) struct CordonFlags {
+    #[command(flatten)]
+    pub(crate) nodes: Nodes,
+    /// Change nothing; with server, the API server checks each request
+    #[arg(long, value_enum, default_value = "none", num_args = 0..=1, require_equals = true)]
+    #[arg(default_missing_value = "client", value_name = "MODE")]
+    dry_run: DryRun,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum DryRun {
+    #[value(alias = "false")]
+    None,
+    #[value(alias = "true")]
+    Client,
+    Server,
+}
+
+impl CordonFlags {
+    pub(crate) fn dry_run(&self) -> Option<careen_roll::DryRun> {
+        match self.dry_run {
+            DryRun::None => None,
+            DryRun::Client => Some(careen_roll::DryRun::Client),
+            DryRun::Server => Some(careen_roll::DryRun::Server),
+        }
+    }
+}
+
+#[derive(Args)]
+pub(crate) struct DrainFlags {
+    #[command(flatten)]
+    pub(crate) cordon: CordonFlags,
+    /// Give up on a node after this long; 0 waits for ever
+    #[arg(long, value_name = "DURATION", default_value = "0", value_parser = parse_duration, allow_hyphen_values = true)]
+    pub(crate) timeout: Duration,
+    // Old scripts pass this; going on to the next node is what always happens.
+    #[arg(long, hide = true, num_args = 0..=1, require_equals = true)]
+    ignore_errors: Option<Option<bool>>,
+    #[command(flatten)]
+    pub(crate) pods: PodFlags,
+}
+
+#[derive(Args)]
+pub(crate) struct RollName {
+    /// The roll; needed only if there are several
+    pub(crate) name: Option<String>,
+}
+
+#[derive(Args)]
+pub(crate) struct DemoFlags {
+    /// Leave the cluster running until Ctrl-C, and print its kubeconfig's path
+    #[arg(long)]
+    pub(crate) keep: bool,
+    /// The version to run
+    #[arg(long, value_name = "VERSION", default_value = careen_sandbox::Lookup::DEFAULT_VERSION)]
+    pub(crate) kubernetes: String,
+    /// A folder with etcd, kubectl and the control plane's programs
+    #[arg(long, value_name = "DIR", env = careen_sandbox::Lookup::FOLDER_VARIABLE)]
+    pub(crate) programs: Option<PathBuf>,
+}
+
+/// A time limit, where zero means none.
+pub(crate) fn limit(duration: Duration) -> Option<Duration> {
+    (!duration.is_zero()).then_some(duration)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_definition_is_consistent() {
+        Cli::command().debug_assert();
+    }
+}

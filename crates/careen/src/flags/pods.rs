@@ -1,0 +1,82 @@
+use std::time::Duration;
+
+use careen_plan::{PodPolicy, Selector, parse_duration};
+use clap::{Arg, ArgAction, Args, builder::BoolishValueParser};
+
+#[derive(Args)]
+#[command(next_help_heading = "Pods")]
+pub(crate) struct PodFlags {
+    /// Evict without starting a replacement first
+    #[arg(long)]
+    no_surge: bool,
+    /// Evict even where that takes an app down
+    #[arg(long)]
+    allow_downtime: bool,
+    /// How long a replacement may look for room
+    #[arg(long, value_name = "DURATION", default_value = "30s", value_parser = parse_duration)]
+    surge_timeout: Duration,
+    /// Also evict pods that no controller would replace
+    #[arg(long, switch = "false")]
+    force: bool,
+    /// Also evict pods that would lose an emptyDir's data
+    #[arg(long, alias = "delete-local-data", switch = "false")]
+    delete_emptydir_data: bool,
+    /// Names of emptyDir volumes whose data may go
+    #[arg(long, value_name = "NAME", value_delimiter = ',')]
+    emptydir_ok: Vec<String>,
+    /// Leave DaemonSet pods alone, which is the default
+    #[arg(long, switch = "true")]
+    ignore_daemonsets: bool,
+    /// Move only the pods with these labels
+    #[arg(long, value_name = "SELECTOR")]
+    pod_selector: Option<Selector>,
+    /// Seconds that each pod gets to stop; a negative value keeps the pod's own
+    #[arg(long, value_name = "SECONDS", default_value_t = -1, allow_negative_numbers = true)]
+    grace_period: i32,
+    /// Stop waiting for pods this many seconds past their deletion time; 0 keeps waiting
+    #[arg(long, value_name = "SECONDS", default_value_t = 0, allow_negative_numbers = true)]
+    skip_wait_for_delete_timeout: i32,
+    /// Delete pods instead of evicting them, whatever their budgets say
+    #[arg(long, switch = "false")]
+    disable_eviction: bool,
+}
+
+trait Switch {
+    /// A flag that may also be written `--flag=true` or `--flag=false`, as kubectl's may.
+    fn switch(self, default: &'static str) -> Self;
+}
+
+impl Switch for Arg {
+    fn switch(self, default: &'static str) -> Self {
+        self.action(ArgAction::Set)
+            .value_parser(BoolishValueParser::new())
+            .value_name("BOOL")
+            .required(false)
+            .num_args(0..=1)
+            .require_equals(true)
+            .default_value(default)
+            .default_missing_value("true")
+            .hide_default_value(true)
+            .hide_possible_values(true)
+    }
+}
+
+impl PodFlags {
+    pub(crate) fn policy(&self, ignore_holds: bool) -> PodPolicy {
+        let seconds = |value: i32| u64::try_from(value).ok().map(Duration::from_secs);
+        PodPolicy {
+            force: self.force,
+            ignore_daemon_sets: self.ignore_daemonsets,
+            delete_emptydir_data: self.delete_emptydir_data,
+            emptydir_ok: self.emptydir_ok.iter().cloned().collect(),
+            pod_selector: self.pod_selector.clone().unwrap_or_default(),
+            skip_wait_after: seconds(self.skip_wait_for_delete_timeout).and_then(super::limit),
+            disable_eviction: self.disable_eviction,
+            grace_period: seconds(self.grace_period),
+            ignore_holds,
+            surge: !self.no_surge,
+            surge_timeout: self.surge_timeout,
+            allow_downtime: self.allow_downtime,
+        }
+    }
+}

@@ -1,0 +1,158 @@
+use std::time::Duration;
+
+use careen_plan::{Assumptions, Expect, Limit, PodPolicy, RollRef, RollSpec, Selection, Selector, parse_duration};
+use careen_roll::Commands;
+use clap::{ArgGroup, Args, ValueEnum, builder::NonEmptyStringValueParser};
+
+use super::{Connection, PodFlags, limit};
+
+#[derive(Args)]
+#[command(group = ArgGroup::new("nodes-to-roll").required(true).args(["names", "selector", "all"]))]
+pub(crate) struct RollFlags {
+    /// Nodes by name
+    #[arg(value_name = "NODE", value_parser = super::node_name)]
+    names: Vec<String>,
+    /// Nodes by label, such as pool=web,zone!=a
+    #[arg(short = 'l', long, value_parser = super::node_selector)]
+    selector: Option<Selector>,
+    /// Every node but the control plane's
+    #[arg(long)]
+    all: bool,
+    /// Run this under sh -c for each empty node, with its name in CAREEN_NODE
+    #[arg(long, value_name = "CMD", value_parser = NonEmptyStringValueParser::new())]
+    exec: Option<String>,
+    /// What the action does to the machine, and so what to wait for after it
+    #[arg(long, value_enum, value_name = "WHAT")]
+    expect: Option<Expectation>,
+    /// How many nodes may be out at once; a percentage is of one failure domain [default: 1]
+    #[arg(long, value_name = "N|P%", allow_hyphen_values = true)]
+    max_unavailable: Option<Limit>,
+    /// Do not ask
+    #[arg(short, long)]
+    pub(crate) yes: bool,
+    /// The roll's name [default: made from the selection and the action]
+    #[arg(long, value_parser = careen_roll::check_name)]
+    name: Option<String>,
+
+    /// Finish this many nodes before any other starts
+    #[arg(long, value_name = "N", default_value_t = 0, help_heading = "Order and pace")]
+    canary: usize,
+    /// Start no node for this long after one has finished
+    #[arg(long, value_name = "DURATION", default_value = "0", value_parser = parse_duration, help_heading = "Order and pace")]
+    pause_between: Duration,
+    /// Also roll control-plane nodes, first and one at a time
+    #[arg(long, help_heading = "Order and pace")]
+    include_control_plane: bool,
+    /// The label whose values are the failure domains
+    #[arg(long, value_name = "LABEL", default_value = RollSpec::ZONE_LABEL, help_heading = "Order and pace")]
+    topology_key: String,
+    /// Let nodes of different failure domains be out together
+    #[arg(long, conflicts_with = "topology_key", help_heading = "Order and pace")]
+    any_domain: bool,
+    /// Taint pending nodes PreferNoSchedule, so that fewer pods move twice
+    #[arg(long, help_heading = "Order and pace")]
+    steer: bool,
+
+    /// Must succeed before and after each node; it is run until it does
+    #[arg(long, value_name = "CMD", value_parser = NonEmptyStringValueParser::new(), help_heading = "Safety")]
+    gate: Option<String>,
+    /// Halt once more nodes than this have failed
+    #[arg(long, value_name = "N", default_value_t = 0, help_heading = "Safety")]
+    max_failures: usize,
+    /// How long a node must be Ready after its action
+    #[arg(long, value_name = "DURATION", default_value = "0", value_parser = parse_duration, help_heading = "Safety")]
+    min_ready: Duration,
+    /// Take an empty node out of external load balancers this long before its action
+    #[arg(long, value_name = "DURATION", default_value = "0", value_parser = parse_duration, help_heading = "Safety")]
+    lb_wait: Duration,
+    /// Also evict pods that ask autoscalers not to disrupt them
+    #[arg(long, help_heading = "Safety")]
+    ignore_holds: bool,
+
+    /// For a node to empty, and for a roll in which no node can start
+    #[arg(long, value_name = "DURATION", default_value = "30m", value_parser = parse_duration, help_heading = TIME_LIMITS)]
+    node_timeout: Duration,
+    /// For each run of the action or the gate
+    #[arg(long, value_name = "DURATION", default_value = "0", value_parser = parse_duration, help_heading = TIME_LIMITS)]
+    exec_timeout: Duration,
+    /// For a node to be healthy after its action
+    #[arg(long, value_name = "DURATION", default_value = "30m", value_parser = parse_duration, help_heading = TIME_LIMITS)]
+    health_timeout: Duration,
+    /// For the whole run, which then stops as after Ctrl-C
+    #[arg(long, value_name = "DURATION", default_value = "0", value_parser = parse_duration, help_heading = TIME_LIMITS)]
+    timeout: Duration,
+
+    /// How long the action takes, until the node is healthy
+    #[arg(long, value_name = "DURATION", default_value = "0", value_parser = parse_duration, help_heading = "Forecast")]
+    action_time: Duration,
+    /// How long a pod takes to stop
+    #[arg(long, value_name = "DURATION", default_value = "1s", value_parser = parse_duration, help_heading = "Forecast")]
+    stop_time: Duration,
+    /// How long a volume takes to detach
+    #[arg(long, value_name = "DURATION", default_value = "2s", value_parser = parse_duration, help_heading = "Forecast")]
+    detach_time: Duration,
+
+    #[command(flatten)]
+    pods: PodFlags,
+}
+
+const TIME_LIMITS: &str = "Time limits (0 is none)";
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Expectation {
+    Reboot,
+    Replacement,
+}
+
+impl RollFlags {
+    pub(crate) fn spec(&self, state_namespace: &str) -> RollSpec {
+        let mut spec = RollSpec {
+            roll: RollRef { namespace: state_namespace.to_owned(), name: String::new() },
+            selection: if self.all { Selection::All } else { super::selection(&self.names, self.selector.as_ref()) },
+            include_control_plane: self.include_control_plane,
+            max_unavailable: self.max_unavailable,
+            topology_key: (!self.any_domain).then(|| self.topology_key.clone()),
+            canaries: self.canary,
+            pause_between: self.pause_between,
+            max_failures: self.max_failures,
+            node_timeout: limit(self.node_timeout),
+            health_timeout: limit(self.health_timeout),
+            timeout: limit(self.timeout),
+            min_ready: self.min_ready,
+            lb_wait: limit(self.lb_wait),
+            expect: self.expect.map(|expectation| match expectation {
+                Expectation::Reboot => Expect::Reboot,
+                Expectation::Replacement => Expect::Replacement,
+            }),
+            has_action: self.exec.is_some(),
+            has_gate: self.gate.is_some(),
+            steer: self.steer,
+        };
+        spec.roll.name = self.name.clone().unwrap_or_else(|| careen_roll::default_name(&spec, self.exec.as_deref()));
+        spec
+    }
+
+    pub(crate) fn policy(&self) -> PodPolicy {
+        self.pods.policy(self.ignore_holds)
+    }
+
+    pub(crate) fn commands(&self, connection: &Connection) -> Commands {
+        // So that a kubectl in the command finds the context that CAREEN_CONTEXT names.
+        let kubeconfig = connection.kubeconfig.iter().filter_map(|path| std::path::absolute(path).ok());
+        Commands {
+            action: self.exec.clone(),
+            gate: self.gate.clone(),
+            timeout: limit(self.exec_timeout),
+            environment: kubeconfig.map(|path| ("KUBECONFIG".to_owned(), path.into())).collect(),
+        }
+    }
+
+    pub(crate) fn assumptions(&self) -> Assumptions {
+        Assumptions {
+            action: self.action_time,
+            stop: self.stop_time,
+            detach: self.detach_time,
+            ..Assumptions::default()
+        }
+    }
+}

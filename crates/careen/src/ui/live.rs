@@ -1,0 +1,134 @@
+//! The live view: a line for each node under way, its blockers, and a total bar with the time left.
+
+use std::time::{Duration, Instant};
+
+use careen_plan::{Blocker, Forecast, NodeProgress, Progress, Stage, between, format_duration};
+use console::{Term, style, truncate_str};
+use indicatif::{ProgressBar, ProgressStyle};
+use jiff::Timestamp;
+
+use super::{counted, printable};
+
+const BLOCKERS_PER_NODE: usize = 3;
+/// A wait this long is worth the line that says how to end it.
+const REMEDY_AFTER: Duration = Duration::from_secs(5);
+
+pub(super) struct Live {
+    bar: ProgressBar,
+    started: Instant,
+    /// When each node is forecast to end, in order.
+    expected: Vec<Duration>,
+    /// How many had ended when the run began, how many have now, and when the last one did.
+    ended: Option<(usize, usize, Duration)>,
+}
+
+impl Live {
+    /// `None` without a terminal.
+    fn new(template: &str, length: u64) -> Option<Self> {
+        let bar =
+            ProgressBar::new(length).with_style(ProgressStyle::with_template(template).ok()?.progress_chars("█░"));
+        (!bar.is_hidden()).then(|| Self { bar, started: Instant::now(), expected: Vec::new(), ended: None })
+    }
+
+    pub(super) fn busy(what: &str, bytes: Option<u64>) -> Option<Self> {
+        let template =
+            if bytes.is_some() { "{msg} {bar:30} {bytes}/{total_bytes}" } else { "{spinner} {msg} ({elapsed})" };
+        let live = Self::new(template, bytes.unwrap_or(0))?;
+        live.bar.set_message(what.to_owned());
+        live.bar.enable_steady_tick(Duration::from_millis(100));
+        Some(live)
+    }
+
+    pub(super) fn run(forecast: Option<&Forecast>) -> Option<Self> {
+        let mut live = Self::new("{msg}{bar:30.cyan} {prefix}", 0)?;
+        live.expected = forecast.iter().flat_map(|forecast| &forecast.nodes).filter_map(|node| node.end).collect();
+        live.expected.sort();
+        live.bar.enable_steady_tick(Duration::from_millis(100));
+        Some(live)
+    }
+
+    pub(super) fn suspend(&self, write: impl FnOnce()) {
+        self.bar.suspend(write);
+    }
+
+    pub(super) fn set_position(&self, position: u64) {
+        self.bar.set_position(position);
+    }
+
+    pub(super) fn show(&mut self, progress: &Progress) {
+        let (rows, columns) = Term::stderr().size();
+        let now = Timestamp::now();
+        let width = progress.under_way.iter().map(|node| node.node.len()).max().unwrap_or(0);
+        let mut lines: Vec<_> =
+            progress.blockers.iter().take(BLOCKERS_PER_NODE).flat_map(|b| blocker_lines(b, now)).collect();
+        lines.extend(progress.under_way.iter().flat_map(|node| node_lines(node, width, now)));
+        // A view taller than the screen cannot be redrawn.
+        let room = usize::from(rows).saturating_sub(3).max(1);
+        if lines.len() > room {
+            let hidden = lines.drain(room - 1..).count();
+            lines.push(format!("… and {hidden} more lines"));
+        }
+        let fit = |line: &String| {
+            truncate_str(&printable(line).replace(['\n', '\t'], " "), columns.into(), "…").into_owned() + "\n"
+        };
+        self.bar.set_message(lines.iter().map(fit).collect::<String>());
+        self.bar.set_length(progress.total.max(1) as u64);
+        self.bar.set_position(progress.ended as u64);
+        let left =
+            self.time_left(progress).map(|left| format!(", about {} left", format_duration(left))).unwrap_or_default();
+        let elapsed = format_duration(self.started.elapsed());
+        self.bar.set_prefix(format!("{}/{}, {elapsed}{left}", progress.ended, counted(progress.total, "node")));
+    }
+
+    /// The forecast, stretched by how the nodes so far compare with it. Without one, their pace alone.
+    fn time_left(&mut self, progress: &Progress) -> Option<Duration> {
+        let elapsed = self.started.elapsed();
+        let (at_first, ended, at) = match self.ended {
+            None if progress.total == 0 => return None,
+            None => self.ended.insert((progress.ended, progress.ended, elapsed)),
+            Some(ref mut ended) => ended,
+        };
+        if progress.ended != *ended {
+            (*ended, *at) = (progress.ended, elapsed);
+        }
+        let done = ended.saturating_sub(*at_first);
+        let total = match (self.expected.last(), done.checked_sub(1).and_then(|last| self.expected.get(last))) {
+            (Some(total), Some(due)) => total.as_secs_f64() * at.div_duration_f64(*due),
+            (Some(total), None) => total.as_secs_f64(),
+            (None, _) => at.as_secs_f64() * progress.total.saturating_sub(*at_first) as f64 / done as f64,
+        };
+        Duration::try_from_secs_f64(total).ok()?.checked_sub(elapsed)
+    }
+}
+
+impl Drop for Live {
+    fn drop(&mut self) {
+        self.bar.finish_and_clear();
+    }
+}
+
+fn node_lines(node: &NodeProgress, width: usize, now: Timestamp) -> Vec<String> {
+    let time = format_duration(between(node.since, now));
+    let left = if node.stage == Stage::Emptying {
+        format!("  {} left", counted(node.pods_left, "pod"))
+    } else {
+        String::new()
+    };
+    let mut lines =
+        vec![format!("{:<width$}  {:<10} {time:>6}{left}", style(&node.node).bold(), style(node.stage).cyan())];
+    // Of the routine waits, which come last, one is enough to show what is going on.
+    let notable = node.blockers.iter().filter(|blocker| !blocker.cause.is_routine()).count();
+    let shown = notable.clamp(1, BLOCKERS_PER_NODE);
+    lines.extend(node.blockers.iter().take(shown).flat_map(|blocker| blocker_lines(blocker, now)));
+    lines.extend((notable > shown).then(|| format!("    and {} more", notable - shown)));
+    lines
+}
+
+fn blocker_lines(blocker: &Blocker, now: Timestamp) -> Vec<String> {
+    let cause = &blocker.cause;
+    if cause.is_routine() {
+        return vec![format!("    {}", style(cause).dim())];
+    }
+    let remedy = (between(blocker.since, now) > REMEDY_AFTER).then(|| format!("      → {}", cause.remedy()));
+    [format!("    {}", style(cause).yellow())].into_iter().chain(remedy).collect()
+}

@@ -1,0 +1,172 @@
+//! Results go to standard output and progress to standard error: a live view on a terminal, plain lines elsewhere.
+
+mod live;
+mod narration;
+pub(crate) mod plan;
+pub(crate) mod summary;
+
+use std::{
+    io::{self, Write},
+    sync::{Arc, Mutex, MutexGuard, PoisonError},
+};
+
+use careen_plan::Forecast;
+use careen_roll::{DryRun, Update};
+use console::{Term, style};
+use serde::Serialize;
+use tracing::Level;
+use tracing_subscriber::{Layer, filter::Targets, layer::SubscriberExt, util::SubscriberInitExt};
+
+use self::live::Live;
+use crate::flags::Format;
+
+/// How a run is told.
+#[derive(Clone, Copy, Default)]
+pub(crate) enum Voice {
+    #[default]
+    Roll,
+    /// With kubectl's lines on standard output, for the scripts that read them.
+    Kubectl { dry_run: Option<DryRun>, deletes: bool },
+}
+
+#[derive(Clone)]
+pub(crate) struct Ui {
+    format: Format,
+    state: Arc<Mutex<State>>,
+}
+
+#[derive(Default)]
+struct State {
+    voice: Voice,
+    live: Option<Live>,
+    /// What [`Ui::busy`] last said.
+    busy_with: String,
+}
+
+impl Ui {
+    pub(crate) fn new(format: Format, verbosity: u8) -> Self {
+        // The same styled lines go to either stream, so both must be terminals.
+        if std::env::var_os("NO_COLOR").is_some_and(|value| !value.is_empty()) || !Term::stderr().is_term() {
+            console::set_colors_enabled(false);
+            console::set_colors_enabled_stderr(false);
+        }
+        let ui = Self { format, state: Arc::default() };
+        // Only our own crates: those below them log replies and headers.
+        let filter = Targets::new().with_target("careen", if verbosity > 0 { Level::DEBUG } else { Level::WARN });
+        tracing_subscriber::registry().with(narration::Logs(ui.clone()).with_filter(filter)).init();
+        ui
+    }
+
+    fn state(&self) -> MutexGuard<'_, State> {
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub(crate) fn speak(&self, voice: Voice) {
+        self.state().voice = voice;
+    }
+
+    pub(crate) fn observer(&self) -> Arc<dyn Fn(Update) + Send + Sync> {
+        let ui = self.clone();
+        Arc::new(move |update| ui.narrate(update))
+    }
+
+    pub(crate) fn width(&self) -> usize {
+        Term::stderr().size_checked().map_or(100, |(_, columns)| columns.into())
+    }
+
+    /// A closed pipe or terminal must not end a run halfway, so write errors are ignored.
+    fn write(&self, mut stream: impl Write, line: &str) {
+        let mut write = || drop(writeln!(stream, "{}", printable(line)));
+        match &self.state().live {
+            Some(live) => live.suspend(write),
+            None => write(),
+        }
+    }
+
+    pub(crate) fn out(&self, line: &str) {
+        self.write(io::stdout(), line);
+    }
+
+    pub(crate) fn tell(&self, lines: impl IntoIterator<Item = String>) {
+        lines.into_iter().for_each(|line| self.write(io::stderr(), &line));
+    }
+
+    pub(crate) fn notice(&self, text: &str) {
+        self.tell([format!("{} {text}", style("warning:").yellow().bold())]);
+    }
+
+    pub(crate) fn error(&self, text: &str) {
+        self.tell([format!("{} {text}", style("error:").red().bold())]);
+    }
+
+    /// A command's result, as JSON or as the lines of `text`.
+    pub(crate) fn result(&self, value: &impl Serialize, text: impl FnOnce() -> Vec<String>) {
+        self.end_live_view();
+        match self.format {
+            Format::Json => self.out(&serde_json::to_string_pretty(value).unwrap_or_default()),
+            Format::Text => text().iter().for_each(|line| self.out(line)),
+        }
+    }
+
+    pub(crate) fn kubectl_line(&self, line: &str) {
+        let voice = self.state().voice;
+        let Voice::Kubectl { dry_run, .. } = voice else { return };
+        let line = match dry_run {
+            None => line.to_owned(),
+            Some(DryRun::Client) => format!("{line} (dry run)"),
+            Some(DryRun::Server) => format!("{line} (server dry run)"),
+        };
+        if self.format == Format::Text { self.out(&line) } else { self.tell([line]) }
+    }
+
+    pub(crate) async fn confirm(&self, question: &str) -> io::Result<bool> {
+        write!(io::stderr(), "\n{} [y/N] ", printable(question))?;
+        let answer = tokio::task::spawn_blocking(|| io::stdin().lines().next().transpose()).await??;
+        Ok(matches!(answer.unwrap_or_default().trim().to_lowercase().as_str(), "y" | "yes"))
+    }
+
+    /// Shows a wait: with a bar if `total` bytes are known, and with no terminal as one line.
+    pub(crate) fn busy(&self, what: &str, done: u64, total: Option<u64>) {
+        if self.state().busy_with != what {
+            self.end_live_view();
+            let live = Live::busy(what, total);
+            self.tell(live.is_none().then(|| what.to_owned()));
+            let mut state = self.state();
+            (state.live, state.busy_with) = (live, what.to_owned());
+        }
+        self.state().live.iter().for_each(|live| live.set_position(done));
+    }
+
+    pub(crate) fn begin_live_view(&self, forecast: Option<&Forecast>) {
+        self.state().live = Live::run(forecast);
+    }
+
+    pub(crate) fn end_live_view(&self) {
+        self.state().live = None;
+    }
+}
+
+/// Text from the cluster must not steer the terminal. Only line ends, tabs and colours get through.
+fn printable(text: &str) -> String {
+    let is_safe = |(at, c): &(usize, char)| match c {
+        '\x1b' => {
+            let parameters = text[at + 1..].strip_prefix('[').filter(|_| console::colors_enabled());
+            parameters
+                .is_some_and(|rest| rest.trim_start_matches(|c: char| c.is_ascii_digit() || c == ';').starts_with('m'))
+        }
+        _ => !c.is_control() || matches!(c, '\n' | '\t'),
+    };
+    text.char_indices().map(|found| if is_safe(&found) { found.1 } else { ' ' }).collect()
+}
+
+pub(crate) fn counted(count: usize, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn control_characters_do_not_reach_the_terminal() {
+        assert_eq!(super::printable("a\x1b[2Jb\x1b]0;title\x07\rc\n"), "a [2Jb ]0;title  c\n");
+    }
+}

@@ -1,0 +1,14 @@
+//! The benchmarks. Each runs the tool under test as a process against a sandbox, and takes its
+//! figures from the referee and the audit log, never from the tool's own account.
+
+pub mod fleet;
+pub mod forecast;
+mod random_fleet;
+
+use anyhow::Result;
+use careen_sandbox::{Delays, Lookup, Programs, Sandbox};
+
+async fn start_sandbox(delays: Delays) -> Result<Sandbox> {
+    let programs = Programs::find(&Lookup::new(Lookup::DEFAULT_VERSION), |_| {}).await?;
+    Ok(Sandbox::start(programs, delays).await?)
+}
