@@ -57,7 +57,7 @@ pub(crate) fn generate(seed: u64, pool: &str) -> RandomFleet {
     let mut apps: Vec<_> = (0..rng.usize(2..=4)).map(|index| ordinary_app(&mut rng, &format!("app{index}"))).collect();
     apps.push(App::daemon_set("agent").with_pod_spec("nodeSelector", json!({ "first": "false" })));
     if blocks && (pin == Some(Pin::Spread) || rng.bool()) {
-        apps.push(blocking_app(&mut rng));
+        apps.push(blocking_app(&mut rng).with_pod_spec("nodeSelector", json!({ "first": "false" })));
     }
     if goes_down && (pin == Some(Pin::Spread) || rng.bool()) {
         apps.push(App::stateful_set("lone", 1));

@@ -196,7 +196,7 @@ impl Cause {
             OtherHolder { .. } => "careen takes over if that process stops renewing its Lease".into(),
             NotReady { .. } => "check the machine and its kubelet".into(),
             NotRebooted { .. } => "check that the action reboots the machine".into(),
-            NotReplaced { .. } => "check that the action removes the Node, and that a new one joins".into(),
+            NotReplaced { .. } => "the Node must go, and a new one must join in its domain and selection".into(),
             DaemonNotReady { .. } => "see that pod's events and logs".into(),
             ActionFailed { node, .. } => {
                 format!("fix the cause and run the same command again, or give it back with `careen uncordon {node}`")

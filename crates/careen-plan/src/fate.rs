@@ -138,14 +138,18 @@ pub(crate) fn may_surge<'a>(fleet: &'a Fleet, policy: &PodPolicy, pod: &Pod) -> 
     let is_shareable =
         |name| fleet.claims.get(&Key::new(&pod.key.namespace, name)).is_some_and(|claim| claim.shareable);
     require(!pod.inline_disk && pod.shared_claims.iter().all(is_shareable), NoSurge::ExclusiveVolume)?;
-    if let Some(object) = selects_on_hash(fleet, pod) {
+    let by_flag = policy.pod_selector.depends_on(HASH_LABEL, &pod.labels).then(|| "--pod-selector".to_owned());
+    if let Some(object) = by_flag.or_else(|| selects_on_hash(fleet, pod)) {
         return Err(NoSurge::SelectsOnHash { object });
     }
     let budgets = if policy.disable_eviction { Vec::new() } else { fleet.budgets_of(pod) };
     for budget in &budgets {
         let is_beyond_reach =
             budget.observed && matches!(budget.min_available, Some(Share::Count(needed)) if needed > budget.expected);
-        let forbids = budgets.len() > 1 || is_beyond_reach || (budget.says_never() && choice != Some(true));
+        let forbids = budgets.len() > 1
+            || budget.needs_controllers
+            || is_beyond_reach
+            || (budget.says_never() && choice != Some(true));
         require(!forbids, NoSurge::Budget { budget: budget.key.clone() })?;
     }
     require(!is_rolling_out(fleet, app, pod), NoSurge::RollingOut)?;

@@ -29,6 +29,8 @@ pub struct PodPolicy {
     pub grace_period: Option<Duration>,
     pub ignore_holds: bool,
     pub surge: bool,
+    /// Without this right, pods that another run left detached cannot be given back.
+    pub may_patch_pods: bool,
     /// How long a replacement may look for room.
     pub surge_timeout: Duration,
     pub allow_downtime: bool,
@@ -47,6 +49,7 @@ impl Default for PodPolicy {
             grace_period: None,
             ignore_holds: false,
             surge: true,
+            may_patch_pods: true,
             surge_timeout: Duration::from_secs(30),
             allow_downtime: false,
         }

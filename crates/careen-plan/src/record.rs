@@ -136,6 +136,8 @@ pub(crate) enum Daemon {
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub(crate) struct DoneRecord {
+    /// That of the roll's Lease. The roll's name is in the annotation's key.
+    pub(crate) namespace: String,
     /// Tells this roll from an earlier one of the same name.
     pub(crate) roll_id: String,
     /// On a successor: the node that it replaces.
@@ -239,7 +241,7 @@ mod tests {
                 "undo":{"cordon":true,"marks":{"clusterAutoscaler":null,"karpenter":"false","loadBalancers":null}},
                 "daemons":[{"daemonSet":"kube-system/cni"},{"staticPod":"kube-system/etcd-n1"}]}"#,
         );
-        survives::<DoneRecord>(r#"{"version":1,"rollId":"i","replaces":"n1"}"#);
+        survives::<DoneRecord>(r#"{"version":1,"namespace":"kube-system","rollId":"i","replaces":"n1"}"#);
         survives::<RollRecord>(
             r#"{"version":1,"id":"i","selection":"--all","started":"2026-01-01T00:00:00Z","nodes":3,
                 "newestNode":"2025-01-01T00:00:00Z","downAtStart":["n2"],"closedAtStart":["n3"],"maxUnavailable":"25%",

@@ -5,7 +5,7 @@ use std::fmt;
 use jiff::Timestamp;
 use serde::Serialize;
 
-use crate::{Blocker, Ending, Key, NoSurge};
+use crate::{Blocker, Cause, Ending, Key, NoSurge};
 
 /// Where a node is on its way.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
@@ -50,6 +50,11 @@ pub enum Note {
     },
     GivenBack {
         pod: Key,
+    },
+    /// The run ends though this pod could not be given back.
+    Stranded {
+        pod: Key,
+        cause: Cause,
     },
     /// `plain` says why no replacement was started first.
     Evicting {
@@ -133,7 +138,7 @@ pub enum NodeResult {
     Failed,
 }
 
-/// Why a run cannot go on. It ends at once and puts nothing back.
+/// Why a run cannot go on. It gives its detached pods back, and leaves the nodes as they are.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 pub enum Halt {

@@ -10,8 +10,9 @@ use tokio::{
 };
 
 /// Leads the command's process group and reads a pipe from us. However careen ends, the pipe
-/// closes, and it kills the group.
-const GUARD: &str = "trap '' TERM; read -r _; kill -s KILL 0";
+/// closes, and it kills the group. It does the same, and says so, if the command turns to the
+/// terminal: the kernel would stop the whole group for that, for good.
+const GUARD: &str = "trap '' TERM; trap 'echo terminal; kill -s KILL 0' TTIN TTOU; read -r _; kill -s KILL 0";
 
 const TIME_TO_CLEAN_UP: Duration = Duration::from_secs(5);
 /// A child left in the background can keep the pipes open for ever.
@@ -47,7 +48,7 @@ impl Commands {
     }
 }
 
-/// `None` for success. A failure is described with the last line that was printed.
+/// `None` for success. A failure goes into Events and records, so it never quotes the output.
 async fn guarded(
     mut shell: tokio::process::Command,
     limit: Option<Duration>,
@@ -55,48 +56,38 @@ async fn guarded(
 ) -> io::Result<Option<String>> {
     // A group of its own also keeps the terminal's Ctrl-C away from a running action.
     let mut guard = tokio::process::Command::new("sh");
-    guard.args(["-c", GUARD]).process_group(0).stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null());
+    guard.args(["-c", GUARD]).process_group(0).stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null());
     let mut guard = guard.spawn()?;
     let lifeline = guard.stdin.take();
     let group = guard.id().and_then(|id| Pid::from_raw(id.cast_signed())).ok_or(io::ErrorKind::NotFound)?;
     shell.process_group(group.as_raw_pid()).stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());
     let mut child = shell.spawn()?;
 
-    let last_line = std::sync::Mutex::new(String::new());
-    let hear = |line: &str| {
-        print(line);
-        if let (false, Ok(mut last)) = (line.trim().is_empty(), last_line.lock()) {
-            *last = format!(": {}", line.trim().chars().take(200).collect::<String>());
-        }
-    };
     let (stdout, stderr) = (child.stdout.take(), child.stderr.take());
     let run = async {
-        let failure = match timeout(limit.unwrap_or(Duration::MAX), child.wait()).await {
-            Ok(status) => {
-                let status = status?;
-                guard.kill().await?;
-                (!status.success()).then(|| status.to_string().replace(": ", " "))
-            }
-            Err(_) => {
-                kill_process_group(group, Signal::TERM)?;
-                let _ = timeout(TIME_TO_CLEAN_UP, child.wait()).await;
-                drop(lifeline);
-                guard.wait().await?;
-                Some(format!("it timed out after {}", format_duration(limit.unwrap_or_default())))
-            }
+        let _lifeline = lifeline;
+        let Ok(status) = timeout(limit.unwrap_or(Duration::MAX), child.wait()).await else {
+            kill_process_group(group, Signal::TERM)?;
+            let _ = timeout(TIME_TO_CLEAN_UP, child.wait()).await;
+            kill_process_group(group, Signal::KILL)?;
+            return Ok(Some(format!("it timed out after {}", format_duration(limit.unwrap_or_default()))));
         };
-        io::Result::Ok(failure)
+        guard.start_kill()?;
+        Ok(match (status?, guard.wait_with_output().await?.stdout.is_empty()) {
+            (status, _) if status.success() => None,
+            (status, true) => Some(status.to_string().replace(": ", " ")),
+            (_, false) => Some("it tried to prompt on the terminal".into()),
+        })
     };
-    let mut output = std::pin::pin!(async { tokio::join!(relay(stdout, &hear), relay(stderr, &hear)) });
+    let mut output = std::pin::pin!(async { tokio::join!(relay(stdout, &print), relay(stderr, &print)) });
     let mut run = std::pin::pin!(run);
-    let failure = tokio::select! {
+    tokio::select! {
         failure = &mut run => {
             let _ = timeout(TIME_TO_FLUSH, output).await;
             failure
         }
         _ = &mut output => run.await,
-    };
-    Ok(failure?.map(|failure| failure + last_line.lock().as_deref().map_or("", String::as_str)))
+    }
 }
 
 /// Cuts long lines into pieces, so that no output can fill memory.
@@ -127,9 +118,15 @@ mod tests {
     }
 
     #[tokio::test]
-    async fn a_failure_carries_its_status_and_last_words() {
-        let (outcome, _) = run("echo no route to host >&2; echo; exit 255", "n", None).await;
-        assert_eq!(outcome, Outcome::Failed("exit status 255: no route to host".into()));
+    async fn a_failure_is_its_status_and_keeps_the_output_to_itself() {
+        let (outcome, lines) = run("echo token=hunter2 >&2; exit 255", "n", None).await;
+        assert_eq!((outcome, lines), (Outcome::Failed("exit status 255".into()), vec!["token=hunter2".to_owned()]));
+    }
+
+    #[tokio::test]
+    async fn a_command_that_the_kernel_stops_for_prompting_fails() {
+        let script = "sleep 0.5; kill -s TTIN 0; sleep 600";
+        assert_eq!(run(script, "n", None).await.0, Outcome::Failed("it tried to prompt on the terminal".into()));
     }
 
     #[tokio::test]

@@ -27,7 +27,7 @@ pub struct Abort {
     pub roll: Option<String>,
     #[serde(flatten)]
     pub report: Report,
-    /// With no roll: the detached pods whose holder may still be at work.
+    /// The detached pods whose holder may still be at work.
     pub still_held: Vec<DetachedPod>,
 }
 
@@ -80,7 +80,7 @@ impl Session {
         let policy = PodPolicy::default();
         let performer = Performer::new(self, access.eviction, &policy);
         let report = Executor { view, performer, policy, publishes_events: true }.run(job).await?;
-        let still_held = if roll.is_none() { self.status(None).await?.detached_pods } else { Vec::new() };
+        let still_held = self.status(None).await?.detached_pods;
         Ok(Abort { roll, report, still_held })
     }
 

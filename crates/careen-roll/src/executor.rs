@@ -31,6 +31,8 @@ impl Executor {
         };
         let mut planner = Planner::new(job, self.policy, holder::identity(), Timestamp::now());
         let (mut under_way, mut events, mut stopping) = (FuturesUnordered::new(), JoinSet::new(), false);
+        // An object that cannot be read ends the run as a signal does, and then as an error.
+        let mut failure = None;
         let end = loop {
             let now = Timestamp::now();
             let decision = planner.step(&self.view.fleet, now);
@@ -53,21 +55,21 @@ impl Executor {
             let sleep = decision.wake.map_or(LONGEST_SLEEP, |wake| between(now, wake).min(LONGEST_SLEEP));
             tokio::select! {
                 Some((step, outcome)) = under_way.next() => planner.feed(&step, outcome, Timestamp::now()),
-                changed = self.view.next_change() => changed?,
-                () = session.stop.cancelled(), if !stopping => {
-                    stopping = true;
-                    planner.stop();
-                }
+                changed = self.view.next_change() => failure = failure.or(changed.err()),
+                () = session.stop.cancelled(), if !stopping => stopping = true,
                 () = tokio::time::sleep(sleep) => {}
             }
             while let Some(Some((step, outcome))) = under_way.next().now_or_never() {
                 planner.feed(&step, outcome, Timestamp::now());
             }
             while events.try_join_next().is_some() {}
-            self.view.catch_up()?;
+            failure = failure.or(self.view.catch_up().err());
+            if stopping || failure.is_some() {
+                planner.stop();
+            }
         };
         drop(under_way);
         let _ = tokio::time::timeout(TIME_FOR_LAST_EVENTS, events.join_all()).await;
-        Ok(end?)
+        failure.map_or(Ok(end?), Err)
     }
 }

@@ -130,5 +130,6 @@ impl Abilities {
             (session.observer)(Update::Notice(&format!("for lack of rights, careen {}", losses.join(", "))));
         }
         policy.surge &= can_surge;
+        policy.may_patch_pods = self.patch_pods;
     }
 }

@@ -1,8 +1,7 @@
 //! `roll` and `plan`: look first, so that the user can be asked, and then run.
 
 use careen_kube::Resource;
-use careen_plan::{Assumptions, Fleet, Forecast, Job, PodPolicy, Report, RollSpec, Selection, forecast};
-use jiff::Timestamp;
+use careen_plan::{Fleet, Job, PodPolicy, Report, RollSpec, Selection};
 
 use crate::{
     Commands, Result, Session, Update,
@@ -108,14 +107,8 @@ impl PreparedRoll {
         &self.executor.view.fleet
     }
 
-    pub fn forecast(&self, assumptions: &Assumptions) -> Forecast {
-        forecast(
-            self.fleet(),
-            Job::Roll(Box::new(self.spec.clone())),
-            &self.executor.policy,
-            assumptions,
-            Timestamp::now(),
-        )
+    pub fn policy(&self) -> &PodPolicy {
+        &self.executor.policy
     }
 
     pub async fn run(self) -> Result<Report> {

@@ -73,9 +73,9 @@ impl ControlPlane {
         self.enclosure.path("audit.log")
     }
 
-    pub(crate) async fn restart_api_server(&mut self, client: &Client, outage: Duration) -> Result<()> {
+    pub(crate) async fn restart_api_server(&mut self, client: &Client, outage: impl Future<Output = ()>) -> Result<()> {
         self.enclosure.kill(API_SERVER);
-        sleep(outage).await;
+        outage.await;
         self.start_api_server(client).await
     }
 

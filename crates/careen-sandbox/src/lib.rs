@@ -16,10 +16,7 @@ mod programs;
 mod referee;
 mod simulator;
 
-use std::{
-    path::{Path, PathBuf},
-    time::Duration,
-};
+use std::path::{Path, PathBuf};
 
 pub use audit::AuditEntry;
 use careen_kube::{Client, ConnectOptions, RateLimit};
@@ -71,8 +68,8 @@ impl Sandbox {
         audit::read(&self.control_plane.audit_log())
     }
 
-    /// Kills the API server, and starts it again on the same address after `outage`.
-    pub async fn restart_api_server(&mut self, outage: Duration) -> Result<()> {
+    /// Kills the API server, and starts it again on the same address once `outage` has run.
+    pub async fn restart_api_server(&mut self, outage: impl Future<Output = ()>) -> Result<()> {
         self.control_plane.restart_api_server(&self.client, outage).await
     }
 }

@@ -34,6 +34,8 @@ pub struct Planner {
     board: Board,
     stopping: bool,
     outage: Option<String>,
+    /// The run ends with this, once its pods are given back.
+    halt: Option<Halt>,
 }
 
 enum Work {
@@ -58,6 +60,7 @@ impl Planner {
             board: Board::default(),
             stopping: false,
             outage: None,
+            halt: None,
         }
     }
 
@@ -75,13 +78,19 @@ impl Planner {
             holds: self.outage.iter().map(|detail| Cause::ApiServer { detail: detail.clone() }).collect(),
             decision: Decision { steps: Vec::new(), notes: Vec::new(), wake: None, end: None },
         };
-        let end = match &mut self.work {
-            Work::Drain(drain) => Ok(drain.advance(&mut turn, &mut self.emptier)),
-            Work::Roll(roll) => roll.advance(&mut turn, &mut self.emptier),
+        let mut end = match &mut self.work {
+            _ if self.halt.is_some() => None,
+            Work::Drain(drain) => drain.advance(&mut turn, &mut self.emptier).map(Ok),
+            Work::Roll(roll) => {
+                roll.advance(&mut turn, &mut self.emptier).map_err(|halt| self.halt = Some(halt)).ok().flatten().map(Ok)
+            }
         };
+        if self.halt.is_some() && self.emptier.end_turn(&mut turn) {
+            end = self.halt.take().map(Err);
+        }
         let holds = std::mem::take(&mut turn.holds);
         turn.show_run(holds);
-        Decision { end: end.transpose(), ..turn.decision }
+        Decision { end, ..turn.decision }
     }
 
     pub fn feed(&mut self, step: &Step, outcome: Outcome, now: Timestamp) {

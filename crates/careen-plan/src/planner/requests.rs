@@ -41,7 +41,7 @@ pub(super) struct Request {
     /// Kept while the next try is under way, so that its blocker does not flicker.
     answer: Option<(Outcome, Timestamp)>,
     /// Answers of the same kind in a row, before this one.
-    repeats: u32,
+    pub(super) repeats: u32,
 }
 
 impl Request {

@@ -4,10 +4,9 @@ use std::time::Duration;
 
 use anyhow::Result;
 use careen_kube::ConnectOptions;
-use careen_plan::{Assumptions, Forecast, Job, Limit, PodPolicy, RollRef, RollSpec, Selection, forecast, some_of};
+use careen_plan::{Assumptions, Forecast, Limit, PodPolicy, RollRef, RollSpec, Selection, some_of};
 use careen_roll::Commands;
 use careen_sandbox::{App, Delays, Lookup, NodeSpec, Programs, Referee, Sandbox, Verdict};
-use jiff::Timestamp;
 use serde_json::json;
 
 use super::Invocation;
@@ -51,8 +50,7 @@ impl Invocation<'_> {
         let assumptions =
             Assumptions { action: ACTION, stop: DELAYS.pod_stop, detach: DELAYS.detach, judges_room: true };
         let as_kubectl = PodPolicy { surge: false, allow_downtime: true, ..PodPolicy::default() };
-        let plain =
-            forecast(prepared.fleet(), Job::Roll(Box::new(spec.clone())), &as_kubectl, &assumptions, Timestamp::now());
+        let plain = self.foresee(prepared.fleet(), &spec, &as_kubectl, &assumptions).await?;
 
         let referee = Referee::start(sandbox.client(), NAMESPACE).await?;
         let rolled = self.show_and_roll(&session, prepared, &spec, assumptions, false).await?;

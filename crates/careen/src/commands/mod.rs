@@ -69,7 +69,9 @@ pub(crate) async fn run(cli: Cli, ui: &Ui, stop: CancellationToken) -> Result<Ex
         Command::Abort(roll) => {
             let abort = this.session().await?.abort(roll.name.as_deref()).await?;
             ui.result(&abort, || summary::abort(&abort));
-            if abort.report.outcome == careen_plan::Ending::Interrupted || !abort.still_held.is_empty() {
+            if abort.report.outcome == careen_plan::Ending::Interrupted
+                || (abort.roll.is_none() && !abort.still_held.is_empty())
+            {
                 return Ok(Exit::Blocked);
             }
         }

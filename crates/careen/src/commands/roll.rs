@@ -3,7 +3,7 @@
 use std::{io::IsTerminal, path::PathBuf, time::Instant};
 
 use anyhow::{Result, bail};
-use careen_plan::{Assumptions, Job, Report, RollSpec, forecast};
+use careen_plan::{Assumptions, Fleet, Forecast, Job, PodPolicy, Report, RollSpec, forecast};
 use careen_roll::{PreparedRoll, Session};
 use jiff::Timestamp;
 use serde::Serialize;
@@ -63,7 +63,7 @@ impl Invocation<'_> {
         assumptions: Assumptions,
         asks: bool,
     ) -> Result<Rolled> {
-        let forecast = prepared.forecast(&assumptions);
+        let forecast = self.foresee(prepared.fleet(), spec, prepared.policy(), &assumptions).await?;
         let plan = Plan::new(describe_cluster(session), spec, prepared.fleet(), assumptions, forecast);
         self.ui.tell(plan.lines(self.ui.width()));
         if asks && !self.interruptibly(self.ui.confirm(&format!("Roll {}?", session.client.context()))).await? {
@@ -79,6 +79,22 @@ impl Invocation<'_> {
             seconds: (start.elapsed().as_secs_f64() * 10.0).round() / 10.0,
             report,
         })
+    }
+
+    /// On a thread of its own, so that Ctrl-C is heard meanwhile.
+    pub(super) async fn foresee(
+        &self,
+        fleet: &Fleet,
+        spec: &RollSpec,
+        policy: &PodPolicy,
+        assumptions: &Assumptions,
+    ) -> Result<Forecast> {
+        let (fleet, job, policy, assumptions) =
+            (fleet.clone(), Job::Roll(Box::new(spec.clone())), policy.clone(), assumptions.clone());
+        self.interruptibly(tokio::task::spawn_blocking(move || {
+            forecast(&fleet, job, &policy, &assumptions, Timestamp::now())
+        }))
+        .await
     }
 
     pub(super) async fn plan(&self, flags: &RollFlags, files: &[PathBuf]) -> Result<Exit> {
@@ -98,7 +114,7 @@ impl Invocation<'_> {
             (names.join(", "), snapshot.fleet, unchecked)
         };
         let assumptions = flags.assumptions();
-        let forecast = forecast(&fleet, Job::Roll(Box::new(spec.clone())), &policy, &assumptions, Timestamp::now());
+        let forecast = self.foresee(&fleet, &spec, &policy, &assumptions).await?;
         let plan = Plan { unchecked, ..Plan::new(cluster, &spec, &fleet, assumptions, forecast) };
         self.ui.result(&plan, || plan.lines(self.ui.width()));
         Ok(Exit::after(plan.forecast.outcome, std::iter::empty()))

@@ -75,6 +75,7 @@ impl PodFlags {
             grace_period: seconds(self.grace_period),
             ignore_holds,
             surge: !self.no_surge,
+            may_patch_pods: true,
             surge_timeout: self.surge_timeout,
             allow_downtime: self.allow_downtime,
         }

@@ -9,7 +9,8 @@ pub(super) const DEEPEST: usize = 100;
 type Visit<'a> = &'a mut dyn FnMut(&Value) -> Result<()>;
 
 pub(super) fn for_each_object(text: &str, visit: Visit) -> Result<()> {
-    let documents = if text.trim_start().starts_with(['{', '[']) { json(text)? } else { yaml(text)? };
+    let documents =
+        if text.trim_start().starts_with(['{', '[']) && !text.contains("\n---") { json(text)? } else { yaml(text)? };
     ensure!(documents.iter().any(|(_, document)| !document.is_null()), "it is empty");
     for (line, document) in documents.iter().filter(|(_, document)| !document.is_null()) {
         unpack(document, visit).with_context(|| format!("the document at line {line}"))?;
@@ -91,7 +92,7 @@ fn yaml(text: &str) -> Result<Vec<(usize, Value)>> {
 
 fn describe(error: &serde_saphyr::Error) -> anyhow::Error {
     let (message, line) = (error.to_string(), error.location().map_or(0, |at| at.line()));
-    if message.contains("budget") && message.contains("Depth") {
+    if message.contains("recursion limit") || (message.contains("budget") && message.contains("Depth")) {
         anyhow!("line {line} nests deeper than the limit of {DEEPEST}")
     } else if message.contains("duplicate") {
         anyhow!("it is not valid YAML: {message}; if outputs were joined, put a line of --- between them")

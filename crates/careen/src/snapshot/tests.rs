@@ -1,1 +1,103 @@
+use serde_json::json;
 
+use super::*;
+
+const YAML: &str = "apiVersion: v1
+items:
+- apiVersion: v1
+  kind: Node
+  metadata:
+    labels:
+      ssd: \"yes\"
+    name: n1
+    uid: u1
+  spec:
+    unschedulable: true
+  status:
+    allocatable:
+      cpu: \"4\"
+kind: List
+";
+
+fn node(name: &str) -> Value {
+    json!({ "apiVersion": "v1", "kind": "Node", "metadata": { "name": name, "uid": name }, "spec": { "unschedulable": true }, "status": {} })
+}
+
+/// The names of the cordoned nodes, which shows that the fields were read too.
+fn read(bytes: impl Into<Vec<u8>>) -> Result<String, String> {
+    let mut snapshot = Snapshot::default();
+    text::decode(bytes.into())
+        .and_then(|text| snapshot.add_text(&text, "kube-system"))
+        .map_err(|error| format!("{error:#}"))?;
+    Ok(Vec::from_iter(snapshot.fleet.nodes().filter(|node| node.cordoned).map(|node| &*node.name)).join(" "))
+}
+
+#[test]
+fn files_are_read_as_shells_save_them() {
+    for text in [YAML.to_owned(), format!("{:#}\n", json!({ "kind": "List", "items": [node("n1")] }))] {
+        let windows = format!("\u{feff}{}", text.replace('\n', "\r\n"));
+        let utf16 = |text: &str, bytes: fn(u16) -> [u8; 2]| Vec::from_iter(text.encode_utf16().flat_map(bytes));
+        let forms =
+            [utf16(&windows, u16::to_le_bytes), utf16(&windows, u16::to_be_bytes), utf16(&text, u16::to_le_bytes)];
+        for bytes in forms.into_iter().chain([windows.into(), text.into()]) {
+            assert_eq!(read(bytes).as_deref(), Ok("n1"));
+        }
+    }
+}
+
+#[test]
+fn lists_and_documents_add_up() {
+    let mut bare = node("n2");
+    bare.as_object_mut().unwrap().retain(|key, _| key != "kind" && key != "apiVersion");
+    let other = json!({ "apiVersion": "example.com/v1", "kind": "Node", "metadata": { "name": "theirs" } });
+    for text in [
+        format!("{}\n{}", node("n1"), node("n2")),
+        format!("---\n{YAML}---\n# a comment\n---\n{}\n---\n{other}", node("n2")),
+        format!("{}\n---\n{}", node("n1"), node("n2")),
+        format!("{} {}", node("n1"), json!({ "apiVersion": "v1", "kind": "NodeList", "items": [bare] })),
+        json!([node("n1"), node("n2")]).to_string(),
+    ] {
+        assert_eq!(read(text.clone()).as_deref(), Ok("n1 n2"), "{text}");
+    }
+}
+
+#[test]
+fn a_list_that_is_cut_off_anywhere_is_refused() {
+    let json = format!("{:#}", json!({ "kind": "List", "items": [node("n1")] }));
+    for text in [YAML.trim_end(), &json] {
+        for length in 0..text.len() {
+            assert!(read(&text[..length]).is_err(), "{}", &text[..length]);
+        }
+    }
+}
+
+#[test]
+fn errors_say_what_is_wrong_and_where() {
+    let deep = format!("{}1{}", "[".repeat(5000), "]".repeat(5000));
+    let aliases: String =
+        (1..12).map(|level| format!("a{level}: &a{level} [{}]\n", format!("*a{},", level - 1).repeat(9))).collect();
+    for (text, message) in [
+        (String::new(), "it is empty"),
+        ("{\n\"kind\": \"Li".into(), "it is cut off at line 2, column 11"),
+        ("{\n\"kind\" 1}".into(), "it is not valid JSON: expected `:` at line 2 column 8"),
+        ("a: 1\n b: [\n".into(), "line 2"),
+        ("NAME   STATUS\nn1     Ready\n".into(), "the document at line 1: it is not a Kubernetes object"),
+        (format!("{YAML}---\nreplicas: 3\n"), "the document at line 17: it is not a Kubernetes object"),
+        (YAML.replace("    uid: u1\n", ""), "item 1: Node n1: it has no metadata.uid"),
+        (YAML.replace("\"4\"", "four"), "item 1: Node n1: \"four\" is not a quantity"),
+        (YAML.repeat(2), "put a line of --- between them"),
+        (deep.clone(), "nests deeper than the limit of 100"),
+        (format!("a: {deep}"), "nests deeper than the limit of 100"),
+        (format!("a0: &a0 x\n{aliases}"), "it is not valid YAML"),
+    ] {
+        let error = read(text).unwrap_err();
+        assert!(error.contains(message), "{error:?} lacks {message:?}");
+    }
+}
+
+#[test]
+fn a_file_past_the_size_limit_is_refused_unread() {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    file.as_file().set_len(text::LARGEST + 1).unwrap();
+    assert_eq!(text::read(file.path()).unwrap_err().to_string(), "it is larger than the limit of 2 GiB");
+}

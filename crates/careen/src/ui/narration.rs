@@ -31,6 +31,10 @@ impl Ui {
         };
         let line = match (note, voice) {
             (Note::Overridden { pod, what }, _) => return self.notice(&format!("evicting {pod} despite this: {what}")),
+            (Note::Stranded { pod, cause }, _) => {
+                return self
+                    .notice(&format!("{pod} stays detached until a later run or `careen abort` settles it: {cause}"));
+            }
             (Note::Evicting { pod, .. }, Voice::Kubectl { deletes: false, .. }) => {
                 return self.kubectl_line(&format!("evicting pod {pod}"));
             }

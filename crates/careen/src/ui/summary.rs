@@ -81,10 +81,12 @@ pub(crate) fn abort(abort: &Abort) -> Vec<String> {
         Some(name) if closed.clone().count() > 0 => format!("Roll {name} was aborted. These nodes stay closed:"),
         Some(name) => format!("Roll {name} was aborted, and everything is put back."),
         None if abort.still_held.is_empty() => "There is no roll. The detached pods are settled.".into(),
-        None => "There is no roll. These pods are left alone until their holder expires:".into(),
+        None => "There is no roll.".into(),
     };
     let nodes = unfinished(closed.map(|node| (&node.name, node.result, &node.blockers)));
-    [heading].into_iter().chain(nodes).chain(abort.still_held.iter().map(detached_pod)).collect()
+    let held =
+        abort.still_held.first().map(|_| "Other runs' detached pods are left alone until their holder expires:".into());
+    [heading].into_iter().chain(nodes).chain(held).chain(abort.still_held.iter().map(detached_pod)).collect()
 }
 
 fn ago(time: Timestamp) -> String {

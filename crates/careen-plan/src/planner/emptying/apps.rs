@@ -1,10 +1,10 @@
 //! Keeps count of what each app has lost, for the budget that careen implies where there is none.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use jiff::Timestamp;
 
-use crate::{Cause, Pod, Unready, Workload, planner::turn::Turn};
+use crate::{Cause, Pod, Unready, Workload, planner::turn::Turn, units::after};
 
 /// A pod that gives no sign of trouble counts as failing once it has been unready for this long.
 const LONGEST_START: Duration = Duration::from_secs(120);
@@ -36,8 +36,12 @@ impl Apps {
     /// Call it before a pod is moved.
     pub(super) fn track(&mut self, turn: &Turn, pod: &Pod) {
         let Some(app) = turn.fleet.app_of(pod) else { return };
-        let was_sound = |pod: &&std::sync::Arc<Pod>| {
-            !pod.is_finished() && (pod.ready_since.is_some() || pod.deletion.is_some() || pod.created > self.began)
+        // One that is still starting may be the work of the drain just before this one.
+        let is_starting = |pod: &Pod| {
+            pod.created > self.began || (pod.trouble.is_none() && turn.now < after(pod.created, LONGEST_START))
+        };
+        let was_sound = |pod: &&Arc<Pod>| {
+            !pod.is_finished() && (pod.ready_since.is_some() || pod.deletion.is_some() || is_starting(pod))
         };
         let at_first = || turn.fleet.pods_of(app).filter(was_sound).count() as u32;
         let expected = self.expected.get(&app.uid).copied().unwrap_or_else(at_first);

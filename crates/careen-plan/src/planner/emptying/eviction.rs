@@ -48,9 +48,10 @@ impl Evictions {
             Some(cause) => {
                 let since = self.held.get(&pod.uid).map_or(turn.now, |(_, since, _)| *since);
                 self.held.insert(pod.uid.clone(), (pod.key.clone(), since, cause));
-                let at_rest = matches!(budgets[..], [b] if b.observed && b.allowed == 0 && b.healthy >= b.expected);
+                let never_opens =
+                    matches!(budgets[..], [budget] if budget.observed && budget.needed >= budget.expected);
                 // The basis never changes, so only the backoff's timer allows another try.
-                (at_rest || turn.elapsed(since, FIRST_PROBE)) && turn.send(Step::Evict(Arc::clone(pod)), "shut")
+                (never_opens || turn.elapsed(since, FIRST_PROBE)) && turn.send(Step::Evict(Arc::clone(pod)), "shut")
             }
         };
         if sent {
@@ -99,7 +100,8 @@ fn shut(turn: &Turn, budget: &Budget, pod: &Pod) -> Option<Cause> {
         Cause::Budget {
             pod: pod.key.clone(),
             budget: budget.key.clone(),
-            healthy: budget.healthy.saturating_sub(spent.min(budget.allowed)),
+            // The count lags behind the evictions that shut the budget.
+            healthy: budget.healthy.min(budget.needed),
             needed: budget.needed,
             unready: others.find(|other| !other.is_serving() && budget.covers(other)).map(|other| Unready::of(other)),
         }

@@ -105,8 +105,11 @@ impl Emptier {
         if pods_left == 0 {
             let volumes = attached_volumes(turn, node, &staying);
             let is_empty = volumes.is_empty() && turn.elapsed(memory.since, SETTLING) && is_confirmed_empty(turn, node);
+            if is_empty {
+                return State::Empty;
+            }
             turn.show(&node.name, 0, volumes);
-            return if is_empty { State::Empty } else { State::Emptying };
+            return State::Emptying;
         }
         turn.requests.forget(&Subject::Recount(node.name.clone()));
         if !refusals.is_empty() {
@@ -123,7 +126,7 @@ impl Emptier {
             let cause = match (pod.deletion, returned(pod)) {
                 (Some(deletion), _) => Some(stopping(turn, node, pod, deletion)),
                 (None, Some(cause)) => Some(cause),
-                _ if pod.critical && ordinary_remain && !self.mover.backends.goes_first(pod) => None,
+                _ if pod.critical && ordinary_remain && !self.mover.is_ahead(pod) => None,
                 _ => Some(self.mover.move_pod(turn, &node.name, pod)),
             };
             has_hope |= !cause.as_ref().is_some_and(Cause::is_final);
@@ -147,6 +150,11 @@ impl NodeMemory {
 }
 
 impl Mover {
+    /// Whether a pod goes before its tier: as a webhook's last backend, or because its move has begun.
+    fn is_ahead(&self, pod: &Pod) -> bool {
+        self.backends.goes_first(pod) || pod.surge.get().is_some()
+    }
+
     /// Takes the next step to move one pod, and says what it then waits for.
     fn move_pod(&mut self, turn: &mut Turn, node: &str, pod: &Arc<Pod>) -> Cause {
         if turn.is_leaving(pod) {

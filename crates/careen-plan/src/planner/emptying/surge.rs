@@ -15,7 +15,7 @@ use jiff::Timestamp;
 
 use super::apps::serving;
 use crate::{
-    Cause, DETACHED_LABEL, NoSurge, Note, Outcome, Pod, Step, Stored, SurgeRecord, Unready, Workload,
+    Cause, DETACHED_LABEL, Key, NoSurge, Note, Outcome, Pod, Step, Stored, SurgeRecord, Unready, Workload,
     fate::{is_rolling_out, may_surge},
     fleet::{HASH_LABEL, Owner, Trouble},
     planner::{requests::Subject, turn::Turn},
@@ -29,6 +29,8 @@ const LIFETIME: Duration = Duration::from_secs(90);
 const AUTOSCALER_PATIENCE: Duration = Duration::from_secs(15 * 60);
 /// The pause before a surge that found no room is tried again.
 const RETRY: Duration = Duration::from_secs(60);
+/// How often a refused give-back is repeated before the run may end without it.
+const MOST_REFUSALS: u32 = 2;
 
 pub(super) enum Next {
     Wait(Cause),
@@ -48,7 +50,9 @@ pub(super) struct Surge {
     /// Pods that wait for a rollout to end, by UID.
     rollout_since: BTreeMap<String, Timestamp>,
     /// Our detached pods, by UID, so that each change is announced once.
-    announced: BTreeMap<String, crate::Key>,
+    announced: BTreeMap<String, Key>,
+    /// Pods that could not be given back, by UID.
+    stranded: BTreeSet<String>,
 }
 
 impl Surge {
@@ -63,6 +67,9 @@ impl Surge {
         if record.holder != turn.holder && self.is_held(turn, record) {
             let app = app.map_or(&pod.key, |app| &app.key).clone();
             return Next::Wait(Cause::SurgedByOther { app, holder: record.holder.clone() });
+        }
+        if !turn.policy.may_patch_pods {
+            return Next::EvictPlainly(NoSurge::TurnedOff);
         }
         if let Some((_, cause)) = self.given_up.get(&pod.uid) {
             return Next::Wait(cause.clone());
@@ -209,19 +216,27 @@ impl Surge {
         let (fleet, wanted) = (turn.fleet, std::mem::take(&mut self.wanted));
         let mut is_settled = true;
         for (pod, record) in fleet.surged_pods().filter_map(|pod| Some((pod, pod.surge.get()?))) {
-            if record.holder != turn.holder && (!turn.policy.surge || self.is_held(turn, record)) {
+            if record.holder != turn.holder && (!turn.policy.may_patch_pods || self.is_held(turn, record)) {
                 continue;
             }
-            is_settled = false;
-            if record.detached
-                && self.announced.insert(pod.uid.clone(), pod.key.clone()).is_none()
-                && wanted.contains(&pod.uid)
-            {
+            let is_wanted = wanted.contains(&pod.uid);
+            if record.detached && self.announced.insert(pod.uid.clone(), pod.key.clone()).is_none() && is_wanted {
                 turn.note(Note::Detached { pod: pod.key.clone() });
             }
-            if !wanted.contains(&pod.uid) {
-                let refusal = turn.write_pod(pod, pod.given_back());
-                turn.holds.extend(refusal);
+            let refusal = (!is_wanted && !is_too_early_to_return(turn, pod, record))
+                .then(|| turn.write_pod(pod, pod.given_back()));
+            // A webhook that keeps refusing must not keep every run from ending.
+            let refusals = turn.requests.get(&Subject::Pod(pod.uid.clone())).map_or(0, |request| request.repeats);
+            match refusal.flatten() {
+                Some(cause) if refusals >= MOST_REFUSALS => {
+                    if self.stranded.insert(pod.uid.clone()) {
+                        turn.note(Note::Stranded { pod: pod.key.clone(), cause });
+                    }
+                }
+                refusal => {
+                    is_settled = false;
+                    turn.holds.extend(refusal);
+                }
             }
         }
         self.announced.retain(|uid, key| {
@@ -246,6 +261,16 @@ impl Surge {
         let marks = turn.fleet.pods_of(app).filter(|pod| pod.deletion.is_none()).filter_map(|pod| pod.surge.get());
         marks.filter(|record| record.holder != turn.holder && self.is_held(turn, record)).collect()
     }
+}
+
+/// Between two ready pods a ReplicaSet may drop either, so a replacement that is ready must first
+/// become available. The wait ends before the record expires.
+fn is_too_early_to_return(turn: &mut Turn, pod: &Pod, record: &SurgeRecord) -> bool {
+    let Some(app) = turn.fleet.app_of(pod).filter(|app| record.detached && !app.min_ready.is_zero()) else {
+        return false;
+    };
+    let mut ready_times = turn.fleet.pods_of(app).filter(|other| other.is_live()).filter_map(|other| other.ready_since);
+    ready_times.any(|since| !turn.elapsed(since, app.min_ready)) && !turn.reached(record.expires)
 }
 
 fn with_record(pod: &Pod, record: SurgeRecord) -> Pod {

@@ -23,8 +23,8 @@ pub(super) struct Admission<'a> {
 }
 
 impl<'a> Admission<'a> {
-    /// `ledger` is what is stored, and `next` is that less the places just given up.
-    pub(super) fn new(turn: &Turn<'a>, context: &'a Context<'a>, ledger: &Ledger, next: Ledger) -> Self {
+    /// `next` is the stored ledger less the places just given up.
+    pub(super) fn new(turn: &Turn<'a>, context: &'a Context<'a>, next: Ledger) -> Self {
         let record = context.record;
         let members = context.members.keys().filter_map(|name| turn.fleet.node(name));
         let unavailable = members.filter(|node| {
@@ -33,7 +33,7 @@ impl<'a> Admission<'a> {
                 || (node.cordoned && !record.closed_at_start.contains(&node.name))
         });
         let out = unavailable.map(|node| &node.name).chain(next.out.keys()).cloned().collect();
-        Self { context, pending: context.pending(turn, ledger), ledger: next, out, waiting: BTreeMap::new() }
+        Self { context, pending: context.pending(turn), ledger: next, out, waiting: BTreeMap::new() }
     }
 
     /// Gives places to as many nodes as may have one. `active` are this roll's nodes under way.
@@ -85,7 +85,7 @@ impl<'a> Admission<'a> {
         candidates.sort_by_key(|node| {
             (!self.out.contains(&node.name), tier(node), members.get(&node.name).map(|m| &m.domain))
         });
-        let (mut eligible, mut first_tier) = (Vec::<&Arc<Node>>::new(), None);
+        let (mut eligible, mut first_tier, mut held_control_plane) = (Vec::<&Arc<Node>>::new(), None, None);
         for node in candidates {
             let rank = |node: &Node| (self.out.contains(&node.name), self.context.spec.domain_of(node));
             if eligible.first().is_some_and(|first| rank(first) != rank(node)) {
@@ -95,7 +95,12 @@ impl<'a> Admission<'a> {
             if crowding.is_some() && first_tier.is_some() && !under_way.is_empty() {
                 continue;
             }
-            let mut causes = objections(turn, node);
+            let mut causes = objections(turn, node, &self.ledger);
+            match &causes[..] {
+                [cause @ Cause::ControlPlane { .. }] => held_control_plane = Some(cause.clone()),
+                [] if !node.is_control_plane() => causes.extend(held_control_plane.clone()),
+                _ => {}
+            }
             if causes.is_empty() {
                 let is_its_turn = self.out.contains(&node.name) || *first_tier.get_or_insert(tier(node)) == tier(node);
                 causes.extend(crowding);
@@ -114,7 +119,7 @@ impl<'a> Admission<'a> {
     }
 
     /// Why this node may not be out beside those that are.
-    fn crowding(&self, turn: &Turn, node: &Node) -> Option<Cause> {
+    pub(super) fn crowding(&self, turn: &Turn, node: &Node) -> Option<Cause> {
         let (spec, fleet) = (self.context.spec, turn.fleet);
         let others = || self.out.iter().filter(|name| **name != node.name);
         let has_failed =
@@ -146,7 +151,7 @@ impl<'a> Admission<'a> {
 }
 
 /// What speaks against starting this node, whatever else is out.
-pub(super) fn objections(turn: &mut Turn, node: &Node) -> Vec<Cause> {
+pub(super) fn objections(turn: &mut Turn, node: &Node, ledger: &Ledger) -> Vec<Cause> {
     let (fleet, name) = (turn.fleet, node.name.clone());
     match &node.record {
         Stored::Unreadable(detail) => {
@@ -158,7 +163,7 @@ pub(super) fn objections(turn: &mut Turn, node: &Node) -> Vec<Cause> {
         _ if !node.ready => return vec![Cause::NotReady { node: name }],
         _ => {}
     }
-    let mut causes = Vec::from_iter(node.is_control_plane().then(|| control_plane_trouble(turn, node)).flatten());
+    let mut causes = Vec::from_iter(control_plane_trouble(turn, node, ledger));
     for pod in fleet.pods_on(&name) {
         if let Fate::Refused(cause) = fate(fleet, turn.policy, pod, turn.now) {
             turning_points(turn.policy, pod).for_each(|time| _ = turn.reached(time));
@@ -168,7 +173,11 @@ pub(super) fn objections(turn: &mut Turn, node: &Node) -> Vec<Cause> {
     causes
 }
 
-fn control_plane_trouble(turn: &Turn, node: &Node) -> Option<Cause> {
+/// For a control-plane node: why the others could not carry the cluster without it.
+pub(super) fn control_plane_trouble(turn: &Turn, node: &Node, ledger: &Ledger) -> Option<Cause> {
+    if !node.is_control_plane() {
+        return None;
+    }
     let fleet = turn.fleet;
     let members: Vec<_> = fleet.nodes().filter(|node| node.is_control_plane()).collect();
     let pod_of = |member: &Node, component: &str| {
@@ -183,8 +192,7 @@ fn control_plane_trouble(turn: &Turn, node: &Node) -> Option<Cause> {
         };
         let detail = if !other.ready {
             "is not Ready".to_owned()
-        } else if other.record.get().is_some() || fleet.ledger().get().is_some_and(|l| l.out.contains_key(&other.name))
-        {
+        } else if other.record.get().is_some() || ledger.out.contains_key(&other.name) {
             "is out".to_owned()
         } else {
             format!("has no ready {} pod", ["etcd", "kube-apiserver"].into_iter().find(is_unwell)?)

@@ -35,7 +35,10 @@ pub(super) fn tidy_nodes(turn: &mut Turn, needs_it: impl Fn(&Node) -> bool, edit
 
 /// Removes the marks of finished nodes. True once the Lease is all that is left.
 pub(super) fn clean_up(turn: &mut Turn, roll: &RollRef) -> bool {
-    tidy_nodes(turn, |node| node.done.contains_key(&roll.name), |node| drop(node.done.remove(&roll.name)))
+    let is_marked = |node: &Node| {
+        node.done.get(&roll.name).and_then(Stored::get).is_some_and(|done| done.namespace == roll.namespace)
+    };
+    tidy_nodes(turn, is_marked, |node| drop(node.done.remove(&roll.name)))
 }
 
 /// The last roll to leave takes the shared Lease with it. True if there is nothing to take.

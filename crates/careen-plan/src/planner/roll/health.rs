@@ -9,7 +9,9 @@ use std::{
 use jiff::Timestamp;
 
 use super::Context;
-use crate::{Cause, Expect, Fleet, Node, NodeRecord, Place, RollSpec, planner::turn::Turn, record::Daemon};
+use crate::{
+    Cause, Expect, Fleet, Node, NodeRecord, Place, Pod, RollSpec, Selection, planner::turn::Turn, record::Daemon,
+};
 
 /// A DaemonSet that has put no pod on a Ready node for this long is gone, or no longer wants the node.
 const DAEMON_PATIENCE: Duration = Duration::from_secs(30);
@@ -53,7 +55,8 @@ pub(super) fn check(
     if turn.elapsed(since, spec.min_ready) && causes.is_empty() { Ok(()) } else { Err(causes) }
 }
 
-/// The node that stands in for `name`: one marked as such, or else a new and Ready one that stands in for no other.
+/// The node that stands in for `name`: one marked as such, or else a new and healthy one, in the
+/// same domain and selection, that stands in for no other.
 pub(super) fn successor<'f>(
     turn: &mut Turn<'f>,
     context: &Context,
@@ -65,8 +68,12 @@ pub(super) fn successor<'f>(
     let replaced =
         |node: &'f Node| node.done_in(&spec.roll.name, &context.record.id).map(|done| done.replaces.as_deref());
     fleet.nodes().find(|node| replaced(node) == Some(Some(name))).or_else(|| {
-        fleet.nodes().filter(|node| node.created > place.newest_node && replaced(node).is_none()).find(|node| {
-            if !node.ready || node.cordoned {
+        let is_selected = |node: &Node| matches!(spec.selection, Selection::Names(_)) || spec.selection.matches(node);
+        let is_alike = |node: &Node| spec.topology_key.is_none() || spec.domain_of(node) == place.domain;
+        let new = fleet.nodes().filter(|node| node.created > place.newest_node && replaced(node).is_none());
+        new.filter(|node| is_selected(node) && is_alike(node)).find(|node| {
+            let is_starting = |pod: &Arc<Pod>| pod.daemon().is_some() && !pod.is_serving();
+            if !node.ready || node.cordoned || fleet.pods_on(&node.name).any(is_starting) {
                 ready_since.remove(&node.uid);
                 return false;
             }

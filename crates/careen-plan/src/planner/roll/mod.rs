@@ -48,6 +48,8 @@ struct Member {
 struct Context<'a> {
     spec: &'a RollSpec,
     record: &'a RollRecord,
+    /// As it is stored.
+    ledger: &'a Ledger,
     members: &'a BTreeMap<String, Member>,
     /// Nodes that were not acted on yet are opened again.
     retreating: bool,
@@ -65,9 +67,10 @@ impl Context<'_> {
     }
 
     /// The members that have neither ended nor a place.
-    fn pending<'f>(&self, turn: &Turn<'f>, ledger: &Ledger) -> Vec<&'f Arc<Node>> {
+    fn pending<'f>(&self, turn: &Turn<'f>) -> Vec<&'f Arc<Node>> {
         let nodes = self.members.keys().filter(|name| turn.board.result(name).is_none());
-        let has_place = |node: &Node| ledger.out.get(&node.name).is_some_and(|place| place.roll == self.spec.roll.name);
+        let has_place =
+            |node: &Node| self.ledger.out.get(&node.name).is_some_and(|place| place.roll == self.spec.roll.name);
         let nodes = nodes.filter_map(|name| turn.fleet.node(name));
         nodes.filter(|node| !has_place(node) && self.own_record(node).is_none()).collect()
     }
@@ -124,9 +127,10 @@ impl Roll {
         }
 
         let retreating = turn.stopping || record.abort || turn.timed_out(self.started, self.spec.timeout);
-        let mut context = Context { spec: &self.spec, record, members, retreating, closed: retreating };
+        let mut context =
+            Context { spec: &self.spec, record, ledger: &ledger, members, retreating, closed: retreating };
         context.closed |= context.has_halted(turn);
-        let own = own_nodes(turn, &context, &ledger)?;
+        let own = own_nodes(turn, &context)?;
         if note_departures(turn, &context, &own) {
             self.last_done = Some(turn.now);
         }
@@ -154,7 +158,7 @@ impl Roll {
 
         // The places that are free go to the next nodes, in the same write.
         let is_resting = self.last_done.is_some_and(|time| !turn.elapsed(time, self.spec.pause_between));
-        let mut admission = Admission::new(turn, &context, &ledger, next);
+        let mut admission = Admission::new(turn, &context, next);
         if !context.closed && !is_resting {
             admission.admit(turn, emptier, &active);
         }
@@ -211,9 +215,9 @@ fn enlist(turn: &mut Turn, spec: &RollSpec, record: &RollRecord) -> BTreeMap<Str
 }
 
 /// The nodes that have a place or a record of this roll, the longest out first.
-fn own_nodes(turn: &Turn, context: &Context, ledger: &Ledger) -> Result<Vec<String>, Halt> {
+fn own_nodes(turn: &Turn, context: &Context) -> Result<Vec<String>, Halt> {
     let roll = &context.spec.roll.name;
-    let places = ledger.out.iter().filter(|(_, place)| place.roll == *roll);
+    let places = context.ledger.out.iter().filter(|(_, place)| place.roll == *roll);
     let mut own: BTreeMap<&String, Timestamp> = places.map(|(name, place)| (name, place.since)).collect();
     for (node, record) in turn.fleet.nodes().filter_map(|node| Some((node, context.own_record(node)?))) {
         if record.epoch > context.record.epoch {

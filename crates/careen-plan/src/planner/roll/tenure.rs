@@ -5,7 +5,7 @@ use std::{collections::BTreeSet, sync::Arc, time::Duration};
 use jiff::Timestamp;
 
 use crate::{
-    Cause, Ending, Halt, Lease, Node, Outcome, RollRecord, RollSpec, Step, Stored, Waiting,
+    Cause, Ending, Halt, Lease, Node, NodeRecord, Outcome, Phase, RollRecord, RollSpec, Step, Stored, Waiting,
     planner::{requests::Subject, turn::Turn},
 };
 
@@ -115,9 +115,9 @@ impl Tenure {
         let fleet = turn.fleet;
         let covered = || fleet.nodes().filter(|node| spec.covers(node));
         // What another roll has out is counted as out, not taken for the state of things.
-        let is_free = |node: &Node| fleet.ledger().get().is_none_or(|ledger| !ledger.out.contains_key(&node.name));
-        let names = |test: fn(&Node) -> bool| -> BTreeSet<String> {
-            covered().filter(|node| is_free(node) && test(node)).map(|node| node.name.clone()).collect()
+        let names = |test: fn(&Node, Option<&NodeRecord>) -> bool| -> BTreeSet<String> {
+            let passes = |node: &Node| test(node, node.record.get().filter(|record| record.phase != Phase::Abandoned));
+            covered().filter(|node| passes(node)).map(|node| node.name.clone()).collect()
         };
         // Records can outlive a Lease that someone deleted.
         let earlier = fleet.nodes().filter_map(|node| node.record.get()).filter(|record| record.roll == spec.roll);
@@ -127,8 +127,8 @@ impl Tenure {
             started: turn.now,
             nodes: covered().count(),
             newest_node: covered().map(|node| node.created).max().unwrap_or_default(),
-            down_at_start: names(|node| !node.ready),
-            closed_at_start: names(|node| node.cordoned),
+            down_at_start: names(|node, record| !node.ready && record.is_none()),
+            closed_at_start: names(|node, record| node.cordoned && record.is_none_or(|record| !record.undo.cordon)),
             max_unavailable: spec.max_unavailable.unwrap_or_default(),
             epoch: earlier.map(|record| record.epoch).max().unwrap_or(0) + 1,
             paused: false,

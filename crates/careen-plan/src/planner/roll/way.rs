@@ -4,7 +4,11 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use jiff::Timestamp;
 
-use super::{Context, admission::objections, health};
+use super::{
+    Context,
+    admission::{Admission, control_plane_trouble, objections},
+    health,
+};
 use crate::{
     Cause, Command, Expect, Node, NodeRecord, NodeResult, Outcome, Phase, Place, Stage, Step, Stored,
     planner::{
@@ -52,7 +56,13 @@ impl Way<'_, '_> {
         if self.turn.board.result(name).is_some() {
             return Hold::Released;
         }
-        if context.closed || context.record.paused || !objections(self.turn, node).is_empty() {
+        // A gate or a crash can put much time between the admission and the cordon.
+        let is_crowded = Admission::new(self.turn, context, context.ledger.clone()).crowding(self.turn, node).is_some();
+        if context.closed
+            || context.record.paused
+            || is_crowded
+            || !objections(self.turn, node, context.ledger).is_empty()
+        {
             self.turn.board.put_back(name);
             self.turn.requests.forget(&Subject::Command(name.clone(), Command::GateBefore));
             return Hold::Released;
@@ -62,7 +72,7 @@ impl Way<'_, '_> {
             self.turn.end_node(name, NodeResult::LeftOver, None);
             return Hold::Released;
         }
-        if self.passes_gate(name, Command::GateBefore) {
+        if self.passes_gate(name, name, Command::GateBefore) {
             self.write(node, self.closed(node));
         }
         Hold::Active
@@ -137,8 +147,11 @@ impl Way<'_, '_> {
                 emptied.mark(Mark::LoadBalancers);
                 self.write(node, emptied);
             }
-            // This conditional write is the fence: the action starts only once the cache shows it.
-            State::Empty => self.write(node, self.in_phase(node, Phase::Acting)),
+            State::Empty => match control_plane_trouble(self.turn, node, self.context.ledger) {
+                Some(cause) => self.turn.show(name, 0, [cause]),
+                // This conditional write is the fence: the action starts only once the cache shows it.
+                None => self.write(node, self.in_phase(node, Phase::Acting)),
+            },
         }
     }
 
@@ -179,7 +192,7 @@ impl Way<'_, '_> {
 
     fn verify(&mut self, node: &Arc<Node>, record: &NodeRecord) {
         let since = self.turn.enter(&node.name, Stage::Verifying);
-        if self.context.record.abort || self.passes_gate(&node.name, Command::GateAfter) {
+        if self.context.record.abort || self.passes_gate(&node.name, &node.name, Command::GateAfter) {
             self.write(node, self.done(&node.released(), None));
         } else if self.turn.timed_out(since, self.context.spec.health_timeout) {
             self.end(node, record, NodeResult::Failed, None);
@@ -211,7 +224,11 @@ impl Way<'_, '_> {
                 self.turn.end_node(name, NodeResult::Done, None);
                 return Hold::Released;
             }
-            Some(successor) => drop(self.turn.write_node(successor, self.done(successor, Some(name)))),
+            Some(successor) => {
+                if self.passes_gate(name, &successor.name, Command::GateAfter) {
+                    self.turn.write_node(successor, self.done(successor, Some(name)));
+                }
+            }
             None => self.turn.show(name, 0, [Cause::NotReplaced { node: name.to_owned() }]),
         }
         if self.turn.timed_out(since, spec.health_timeout) {
@@ -262,7 +279,8 @@ impl Way<'_, '_> {
         Hold::Active
     }
 
-    fn passes_gate(&mut self, node: &str, command: Command) -> bool {
+    /// Asks the gate about `node`, on behalf of the one whose `place` this is.
+    fn passes_gate(&mut self, place: &str, node: &str, command: Command) -> bool {
         let outcome = self.turn.requests.outcome(&Subject::Command(node.to_owned(), command));
         let cause = match outcome {
             _ if !self.context.spec.has_gate => return true,
@@ -270,7 +288,7 @@ impl Way<'_, '_> {
             Some(Outcome::Failed(detail)) => Some(Cause::Gate { node: node.to_owned(), detail: detail.clone() }),
             _ => None,
         };
-        self.turn.show(node, 0, cause);
+        self.turn.show(place, 0, cause);
         self.turn.send(Step::Run { node: node.to_owned(), command }, "");
         false
     }
@@ -287,7 +305,11 @@ impl Way<'_, '_> {
     }
 
     fn done(&self, node: &Node, replaces: Option<&str>) -> Node {
-        let mark = DoneRecord { roll_id: self.context.record.id.clone(), replaces: replaces.map(String::from) };
+        let mark = DoneRecord {
+            namespace: self.context.spec.roll.namespace.clone(),
+            roll_id: self.context.record.id.clone(),
+            replaces: replaces.map(String::from),
+        };
         let mut done = node.clone();
         done.done.insert(self.context.spec.roll.name.clone(), Stored::Valid(mark));
         done

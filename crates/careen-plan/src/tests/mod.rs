@@ -1,0 +1,6 @@
+//! The planner against the model: tables for its rules, and seeded random runs for its promises.
+
+mod fates;
+mod promises;
+mod rules;
+mod world;

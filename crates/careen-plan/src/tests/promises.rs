@@ -1,0 +1,218 @@
+//! Random fleets, rolled by one or two processes that lag, lose replies, crash and are interrupted.
+//! The design's promises are checked after every request.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use fastrand::Rng;
+use proptest::test_runner::{Config, RngSeed};
+use serde_json::json;
+
+use super::world::{Process, World, roll, start, tick};
+use crate::{model::Model, *};
+
+proptest::proptest! {
+    #![proptest_config(Config { cases: 96, rng_seed: RngSeed::Fixed(1), failure_persistence: None, max_shrink_iters: 0, ..Config::default() })]
+
+    #[test]
+    fn a_roll_keeps_its_promises_and_finishes(seed: u64) {
+        Simulation::new(seed).run(false);
+    }
+
+    #[test]
+    fn an_abort_at_any_moment_puts_everything_back(seed: u64) {
+        Simulation::new(seed).run(true);
+    }
+}
+
+struct Simulation {
+    rng: Rng,
+    model: Model,
+    specs: Vec<RollSpec>,
+    referee: Referee,
+    processes_started: usize,
+}
+
+struct Referee {
+    before: Fleet,
+    limit: usize,
+    /// The nodes that each roll has acted on, and those for which that is on record.
+    acted: BTreeSet<(String, String)>,
+    on_record: BTreeSet<(String, String)>,
+}
+
+impl Simulation {
+    fn new(seed: u64) -> Self {
+        let mut rng = Rng::with_seed(seed);
+        let (limit, count) = (rng.usize(1..=3), rng.usize(5..=7));
+        let mut world = World::new(&String::from_iter((0..count).map(|_| rng.char('a'..='b'))));
+        for index in 0..rng.usize(1..=4) {
+            let (name, nodes) =
+                (format!("app{index}"), Vec::from_iter((0..rng.usize(1..=6)).map(|_| rng.usize(1..count))));
+            let deployment = json!({ "spec": { "minReadySeconds": rng.u8(..3) } });
+            world = if rng.u8(..3) == 0 {
+                world.with_stateful_set(&name, &nodes)
+            } else {
+                world.with_deployment(&name, &nodes, deployment, json!({}))
+            };
+            if rng.bool() {
+                world = world.with_budget(&name, json!({ "maxUnavailable": 1 }));
+            }
+        }
+        let cordoned = rng.bool();
+        world = world.with_node(0, |node| node.cordoned = cordoned);
+        let spec = |name| RollSpec {
+            steer: rng.bool(),
+            has_gate: rng.bool(),
+            canaries: rng.usize(..2),
+            ..roll(name, &limit.to_string())
+        };
+        let specs = ["one", "two"].map(spec)[..rng.usize(1..=2)].to_vec();
+        let referee =
+            Referee { before: world.fleet.clone(), limit, acted: BTreeSet::new(), on_record: BTreeSet::new() };
+        Self {
+            model: Model::new(world.fleet, Assumptions::default(), start()),
+            rng,
+            specs,
+            referee,
+            processes_started: 0,
+        }
+    }
+
+    fn spawn(&mut self, job: Job) -> Process {
+        self.processes_started += 1;
+        Process::new(job, format!("process{}", self.processes_started), &self.model)
+    }
+
+    fn spawn_roll(&mut self, index: usize) -> Process {
+        self.spawn(Job::Roll(Box::new(self.specs[index].clone())))
+    }
+
+    fn run(mut self, aborts: bool) {
+        let mut processes: Vec<_> = (0..self.specs.len()).map(|index| self.spawn_roll(index)).collect();
+        let abort_at = if aborts { self.rng.usize(..150) } else { usize::MAX };
+        for ticks in 0.. {
+            assert!(
+                ticks < 20_000,
+                "it does not end: {:#?}",
+                Vec::from_iter(processes.iter().map(|p| p.planner.progress()))
+            );
+            for index in 0..self.specs.len() {
+                let (roll, has_begun) = (
+                    self.specs[index].roll.clone(),
+                    self.referee.acted.iter().any(|(r, _)| *r == self.specs[index].roll.name),
+                );
+                let is_over = has_begun && self.model.fleet.roll_lease(&roll.name).is_none();
+                match (&processes[index].end, self.rng.u32(..if ticks < 600 { 150 } else { u32::MAX })) {
+                    _ if ticks == abort_at => {
+                        if self.rng.bool() || self.model.fleet.roll_lease(&roll.name).is_none() {
+                            self.kill(&mut processes[index]);
+                        }
+                        processes.push(self.spawn(Job::Abort(roll)));
+                    }
+                    _ if ticks > abort_at || is_over => {}
+                    (None, 0) | (Some(Ok(Report { outcome: Ending::Interrupted, .. })), _) => {
+                        self.kill(&mut processes[index]);
+                        processes[index] = self.spawn_roll(index);
+                    }
+                    (None, 1) => processes[index].planner.stop(),
+                    _ => {}
+                }
+            }
+            processes.iter_mut().for_each(|process| self.turn(process));
+            tick(&mut self.model);
+            let has_ended = |process: &Process| {
+                process
+                    .end
+                    .as_ref()
+                    .is_some_and(|end| aborts || end.as_ref().is_ok_and(|r| r.outcome != Ending::Interrupted))
+            };
+            if processes.iter().all(has_ended) && (!aborts || ticks >= abort_at) {
+                break;
+            }
+        }
+        for end in processes.iter().filter_map(|process| process.end.as_ref()).filter(|_| !aborts) {
+            assert!(end.as_ref().is_ok_and(|report| report.outcome == Ending::Finished), "{end:?}");
+        }
+        self.referee.check_the_end(&self.model.fleet, &self.specs, aborts);
+    }
+
+    /// Its successor knows at once that it died, as on the same machine.
+    fn kill(&mut self, process: &mut Process) {
+        self.model.fleet.dead_holders.insert(process.holder.clone());
+        process.end.get_or_insert(Ok(Report::default()));
+    }
+
+    fn turn(&mut self, process: &mut Process) {
+        let (rng, referee) = (&mut self.rng, &mut self.referee);
+        process.turn(&mut self.model, rng.usize(..3), |model, step| {
+            let outage = Outcome::Unavailable { detail: "away".into(), retry_after: None };
+            let outcome = match (step, rng.u8(..20)) {
+                (Step::Run { node, command }, _) => {
+                    if *command == Command::Action {
+                        referee.check_action(&model.fleet, node);
+                    }
+                    return (rng.u32(..8), Outcome::Done);
+                }
+                (_, 0) => outage,
+                (_, 1) => model.apply(step).map(|_| outage).unwrap(),
+                _ => model.apply(step).unwrap(),
+            };
+            referee.check(model);
+            (rng.u32(..3), outcome)
+        });
+    }
+}
+
+impl Referee {
+    fn check(&mut self, model: &Model) {
+        let fleet = &model.fleet;
+        let is_out = |node: &&std::sync::Arc<Node>| match node.record.get() {
+            Some(record) => record.phase != Phase::Abandoned,
+            None => node.cordoned && !self.before.nodes[&node.name].cordoned,
+        };
+        let out: BTreeMap<_, _> =
+            fleet.nodes().filter(is_out).map(|node| (&node.name, &node.labels[RollSpec::ZONE_LABEL])).collect();
+        assert!(out.len() <= self.limit, "too many are out: {out:?}");
+        assert!(BTreeSet::from_iter(out.values()).len() <= 1, "zones are mixed: {out:?}");
+        for (node, record) in fleet.nodes().filter_map(|node| Some((node, node.record.get()?))) {
+            self.on_record
+                .extend((record.phase == Phase::Acted).then(|| (record.roll.name.clone(), node.name.clone())));
+        }
+        for app in fleet.workloads.values().filter(|app| app.deployment.is_none()) {
+            let count = |test: &dyn Fn(&Pod) -> bool| fleet.pods_of(app).filter(|pod| test(pod)).count() as u32;
+            let most_extra = app.max_surge.as_ref().map_or(0, |share| share.of(app.replicas));
+            assert!(count(&Pod::is_live) <= app.replicas + most_extra, "{} has too many pods", app.key);
+            if app.is_deployment {
+                assert!(count(&Pod::is_serving) >= app.replicas, "{} is below its replicas", app.key);
+            }
+        }
+    }
+
+    fn check_action(&mut self, fleet: &Fleet, node: &str) {
+        let record = fleet.nodes[node].record.get().unwrap();
+        assert!(fleet.nodes[node].cordoned && record.phase == Phase::Acting && fleet.pods_on(node).count() == 0);
+        let key = (record.roll.name.clone(), node.to_owned());
+        assert!(!self.on_record.contains(&key), "{key:?} is acted on again");
+        self.acted.insert(key);
+    }
+
+    fn check_the_end(&self, fleet: &Fleet, specs: &[RollSpec], aborted: bool) {
+        assert!(aborted || self.acted.len() == specs.len() * fleet.nodes.len(), "acted on only {:?}", self.acted);
+        assert_eq!(Vec::from_iter(fleet.leases.keys()), [""; 0]);
+        assert_eq!(Vec::from_iter(fleet.surged_pods().map(|pod| &pod.key.name)), [""; 0]);
+        for node in fleet.nodes() {
+            let stays_closed =
+                aborted && node.record.get().is_some_and(|record| record.phase == Phase::Abandoned && record.touched);
+            let node = if stays_closed { node.set_by_hand(false) } else { Node::clone(node) };
+            let before = &self.before.nodes[&node.name];
+            assert_eq!(
+                Node {
+                    version: before.version.clone(),
+                    cordoned: node.cordoned || (stays_closed && before.cordoned),
+                    ..node
+                },
+                **before
+            );
+        }
+    }
+}

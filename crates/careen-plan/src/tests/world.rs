@@ -1,0 +1,180 @@
+//! Builds fleets from the JSON that a server would send, and drives planners over them.
+
+use std::{collections::VecDeque, time::Duration};
+
+use jiff::Timestamp;
+use serde_json::{Value, json};
+
+use crate::{
+    model::Model,
+    units::{Share, after},
+    *,
+};
+
+pub(super) fn start() -> Timestamp {
+    "2026-01-01T12:00:00Z".parse().unwrap()
+}
+
+pub(super) fn merged(mut base: Value, extra: &Value) -> Value {
+    let Some(fields) = extra.as_object().filter(|_| base.is_object()) else { return extra.clone() };
+    for (key, value) in fields {
+        base[key] = merged(base[key].take(), value);
+    }
+    base
+}
+
+/// A running pod that took two seconds to start.
+pub(super) fn pod(name: &str, node: &str, extra: &Value) -> Value {
+    let since = |kind, time| json!({ "type": kind, "status": "True", "lastTransitionTime": time });
+    let conditions = [since("PodScheduled", "2026-01-01T00:00:00Z"), since("Ready", "2026-01-01T00:00:02Z")];
+    let pod = json!({
+        "metadata": { "namespace": "ns", "name": name, "uid": name, "creationTimestamp": "2026-01-01T00:00:00Z" },
+        "spec": { "nodeName": node, "containers": [{ "resources": { "requests": { "cpu": "1" } } }] },
+        "status": { "phase": "Running", "conditions": conditions },
+    });
+    merged(pod, extra)
+}
+
+pub(super) fn owned_by(kind: &str, name: &str) -> Value {
+    json!([{ "apiVersion": "apps/v1", "kind": kind, "name": name, "uid": name, "controller": true }])
+}
+
+#[derive(Clone, Default)]
+pub(super) struct World {
+    pub(super) fleet: Fleet,
+}
+
+impl World {
+    /// A node `nN` for each letter of `zones`.
+    pub(super) fn new(zones: &str) -> Self {
+        zones.chars().enumerate().fold(Self::default(), |world, (index, zone)| {
+            world.with::<Node>(json!({
+                "metadata": { "name": format!("n{index}"), "uid": format!("n{index}"), "labels": { RollSpec::ZONE_LABEL: zone } },
+                "status": { "conditions": [{ "type": "Ready", "status": "True" }], "allocatable": { "cpu": "100", "pods": "110" } },
+            }))
+        })
+    }
+
+    pub(super) fn with<T: Kind>(mut self, object: Value) -> Self {
+        self.fleet.insert(serde_json::from_value::<T>(object).unwrap());
+        self
+    }
+
+    pub(super) fn with_node(mut self, index: usize, edit: impl FnOnce(&mut Node)) -> Self {
+        let mut node = Node::clone(&self.fleet.nodes[&format!("n{index}")]);
+        edit(&mut node);
+        self.fleet.insert(node);
+        self
+    }
+
+    /// `extra` is merged into the Deployment, and `pods` into each of its pods.
+    pub(super) fn with_deployment(self, name: &str, nodes: &[usize], extra: Value, pods: Value) -> Self {
+        let set = format!("{name}-hash");
+        let strategy = json!({ "rollingUpdate": { "maxSurge": "25%" } });
+        let metadata =
+            json!({ "labels": { "pod-template-hash": "hash" }, "ownerReferences": owned_by("ReplicaSet", &set) });
+        self.with::<Workload>(merged(
+            workload(name, nodes),
+            &merged(json!({ "spec": { "strategy": strategy } }), &extra),
+        ))
+        .with::<Workload>(merged(
+            workload(&set, nodes),
+            &json!({ "metadata": { "ownerReferences": owned_by("Deployment", name) } }),
+        ))
+        .with_pods(name, nodes, &merged(json!({ "metadata": metadata }), &pods))
+    }
+
+    pub(super) fn with_web(self, name: &str, nodes: &[usize]) -> Self {
+        self.with_deployment(name, nodes, json!({}), json!({}))
+    }
+
+    pub(super) fn with_stateful_set(self, name: &str, nodes: &[usize]) -> Self {
+        let pods = json!({ "metadata": { "ownerReferences": owned_by("StatefulSet", name) } });
+        self.with::<Workload>(workload(name, nodes)).with_pods(name, nodes, &pods)
+    }
+
+    fn with_pods(self, app: &str, nodes: &[usize], extra: &Value) -> Self {
+        let extra = merged(json!({ "metadata": { "labels": { "app": app } } }), extra);
+        let pods =
+            nodes.iter().enumerate().map(|(index, node)| pod(&format!("{app}-{index}"), &format!("n{node}"), &extra));
+        pods.fold(self, Self::with::<Pod>)
+    }
+
+    /// With the status that the controller would give it.
+    pub(super) fn with_budget(self, app: &str, spec: Value) -> Self {
+        let pods = || self.fleet.pods.values().filter(|pod| pod.labels.get("app").is_some_and(|label| label == app));
+        let (expected, healthy) = (pods().count() as u32, pods().filter(|pod| pod.is_serving()).count() as u32);
+        let share =
+            |field: &str| serde_json::from_value::<Share>(spec[field].clone()).ok().map(|share| share.of(expected));
+        let needed = share("minAvailable").unwrap_or_else(|| expected.saturating_sub(share("maxUnavailable").unwrap()));
+        let status = json!({
+            "expectedPods": expected, "currentHealthy": healthy, "desiredHealthy": needed,
+            "disruptionsAllowed": healthy.saturating_sub(needed),
+        });
+        let spec = merged(json!({ "selector": { "matchLabels": { "app": app } } }), &spec);
+        self.with::<Budget>(json!({ "metadata": { "namespace": "ns", "name": app }, "spec": spec, "status": status }))
+    }
+
+    pub(super) fn forecast(&self, spec: RollSpec) -> Forecast {
+        let assumptions = Assumptions { action: Duration::from_secs(10), ..Assumptions::default() };
+        forecast(&self.fleet, Job::Roll(Box::new(spec)), &PodPolicy::default(), &assumptions, start())
+    }
+}
+
+fn workload(name: &str, nodes: &[usize]) -> Value {
+    json!({ "metadata": { "namespace": "ns", "name": name, "uid": name }, "spec": { "replicas": nodes.len() } })
+}
+
+pub(super) fn roll(name: &str, max_unavailable: &str) -> RollSpec {
+    let roll = RollRef { namespace: "kube-system".into(), name: name.into() };
+    RollSpec { max_unavailable: max_unavailable.parse().ok(), ..RollSpec::new(roll, Selection::All) }
+}
+
+pub(super) const TICK: Duration = Duration::from_millis(250);
+
+/// One careen process. Its cache lags behind the model, and so do the replies to its requests.
+pub(super) struct Process {
+    pub(super) holder: String,
+    pub(super) planner: Planner,
+    pub(super) end: Option<Result<Report, Halt>>,
+    views: VecDeque<Fleet>,
+    replies: Vec<(Timestamp, Step, Outcome)>,
+}
+
+impl Process {
+    pub(super) fn new(job: Job, holder: String, model: &Model) -> Self {
+        let planner = Planner::new(job, PodPolicy::default(), holder.clone(), model.now);
+        Self { holder, planner, end: None, views: VecDeque::from([model.fleet.clone()]), replies: Vec::new() }
+    }
+
+    /// One turn on a cache that is at most `lag` ticks old. `serve` answers each step, after some ticks.
+    pub(super) fn turn(
+        &mut self,
+        model: &mut Model,
+        lag: usize,
+        mut serve: impl FnMut(&mut Model, &Step) -> (u32, Outcome),
+    ) {
+        if self.end.is_some() {
+            return;
+        }
+        self.views.push_back(model.fleet.clone());
+        self.views.drain(..self.views.len().saturating_sub(lag + 1));
+        for (_, step, outcome) in self.replies.extract_if(.., |(due, ..)| *due <= model.now) {
+            self.planner.feed(&step, outcome, model.now);
+        }
+        let decision = self.planner.step(&self.views[0], model.now);
+        self.end = decision.end;
+        for step in decision.steps.into_iter().filter(|_| self.end.is_none()) {
+            let (ticks, outcome) = serve(model, &step);
+            self.replies.push((after(model.now, TICK * ticks), step, outcome));
+        }
+    }
+}
+
+pub(super) fn tick(model: &mut Model) {
+    let next = after(model.now, TICK);
+    while model.now < next {
+        model.advance(next);
+    }
+    model.events.clear();
+}

@@ -1,0 +1,66 @@
+mod pool;
+mod process;
+mod proxy;
+mod webhook;
+
+use std::{
+    sync::OnceLock,
+    time::{Duration, Instant},
+};
+
+use careen_sandbox::{Delays, Lookup, Programs, Sandbox};
+pub(crate) use pool::Pool;
+pub(crate) use process::{CAREEN, Finished, Running, is_alive};
+pub(crate) use proxy::Proxy;
+use serde_json::{Value, json};
+pub(crate) use webhook::Webhook;
+
+/// Only a failing test waits this long.
+const PATIENCE: Duration = Duration::from_secs(120);
+
+const DELAYS: Delays = Delays {
+    pod_start: Duration::from_millis(300),
+    pod_stop: Duration::from_millis(100),
+    attach: Duration::from_millis(100),
+    detach: Duration::from_millis(500),
+};
+
+pub(crate) async fn new_sandbox(version: &str) -> Sandbox {
+    let programs = Programs::find(&Lookup::new(version), |_| {}).await.unwrap();
+    Sandbox::start(programs, DELAYS).await.unwrap()
+}
+
+/// Its simulator has a runtime of its own, because each test's ends with the test.
+pub(crate) fn shared_sandbox() -> &'static Sandbox {
+    static SHARED: OnceLock<(tokio::runtime::Runtime, Sandbox)> = OnceLock::new();
+    let start = || {
+        let runtime = tokio::runtime::Runtime::new().unwrap();
+        let sandbox = runtime.block_on(new_sandbox(Lookup::DEFAULT_VERSION));
+        (runtime, sandbox)
+    };
+    &SHARED.get_or_init(|| std::thread::spawn(start).join().unwrap()).1
+}
+
+pub(crate) async fn eventually(what: &str, mut condition: impl AsyncFnMut() -> bool) {
+    let start = Instant::now();
+    while !condition().await {
+        assert!(start.elapsed() < PATIENCE, "timed out waiting until {what}");
+        tokio::time::sleep(Duration::from_millis(50)).await;
+    }
+}
+
+pub(crate) fn items(list: &Value) -> Vec<&Value> {
+    list.as_array().into_iter().flatten().collect()
+}
+
+pub(crate) fn name_of(object: &Value) -> String {
+    object["metadata"]["name"].as_str().unwrap().to_owned()
+}
+
+pub(crate) fn one_at_a_time() -> Value {
+    json!({ "maxUnavailable": 1 })
+}
+
+pub(crate) fn never() -> Value {
+    json!({ "maxUnavailable": 0 })
+}

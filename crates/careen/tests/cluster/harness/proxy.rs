@@ -1,0 +1,146 @@
+//! A relay in front of the real API server that can count, hold, throttle and cut requests.
+//! `kubectl proxy` sits between the two and takes care of TLS.
+
+use std::{
+    path::PathBuf,
+    sync::{Arc, Mutex, MutexGuard},
+};
+
+use serde_json::json;
+use tokio::{
+    io::{AsyncReadExt, AsyncWriteExt},
+    net::{TcpListener, TcpStream},
+};
+use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
+
+use super::{Pool, Running};
+
+#[derive(Default)]
+pub(crate) struct State {
+    /// The first line of each request.
+    pub(crate) requests: Vec<String>,
+    /// After this many more writes, the reply to the last one is held, and so is all else.
+    pub(crate) freeze_after_writes: Option<usize>,
+    /// The server has made that last write.
+    pub(crate) frozen: bool,
+    /// This many more requests get the 429 of priority and fairness.
+    pub(crate) throttle: usize,
+    pub(crate) refuse_connections: bool,
+    connections: CancellationToken,
+}
+
+pub(crate) struct Proxy {
+    pub(crate) kubeconfig: PathBuf,
+    state: Arc<Mutex<State>>,
+    _parts: (Running, AbortOnDropHandle<()>),
+}
+
+impl Proxy {
+    pub(crate) async fn start(pool: &Pool) -> Self {
+        let mut kubectl =
+            Running::start(pool.command(&pool.kubectl).args(["proxy", "--port=0", "--address=127.0.0.1"]));
+        kubectl.says("\n").await;
+        let upstream = kubectl.output().split_whitespace().last().unwrap().to_owned();
+        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let config = json!({
+            "current-context": "relay",
+            "contexts": [{ "name": "relay", "context": { "cluster": "relay" } }],
+            "clusters": [{ "name": "relay", "cluster": { "server": format!("http://{}", listener.local_addr().unwrap()) } }],
+        });
+        std::fs::write(pool.path("relay.kubeconfig"), config.to_string()).unwrap();
+
+        let state = Arc::new(Mutex::new(State::default()));
+        let shared = Arc::clone(&state);
+        let accept = tokio::spawn(async move {
+            while let Ok((client, _)) = listener.accept().await {
+                let state = shared.lock().unwrap();
+                if !state.refuse_connections {
+                    let relay = relay(client, upstream.clone(), Arc::clone(&shared));
+                    tokio::spawn(state.connections.clone().run_until_cancelled_owned(relay));
+                }
+            }
+        });
+        Self { kubeconfig: pool.path("relay.kubeconfig"), state, _parts: (kubectl, AbortOnDropHandle::new(accept)) }
+    }
+
+    pub(crate) fn state(&self) -> MutexGuard<'_, State> {
+        self.state.lock().unwrap()
+    }
+
+    pub(crate) fn count(&self, text: &str) -> usize {
+        self.state().requests.iter().filter(|line| line.contains(text)).count()
+    }
+
+    /// Drops every connection, and forgets all settings and requests.
+    pub(crate) fn reset(&self) {
+        std::mem::take(&mut *self.state()).connections.cancel();
+    }
+
+    pub(crate) fn flag(&self) -> String {
+        format!("--kubeconfig={}", self.kubeconfig.display())
+    }
+}
+
+enum Treatment {
+    Pass,
+    PassAndFreeze,
+    Hold,
+    Throttle,
+}
+
+impl State {
+    /// HTTP/1.1 clients wait for each reply, so a request always starts a fresh read.
+    fn treat(&mut self, bytes: &[u8]) -> Treatment {
+        let line = String::from_utf8_lossy(bytes).lines().next().unwrap_or_default().to_owned();
+        if !line.ends_with(" HTTP/1.1") {
+            return Treatment::Pass;
+        }
+        let is_write =
+            !line.starts_with("GET") && !line.contains("selfsubjectaccessreviews") && !line.contains("/events");
+        self.requests.push(line);
+        match &mut self.freeze_after_writes {
+            _ if self.throttle > 0 => {
+                self.throttle -= 1;
+                Treatment::Throttle
+            }
+            Some(0) => Treatment::Hold,
+            Some(left) if is_write => {
+                *left -= 1;
+                if *left == 0 { Treatment::PassAndFreeze } else { Treatment::Pass }
+            }
+            _ => Treatment::Pass,
+        }
+    }
+}
+
+async fn relay(mut client: TcpStream, upstream: String, state: Arc<Mutex<State>>) -> std::io::Result<()> {
+    const THROTTLED: &[u8] = b"HTTP/1.1 429 Too Many Requests\r\nRetry-After: 1\r\nConnection: close\r\n\
+        Content-Length: 17\r\n\r\nToo many requests";
+    let mut server = TcpStream::connect(upstream).await?;
+    client.set_nodelay(true).and(server.set_nodelay(true))?;
+    let (mut up, mut down, mut is_last_write) = (vec![0; 1 << 16], vec![0; 1 << 16], false);
+    loop {
+        tokio::select! {
+            length = client.read(&mut up) => {
+                let bytes @ [_, ..] = &up[..length?] else { return Ok(()) };
+                let treatment = state.lock().unwrap().treat(bytes);
+                match treatment {
+                    Treatment::Pass => {}
+                    Treatment::PassAndFreeze => is_last_write = true,
+                    Treatment::Hold => return std::future::pending().await,
+                    Treatment::Throttle => return client.write_all(THROTTLED).await,
+                }
+                server.write_all(bytes).await?;
+            }
+            length = server.read(&mut down) => {
+                let bytes @ [_, ..] = &down[..length?] else { return Ok(()) };
+                let is_freezing = state.lock().unwrap().freeze_after_writes == Some(0);
+                if is_freezing {
+                    state.lock().unwrap().frozen |= is_last_write;
+                    return std::future::pending().await;
+                }
+                client.write_all(bytes).await?;
+            }
+        }
+    }
+}

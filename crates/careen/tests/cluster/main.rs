@@ -1,0 +1,19 @@
+//! careen against a real control plane. The tests share one, and each has a pool of nodes and a
+//! namespace of its own, which is also its state namespace.
+
+#![allow(clippy::unwrap_used, reason = "a test's helpers fail as the test does")]
+
+mod bad_input;
+mod blockers;
+mod client;
+mod control;
+mod crashes;
+mod drain;
+mod harness;
+mod informers;
+mod old_version;
+mod outages;
+mod plan;
+mod program;
+mod roll;
+mod surge;

@@ -1,0 +1,56 @@
+//! The program as it is installed, and the demo.
+
+use rustix::process::Signal;
+
+use crate::harness::{CAREEN, Pool, Running, eventually, shared_sandbox};
+
+#[tokio::test]
+async fn it_answers_as_a_kubectl_plugin_and_prints_completions() {
+    let pool = Pool::new("plugin", "a").await;
+    std::os::unix::fs::symlink(CAREEN, pool.path("kubectl-careen")).unwrap();
+    pool.run_kubectl("careen cordon N0").await.exits(0).says("node/plugin-n0 cordoned");
+    pool.run_kubectl("careen drain --help").await.exits(0).says("Usage: kubectl careen drain");
+    pool.run("completion bash").await.exits(0).says("--max-unavailable");
+}
+
+fn start_demo(pool: &Pool, flags: &[&str]) -> Running {
+    std::fs::create_dir_all(pool.path("tmp")).unwrap();
+    let mut command = pool.command(CAREEN);
+    command.arg("demo").args(flags).env("TMPDIR", pool.path("tmp"));
+    Running::start(command.env("CAREEN_PROGRAMS", shared_sandbox().programs().path("")))
+}
+
+/// The sandbox's folders, and the processes that work in them.
+fn remains(pool: &Pool) -> usize {
+    let folders =
+        std::fs::read_dir("/proc").unwrap().flatten().filter_map(|entry| entry.path().join("cwd").read_link().ok());
+    folders.filter(|folder| folder.starts_with(pool.path("tmp"))).count()
+        + std::fs::read_dir(pool.path("tmp")).unwrap().count()
+}
+
+#[tokio::test]
+async fn the_demo_rolls_with_no_downtime_and_keeps_its_cluster_until_interrupted() {
+    let pool = Pool::new("demo", "").await;
+    let mut demo = start_demo(&pool, &["--keep"]);
+    demo.says("runs until Ctrl-C").await;
+    let output = demo.output();
+    let kubeconfig = output.lines().find_map(|line| line.strip_prefix("export KUBECONFIG=")).unwrap();
+    pool.run_kubectl(&format!("get nodes --kubeconfig {kubeconfig}")).await.exits(0).says("node-c2");
+    assert_eq!(remains(&pool), 5);
+    let demo = demo.interrupt().await.exits(0).says("Timeline").says("6 of 6 nodes done");
+    demo.says("Downtime, as measured at the API server: 0.0s")
+        .says("would by the same forecast have taken checkout, search down");
+    assert_eq!(remains(&pool), 0);
+}
+
+#[tokio::test]
+async fn a_sandbox_leaves_nothing_behind_however_it_ends() {
+    let pool = Pool::new("leftovers", "").await;
+    for signal in [Signal::INT, Signal::KILL] {
+        let demo = start_demo(&pool, &[]);
+        eventually("etcd and the API server run", async || remains(&pool) >= 3).await;
+        demo.signal(signal);
+        demo.finish().await;
+        eventually("all is gone", async || remains(&pool) == 0).await;
+    }
+}
