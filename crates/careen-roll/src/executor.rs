@@ -3,14 +3,16 @@
 use std::time::Duration;
 
 use careen_plan::{Job, Planner, PodPolicy, Report, between};
-use futures::{FutureExt, StreamExt, stream::FuturesUnordered};
+use futures::{StreamExt, stream::FuturesUnordered};
 use jiff::Timestamp;
-use tokio::task::JoinSet;
+use tokio::{task::JoinSet, time::Instant};
 
 use crate::{Result, Update, events, holder, perform::Performer, view::View};
 
 /// Timers do not run while a laptop sleeps, but the planner's clock does.
 const LONGEST_SLEEP: Duration = Duration::from_secs(1);
+/// Changes come in bursts, and one turn serves all that arrive within this.
+const SHORTEST_SLEEP: Duration = Duration::from_millis(5);
 const TIME_FOR_LAST_EVENTS: Duration = Duration::from_secs(2);
 
 pub(crate) struct Executor {
@@ -52,15 +54,18 @@ impl Executor {
                 (step, outcome)
             }));
 
-            let sleep = decision.wake.map_or(LONGEST_SLEEP, |wake| between(now, wake).min(LONGEST_SLEEP));
-            tokio::select! {
-                Some((step, outcome)) = under_way.next() => planner.feed(&step, outcome, Timestamp::now()),
-                changed = self.view.next_change() => failure = failure.or(changed.err()),
-                () = session.stop.cancelled(), if !stopping => stopping = true,
-                () = tokio::time::sleep(sleep) => {}
-            }
-            while let Some(Some((step, outcome))) = under_way.next().now_or_never() {
-                planner.feed(&step, outcome, Timestamp::now());
+            let sleep =
+                decision.wake.map_or(LONGEST_SLEEP, |wake| between(now, wake).clamp(SHORTEST_SLEEP, LONGEST_SLEEP));
+            let (mut wake, rested) = (Instant::now() + sleep, Instant::now() + SHORTEST_SLEEP);
+            loop {
+                tokio::select! {
+                    biased;
+                    () = tokio::time::sleep_until(wake) => break,
+                    () = session.stop.cancelled(), if !stopping => stopping = true,
+                    Some((step, outcome)) = under_way.next() => planner.feed(&step, outcome, Timestamp::now()),
+                    changed = self.view.next_change() => failure = failure.or(changed.err()),
+                }
+                wake = wake.min(rested);
             }
             while events.try_join_next().is_some() {}
             failure = failure.or(self.view.catch_up().err());

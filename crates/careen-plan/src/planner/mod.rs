@@ -88,6 +88,8 @@ impl Planner {
         if self.halt.is_some() && self.emptier.end_turn(&mut turn) {
             end = self.halt.take().map(Err);
         }
+        // Surge's patches come in bursts, and must not queue ahead of what ends a node's wait.
+        turn.decision.steps.sort_by_key(|step| matches!(step, Step::WritePod { .. }));
         let holds = std::mem::take(&mut turn.holds);
         turn.show_run(holds);
         Decision { end, ..turn.decision }

@@ -37,6 +37,7 @@ impl Subject {
 pub(super) struct Request {
     pub(super) step: Step,
     pub(super) basis: String,
+    pub(super) sent: Timestamp,
     pub(super) in_flight: bool,
     /// Kept while the next try is under way, so that its blocker does not flicker.
     answer: Option<(Outcome, Timestamp)>,
@@ -90,10 +91,10 @@ impl Requests {
         self.0.values()
     }
 
-    pub(super) fn sent(&mut self, step: Step, basis: &str) {
+    pub(super) fn sent(&mut self, step: Step, basis: &str, now: Timestamp) {
         let subject = Subject::of(&step);
         let (answer, repeats) = self.0.remove(&subject).map_or((None, 0), |last| (last.answer, last.repeats));
-        self.0.insert(subject, Request { step, basis: basis.to_owned(), in_flight: true, answer, repeats });
+        self.0.insert(subject, Request { step, basis: basis.to_owned(), sent: now, in_flight: true, answer, repeats });
     }
 
     pub(super) fn answer(&mut self, step: &Step, outcome: Outcome, now: Timestamp) {

@@ -54,7 +54,7 @@ impl Turn<'_> {
             None => true,
         };
         if is_due {
-            self.requests.sent(step.clone(), basis);
+            self.requests.sent(step.clone(), basis, self.now);
             self.decision.steps.push(step);
         }
         is_due

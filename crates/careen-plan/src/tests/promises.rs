@@ -110,22 +110,17 @@ impl Simulation {
                         processes.push(self.spawn(Job::Abort(roll)));
                     }
                     _ if ticks > abort_at || is_over => {}
-                    (None, 0) | (Some(Ok(Report { outcome: Ending::Interrupted, .. })), _) => {
+                    (end, dice) if (end.is_none() && dice == 0) || processes[index].was_cut_short() => {
                         self.kill(&mut processes[index]);
                         processes[index] = self.spawn_roll(index);
                     }
-                    (None, 1) => processes[index].planner.stop(),
+                    (None, 1) => processes[index].interrupt(),
                     _ => {}
                 }
             }
             processes.iter_mut().for_each(|process| self.turn(process));
             tick(&mut self.model);
-            let has_ended = |process: &Process| {
-                process
-                    .end
-                    .as_ref()
-                    .is_some_and(|end| aborts || end.as_ref().is_ok_and(|r| r.outcome != Ending::Interrupted))
-            };
+            let has_ended = |process: &Process| process.end.is_some() && (aborts || !process.was_cut_short());
             if processes.iter().all(has_ended) && (!aborts || ticks >= abort_at) {
                 break;
             }

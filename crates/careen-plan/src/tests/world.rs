@@ -137,6 +137,7 @@ pub(super) struct Process {
     pub(super) holder: String,
     pub(super) planner: Planner,
     pub(super) end: Option<Result<Report, Halt>>,
+    interrupted: bool,
     views: VecDeque<Fleet>,
     replies: Vec<(Timestamp, Step, Outcome)>,
 }
@@ -144,7 +145,24 @@ pub(super) struct Process {
 impl Process {
     pub(super) fn new(job: Job, holder: String, model: &Model) -> Self {
         let planner = Planner::new(job, PodPolicy::default(), holder.clone(), model.now);
-        Self { holder, planner, end: None, views: VecDeque::from([model.fleet.clone()]), replies: Vec::new() }
+        Self {
+            holder,
+            planner,
+            end: None,
+            interrupted: false,
+            views: VecDeque::from([model.fleet.clone()]),
+            replies: Vec::new(),
+        }
+    }
+
+    pub(super) fn interrupt(&mut self) {
+        self.interrupted = true;
+        self.planner.stop();
+    }
+
+    /// It has ended on an interrupt, with work left.
+    pub(super) fn was_cut_short(&self) -> bool {
+        self.interrupted && matches!(&self.end, Some(Ok(report)) if report.outcome != Ending::Finished)
     }
 
     /// One turn on a cache that is at most `lag` ticks old. `serve` answers each step, after some ticks.

@@ -73,6 +73,14 @@ impl Snapshot {
         else {
             bail!("it is not a Kubernetes object: it needs apiVersion, kind and metadata.name");
         };
+        // Kinds that a plan does not read are passed over, so a mistyped one must not look like one of them.
+        let is_kind =
+            kind.starts_with(|c: char| c.is_ascii_uppercase()) && kind.chars().all(|c| c.is_ascii_alphanumeric());
+        let is_built_in = !api_version.contains('.');
+        ensure!(
+            !is_built_in || (is_kind && kind.chars().any(|c| c.is_ascii_lowercase())),
+            "{kind:?} is not a Kubernetes kind"
+        );
         let fleet = &mut self.fleet;
         let inserted = match (api_version.split_once('/').map_or("", |(group, _)| group), kind) {
             ("", "Node") => insert::<Node>(fleet, object),

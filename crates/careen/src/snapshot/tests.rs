@@ -85,6 +85,7 @@ fn errors_say_what_is_wrong_and_where() {
         (format!("{YAML}---\nreplicas: 3\n"), "the document at line 17: it is not a Kubernetes object"),
         (YAML.replace("    uid: u1\n", ""), "item 1: Node n1: it has no metadata.uid"),
         (YAML.replace("\"4\"", "four"), "item 1: Node n1: \"four\" is not a quantity"),
+        (YAML.replace("kind: Node", "kind: node"), "item 1: \"node\" is not a Kubernetes kind"),
         (YAML.repeat(2), "put a line of --- between them"),
         (deep.clone(), "nests deeper than the limit of 100"),
         (format!("a: {deep}"), "nests deeper than the limit of 100"),

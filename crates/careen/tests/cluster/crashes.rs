@@ -1,11 +1,13 @@
 //! Killed at any instant, the same command goes on from where it was.
 
+use std::os::unix::process::CommandExt;
+
 use careen_kube::Resource;
 use careen_sandbox::App;
 use futures::future::join_all;
 use rustix::process::Signal;
 
-use crate::harness::{Pool, Proxy, eventually, is_alive, never};
+use crate::harness::{CAREEN, Pool, Proxy, Running, eventually, is_alive, never};
 
 const LANES: usize = 3;
 
@@ -80,7 +82,9 @@ async fn an_action_dies_with_careen_and_runs_again() {
 async fn a_frozen_process_cannot_act_once_another_has_taken_over() {
     let pool = Pool::new("frozen", "aa").await;
     pool.deploy_on(0, [App::stateful_set("db", 1).with_budget(never())]).await;
-    let mut frozen = pool.start_roll("N0", Pool::NOTE);
+    // In a group of its own, because the kernel wakes stopped processes when their group is orphaned.
+    let mut command = pool.command(CAREEN);
+    let mut frozen = Running::start(command.process_group(0).args(pool.words("roll N0 --yes --exec")).arg(Pool::NOTE));
     frozen.says("frozen-n0: emptying").await;
     frozen.signal(Signal::STOP);
 

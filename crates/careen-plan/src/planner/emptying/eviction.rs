@@ -16,6 +16,8 @@ use crate::{
 /// A shut budget is still asked now and then, because some operators (Strimzi, KubeVirt) move a
 /// pod only when they see an eviction attempt. One that is merely recovering gets this long first.
 const FIRST_PROBE: Duration = Duration::from_secs(30);
+/// After this, a slow webhook or controller no longer holds up the next eviction under its budget.
+const LONGEST_BOOKING: Duration = Duration::from_secs(1);
 
 #[derive(Default)]
 pub(super) struct Evictions {
@@ -43,7 +45,9 @@ impl Evictions {
         let sent = match shut {
             None => {
                 self.held.remove(&pod.uid);
-                turn.send(Step::Evict(Arc::clone(pod)), budgets.first().map_or("", |budget| &budget.version))
+                let budget = budgets.first();
+                !budget.is_some_and(|budget| is_being_written(turn, budget))
+                    && turn.send(Step::Evict(Arc::clone(pod)), budget.map_or("", |budget| &budget.version))
             }
             Some(cause) => {
                 let since = self.held.get(&pod.uid).map_or(turn.now, |(_, since, _)| *since);
@@ -94,8 +98,7 @@ fn shut(turn: &Turn, budget: &Budget, pod: &Pod) -> Option<Cause> {
         let detail = budget.sync_failure.clone();
         return Some(Cause::BudgetNotComputed { pod: pod.key.clone(), budget: budget.key.clone(), detail });
     }
-    let spent = turn.requests.all().filter(|request| spends(request, budget)).count() as u32;
-    (budget.allowed <= spent).then(|| {
+    (budget.allowed == 0).then(|| {
         let mut others = in_namespace(&turn.fleet.pods, &budget.key.namespace).filter(|other| other.is_live());
         Cause::Budget {
             pod: pod.key.clone(),
@@ -108,9 +111,18 @@ fn shut(turn: &Turn, budget: &Budget, pod: &Pod) -> Option<Cause> {
     })
 }
 
-/// Whether it is an eviction of ours that the cached budget does not account for yet.
-fn spends(request: &Request, budget: &Budget) -> bool {
-    let Step::Evict(pod) = &request.step else { return false };
-    let is_unseen = request.in_flight || (request.outcome() == Some(&Outcome::Done) && request.basis == budget.version);
-    is_unseen && pod.is_serving() && budget.covers(pod) && !budget.disrupted.contains(&pod.key.name)
+/// Whether our last eviction under this budget is still being booked. An eviction writes to its
+/// budget, and so does the controller just after; when two such writes collide, the API server
+/// sleeps for half a second. So it is quicker to send them one by one.
+fn is_being_written(turn: &mut Turn, budget: &Budget) -> bool {
+    let ours = turn.requests.all().filter_map(|request| match &request.step {
+        Step::Evict(pod) if budget.covers(pod) => Some((request, &pod.key.name)),
+        _ => None,
+    });
+    let is_open = |(request, name): &(&Request, &String)| {
+        let is_unbooked = request.basis == budget.version || budget.disrupted.contains(*name);
+        request.in_flight || (request.outcome() == Some(&Outcome::Done) && is_unbooked)
+    };
+    let latest = ours.filter(is_open).map(|(request, _)| request.sent).max();
+    latest.is_some_and(|sent| !turn.elapsed(sent, LONGEST_BOOKING))
 }

@@ -2,6 +2,7 @@
 
 mod apps;
 mod eviction;
+mod marks;
 mod returns;
 mod surge;
 mod webhooks;

@@ -1,9 +1,9 @@
 //! Starts a pod's replacement before the pod is evicted.
 //!
-//! A pod is first *claimed* (marked with its holder), then *detached* from its ReplicaSet, and at
-//! last evicted or *given back*. The claim is what lets runs share a Deployment with no lock: all
-//! of them see pod changes in one order, so a run that sees its own claim has seen every earlier
-//! one. It detaches only while no other run has a mark on that Deployment.
+//! A pod is *detached* from its ReplicaSet, and then evicted or *given back*. A run's first pod of
+//! a Deployment is *claimed* beforehand: marked with its holder, and no more. That lets runs share
+//! a Deployment with no lock. All of them see pod changes in one order, so a run that sees its own
+//! mark has seen every earlier one, and it detaches only while no other run has a mark there.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -13,17 +13,21 @@ use std::{
 
 use jiff::Timestamp;
 
-use super::apps::serving;
+use super::{
+    apps::serving,
+    marks::{
+        LIFETIME, detached, detached_pods, extra_pods, has_unseen_mark, is_being_given_back, is_too_early_to_return,
+        new_record, with_record,
+    },
+};
 use crate::{
-    Cause, DETACHED_LABEL, Key, NoSurge, Note, Outcome, Pod, Step, Stored, SurgeRecord, Unready, Workload,
+    Cause, Key, NoSurge, Note, Outcome, Pod, Step, SurgeRecord, Unready, Workload,
     fate::{is_rolling_out, may_surge},
-    fleet::{HASH_LABEL, Owner, Trouble},
+    fleet::Trouble,
     planner::{requests::Subject, turn::Turn},
     units::after,
 };
 
-/// How long a mark outlives its holder. It is renewed at half time, which leaves room for clock skew.
-const LIFETIME: Duration = Duration::from_secs(90);
 /// How long a replacement may wait for a node that an autoscaler is adding: the cluster
 /// autoscaler's own limit for provisioning one.
 const AUTOSCALER_PATIENCE: Duration = Duration::from_secs(15 * 60);
@@ -132,7 +136,17 @@ impl Surge {
         if extra_pods(turn, app) >= max_surge {
             return Next::Wait(Cause::SurgeLimit { app: app.key.clone(), max_surge });
         }
-        claim(turn, app, pod);
+        let has_own_mark = turn.fleet.pods_of(app).any(|other| {
+            let is_own = other.surge.get().is_some_and(|record| record.holder == turn.holder);
+            is_own && !turn.is_leaving(other) && !is_being_given_back(turn, other)
+        });
+        if let Some(record) = new_record(turn, app, pod) {
+            if has_own_mark {
+                turn.write_pod(pod, detached(pod, app, record));
+            } else if !has_unseen_mark(turn, app) {
+                turn.write_pod(pod, with_record(pod, record));
+            }
+        }
         Next::Wait(starting)
     }
 
@@ -145,17 +159,11 @@ impl Surge {
             return None;
         }
         if others.is_empty() {
-            let mut detached = with_record(pod, SurgeRecord { detached: true, since: turn.now, ..record.clone() });
-            detached.labels.remove(HASH_LABEL);
-            // Not a controller: deleting the app still collects the pod, and nothing takes it for a stray.
-            let (name, uid) = (app.key.name.clone(), app.uid.clone());
-            let kind = "Deployment".into();
-            detached.owners = vec![Owner { api_version: "apps/v1".into(), kind, name, uid, ..Owner::default() }];
             if let Some(cause) = turn.refusal(&Subject::Pod(pod.uid.clone()), format!("pod {}", pod.key)) {
                 self.given_up.insert(pod.uid.clone(), (turn.now, cause));
                 return None;
             }
-            turn.write_pod(pod, detached);
+            turn.write_pod(pod, detached(pod, app, SurgeRecord { since: turn.now, ..record.clone() }));
         }
         Some(Next::Wait(Cause::ReplacementStarting { pod: pod.key.clone() }))
     }
@@ -176,7 +184,8 @@ impl Surge {
         });
         let needed = record.serving.min(app.replicas) as usize;
         if available.len() >= needed || !pod.is_serving() {
-            return Some(Next::Evict);
+            let starting = || Next::Wait(Cause::ReplacementStarting { pod: pod.key.clone() });
+            return Some(if has_unseen_mark(turn, app) { starting() } else { Next::Evict });
         }
 
         let key = pod.key.clone();
@@ -261,50 +270,6 @@ impl Surge {
         let marks = turn.fleet.pods_of(app).filter(|pod| pod.deletion.is_none()).filter_map(|pod| pod.surge.get());
         marks.filter(|record| record.holder != turn.holder && self.is_held(turn, record)).collect()
     }
-}
-
-/// Between two ready pods a ReplicaSet may drop either, so a replacement that is ready must first
-/// become available. The wait ends before the record expires.
-fn is_too_early_to_return(turn: &mut Turn, pod: &Pod, record: &SurgeRecord) -> bool {
-    let Some(app) = turn.fleet.app_of(pod).filter(|app| record.detached && !app.min_ready.is_zero()) else {
-        return false;
-    };
-    let mut ready_times = turn.fleet.pods_of(app).filter(|other| other.is_live()).filter_map(|other| other.ready_since);
-    ready_times.any(|since| !turn.elapsed(since, app.min_ready)) && !turn.reached(record.expires)
-}
-
-fn with_record(pod: &Pod, record: SurgeRecord) -> Pod {
-    let mut pod = Pod { surge: Stored::Valid(record), ..pod.clone() };
-    pod.labels.insert(DETACHED_LABEL.into(), "true".into());
-    pod
-}
-
-fn claim(turn: &mut Turn, app: &Workload, pod: &Arc<Pod>) {
-    let (Some(hash), Some(replica_set)) = (pod.labels.get(HASH_LABEL), pod.controller()) else { return };
-    // While others are marked, a replacement that is ready already would be counted twice.
-    let marked = turn.fleet.pods_of(app).filter(|other| other.deletion.is_none()).filter_map(|other| other.surge.get());
-    let record = SurgeRecord {
-        holder: turn.holder.into(),
-        expires: after(turn.now, LIFETIME),
-        since: turn.now,
-        detached: false,
-        serving: marked.map(|other| other.serving).min().unwrap_or_else(|| serving(turn, app).min(app.replicas)),
-        hash: hash.clone(),
-        replica_set: replica_set.clone(),
-    };
-    turn.write_pod(pod, with_record(pod, record));
-}
-
-/// Pods beyond the app's replicas, those to come from claims included. As in a rollout, stopping pods do not count.
-fn extra_pods(turn: &mut Turn, app: &Workload) -> u32 {
-    let live: Vec<_> = turn.fleet.pods_of(app).filter(|pod| pod.is_live()).collect();
-    let is_marked =
-        |pod: &&&Arc<Pod>| pod.surge.get().is_some() || turn.is_unseen(&Subject::Pod(pod.uid.clone()), &pod.version);
-    (live.iter().filter(is_marked).count() as u32).max((live.len() as u32).saturating_sub(app.replicas))
-}
-
-fn detached_pods(turn: &Turn, app: &Workload) -> usize {
-    turn.fleet.pods_of(app).filter(|pod| pod.is_detached() && !turn.is_leaving(pod)).count()
 }
 
 /// Whether the app stays above zero without one of its pods, or need not.
