@@ -75,9 +75,11 @@ impl Performer {
 
     async fn evict(&self, pod: &Pod) -> Outcome {
         let id = PodId { namespace: pod.key.namespace.clone(), name: pod.key.name.clone(), uid: pod.uid.clone() };
+        let mut options = self.delete_options.clone();
+        options.resource_version = pod.version_to_evict().map(String::from);
         let result = match self.eviction {
-            Some(version) => self.session.client.evict_pod(&id, version, &self.delete_options).await,
-            None => self.session.client.delete_pod(&id, &self.delete_options).await,
+            Some(version) => self.session.client.evict_pod(&id, version, &options).await,
+            None => self.session.client.delete_pod(&id, &options).await,
         };
         result.map_or_else(|error| classify(&error), |()| Outcome::Done)
     }

@@ -120,6 +120,11 @@ impl Pod {
         self.is_live() && self.ready_since.is_some()
     }
 
+    /// A pod that is evicted because it is not ready must still be so: its eviction names this version.
+    pub fn version_to_evict(&self) -> Option<&str> {
+        (self.is_live() && !self.is_serving()).then_some(&self.version)
+    }
+
     pub(crate) fn is_detached(&self) -> bool {
         self.surge.get().is_some_and(|surge| surge.detached)
     }

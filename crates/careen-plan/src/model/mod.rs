@@ -113,7 +113,12 @@ impl Model {
                 }
                 if_current(is_current)
             }
-            Step::Evict(pod) => self.current(pod).map_or(Outcome::Stale, |pod| self.evict(&pod)),
+            Step::Evict(pod) => {
+                let found = self
+                    .current(pod)
+                    .filter(|found| pod.version_to_evict().is_none_or(|version| found.version == version));
+                found.map_or(Outcome::Stale, |pod| self.evict(&pod))
+            }
             Step::Recount { node } => Outcome::Pods(self.fleet.pods_on(node).map(|pod| Pod::clone(pod)).collect()),
             Step::AskAutoscaler(_) => Outcome::Answer(false),
             Step::Run { command, .. } => {

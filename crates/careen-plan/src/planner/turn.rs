@@ -104,8 +104,9 @@ impl Turn<'_> {
         pod.deletion.is_some()
             || self.requests.get(&Subject::Eviction(pod.uid.clone())).is_some_and(|request| match request.outcome() {
                 _ if request.in_flight => true,
-                Some(Outcome::Done) => true,
-                Some(Outcome::Unavailable { .. }) => request.next_try(&request.basis).is_some_and(|t| self.now < t),
+                Some(Outcome::Done | Outcome::Unavailable { .. }) => true,
+                // It has gone or changed, and the cache does not show which yet.
+                Some(Outcome::Stale) => matches!(&request.step, Step::Evict(sent) if sent.version == pod.version),
                 _ => false,
             })
     }

@@ -24,6 +24,13 @@ proptest::proptest! {
     }
 }
 
+/// In these, a replacement turns ready between the decision to evict it and the eviction.
+#[test]
+fn a_pod_is_not_evicted_as_unready_once_it_is_ready() {
+    Simulation::new(16_709_315_015_495_950_417).run(false);
+    Simulation::new(16_931_740_268_705_022_715).run(true);
+}
+
 struct Simulation {
     rng: Rng,
     model: Model,

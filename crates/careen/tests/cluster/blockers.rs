@@ -32,6 +32,9 @@ async fn a_budget_with_its_counts_and_the_unready_pod_that_keeps_it_shut() {
     assert_eq!(blocker["remedy"], "the budget opens once db-0 is ready");
     assert_eq!((&blocker["kind"], &blocker["budget"]), (&json!("budget"), &json!("budget/db")));
     assert_eq!(proxy.count("/eviction"), 1, "a budget that is known to be shut is not pestered");
+
+    // The crashing pod itself may go, on the condition that it has not changed.
+    pool.run("drain N1").await.exits(0).says("pod/db-0 evicted");
 }
 
 #[tokio::test]

@@ -46,8 +46,9 @@ impl Evictions {
             None => {
                 self.held.remove(&pod.uid);
                 let budget = budgets.first();
+                let basis = pod.version_to_evict().or(budget.map(|budget| &*budget.version)).unwrap_or(&pod.version);
                 !budget.is_some_and(|budget| is_being_written(turn, budget))
-                    && turn.send(Step::Evict(Arc::clone(pod)), budget.map_or("", |budget| &budget.version))
+                    && turn.send(Step::Evict(Arc::clone(pod)), basis)
             }
             Some(cause) => {
                 let since = self.held.get(&pod.uid).map_or(turn.now, |(_, since, _)| *since);
@@ -69,8 +70,19 @@ impl Evictions {
         self.await_answer(turn, pod)
     }
 
+    /// For a pod that counts as leaving: asks again if the answer was lost, until there is one.
+    pub(super) fn follow_up(&self, turn: &mut Turn, pod: &Pod) -> Cause {
+        let request = turn.requests.get(&Subject::Eviction(pod.uid.clone()));
+        let unsettled =
+            request.filter(|request| matches!(request.outcome(), Some(Outcome::Unavailable { .. } | Outcome::Stale)));
+        if let Some((step, basis)) = unsettled.map(|request| (request.step.clone(), request.basis.clone())) {
+            turn.send(step, &basis);
+        }
+        self.await_answer(turn, pod)
+    }
+
     /// What a pod waits for once its eviction has been considered.
-    pub(super) fn await_answer(&self, turn: &mut Turn, pod: &Pod) -> Cause {
+    fn await_answer(&self, turn: &mut Turn, pod: &Pod) -> Cause {
         let request = turn.requests.get(&Subject::Eviction(pod.uid.clone()));
         let retry = request.filter(|request| !request.in_flight).and_then(|request| request.next_try(&request.basis));
         let held = self.held.get(&pod.uid).map(|(.., cause)| cause.clone());

@@ -160,7 +160,7 @@ impl Mover {
     fn move_pod(&mut self, turn: &mut Turn, node: &str, pod: &Arc<Pod>) -> Cause {
         if turn.is_leaving(pod) {
             self.surge.keep(pod);
-            return self.evictions.await_answer(turn, pod);
+            return self.evictions.follow_up(turn, pod);
         }
         let has_begun = pod.surge.get().is_some();
         if let Some(cause) = self.backends.holds_back(pod).filter(|_| !has_begun) {
