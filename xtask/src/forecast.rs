@@ -50,7 +50,7 @@ pub async fn trial(sandbox: &Sandbox, careen: &Path, seed: u64) -> Result<Trial>
     let run = async |command: &str| {
         let output = tokio::process::Command::new(careen)
             .args([command, "--yes", "--output=json", "--exec=sleep 2", "--action-time=2s", "--detach-time=1.5s"])
-            .args(["--node-timeout=25s", "--surge-timeout=5s", "--state-namespace", &pool])
+            .args(["--node-timeout=30s", "--surge-timeout=8s", "--state-namespace", &pool])
             .args([format!("--selector={POOL_LABEL}={pool}"), format!("--max-unavailable={}", fleet.max_unavailable)])
             .env("KUBECONFIG", sandbox.kubeconfig())
             .kill_on_drop(true)

@@ -87,25 +87,22 @@ impl Client {
         let (config, context) = config::load(options)?;
         Ok(Self(Arc::new(Inner {
             session: Mutex::new(Session::open(&config, false).await?),
+            context: context.unwrap_or_else(|| server_of(&config)),
             config,
-            context,
             limiter: Limiter::new(options.rate_limit.unwrap_or_else(RateLimit::from_env)),
             timeout: options.request_timeout,
             page_size: options.page_size,
         })))
     }
 
-    /// The kubeconfig context in use.
+    /// The kubeconfig context in use, or the server's URL if the options name a cluster of their own.
     pub fn context(&self) -> &str {
         &self.0.context
     }
 
     /// The API server's URL.
     pub fn server(&self) -> String {
-        let url = &self.0.config.cluster_url;
-        let port = url.port().map(|port| format!(":{port}")).unwrap_or_default();
-        let (scheme, host) = (url.scheme_str().unwrap_or("https"), url.host().unwrap_or_default());
-        format!("{scheme}://{host}{port}{}", url.path().trim_end_matches('/'))
+        server_of(&self.0.config)
     }
 
     pub(crate) fn page_size(&self) -> u32 {
@@ -160,4 +157,12 @@ impl Client {
     pub(crate) fn unreachable(&self, cause: String) -> Error {
         Error::Unreachable { server: self.server(), cause }
     }
+}
+
+/// Without any user name or password that the URL holds.
+fn server_of(config: &kube::Config) -> String {
+    let url = &config.cluster_url;
+    let port = url.port().map(|port| format!(":{port}")).unwrap_or_default();
+    let (scheme, host) = (url.scheme_str().unwrap_or("https"), url.host().unwrap_or_default());
+    format!("{scheme}://{host}{port}{}", url.path().trim_end_matches('/'))
 }

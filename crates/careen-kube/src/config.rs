@@ -67,7 +67,7 @@ impl Default for ConnectOptions {
 }
 
 /// The connection settings, and the name of the context that they came from.
-pub(crate) fn load(options: &ConnectOptions) -> Result<(kube::Config, String)> {
+pub(crate) fn load(options: &ConnectOptions) -> Result<(kube::Config, Option<String>)> {
     let listed: Vec<_> = std::env::split_paths(&std::env::var_os("KUBECONFIG").unwrap_or_default())
         .filter(|path| !path.as_os_str().is_empty())
         .collect();
@@ -83,10 +83,11 @@ pub(crate) fn load(options: &ConnectOptions) -> Result<(kube::Config, String)> {
     let (mut config, context) = if !names_a_cluster && files.clusters.is_empty() {
         let mut config = kube::Config::incluster().map_err(|_| no_cluster())?;
         override_user(&mut config.auth_info, options);
-        (config, "in-cluster".to_owned())
+        (config, Some("in-cluster".to_owned()))
     } else {
         let (kubeconfig, context) = select(&files, options)?;
-        let config = kubeconfig.try_into().map_err(|error| Error::Config(format!("context {context:?}: {error}")))?;
+        let config =
+            kubeconfig.try_into().map_err(|error| Error::Config(format!("cannot use the kubeconfig: {error}")))?;
         (config, context)
     };
     config.default_retry = false;
@@ -124,7 +125,7 @@ fn merge(paths: impl IntoIterator<Item = PathBuf>) -> Result<Kubeconfig> {
 }
 
 /// Boils the files and the flags down to a kubeconfig with one context.
-fn select(files: &Kubeconfig, options: &ConnectOptions) -> Result<(Kubeconfig, String)> {
+fn select(files: &Kubeconfig, options: &ConnectOptions) -> Result<(Kubeconfig, Option<String>)> {
     let missing = |what: &str, name: &str| Error::Config(format!("the kubeconfig has no {what} named {name:?}"));
     let name = options.context.as_ref().or(files.current_context.as_ref()).filter(|name| !name.is_empty());
     let context = match name {
@@ -151,6 +152,11 @@ fn select(files: &Kubeconfig, options: &ConnectOptions) -> Result<(Kubeconfig, S
         (None, None) => AuthInfo::default(),
     };
     override_user(&mut user, options);
+    if server.starts_with("http://") {
+        // As in kubectl, no credential goes out unencrypted.
+        let AuthInfo { impersonate, impersonate_groups, impersonate_uid, .. } = user;
+        user = AuthInfo { impersonate, impersonate_groups, impersonate_uid, ..AuthInfo::default() };
+    }
 
     let key = String::from("selected");
     let context = Context { cluster: key.clone(), user: Some(key.clone()), ..Context::default() };
@@ -161,7 +167,8 @@ fn select(files: &Kubeconfig, options: &ConnectOptions) -> Result<(Kubeconfig, S
         current_context: Some(key),
         ..Default::default()
     };
-    Ok((selected, name.cloned().unwrap_or(server)))
+    // With another cluster in its place, the context's name would point at the wrong one.
+    Ok((selected, name.filter(|_| options.cluster.is_none() && options.server.is_none()).cloned()))
 }
 
 fn override_cluster(cluster: &mut Cluster, options: &ConnectOptions) {
@@ -220,6 +227,17 @@ mod tests {
         assert_eq!(server(None), Ok("https://b.test/".to_owned()));
         assert_eq!(server(Some("a")), Ok("https://a.test/".to_owned()));
         assert_eq!(server(Some("typo")), Err("the kubeconfig has no context named \"typo\"".to_owned()));
+    }
+
+    #[test]
+    fn another_server_gets_neither_the_contexts_name_nor_a_token_in_clear() {
+        let folder = tempfile::tempdir().unwrap();
+        let files = merge([file(folder.path(), "prod", "prod")]).unwrap();
+        for (server, has_token) in [("https://other.test", true), ("http://other.test", false)] {
+            let options = ConnectOptions { server: Some(server.into()), token: Some("t".into()), ..Default::default() };
+            let (selected, name) = select(&files, &options).unwrap();
+            assert_eq!((name, kube::Config::try_from(selected).unwrap().auth_info.token.is_some()), (None, has_token));
+        }
     }
 
     #[test]

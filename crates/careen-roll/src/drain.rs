@@ -103,7 +103,11 @@ impl Drain {
             let fleet = self.view(&nodes, true).await?.fleet;
             let job = Job::Drain { nodes, timeout: self.timeout };
             let assumptions = Assumptions { judges_room: self.abilities.watch, ..Assumptions::default() };
-            let mut part = forecast(&fleet, job, &self.policy, &assumptions, Timestamp::now());
+            let (seen, policy) = (fleet.clone(), self.policy.clone());
+            // On a thread of its own, so that Ctrl-C is heard meanwhile.
+            let work =
+                tokio::task::spawn_blocking(move || forecast(&seen, job, &policy, &assumptions, Timestamp::now()));
+            let mut part = work.await.unwrap_or_else(|error| std::panic::resume_unwind(error.into_panic()));
             for node in part.nodes.iter_mut().filter(|_| self.dry_run == Some(DryRun::Server)) {
                 let leaving =
                     node.pods.iter().filter(|pod| matches!(pod.fate, PodFate::Surged | PodFate::Evicted { .. }));

@@ -45,8 +45,8 @@ fn main() -> ExitCode {
         runtime.shutdown_background();
         result
     });
-    ui.end_live_view();
-    let exit = result.unwrap_or_else(|error| {
+    let written = ui.finish();
+    let exit = result.and_then(|exit| written.map(|()| exit)).unwrap_or_else(|error| {
         ui.error(&format!("{error:#}"));
         if error.is::<UsageError>() { Exit::Usage } else { Exit::Error }
     });

@@ -16,6 +16,8 @@ use std::{
     sync::Arc,
 };
 
+use jiff::Timestamp;
+
 pub use self::{
     budget::Budget,
     lease::Lease,
@@ -157,6 +159,17 @@ impl Fleet {
 
     pub fn node(&self, name: &str) -> Option<&Arc<Node>> {
         self.nodes.get(name)
+    }
+
+    /// The latest moment that any pod tells of. A saved cluster is planned as of then.
+    pub fn last_change(&self) -> Timestamp {
+        let deleted = |pod: &Pod| pod.deletion?.due.checked_sub(pod.grace_period).ok();
+        self.pods
+            .values()
+            .flat_map(|pod| [Some(pod.created), pod.ready_since, deleted(pod)])
+            .flatten()
+            .max()
+            .unwrap_or_default()
     }
 
     pub fn leases(&self) -> impl Iterator<Item = &Arc<Lease>> {

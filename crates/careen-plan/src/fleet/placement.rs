@@ -14,7 +14,7 @@ use crate::{
 #[derive(Debug, Clone, Default, PartialEq)]
 pub(crate) struct Placement {
     pub(crate) requests: Resources,
-    pub(crate) host_ports: Vec<u16>,
+    pub(crate) host_ports: Vec<Port>,
     pub(crate) node_selector: Labels,
     pub(crate) tolerations: Vec<Toleration>,
     pub(crate) affinity: Affinity,
@@ -71,8 +71,8 @@ pub(super) struct Container {
 }
 
 impl Container {
-    pub(super) fn host_ports(&self) -> impl Iterator<Item = u16> {
-        self.ports.iter().map(|port| port.host_port).filter(|port| *port != 0)
+    pub(super) fn host_ports(&self) -> impl Iterator<Item = Port> {
+        self.ports.iter().filter(|port| port.host_port != 0).cloned()
     }
 }
 
@@ -82,10 +82,11 @@ struct Requests {
     requests: Resources,
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-struct Port {
+pub(crate) struct Port {
     host_port: u16,
+    protocol: String,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Deserialize)]

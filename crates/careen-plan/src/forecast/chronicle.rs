@@ -109,7 +109,8 @@ impl<'a> Chronicle<'a> {
         let intended = || may_surge(self.fleet, self.policy, pod).err();
         match fate(self.fleet, self.policy, pod, self.began) {
             Fate::Stays(reason) => PodFate::Stays { reason },
-            Fate::Refused(_) | Fate::Awaited(_) => PodFate::Refused,
+            Fate::Refused(_) => PodFate::Refused,
+            Fate::Awaited(_) => PodFate::Awaited,
             Fate::Leaves => {
                 match self.evictions.get(&(node.to_owned(), pod.key.clone())).cloned().unwrap_or_else(intended) {
                     Some(reason) => PodFate::Evicted { reason },

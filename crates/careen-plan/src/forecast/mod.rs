@@ -10,7 +10,7 @@ use serde::{Serialize, Serializer};
 use self::chronicle::Chronicle;
 use crate::{
     Blocker, Ending, Fleet, Job, Key, Lease, Misfit, NoSurge, Node, NodeResult, Outcome, Planner, PodPolicy, Report,
-    Stay, Stored, model::Model, units::after,
+    Stay, Step, Stored, model::Model, units::after,
 };
 
 /// From one request to the planner's seeing its effect.
@@ -86,6 +86,8 @@ pub enum PodFate {
     },
     /// careen will not evict it. The node's blockers say why.
     Refused,
+    /// It asks to run to completion, and nobody can tell when that will be.
+    Awaited,
 }
 
 /// An app that will have no ready pod for a while.
@@ -137,7 +139,7 @@ pub fn forecast(
             break end;
         }
         for step in &decision.steps {
-            if let Some(outcome) = model.apply(step) {
+            if let Some(outcome) = model.apply(&never_expiring(step)) {
                 planner.feed(step, outcome, model.now);
             }
         }
@@ -156,6 +158,17 @@ pub fn forecast(
     }
     // `RollSpec::check_records` has ruled out what could halt a run that has the cluster to itself.
     chronicle.conclude(end.unwrap_or(Report { outcome: Ending::Incomplete, nodes: Vec::new() }), ended)
+}
+
+/// Renewals would take two turns for every five seconds of a roll that may last for days.
+fn never_expiring(step: &Step) -> Step {
+    match step {
+        Step::WriteLease(lease) => Step::WriteLease(Box::new(Lease {
+            renewed: after(lease.renewed, HORIZON * 48 * 365),
+            ..Lease::clone(lease)
+        })),
+        other => other.clone(),
+    }
 }
 
 /// Makes sure that the run begins at once, and ends.

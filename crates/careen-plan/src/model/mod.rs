@@ -75,7 +75,7 @@ impl Model {
             should_schedule: true,
             broken: BTreeSet::new(),
         };
-        model.resume_pods_in_motion();
+        model.resume_what_is_in_motion();
         model
     }
 

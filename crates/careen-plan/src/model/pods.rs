@@ -4,7 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use super::{Event, Model, Timer};
 use crate::{
-    Attachment, Budget, Key, Kind, Outcome, Pod,
+    Attachment, Budget, Fleet, Key, Kind, Outcome, Pod,
     fleet::{Deletion, PodPhase, Trouble, in_namespace},
     units::after,
 };
@@ -13,7 +13,10 @@ use crate::{
 const SLACK: Duration = Duration::from_secs(5);
 
 impl Model {
-    pub(super) fn resume_pods_in_motion(&mut self) {
+    pub(super) fn resume_what_is_in_motion(&mut self) {
+        for node in Vec::from_iter(self.fleet.nodes.keys().cloned()) {
+            self.detach_unused(&node, |_, _| true);
+        }
         let moving: Vec<_> = self.fleet.pods.values().filter(|pod| !pod.is_serving()).cloned().collect();
         for pod in moving {
             let startup = self.startups.of_pod(&pod);
@@ -169,17 +172,23 @@ impl Model {
         self.scheduler.account(Some(&pod), None);
         self.should_schedule = true;
 
-        let (fleet, node) = (&self.fleet, pod.node.as_deref().unwrap_or_default());
-        let is_used =
-            |volume: &String| fleet.pods_on(node).any(|other| fleet.volumes_of(other).any(|used| used == volume));
-        let unused = fleet.attachments_on(node).filter(|attachment| !attachment.volume.iter().any(is_used));
-        let own =
-            unused.filter(|attachment| fleet.volumes_of(&pod).any(|volume| Some(volume) == attachment.volume.as_ref()));
-        for attachment in own.cloned().collect::<Vec<_>>() {
-            self.set_timer(after(self.now, self.assumptions.detach), Timer::Detached(attachment));
-        }
+        self.detach_unused(pod.node.as_deref().unwrap_or_default(), |attachment, fleet| {
+            fleet.volumes_of(&pod).any(|volume| Some(volume) == attachment.volume.as_ref())
+        });
         if is_stateful(&pod) {
             self.replace(&pod);
+        }
+    }
+
+    /// A volume that no pod on its node uses comes off, unless that is failing already.
+    fn detach_unused(&mut self, node: &str, is_due: impl Fn(&Attachment, &Fleet) -> bool) {
+        let fleet = &self.fleet;
+        let is_used = |volume: &String| fleet.pods_on(node).any(|pod| fleet.volumes_of(pod).any(|used| used == volume));
+        let due = fleet
+            .attachments_on(node)
+            .filter(|attachment| is_due(attachment, fleet) && attachment.detach_error.is_none());
+        for attachment in due.filter(|attachment| !attachment.volume.iter().any(is_used)).cloned().collect::<Vec<_>>() {
+            self.set_timer(after(self.now, self.assumptions.detach), Timer::Detached(attachment));
         }
     }
 

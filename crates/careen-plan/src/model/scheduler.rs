@@ -108,8 +108,10 @@ impl Scheduler {
 
         let misfit = |node: &Node| {
             let is_in = |(key, value): &Domain| node.labels.get(*key) == Some(value);
-            let takes_port =
-                |other: &Arc<Pod>| other.placement.host_ports.iter().any(|port| placement.host_ports.contains(port));
+            let takes_port = |other: &Arc<Pod>| {
+                !other.is_finished()
+                    && other.placement.host_ports.iter().any(|port| placement.host_ports.contains(port))
+            };
             // The first of pods that want to be near each other may go anywhere.
             let is_near = |(term, domains): &(&PodTerm, BTreeSet<Domain>)| {
                 domains.iter().any(is_in) || (domains.is_empty() && term_matches(term, pod, pod))
@@ -145,7 +147,9 @@ impl Scheduler {
 
     /// Prefers nodes without a soft taint, then few siblings on the node and in its zone, then spare CPU.
     fn best(&self, fleet: &Fleet, pod: &Pod, nodes: Vec<&Arc<Node>>) -> Option<String> {
-        let zone = |node: &Node| node.labels.get(RollSpec::ZONE_LABEL).cloned();
+        fn zone(node: &Node) -> Option<&String> {
+            node.labels.get(RollSpec::ZONE_LABEL)
+        }
         let (mut on_node, mut in_zone) = (BTreeMap::<&String, u64>::new(), BTreeMap::<_, u64>::new());
         let siblings =
             pod.home().into_iter().flat_map(|home| fleet.pods_at_home(&home.uid)).filter(|pod| pod.is_live());

@@ -263,3 +263,28 @@ fn a_pod_that_cannot_be_given_back_does_not_keep_a_run_from_ending() {
     let (_, model) = run(after_a_crash(), Job::Drain { nodes: Vec::new(), timeout: None }, refuse);
     assert_eq!(model.fleet.surged_pods().count(), 1);
 }
+
+#[test]
+fn an_old_pod_serves_until_its_replacement_has_been_ready_for_min_ready_seconds() {
+    let world = closed("aa").with_deployment("web", &[0], json!({ "spec": { "minReadySeconds": 20 } }), json!({}));
+    let mut evicted = Vec::new();
+    run(world, drain(60), |model, step| {
+        evicted.extend(matches!(step, Step::Evict(_)).then(|| between(start(), model.now).as_secs()));
+        None
+    });
+    assert_eq!(evicted, [22], "two seconds to start, and twenty to be available");
+}
+
+#[test]
+fn a_plan_lets_what_is_in_motion_come_to_rest() {
+    let going = json!({ "metadata": { "deletionTimestamp": "2026-01-01T00:10:30Z" } });
+    let attachment =
+        json!({ "metadata": { "name": "a" }, "spec": { "nodeName": "n0", "source": { "persistentVolumeName": "v" } } });
+    let World { fleet } = World::new("a").with::<Pod>(pod("going", "n0", &going)).with::<Attachment>(attachment);
+    let outcome = |now| {
+        forecast(&fleet, Job::Roll(Box::new(roll("r", "1"))), &PodPolicy::default(), &Assumptions::default(), now)
+            .outcome
+    };
+    assert_eq!(outcome(fleet.last_change()), Ending::Finished);
+    assert_eq!(outcome(start()), Ending::Incomplete, "hours later, the same pod is stuck");
+}

@@ -7,6 +7,7 @@ use careen_kube::ConnectOptions;
 use careen_plan::{Assumptions, Forecast, Limit, PodPolicy, RollRef, RollSpec, Selection, some_of};
 use careen_roll::Commands;
 use careen_sandbox::{App, Delays, Lookup, NodeSpec, Programs, Referee, Sandbox, Verdict};
+use jiff::Timestamp;
 use serde_json::json;
 
 use super::Invocation;
@@ -50,7 +51,7 @@ impl Invocation<'_> {
         let assumptions =
             Assumptions { action: ACTION, stop: DELAYS.pod_stop, detach: DELAYS.detach, judges_room: true };
         let as_kubectl = PodPolicy { surge: false, allow_downtime: true, ..PodPolicy::default() };
-        let plain = self.foresee(prepared.fleet(), &spec, &as_kubectl, &assumptions).await?;
+        let plain = self.foresee(prepared.fleet(), &spec, &as_kubectl, &assumptions, Timestamp::now()).await?;
 
         let referee = Referee::start(sandbox.client(), NAMESPACE).await?;
         let rolled = self.show_and_roll(&session, prepared, &spec, assumptions, false).await?;

@@ -1,6 +1,10 @@
 //! `roll` and `plan`.
 
-use std::{io::IsTerminal, path::PathBuf, time::Instant};
+use std::{
+    io::IsTerminal,
+    path::PathBuf,
+    time::{Duration, Instant},
+};
 
 use anyhow::{Result, bail};
 use careen_plan::{Assumptions, Fleet, Forecast, Job, PodPolicy, Report, RollSpec, forecast};
@@ -30,7 +34,7 @@ impl Rolled {
     }
 
     pub(super) fn lines(&self) -> Vec<String> {
-        summary::roll(&self.roll, &self.report, std::time::Duration::from_secs_f64(self.seconds))
+        summary::roll(&self.roll, &self.report, Duration::from_secs_f64(self.seconds))
     }
 }
 
@@ -63,7 +67,7 @@ impl Invocation<'_> {
         assumptions: Assumptions,
         asks: bool,
     ) -> Result<Rolled> {
-        let forecast = self.foresee(prepared.fleet(), spec, prepared.policy(), &assumptions).await?;
+        let forecast = self.foresee(prepared.fleet(), spec, prepared.policy(), &assumptions, Timestamp::now()).await?;
         let plan = Plan::new(describe_cluster(session), spec, prepared.fleet(), assumptions, forecast);
         self.ui.tell(plan.lines(self.ui.width()));
         if asks && !self.interruptibly(self.ui.confirm(&format!("Roll {}?", session.client.context()))).await? {
@@ -88,13 +92,18 @@ impl Invocation<'_> {
         spec: &RollSpec,
         policy: &PodPolicy,
         assumptions: &Assumptions,
+        now: Timestamp,
     ) -> Result<Forecast> {
-        let (fleet, job, policy, assumptions) =
-            (fleet.clone(), Job::Roll(Box::new(spec.clone())), policy.clone(), assumptions.clone());
-        self.interruptibly(tokio::task::spawn_blocking(move || {
-            forecast(&fleet, job, &policy, &assumptions, Timestamp::now())
-        }))
-        .await
+        let (fleet, job) = (fleet.clone(), Job::Roll(Box::new(spec.clone())));
+        let (policy, assumptions) = (policy.clone(), assumptions.clone());
+        let mut work = tokio::task::spawn_blocking(move || forecast(&fleet, job, &policy, &assumptions, now));
+        if let Ok(forecast) = tokio::time::timeout(Duration::from_secs(1), &mut work).await {
+            return Ok(forecast?);
+        }
+        self.ui.busy("Planning", 0, None);
+        let forecast = self.interruptibly(work).await;
+        self.ui.end_live_view();
+        forecast
     }
 
     pub(super) async fn plan(&self, flags: &RollFlags, files: &[PathBuf]) -> Result<Exit> {
@@ -114,7 +123,8 @@ impl Invocation<'_> {
             (names.join(", "), snapshot.fleet, unchecked)
         };
         let assumptions = flags.assumptions();
-        let forecast = self.foresee(&fleet, &spec, &policy, &assumptions).await?;
+        let now = if files.is_empty() { Timestamp::now() } else { fleet.last_change() };
+        let forecast = self.foresee(&fleet, &spec, &policy, &assumptions, now).await?;
         let plan = Plan { unchecked, ..Plan::new(cluster, &spec, &fleet, assumptions, forecast) };
         self.ui.result(&plan, || plan.lines(self.ui.width()));
         Ok(Exit::after(plan.forecast.outcome, std::iter::empty()))

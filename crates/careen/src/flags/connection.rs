@@ -1,4 +1,4 @@
-use std::{path::PathBuf, time::Duration};
+use std::{ffi::OsString, path::PathBuf, time::Duration};
 
 use careen_kube::{ConnectOptions, RateLimit};
 use careen_plan::parse_duration;
@@ -10,7 +10,7 @@ use clap::Args;
 pub(crate) struct Connection {
     /// The kubeconfig to use, instead of KUBECONFIG or ~/.kube/config
     #[arg(long, global = true, value_name = "FILE")]
-    pub(crate) kubeconfig: Option<PathBuf>,
+    kubeconfig: Option<OsString>,
     /// The kubeconfig context to use
     #[arg(long, global = true, value_name = "NAME")]
     context: Option<String>,
@@ -82,9 +82,13 @@ fn request_timeout(text: &str) -> Result<Duration, careen_plan::ParseError> {
 }
 
 impl Connection {
+    pub(crate) fn kubeconfig(&self) -> Option<PathBuf> {
+        self.kubeconfig.as_ref().filter(|path| !path.is_empty()).map(PathBuf::from)
+    }
+
     pub(crate) fn options(&self) -> ConnectOptions {
         let mut options = ConnectOptions::default();
-        options.kubeconfig.clone_from(&self.kubeconfig);
+        options.kubeconfig = self.kubeconfig();
         // As in kubectl, an empty value is no value.
         let given = |flag: &Option<String>| flag.clone().filter(|value| !value.is_empty());
         options.context = given(&self.context);

@@ -13,7 +13,7 @@ pub(crate) struct PodFlags {
     #[arg(long)]
     allow_downtime: bool,
     /// How long a replacement may look for room
-    #[arg(long, value_name = "DURATION", default_value = "30s", value_parser = parse_duration)]
+    #[arg(long, value_name = "DURATION", default_value = "30s", value_parser = surge_timeout)]
     surge_timeout: Duration,
     /// Also evict pods that no controller would replace
     #[arg(long, switch = "false")]
@@ -39,6 +39,11 @@ pub(crate) struct PodFlags {
     /// Delete pods instead of evicting them, whatever their budgets say
     #[arg(long, switch = "false")]
     disable_eviction: bool,
+}
+
+/// Elsewhere 0 means "no limit", and here it would mean "at once".
+fn surge_timeout(text: &str) -> anyhow::Result<Duration> {
+    super::limit(parse_duration(text)?).ok_or(anyhow::anyhow!("it must be above 0; --no-surge turns surge off"))
 }
 
 trait Switch {

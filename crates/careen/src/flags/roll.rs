@@ -138,7 +138,7 @@ impl RollFlags {
 
     pub(crate) fn commands(&self, connection: &Connection) -> Commands {
         // So that a kubectl in the command finds the context that CAREEN_CONTEXT names.
-        let kubeconfig = connection.kubeconfig.iter().filter_map(|path| std::path::absolute(path).ok());
+        let kubeconfig = connection.kubeconfig().into_iter().filter_map(|path| std::path::absolute(path).ok());
         Commands {
             action: self.exec.clone(),
             gate: self.gate.clone(),

@@ -47,8 +47,8 @@ impl Live {
         Some(live)
     }
 
-    pub(super) fn suspend(&self, write: impl FnOnce()) {
-        self.bar.suspend(write);
+    pub(super) fn suspend<T>(&self, write: impl FnOnce() -> T) -> T {
+        self.bar.suspend(write)
     }
 
     pub(super) fn set_position(&self, position: u64) {

@@ -41,6 +41,7 @@ struct State {
     live: Option<Live>,
     /// What [`Ui::busy`] last said.
     busy_with: String,
+    lost_output: Option<io::Error>,
 }
 
 impl Ui {
@@ -74,21 +75,30 @@ impl Ui {
         Term::stderr().size_checked().map_or(100, |(_, columns)| columns.into())
     }
 
-    /// A closed pipe or terminal must not end a run halfway, so write errors are ignored.
-    fn write(&self, mut stream: impl Write, line: &str) {
-        let mut write = || drop(writeln!(stream, "{}", printable(line)));
+    fn write(&self, mut stream: impl Write, line: &str) -> io::Result<()> {
+        let mut write = || writeln!(stream, "{}", printable(line));
         match &self.state().live {
             Some(live) => live.suspend(write),
             None => write(),
         }
     }
 
+    /// A write that fails must not end a run halfway, so it is only remembered for [`Self::finish`].
     pub(crate) fn out(&self, line: &str) {
-        self.write(io::stdout(), line);
+        let error = self.write(io::stdout(), line).err().filter(|error| error.kind() != io::ErrorKind::BrokenPipe);
+        if error.is_some() {
+            self.state().lost_output = error;
+        }
+    }
+
+    /// Fails if any of the result could not be written.
+    pub(crate) fn finish(&self) -> anyhow::Result<()> {
+        self.end_live_view();
+        self.state().lost_output.take().map_or(Ok(()), |error| Err(anyhow::anyhow!("cannot write the result: {error}")))
     }
 
     pub(crate) fn tell(&self, lines: impl IntoIterator<Item = String>) {
-        lines.into_iter().for_each(|line| self.write(io::stderr(), &line));
+        lines.into_iter().for_each(|line| drop(self.write(io::stderr(), &line)));
     }
 
     pub(crate) fn notice(&self, text: &str) {

@@ -123,6 +123,7 @@ fn pods(node: &NodeForecast, width: usize) -> Vec<String> {
     for pod in &node.pods {
         let group = match &pod.fate {
             PodFate::Refused => (0, "refused", String::new()),
+            PodFate::Awaited => (0, "awaited", String::new()),
             PodFate::Surged => (1, "surged", String::new()),
             PodFate::Evicted { reason } => (2, "evicted", format!("({reason})")),
             PodFate::Stays { reason } => (3, "stays", format!("({})", describe_stay(*reason))),

@@ -17,6 +17,7 @@ async fn bad_input_gets_one_clear_error_before_anything_is_changed() {
         ("drain -l a=b=c", 2, "is not a label requirement"),
         ("drain N0 -l a=b", 2, "cannot be used with"),
         ("drain", 2, "required arguments"),
+        ("drain N0 --surge-timeout 0", 2, "--no-surge turns surge off"),
         ("drain N0 --timeout 5", 2, "is not a duration such as 90s"),
         ("roll POOL --exec true --yes --max-unavailable 150%", 2, "a percentage from 1% to 100%"),
         ("roll POOL --exec true --yes --name ../x", 2, "lower-case letters and digits"),

@@ -2,7 +2,7 @@
 
 use rustix::process::Signal;
 
-use crate::harness::{CAREEN, Pool, Running, eventually, shared_sandbox};
+use crate::harness::{CAREEN, Pool, Running, STARTING, eventually, shared_sandbox};
 
 #[tokio::test]
 async fn it_answers_as_a_kubectl_plugin_and_prints_completions() {
@@ -11,6 +11,32 @@ async fn it_answers_as_a_kubectl_plugin_and_prints_completions() {
     pool.run_kubectl("careen cordon N0").await.exits(0).says("node/plugin-n0 cordoned");
     pool.run_kubectl("careen drain --help").await.exits(0).says("Usage: kubectl careen drain");
     pool.run("completion bash").await.exits(0).says("--max-unavailable");
+}
+
+#[tokio::test]
+async fn on_a_terminal_roll_asks_first_and_shows_a_live_view() {
+    let pool = Pool::new("terminal", "a").await;
+    let answer = async |reply: &str, no_color: &str| {
+        let mut command = pool.command("sh");
+        command.args([
+            "-c",
+            r#"echo "$0" | script -qec '"$CAREEN" roll terminal-n0 --exec "$ACTION"' /dev/null"#,
+            reply,
+        ]);
+        command.envs([("CAREEN", CAREEN), ("ACTION", "touch ran; sleep 1"), ("TERM", "xterm"), ("NO_COLOR", no_color)]);
+        Running::start(&mut command).finish().await
+    };
+    answer("n", "").await.exits(1).says("Roll sandbox? [y/N]").says("nothing was changed").says("\x1b[36m");
+    assert!(!pool.path("ran").exists());
+    let rolled = answer("y", "1").await.exits(0).says("terminal-n0  acting").says("0/1 node");
+    assert!(pool.path("ran").exists() && !rolled.stdout.contains("\x1b[36m"));
+}
+
+#[tokio::test]
+async fn a_result_that_cannot_be_written_is_an_error() {
+    let pool = Pool::new("fulldisk", "").await;
+    let status = Running::start(pool.command("sh").args(["-c", r#""$0" status -o json > /dev/full"#, CAREEN]));
+    status.finish().await.exits(1).says("cannot write the result");
 }
 
 fn start_demo(pool: &Pool, flags: &[&str]) -> Running {
@@ -31,7 +57,10 @@ fn remains(pool: &Pool) -> usize {
 #[tokio::test]
 async fn the_demo_rolls_with_no_downtime_and_keeps_its_cluster_until_interrupted() {
     let pool = Pool::new("demo", "").await;
+    let alone = STARTING.lock().await;
     let mut demo = start_demo(&pool, &["--keep"]);
+    demo.says("Timeline").await;
+    drop(alone);
     demo.says("runs until Ctrl-C").await;
     let output = demo.output();
     let kubeconfig = output.lines().find_map(|line| line.strip_prefix("export KUBECONFIG=")).unwrap();

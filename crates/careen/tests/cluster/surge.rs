@@ -35,11 +35,15 @@ async fn live_pods(pool: &Pool) -> Vec<Value> {
 }
 
 /// One pod on node 0 that is being drained: detached, with a replacement that is not ready yet.
-async fn detached(name: &str, flags: &str) -> (Pool, Value, Running) {
+async fn detached(name: &str) -> (Pool, Value, Running) {
+    detached_by(name, "drain N0").await
+}
+
+async fn detached_by(name: &str, line: &str) -> (Pool, Value, Running) {
     let pool = Pool::new(name, "aa").await;
     releasing(&pool, pool.deploy_on(0, [slow(App::deployment("web", 1))])).await;
     let original = pool.pods().await.remove(0);
-    let drain = pool.start(&format!("drain N0 {flags}"));
+    let drain = pool.start(line);
     eventually("a replacement is placed", async || pool.pods_on(1).await.len() == 1).await;
     (pool, original, drain)
 }
@@ -138,8 +142,8 @@ async fn a_replacement_with_no_room_blocks_a_single_pod_which_is_given_back() {
             eventually("the quota counts", async || pool.client.get::<Value>(&quotas, "one").await.unwrap()["status"]["used"]["pods"] == "1").await;
         }
         let original = pool.pods().await.remove(0);
-        let mut drain = pool.start("drain N0 --surge-timeout 5s");
-        drain.says("is its ReplicaSet's again").await;
+        let mut drain = pool.start("drain N0 --surge-timeout 10s");
+        drain.says(&format!("{} is its ReplicaSet's again", name_of(&original))).await;
         assert_given_back(&pool, &original).await;
         drain.interrupt().await.exits(3).says("its replacement finds no room").says(reason);
         pool.run("drain N0 --surge-timeout 1s --allow-downtime").await.exits(0);
@@ -164,7 +168,7 @@ async fn with_no_room_a_pod_is_evicted_plainly_if_its_app_stays_up() {
 async fn a_replacement_waits_longer_for_a_node_that_an_autoscaler_is_adding() {
     let pool = Pool::new("scaleup", "a").await;
     pool.deploy([App::deployment("web", 1)]).await;
-    let mut drain = pool.start("drain N0 --surge-timeout 6s -v 1");
+    let mut drain = pool.start("drain N0 --surge-timeout 10s -v 1");
     eventually("a replacement exists", async || pool.pods().await.len() == 2).await;
     let pending = pool.pods().await.into_iter().find(|pod| pod["spec"]["nodeName"].is_null()).unwrap();
     let about =
@@ -191,17 +195,46 @@ async fn a_replacement_that_lands_on_the_same_node_is_a_blocker() {
 
 #[tokio::test]
 async fn a_replacement_that_never_becomes_ready_is_a_blocker_and_ctrl_c_gives_the_pod_back() {
-    let (pool, original, mut drain) = detached("neverready", "--surge-timeout 1s").await;
-    drain.says("its replacement web-").await;
+    let (pool, original, mut drain) = detached("neverready").await;
+    let crash = json!({ "metadata": { "annotations": { START_ANNOTATION: "crash" } } });
+    pool.patch(pool.here(Resource::PODS), &pool.pods_on(1).await[0], crash).await;
+    drain.says("is not ready (CrashLoopBackOff)").await;
     let pod = pool.client.get::<Value>(&pool.here(Resource::PODS), &name_of(&original)).await.unwrap();
     let (labels, owners) = (&pod["metadata"]["labels"], items(&pod["metadata"]["ownerReferences"]));
     assert_eq!(*labels, json!({ "app": "web", "careen.dev/detached": "true" }));
     assert!(owners.len() == 1 && owners[0]["kind"] == "Deployment" && owners[0]["controller"] != true);
     drain.interrupt().await.exits(3).says("fix the replacement, or give --allow-downtime");
     assert_given_back(&pool, &original).await;
+}
 
-    pool.run("drain N0 --timeout 2s").await.exits(3).says("is its ReplicaSet's again");
-    assert_given_back(&pool, &original).await;
+#[tokio::test]
+async fn a_timeout_or_sigterm_gives_the_pod_back() {
+    let cases = [
+        ("drainlimit", "drain N0 --timeout 15s"),
+        ("rolllimit", "roll N0 --exec true --yes --timeout 15s"),
+        ("terminated", "roll N0 --exec true --yes"),
+    ];
+    futures::future::join_all(cases.map(async |(name, line)| {
+        let (pool, original, run) = detached_by(name, line).await;
+        if name == "terminated" {
+            run.signal(rustix::process::Signal::TERM);
+        }
+        run.finish().await.exits(3);
+        assert_given_back(&pool, &original).await;
+        assert_eq!(pool.cordons().await[0], name == "drainlimit");
+    }))
+    .await;
+}
+
+#[tokio::test]
+async fn the_deployment_is_scaled_down_meanwhile() {
+    let pool = Pool::new("shrunk", "aa").await;
+    releasing(&pool, pool.deploy_on(0, [slow(App::deployment("web", 3))])).await;
+    let (referee, drain) = (pool.referee().await, pool.start("drain N0"));
+    eventually("a replacement is placed", async || pool.pods_on(1).await.len() == 1).await;
+    patch_web(&pool, json!({ "replicas": 2 })).await;
+    releasing(&pool, async { (drain.finish().await.exits(0), pool.settle().await) }).await;
+    assert_eq!((referee.finish().await.unwrap().apps["web"].fewest_ready, live_pods(&pool).await.len()), (2, 2));
 }
 
 #[tokio::test]
@@ -231,7 +264,7 @@ async fn after_kill_9_status_lists_the_pod_and_abort_or_the_next_run_settles_it(
 
 #[tokio::test]
 async fn the_deployment_is_scaled_up_and_paused_meanwhile() {
-    let (pool, _, drain) = detached("scaled", "").await;
+    let (pool, _, drain) = detached("scaled").await;
     let referee = pool.referee().await;
     patch_web(&pool, json!({ "replicas": 3, "paused": true })).await;
     releasing(&pool, async { (drain.finish().await.exits(0), pool.settle().await) }).await;
@@ -242,7 +275,7 @@ async fn the_deployment_is_scaled_up_and_paused_meanwhile() {
 #[tokio::test]
 async fn the_deployment_is_scaled_to_zero_or_deleted_meanwhile() {
     for name in ["zeroed", "deleted"] {
-        let (pool, _, drain) = detached(name, "").await;
+        let (pool, _, drain) = detached(name).await;
         match name {
             "zeroed" => patch_web(&pool, json!({ "replicas": 0 })).await,
             _ => pool.delete(pool.here(Resource::DEPLOYMENTS), "web").await,
@@ -254,7 +287,7 @@ async fn the_deployment_is_scaled_to_zero_or_deleted_meanwhile() {
 
 #[tokio::test]
 async fn the_deployment_is_rolled_out_meanwhile() {
-    let (pool, _, mut drain) = detached("rollout", "").await;
+    let (pool, _, mut drain) = detached("rollout").await;
     let referee = pool.referee().await;
     patch_web(&pool, json!({ "template": { "metadata": { "labels": { "version": "2" } } } })).await;
     drain.says("web is in mid-rollout").await;

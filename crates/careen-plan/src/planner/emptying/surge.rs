@@ -281,8 +281,8 @@ fn may_do_without(turn: &Turn, app: &Workload) -> bool {
 fn awaits_autoscaler(turn: &mut Turn, replacement: &Arc<Pod>, since: Timestamp) -> bool {
     match turn.requests.outcome(&Subject::Autoscaler(replacement.uid.clone())) {
         Some(Outcome::Answer(true)) => !turn.elapsed(since, AUTOSCALER_PATIENCE),
-        Some(_) => false,
-        None => {
+        Some(Outcome::Answer(false) | Outcome::Failed(_) | Outcome::Stale) => false,
+        _ => {
             turn.send(Step::AskAutoscaler(Arc::clone(replacement)), "");
             true
         }

@@ -75,6 +75,15 @@ impl<'a> Admission<'a> {
 
     fn choose(&mut self, turn: &mut Turn, under_way: &[&Arc<Node>]) -> Option<&'a Arc<Node>> {
         let members = self.context.members;
+        // In most turns every place is taken, and then nobody asks why a node waits.
+        if !under_way.is_empty()
+            && self
+                .pending
+                .iter()
+                .all(|node| self.out.len() - usize::from(self.out.contains(&node.name)) >= self.own_limit(node))
+        {
+            return None;
+        }
         // A later tier starts only when no earlier one has a node left that could go.
         let tier = |node: &Node| match members.get(&node.name) {
             Some(member) if member.looks_blocked => 2,
@@ -82,7 +91,7 @@ impl<'a> Admission<'a> {
         };
         let mut candidates = self.pending.clone();
         // One that someone else has closed is out already, so it needs no further place.
-        candidates.sort_by_key(|node| {
+        candidates.sort_by_cached_key(|node| {
             (!self.out.contains(&node.name), tier(node), members.get(&node.name).map(|m| &m.domain))
         });
         let (mut eligible, mut first_tier, mut held_control_plane) = (Vec::<&Arc<Node>>::new(), None, None);
@@ -113,9 +122,7 @@ impl<'a> Admission<'a> {
     }
 
     fn own_limit(&self, node: &Node) -> usize {
-        let domain = self.context.spec.domain_of(node);
-        let peers = self.context.members.values().filter(|member| member.domain == domain);
-        self.context.record.max_unavailable.of(peers.count())
+        self.context.record.max_unavailable.of(self.context.members.get(&node.name).map_or(1, |member| member.peers))
     }
 
     /// Why this node may not be out beside those that are.

@@ -41,6 +41,8 @@ pub(super) struct Roll {
 struct Member {
     uid: String,
     domain: Option<String>,
+    /// The members in its domain, itself included.
+    peers: usize,
     looks_blocked: bool,
 }
 
@@ -207,9 +209,14 @@ fn enlist(turn: &mut Turn, spec: &RollSpec, record: &RollRecord) -> BTreeMap<Str
             turn.board.record(&node.name, NodeResult::Done, Vec::new());
         }
         let looks_blocked = admission::looks_blocked(turn, node);
-        members
-            .insert(node.name.clone(), Member { uid: node.uid.clone(), domain: spec.domain_of(node), looks_blocked });
+        members.insert(
+            node.name.clone(),
+            Member { uid: node.uid.clone(), domain: spec.domain_of(node), peers: 0, looks_blocked },
+        );
     }
+    let mut sizes = BTreeMap::<_, usize>::new();
+    members.values().for_each(|member| *sizes.entry(member.domain.clone()).or_default() += 1);
+    members.values_mut().for_each(|member| member.peers = sizes.get(&member.domain).copied().unwrap_or(1));
     turn.board.total = members.len();
     members
 }

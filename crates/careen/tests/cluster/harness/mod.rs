@@ -25,7 +25,11 @@ const DELAYS: Delays = Delays {
     detach: Duration::from_millis(500),
 };
 
+/// A control plane that starts takes both cores, and several at once would starve the other tests.
+pub(crate) static STARTING: tokio::sync::Mutex<()> = tokio::sync::Mutex::const_new(());
+
 pub(crate) async fn new_sandbox(version: &str) -> Sandbox {
+    let _alone = STARTING.lock().await;
     let programs = Programs::find(&Lookup::new(version), |_| {}).await.unwrap();
     Sandbox::start(programs, DELAYS).await.unwrap()
 }
