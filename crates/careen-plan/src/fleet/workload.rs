@@ -19,6 +19,8 @@ pub struct Workload {
     pub(crate) max_surge: Option<Share>,
     /// Only Deployments have a strategy.
     pub(crate) is_deployment: bool,
+    /// Its template names a node, so its pods never meet the scheduler.
+    pub(crate) names_node: bool,
     pub(crate) surge_choice: Option<bool>,
     /// Why it cannot create pods, such as a quota.
     pub(crate) failure: Option<String>,
@@ -31,6 +33,19 @@ struct Spec {
     replicas: Option<u32>,
     min_ready_seconds: u32,
     strategy: Option<Strategy>,
+    template: Template,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Template {
+    spec: TemplateSpec,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct TemplateSpec {
+    node_name: String,
 }
 
 #[derive(Default, Deserialize)]
@@ -61,6 +76,7 @@ impl From<Wire<Spec, Status>> for Workload {
             min_ready: Duration::from_secs(spec.min_ready_seconds.into()),
             is_deployment: spec.strategy.is_some(),
             max_surge: spec.strategy.and_then(|strategy| strategy.rolling_update?.max_surge),
+            names_node: !spec.template.spec.node_name.is_empty(),
             surge_choice: metadata.surge_choice(),
             failure: condition(&status.conditions, "ReplicaFailure", "True").map(|failure| failure.message.clone()),
             deleting: metadata.deletion_timestamp.is_some(),

@@ -288,3 +288,29 @@ fn a_plan_lets_what_is_in_motion_come_to_rest() {
     assert_eq!(outcome(fleet.last_change()), Ending::Finished);
     assert_eq!(outcome(start()), Ending::Incomplete, "hours later, the same pod is stuck");
 }
+
+#[test]
+fn a_scheduler_that_has_not_seen_the_cordon_is_waited_out() {
+    // The planner sees the node closed throughout; the model's scheduler sees it open for 40 s.
+    let mut model = Model::new(World::new("a").with_stateful_set("db", &[0]).fleet, Assumptions::default(), start());
+    let mut planner = Planner::new(drain(600), PodPolicy::default(), "me".into(), start());
+    let mut evictions = 0;
+    let report = loop {
+        let closed = Node { cordoned: true, ..Node::clone(&model.fleet.nodes["n0"]) };
+        let mut seen = model.fleet.clone();
+        seen.insert(closed.clone());
+        if between(start(), model.now).as_secs() == 40 {
+            model.put_node(closed);
+        }
+        let decision = planner.step(&seen, model.now);
+        for step in &decision.steps {
+            evictions += u32::from(matches!(step, Step::Evict(_)));
+            planner.feed(step, model.apply(step).unwrap(), model.now);
+        }
+        match decision.end {
+            Some(end) => break end.unwrap(),
+            None => tick(&mut model),
+        }
+    };
+    assert_eq!((report.outcome, evictions), (Ending::Finished, 5));
+}

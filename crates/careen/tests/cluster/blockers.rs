@@ -105,12 +105,12 @@ async fn a_dead_kubelet() {
 
 #[tokio::test]
 async fn a_pod_that_ignores_the_cordon_is_not_evicted_again_and_again() {
-    for (name, field, most_evictions) in [("tolerant", "tolerations", 1), ("pinned", "nodeName", 2)] {
+    for (name, field) in [("tolerant", "tolerations"), ("pinned", "nodeName")] {
         let pool = Pool::new(name, "a").await;
         let value = if field == "nodeName" { json!(pool.node(0)) } else { json!([{ "operator": "Exists" }]) };
         pool.deploy([App::deployment("back", 1).with_pod_spec(field, value)]).await;
         let drain = pool.run("drain N0 --no-surge").await.exits(3).says("ignores the cordon, and came back");
-        assert_eq!(drain.stdout.matches("evicting pod").count(), most_evictions);
+        assert_eq!(drain.stdout.matches("evicting pod").count(), 1);
         eventually("only the one that came back is left", async || pool.pods().await.len() == 1).await;
     }
 }

@@ -16,19 +16,20 @@ async fn it_answers_as_a_kubectl_plugin_and_prints_completions() {
 #[tokio::test]
 async fn on_a_terminal_roll_asks_first_and_shows_a_live_view() {
     let pool = Pool::new("terminal", "a").await;
-    let answer = async |reply: &str, no_color: &str| {
+    let answer = async |reply: &str, no_color: Option<&str>| {
         let mut command = pool.command("sh");
         command.args([
             "-c",
             r#"echo "$0" | script -qec '"$CAREEN" roll terminal-n0 --exec "$ACTION"' /dev/null"#,
             reply,
         ]);
-        command.envs([("CAREEN", CAREEN), ("ACTION", "touch ran; sleep 1"), ("TERM", "xterm"), ("NO_COLOR", no_color)]);
+        command.envs([("CAREEN", CAREEN), ("ACTION", "touch ran; sleep 1"), ("TERM", "xterm")]);
+        command.envs(no_color.map(|value| ("NO_COLOR", value)));
         Running::start(&mut command).finish().await
     };
-    answer("n", "").await.exits(1).says("Roll sandbox? [y/N]").says("nothing was changed").says("\x1b[36m");
+    answer("n", None).await.exits(1).says("Roll sandbox? [y/N]").says("nothing was changed").says("\x1b[36m");
     assert!(!pool.path("ran").exists());
-    let rolled = answer("y", "1").await.exits(0).says("terminal-n0  acting").says("0/1 node");
+    let rolled = answer("y", Some("1")).await.exits(0).says("terminal-n0  acting").says("0/1 node");
     assert!(pool.path("ran").exists() && !rolled.stdout.contains("\x1b[36m"));
 }
 

@@ -119,7 +119,7 @@ impl Emptier {
             return state;
         }
 
-        memory.returns.note_arrivals(&leaving);
+        memory.returns.note_arrivals(turn, &leaving);
         let returned = |pod: &Pod| memory.returns.cause(pod).filter(|_| pod.deletion.is_none());
         let ordinary_remain = !causes.is_empty() || leaving.iter().any(|pod| !pod.critical && returned(pod).is_none());
         let mut has_hope = !causes.is_empty();
@@ -127,6 +127,10 @@ impl Emptier {
             let cause = match (pod.deletion, returned(pod)) {
                 (Some(deletion), _) => Some(stopping(turn, node, pod, deletion)),
                 (None, Some(cause)) => Some(cause),
+                _ if memory.returns.is_pausing(turn, pod) => {
+                    has_hope = true;
+                    Some(Cause::ComesBack { pod: pod.key.clone() })
+                }
                 _ if pod.critical && ordinary_remain && !self.mover.is_ahead(pod) => None,
                 _ => Some(self.mover.move_pod(turn, &node.name, pod)),
             };

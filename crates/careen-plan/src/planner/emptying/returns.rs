@@ -1,8 +1,14 @@
 //! Notices a controller that puts its pods straight back onto a closed node.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
+
+use jiff::Timestamp;
 
 use crate::{Cause, Pod, fleet::Taint, planner::turn::Turn};
+
+/// After the API server restarts, the scheduler's view of the nodes can be a minute old. These two outlast that.
+const PAUSE: Duration = Duration::from_secs(15);
+const MOST_ARRIVALS: u32 = 6;
 
 /// One node's memory, by the UID of the pods' controller.
 #[derive(Default)]
@@ -14,19 +20,38 @@ struct Siblings {
     generations: BTreeMap<String, u32>,
     /// The generation of the next pod to arrive.
     next: u32,
+    last_repeat: Option<Timestamp>,
     returned: Option<Cause>,
 }
 
 impl Returns {
-    pub(super) fn note_arrivals(&mut self, pods: &[&Arc<Pod>]) {
+    pub(super) fn note_arrivals(&mut self, turn: &Turn, pods: &[&Arc<Pod>]) {
         for (pod, home) in pods.iter().filter_map(|pod| Some((pod, pod.home()?))) {
             let siblings = self.0.entry(home.uid.clone()).or_default();
-            let generation = *siblings.generations.entry(pod.uid.clone()).or_insert(siblings.next);
-            // A first arrival with no toleration may have been scheduled just before the cordon.
-            if generation > 1 || (generation == 1 && pod.placement.tolerates(&Taint::cordon())) {
+            if siblings.generations.contains_key(&pod.uid) {
+                continue;
+            }
+            siblings.generations.insert(pod.uid.clone(), siblings.next);
+            let names_node = turn.fleet.workloads.get(&home.uid).map(|workload| workload.names_node);
+            // Any other pod is here because the scheduler had not seen the cordon yet.
+            let most_arrivals = match names_node {
+                _ if pod.placement.tolerates(&Taint::cordon()) => 0,
+                Some(true) => 0,
+                Some(false) => MOST_ARRIVALS,
+                None => 1,
+            };
+            if siblings.next > most_arrivals {
                 siblings.returned.get_or_insert(Cause::ComesBack { pod: pod.key.clone() });
+            } else if siblings.next > 1 {
+                siblings.last_repeat = Some(turn.now);
             }
         }
+    }
+
+    /// Whether a pod's move should wait, to let a scheduler that keeps choosing this node catch up.
+    pub(super) fn is_pausing(&self, turn: &mut Turn, pod: &Pod) -> bool {
+        let since = pod.home().and_then(|home| self.0.get(&home.uid)?.last_repeat);
+        pod.surge.get().is_none() && !turn.is_leaving(pod) && since.is_some_and(|since| !turn.elapsed(since, PAUSE))
     }
 
     /// Call it after this turn's steps, because an evicted pod may be gone before the next turn.
