@@ -36,7 +36,6 @@ fn nodes_are_admitted_in_this_order() {
             RollSpec { include_control_plane: true, ..roll("r", "4") },
             "",
         ),
-        (World::new("aaaa").with_stateful_set("db", &[0, 1]), roll("r", "2"), "n0 n2 | n1 n3"),
     ] {
         assert_eq!(waves(&world.forecast(spec)), expected);
     }

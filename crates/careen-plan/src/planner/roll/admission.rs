@@ -94,12 +94,8 @@ impl<'a> Admission<'a> {
         candidates.sort_by_cached_key(|node| {
             (!self.out.contains(&node.name), tier(node), members.get(&node.name).map(|m| &m.domain))
         });
-        let (mut eligible, mut first_tier, mut held_control_plane) = (Vec::<&Arc<Node>>::new(), None, None);
+        let (mut first_tier, mut held_control_plane) = (None, None);
         for node in candidates {
-            let rank = |node: &Node| (self.out.contains(&node.name), self.context.spec.domain_of(node));
-            if eligible.first().is_some_and(|first| rank(first) != rank(node)) {
-                break;
-            }
             let crowding = self.crowding(turn, node);
             if crowding.is_some() && first_tier.is_some() && !under_way.is_empty() {
                 continue;
@@ -113,12 +109,13 @@ impl<'a> Admission<'a> {
             if causes.is_empty() {
                 let is_its_turn = self.out.contains(&node.name) || *first_tier.get_or_insert(tier(node)) == tier(node);
                 causes.extend(crowding);
-                eligible.extend((is_its_turn && causes.is_empty()).then_some(node));
+                if is_its_turn && causes.is_empty() {
+                    return Some(node);
+                }
             }
             self.waiting.insert(node.name.clone(), causes);
         }
-        let busy: BTreeSet<_> = under_way.iter().flat_map(|node| bottlenecks(turn, node)).collect();
-        eligible.into_iter().min_by_key(|node| bottlenecks(turn, node).filter(|shared| busy.contains(shared)).count())
+        None
     }
 
     fn own_limit(&self, node: &Node) -> usize {
@@ -224,11 +221,4 @@ pub(super) fn looks_blocked(turn: &Turn, node: &Node) -> bool {
             }
             _ => true,
         })
-}
-
-/// The apps that give up their pods on this node one at a time. Two nodes that share one wait for each other.
-fn bottlenecks<'f>(turn: &Turn<'f>, node: &Node) -> impl Iterator<Item = &'f String> + use<'f> {
-    let (fleet, policy) = (turn.fleet, turn.policy);
-    let unsurgeable = leaving_pods(turn, node).filter(move |pod| may_surge(fleet, policy, pod).is_err());
-    unsurgeable.filter_map(|pod| Some(&fleet.app_of(pod)?.uid))
 }
