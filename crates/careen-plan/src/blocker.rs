@@ -5,7 +5,7 @@ use std::fmt;
 use jiff::Timestamp;
 use serde::{Serialize, Serializer};
 
-use crate::{Key, Pod, fleet::Trouble};
+use crate::{Call, Key, PluginCall, Pod, fleet::Trouble};
 
 #[derive(Debug, Clone, PartialEq)]
 pub struct Blocker {
@@ -95,6 +95,13 @@ pub enum Cause {
     Paused { roll: String },
     OtherHolder { roll: String, holder: String },
 
+    // A drain plugin. With no node, it speaks of them all.
+    PluginVeto { plugin: String, node: Option<String>, detail: Option<String> },
+    PluginFailed { plugin: String, call: Call, node: Option<String>, detail: String },
+    PluginWorking(PluginCall),
+    PluginsBusy { holder: String },
+    PostDrainOwed { plugin: String, node: String, detail: Option<String> },
+
     // A node after its action.
     NotReady { node: String },
     NotRebooted { node: String },
@@ -130,6 +137,13 @@ impl Cause {
             UnreadableRecord { object, .. } | WriteRefused { object, .. } | Volume { volume: object, .. } => {
                 object.clone()
             }
+            PluginVeto { plugin, node, .. } | PluginFailed { plugin, node, .. } => {
+                format!("{plugin} {}", node.as_deref().unwrap_or_default())
+            }
+            PluginWorking(PluginCall { plugin, node, .. }) | PostDrainOwed { plugin, node, .. } => {
+                format!("{plugin} {node}")
+            }
+            PluginsBusy { holder } => holder.clone(),
             NoPlace { .. } | OtherDomain { .. } | Paused { .. } | OtherHolder { .. } | ApiServer { .. } => {
                 String::new()
             }
@@ -140,6 +154,7 @@ impl Cause {
     pub fn is_routine(&self) -> bool {
         use Cause::*;
         matches!(self, Stopping { .. } | ReplacementStarting { .. } | SurgeLimit { .. } | Volume { detail: None, .. })
+            || matches!(self, PluginWorking(_) | PluginsBusy { .. })
     }
 
     /// Waiting will not clear it: a person must act, or give another flag.
@@ -192,6 +207,15 @@ impl Cause {
             ControlPlane { .. } => "make the rest of the control plane healthy".into(),
             DisplacedFailing { unready, .. } => format!("get {} ready, or give --allow-downtime", unready.pod.name),
             Gate { .. } => "careen runs it again until it succeeds".into(),
+            PluginVeto { .. } => "careen asks again until the plugin agrees".into(),
+            PluginFailed { .. } => "careen keeps trying; see the plugin's log, and `careen plugin check`".into(),
+            PluginWorking(_) => "it clears when the plugin answers, or at the call's deadline".into(),
+            PluginsBusy { .. } => "it clears once that run is through with its node, or has expired".into(),
+            PostDrainOwed { plugin, .. } => {
+                format!(
+                    "any drain, roll, uncordon or abort with the plugin sends it; `careen plugin forget {plugin}` drops it"
+                )
+            }
             Paused { roll } => format!("`careen resume {roll}`"),
             OtherHolder { .. } => "careen takes over if that process stops renewing its Lease".into(),
             NotReady { .. } => "check the machine and its kubelet".into(),
@@ -257,6 +281,24 @@ impl fmt::Display for Cause {
             ControlPlane { node, detail } => write!(f, "control-plane node {node} {detail}"),
             DisplacedFailing { app, unready } => write!(f, "{app} has not recovered from being moved: {unready}"),
             Gate { detail, .. } => write!(f, "the gate said no: {detail}"),
+            PluginVeto { plugin, node, detail } => {
+                match node {
+                    Some(node) => write!(f, "plugin {plugin} does not let {node} go"),
+                    None => write!(f, "plugin {plugin} says that its application is not healthy"),
+                }?;
+                detail.iter().try_for_each(|detail| write!(f, ": {detail}"))
+            }
+            PluginFailed { plugin, call, node, detail } => {
+                write!(f, "plugin {plugin} failed in {call:?}")?;
+                node.iter().try_for_each(|node| write!(f, " for {node}"))?;
+                write!(f, ": {detail}")
+            }
+            PluginWorking(PluginCall { plugin, call, node }) => write!(f, "plugin {plugin} is in {call:?} for {node}"),
+            PluginsBusy { holder } => write!(f, "the plugins are being asked by {holder}"),
+            PostDrainOwed { plugin, node, detail } => {
+                write!(f, "plugin {plugin} has not had its PostDrain for {node}")?;
+                detail.iter().try_for_each(|detail| write!(f, ": {detail}"))
+            }
             Paused { .. } => f.write_str("the roll is paused"),
             OtherHolder { roll, holder } => write!(f, "roll {roll} is held by {holder}"),
             NotReady { node } => write!(f, "{node} is not Ready"),

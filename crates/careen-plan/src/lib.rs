@@ -7,6 +7,7 @@
 //! This crate serves the `careen` program. Its Rust interface is not stable.
 
 mod blocker;
+mod debt;
 mod fate;
 mod fleet;
 mod forecast;
@@ -22,17 +23,18 @@ mod tests;
 mod units;
 
 pub use blocker::{Blocker, Cause, Unready, some_of};
+pub use debt::{Debt, Debts};
 pub use fate::{NoSurge, Stay};
 pub use fleet::{
     Attachment, Budget, Claim, DETACHED_LABEL, Fleet, Key, Kind, Lease, NetworkPolicy, Node, Pod, Service, Volume,
     Webhooks, Workload,
 };
-pub use forecast::{Assumptions, Downtime, Forecast, NoRoom, NodeForecast, PodFate, PodForecast, forecast};
+pub use forecast::{Answers, Assumptions, Downtime, Forecast, NoRoom, NodeForecast, PodFate, PodForecast, forecast};
 pub use model::Misfit;
 pub use planner::{Decision, Planner};
 pub use policy::{Expect, Job, PodPolicy, RollSpec, Selection, SelectionError};
 pub use record::{Ending, Ledger, NodeRecord, Phase, Place, RollRecord, RollRef, Stored, SurgeRecord, Waiting};
 pub use report::{Halt, NodeProgress, NodeReport, NodeResult, Note, Progress, Report, Stage};
 pub use selector::Selector;
-pub use step::{Command, Outcome, Step};
+pub use step::{Call, Command, Outcome, PluginCall, Step};
 pub use units::{Limit, ParseError, between, format_duration, parse_duration};

@@ -34,6 +34,8 @@ pub struct PodPolicy {
     /// How long a replacement may look for room.
     pub surge_timeout: Duration,
     pub allow_downtime: bool,
+    /// The ids of the drain plugins, in the order in which they are called.
+    pub plugins: Vec<String>,
 }
 
 impl Default for PodPolicy {
@@ -52,6 +54,7 @@ impl Default for PodPolicy {
             may_patch_pods: true,
             surge_timeout: Duration::from_secs(30),
             allow_downtime: false,
+            plugins: Vec::new(),
         }
     }
 }
@@ -126,7 +129,7 @@ impl RollSpec {
         }
     }
 
-    pub(crate) fn covers(&self, node: &Node) -> bool {
+    pub fn covers(&self, node: &Node) -> bool {
         let is_named = matches!(self.selection, Selection::Names(_));
         self.selection.matches(node) && (is_named || self.include_control_plane || !node.is_control_plane())
     }

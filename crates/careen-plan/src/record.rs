@@ -252,6 +252,13 @@ mod tests {
             r#"{"version":1,"out":{"n1":{"roll":"r","uid":"u","since":"2026-01-01T00:00:00Z","limit":2,"domain":"a",
                 "newestNode":"2025-01-01T00:00:00Z"}}}"#,
         );
+        survives::<crate::Debts>(
+            r#"{"version":1,"owed":[{"node":"n1","plugin":"p","since":"2026-01-01T00:00:01Z","stage":"releasing",
+                "stay":{"roll":"r","admitted":"2026-01-01T00:00:00Z"},"failure":"f"},
+                {"node":"n2","plugin":"p","since":"2026-01-01T00:00:01Z","stage":"prepared"},
+                {"node":"n4","plugin":"p","since":"2026-01-01T00:00:01Z","stage":"drained"},
+                {"node":"n3","plugin":"p","since":"2026-01-01T00:00:01Z","stage":"preparing"}]}"#,
+        );
         survives::<SurgeRecord>(
             r#"{"version":1,"holder":"h","expires":"2026-01-01T00:01:00Z","since":"2026-01-01T00:00:00Z",
                 "detached":true,"serving":3,"hash":"abc",

@@ -97,19 +97,22 @@ pub struct NodeProgress {
 pub struct Report {
     pub outcome: Ending,
     pub nodes: Vec<NodeReport>,
+    /// The PostDrain calls that this run could not deliver.
+    pub owed: Vec<Blocker>,
 }
 
 impl Report {
     /// For nodes that a run was stopped before it came to.
     pub fn interrupted(nodes: Vec<String>) -> Self {
         let left = |name| NodeReport { name, result: NodeResult::LeftOver, blockers: Vec::new() };
-        Self { outcome: Ending::Interrupted, nodes: nodes.into_iter().map(left).collect() }
+        Self { outcome: Ending::Interrupted, nodes: nodes.into_iter().map(left).collect(), owed: Vec::new() }
     }
 
     /// Adds the report of a run that followed this one.
     pub fn absorb(&mut self, next: Self) {
         self.outcome = self.outcome.max(next.outcome);
         self.nodes.extend(next.nodes);
+        self.owed.extend(next.owed);
     }
 
     pub fn count(&self, result: NodeResult) -> usize {

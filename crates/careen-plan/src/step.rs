@@ -2,6 +2,8 @@
 
 use std::{fmt, sync::Arc, time::Duration};
 
+use serde::Serialize;
+
 use crate::{Lease, Node, Pod};
 
 /// One request, or one command. It leaves the executor nothing to decide.
@@ -32,6 +34,12 @@ pub enum Step {
         node: String,
         command: Command,
     },
+    /// Asks past the cache. Answered with [`Outcome::Answer`], which is false for a node that is gone.
+    IsCordoned {
+        node: String,
+    },
+    /// Answered with [`Outcome::Done`] for yes, [`Outcome::Veto`] or [`Outcome::Failed`].
+    CallPlugin(PluginCall),
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -39,6 +47,34 @@ pub enum Command {
     GateBefore,
     Action,
     GateAfter,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize)]
+pub struct PluginCall {
+    pub plugin: String,
+    pub call: Call,
+    /// The node on whose behalf it is made.
+    pub node: String,
+}
+
+/// Named as in the protocol.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+pub enum Call {
+    IsSupported,
+    IsHealthy,
+    IsDrainOk,
+    PreDrain,
+    PostDrain,
+}
+
+impl Call {
+    pub fn names_a_node(self) -> bool {
+        !matches!(self, Self::IsSupported | Self::IsHealthy)
+    }
+
+    pub fn is_hook(self) -> bool {
+        matches!(self, Self::PreDrain | Self::PostDrain)
+    }
 }
 
 #[derive(Debug, Clone, PartialEq)]
@@ -57,6 +93,8 @@ pub enum Outcome {
     Budget(String),
     /// An admission webhook said no, which means "not yet".
     Webhook(String),
+    /// A plugin said no, perhaps with a reason.
+    Veto(Option<String>),
     /// Any other refusal, or a command's failure.
     Failed(String),
 }
@@ -72,6 +110,8 @@ impl fmt::Display for Step {
             Self::Recount { node } => write!(f, "list the pods of {node}"),
             Self::AskAutoscaler(pod) => write!(f, "read the Events of pod {}", pod.key),
             Self::Run { node, command } => write!(f, "run {command:?} for {node}"),
+            Self::IsCordoned { node } => write!(f, "read node {node}"),
+            Self::CallPlugin(PluginCall { plugin, call, node }) => write!(f, "call {call:?} of {plugin} for {node}"),
         }
     }
 }
@@ -83,6 +123,7 @@ impl fmt::Display for Outcome {
             Self::Pods(pods) => write!(f, "{} pods", pods.len()),
             Self::Answer(answer) => write!(f, "{answer}"),
             Self::Stale => f.write_str("stale"),
+            Self::Veto(reason) => f.write_str(reason.as_deref().unwrap_or("no")),
             Self::Unavailable { detail, .. } | Self::Budget(detail) | Self::Webhook(detail) | Self::Failed(detail) => {
                 f.write_str(detail)
             }

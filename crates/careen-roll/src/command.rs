@@ -1,6 +1,11 @@
 //! Runs the user's action and gate, so that they cannot outlive careen.
 
-use std::{ffi::OsString, io, process::Stdio, time::Duration};
+use std::{
+    ffi::OsString,
+    fmt, io,
+    process::{ExitStatus, Stdio},
+    time::Duration,
+};
 
 use careen_plan::{Command, Outcome, format_duration};
 use rustix::process::{Pid, Signal, kill_process_group};
@@ -40,20 +45,43 @@ impl Commands {
         shell.arg("-c").arg(script.as_deref().unwrap_or_default());
         shell.envs(self.environment.iter().cloned()).envs(moment.map(|moment| ("CAREEN_GATE", moment)));
         shell.env("CAREEN_NODE", node).env("CAREEN_CONTEXT", context);
-        match guarded(shell, self.timeout, print).await {
-            Ok(None) => Outcome::Done,
-            Ok(Some(failure)) => Outcome::Failed(failure),
+        match guarded(shell, self.timeout, |_, line| print(line)).await {
+            Ok(End::Exited(status)) if status.success() => Outcome::Done,
+            // It goes into Events and records, so it never quotes the output.
+            Ok(failure) => Outcome::Failed(failure.to_string()),
             Err(error) => Outcome::Failed(format!("cannot run sh: {error}")),
         }
     }
 }
 
-/// `None` for success. A failure goes into Events and records, so it never quotes the output.
-async fn guarded(
+#[derive(Clone, Copy)]
+pub(crate) enum Stream {
+    Output,
+    Error,
+}
+
+pub(crate) enum End {
+    Exited(ExitStatus),
+    TimedOut(Duration),
+    Prompted,
+}
+
+impl fmt::Display for End {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Exited(status) => f.write_str(&status.to_string().replace(": ", " ")),
+            Self::TimedOut(limit) => write!(f, "it timed out after {}", format_duration(*limit)),
+            Self::Prompted => f.write_str("it tried to prompt on the terminal"),
+        }
+    }
+}
+
+/// Dropping the future kills the command, and its children.
+pub(crate) async fn guarded(
     mut shell: tokio::process::Command,
     limit: Option<Duration>,
-    print: impl Fn(&str),
-) -> io::Result<Option<String>> {
+    print: impl Fn(Stream, &str),
+) -> io::Result<End> {
     // A group of its own also keeps the terminal's Ctrl-C away from a running action.
     let mut guard = tokio::process::Command::new("sh");
     guard.args(["-c", GUARD]).process_group(0).stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null());
@@ -70,22 +98,24 @@ async fn guarded(
             kill_process_group(group, Signal::TERM)?;
             let _ = timeout(TIME_TO_CLEAN_UP, child.wait()).await;
             kill_process_group(group, Signal::KILL)?;
-            return Ok(Some(format!("it timed out after {}", format_duration(limit.unwrap_or_default()))));
+            return Ok(End::TimedOut(limit.unwrap_or_default()));
         };
         guard.start_kill()?;
-        Ok(match (status?, guard.wait_with_output().await?.stdout.is_empty()) {
-            (status, _) if status.success() => None,
-            (status, true) => Some(status.to_string().replace(": ", " ")),
-            (_, false) => Some("it tried to prompt on the terminal".into()),
-        })
+        let (status, has_prompted) = (status?, !guard.wait_with_output().await?.stdout.is_empty());
+        Ok(if has_prompted && !status.success() { End::Prompted } else { End::Exited(status) })
     };
-    let mut output = std::pin::pin!(async { tokio::join!(relay(stdout, &print), relay(stderr, &print)) });
+    let mut output = std::pin::pin!(async {
+        tokio::join!(
+            relay(stdout, |line| print(Stream::Output, line)),
+            relay(stderr, |line| print(Stream::Error, line))
+        )
+    });
     let mut run = std::pin::pin!(run);
     tokio::select! {
-        failure = &mut run => {
-            let _ = timeout(TIME_TO_FLUSH, output).await;
-            failure
-        }
+        end = &mut run => {
+                let _ = timeout(TIME_TO_FLUSH, output).await;
+                end
+            }
         _ = &mut output => run.await,
     }
 }

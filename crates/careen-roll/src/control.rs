@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use careen_kube::{Resource, Selectors, patiently};
-use careen_plan::{DETACHED_LABEL, Fleet, Job, Lease, Limit, Node, Pod, PodPolicy, Report, RollRef, Stored};
+use careen_plan::{DETACHED_LABEL, Debt, Fleet, Job, Lease, Limit, Node, Pod, PodPolicy, Report, RollRef, Stored};
 use serde::{Serialize, de::IgnoredAny};
 
 use crate::{
@@ -23,7 +23,7 @@ pub enum Adjustment {
 #[derive(Debug, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Abort {
-    /// `None` if there was no roll, only pods that an interrupted drain left detached.
+    /// `None` if there was no roll, only what an interrupted run has left.
     pub roll: Option<String>,
     #[serde(flatten)]
     pub report: Report,
@@ -34,7 +34,7 @@ pub struct Abort {
 impl Session {
     /// Changes the record only. The process that holds the roll sees that and follows.
     pub async fn adjust(&self, name: Option<&str>, adjustment: Adjustment) -> Result<RollStatus> {
-        let leases = Resource::LEASES.in_namespace(&self.state_namespace);
+        let leases = self.leases();
         Access::open(&self.client).await?.require(&[("patch", leases.clone())], None).await?;
         loop {
             let fleet = self.read_records().await?;
@@ -68,8 +68,10 @@ impl Session {
         }
         view.sync(self).await?;
 
+        let has_leftovers =
+            view.fleet.surged_pods().next().is_some() || view.fleet.debts().iter().any(|debt| debt.is_due(&view.fleet));
         let roll = match self.choose(name, rolls_with_traces(&view.fleet, &self.state_namespace, name)) {
-            Err(Error::NoRoll { name: None, .. }) if view.fleet.surged_pods().next().is_some() => None,
+            Err(Error::NoRoll { name: None, .. }) if has_leftovers => None,
             chosen => Some(chosen?),
         };
         let job = match roll.clone() {
@@ -77,9 +79,13 @@ impl Session {
             // Every run settles the pods of expired holders, even one with no nodes.
             None => Job::Drain { nodes: Vec::new(), timeout: None },
         };
-        let policy = PodPolicy::default();
+        let policy = PodPolicy { plugins: self.plugins.ids(), ..PodPolicy::default() };
         let performer = Performer::new(self, access.eviction, &policy);
-        let report = Executor { view, performer, policy, publishes_events: true }.run(job).await?;
+        let mut report = Executor { view, performer, policy, publishes_events: true }.run(job).await?;
+        // The roll's own process may have done the work, so the record has the last word.
+        let fleet = self.read_records().await?;
+        let is_left = |debt: &&Debt| roll.as_deref().map_or(debt.is_due(&fleet), |roll| debt.roll() == Some(roll));
+        report.owed = fleet.debts().iter().filter(is_left).map(Debt::blocker).collect();
         let still_held = self.status(None).await?.detached_pods;
         Ok(Abort { roll, report, still_held })
     }

@@ -49,7 +49,11 @@ impl Session {
             require_node_patches(&access, &nodes).await?;
             self.require_pod_removal(&access, &nodes, &policy).await?;
         }
+        if dry_run.is_none() && !self.plugins.is_empty() {
+            access.require(&self.rights_to_leases(), None).await?;
+        }
         abilities.restrict(&mut policy, self);
+        policy.plugins = self.plugins.ids();
         Ok(Drain { session: self.clone(), access, abilities, nodes, policy, timeout, dry_run })
     }
 
@@ -72,6 +76,7 @@ impl Session {
 
 impl Drain {
     pub async fn run(self) -> Result<Report> {
+        self.settle_earlier_drains().await?;
         if self.session.stop.is_cancelled() {
             return Err(Error::Interrupted);
         }
@@ -93,6 +98,20 @@ impl Drain {
         Ok(report)
     }
 
+    /// A node that kubectl has uncordoned would pass for one that the plugins have let go, once it is cordoned again.
+    async fn settle_earlier_drains(&self) -> Result<()> {
+        let open: Vec<_> = self.nodes.iter().filter(|node| !node.cordoned).map(|node| &node.name).collect();
+        let unpaid = async || {
+            let debts = self.session.debts_for(&open).await?;
+            Ok::<_, Error>(debts.into_iter().find(|debt| self.policy.plugins.contains(&debt.plugin)))
+        };
+        if self.policy.plugins.is_empty() || unpaid().await?.is_none() {
+            return Ok(());
+        }
+        self.session.pay_debts().await?;
+        unpaid().await?.map_or(Ok(()), |debt| Err(Error::Unpaid(Box::new(debt.blocker().cause))))
+    }
+
     /// What [`run`](Self::run) would do. A server dry run also puts each eviction before the admission webhooks.
     pub async fn dry_run(self) -> Result<Forecast> {
         self.session.write_cordons(&self.nodes, true, self.dry_run.or(Some(DryRun::Client))).await?;
@@ -101,8 +120,9 @@ impl Drain {
         let mut whole = Forecast::default();
         for nodes in self.batches() {
             let fleet = self.view(&nodes, true).await?.fleet;
+            let answers = self.session.ask_plugins(&nodes).await;
             let job = Job::Drain { nodes, timeout: self.timeout };
-            let assumptions = Assumptions { judges_room: self.abilities.watch, ..Assumptions::default() };
+            let assumptions = Assumptions { judges_room: self.abilities.watch, answers, ..Assumptions::default() };
             let (seen, policy) = (fleet.clone(), self.policy.clone());
             // On a thread of its own, so that Ctrl-C is heard meanwhile.
             let work =
@@ -146,6 +166,9 @@ impl Drain {
         }
         if for_forecast {
             view.watch_topology(self.abilities);
+        }
+        if !self.policy.plugins.is_empty() && self.access.has(&[("list", self.session.leases())]).await? {
+            view.watch_leases(&self.session.state_namespace);
         }
         view.sync(&self.session).await?;
         view.check_daemon_sets(&self.session.client, nodes).await?;

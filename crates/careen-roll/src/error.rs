@@ -25,6 +25,14 @@ pub enum Error {
     NoRoll { name: Option<String>, namespace: String },
     #[error("there are several rolls, so name one: {}", .0.join(", "))]
     SeveralRolls(Vec<String>),
+    #[error("{0}; nothing was changed, because the plugin would take the node to be still drained")]
+    Unpaid(Box<careen_plan::Cause>),
     #[error("interrupted before anything was changed")]
     Interrupted,
+}
+
+impl Error {
+    pub fn is_forbidden(&self) -> bool {
+        matches!(self, Self::Kube(error) if error.is_forbidden())
+    }
 }

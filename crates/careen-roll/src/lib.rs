@@ -8,12 +8,14 @@
 mod command;
 mod control;
 mod cordon;
+mod debts;
 mod drain;
 mod error;
 mod events;
 mod executor;
 mod holder;
 mod perform;
+mod plugins;
 mod rights;
 mod roll;
 mod status;
@@ -28,8 +30,9 @@ pub use control::{Abort, Adjustment};
 pub use cordon::{Cordoned, DryRun};
 pub use drain::Drain;
 pub use error::{Error, Result};
+pub use plugins::{Found, FoundPlugin, PluginError, PluginSetup, Plugins};
 pub use roll::{PreparedRoll, check_name, default_name};
-pub use status::{DetachedPod, NodeStatus, RollState, RollStatus, Status};
+pub use status::{DetachedPod, NodeStatus, Owed, RollState, RollStatus, Status};
 use tokio_util::sync::CancellationToken;
 
 /// One user's way into one cluster. Every command is a method of it.
@@ -38,6 +41,7 @@ pub struct Session {
     pub client: Client,
     /// Where the Leases are.
     pub state_namespace: String,
+    pub plugins: Arc<Plugins>,
     /// Once cancelled, a run starts nothing more and puts back what it can. Dropping the run's
     /// future ends it at once instead, and kills its commands.
     pub stop: CancellationToken,

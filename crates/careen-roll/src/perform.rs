@@ -1,7 +1,7 @@
 //! Turns one step into one request, and the reply into an outcome.
 
 use careen_kube::{DeleteOptions, EvictionVersion, PodId, Resource, Selectors};
-use careen_plan::{Lease, Outcome, Pod, PodPolicy, Step};
+use careen_plan::{Lease, Node, Outcome, Pod, PodPolicy, Step};
 use serde::{Deserialize, de::IgnoredAny};
 
 use crate::{Commands, Session, Update};
@@ -24,7 +24,7 @@ impl Performer {
 
     pub(crate) async fn perform(&self, step: &Step) -> Outcome {
         let client = &self.session.client;
-        let leases = Resource::LEASES.in_namespace(&self.session.state_namespace);
+        let leases = self.session.leases();
         let done = |_: IgnoredAny| Outcome::Done;
         let result = match step {
             Step::WriteNode { before, after } => {
@@ -40,6 +40,11 @@ impl Performer {
             Step::Evict(pod) => return self.evict(pod).await,
             Step::Recount { node } => client.list(&Resource::PODS, &Selectors::on_node(node)).await.map(Outcome::Pods),
             Step::AskAutoscaler(pod) => self.is_node_coming_for(pod).await.map(Outcome::Answer),
+            Step::IsCordoned { node } => {
+                let found = client.list::<Node>(&Resource::NODES, &Selectors::named(node)).await;
+                found.map(|nodes| Outcome::Answer(nodes.iter().any(|node| node.cordoned)))
+            }
+            Step::CallPlugin(call) => return self.session.plugins.call(call).await,
             Step::Run { node, command } => {
                 let print = |line: &str| (self.session.observer)(Update::Output { node, line });
                 return self.commands.run(*command, node, client.context(), print).await;

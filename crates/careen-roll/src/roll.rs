@@ -54,6 +54,7 @@ impl Session {
         access.require(&needed, None).await?;
         let abilities = access.abilities(&["list", "watch"]).await?;
         abilities.restrict(&mut policy, self);
+        policy.plugins = self.plugins.ids();
 
         let mut view = View::new(&self.client);
         view.watch_cluster(&access, abilities);
@@ -72,11 +73,12 @@ impl Session {
         // Someone else may run the roll, so only what cannot be read is left out.
         let abilities = rights::Abilities { patch_pods: true, ..access.abilities(&["list"]).await? };
         abilities.restrict(policy, self);
+        policy.plugins = self.plugins.ids();
 
         let mut view = View::new(&self.client);
         view.watch_cluster(&access, abilities);
         view.watch_topology(abilities);
-        if access.has(&[("list", Resource::LEASES.in_namespace(&self.state_namespace))]).await? {
+        if access.has(&[("list", self.leases())]).await? {
             view.watch_leases(&self.state_namespace);
         } else {
             (self.observer)(Update::Notice("for lack of rights, careen cannot see the rolls under way"));
@@ -89,15 +91,17 @@ impl Session {
         view.sync(self).await?;
         spec.check_selection(&view.fleet)?;
         spec.check_records(&view.fleet)?;
+        if !self.plugins.is_empty() {
+            view.fleet.check_debts()?;
+        }
         let nodes: Vec<_> = view.fleet.nodes().map(|node| node.name.clone()).collect();
         view.check_daemon_sets(&self.client, &nodes).await
     }
 
     /// What it takes to hold a roll, and to close and open its nodes.
     pub(crate) fn rights_to_drive(&self) -> Vec<Right> {
-        let leases = Resource::LEASES.in_namespace(&self.state_namespace);
         let mut needed = rights::to(&["list", "watch", "patch"], &[Resource::NODES]);
-        needed.extend(rights::to(&["list", "watch", "create", "patch", "delete"], &[leases]));
+        needed.extend(self.rights_to_leases());
         needed
     }
 }

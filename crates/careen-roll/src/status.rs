@@ -14,6 +14,20 @@ pub struct Status {
     /// Closed by a roll that is no more.
     pub closed_nodes: Vec<NodeStatus>,
     pub detached_pods: Vec<DetachedPod>,
+    pub owed: Vec<Owed>,
+}
+
+/// A PostDrain that a plugin has yet to get.
+#[derive(Debug, Serialize)]
+pub struct Owed {
+    pub node: String,
+    pub plugin: String,
+    /// `None` for a drain.
+    pub roll: Option<String>,
+    pub since: Timestamp,
+    /// False while the node is still out.
+    pub due: bool,
+    pub failure: Option<String>,
 }
 
 #[derive(Debug, Serialize)]
@@ -97,8 +111,20 @@ impl Session {
                 expired,
             })
         });
+        if let Err(halt) = fleet.check_debts() {
+            (self.observer)(Update::Notice(&halt.to_string()));
+        }
+        let owed = fleet.debts().iter().map(|debt| Owed {
+            node: debt.node.clone(),
+            plugin: debt.plugin.clone(),
+            roll: debt.roll().map(String::from),
+            since: debt.since,
+            due: debt.is_due(&fleet),
+            failure: debt.failure.clone(),
+        });
         Ok(Status {
             rolls,
+            owed: owed.collect(),
             closed_nodes: self.nodes_out(&fleet).filter(is_left).collect(),
             detached_pods: detached.collect(),
         })
@@ -107,7 +133,7 @@ impl Session {
     /// The Leases and the nodes.
     pub(crate) async fn read_records(&self) -> Result<Fleet> {
         let mut fleet = Fleet::default();
-        let leases = Resource::LEASES.in_namespace(&self.state_namespace);
+        let leases = self.leases();
         self.list::<Lease>(&leases, &our_leases()).await?.into_iter().for_each(|lease| fleet.insert(lease));
         self.list::<Node>(&Resource::NODES, &Selectors::default())
             .await?

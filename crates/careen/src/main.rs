@@ -1,9 +1,11 @@
 //! The `careen` program: flags in; text, progress and JSON out.
 
 mod commands;
+mod config;
 mod flags;
 mod signals;
 mod snapshot;
+mod text;
 mod ui;
 
 use std::process::ExitCode;

@@ -6,12 +6,12 @@ use serde_json::{Value, json};
 
 use super::meta::{Unread, Wire};
 use crate::{
-    Halt,
+    Debts, Halt,
     record::{Ledger, RollRecord, Stored},
     units::after,
 };
 
-/// One of careen's own Leases: a roll, or the ledger that all rolls share.
+/// One of careen's own Leases: a roll, the ledger that all rolls share, or the debts to drain plugins.
 #[derive(Debug, Clone, Default, PartialEq, Deserialize)]
 #[serde(from = "Wire<Spec, Unread>")]
 pub struct Lease {
@@ -22,18 +22,24 @@ pub struct Lease {
     pub renewed: Timestamp,
     pub roll: Stored<RollRecord>,
     pub ledger: Stored<Ledger>,
+    pub debts: Stored<Debts>,
 }
 
 const ROLL_PREFIX: &str = "careen-roll-";
 const ROLL_RECORD: &str = "careen.dev/roll";
 const LEDGER_RECORD: &str = "careen.dev/admission";
+const DEBTS_RECORD: &str = "careen.dev/plugins";
 
 impl Lease {
     /// Every Lease of careen's has this label.
     pub const LABEL: &str = "careen.dev/record";
     pub const LEDGER: &str = "careen-admission";
+    pub const PLUGINS: &str = "careen-plugins";
+    pub(crate) const RENEWAL: Duration = Duration::from_secs(5);
     /// A holder that has not renewed for this long sends nothing more, and may be replaced.
     pub(crate) const DURATION: Duration = Duration::from_secs(15);
+    /// A Lease this old by the clock has expired whatever the skew. A younger one is watched instead.
+    pub(crate) const BEYOND_SKEW: Duration = Duration::from_secs(5 * 60);
 
     pub fn name_for(roll: &str) -> String {
         format!("{ROLL_PREFIX}{roll}")
@@ -63,9 +69,10 @@ impl Lease {
 
     /// The object to create, or a merge patch that applies only to this version.
     pub fn manifest(&self) -> Value {
-        let (key, record) = match self.roll.write() {
-            Some(record) => (ROLL_RECORD, Some(record)),
-            None => (LEDGER_RECORD, self.ledger.write()),
+        let (key, record) = match (self.roll.write(), self.debts.write()) {
+            (Some(record), _) => (ROLL_RECORD, Some(record)),
+            (_, Some(record)) => (DEBTS_RECORD, Some(record)),
+            _ => (LEDGER_RECORD, self.ledger.write()),
         };
         json!({
             "apiVersion": "coordination.k8s.io/v1",
@@ -97,6 +104,7 @@ impl From<Wire<Spec, Unread>> for Lease {
         Self {
             roll: Stored::read(metadata.annotations.get(ROLL_RECORD)),
             ledger: Stored::read(metadata.annotations.get(LEDGER_RECORD)),
+            debts: Stored::read(metadata.annotations.get(DEBTS_RECORD)),
             name: metadata.name,
             version: metadata.resource_version,
             holder: spec.holder_identity.filter(|holder| !holder.is_empty()),

@@ -33,7 +33,7 @@ pub(crate) use self::{
     node::Taint,
     pod::{Deletion, HASH_LABEL, PodPhase, Trouble},
 };
-use crate::{Halt, Ledger, Stored};
+use crate::{Debt, Halt, Ledger, Stored};
 
 #[derive(Debug, Clone, Default)]
 pub struct Fleet {
@@ -188,6 +188,19 @@ impl Fleet {
         match self.ledger() {
             Stored::Unreadable(detail) => Err(Halt::Unreadable { lease: Lease::LEDGER.into(), detail: detail.clone() }),
             stored => Ok(stored.get().cloned().unwrap_or_default()),
+        }
+    }
+
+    pub fn debts(&self) -> &[Debt] {
+        self.leases.get(Lease::PLUGINS).and_then(|lease| lease.debts.get()).map_or(&[], |debts| &debts.owed)
+    }
+
+    pub fn check_debts(&self) -> Result<(), Halt> {
+        match self.leases.get(Lease::PLUGINS).map(|lease| &lease.debts) {
+            Some(Stored::Unreadable(detail)) => {
+                Err(Halt::Unreadable { lease: Lease::PLUGINS.into(), detail: detail.clone() })
+            }
+            _ => Ok(()),
         }
     }
 

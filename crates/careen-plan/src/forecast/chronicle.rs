@@ -157,6 +157,7 @@ impl<'a> Chronicle<'a> {
             duration: between(self.began, ended),
             nodes,
             downtime: downtime.collect(),
+            owed: report.owed,
             no_room: self.no_room.into_iter().map(|(pod, nodes)| NoRoom { pod, nodes }).collect(),
         }
     }

@@ -1,5 +1,6 @@
 //! Says beforehand how a run will go, by running the real planner against a model of the cluster.
 
+mod answers;
 mod chronicle;
 
 use std::{collections::BTreeMap, time::Duration};
@@ -7,6 +8,7 @@ use std::{collections::BTreeMap, time::Duration};
 use jiff::Timestamp;
 use serde::{Serialize, Serializer};
 
+pub use self::answers::Answers;
 use self::chronicle::Chronicle;
 use crate::{
     Blocker, Ending, Fleet, Job, Key, Lease, Misfit, NoSurge, Node, NodeResult, Outcome, Planner, PodPolicy, Report,
@@ -31,11 +33,19 @@ pub struct Assumptions {
     /// False if the fleet is only a part of the cluster, so that there may be room out of sight.
     #[serde(skip)]
     pub judges_room: bool,
+    #[serde(skip)]
+    pub answers: Answers,
 }
 
 impl Default for Assumptions {
     fn default() -> Self {
-        Self { action: Duration::ZERO, stop: Duration::from_secs(1), detach: Duration::from_secs(2), judges_room: true }
+        Self {
+            action: Duration::ZERO,
+            stop: Duration::from_secs(1),
+            detach: Duration::from_secs(2),
+            judges_room: true,
+            answers: Answers::default(),
+        }
     }
 }
 
@@ -49,6 +59,7 @@ pub struct Forecast {
     pub nodes: Vec<NodeForecast>,
     pub downtime: Vec<Downtime>,
     pub no_room: Vec<NoRoom>,
+    pub owed: Vec<Blocker>,
 }
 
 #[derive(Debug, Clone, Serialize)]
@@ -117,6 +128,7 @@ impl Forecast {
         self.nodes.extend(next.nodes);
         self.downtime.extend(next.downtime);
         self.no_room.extend(next.no_room);
+        self.owed.extend(next.owed);
     }
 }
 
@@ -157,7 +169,7 @@ pub fn forecast(
         chronicle.observe(&mut model);
     }
     // `RollSpec::check_records` has ruled out what could halt a run that has the cluster to itself.
-    chronicle.conclude(end.unwrap_or(Report { outcome: Ending::Incomplete, nodes: Vec::new() }), ended)
+    chronicle.conclude(end.unwrap_or(Report { outcome: Ending::Incomplete, ..Report::default() }), ended)
 }
 
 /// Renewals would take two turns for every five seconds of a roll that may last for days.
@@ -173,6 +185,8 @@ fn never_expiring(step: &Step) -> Step {
 
 /// Makes sure that the run begins at once, and ends.
 fn set_the_scene(model: &mut Model, job: &mut Job) {
+    let asking = model.fleet.leases.get(Lease::PLUGINS).and_then(|lease| lease.holder.clone());
+    model.fleet.dead_holders.extend(asking);
     match job {
         Job::Drain { nodes, timeout } => {
             timeout.get_or_insert(HORIZON);

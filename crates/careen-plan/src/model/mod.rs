@@ -16,7 +16,8 @@ use jiff::Timestamp;
 pub use self::scheduler::Misfit;
 use self::{scheduler::Scheduler, startup::Startups};
 use crate::{
-    Assumptions, Attachment, Command, Expect, Fleet, Key, Kind, Lease, Node, Outcome, Pod, Step, units::after,
+    Assumptions, Attachment, Call, Command, Debt, Expect, Fleet, Key, Kind, Lease, Node, Outcome, Pod, Step,
+    units::after,
 };
 
 pub(crate) struct Model {
@@ -27,6 +28,7 @@ pub(crate) struct Model {
     pub(crate) expect: Option<Expect>,
     pub(crate) ignores_budgets: bool,
     assumptions: Assumptions,
+    debts_at_start: Vec<Debt>,
     startups: Startups,
     scheduler: Scheduler,
     timers: BTreeMap<(Timestamp, u64), Timer>,
@@ -61,6 +63,7 @@ enum Timer {
 impl Model {
     pub(crate) fn new(fleet: Fleet, assumptions: Assumptions, now: Timestamp) -> Self {
         let mut model = Self {
+            debts_at_start: fleet.debts().to_vec(),
             startups: Startups::of(&fleet),
             scheduler: Scheduler::of(&fleet),
             fleet,
@@ -121,6 +124,17 @@ impl Model {
             }
             Step::Recount { node } => Outcome::Pods(self.fleet.pods_on(node).map(|pod| Pod::clone(pod)).collect()),
             Step::AskAutoscaler(_) => Outcome::Answer(false),
+            Step::IsCordoned { node } => Outcome::Answer(self.fleet.node(node).is_some_and(|node| node.cordoned)),
+            Step::CallPlugin(call) => {
+                // A "no" that was given while nodes were out is taken to be because of them.
+                let out = || self.debts_at_start.iter().filter(|debt| debt.plugin == call.plugin);
+                let is_paid = |debt: &Debt| self.fleet.debts().iter().all(|other| other.id() != debt.id());
+                let has_lapsed = out().next().is_some() && out().all(is_paid) && call.call != Call::IsSupported;
+                match self.assumptions.answers.to(call) {
+                    Outcome::Veto(_) if has_lapsed => Outcome::Done,
+                    answer => answer,
+                }
+            }
             Step::Run { command, .. } => {
                 let duration = if *command == Command::Action { self.assumptions.action } else { Duration::ZERO };
                 self.set_timer(after(self.now, duration), Timer::CommandEnds(step.clone()));

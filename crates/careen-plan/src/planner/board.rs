@@ -14,6 +14,7 @@ const QUIET_IF_ROUTINE: Duration = Duration::from_secs(45);
 #[derive(Default)]
 pub(super) struct Board {
     pub(super) total: usize,
+    pub(super) owed: Vec<Blocker>,
     under_way: BTreeMap<String, Row>,
     ended: BTreeMap<String, NodeReport>,
     run: Vec<Shown>,
@@ -79,7 +80,7 @@ impl Board {
     }
 
     pub(super) fn report(&self, outcome: Ending) -> Report {
-        Report { outcome, nodes: self.ended.values().cloned().collect() }
+        Report { outcome, nodes: self.ended.values().cloned().collect(), owed: self.owed.clone() }
     }
 }
 

@@ -7,13 +7,16 @@
 mod board;
 mod drain;
 mod emptying;
+mod plugins;
 mod requests;
 mod roll;
 mod turn;
 
 use jiff::Timestamp;
 
-use self::{board::Board, drain::Drain, emptying::Emptier, requests::Requests, roll::Roll, turn::Turn};
+use self::{
+    board::Board, drain::Drain, emptying::Emptier, plugins::Plugins, requests::Requests, roll::Roll, turn::Turn,
+};
 use crate::{Cause, Fleet, Halt, Job, Note, Outcome, PodPolicy, Progress, Report, Step};
 
 #[derive(Debug)]
@@ -30,6 +33,7 @@ pub struct Planner {
     policy: PodPolicy,
     holder: String,
     emptier: Emptier,
+    plugins: Plugins,
     requests: Requests,
     board: Board,
     stopping: bool,
@@ -47,7 +51,7 @@ impl Planner {
     /// `holder` names this process, and must never have named another.
     pub fn new(job: Job, policy: PodPolicy, holder: String, now: Timestamp) -> Self {
         let work = match job {
-            Job::Drain { nodes, timeout } => Work::Drain(Drain::new(nodes, timeout)),
+            Job::Drain { nodes, timeout } => Work::Drain(Drain::new(nodes, timeout, now)),
             Job::Roll(spec) => Work::Roll(Box::new(Roll::new(*spec, now))),
             Job::Abort(roll) => Work::Roll(Box::new(Roll::abort(roll, now))),
         };
@@ -56,6 +60,7 @@ impl Planner {
             policy,
             holder,
             emptier: Emptier::new(now),
+            plugins: Plugins::default(),
             requests: Requests::default(),
             board: Board::default(),
             stopping: false,
@@ -80,9 +85,10 @@ impl Planner {
         };
         let mut end = match &mut self.work {
             _ if self.halt.is_some() => None,
-            Work::Drain(drain) => drain.advance(&mut turn, &mut self.emptier).map(Ok),
+            Work::Drain(drain) => drain.advance(&mut turn, &mut self.emptier, &mut self.plugins).map(Ok),
             Work::Roll(roll) => {
-                roll.advance(&mut turn, &mut self.emptier).map_err(|halt| self.halt = Some(halt)).ok().flatten().map(Ok)
+                let advanced = roll.advance(&mut turn, &mut self.emptier, &mut self.plugins);
+                advanced.map_err(|halt| self.halt = Some(halt)).ok().flatten().map(Ok)
             }
         };
         if self.halt.is_some() && self.emptier.end_turn(&mut turn) {
@@ -98,7 +104,7 @@ impl Planner {
     pub fn feed(&mut self, step: &Step, outcome: Outcome, now: Timestamp) {
         match (&outcome, step) {
             (Outcome::Unavailable { detail, .. }, _) => self.outage = Some(detail.clone()),
-            (_, Step::Run { .. }) => {}
+            (_, Step::Run { .. } | Step::CallPlugin(_)) => {}
             _ => self.outage = None,
         }
         self.requests.answer(step, outcome, now);

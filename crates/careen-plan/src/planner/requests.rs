@@ -13,6 +13,9 @@ pub(super) enum Subject {
     Lease(String),
     Recount(String),
     Command(String, Command),
+    Cordon(String),
+    /// All calls to plugins, which go one at a time.
+    Plugins,
     // These three hold a pod's UID.
     Pod(String),
     Eviction(String),
@@ -30,6 +33,8 @@ impl Subject {
             Step::Recount { node } => Self::Recount(node.clone()),
             Step::AskAutoscaler(pod) => Self::Autoscaler(pod.uid.clone()),
             Step::Run { node, command } => Self::Command(node.clone(), *command),
+            Step::IsCordoned { node } => Self::Cordon(node.clone()),
+            Step::CallPlugin(_) => Self::Plugins,
         }
     }
 }
@@ -61,7 +66,7 @@ impl Request {
             Outcome::Pods(_) | Outcome::Answer(_) => self.backoff(1.0, 10.0),
             Outcome::Unavailable { retry_after, .. } => self.backoff(0.25, 5.0).max(retry_after.unwrap_or_default()),
             Outcome::Budget(_) => self.backoff(10.0, 120.0),
-            Outcome::Webhook(_) | Outcome::Failed(_) => self.backoff(2.0, 20.0),
+            Outcome::Webhook(_) | Outcome::Veto(_) | Outcome::Failed(_) => self.backoff(2.0, 20.0),
         };
         Some(after(*answered, delay))
     }
@@ -102,6 +107,12 @@ impl Requests {
         let is_repeat = request.outcome().map(std::mem::discriminant) == Some(std::mem::discriminant(&outcome));
         request.repeats = if is_repeat && outcome != Outcome::Done { request.repeats + 1 } else { 0 };
         (request.in_flight, request.answer) = (false, Some((outcome, now)));
+    }
+
+    /// Hands over a request that has been answered, and forgets it.
+    pub(super) fn take_answer(&mut self, subject: &Subject) -> Option<(Step, Outcome)> {
+        let request = (!self.is_in_flight(subject)).then(|| self.0.remove(subject))??;
+        Some((request.step, request.answer?.0))
     }
 
     pub(super) fn forget(&mut self, subject: &Subject) {

@@ -9,7 +9,11 @@ use super::{
     board::Board,
     requests::{Requests, Subject},
 };
-use crate::{Cause, Fleet, Node, Note, Outcome, Pod, PodPolicy, Step, units::after};
+use crate::{
+    Cause, Fleet, Node, Note, Outcome, Pod, PodPolicy, Step,
+    fate::{Fate, fate},
+    units::after,
+};
 
 pub(super) struct Turn<'a> {
     pub(super) fleet: &'a Fleet,
@@ -97,6 +101,10 @@ impl Turn<'_> {
             _ => None,
         });
         !versions.collect::<Vec<_>>().into_iter().any(|(subject, version)| self.is_unseen(&subject, version))
+    }
+
+    pub(super) fn has_pods_to_move(&self, node: &str) -> bool {
+        self.fleet.pods_on(node).any(|pod| !matches!(fate(self.fleet, self.policy, pod, self.now), Fate::Stays(_)))
     }
 
     /// Whether a pod must be counted as lost: it is being deleted, or our eviction may have got through.

@@ -22,6 +22,11 @@ proptest::proptest! {
     fn an_abort_at_any_moment_puts_everything_back(seed: u64) {
         Simulation::new(seed).run(true);
     }
+
+    #[test]
+    fn plugins_get_one_node_at_a_time_and_every_post_drain(seed: u64, aborts: bool) {
+        Simulation::new(seed).with_plugins().run(aborts);
+    }
 }
 
 /// In these, a replacement turns ready between the decision to evict it and the eviction.
@@ -31,10 +36,19 @@ fn a_pod_is_not_evicted_as_unready_once_it_is_ready() {
     Simulation::new(16_931_740_268_705_022_715).run(true);
 }
 
+/// Here both rolls want the same node while it waits for the plugins.
+#[test]
+fn a_roll_does_not_take_the_place_of_another() {
+    Simulation::new(5_197_100_697_854_950_054).with_plugins().run(false);
+}
+
+const ONE_AT_A_TIME: &str = "one-at-a-time";
+
 struct Simulation {
     rng: Rng,
     model: Model,
     specs: Vec<RollSpec>,
+    policy: PodPolicy,
     referee: Referee,
     processes_started: usize,
 }
@@ -45,6 +59,8 @@ struct Referee {
     /// The nodes that each roll has acted on, and those for which that is on record.
     acted: BTreeSet<(String, String)>,
     on_record: BTreeSet<(String, String)>,
+    /// The nodes that each plugin has between its hooks.
+    plugins: BTreeMap<String, BTreeSet<String>>,
 }
 
 impl Simulation {
@@ -74,20 +90,32 @@ impl Simulation {
             ..roll(name, &limit.to_string())
         };
         let specs = ["one", "two"].map(spec)[..rng.usize(1..=2)].to_vec();
-        let referee =
-            Referee { before: world.fleet.clone(), limit, acted: BTreeSet::new(), on_record: BTreeSet::new() };
+        let referee = Referee {
+            before: world.fleet.clone(),
+            limit,
+            acted: BTreeSet::new(),
+            on_record: BTreeSet::new(),
+            plugins: BTreeMap::new(),
+        };
         Self {
             model: Model::new(world.fleet, Assumptions::default(), start()),
             rng,
             specs,
+            policy: PodPolicy::default(),
             referee,
             processes_started: 0,
         }
     }
 
+    fn with_plugins(mut self) -> Self {
+        self.policy.plugins = [ONE_AT_A_TIME, "any"][self.rng.usize(..2)..].iter().map(|id| id.to_string()).collect();
+        self.referee.plugins = self.policy.plugins.iter().map(|id| (id.clone(), BTreeSet::new())).collect();
+        self
+    }
+
     fn spawn(&mut self, job: Job) -> Process {
         self.processes_started += 1;
-        Process::new(job, format!("process{}", self.processes_started), &self.model)
+        Process::new(job, self.policy.clone(), format!("process{}", self.processes_started), &self.model)
     }
 
     fn spawn_roll(&mut self, index: usize) -> Process {
@@ -155,6 +183,14 @@ impl Simulation {
                     }
                     return (rng.u32(..8), Outcome::Done);
                 }
+                (Step::CallPlugin(call), dice) => {
+                    // A call may fail before it has had its effect, or after.
+                    let answer = (dice > 0).then(|| referee.answer(&model.fleet, call)).filter(|_| dice > 1);
+                    return (rng.u32(..3), answer.unwrap_or(Outcome::Failed("it crashed".into())));
+                }
+                (Step::Evict(pod), _) if !referee.is_prepared(pod.node.as_deref().unwrap()) => {
+                    panic!("{step} is too early")
+                }
                 (_, 0) => outage,
                 (_, 1) => model.apply(step).map(|_| outage).unwrap(),
                 _ => model.apply(step).unwrap(),
@@ -190,7 +226,28 @@ impl Referee {
         }
     }
 
+    fn answer(&mut self, fleet: &Fleet, PluginCall { plugin, call, node }: &PluginCall) -> Outcome {
+        let out = self.plugins.get_mut(plugin).unwrap();
+        match call {
+            Call::IsDrainOk if plugin == ONE_AT_A_TIME && !out.is_empty() => return Outcome::Veto(None),
+            Call::PreDrain => {
+                let is_on_record = fleet.debts().iter().any(|debt| debt.node == *node && debt.plugin == *plugin);
+                assert!(is_on_record && fleet.nodes[node].cordoned, "PreDrain for {node} is too early");
+                out.insert(node.clone());
+                assert!(plugin != ONE_AT_A_TIME || out.len() == 1, "the plugin has got {out:?}");
+            }
+            Call::PostDrain => drop(out.remove(node)),
+            _ => {}
+        }
+        Outcome::Done
+    }
+
+    fn is_prepared(&self, node: &str) -> bool {
+        self.plugins.values().all(|out| out.contains(node))
+    }
+
     fn check_action(&mut self, fleet: &Fleet, node: &str) {
+        assert!(self.is_prepared(node), "the action on {node} is too early");
         let record = fleet.nodes[node].record.get().unwrap();
         assert!(fleet.nodes[node].cordoned && record.phase == Phase::Acting && fleet.pods_on(node).count() == 0);
         let key = (record.roll.name.clone(), node.to_owned());
@@ -200,7 +257,15 @@ impl Referee {
 
     fn check_the_end(&self, fleet: &Fleet, specs: &[RollSpec], aborted: bool) {
         assert!(aborted || self.acted.len() == specs.len() * fleet.nodes.len(), "acted on only {:?}", self.acted);
-        assert_eq!(Vec::from_iter(fleet.leases.keys()), [""; 0]);
+        // A PostDrain that has failed to the last stays on record, and nothing else does.
+        let is_owed = |plugin, node| fleet.debts().iter().any(|debt| (&debt.plugin, &debt.node) == (plugin, node));
+        assert!(
+            self.plugins.iter().all(|(plugin, out)| out.iter().all(|node| is_owed(plugin, node))),
+            "{:?}",
+            self.plugins
+        );
+        assert!(fleet.debts().iter().all(|debt| aborted && debt.failure.is_some()), "{:?}", fleet.debts());
+        assert_eq!(Vec::from_iter(fleet.leases.keys().filter(|_| fleet.debts().is_empty())), [""; 0]);
         assert_eq!(Vec::from_iter(fleet.surged_pods().map(|pod| &pod.key.name)), [""; 0]);
         for node in fleet.nodes() {
             let stays_closed =

@@ -105,7 +105,7 @@ fn a_pod_that_was_broken_before_holds_nothing_up() {
 /// Runs one process until it ends, with `serve` in place of the model where it answers.
 fn run(world: World, job: Job, mut serve: impl FnMut(&mut Model, &Step) -> Option<Outcome>) -> (Report, Model) {
     let mut model = Model::new(world.fleet, Assumptions::default(), start());
-    let mut process = Process::new(job, "me".into(), &model);
+    let mut process = Process::new(job, PodPolicy::default(), "me".into(), &model);
     while process.end.is_none() {
         process.turn(&mut model, 0, |model, step| {
             (0, serve(model, step).or_else(|| model.apply(step)).unwrap_or(Outcome::Done))
@@ -238,7 +238,7 @@ fn a_critical_webhook_backend_moves_once() {
 /// A cluster in which a drain was killed just after it detached a pod.
 fn after_a_crash() -> World {
     let mut model = Model::new(closed("aa").with_web("web", &[0]).fleet, Assumptions::default(), start());
-    let mut process = Process::new(drain(60), "killed".into(), &model);
+    let mut process = Process::new(drain(60), PodPolicy::default(), "killed".into(), &model);
     while !model.fleet.surged_pods().any(|pod| pod.is_detached()) {
         process.turn(&mut model, 0, |model, step| (0, model.apply(step).unwrap()));
     }

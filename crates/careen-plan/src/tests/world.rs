@@ -143,8 +143,8 @@ pub(super) struct Process {
 }
 
 impl Process {
-    pub(super) fn new(job: Job, holder: String, model: &Model) -> Self {
-        let planner = Planner::new(job, PodPolicy::default(), holder.clone(), model.now);
+    pub(super) fn new(job: Job, policy: PodPolicy, holder: String, model: &Model) -> Self {
+        let planner = Planner::new(job, policy, holder.clone(), model.now);
         Self {
             holder,
             planner,

@@ -49,7 +49,7 @@ impl Invocation<'_> {
         let commands = Commands { action: Some(format!("sleep {}", ACTION.as_secs())), ..Commands::default() };
         let prepared = session.prepare_roll(spec.clone(), PodPolicy::default(), commands).await?;
         let assumptions =
-            Assumptions { action: ACTION, stop: DELAYS.pod_stop, detach: DELAYS.detach, judges_room: true };
+            Assumptions { action: ACTION, stop: DELAYS.pod_stop, detach: DELAYS.detach, ..Assumptions::default() };
         let as_kubectl = PodPolicy { surge: false, allow_downtime: true, ..PodPolicy::default() };
         let plain = self.foresee(prepared.fleet(), &spec, &as_kubectl, &assumptions, Timestamp::now()).await?;
 

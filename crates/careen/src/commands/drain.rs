@@ -1,23 +1,49 @@
 //! `drain`, `cordon` and `uncordon`. Their standard output has kubectl's lines.
 
-use anyhow::Result;
-use careen_plan::{NodeResult, PodFate};
+use anyhow::{Context, Result};
+use careen_plan::{Debt, NodeResult, PodFate};
+use careen_roll::{Cordoned, Session};
 use serde_json::json;
 
-use super::Invocation;
+use super::{IfBroken, Invocation};
 use crate::{
-    Exit,
-    flags::{CordonFlags, DrainFlags, limit},
+    Exit, config,
+    flags::{CordonFlags, DrainFlags, PluginFlags, limit},
     ui::{Voice, plan, summary},
 };
 
 impl Invocation<'_> {
-    pub(super) async fn set_cordon(&self, flags: &CordonFlags, cordoned: bool) -> Result<()> {
+    async fn set_cordon(&self, flags: &CordonFlags, cordoned: bool) -> Result<(Session, Vec<Cordoned>)> {
         self.ui.speak(Voice::Kubectl { dry_run: flags.dry_run(), deletes: false });
         let (session, selection) = (self.session().await?, flags.nodes.selection());
         let nodes = self.interruptibly(session.set_cordon(&selection, cordoned, flags.dry_run())).await?;
+        Ok((session, nodes))
+    }
+
+    pub(super) async fn cordon(&self, flags: &CordonFlags) -> Result<()> {
+        let (_, nodes) = self.set_cordon(flags, true).await?;
         self.ui.result(&json!({ "nodes": nodes }), Vec::new);
         Ok(())
+    }
+
+    pub(super) async fn uncordon(&self, flags: &CordonFlags, plugins: &PluginFlags) -> Result<Exit> {
+        let setup = config::plugin_setup(plugins)?;
+        let (session, nodes) = self.set_cordon(flags, false).await?;
+        let opened: Vec<_> = nodes.iter().filter(|_| flags.dry_run().is_none()).map(|node| &node.name).collect();
+        let mut debts = match self.interruptibly(async { anyhow::Ok(session.debts_for(&opened).await) }).await? {
+            // kubectl's rights are enough for a user who has no plugins.
+            Err(error) if error.is_forbidden() && setup.is_empty() => Vec::new(),
+            debts => debts.context("cannot tell whether the plugins are owed a PostDrain")?,
+        };
+        if !debts.is_empty() && !setup.is_empty() {
+            let session = self.add_plugins(session, setup, IfBroken::GoOn).await?;
+            session.pay_debts().await?;
+            debts = session.debts_for(&opened).await?;
+        }
+        let owed: Vec<_> = debts.iter().map(Debt::blocker).collect();
+        self.ui.tell(summary::owed(&owed));
+        self.ui.result(&json!({ "nodes": nodes, "owed": owed }), Vec::new);
+        Ok(if owed.is_empty() { Exit::Done } else { Exit::Blocked })
     }
 
     pub(super) async fn drain(&self, flags: &DrainFlags) -> Result<Exit> {
@@ -25,7 +51,8 @@ impl Invocation<'_> {
         let (policy, dry_run) = (flags.pods.policy(true), flags.cordon.dry_run());
         let deletes = policy.disable_eviction;
         self.ui.speak(Voice::Kubectl { dry_run, deletes });
-        let (session, selection) = (self.session().await?, flags.cordon.nodes.selection());
+        let (session, selection) =
+            (self.session_with(&flags.plugins, IfBroken::Refuse).await?, flags.cordon.nodes.selection());
         let drain =
             self.interruptibly(session.prepare_drain(&selection, policy, limit(flags.timeout), dry_run)).await?;
         if dry_run.is_none() {

@@ -2,14 +2,18 @@
 
 mod demo;
 mod drain;
+mod plugins;
 mod roll;
+
+use std::{cell::RefCell, sync::Arc};
 
 use anyhow::{Result, anyhow};
 use careen_kube::{Client, ConnectOptions};
-use careen_roll::{Adjustment, Session};
+use careen_roll::{Adjustment, Plugins, Session};
 use clap::CommandFactory;
 use tokio_util::sync::CancellationToken;
 
+use self::plugins::IfBroken;
 use crate::{
     Exit,
     flags::{Cli, Command, Connection},
@@ -21,6 +25,9 @@ struct Invocation<'a> {
     connection: &'a Connection,
     ui: &'a Ui,
     stop: CancellationToken,
+    /// Those that the command has started, to be shut down after it.
+    plugins: RefCell<Arc<Plugins>>,
+    context_file: RefCell<Option<tempfile::NamedTempFile>>,
 }
 
 impl Invocation<'_> {
@@ -32,6 +39,7 @@ impl Invocation<'_> {
         Ok(Session {
             client: self.interruptibly(Client::connect(options)).await?,
             state_namespace: self.connection.state_namespace.clone(),
+            plugins: Arc::default(),
             stop: self.stop.clone(),
             observer: self.ui.observer(),
         })
@@ -50,14 +58,28 @@ impl Invocation<'_> {
 }
 
 pub(crate) async fn run(cli: Cli, ui: &Ui, stop: CancellationToken) -> Result<Exit> {
-    let this = Invocation { connection: &cli.connection, ui, stop };
-    match cli.command {
+    let this = Invocation {
+        connection: &cli.connection,
+        ui,
+        stop,
+        plugins: RefCell::default(),
+        context_file: RefCell::default(),
+    };
+    let exit = dispatch(&this, cli.command).await;
+    this.plugins.take().stop().await;
+    exit
+}
+
+async fn dispatch(this: &Invocation<'_>, command: Command) -> Result<Exit> {
+    let ui = this.ui;
+    match command {
         Command::Drain(flags) => return this.drain(&flags).await,
         Command::Roll(flags) => return this.roll(&flags).await,
         Command::Plan { from, roll } => return this.plan(&roll, &from).await,
         Command::Demo(flags) => return this.demo(&flags).await,
-        Command::Cordon(flags) => this.set_cordon(&flags, true).await?,
-        Command::Uncordon(flags) => this.set_cordon(&flags, false).await?,
+        Command::Cordon(flags) => this.cordon(&flags).await?,
+        Command::Uncordon { cordon, plugins } => return this.uncordon(&cordon, &plugins).await,
+        Command::Plugin(command) => return this.plugin(command).await,
         Command::Pause(roll) => this.adjust(roll.name, Adjustment::Pause).await?,
         Command::Resume { roll, max_unavailable } => {
             this.adjust(roll.name, Adjustment::Resume { max_unavailable }).await?
@@ -66,10 +88,11 @@ pub(crate) async fn run(cli: Cli, ui: &Ui, stop: CancellationToken) -> Result<Ex
             let status = this.interruptibly(this.session().await?.status(roll.name.as_deref())).await?;
             ui.result(&status, || summary::status(&status));
         }
-        Command::Abort(roll) => {
-            let abort = this.session().await?.abort(roll.name.as_deref()).await?;
+        Command::Abort { roll, plugins } => {
+            let abort = this.session_with(&plugins, IfBroken::GoOn).await?.abort(roll.name.as_deref()).await?;
             ui.result(&abort, || summary::abort(&abort));
             if abort.report.outcome == careen_plan::Ending::Interrupted
+                || !abort.report.owed.is_empty()
                 || (abort.roll.is_none() && !abort.still_held.is_empty())
             {
                 return Ok(Exit::Blocked);

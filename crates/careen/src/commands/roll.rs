@@ -7,14 +7,14 @@ use std::{
 };
 
 use anyhow::{Result, bail};
-use careen_plan::{Assumptions, Fleet, Forecast, Job, PodPolicy, Report, RollSpec, forecast};
+use careen_plan::{Answers, Assumptions, Fleet, Forecast, Job, PodPolicy, Report, RollSpec, forecast};
 use careen_roll::{PreparedRoll, Session};
 use jiff::Timestamp;
 use serde::Serialize;
 
-use super::Invocation;
+use super::{IfBroken, Invocation};
 use crate::{
-    Exit, UsageError,
+    Exit, UsageError, config,
     flags::RollFlags,
     snapshot::Snapshot,
     ui::{plan::Plan, summary},
@@ -51,7 +51,7 @@ impl Invocation<'_> {
         if !flags.yes && !std::io::stdin().is_terminal() {
             bail!(UsageError("there is no terminal to ask on; give --yes to roll without asking"));
         }
-        let session = self.session().await?;
+        let session = self.session_with(&flags.plugins, IfBroken::Refuse).await?;
         let prepare = session.prepare_roll(spec.clone(), flags.policy(), flags.commands(self.connection));
         let prepared = self.interruptibly(prepare).await?;
         let rolled = self.show_and_roll(&session, prepared, &spec, flags.assumptions(), !flags.yes).await?;
@@ -67,8 +67,13 @@ impl Invocation<'_> {
         assumptions: Assumptions,
         asks: bool,
     ) -> Result<Rolled> {
+        let assumptions =
+            Assumptions { answers: self.ask_plugins(session, spec, prepared.fleet()).await?, ..assumptions };
         let forecast = self.foresee(prepared.fleet(), spec, prepared.policy(), &assumptions, Timestamp::now()).await?;
-        let plan = Plan::new(describe_cluster(session), spec, prepared.fleet(), assumptions, forecast);
+        let plan = Plan {
+            plugins: session.plugins.ids(),
+            ..Plan::new(describe_cluster(session), spec, prepared.fleet(), assumptions, forecast)
+        };
         self.ui.tell(plan.lines(self.ui.width()));
         if asks && !self.interruptibly(self.ui.confirm(&format!("Roll {}?", session.client.context()))).await? {
             bail!("not confirmed, so nothing was changed");
@@ -85,6 +90,26 @@ impl Invocation<'_> {
         })
     }
 
+    async fn ask_plugins(&self, session: &Session, spec: &RollSpec, fleet: &Fleet) -> Result<Answers> {
+        let nodes: Vec<_> = fleet.nodes().filter(|node| spec.covers(node)).map(|node| node.name.clone()).collect();
+        self.showing_if_slow("Asking the plugins", async { anyhow::Ok(session.ask_plugins(&nodes).await) }).await
+    }
+
+    async fn showing_if_slow<T, E: Into<anyhow::Error>>(
+        &self,
+        what: &str,
+        work: impl Future<Output = Result<T, E>>,
+    ) -> Result<T> {
+        let mut work = std::pin::pin!(self.interruptibly(work));
+        if let Ok(result) = tokio::time::timeout(Duration::from_secs(1), &mut work).await {
+            return result;
+        }
+        self.ui.busy(what, 0, None);
+        let result = work.await;
+        self.ui.end_live_view();
+        result
+    }
+
     /// On a thread of its own, so that Ctrl-C is heard meanwhile.
     pub(super) async fn foresee(
         &self,
@@ -96,23 +121,22 @@ impl Invocation<'_> {
     ) -> Result<Forecast> {
         let (fleet, job) = (fleet.clone(), Job::Roll(Box::new(spec.clone())));
         let (policy, assumptions) = (policy.clone(), assumptions.clone());
-        let mut work = tokio::task::spawn_blocking(move || forecast(&fleet, job, &policy, &assumptions, now));
-        if let Ok(forecast) = tokio::time::timeout(Duration::from_secs(1), &mut work).await {
-            return Ok(forecast?);
-        }
-        self.ui.busy("Planning", 0, None);
-        let forecast = self.interruptibly(work).await;
-        self.ui.end_live_view();
-        forecast
+        let work = tokio::task::spawn_blocking(move || forecast(&fleet, job, &policy, &assumptions, now));
+        self.showing_if_slow("Planning", work).await
     }
 
     pub(super) async fn plan(&self, flags: &RollFlags, files: &[PathBuf]) -> Result<Exit> {
         let (spec, mut policy) = (flags.spec(&self.connection.state_namespace), flags.policy());
+        let mut assumptions = flags.assumptions();
         let (cluster, fleet, unchecked) = if files.is_empty() {
-            let session = self.session().await?;
+            let session = self.session_with(&flags.plugins, IfBroken::Refuse).await?;
             let fleet = self.interruptibly(session.look(&spec, &mut policy)).await?;
+            assumptions.answers = self.ask_plugins(&session, &spec, &fleet).await?;
             (describe_cluster(&session), fleet, Vec::new())
         } else {
+            if !config::plugin_setup(&flags.plugins)?.is_empty() {
+                self.ui.notice("plugins speak of a running cluster, so a plan from files does not ask them");
+            }
             let (paths, namespace) = (files.to_vec(), spec.roll.namespace.clone());
             let snapshot =
                 self.interruptibly(tokio::task::spawn_blocking(move || Snapshot::read(&paths, &namespace))).await??;
@@ -122,10 +146,10 @@ impl Invocation<'_> {
             let unchecked = snapshot.unchecked();
             (names.join(", "), snapshot.fleet, unchecked)
         };
-        let assumptions = flags.assumptions();
         let now = if files.is_empty() { Timestamp::now() } else { fleet.last_change() };
         let forecast = self.foresee(&fleet, &spec, &policy, &assumptions, now).await?;
-        let plan = Plan { unchecked, ..Plan::new(cluster, &spec, &fleet, assumptions, forecast) };
+        let plan =
+            Plan { unchecked, plugins: policy.plugins, ..Plan::new(cluster, &spec, &fleet, assumptions, forecast) };
         self.ui.result(&plan, || plan.lines(self.ui.width()));
         Ok(Exit::after(plan.forecast.outcome, std::iter::empty()))
     }

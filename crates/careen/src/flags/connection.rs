@@ -86,6 +86,21 @@ impl Connection {
         self.kubeconfig.as_ref().filter(|path| !path.is_empty()).map(PathBuf::from)
     }
 
+    /// The files that kubectl would read.
+    pub(crate) fn kubeconfigs(&self) -> Vec<PathBuf> {
+        let listed = std::env::var_os("KUBECONFIG").filter(|list| !list.is_empty());
+        let files = match (self.kubeconfig(), listed) {
+            (Some(file), _) => vec![file],
+            (None, Some(list)) => std::env::split_paths(&list).collect(),
+            (None, None) => Vec::from_iter(std::env::home_dir().map(|home| home.join(".kube/config"))),
+        };
+        files.into_iter().filter_map(|file| std::path::absolute(file).ok()).collect()
+    }
+
+    pub(crate) fn context(&self) -> Option<&str> {
+        self.context.as_deref().filter(|name| !name.is_empty())
+    }
+
     pub(crate) fn options(&self) -> ConnectOptions {
         let mut options = ConnectOptions::default();
         options.kubeconfig = self.kubeconfig();

@@ -1,6 +1,7 @@
 //! The command line. Doc comments in this module are the text of `--help`.
 
 mod connection;
+mod plugins;
 mod pods;
 mod roll;
 
@@ -9,7 +10,12 @@ use std::{path::PathBuf, time::Duration};
 use careen_plan::{Limit, Selection, Selector, parse_duration};
 use clap::{Args, CommandFactory, FromArgMatches, Parser, Subcommand, ValueEnum};
 
-pub(crate) use self::{connection::Connection, pods::PodFlags, roll::RollFlags};
+pub(crate) use self::{
+    connection::Connection,
+    plugins::{ConfigFlag, PluginCommand, PluginFlags},
+    pods::PodFlags,
+    roll::RollFlags,
+};
 
 /// Drain and roll Kubernetes nodes with the apps up
 #[derive(Parser)]
@@ -38,8 +44,13 @@ pub(crate) enum Command {
     Drain(DrainFlags),
     /// Mark nodes as unschedulable
     Cordon(CordonFlags),
-    /// Mark nodes as schedulable, and give back a node that failed in a roll
-    Uncordon(CordonFlags),
+    /// Mark nodes as schedulable, tell the plugins, and give back a node that failed in a roll
+    Uncordon {
+        #[command(flatten)]
+        cordon: CordonFlags,
+        #[command(flatten)]
+        plugins: PluginFlags,
+    },
     /// Take nodes out a few at a time, run an action on each, and put them back
     Roll(RollFlags),
     /// Say how a roll would go, and change nothing; exits 3 if it would block
@@ -63,7 +74,15 @@ pub(crate) enum Command {
         max_unavailable: Option<Limit>,
     },
     /// End a roll and put everything back, except nodes whose action failed
-    Abort(RollName),
+    Abort {
+        #[command(flatten)]
+        roll: RollName,
+        #[command(flatten)]
+        plugins: PluginFlags,
+    },
+    /// List and check drain plugins
+    #[command(subcommand)]
+    Plugin(PluginCommand),
     /// Plan and roll a small cluster that runs on this machine
     Demo(DemoFlags),
     /// Print a shell's completion script
@@ -161,6 +180,8 @@ pub(crate) struct DrainFlags {
     ignore_errors: Option<Option<bool>>,
     #[command(flatten)]
     pub(crate) pods: PodFlags,
+    #[command(flatten)]
+    pub(crate) plugins: PluginFlags,
 }
 
 #[derive(Args)]

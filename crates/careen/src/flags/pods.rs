@@ -83,6 +83,7 @@ impl PodFlags {
             may_patch_pods: true,
             surge_timeout: self.surge_timeout,
             allow_downtime: self.allow_downtime,
+            plugins: Vec::new(),
         }
     }
 }

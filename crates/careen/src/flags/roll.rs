@@ -4,7 +4,7 @@ use careen_plan::{Assumptions, Expect, Limit, PodPolicy, RollRef, RollSpec, Sele
 use careen_roll::Commands;
 use clap::{ArgGroup, Args, ValueEnum, builder::NonEmptyStringValueParser};
 
-use super::{Connection, PodFlags, limit};
+use super::{Connection, PluginFlags, PodFlags, limit};
 
 #[derive(Args)]
 #[command(group = ArgGroup::new("nodes-to-roll").required(true).args(["names", "selector", "all"]))]
@@ -94,6 +94,8 @@ pub(crate) struct RollFlags {
 
     #[command(flatten)]
     pods: PodFlags,
+    #[command(flatten)]
+    pub(crate) plugins: PluginFlags,
 }
 
 const TIME_LIMITS: &str = "Time limits (0 is none)";

@@ -1,7 +1,6 @@
 //! Reads a cluster from the output of `kubectl get -o json` or `-o yaml`, for `plan --from`.
 
 mod documents;
-mod text;
 
 use std::{
     collections::BTreeSet,
@@ -14,6 +13,9 @@ use careen_plan::{
 };
 use serde::Serialize;
 use serde_json::Value;
+
+/// About what kubectl prints for the largest cluster that Kubernetes supports.
+const LARGEST: u64 = 2 << 30;
 
 /// Kinds that a plan reads, and what it cannot do without them.
 const OPTIONAL: [(&[&str], &str); 10] = [
@@ -49,7 +51,7 @@ impl Snapshot {
     pub(crate) fn read(paths: &[PathBuf], state_namespace: &str) -> Result<Self> {
         let mut snapshot = Self::default();
         for path in paths {
-            text::read(path)
+            crate::text::read(path, LARGEST)
                 .and_then(|text| snapshot.add_text(&text, state_namespace))
                 .with_context(|| name_of(path))?;
         }

@@ -1,6 +1,7 @@
 use serde_json::json;
 
 use super::*;
+use crate::text;
 
 const YAML: &str = "apiVersion: v1
 items:
@@ -99,6 +100,6 @@ fn errors_say_what_is_wrong_and_where() {
 #[test]
 fn a_file_past_the_size_limit_is_refused_unread() {
     let file = tempfile::NamedTempFile::new().unwrap();
-    file.as_file().set_len(text::LARGEST + 1).unwrap();
-    assert_eq!(text::read(file.path()).unwrap_err().to_string(), "it is larger than the limit of 2 GiB");
+    file.as_file().set_len(LARGEST + 1).unwrap();
+    assert_eq!(text::read(file.path(), LARGEST).unwrap_err().to_string(), "it is larger than the limit of 2 GiB");
 }

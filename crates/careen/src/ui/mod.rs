@@ -3,6 +3,7 @@
 mod live;
 mod narration;
 pub(crate) mod plan;
+pub(crate) mod plugins;
 pub(crate) mod summary;
 
 use std::{
@@ -53,7 +54,8 @@ impl Ui {
         }
         let ui = Self { format, state: Arc::default() };
         // Only our own crates: those below them log replies and headers.
-        let filter = Targets::new().with_target("careen", if verbosity > 0 { Level::DEBUG } else { Level::WARN });
+        let (ours, plugins) = if verbosity > 0 { (Level::DEBUG, Level::DEBUG) } else { (Level::WARN, Level::INFO) };
+        let filter = Targets::new().with_target("careen", ours).with_target(careen_plugin::host::LOG_TARGET, plugins);
         tracing_subscriber::registry().with(narration::Logs(ui.clone()).with_filter(filter)).init();
         ui
     }

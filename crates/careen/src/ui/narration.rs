@@ -68,14 +68,20 @@ pub(super) struct Logs(pub(super) Ui);
 
 impl<S: Subscriber> Layer<S> for Logs {
     fn on_event(&self, event: &Event, _: Context<S>) {
-        let mut line = String::new();
+        let (mut line, mut plugin) = (String::new(), None);
         event.record(&mut |field: &Field, value: &dyn std::fmt::Debug| {
             let _ = match field.name() {
                 "message" => write!(line, " {value:?}"),
+                "plugin" => write!(plugin.insert(String::new()), "{value:?}"),
                 name => write!(line, " {name}=\"{value:?}\""),
             };
         });
-        match *event.metadata().level() <= Level::WARN {
+        let level = *event.metadata().level();
+        if let Some(plugin) = plugin {
+            let level = if level == Level::INFO { String::new() } else { format!(" {level}") };
+            return self.0.tell([format!("{}{level}{line}", style(format!("{} |", plugin.trim_matches('"'))).dim())]);
+        }
+        match level <= Level::WARN {
             true => self.0.notice(line.trim_start()),
             false => self.0.tell([format!("{:.3}{line}", jiff::Timestamp::now())]),
         }

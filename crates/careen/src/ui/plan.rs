@@ -22,6 +22,7 @@ pub(crate) struct Plan {
     pub(crate) continues: bool,
     pub(crate) max_unavailable: Limit,
     pub(crate) left_out: Vec<String>,
+    pub(crate) plugins: Vec<String>,
     pub(crate) assumptions: Assumptions,
     pub(crate) unchecked: Vec<Unchecked>,
     #[serde(flatten)]
@@ -44,6 +45,7 @@ impl Plan {
             continues: earlier.is_some(),
             max_unavailable: spec.max_unavailable.or(earlier.map(|record| record.max_unavailable)).unwrap_or_default(),
             left_out: spec.left_out(fleet).into_iter().map(String::from).collect(),
+            plugins: Vec::new(),
             assumptions,
             unchecked: Vec::new(),
             forecast,
@@ -83,12 +85,16 @@ impl Plan {
             (!self.left_out.is_empty())
                 .then(|| note(format!("leaves out the control plane: {}", some_of(&self.left_out)))),
         );
+        lines.extend(
+            (!self.plugins.is_empty()).then(|| format!("{} {}", style("Plugins").bold(), self.plugins.join(", "))),
+        );
         lines.push(format!("{}    about {}, {action}", style("Time").bold(), format_duration(forecast.duration)));
         let blocking = match forecast.outcome {
             Ending::Finished => style("nothing will block".to_owned()).green(),
             Ending::Aborted => {
                 style("the earlier run is being aborted, and this one only completes that".to_owned()).yellow()
             }
+            _ if blocked == 0 => style("a PostDrain will stay owed".to_owned()).red(),
             _ => style(format!("{} will be left over", counted(blocked, "node"))).red(),
         };
         let downtime = match forecast.downtime.len() {
@@ -114,8 +120,12 @@ pub(crate) fn problems(forecast: &Forecast) -> Vec<String> {
         format!("  {} {}: {how_long}; not surged, because {}", down.kind, down.app, down.reason)
     });
     let blockers = summary::unfinished(forecast.nodes.iter().map(|node| (&node.name, node.result, &node.blockers)));
-    [section("No room for a replacement", no_room), section("Downtime", downtime), section("Blockers", blockers)]
-        .concat()
+    [
+        section("No room for a replacement", no_room),
+        section("Downtime", downtime),
+        section("Blockers", [blockers, summary::owed(&forecast.owed)].concat()),
+    ]
+    .concat()
 }
 
 fn pods(node: &NodeForecast, width: usize) -> Vec<String> {

@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, time::Duration};
 
 use careen_plan::{Blocker, Ending, NodeResult, Phase, Report, between, format_duration, some_of};
-use careen_roll::{Abort, DetachedPod, NodeStatus, RollState, RollStatus, Status};
+use careen_roll::{Abort, DetachedPod, NodeStatus, Owed, RollState, RollStatus, Status};
 use console::{StyledObject, style};
 use jiff::Timestamp;
 
@@ -39,19 +39,27 @@ pub(super) fn unfinished<'a>(nodes: impl Iterator<Item = (&'a String, NodeResult
     groups.into_iter().flat_map(describe).collect()
 }
 
+pub(crate) fn owed(debts: &[Blocker]) -> Vec<String> {
+    debts.iter().map(|debt| format!("  {}\n    → {}", debt.cause, debt.cause.remedy())).collect()
+}
+
 fn unfinished_in(report: &Report) -> Vec<String> {
-    unfinished(report.nodes.iter().map(|node| (&node.name, node.result, &node.blockers)))
+    let nodes = unfinished(report.nodes.iter().map(|node| (&node.name, node.result, &node.blockers)));
+    [nodes, owed(&report.owed)].concat()
 }
 
 pub(crate) fn drain(report: &Report) -> Vec<String> {
-    let heading = format!("{} not drained:", counted(report.count(NodeResult::LeftOver), "node"));
+    let heading = match report.count(NodeResult::LeftOver) {
+        0 => "Not finished:".to_owned(),
+        left => format!("{} not drained:", counted(left, "node")),
+    };
     if report.outcome == Ending::Finished { Vec::new() } else { [vec![heading], unfinished_in(report)].concat() }
 }
 
 fn describe_ending(ending: Ending) -> &'static str {
     match ending {
         Ending::Finished => "finished",
-        Ending::Incomplete => "ended with nodes left over",
+        Ending::Incomplete => "ended with work left over",
         Ending::Halted => "halted",
         Ending::Interrupted => "was interrupted",
         Ending::Aborted => "was aborted",
@@ -79,14 +87,23 @@ pub(crate) fn abort(abort: &Abort) -> Vec<String> {
             "Interrupted; `careen status` shows how far the abort got.".into()
         }
         Some(name) if closed.clone().count() > 0 => format!("Roll {name} was aborted. These nodes stay closed:"),
+        Some(name) if !abort.report.owed.is_empty() => format!("Roll {name} was aborted, but:"),
         Some(name) => format!("Roll {name} was aborted, and everything is put back."),
-        None if abort.still_held.is_empty() => "There is no roll. The detached pods are settled.".into(),
+        None if abort.still_held.is_empty() && abort.report.owed.is_empty() => {
+            "There is no roll. What earlier runs had left is settled.".into()
+        }
         None => "There is no roll.".into(),
     };
     let nodes = unfinished(closed.map(|node| (&node.name, node.result, &node.blockers)));
     let held =
         abort.still_held.first().map(|_| "Other runs' detached pods are left alone until their holder expires:".into());
-    [heading].into_iter().chain(nodes).chain(held).chain(abort.still_held.iter().map(detached_pod)).collect()
+    [heading]
+        .into_iter()
+        .chain(nodes)
+        .chain(owed(&abort.report.owed))
+        .chain(held)
+        .chain(abort.still_held.iter().map(detached_pod))
+        .collect()
 }
 
 fn ago(time: Timestamp) -> String {
@@ -148,6 +165,15 @@ fn detached_pod(pod: &DetachedPod) -> String {
     format!("  {}: for {}, by {}, {state}", pod.pod, ago(pod.since), pod.holder)
 }
 
+fn debt(debt: &Owed) -> String {
+    let state = match &debt.failure {
+        Some(failure) => format!("failed: {failure}"),
+        None if debt.due => "due".into(),
+        None => "due once the node is uncordoned".into(),
+    };
+    format!("  {}: to plugin {}, for {}; {state}", debt.node, debt.plugin, ago(debt.since))
+}
+
 pub(crate) fn status(status: &Status) -> Vec<String> {
     let mut lines: Vec<_> = status.rolls.iter().flat_map(roll_status).collect();
     if lines.is_empty() {
@@ -160,6 +186,12 @@ pub(crate) fn status(status: &Status) -> Vec<String> {
     if !status.detached_pods.is_empty() {
         lines.push("Pods detached from their ReplicaSet:".into());
         lines.extend(status.detached_pods.iter().map(detached_pod));
+    }
+    // What a roll owes for a node that is under way is no news.
+    let notable: Vec<_> = status.owed.iter().filter(|debt| debt.due || debt.roll.is_none()).map(debt).collect();
+    if !notable.is_empty() {
+        lines.push("PostDrain calls that are owed (any run that has the plugin sends those that are due):".into());
+        lines.extend(notable);
     }
     lines
 }

@@ -253,7 +253,7 @@ async fn after_kill_9_status_lists_the_pod_and_abort_or_the_next_run_settles_it(
         pool.run("status").await.exits(0).says(&format!("killed/{}: for", name_of(&original))).says("who is gone");
     };
     crash().await;
-    pool.run("abort").await.exits(0).says("The detached pods are settled");
+    pool.run("abort").await.exits(0).says("What earlier runs had left is settled");
     assert_given_back(&pool, &original).await;
 
     crash().await;

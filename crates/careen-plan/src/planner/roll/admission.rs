@@ -9,7 +9,7 @@ use super::Context;
 use crate::{
     Cause, Ledger, Node, NodeResult, Phase, Place, Pod, Stored,
     fate::{Fate, fate, may_surge, turning_points},
-    planner::{emptying::Emptier, turn::Turn},
+    planner::{emptying::Emptier, plugins::Plugins, turn::Turn},
 };
 
 pub(super) struct Admission<'a> {
@@ -37,7 +37,7 @@ impl<'a> Admission<'a> {
     }
 
     /// Gives places to as many nodes as may have one. `active` are this roll's nodes under way.
-    pub(super) fn admit(&mut self, turn: &mut Turn, emptier: &mut Emptier, active: &[&String]) {
+    pub(super) fn admit(&mut self, turn: &mut Turn, emptier: &mut Emptier, plugins: &Plugins, active: &[&String]) {
         if self.pending.is_empty() {
             return;
         }
@@ -57,7 +57,12 @@ impl<'a> Admission<'a> {
             if under_way.iter().any(|node| node.is_control_plane()) {
                 break;
             }
-            let Some(node) = self.choose(turn, &under_way) else { break };
+            // While plugins refuse, one node at a time tries its luck.
+            if plugins.objections().next().is_some() && under_way.iter().any(|node| node.record.get().is_none()) {
+                break;
+            }
+            let chosen = self.choose(turn, plugins, &under_way);
+            let Some(node) = chosen.filter(|node| plugins.would_hear(turn, &node.name)) else { break };
             let place = Place {
                 roll: self.context.spec.roll.name.clone(),
                 uid: node.uid.clone(),
@@ -73,7 +78,7 @@ impl<'a> Admission<'a> {
         }
     }
 
-    fn choose(&mut self, turn: &mut Turn, under_way: &[&Arc<Node>]) -> Option<&'a Arc<Node>> {
+    fn choose(&mut self, turn: &mut Turn, plugins: &Plugins, under_way: &[&Arc<Node>]) -> Option<&'a Arc<Node>> {
         let members = self.context.members;
         // In most turns every place is taken, and then nobody asks why a node waits.
         if !under_way.is_empty()
@@ -91,8 +96,10 @@ impl<'a> Admission<'a> {
         };
         let mut candidates = self.pending.clone();
         // One that someone else has closed is out already, so it needs no further place.
+        // Those that a plugin has refused take turns, after the others.
         candidates.sort_by_cached_key(|node| {
-            (!self.out.contains(&node.name), tier(node), members.get(&node.name).map(|m| &m.domain))
+            let domain = members.get(&node.name).map(|member| &member.domain);
+            (!self.out.contains(&node.name), tier(node) > 0, plugins.last_refusal_of(&node.name), tier(node), domain)
         });
         let (mut first_tier, mut held_control_plane) = (None, None);
         for node in candidates {
@@ -100,7 +107,11 @@ impl<'a> Admission<'a> {
             if crowding.is_some() && first_tier.is_some() && !under_way.is_empty() {
                 continue;
             }
-            let mut causes = objections(turn, node, &self.ledger);
+            let mut causes = match self.ledger.out.get(&node.name) {
+                // Its place shows that another roll has it, even before the cordon does.
+                Some(place) => vec![Cause::Owned { node: node.name.clone(), roll: place.roll.clone() }],
+                None => objections(turn, node, &self.ledger),
+            };
             match &causes[..] {
                 [cause @ Cause::ControlPlane { .. }] => held_control_plane = Some(cause.clone()),
                 [] if !node.is_control_plane() => causes.extend(held_control_plane.clone()),

@@ -11,7 +11,8 @@ use crate::{
 const BATCH: usize = 20;
 
 pub(super) fn outcome(turn: &Turn, context: &Context) -> Ending {
-    let unfinished = turn.board.count(NodeResult::LeftOver) + turn.board.count(NodeResult::Failed);
+    let unfinished =
+        turn.board.count(NodeResult::LeftOver) + turn.board.count(NodeResult::Failed) + turn.board.owed.len();
     match unfinished {
         _ if context.record.abort => Ending::Aborted,
         0 => Ending::Finished,

@@ -19,10 +19,15 @@ use self::{
     tenure::{Standing, Tenure},
     way::{Hold, Way},
 };
-use super::{emptying::Emptier, requests::Subject, turn::Turn};
+use super::{
+    emptying::Emptier,
+    plugins::{Leaving, Plugins},
+    requests::Subject,
+    turn::Turn,
+};
 use crate::{
-    Blocker, Cause, Ending, Halt, Lease, Ledger, Node, NodeRecord, NodeResult, Phase, Report, RollRecord, RollRef,
-    RollSpec, Selection, Step, Stored,
+    Blocker, Cause, Debt, Ending, Halt, Lease, Ledger, Node, NodeRecord, NodeResult, Phase, Report, RollRecord,
+    RollRef, RollSpec, Selection, Step, Stored,
 };
 
 pub(super) struct Roll {
@@ -36,6 +41,8 @@ pub(super) struct Roll {
     last_done: Option<Timestamp>,
     /// While no node is under way and none can start: the nodes that are out, and since when.
     stalled: Option<(BTreeSet<String>, Timestamp)>,
+    /// Since when plugins have been against every node that was tried, with none under way.
+    refused_since: Option<Timestamp>,
 }
 
 struct Member {
@@ -99,6 +106,7 @@ impl Roll {
             ready_since: BTreeMap::new(),
             last_done: None,
             stalled: None,
+            refused_since: None,
         }
     }
 
@@ -108,13 +116,19 @@ impl Roll {
         this
     }
 
-    pub(super) fn advance(&mut self, turn: &mut Turn, emptier: &mut Emptier) -> Result<Option<Report>, Halt> {
+    pub(super) fn advance(
+        &mut self,
+        turn: &mut Turn,
+        emptier: &mut Emptier,
+        plugins: &mut Plugins,
+    ) -> Result<Option<Report>, Halt> {
         let (lease, record) = match self.tenure.standing(turn, &self.spec)? {
             Standing::Holding(lease, record) => (lease, record),
             Standing::Waiting => return Ok(None),
             Standing::Ended(ending) => return Ok(Some(ending::report(turn, &self.spec.roll, ending))),
         };
-        let ledger = turn.fleet.readable_ledger()?;
+        let fleet = turn.fleet;
+        let ledger = fleet.readable_ledger()?;
         let members = self.members.get_or_insert_with(|| {
             if let Some(holder) = self.tenure.inherited.take() {
                 emptier.inherit(turn, record.started, holder);
@@ -131,7 +145,9 @@ impl Roll {
         let retreating = turn.stopping || record.abort || turn.timed_out(self.started, self.spec.timeout);
         let mut context =
             Context { spec: &self.spec, record, ledger: &ledger, members, retreating, closed: retreating };
-        context.closed |= context.has_halted(turn);
+        let is_worn_out = self.refused_since.is_some_and(|since| turn.timed_out(since, self.spec.node_timeout));
+        context.closed |= is_worn_out || context.has_halted(turn);
+        plugins.begin_turn(turn);
         let own = own_nodes(turn, &context)?;
         if note_departures(turn, &context, &own) {
             self.last_done = Some(turn.now);
@@ -142,13 +158,14 @@ impl Roll {
             let record = turn.fleet.node(name).and_then(|node| context.own_record(node));
             turn.board.result(name).is_none()
                 && record.is_some_and(|r| matches!(r.phase, Phase::Closed | Phase::Emptied))
+                && plugins.are_prepared_for(turn, name)
         };
         let emptying: Vec<_> = own.iter().filter(is_emptying).collect();
         emptier.begin_turn(turn, &emptying);
         let (mut next, mut active) = (ledger.clone(), Vec::new());
         for name in &own {
             let place = ledger.out.get(name).filter(|place| place.roll == self.spec.roll.name);
-            let mut way = Way { turn, context: &context, emptier, ready_since: &mut self.ready_since };
+            let mut way = Way { turn, context: &context, emptier, plugins, ready_since: &mut self.ready_since };
             match way.advance(name, place) {
                 Hold::Active => active.push(name),
                 Hold::Parked => {}
@@ -160,12 +177,20 @@ impl Roll {
 
         // The places that are free go to the next nodes, in the same write.
         let is_resting = self.last_done.is_some_and(|time| !turn.elapsed(time, self.spec.pause_between));
+        // Plugins hear of a node that is back before the next is chosen: their answers bear on the choice.
+        let is_owing = next != ledger && !turn.policy.plugins.is_empty();
         let mut admission = Admission::new(turn, &context, next);
-        if !context.closed && !is_resting {
-            admission.admit(turn, emptier, &active);
+        if !context.closed && !is_resting && !is_owing {
+            admission.admit(turn, emptier, plugins, &active);
         }
         let is_idle = !write_ledger(turn, &ledger, &admission.ledger) && active.is_empty();
         turn.holds.extend(admission.waiting.values().flatten().filter(|_| is_idle).take(50).cloned());
+
+        turn.holds.extend(plugins.objections().take(10).cloned());
+        let is_begun = |name: &&String| fleet.node(name).is_none_or(|node| context.own_record(node).is_some());
+        let is_refused =
+            plugins.objections().next().is_some() && !is_resting && !record.paused && !active.iter().any(is_begun);
+        self.refused_since = (is_refused || is_worn_out).then(|| self.refused_since.unwrap_or(turn.now));
 
         let is_stuck = is_idle && !is_resting && !record.paused && {
             let since =
@@ -178,9 +203,17 @@ impl Roll {
         }
         let is_ending = is_idle && (context.closed || is_stuck || admission.pending.is_empty());
         let is_unsteered = steering::steer(turn, &context, &admission.pending, context.closed || is_ending);
+        let gives_up = |debt: &Debt| debt.roll() == Some(&self.spec.roll.name);
+        let leaving = is_ending.then_some(Leaving {
+            gives_up: &gives_up,
+            is_in_a_hurry: context.closed || is_stuck && !admission.pending.is_empty(),
+        });
+        active.retain(|name| turn.board.result(name).is_none());
+        let is_settled = is_settled & plugins.end_turn(turn, &active, leaving);
         if is_ending {
             for node in &admission.pending {
-                let causes = admission.waiting.remove(&node.name).unwrap_or_default();
+                let causes = admission.waiting.remove(&node.name).filter(|causes| !causes.is_empty());
+                let causes = causes.unwrap_or_else(|| plugins.objections_to(&node.name));
                 let since = self.stalled.as_ref().map_or(turn.now, |(_, since)| *since);
                 let blockers = causes.into_iter().map(|cause| Blocker { cause, since }).collect();
                 turn.board.record(&node.name, NodeResult::LeftOver, blockers);

@@ -1,6 +1,6 @@
 //! Takes, keeps and gives up the roll's Lease, so that one process at a time drives a roll.
 
-use std::{collections::BTreeSet, sync::Arc, time::Duration};
+use std::{collections::BTreeSet, sync::Arc};
 
 use jiff::Timestamp;
 
@@ -9,9 +9,6 @@ use crate::{
     planner::{requests::Subject, turn::Turn},
 };
 
-const RENEWAL: Duration = Duration::from_secs(5);
-/// A Lease this old by the clock has expired whatever the skew. A younger one is watched instead.
-const BEYOND_SKEW: Duration = Duration::from_secs(5 * 60);
 /// Enough for `status`, and far from an annotation's size limit.
 const MOST_PUBLISHED: usize = 20;
 
@@ -68,7 +65,7 @@ impl Tenure {
             return self.take_over(turn, spec, lease, record).map(|()| Standing::Waiting);
         }
         self.has_held = true;
-        if turn.elapsed(lease.renewed, RENEWAL) {
+        if turn.elapsed(lease.renewed, Lease::RENEWAL) {
             write(turn, lease, true, RollRecord { waiting: published_blockers(turn), ..record.clone() });
             let refusal = turn.refusal(&subject, format!("Lease {name}"));
             turn.holds.extend(refusal);
@@ -89,7 +86,7 @@ impl Tenure {
                 _ => turn.now,
             };
             self.watched = Some((lease.renewed, since));
-            if !turn.elapsed(since, Lease::DURATION) && !turn.elapsed(lease.renewed, BEYOND_SKEW) {
+            if !turn.elapsed(since, Lease::DURATION) && !turn.elapsed(lease.renewed, Lease::BEYOND_SKEW) {
                 if self.aborts && !record.abort {
                     let roll = Stored::Valid(RollRecord { abort: true, ..record.clone() });
                     turn.send(Step::WriteLease(Box::new(Lease { roll, ..lease.clone() })), &lease.version);

@@ -11,8 +11,10 @@ use super::{
 };
 use crate::{
     Cause, Command, Expect, Node, NodeRecord, NodeResult, Outcome, Phase, Place, Stage, Step, Stored,
+    debt::StayInRoll,
     planner::{
         emptying::{Emptier, State},
+        plugins::{Applicant, Consent, Plugins},
         requests::Subject,
         turn::Turn,
     },
@@ -31,6 +33,7 @@ pub(super) struct Way<'w, 'f> {
     pub(super) turn: &'w mut Turn<'f>,
     pub(super) context: &'w Context<'w>,
     pub(super) emptier: &'w mut Emptier,
+    pub(super) plugins: &'w mut Plugins,
     pub(super) ready_since: &'w mut BTreeMap<String, Timestamp>,
 }
 
@@ -63,9 +66,7 @@ impl Way<'_, '_> {
             || is_crowded
             || !objections(self.turn, node, context.ledger).is_empty()
         {
-            self.turn.board.put_back(name);
-            self.turn.requests.forget(&Subject::Command(name.clone(), Command::GateBefore));
-            return Hold::Released;
+            return self.put_back(name);
         }
         let since = self.turn.enter(name, Stage::Admitted);
         if self.turn.timed_out(since, context.spec.node_timeout) {
@@ -73,9 +74,28 @@ impl Way<'_, '_> {
             return Hold::Released;
         }
         if self.passes_gate(name, name, Command::GateBefore) {
-            self.write(node, self.closed(node));
+            match self.consent(node, false) {
+                Consent::Given => self.write(node, self.closed(node)),
+                Consent::Pending(causes) => self.turn.show(name, 0, causes),
+                // Its place is of more use to a node that the plugins may let go.
+                Consent::Refused(_) => return self.put_back(name),
+            }
         }
         Hold::Active
+    }
+
+    fn put_back(&mut self, name: &str) -> Hold {
+        self.turn.board.put_back(name);
+        self.turn.requests.forget(&Subject::Command(name.to_owned(), Command::GateBefore));
+        Hold::Released
+    }
+
+    fn consent(&mut self, node: &Node, is_closed: bool) -> Consent {
+        let admitted = self.context.ledger.out.get(&node.name).map(|place| place.since).unwrap_or_default();
+        let stay = Some(StayInRoll { roll: self.context.spec.roll.name.clone(), admitted });
+        let is_touched = node.cordoned && node.record.get().is_some_and(|record| record.touched);
+        let is_out = is_touched && !self.turn.has_pods_to_move(&node.name);
+        self.plugins.consent(self.turn, Applicant { node: node.name.clone(), stay, is_closed, is_out })
     }
 
     fn closed(&self, node: &Node) -> Node {
@@ -138,6 +158,12 @@ impl Way<'_, '_> {
         }
         if self.turn.timed_out(since, spec.node_timeout.map(|limit| limit + lb_wait.unwrap_or_default())) {
             return self.give_up(node, record);
+        }
+        match self.consent(node, true) {
+            Consent::Given => {}
+            // An earlier process had closed it. Now it goes back to wait with the others.
+            Consent::Refused(_) if !record.touched => return self.write(node, node.released()),
+            Consent::Pending(causes) | Consent::Refused(causes) => return self.turn.show(name, 0, causes),
         }
         match self.emptier.empty(self.turn, node) {
             State::Emptying => {}
@@ -281,9 +307,16 @@ impl Way<'_, '_> {
 
     /// Asks the gate about `node`, on behalf of the one whose `place` this is.
     fn passes_gate(&mut self, place: &str, node: &str, command: Command) -> bool {
-        let outcome = self.turn.requests.outcome(&Subject::Command(node.to_owned(), command));
-        let cause = match outcome {
-            _ if !self.context.spec.has_gate => return true,
+        if !self.context.spec.has_gate {
+            return true;
+        }
+        // What the gate checks may be what PostDrain brings about.
+        if let Some(causes) = (command == Command::GateAfter).then(|| self.plugins.release(self.turn, place)).flatten()
+        {
+            self.turn.show(place, 0, causes);
+            return false;
+        }
+        let cause = match self.turn.requests.outcome(&Subject::Command(node.to_owned(), command)) {
             Some(Outcome::Done) => return true,
             Some(Outcome::Failed(detail)) => Some(Cause::Gate { node: node.to_owned(), detail: detail.clone() }),
             _ => None,

@@ -1,3 +1,4 @@
+mod peers;
 mod pool;
 mod process;
 mod proxy;
@@ -9,6 +10,7 @@ use std::{
 };
 
 use careen_sandbox::{Delays, Lookup, Programs, Sandbox};
+pub(crate) use peers::{example_plugin, go_program, has_program};
 pub(crate) use pool::Pool;
 pub(crate) use process::{CAREEN, Finished, Running, is_alive};
 pub(crate) use proxy::Proxy;

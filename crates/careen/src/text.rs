@@ -8,30 +8,29 @@ use std::{
 
 use anyhow::{Result, anyhow, bail, ensure};
 
-/// About what kubectl prints for the largest cluster that Kubernetes supports.
-pub(super) const LARGEST: u64 = 2 << 30;
-
-pub(super) fn read(path: &Path) -> Result<String> {
-    let too_large = || anyhow!("it is larger than the limit of {} GiB", LARGEST >> 30);
+/// `largest` is a whole number of MiB.
+pub(crate) fn read(path: &Path, largest: u64) -> Result<String> {
+    let (size, unit) = if largest >= 1 << 30 { (largest >> 30, "GiB") } else { (largest >> 20, "MiB") };
+    let too_large = || anyhow!("it is larger than the limit of {size} {unit}");
     let source: Box<dyn Read> = if path == Path::new("-") {
         Box::new(io::stdin())
     } else {
         let file = File::open(path)?;
-        ensure!(file.metadata()?.len() <= LARGEST, too_large());
+        ensure!(file.metadata()?.len() <= largest, too_large());
         Box::new(file)
     };
     let mut bytes = Vec::new();
-    source.take(LARGEST + 1).read_to_end(&mut bytes)?;
-    ensure!(bytes.len() as u64 <= LARGEST, too_large());
+    source.take(largest + 1).read_to_end(&mut bytes)?;
+    ensure!(bytes.len() as u64 <= largest, too_large());
     decode(bytes)
 }
 
-pub(super) fn decode(bytes: Vec<u8>) -> Result<String> {
+pub(crate) fn decode(bytes: Vec<u8>) -> Result<String> {
     // Both formats begin with an ASCII character, so UTF-16 shows even without its mark.
     let unit: fn([u8; 2]) -> u16 = match bytes[..] {
         [0xFF, 0xFE, ..] | [1..=127, 0, ..] => u16::from_le_bytes,
         [0xFE, 0xFF, ..] | [0, 1..=127, ..] => u16::from_be_bytes,
-        [0x1F, 0x8B, ..] => bail!("it is compressed; unpack it, or pipe it in with --from -"),
+        [0x1F, 0x8B, ..] => bail!("it is compressed; unpack it, or pipe it in and name the file -"),
         _ => {
             let text = String::from_utf8(bytes).map_err(|error| {
                 let line = error.as_bytes()[..error.utf8_error().valid_up_to()].split(|byte| *byte == b'\n').count();
