@@ -1,6 +1,7 @@
 //! The benchmarks. Each runs the tool under test as a process against a sandbox, and takes its
 //! figures from the referee and the audit log, never from the tool's own account.
 
+pub mod creation;
 pub mod fleet;
 pub mod forecast;
 mod random_fleet;

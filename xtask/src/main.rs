@@ -5,6 +5,7 @@ use std::{path::PathBuf, process::Command};
 use anyhow::{Context, Result, ensure};
 use clap::Parser;
 use xtask::{
+    creation,
     fleet::{self, Profile, Tool},
     forecast,
 };
@@ -31,6 +32,12 @@ enum Task {
         #[arg(long, value_enum, value_delimiter = ',', default_value = "kubectl,careen,no-surge,steer")]
         tools: Vec<Tool>,
     },
+    /// Time `careen cluster apply` for a small and a large cluster
+    Create {
+        /// Each figure is the median of this many runs
+        #[arg(long, default_value_t = 3, value_parser = clap::value_parser!(u8).range(1..))]
+        runs: u8,
+    },
     /// Compare `careen plan` with the real roll, on seeded random fleets
     Forecast {
         #[arg(long, default_value_t = 30)]
@@ -46,6 +53,7 @@ async fn main() -> Result<()> {
     let careen = cli.careen.map_or_else(build_careen, |path| Ok(std::path::absolute(path)?))?;
     let misses = match cli.task {
         Task::Bench { profile, runs, tools } => fleet::compare(&careen, profile, runs, &tools).await?,
+        Task::Create { runs } => creation::measure(&careen, runs).await?,
         Task::Forecast { fleets, first_seed } => forecast::compare(&careen, first_seed..first_seed + fleets).await?,
     };
     ensure!(misses.is_empty(), "targets missed:\n  {}", misses.join("\n  "));

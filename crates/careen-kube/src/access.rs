@@ -16,6 +16,11 @@ impl Client {
         Ok(self.call::<Version>(Request::get("/version")).await?.git_version)
     }
 
+    /// The body of a path that is no resource, such as `/metrics`.
+    pub async fn get_text(&self, path: &str) -> Result<String> {
+        Ok(String::from_utf8_lossy(&self.fetch(Request::get(path)).await?).into_owned())
+    }
+
     /// Whether the server has finished starting and can reach its storage.
     pub async fn is_ready(&self) -> bool {
         self.fetch(Request::get("/readyz")).await.is_ok()

@@ -8,7 +8,7 @@ use std::{
 use kube::config::{
     AuthInfo, Cluster, Context, Kubeconfig, KubeconfigError, NamedAuthInfo, NamedCluster, NamedContext,
 };
-use secrecy::SecretString;
+use secrecy::{ExposeSecret, SecretString};
 
 use crate::{Error, RateLimit, Result};
 
@@ -18,6 +18,9 @@ use crate::{Error, RateLimit, Result};
 #[non_exhaustive]
 pub struct ConnectOptions {
     pub kubeconfig: Option<PathBuf>,
+    /// A kubeconfig itself, in place of any file. It may come from a stranger, so one that names a
+    /// file, a program or a proxy is refused.
+    pub kubeconfig_text: Option<SecretString>,
     pub context: Option<String>,
     pub cluster: Option<String>,
     pub user: Option<String>,
@@ -44,6 +47,7 @@ impl Default for ConnectOptions {
     fn default() -> Self {
         Self {
             kubeconfig: None,
+            kubeconfig_text: None,
             context: None,
             cluster: None,
             user: None,
@@ -73,8 +77,10 @@ pub(crate) fn load(options: &ConnectOptions) -> Result<(kube::Config, Option<Str
         .collect();
     let names_a_cluster = !listed.is_empty()
         || options.kubeconfig.is_some()
+        || options.kubeconfig_text.is_some()
         || [&options.context, &options.cluster, &options.server].iter().any(|flag| flag.is_some());
     let files = match &options.kubeconfig {
+        _ if let Some(text) = &options.kubeconfig_text => self_contained(text.expose_secret())?,
         Some(path) => read(path)?,
         None if listed.is_empty() => merge(std::env::home_dir().map(|home| home.join(".kube/config")))?,
         None => merge(listed)?,
@@ -112,6 +118,27 @@ fn read(path: &Path) -> Result<Kubeconfig> {
             other => other.to_string(),
         };
         Error::Config(format!("cannot read {}: {cause}", path.display()))
+    })
+}
+
+fn self_contained(text: &str) -> Result<Kubeconfig> {
+    let config = Kubeconfig::from_yaml(text).map_err(|_| Error::Config("it is not a valid kubeconfig".into()))?;
+    let clusters = config.clusters.iter().filter_map(|named| named.cluster.as_ref());
+    let in_clusters = clusters.flat_map(|it| {
+        [("certificate-authority", it.certificate_authority.is_some()), ("proxy-url", it.proxy_url.is_some())]
+    });
+    let in_users = config.auth_infos.iter().filter_map(|named| named.auth_info.as_ref()).flat_map(|user| {
+        [
+            ("exec", user.exec.is_some()),
+            ("auth-provider", user.auth_provider.is_some()),
+            ("tokenFile", user.token_file.is_some()),
+            ("client-certificate", user.client_certificate.is_some()),
+            ("client-key", user.client_key.is_some()),
+        ]
+    });
+    let outside = in_clusters.chain(in_users).find(|(_, is_there)| *is_there);
+    outside.map_or(Ok(config), |(key, _)| {
+        Err(Error::Config(format!("the kubeconfig must hold its credentials itself, and may not have `{key}`")))
     })
 }
 

@@ -37,4 +37,4 @@ pub use record::{Ending, Ledger, NodeRecord, Phase, Place, RollRecord, RollRef, 
 pub use report::{Halt, NodeProgress, NodeReport, NodeResult, Note, Progress, Report, Stage};
 pub use selector::Selector;
 pub use step::{Call, Command, Outcome, PluginCall, Step};
-pub use units::{Limit, ParseError, between, format_duration, parse_duration};
+pub use units::{Limit, ParseError, between, format_duration, parse_duration, parse_quantity};

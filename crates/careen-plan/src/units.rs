@@ -161,6 +161,11 @@ impl TryFrom<serde_json::Value> for Quantity {
     }
 }
 
+/// Such as `500m` or `16Gi`.
+pub fn parse_quantity(text: &str) -> Option<f64> {
+    Quantity::try_from(serde_json::Value::from(text)).ok().map(|quantity| quantity.0 as f64 / 1000.0)
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

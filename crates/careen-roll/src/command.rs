@@ -14,6 +14,8 @@ use tokio::{
     time::timeout,
 };
 
+use crate::{Session, Update};
+
 /// Leads the command's process group and reads a pipe from us. However careen ends, the pipe
 /// closes, and it kills the group. It does the same, and says so, if the command turns to the
 /// terminal: the kernel would stop the whole group for that, for good.
@@ -34,8 +36,32 @@ pub struct Commands {
     pub environment: Vec<(String, OsString)>,
 }
 
+/// What carries out a roll's action and its gate.
+pub trait Actor {
+    fn act(&self, command: Command, node: &str) -> impl Future<Output = Outcome>;
+}
+
+/// For a job that has neither.
+impl Actor for () {
+    async fn act(&self, _: Command, _: &str) -> Outcome {
+        Outcome::Failed("there is nothing to run".into())
+    }
+}
+
+pub(crate) struct Shell {
+    pub(crate) commands: Commands,
+    pub(crate) session: Session,
+}
+
+impl Actor for Shell {
+    async fn act(&self, command: Command, node: &str) -> Outcome {
+        let print = |line: &str| (self.session.observer)(Update::Output { node, line });
+        self.commands.run(command, node, self.session.client.context(), print).await
+    }
+}
+
 impl Commands {
-    pub(crate) async fn run(&self, command: Command, node: &str, context: &str, print: impl Fn(&str)) -> Outcome {
+    async fn run(&self, command: Command, node: &str, context: &str, print: impl Fn(&str)) -> Outcome {
         let (script, moment) = match command {
             Command::Action => (&self.action, None),
             Command::GateBefore => (&self.gate, Some("before")),

@@ -81,7 +81,7 @@ impl Session {
         };
         let policy = PodPolicy { plugins: self.plugins.ids(), ..PodPolicy::default() };
         let performer = Performer::new(self, access.eviction, &policy);
-        let mut report = Executor { view, performer, policy, publishes_events: true }.run(job).await?;
+        let mut report = Executor { view, performer, policy, publishes_events: true }.run(job, &()).await?;
         // The roll's own process may have done the work, so the record has the last word.
         let fleet = self.read_records().await?;
         let is_left = |debt: &&Debt| roll.as_deref().map_or(debt.is_due(&fleet), |roll| debt.roll() == Some(roll));

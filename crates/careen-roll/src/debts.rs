@@ -49,7 +49,7 @@ impl Session {
         let executor =
             Executor { view, performer: Performer::new(self, None, &policy), policy, publishes_events: false };
         // Every run does this, even one with no nodes.
-        executor.run(Job::Drain { nodes: Vec::new(), timeout: None }).await.map(drop)
+        executor.run(Job::Drain { nodes: Vec::new(), timeout: None }, &()).await.map(drop)
     }
 
     /// Drops what is owed to a plugin that is gone for good, and returns it.

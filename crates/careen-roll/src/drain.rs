@@ -93,7 +93,7 @@ impl Drain {
             };
             let (performer, policy) = (self.performer(), self.policy.clone());
             let executor = Executor { view, performer, policy, publishes_events: self.abilities.events };
-            report.absorb(executor.run(Job::Drain { nodes, timeout: self.timeout }).await?);
+            report.absorb(executor.run(Job::Drain { nodes, timeout: self.timeout }, &()).await?);
         }
         Ok(report)
     }
@@ -132,7 +132,7 @@ impl Drain {
                 let leaving =
                     node.pods.iter().filter(|pod| matches!(pod.fate, PodFate::Surged | PodFate::Evicted { .. }));
                 let pods = leaving.filter_map(|leaving| fleet.pods_on(&node.name).find(|pod| pod.key == leaving.pod));
-                let asked = pods.map(async |pod| match performer.perform(&Step::Evict(Arc::clone(pod))).await {
+                let asked = pods.map(async |pod| match performer.perform(&Step::Evict(Arc::clone(pod)), &()).await {
                     Outcome::Webhook(detail) => Some(Cause::Webhook { pod: pod.key.clone(), detail }),
                     Outcome::Failed(detail) => Some(Cause::EvictionRefused { pod: pod.key.clone(), detail }),
                     // Where the forecast has seen the budgets, it knows that a surge would open them.

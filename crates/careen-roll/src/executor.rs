@@ -7,7 +7,7 @@ use futures::{StreamExt, stream::FuturesUnordered};
 use jiff::Timestamp;
 use tokio::{task::JoinSet, time::Instant};
 
-use crate::{Result, Update, events, holder, perform::Performer, view::View};
+use crate::{Actor, Result, Update, events, holder, perform::Performer, view::View};
 
 /// Timers do not run while a laptop sleeps, but the planner's clock does.
 const LONGEST_SLEEP: Duration = Duration::from_secs(1);
@@ -24,7 +24,7 @@ pub(crate) struct Executor {
 
 impl Executor {
     /// The first turn sees the fleet as it is now, which is what the user was shown.
-    pub(crate) async fn run(mut self, job: Job) -> Result<Report> {
+    pub(crate) async fn run(mut self, job: Job, actor: &impl Actor) -> Result<Report> {
         let (performer, session) = (&self.performer, &self.performer.session);
         let run = match &job {
             Job::Drain { .. } => "drain".to_owned(),
@@ -49,7 +49,7 @@ impl Executor {
                 break end;
             }
             under_way.extend(decision.steps.into_iter().map(|step| async move {
-                let outcome = performer.perform(&step).await;
+                let outcome = performer.perform(&step, actor).await;
                 tracing::debug!(%step, %outcome);
                 (step, outcome)
             }));

@@ -25,7 +25,7 @@ use std::sync::Arc;
 
 use careen_kube::Client;
 use careen_plan::{Note, Progress};
-pub use command::Commands;
+pub use command::{Actor, Commands};
 pub use control::{Abort, Adjustment};
 pub use cordon::{Cordoned, DryRun};
 pub use drain::Drain;

@@ -4,11 +4,11 @@ use careen_kube::{DeleteOptions, EvictionVersion, PodId, Resource, Selectors};
 use careen_plan::{Lease, Node, Outcome, Pod, PodPolicy, Step};
 use serde::{Deserialize, de::IgnoredAny};
 
-use crate::{Commands, Session, Update};
+use crate::{Actor, Session};
 
 pub(crate) struct Performer {
     pub(crate) session: Session,
-    pub(crate) commands: Commands,
+
     /// `None` deletes pods instead.
     eviction: Option<EvictionVersion>,
     pub(crate) delete_options: DeleteOptions,
@@ -19,10 +19,10 @@ impl Performer {
         let mut delete_options = DeleteOptions::default();
         delete_options.grace_period_seconds = policy.grace_period.and_then(|period| period.as_secs().try_into().ok());
         let eviction = eviction.filter(|_| !policy.disable_eviction);
-        Self { session: session.clone(), commands: Commands::default(), eviction, delete_options }
+        Self { session: session.clone(), eviction, delete_options }
     }
 
-    pub(crate) async fn perform(&self, step: &Step) -> Outcome {
+    pub(crate) async fn perform(&self, step: &Step, actor: &impl Actor) -> Outcome {
         let client = &self.session.client;
         let leases = self.session.leases();
         let done = |_: IgnoredAny| Outcome::Done;
@@ -45,10 +45,7 @@ impl Performer {
                 found.map(|nodes| Outcome::Answer(nodes.iter().any(|node| node.cordoned)))
             }
             Step::CallPlugin(call) => return self.session.plugins.call(call).await,
-            Step::Run { node, command } => {
-                let print = |line: &str| (self.session.observer)(Update::Output { node, line });
-                return self.commands.run(*command, node, client.context(), print).await;
-            }
+            Step::Run { node, command } => return actor.act(*command, node).await,
         };
         result.unwrap_or_else(|error| classify(&error))
     }

@@ -4,7 +4,8 @@ use careen_kube::Resource;
 use careen_plan::{Fleet, Job, PodPolicy, Report, RollSpec, Selection};
 
 use crate::{
-    Commands, Result, Session, Update,
+    Actor, Commands, Result, Session, Update,
+    command::Shell,
     executor::Executor,
     holder::digest,
     perform::Performer,
@@ -40,12 +41,7 @@ pub struct PreparedRoll {
 }
 
 impl Session {
-    pub async fn prepare_roll(
-        &self,
-        spec: RollSpec,
-        mut policy: PodPolicy,
-        commands: Commands,
-    ) -> Result<PreparedRoll> {
+    pub async fn prepare_roll(&self, spec: RollSpec, mut policy: PodPolicy) -> Result<PreparedRoll> {
         let access = Access::open(&self.client).await?;
         access.require_eviction(&policy)?;
         let mut needed = self.rights_to_drive();
@@ -61,8 +57,7 @@ impl Session {
         view.watch_topology(abilities);
         view.watch_leases(&self.state_namespace);
         self.survey(&mut view, &spec).await?;
-        let mut performer = Performer::new(self, access.eviction, &policy);
-        performer.commands = commands;
+        let performer = Performer::new(self, access.eviction, &policy);
         Ok(PreparedRoll { spec, executor: Executor { view, performer, policy, publishes_events: abilities.events } })
     }
 
@@ -115,7 +110,12 @@ impl PreparedRoll {
         &self.executor.policy
     }
 
-    pub async fn run(self) -> Result<Report> {
-        self.executor.run(Job::Roll(Box::new(self.spec))).await
+    pub async fn run(self, commands: Commands) -> Result<Report> {
+        let shell = Shell { commands, session: self.executor.performer.session.clone() };
+        self.run_with(&shell).await
+    }
+
+    pub async fn run_with(self, actor: &impl Actor) -> Result<Report> {
+        self.executor.run(Job::Roll(Box::new(self.spec)), actor).await
     }
 }

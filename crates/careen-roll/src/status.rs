@@ -130,6 +130,12 @@ impl Session {
         })
     }
 
+    /// The rolls that have a Lease.
+    pub async fn roll_names(&self) -> Result<Vec<String>> {
+        let leases: Vec<Lease> = self.list(&self.leases(), &our_leases()).await?;
+        Ok(leases.iter().filter_map(|lease| Some(lease.roll_name()?.to_owned())).collect())
+    }
+
     /// The Leases and the nodes.
     pub(crate) async fn read_records(&self) -> Result<Fleet> {
         let mut fleet = Fleet::default();

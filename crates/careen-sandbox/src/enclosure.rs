@@ -87,18 +87,18 @@ impl Enclosure {
             match child.try_wait().doing("check a process")? {
                 None => running = true,
                 Some(status) if status.success() => {}
-                Some(_) => return Err(failure(&self.folder, program)),
+                Some(_) => return Err(last_words(&self.folder, program)),
             }
         }
         Ok(running)
     }
 
     pub(crate) fn failure(&self, program: &str) -> Error {
-        failure(&self.folder, program)
+        last_words(&self.folder, program)
     }
 }
 
-fn failure(folder: &Path, program: &str) -> Error {
+pub(crate) fn last_words(folder: &Path, program: &str) -> Error {
     let log = fs::read_to_string(folder.join(format!("{program}.log"))).unwrap_or_default();
     let lines: Vec<_> = log.lines().collect();
     Error::Program { program: program.to_owned(), log: lines[lines.len().saturating_sub(8)..].join("\n") }

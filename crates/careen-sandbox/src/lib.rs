@@ -2,11 +2,13 @@
 //!
 //! etcd, `kube-apiserver`, `kube-controller-manager` and `kube-scheduler` run as plain processes:
 //! no root and no container engine. Only what would need a machine is simulated: the kubelets and
-//! a CSI attacher. Nothing is left behind, however the program that started it ends.
+//! a CSI attacher. A [`Sandbox`] leaves nothing behind, however the program that started it ends.
+//! A [`StandingCluster`] has several members, and stays until it is dissolved.
 //!
-//! This crate serves careen's demo, tests and benchmarks. Its Rust interface is not stable.
+//! This crate serves careen's demo, its `sim` provider, tests and benchmarks. Its Rust interface is not stable.
 
 mod audit;
+mod components;
 mod control_plane;
 mod enclosure;
 mod error;
@@ -15,6 +17,7 @@ mod pki;
 mod programs;
 mod referee;
 mod simulator;
+mod standing;
 
 use std::path::{Path, PathBuf};
 
@@ -22,9 +25,11 @@ pub use audit::AuditEntry;
 use careen_kube::{Client, ConnectOptions, RateLimit};
 pub use error::{Error, Result};
 pub use fleet::{App, NodeSpec, POOL_LABEL, apply, create_namespace, set_node_ready, wait_until_ready};
+pub use pki::{Authority, Identity};
 pub use programs::{Lookup, Programs, Progress};
 pub use referee::{AppVerdict, Referee, Verdict};
 pub use simulator::{Delays, START_ANNOTATION, STOP_ANNOTATION};
+pub use standing::{Member, StandingCluster, keep};
 
 use crate::{control_plane::ControlPlane, simulator::Simulator};
 
@@ -56,7 +61,7 @@ impl Sandbox {
 
     /// Another client like [`client`](Self::client), for use on another runtime.
     pub async fn new_client(&self) -> Result<Client> {
-        connect(&self.control_plane.kubeconfig(control_plane::SIMULATOR)).await
+        connect(&self.control_plane.kubeconfig(control_plane::SIMULATOR), None).await
     }
 
     pub fn programs(&self) -> &Programs {
@@ -74,10 +79,11 @@ impl Sandbox {
     }
 }
 
-async fn connect(kubeconfig: &Path) -> Result<Client> {
+async fn connect(kubeconfig: &Path, server: Option<String>) -> Result<Client> {
     let mut options = ConnectOptions::default();
     options.kubeconfig = Some(kubeconfig.to_owned());
     options.rate_limit = Some(RateLimit::parse(Some("1000"), Some("1000")));
+    options.server = server;
     options.disable_compression = true;
     Ok(Client::connect(&options).await?)
 }

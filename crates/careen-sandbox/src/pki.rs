@@ -1,47 +1,107 @@
-//! Keys and certificates that live as long as one sandbox.
+//! Certificate authorities, and the keys of a control plane on loopback.
+
+use std::{
+    fs,
+    path::Path,
+    time::{Duration, SystemTime},
+};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use rcgen::{
-    BasicConstraints, CertificateParams, CertifiedIssuer, DnType, ExtendedKeyUsagePurpose, IsCa, KeyPair,
-    KeyUsagePurpose,
+    BasicConstraints, CertificateParams, DnType, ExtendedKeyUsagePurpose, IsCa, Issuer, KeyPair, KeyUsagePurpose,
 };
+use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use crate::{Result, enclosure::Enclosure};
+use crate::{Result, error::Doing};
 
-pub(crate) struct Authority(CertifiedIssuer<'static, KeyPair>);
+/// A certificate and its key, in PEM.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Identity {
+    pub certificate: String,
+    pub key: String,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Authority {
+    name: String,
+    #[serde(flatten)]
+    identity: Identity,
+}
 
 impl Authority {
-    /// Writes `ca.crt`, the loopback certificate that the servers share, and the service account keys.
-    pub(crate) fn create(folder: &Enclosure) -> Result<Self> {
+    pub fn new(name: &str) -> Result<Self> {
+        let key = KeyPair::generate()?;
+        let certificate = Self::params(name).self_signed(&key)?.pem();
+        Ok(Self { name: name.to_owned(), identity: Identity { certificate, key: key.serialize_pem() } })
+    }
+
+    fn params(name: &str) -> CertificateParams {
         let mut params = CertificateParams::default();
-        params.distinguished_name.push(DnType::CommonName, "careen sandbox");
+        params.distinguished_name.push(DnType::CommonName, name);
         params.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
         params.key_usages = vec![KeyUsagePurpose::KeyCertSign];
-        let authority = Self(CertifiedIssuer::self_signed(params, KeyPair::generate()?)?);
-        folder.write("ca.crt", authority.0.pem())?;
+        params
+    }
 
-        let (certificate, key) = authority.issue("localhost")?;
-        folder.write("server.crt", certificate)?;
-        folder.write("server.key", key)?;
+    pub fn certificate(&self) -> &str {
+        &self.identity.certificate
+    }
 
-        let signer = KeyPair::generate()?;
-        folder.write("accounts.key", signer.serialize_pem())?;
-        folder.write("accounts.pub", signer.public_key_pem())?;
-        Ok(authority)
+    pub fn issue_to_server(&self, names: Vec<String>) -> Result<Identity> {
+        let mut params = CertificateParams::new(names)?;
+        params.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth];
+        self.sign(params, "server")
+    }
+
+    pub fn issue_to_client(&self, name: &str, life: Duration) -> Result<Identity> {
+        const CLOCK_SKEW: Duration = Duration::from_secs(60 * 60);
+        let mut params = CertificateParams::default();
+        params.extended_key_usages = vec![ExtendedKeyUsagePurpose::ClientAuth];
+        (params.not_before, params.not_after) =
+            ((SystemTime::now() - CLOCK_SKEW).into(), (SystemTime::now() + life).into());
+        self.sign(params, name)
+    }
+
+    /// An administrator, who may also serve on loopback.
+    fn issue_to_insider(&self, name: &str) -> Result<Identity> {
+        let mut params = CertificateParams::new(["localhost".to_owned(), "127.0.0.1".to_owned()])?;
+        params.distinguished_name.push(DnType::OrganizationName, "system:masters");
+        params.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth, ExtendedKeyUsagePurpose::ClientAuth];
+        self.sign(params, name)
+    }
+
+    fn sign(&self, mut params: CertificateParams, name: &str) -> Result<Identity> {
+        params.distinguished_name.push(DnType::CommonName, name);
+        let (issuer, key) =
+            (Issuer::new(Self::params(&self.name), KeyPair::from_pem(&self.identity.key)?), KeyPair::generate()?);
+        Ok(Identity { certificate: params.signed_by(&key, &issuer)?.pem(), key: key.serialize_pem() })
+    }
+
+    /// Writes `ca.crt`, the certificate that a control plane's servers share, and the service account keys.
+    pub(crate) fn equip(&self, folder: &Path) -> Result<()> {
+        let (server, signer) = (self.issue_to_insider("localhost")?, KeyPair::generate()?);
+        let files = [
+            ("ca.crt", self.certificate().to_owned()),
+            ("server.crt", server.certificate),
+            ("server.key", server.key),
+            ("accounts.key", signer.serialize_pem()),
+            ("accounts.pub", signer.public_key_pem()),
+        ];
+        files.iter().try_for_each(|(name, text)| fs::write(folder.join(name), text).doing(format_args!("write {name}")))
     }
 
     /// A kubeconfig for an administrator of this name.
-    pub(crate) fn kubeconfig(&self, user: &str, port: u16) -> Result<String> {
-        let (certificate, key) = self.issue(user)?;
+    pub(crate) fn kubeconfig(&self, context: &str, user: &str, port: u16) -> Result<String> {
+        let Identity { certificate, key } = self.issue_to_insider(user)?;
         let config = json!({
             "apiVersion": "v1",
             "kind": "Config",
-            "current-context": "sandbox",
-            "contexts": [{ "name": "sandbox", "context": { "cluster": "sandbox", "user": user } }],
-            "clusters": [{ "name": "sandbox", "cluster": {
+            "current-context": context,
+            "contexts": [{ "name": context, "context": { "cluster": context, "user": user } }],
+            "clusters": [{ "name": context, "cluster": {
                 "server": format!("https://127.0.0.1:{port}"),
-                "certificate-authority-data": BASE64_STANDARD.encode(self.0.pem()),
+                "certificate-authority-data": BASE64_STANDARD.encode(self.certificate()),
             }}],
             "users": [{ "name": user, "user": {
                 "client-certificate-data": BASE64_STANDARD.encode(certificate),
@@ -49,14 +109,5 @@ impl Authority {
             }}],
         });
         Ok(format!("{config:#}"))
-    }
-
-    fn issue(&self, name: &str) -> Result<(String, String)> {
-        let mut params = CertificateParams::new(["localhost".to_owned(), "127.0.0.1".to_owned()])?;
-        params.distinguished_name.push(DnType::CommonName, name);
-        params.distinguished_name.push(DnType::OrganizationName, "system:masters");
-        params.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth, ExtendedKeyUsagePurpose::ClientAuth];
-        let key = KeyPair::generate()?;
-        Ok((params.signed_by(&key, &self.0)?.pem(), key.serialize_pem()))
     }
 }

@@ -35,6 +35,9 @@ pub struct Assumptions {
     pub judges_room: bool,
     #[serde(skip)]
     pub answers: Answers,
+    /// With these, the action deletes its node. One that is listed here has its successor join first, at the gate.
+    #[serde(skip)]
+    pub successors: Option<BTreeMap<String, Node>>,
 }
 
 impl Default for Assumptions {
@@ -45,6 +48,7 @@ impl Default for Assumptions {
             detach: Duration::from_secs(2),
             judges_room: true,
             answers: Answers::default(),
+            successors: None,
         }
     }
 }

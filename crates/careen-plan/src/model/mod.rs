@@ -154,8 +154,10 @@ impl Model {
                 Timer::Gone(pod) => self.disappear(&pod),
                 Timer::Detached(attachment) => attachment.store(&mut self.fleet, false),
                 Timer::CommandEnds(step) => {
-                    if let Step::Run { node, command: Command::Action } = &step {
-                        self.finish_action(node);
+                    match &step {
+                        Step::Run { node, command: Command::Action } => self.finish_action(node),
+                        Step::Run { node, command: Command::GateBefore } => self.add_successor(node),
+                        _ => {}
                     }
                     ended.push(step);
                 }
@@ -165,10 +167,17 @@ impl Model {
         ended
     }
 
+    fn add_successor(&mut self, name: &str) {
+        if let Some(successor) = self.assumptions.successors.as_mut().and_then(|successors| successors.remove(name)) {
+            self.put_node(successor);
+        }
+    }
+
     fn finish_action(&mut self, name: &str) {
         let Some(node) = self.fleet.node(name).cloned() else { return };
         let id = self.next_id();
         match self.expect {
+            _ if self.assumptions.successors.is_some() => node.store(&mut self.fleet, false),
             None => {}
             Some(Expect::Reboot) => self.put_node(Node { boot_id: id, ..Node::clone(&node) }),
             Some(Expect::Replacement) => {

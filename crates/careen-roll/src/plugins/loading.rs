@@ -94,6 +94,12 @@ impl PluginSetup {
 }
 
 impl Found {
+    pub async fn without_failures(mut self) -> Result<Self, PluginError> {
+        let Some(failure) = self.failures.first().cloned() else { return Ok(self) };
+        self.stop().await;
+        Err(failure)
+    }
+
     /// With the gates that are not turned on.
     pub fn list(&self) -> Vec<FoundPlugin> {
         let hosted = self.hosted.iter().map(|plugin| FoundPlugin {

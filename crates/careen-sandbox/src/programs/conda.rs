@@ -30,3 +30,19 @@ pub(super) async fn fetch(
         copied.map(drop).doing(format_args!("copy {program}"))
     })
 }
+
+pub(super) async fn check(micromamba: &Path, version: &str) -> Result<(), String> {
+    let scratch = tempfile::tempdir().map_err(|error| error.to_string())?;
+    let mut search = tokio::process::Command::new(micromamba);
+    search
+        .args(["search", "--json", "--override-channels", "--channel=conda-forge", "--root-prefix"])
+        .arg(scratch.path());
+    let output = search.arg(format!("kubernetes-server={version}")).kill_on_drop(true).output().await;
+    let found: serde_json::Value =
+        serde_json::from_slice(&output.map_err(|error| error.to_string())?.stdout).unwrap_or_default();
+    match found["result"]["pkgs"].as_array() {
+        Some(packages) if packages.is_empty() => Err("it has no such version".into()),
+        Some(_) => Ok(()),
+        None => Err("the search did not succeed".into()),
+    }
+}

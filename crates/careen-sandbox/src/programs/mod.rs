@@ -10,6 +10,8 @@ use std::{
     sync::Arc,
 };
 
+use serde::{Deserialize, Serialize};
+
 use crate::{Error, Result, enclosure::Enclosure, error::Doing};
 
 const KUBERNETES: [&str; 4] = ["kube-apiserver", "kube-controller-manager", "kube-scheduler", "kubectl"];
@@ -39,15 +41,49 @@ impl Lookup {
     pub fn new(version: &str) -> Self {
         let variable = |name| std::env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from);
         let cache = variable("XDG_CACHE_HOME").or_else(|| Some(std::env::home_dir()?.join(".cache")));
+        let url = |name, default: &str| variable(name).map_or(default.to_owned(), |url| url.display().to_string());
         let path = std::env::var_os("PATH").unwrap_or_default();
         Self {
             version: version.to_owned(),
             folder: variable(Self::FOLDER_VARIABLE),
             cache: cache.unwrap_or_else(std::env::temp_dir).join("careen/programs"),
             micromamba: std::env::split_paths(&path).map(|dir| dir.join("micromamba")).find(|file| file.is_file()),
-            kubernetes_releases: "https://dl.k8s.io/release".into(),
-            etcd_releases: "https://github.com/etcd-io/etcd/releases/download".into(),
+            kubernetes_releases: url("CAREEN_KUBERNETES_RELEASES", "https://dl.k8s.io/release"),
+            etcd_releases: url("CAREEN_ETCD_RELEASES", "https://github.com/etcd-io/etcd/releases/download"),
         }
+    }
+
+    /// Whether [`Programs::find`] would succeed, as far as one can tell without a download.
+    pub async fn check(&self) -> Result<()> {
+        let (version, _) = parse_version(&self.version)?;
+        if self.at_hand(version).is_some() {
+            return Ok(());
+        }
+        let from_conda = match &self.micromamba {
+            Some(micromamba) => conda::check(micromamba, version).await,
+            None => Err("there is no micromamba on PATH".into()),
+        };
+        if let Err(conda) = from_conda
+            && let Err(release) = release::check(self, version).await
+        {
+            let attempts = vec![format!("from conda-forge: {conda}"), format!("from the releases: {release}")];
+            return Err(Error::NoPrograms { version: version.to_owned(), attempts });
+        }
+        Ok(())
+    }
+
+    /// The user's folder, or one in the cache: that of `1.34` may hold 1.34.3, and that of `1.34.3` will do for 1.34.
+    fn at_hand(&self, version: &str) -> Option<PathBuf> {
+        let own = self.cache.join(version);
+        let is_akin = |name: &str| version.starts_with(&format!("{name}.")) || name.starts_with(&format!("{version}."));
+        let entries = fs::read_dir(&self.cache).into_iter().flatten().flatten();
+        let akin = entries.filter(|entry| entry.file_name().to_str().is_some_and(is_akin)).map(|entry| entry.path());
+        let fits = |folder: &PathBuf| check_folder(folder, version).is_ok();
+        self.folder
+            .clone()
+            .filter(fits)
+            .or_else(|| missing_from(&own).is_none().then_some(own))
+            .or_else(|| akin.into_iter().find(fits))
     }
 }
 
@@ -62,7 +98,7 @@ pub struct Progress<'a> {
 type Report = Arc<dyn Fn(Progress) + Send + Sync>;
 
 /// A folder with etcd, the control plane's programs and kubectl.
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Programs {
     folder: PathBuf,
     minor: u32,
@@ -71,21 +107,22 @@ pub struct Programs {
 impl Programs {
     pub async fn find(lookup: &Lookup, report: impl Fn(Progress) + Send + Sync + 'static) -> Result<Self> {
         let (version, minor) = parse_version(&lookup.version)?;
-        let found = |folder: &Path| {
-            let folder = std::path::absolute(folder).doing("find the programs' folder")?;
-            Ok(Self { folder, minor })
-        };
-        if let Some(folder) = &lookup.folder {
-            match check_folder(folder, version) {
-                Ok(()) => return found(folder),
-                Err(cause) => tracing::warn!("not using the programs in {}: {cause}", folder.display()),
-            }
+        let at_hand = lookup.at_hand(version);
+        if let Some(folder) = lookup.folder.as_ref().filter(|folder| at_hand.as_ref() != Some(folder))
+            && let Err(cause) = check_folder(folder, version)
+        {
+            tracing::warn!("not using the programs in {}: {cause}", folder.display());
         }
         let cached = lookup.cache.join(version);
-        if missing_from(&cached).is_some() {
+        if at_hand.is_none() {
             fetch(lookup, version, &cached, Arc::new(report)).await?;
         }
-        found(&cached)
+        Ok(Self { folder: std::path::absolute(at_hand.unwrap_or(cached)).doing("find the programs' folder")?, minor })
+    }
+
+    /// Such as `v1.34.3`.
+    pub fn version(&self) -> Result<String> {
+        version_in(&self.folder).doing("run kube-apiserver")
     }
 
     pub fn path(&self, program: &str) -> PathBuf {
@@ -123,13 +160,17 @@ fn check_folder(folder: &Path, version: &str) -> Result<(), String> {
     if let Some(program) = missing_from(folder) {
         return Err(format!("{program} is not there"));
     }
-    let output = Command::new(folder.join("kube-apiserver")).arg("--version").output().map_err(|e| e.to_string())?;
-    let printed = String::from_utf8_lossy(&output.stdout);
-    let rest = printed.trim().strip_prefix("Kubernetes v").and_then(|found| found.strip_prefix(version));
+    let found = version_in(folder).map_err(|error| error.to_string())?;
+    let rest = found.strip_prefix('v').and_then(|found| found.strip_prefix(version));
     match rest {
         Some(rest) if !rest.starts_with(|next: char| next.is_ascii_digit()) => Ok(()),
-        _ => Err(format!("they are {:?}, not {version}", printed.trim())),
+        _ => Err(format!("they are {found:?}, not {version}")),
     }
+}
+
+fn version_in(folder: &Path) -> std::io::Result<String> {
+    let output = Command::new(folder.join("kube-apiserver")).arg("--version").output()?;
+    Ok(String::from_utf8_lossy(&output.stdout).trim().trim_start_matches("Kubernetes ").to_owned())
 }
 
 /// Fills `target` by one rename, so that the cache never holds half a set.

@@ -27,13 +27,27 @@ pub(super) fn architecture() -> &'static str {
 
 pub(super) async fn fetch(lookup: &Lookup, version: &str, target: &Path, report: Report) -> Result<()> {
     let (lookup, version, target) = (lookup.clone(), version.to_owned(), target.to_owned());
-    let (sender, receiver) = tokio::sync::oneshot::channel();
-    // A plain thread, because a runtime would wait for a blocking task after Ctrl-C.
-    std::thread::spawn(move || {
+    on_a_thread(move || {
         let downloader = Downloader::new(report);
-        let kubernetes = downloader.kubernetes(&lookup.kubernetes_releases, &version, &target);
-        sender.send(kubernetes.and_then(|()| downloader.etcd(&lookup.etcd_releases, &target)))
-    });
+        downloader.kubernetes(&lookup.kubernetes_releases, &version, &target)?;
+        downloader.etcd(&lookup.etcd_releases, &target)
+    })
+    .await
+}
+
+pub(super) async fn check(lookup: &Lookup, version: &str) -> Result<()> {
+    let (releases, version) = (lookup.kubernetes_releases.clone(), version.to_owned());
+    on_a_thread(move || {
+        let downloader = Downloader::new(Arc::new(|_| {}));
+        downloader.text(&format!("{}/{}.sha256", downloader.folder_of(&releases, &version)?, KUBERNETES[0])).map(drop)
+    })
+    .await
+}
+
+/// A plain one, because a runtime would wait for a blocking task after Ctrl-C.
+async fn on_a_thread(work: impl FnOnce() -> Result<()> + Send + 'static) -> Result<()> {
+    let (sender, receiver) = tokio::sync::oneshot::channel();
+    std::thread::spawn(move || sender.send(work()));
     receiver.await.map_err(io::Error::other).doing("finish the download")?
 }
 
@@ -54,13 +68,18 @@ impl Downloader {
         Self { agent: config.build().into(), report }
     }
 
-    fn kubernetes(&self, releases: &str, version: &str, target: &Path) -> Result<()> {
+    fn folder_of(&self, releases: &str, version: &str) -> Result<String> {
         let release = match version.matches('.').count() {
             1 => self.text(&format!("{releases}/stable-{version}.txt"))?.trim().to_owned(),
             _ => format!("v{version}"),
         };
+        Ok(format!("{releases}/{release}/bin/linux/{}", architecture()))
+    }
+
+    fn kubernetes(&self, releases: &str, version: &str, target: &Path) -> Result<()> {
+        let folder = self.folder_of(releases, version)?;
         KUBERNETES.into_iter().try_for_each(|program| {
-            let url = format!("{releases}/{release}/bin/linux/{}/{program}", architecture());
+            let url = format!("{folder}/{program}");
             let checksum = self.text(&format!("{url}.sha256"))?;
             self.save(program, &url, checksum.split_whitespace().next(), &target.join(program))?;
             make_executable(&target.join(program))

@@ -47,14 +47,14 @@ impl Invocation<'_> {
         let roll = RollRef { namespace: session.state_namespace.clone(), name: "demo".into() };
         let spec = RollSpec { max_unavailable: Some(Limit::Nodes(2)), ..RollSpec::new(roll, Selection::All) };
         let commands = Commands { action: Some(format!("sleep {}", ACTION.as_secs())), ..Commands::default() };
-        let prepared = session.prepare_roll(spec.clone(), PodPolicy::default(), commands).await?;
+        let prepared = session.prepare_roll(spec.clone(), PodPolicy::default()).await?;
         let assumptions =
             Assumptions { action: ACTION, stop: DELAYS.pod_stop, detach: DELAYS.detach, ..Assumptions::default() };
         let as_kubectl = PodPolicy { surge: false, allow_downtime: true, ..PodPolicy::default() };
         let plain = self.foresee(prepared.fleet(), &spec, &as_kubectl, &assumptions, Timestamp::now()).await?;
 
         let referee = Referee::start(sandbox.client(), NAMESPACE).await?;
-        let rolled = self.show_and_roll(&session, prepared, &spec, assumptions, false).await?;
+        let rolled = self.show_and_roll(&session, prepared, &spec, commands, assumptions, false).await?;
         let verdict = referee.finish().await?;
         let kubeconfig = flags.keep.then(|| sandbox.kubeconfig());
         let result =

@@ -1,11 +1,13 @@
 //! One function a command.
 
+mod agent;
+mod cluster;
 mod demo;
 mod drain;
 mod plugins;
 mod roll;
 
-use std::{cell::RefCell, sync::Arc};
+use std::{cell::RefCell, sync::Arc, time::Duration};
 
 use anyhow::{Result, anyhow};
 use careen_kube::{Client, ConnectOptions};
@@ -50,6 +52,21 @@ impl Invocation<'_> {
         self.stop.run_until_cancelled(work).await.ok_or(anyhow!("interrupted"))?.map_err(Into::into)
     }
 
+    async fn showing_if_slow<T, E: Into<anyhow::Error>>(
+        &self,
+        what: &str,
+        work: impl Future<Output = Result<T, E>>,
+    ) -> Result<T> {
+        let mut work = std::pin::pin!(self.interruptibly(work));
+        if let Ok(result) = tokio::time::timeout(Duration::from_secs(1), &mut work).await {
+            return result;
+        }
+        self.ui.busy(what, 0, None);
+        let result = work.await;
+        self.ui.end_live_view();
+        result
+    }
+
     async fn adjust(&self, name: Option<String>, adjustment: Adjustment) -> Result<()> {
         let roll = self.interruptibly(self.session().await?.adjust(name.as_deref(), adjustment)).await?;
         self.ui.result(&roll, || summary::roll_status(&roll));
@@ -76,6 +93,8 @@ async fn dispatch(this: &Invocation<'_>, command: Command) -> Result<Exit> {
         Command::Drain(flags) => return this.drain(&flags).await,
         Command::Roll(flags) => return this.roll(&flags).await,
         Command::Plan { from, roll } => return this.plan(&roll, &from).await,
+        Command::Cluster(flags) => return this.cluster(flags).await,
+        Command::Agent(flags) => this.agent(&flags).await?,
         Command::Demo(flags) => return this.demo(&flags).await,
         Command::Cordon(flags) => this.cordon(&flags).await?,
         Command::Uncordon { cordon, plugins } => return this.uncordon(&cordon, &plugins).await,

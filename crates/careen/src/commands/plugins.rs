@@ -76,9 +76,8 @@ impl Invocation<'_> {
         }
         self.point_at_cluster(&mut setup, Some(&session))?;
         let mut found = self.interruptibly(setup.load()).await?;
-        if if_broken == IfBroken::Refuse && !found.failures.is_empty() {
-            found.stop().await;
-            return Err(found.failures.remove(0).into());
+        if if_broken == IfBroken::Refuse {
+            found = found.without_failures().await?;
         }
         found.failures.iter().for_each(|failure| self.ui.notice(&failure.to_string()));
         let plugins = Arc::new(found.attach(&session).await?);

@@ -8,7 +8,7 @@ use std::{
 
 use anyhow::{Result, bail};
 use careen_plan::{Answers, Assumptions, Fleet, Forecast, Job, PodPolicy, Report, RollSpec, forecast};
-use careen_roll::{PreparedRoll, Session};
+use careen_roll::{Commands, PreparedRoll, Session};
 use jiff::Timestamp;
 use serde::Serialize;
 
@@ -52,9 +52,11 @@ impl Invocation<'_> {
             bail!(UsageError("there is no terminal to ask on; give --yes to roll without asking"));
         }
         let session = self.session_with(&flags.plugins, IfBroken::Refuse).await?;
-        let prepare = session.prepare_roll(spec.clone(), flags.policy(), flags.commands(self.connection));
+        let prepare = session.prepare_roll(spec.clone(), flags.policy());
         let prepared = self.interruptibly(prepare).await?;
-        let rolled = self.show_and_roll(&session, prepared, &spec, flags.assumptions(), !flags.yes).await?;
+        let rolled = self
+            .show_and_roll(&session, prepared, &spec, flags.commands(self.connection), flags.assumptions(), !flags.yes)
+            .await?;
         self.ui.result(&rolled, || rolled.lines());
         Ok(rolled.exit())
     }
@@ -64,6 +66,7 @@ impl Invocation<'_> {
         session: &Session,
         prepared: PreparedRoll,
         spec: &RollSpec,
+        commands: Commands,
         assumptions: Assumptions,
         asks: bool,
     ) -> Result<Rolled> {
@@ -81,7 +84,7 @@ impl Invocation<'_> {
         self.ui.tell([String::new()]);
         self.ui.begin_live_view(Some(&plan.forecast));
         let start = Instant::now();
-        let report = prepared.run().await?;
+        let report = prepared.run(commands).await?;
         self.ui.end_live_view();
         Ok(Rolled {
             roll: spec.roll.name.clone(),
@@ -93,21 +96,6 @@ impl Invocation<'_> {
     async fn ask_plugins(&self, session: &Session, spec: &RollSpec, fleet: &Fleet) -> Result<Answers> {
         let nodes: Vec<_> = fleet.nodes().filter(|node| spec.covers(node)).map(|node| node.name.clone()).collect();
         self.showing_if_slow("Asking the plugins", async { anyhow::Ok(session.ask_plugins(&nodes).await) }).await
-    }
-
-    async fn showing_if_slow<T, E: Into<anyhow::Error>>(
-        &self,
-        what: &str,
-        work: impl Future<Output = Result<T, E>>,
-    ) -> Result<T> {
-        let mut work = std::pin::pin!(self.interruptibly(work));
-        if let Ok(result) = tokio::time::timeout(Duration::from_secs(1), &mut work).await {
-            return result;
-        }
-        self.ui.busy(what, 0, None);
-        let result = work.await;
-        self.ui.end_live_view();
-        result
     }
 
     /// On a thread of its own, so that Ctrl-C is heard meanwhile.

@@ -1,5 +1,6 @@
 //! The command line. Doc comments in this module are the text of `--help`.
 
+mod cluster;
 mod connection;
 mod plugins;
 mod pods;
@@ -11,6 +12,7 @@ use careen_plan::{Limit, Selection, Selector, parse_duration};
 use clap::{Args, CommandFactory, FromArgMatches, Parser, Subcommand, ValueEnum};
 
 pub(crate) use self::{
+    cluster::{AgentCommand, AgentFlags, ClusterCommand, ClusterFlags, StateFlag, key as cluster_key},
     connection::Connection,
     plugins::{ConfigFlag, PluginCommand, PluginFlags},
     pods::PodFlags,
@@ -83,6 +85,10 @@ pub(crate) enum Command {
     /// List and check drain plugins
     #[command(subcommand)]
     Plugin(PluginCommand),
+    /// Create, scale, upgrade and delete clusters from a spec
+    Cluster(ClusterFlags),
+    /// Serve the same over gRPC, as MOC's KubernetesAgent
+    Agent(AgentFlags),
     /// Plan and roll a small cluster that runs on this machine
     Demo(DemoFlags),
     /// Print a shell's completion script

@@ -1,5 +1,6 @@
 //! Results go to standard output and progress to standard error: a live view on a terminal, plain lines elsewhere.
 
+pub(crate) mod cluster;
 mod live;
 mod narration;
 pub(crate) mod plan;
@@ -42,6 +43,8 @@ struct State {
     live: Option<Live>,
     /// What [`Ui::busy`] last said.
     busy_with: String,
+    /// The live view is that of a run.
+    shows_run: bool,
     lost_output: Option<io::Error>,
 }
 
@@ -150,11 +153,29 @@ impl Ui {
     }
 
     pub(crate) fn begin_live_view(&self, forecast: Option<&Forecast>) {
-        self.state().live = Live::run(forecast);
+        let mut state = self.state();
+        (state.live, state.shows_run) = (Live::run(forecast), true);
+    }
+
+    fn show_run(&self) {
+        if !self.state().shows_run {
+            self.end_live_view();
+            self.begin_live_view(None);
+        }
+    }
+
+    /// Shows that work goes on between two lines, unless a run's view does.
+    fn keep_moving(&self) {
+        let mut state = self.state();
+        if !state.shows_run {
+            state.live = None;
+            state.live = Live::busy("", None);
+        }
     }
 
     pub(crate) fn end_live_view(&self) {
-        self.state().live = None;
+        let mut state = self.state();
+        (state.live, state.shows_run) = (None, false);
     }
 }
 

@@ -7,7 +7,7 @@ use jiff::{SignedDuration, Timestamp};
 use serde_json::{Value, json};
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 
-use crate::harness::{Finished, Pool, Running, eventually, has_program};
+use crate::harness::{Finished, Pool, Running, eventually, find_or_fetch};
 
 async fn plan_with(pool: &Pool, gates: Value) -> Finished {
     pool.configure(&json!({ "plugins": gates }).to_string());
@@ -16,9 +16,7 @@ async fn plan_with(pool: &Pool, gates: Value) -> Finished {
 
 #[tokio::test]
 async fn prometheus_holds_while_a_query_returns_anything_or_an_alert_fires() {
-    if !has_program("prometheus") {
-        return;
-    }
+    let Some(prometheus) = find_or_fetch("prometheus") else { return };
     let pool = Pool::new("prom", "aa").await;
     let rules = json!([
         { "alert": "DiskFull", "expr": "vector(1)", "labels": { "severity": "critical", "node": "prom-n1" } },
@@ -28,7 +26,7 @@ async fn prometheus_holds_while_a_query_returns_anything_or_an_alert_fires() {
     pool.write("prometheus.yml", "rule_files: [rules.yml]");
     let address = std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap();
     let flags = format!("--config.file=prometheus.yml --storage.tsdb.path=data --web.listen-address={address}");
-    let mut server = Running::start(pool.command("prometheus").args(pool.words(&flags)));
+    let mut server = Running::start(pool.command(prometheus).args(pool.words(&flags)));
     server.says("Server is ready").await;
     let url = format!("http://{address}/");
     let plan =

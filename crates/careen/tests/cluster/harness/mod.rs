@@ -1,6 +1,7 @@
 mod peers;
 mod pool;
 mod process;
+mod programs;
 mod proxy;
 mod webhook;
 
@@ -10,9 +11,10 @@ use std::{
 };
 
 use careen_sandbox::{Delays, Lookup, Programs, Sandbox};
-pub(crate) use peers::{example_plugin, go_program, has_program};
+pub(crate) use peers::{example_plugin, go_program};
 pub(crate) use pool::Pool;
 pub(crate) use process::{CAREEN, Finished, Running, is_alive};
+pub(crate) use programs::find_or_fetch;
 pub(crate) use proxy::Proxy;
 use serde_json::{Value, json};
 pub(crate) use webhook::Webhook;

@@ -1,25 +1,15 @@
-//! Programs that are not careen's: the Go plugin and host, the SDK's example, and Prometheus.
+//! Programs that are not careen's: the Go plugin and host, and the SDK's example.
 
 use std::{
-    io::Write,
     path::{Path, PathBuf},
     process::Command,
     sync::OnceLock,
 };
 
-use super::{CAREEN, Pool};
-
-/// Says that the test is skipped if a program is missing. In CI that is a failure.
-pub(crate) fn has_program(name: &str) -> bool {
-    let is_there = std::env::split_paths(&std::env::var_os("PATH").unwrap()).any(|folder| folder.join(name).is_file());
-    let test = std::thread::current().name().unwrap_or_default().to_owned();
-    assert!(is_there || std::env::var_os("CI").is_none(), "{name} is missing");
-    if !is_there {
-        // Past the harness, which keeps a passing test's output to itself.
-        std::io::stderr().write_all(format!("SKIPPED {test}: {name} is not installed\n").as_bytes()).unwrap();
-    }
-    is_there
-}
+use super::{
+    CAREEN, Pool,
+    programs::{on_path, or_skip},
+};
 
 fn build(command: &mut Command) {
     let output = command.output().unwrap();
@@ -35,7 +25,7 @@ pub(crate) fn go_program(name: &str) -> Option<PathBuf> {
         build(Command::new("go").args(["build", "-buildvcs=false", "-o", folder, "./..."]).current_dir(source));
         folder.into()
     };
-    has_program("go").then(|| BUILT.get_or_init(folder).join(name))
+    or_skip("go", on_path("go")).map(|_| BUILT.get_or_init(folder).join(name))
 }
 
 pub(crate) fn example_plugin() -> &'static Path {

@@ -1,0 +1,55 @@
+//! Errors as MOC's clients match them: some by the code, and most by searching the text for a phrase.
+
+use careen_cluster::{Error, Key};
+use tonic::{Code, Status};
+
+/// Each phrase that clients search for, in any case, and what takes its place in other text.
+const DEFUSED: [(&str, &str); 14] = [
+    ("not found", "not-found"),
+    ("already exists", "already-exists"),
+    ("invalidversion", "invalid-version"),
+    ("invalid input", "invalid-input"),
+    ("invalid configuration", "invalid-configuration"),
+    ("invalidgroup", "invalid-group"),
+    ("not supported", "unsupported"),
+    ("not implemented", "unimplemented"),
+    ("in use", "in-use"),
+    ("outofcapacity", "out-of-capacity"),
+    ("pending state", "pending-state"),
+    ("delete pending", "delete-pending"),
+    ("timedout", "timed-out"),
+    ("failed", "went wrong"),
+];
+/// A status travels in a header, and clients limit those to 8 KiB when encoded.
+const LONGEST: usize = 2000;
+
+pub(crate) fn status(entry: Option<(usize, &Key)>, error: &Error) -> Status {
+    // The codes are those that MOC's own servers give.
+    let (code, phrase) = match error {
+        Error::NotFound(_) => (Code::NotFound, "Not Found"),
+        Error::Exists(_) => (Code::AlreadyExists, "Already Exists"),
+        Error::Stale(_) => (Code::Unknown, "InvalidVersion"),
+        Error::Invalid(_) => (Code::Unknown, "Invalid Input"),
+        Error::Checks(_) | Error::WouldBlock(_) => (Code::Unknown, "Invalid Configuration"),
+        Error::Unsupported(_) => (Code::Unknown, "Not Supported"),
+        Error::Busy(_) => (Code::Unknown, "Pending state"),
+        Error::Deleting(_) => (Code::Unknown, "Delete Pending"),
+        Error::Timeout(_) => (Code::Unknown, "Timedout"),
+        Error::Interrupted => (Code::Unavailable, "Pending state"),
+        _ => (Code::Unknown, "Failed"),
+    };
+    let detail = match error {
+        Error::Interrupted => {
+            "the agent is stopping, and goes on with what it has accepted when it starts again".into()
+        }
+        other => other.to_string(),
+    };
+    let context = entry.map_or(detail.clone(), |(index, key)| format!("entry {index} ({key}): {detail}"));
+    let mut text = context[..context.floor_char_boundary(LONGEST)].to_owned();
+    for (other, harmless) in DEFUSED.iter().filter(|(other, _)| !other.eq_ignore_ascii_case(phrase)) {
+        while let Some(at) = text.to_ascii_lowercase().find(other) {
+            text.replace_range(at..at + other.len(), harmless);
+        }
+    }
+    Status::new(code, format!("{text}: {phrase}"))
+}

@@ -1,0 +1,67 @@
+use std::fmt;
+
+use careen_plan::{Forecast, Report};
+
+use crate::{Key, Problems};
+
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// No variant holds a secret.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    #[error(transparent)]
+    Invalid(#[from] Problems),
+    #[error("there is no cluster {0}")]
+    NotFound(Key),
+    #[error("there is a cluster {0} already")]
+    Exists(Key),
+    #[error("another process is at work on cluster {0}")]
+    Busy(Key),
+    #[error("cluster {0} has changed since that version of it was read")]
+    Stale(Key),
+    #[error("cluster {0} is partly deleted; delete it again first")]
+    Deleting(Key),
+    #[error("{0}")]
+    Unsupported(String),
+    #[error("nothing was changed, because {}", .0.join("; and "))]
+    Checks(Vec<String>),
+    #[error("nothing was changed, because {}; `rollout.skipChecks: [plan]` tries all the same", left_over(.0.nodes.iter().map(|node| (&node.name, &node.blockers)), "would not drain"))]
+    WouldBlock(Box<Forecast>),
+    #[error("{}; it stays, and the next apply tries again", left_over(.0.nodes.iter().map(|node| (&node.name, &node.blockers)), "was not retired"))]
+    Blocked(Box<Report>),
+    #[error("it was interrupted; the same command goes on from here")]
+    Interrupted,
+    #[error("etcd is not healthy: {0}")]
+    Etcd(String),
+    #[error("timed out waiting for {0}")]
+    Timeout(String),
+    #[error("cannot {doing}: {cause}")]
+    Cannot { doing: String, cause: String },
+    #[error(transparent)]
+    Sandbox(#[from] careen_sandbox::Error),
+    #[error(transparent)]
+    Kube(#[from] careen_kube::Error),
+    #[error(transparent)]
+    Roll(#[from] careen_roll::Error),
+    #[error(transparent)]
+    Plugin(#[from] careen_roll::PluginError),
+}
+
+/// The first node that has a blocker, with that blocker.
+fn left_over<'a>(mut nodes: impl Iterator<Item = (&'a String, &'a Vec<careen_plan::Blocker>)>, what: &str) -> String {
+    match nodes.find_map(|(name, blockers)| Some((name, &blockers.first()?.cause))) {
+        Some((name, cause)) => format!("node {name} {what}: {cause}"),
+        None => format!("a node {what}"),
+    }
+}
+
+pub(crate) trait Doing<T> {
+    fn doing(self, what: impl fmt::Display) -> Result<T>;
+}
+
+impl<T, E: fmt::Display> Doing<T> for Result<T, E> {
+    fn doing(self, what: impl fmt::Display) -> Result<T> {
+        self.map_err(|cause| Error::Cannot { doing: what.to_string(), cause: cause.to_string() })
+    }
+}

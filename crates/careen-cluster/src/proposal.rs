@@ -1,0 +1,196 @@
+//! A change is proposed and checked, then accepted and on record, and then run.
+
+use std::{fs, io, time::Duration};
+
+use careen_kube::patiently;
+use tokio::sync::Mutex;
+use tokio_util::sync::CancellationToken;
+
+use crate::{
+    Changes, Cluster, Clusters, Error, Key, Problem, Problems, ProviderName, Provisioning, Result,
+    error::Doing,
+    nodes,
+    reconciler::{Reconciler, checks, compare},
+    record::Record,
+    store::Claim,
+};
+
+/// For a control plane that has just been woken.
+const TIME_TO_ANSWER: Duration = Duration::from_secs(90);
+
+/// A change that has passed its checks. Nothing has been changed, and nobody else can change the cluster meanwhile.
+pub struct Proposal<'a> {
+    pub changes: Changes,
+    job: Job<'a>,
+}
+
+/// A change that is on record, so that it can be taken up again if it is cut off.
+pub struct Job<'a> {
+    clusters: &'a Clusters,
+    record: Record,
+    _claim: Claim,
+}
+
+impl Clusters {
+    /// With a `revision`, the stored cluster must still have it.
+    pub async fn propose(&self, cluster: Cluster, revision: Option<u64>) -> Result<Proposal<'_>> {
+        let key = cluster.key();
+        let claim = self.claim(&key).await?;
+        let stored = self.store.get(&key).await?;
+        if revision.is_some() && revision != stored.as_ref().map(|record| record.revision) {
+            return Err(Error::Stale(key));
+        }
+        let mut changes = match &stored {
+            Some(stored) => self.check_change(&cluster, stored).await?,
+            None if cluster.spec.provider == ProviderName::Imported => {
+                return Err(Problems(vec![Problem::at("spec.provider", "only an import makes such a cluster")]).into());
+            }
+            None => Changes { creates: true, pools: compare(&cluster.spec, &[], None), ..Changes::default() },
+        };
+        changes.recorded_only = self.recorded_only(&cluster.spec);
+        let record = match stored {
+            Some(stored) => Record { cluster, ..stored },
+            None => Record::new(cluster, Provisioning::Creating),
+        };
+        Ok(Proposal::new(self, record, claim, changes))
+    }
+
+    async fn check_change(&self, cluster: &Cluster, stored: &Record) -> Result<Changes> {
+        let spec = &cluster.spec;
+        if stored.state.is_deletion() {
+            return Err(Error::Deleting(cluster.key()));
+        }
+        let mut changes = Changes {
+            fields: spec.differences(&stored.cluster.spec),
+            continues: !stored.state.is_settled(),
+            ..Changes::default()
+        };
+        let Some(provider) = self.providers.of(&stored.cluster.spec) else {
+            return match changes.fields.iter().find(|field| !matches!(field.as_str(), "tags" | "location")) {
+                Some(field) => Err(Error::Unsupported(format!(
+                    "an imported cluster's machines are not careen's, so its {field} cannot change"
+                ))),
+                None => Ok(changes),
+            };
+        };
+        let members: Vec<_> = stored.control_plane().map(|machine| machine.version).collect();
+        let fixed = spec.check_change_from(&stored.cluster.spec);
+        Problems::check([fixed, checks::versions(spec.version, &members, &nodes::Nodes::new())].concat())?;
+        changes.upgrades_from = members.iter().copied().min().filter(|oldest| !spec.version.is_met_by(*oldest));
+        if !stored.has_booted() {
+            return Ok(Changes { pools: compare(spec, &stored.machines, None), ..changes });
+        }
+
+        let client = nodes::connect(&provider.open(&self.site(stored)).await?, None, None).await?;
+        let nodes = tokio::time::timeout(TIME_TO_ANSWER, patiently(|| nodes::list(&client))).await;
+        let nodes = nodes.map_err(|_| Error::Timeout(format!("the API server of {} to answer", cluster.key())))??;
+        Problems::check(checks::versions(spec.version, &members, &nodes))?;
+        checks::removals(&client, stored, spec).await?;
+        changes.pools = compare(spec, &stored.machines, Some(&nodes));
+        changes.downtime =
+            checks::plan(&self.session(client, &CancellationToken::new()), spec, &changes.pools, &nodes).await?;
+        Ok(changes)
+    }
+
+    /// The proposal's changes list every machine as one to remove.
+    pub async fn propose_deletion(&self, key: &Key, revision: Option<u64>) -> Result<Proposal<'_>> {
+        let claim = self.claim(key).await?;
+        let mut record = self.record(key).await?;
+        if revision.is_some_and(|revision| revision != record.revision) {
+            return Err(Error::Stale(key.clone()));
+        }
+        record.enter(Provisioning::Deleting);
+        let nothing = crate::Spec { node_pools: Vec::new(), ..record.cluster.spec.clone() };
+        let changes =
+            Changes { pools: compare(&nothing, &record.machines, None), continues: true, ..Changes::default() };
+        Ok(Proposal::new(self, record, claim, changes))
+    }
+
+    pub async fn keys(&self) -> Result<Vec<Key>> {
+        Ok(self.store.list().await?.iter().map(|record| record.cluster.key()).collect())
+    }
+
+    /// Takes up a job that was cut off, or wakes a cluster that has none. Nothing happens while another has the cluster.
+    pub async fn resume(&self, key: &Key, stop: &CancellationToken) -> Result<()> {
+        let Some(claim) = self.store.claim(key).await? else { return Ok(()) };
+        let record = self.record(key).await?;
+        match self.providers.of(&record.cluster.spec) {
+            _ if record.state.is_under_way() => Job { clusters: self, record, _claim: claim }.run(stop).await,
+            Some(provider) if record.has_booted() && !record.state.is_deletion() => {
+                provider.open(&self.site(&record)).await.map(drop)
+            }
+            _ => Ok(()),
+        }
+    }
+}
+
+impl<'a> Proposal<'a> {
+    pub(crate) fn new(clusters: &'a Clusters, record: Record, claim: Claim, changes: Changes) -> Self {
+        Self { changes, job: Job { clusters, record, _claim: claim } }
+    }
+
+    /// One with no changes leaves the record as it is.
+    pub async fn accept(self) -> Result<Job<'a>> {
+        let mut job = self.job;
+        if !self.changes.is_empty() {
+            let record = &mut job.record;
+            record.enter(match record.state {
+                Provisioning::Creating | Provisioning::CreateFailed => Provisioning::Creating,
+                state @ (Provisioning::Deleting | Provisioning::Imported) => state,
+                _ => Provisioning::Updating,
+            });
+            if self.changes.fields.iter().any(|field| field == "version") {
+                record.snapshot = None;
+            }
+            record.last_error = None;
+            record.revise();
+            job.clusters.store.put(record).await?;
+        }
+        Ok(job)
+    }
+}
+
+impl Job<'_> {
+    /// Once `stop` is cancelled it puts back what it can, and leaves the rest for [`Clusters::resume`] or the next proposal.
+    pub async fn run(self, stop: &CancellationToken) -> Result<()> {
+        let (clusters, state, key) = (self.clusters, self.record.state, self.record.cluster.key());
+        let (provider, site) = (clusters.providers.of(&self.record.cluster.spec), clusters.site(&self.record));
+        let record = Mutex::new(self.record);
+        let result = match (state, provider) {
+            (Provisioning::Deleting, _) => {
+                let machines = record.lock().await.machines.clone();
+                let deletion = async {
+                    if let Some(provider) = provider {
+                        provider.close(&site, &machines).await?;
+                    }
+                    match fs::remove_dir_all(&site.folder) {
+                        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
+                        removed => removed.doing(format_args!("remove {}", site.folder.display())),
+                    }
+                };
+                match deletion.await {
+                    Ok(()) => return clusters.store.remove(&key).await,
+                    failed => failed,
+                }
+            }
+            (_, Some(provider)) if state.is_under_way() => {
+                Reconciler::converge(clusters, provider, &record, stop).await
+            }
+            _ => return Ok(()),
+        };
+        let mut record = record.into_inner();
+        match &result {
+            Err(_) if stop.is_cancelled() => return Err(Error::Interrupted),
+            Err(error) => {
+                record.enter(state.failed());
+                record.last_error = Some(error.to_string());
+            }
+            Ok(()) => record.enter(if state == Provisioning::Creating {
+                Provisioning::Created
+            } else {
+                Provisioning::Updated
+            }),
+        }
+        clusters.store.put(&record).await.and(result)
+    }
+}

@@ -1,0 +1,168 @@
+//! What is checked before a change begins.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use careen_kube::{Client, patiently};
+use careen_plan::{Assumptions, Ending, Job, Selection, forecast, format_duration, some_of};
+use careen_roll::Session;
+use jiff::Timestamp;
+
+use super::{
+    PoolChange,
+    retirement::{ROLL_PREFIX, pod_policy, roll_spec},
+};
+use crate::{
+    Error, Problem, Result, Spec,
+    error::Doing,
+    nodes::{self, Nodes},
+    record::{Phase, Record},
+    spec::{Check, Version},
+};
+
+/// The first release without PodSecurityPolicy.
+const NO_POD_SECURITY_POLICY: u32 = 25;
+
+/// Kubernetes' rules on version skew. `members` are the versions of the control plane's.
+pub(crate) fn versions(target: Version, members: &[Version], nodes: &Nodes) -> Vec<Problem> {
+    let (Some(oldest), Some(newest)) = (members.iter().min(), members.iter().max()) else { return Vec::new() };
+    let is_downgrade = target.minor < newest.minor || (target.patch.is_some() && target < *newest);
+    let trouble = if is_downgrade {
+        Some(format!("the control plane runs {newest}, and cannot be downgraded"))
+    } else if target.minor > oldest.minor + 1 {
+        Some(format!(
+            "the control plane runs {oldest}, and no minor version can be skipped; go to v1.{} first",
+            oldest.minor + 1
+        ))
+    } else {
+        // A kubelet may be three minor versions behind, or two if it is older than 1.25.
+        let is_too_old = |kubelet: Version| kubelet.minor + if kubelet.minor < 25 { 2 } else { 3 } < target.minor;
+        let behind =
+            nodes.iter().filter(|(_, node)| target.minor > oldest.minor && node.version().is_some_and(is_too_old));
+        let behind: Vec<_> = behind.map(|(name, _)| name).collect();
+        (!behind.is_empty())
+            .then(|| format!("the kubelet of {} would be too far behind; upgrade that first", some_of(behind)))
+    };
+    Vec::from_iter(trouble.map(|message| Problem::at("spec.version", message)))
+}
+
+/// Whatever the cluster uses that the spec's version no longer has.
+pub(crate) async fn removals(client: &Client, record: &Record, spec: &Spec) -> Result<()> {
+    let (target, mut findings) = (spec.version.minor, Vec::new());
+    let Some(running) =
+        record.control_plane().map(|machine| machine.version.minor).max().filter(|minor| *minor < target)
+    else {
+        return Ok(());
+    };
+    let is_due = |check| !spec.rollout.skip_checks.contains(&check);
+    if is_due(Check::PodSecurityPolicies) && (running + 1..=target).contains(&NO_POD_SECURITY_POLICY) {
+        let policies = patiently(|| client.list_pod_security_policies()).await?;
+        let names: Vec<_> = policies.into_iter().filter_map(|(metadata, _)| metadata.name).collect();
+        findings.extend((!names.is_empty()).then(|| {
+            format!("v1.25 has no PodSecurityPolicy, so {} would protect nothing: move to Pod Security admission and delete them, or skip the check podSecurityPolicies", some_of(names))
+        }));
+    }
+    let mut in_use = BTreeSet::new();
+    // Each API server knows only of the requests that it has served.
+    for member in record.control_plane().filter(|machine| machine.phase == Phase::Running && is_due(Check::RemovedApis))
+    {
+        let server =
+            nodes::connect(&record.kubeconfig.clone().unwrap_or_default(), member.api.as_deref(), None).await?;
+        let metrics =
+            server.get_text("/metrics").await.doing(format_args!("ask {} which APIs are in use", member.name))?;
+        in_use.extend(removed_apis(&metrics, target));
+    }
+    findings.extend((!in_use.is_empty()).then(|| {
+        format!("v1.{target} removes {}, which clients have used since the API servers started: update them, and then skip the check removedApis", some_of(in_use))
+    }));
+    if findings.is_empty() { Ok(()) } else { Err(Error::Checks(findings)) }
+}
+
+fn removed_apis(metrics: &str, target: u32) -> impl Iterator<Item = String> {
+    let series =
+        metrics.lines().filter_map(|line| line.strip_prefix("apiserver_requested_deprecated_apis{")?.split_once('}'));
+    series.filter_map(move |(labels, _)| {
+        let labels: BTreeMap<_, _> = labels.split(',').filter_map(|label| label.split_once('=')).collect();
+        let label = |name| labels.get(name).map_or("", |value| value.trim_matches('"'));
+        // The controller manager itself watches those policies, and they have a check of their own.
+        let counts = label("removed_release").parse::<Version>().ok()?.minor <= target
+            && label("resource") != "podsecuritypolicies";
+        let version = format!("{}/{}", label("group"), label("version"));
+        counts.then(|| format!("{} in {}", label("resource"), version.trim_start_matches('/')))
+    })
+}
+
+/// Forecasts the rolls as one, with every new node in its place. Returns the apps that will be down for a while.
+pub(crate) async fn plan(session: &Session, spec: &Spec, changes: &[PoolChange], nodes: &Nodes) -> Result<Vec<String>> {
+    let retiring: BTreeSet<_> =
+        changes.iter().flat_map(PoolChange::retiring).filter(|name| nodes.contains_key(*name)).cloned().collect();
+    // A roll that was cut off has been checked before, and half of it is done.
+    if retiring.is_empty() || session.roll_names().await?.iter().any(|roll| roll.starts_with(ROLL_PREFIX)) {
+        return Ok(Vec::new());
+    }
+    let (roll, mut policy) = (roll_spec(session, spec, "all", Selection::Names(retiring)), pod_policy(spec));
+    let mut fleet = session.look(&roll, &mut policy).await?;
+    let mut successors = BTreeMap::new();
+    for (change, pool) in changes
+        .iter()
+        .filter_map(|change| Some((change, spec.node_pools.iter().find(|pool| pool.name == change.pool)?)))
+    {
+        let node_for = |name: String, old: Option<&nodes::Node>| nodes::as_it_will_be(pool, spec.version, name, old);
+        (0..change.add)
+            .filter_map(|index| node_for(format!("{}-new{index}", pool.name), None))
+            .for_each(|node| fleet.insert(node));
+        let replaced = change
+            .replace
+            .iter()
+            .filter_map(|old| Some((old.clone(), node_for(format!("{old}-new"), nodes.get(old))?)));
+        successors.extend(replaced);
+    }
+    let assumptions = Assumptions { successors: Some(successors), ..Assumptions::default() };
+    let work = move || forecast(&fleet, Job::Roll(Box::new(roll)), &policy, &assumptions, Timestamp::now());
+    let forecast = tokio::task::spawn_blocking(work).await.doing("plan the roll")?;
+    if forecast.outcome != Ending::Finished && !spec.rollout.skip_checks.contains(&Check::Plan) {
+        return Err(Error::WouldBlock(Box::new(forecast)));
+    }
+    let describe = |down: &careen_plan::Downtime| {
+        format!(
+            "{} {}, {}",
+            down.kind,
+            down.app,
+            down.duration.map_or("for good".into(), |time| format!("for about {}", format_duration(time)))
+        )
+    };
+    Ok(forecast.downtime.iter().map(describe).collect())
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_version_may_rise_by_one_minor_and_never_fall() {
+        for (members, kubelet, target, expected) in [
+            ("1.33.4", "v1.33.4", "1.34", ""),
+            ("1.33.4", "v1.33.4", "1.33", ""),
+            ("1.33.4", "v1.33.4", "1.33.5", ""),
+            ("1.33.4 1.34.3", "v1.31.0-eks-1", "1.34", ""),
+            ("1.33.4", "v1.33.4", "1.33.3", "cannot be downgraded"),
+            ("1.33.4 1.34.3", "v1.33.4", "1.33", "runs v1.34.3, and cannot be downgraded"),
+            ("1.32.3", "v1.32.3", "1.34", "go to v1.33 first"),
+            ("1.33.4 1.34.3", "v1.33.4", "1.35", "go to v1.34 first"),
+            ("1.33.4", "v1.30.0", "1.34", "the kubelet of n would be too far behind"),
+            ("1.26.1", "v1.24.0", "1.27", "too far behind"),
+        ] {
+            let members: Vec<_> = members.split(' ').map(|version| version.parse().unwrap()).collect();
+            let node =
+                serde_json::from_value(json!({ "status": { "nodeInfo": { "kubeletVersion": kubelet } } })).unwrap();
+            let problem = versions(target.parse().unwrap(), &members, &[("n".into(), node)].into()).pop();
+            assert!(
+                problem
+                    .as_ref()
+                    .map_or(expected.is_empty(), |it| !expected.is_empty() && it.message.contains(expected)),
+                "{target}: {problem:?}"
+            );
+        }
+    }
+}

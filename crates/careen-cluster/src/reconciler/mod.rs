@@ -1,0 +1,136 @@
+//! The one reconciler. It looks, takes the next step, and looks again, so it can be cut off anywhere.
+
+mod autoscaler;
+mod changes;
+pub(crate) mod checks;
+mod machines;
+mod retirement;
+mod snapshot;
+
+use std::time::Duration;
+
+use careen_kube::{Client, Informers, patiently};
+use futures::FutureExt;
+use tokio::sync::Mutex;
+use tokio_util::sync::CancellationToken;
+
+pub(crate) use self::changes::compare;
+pub use self::changes::{Changes, PoolChange};
+use self::changes::{Step, next_step};
+use crate::{
+    Clusters, Error, Event, Result, Spec,
+    nodes::{self, Nodes},
+    providers::{Provider, Site},
+    record::Record,
+    spec::Version,
+};
+
+pub(crate) struct Reconciler<'a> {
+    clusters: &'a Clusters,
+    provider: &'a dyn Provider,
+    site: Site,
+    record: &'a Mutex<Record>,
+    client: Client,
+    informers: Informers,
+    /// What new machines get.
+    version: Version,
+    stop: CancellationToken,
+}
+
+impl<'a> Reconciler<'a> {
+    pub(crate) async fn converge(
+        clusters: &'a Clusters,
+        provider: &'a dyn Provider,
+        record: &'a Mutex<Record>,
+        stop: &CancellationToken,
+    ) -> Result<()> {
+        let this = stop.run_until_cancelled(Self::open(clusters, provider, record, stop)).await;
+        let this = this.ok_or(Error::Interrupted)??;
+        let result = this.take_steps().await;
+        if !record.lock().await.has_booted() {
+            return result;
+        }
+        // After a failure too, but that failure must not be hidden behind a long wait.
+        let patience = Duration::from_secs(if result.is_ok() { 180 } else { 15 });
+        let restored = tokio::time::timeout(patience, autoscaler::restore(&this.client, &|text| this.say(text))).await;
+        let restored = restored.unwrap_or(Err(Error::Timeout("the cluster autoscaler to be restored".into())));
+        if let (Err(_), Err(error)) = (&result, &restored) {
+            tracing::warn!("an autoscaler may stay paused until the next apply: {error}");
+        }
+        result.and(restored)
+    }
+
+    async fn open(
+        clusters: &'a Clusters,
+        provider: &'a dyn Provider,
+        record: &'a Mutex<Record>,
+        stop: &CancellationToken,
+    ) -> Result<Self> {
+        let mut stored = record.lock().await;
+        let (site, wanted) = (clusters.site(&stored), stored.cluster.spec.version);
+        // A cluster keeps its patch release unless the spec names another.
+        let running =
+            stored.control_plane().map(|machine| machine.version).filter(|version| wanted.is_met_by(*version)).max();
+        let version = provider.obtain(running.unwrap_or(wanted), &clusters.observer).await?;
+        let kubeconfig = provider.open(&site).await?;
+        let client = nodes::connect(&kubeconfig, None, None).await?;
+        stored.kubeconfig = Some(kubeconfig);
+        clusters.store.put(&stored).await?;
+        Ok(Self {
+            clusters,
+            provider,
+            site,
+            record,
+            informers: Informers::new(client.clone()),
+            client,
+            version,
+            stop: stop.clone(),
+        })
+    }
+
+    async fn take_steps(&self) -> Result<()> {
+        loop {
+            let nodes = self.interruptibly(self.look()).await?;
+            let step = next_step(self.spec(), &self.record.lock().await.machines, nodes.as_ref());
+            match (step, nodes) {
+                (Some(Step::Destroy(names)), _) => {
+                    for name in names {
+                        self.interruptibly(self.destroy(&name)).await?;
+                    }
+                }
+                (Some(Step::Grow(pools)), _) => self.interruptibly(self.grow(&pools)).await?,
+                (Some(Step::Retire(pool)), Some(nodes)) => self.retire(&pool, &nodes).boxed_local().await?,
+                (_, nodes) => {
+                    self.end_earlier_rolls(None, &nodes.unwrap_or_default()).await?;
+                    return self.change(|record| record.snapshot = None).await;
+                }
+            }
+        }
+    }
+
+    /// `None` until there is a control plane to ask.
+    async fn look(&self) -> Result<Option<Nodes>> {
+        let has_booted = self.record.lock().await.has_booted();
+        Ok(if has_booted { Some(patiently(|| nodes::list(&self.client)).await?) } else { None })
+    }
+
+    fn spec(&self) -> &Spec {
+        &self.site.cluster.spec
+    }
+
+    /// It is stored before this returns.
+    async fn change<T>(&self, edit: impl FnOnce(&mut Record) -> T) -> Result<T> {
+        let mut record = self.record.lock().await;
+        let result = edit(&mut record);
+        self.clusters.store.put(&record).await.map(|()| result)
+    }
+
+    /// For work that leaves nothing to put back.
+    async fn interruptibly<T>(&self, work: impl Future<Output = Result<T>>) -> Result<T> {
+        self.stop.run_until_cancelled(work).await.ok_or(Error::Interrupted)?
+    }
+
+    fn say(&self, text: String) {
+        (self.clusters.observer)(Event::Step { cluster: &self.site.cluster.key(), text: &text });
+    }
+}

@@ -1,0 +1,177 @@
+//! What is stored of a cluster.
+
+use std::fmt;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    Cluster, NodePool, Role, Secret,
+    nodes::Inheritance,
+    spec::{Size, Version},
+};
+
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Key {
+    pub group: String,
+    pub name: String,
+}
+
+impl Key {
+    pub const DEFAULT_GROUP: &str = "default";
+}
+
+impl fmt::Display for Key {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if self.group == Self::DEFAULT_GROUP {
+            f.write_str(&self.name)
+        } else {
+            write!(f, "{}/{}", self.group, self.name)
+        }
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct Record {
+    pub(crate) id: String,
+    /// Changes with each request that is accepted. It is a time in nanoseconds, as MOC's versions are.
+    pub(crate) revision: u64,
+    /// What was asked for last, whether or not it has been reached.
+    pub(crate) cluster: Cluster,
+    pub(crate) state: Provisioning,
+    pub(crate) previous_state: Option<Provisioning>,
+    pub(crate) last_error: Option<String>,
+    pub(crate) kubeconfig: Option<Secret>,
+    /// Each is listed before it is made, and until it is gone.
+    pub(crate) machines: Vec<Machine>,
+    /// The etcd snapshot from before the replacements that are under way.
+    pub(crate) snapshot: Option<String>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Provisioning {
+    Creating,
+    Created,
+    CreateFailed,
+    Updating,
+    Updated,
+    UpdateFailed,
+    Deleting,
+    DeleteFailed,
+    Imported,
+}
+
+impl Provisioning {
+    pub fn is_under_way(self) -> bool {
+        matches!(self, Self::Creating | Self::Updating | Self::Deleting)
+    }
+
+    pub(crate) fn is_settled(self) -> bool {
+        matches!(self, Self::Created | Self::Updated | Self::Imported)
+    }
+
+    pub(crate) fn is_deletion(self) -> bool {
+        matches!(self, Self::Deleting | Self::DeleteFailed)
+    }
+
+    pub(crate) fn failed(self) -> Self {
+        match self {
+            Self::Creating => Self::CreateFailed,
+            Self::Updating => Self::UpdateFailed,
+            Self::Deleting => Self::DeleteFailed,
+            other => other,
+        }
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct Machine {
+    /// Its Node's name too.
+    pub(crate) name: String,
+    pub(crate) pool: String,
+    pub(crate) role: Role,
+    /// With its patch number.
+    pub(crate) version: Version,
+    pub(crate) image: String,
+    pub(crate) size: Size,
+    pub(crate) phase: Phase,
+    /// For a member of the control plane: its own API server's URL.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) api: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) replaces: Option<String>,
+    /// Kept until its Node has them.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) inheritance: Option<Inheritance>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) enum Phase {
+    Creating,
+    Running,
+    /// Its node has drained.
+    Removing,
+}
+
+impl Record {
+    pub(crate) fn new(cluster: Cluster, state: Provisioning) -> Self {
+        let id = format!("{:032x}", fastrand::u128(..));
+        let mut record = Self {
+            id: [&id[..8], &id[8..12], &id[12..16], &id[16..20], &id[20..]].join("-"),
+            revision: 0,
+            cluster,
+            state,
+            previous_state: None,
+            last_error: None,
+            kubeconfig: None,
+            machines: Vec::new(),
+            snapshot: None,
+        };
+        record.revise();
+        record
+    }
+
+    pub(crate) fn revise(&mut self) {
+        self.revision = u64::try_from(Timestamp::now().as_nanosecond()).unwrap_or(0).max(self.revision + 1);
+    }
+
+    pub(crate) fn enter(&mut self, state: Provisioning) {
+        if state != self.state {
+            self.previous_state = Some(std::mem::replace(&mut self.state, state));
+        }
+    }
+
+    pub(crate) fn control_plane(&self) -> impl Iterator<Item = &Machine> {
+        self.machines.iter().filter(|machine| machine.role == Role::ControlPlane)
+    }
+
+    /// Whether an API server has ever answered.
+    pub(crate) fn has_booted(&self) -> bool {
+        self.control_plane().any(|machine| machine.phase != Phase::Creating)
+    }
+}
+
+impl Machine {
+    pub(crate) fn new(pool: &NodePool, version: Version, others: &[Self]) -> Self {
+        // Kubernetes' own alphabet for suffixes, which spells no words.
+        let letter = || fastrand::choice("bcdfghjklmnpqrstvwxz2456789".chars().collect::<Vec<_>>()).unwrap_or('x');
+        let names =
+            std::iter::repeat_with(|| format!("{}-{}", pool.name, String::from_iter([(); 5].map(|()| letter()))));
+        Self {
+            name: names.into_iter().find(|name| others.iter().all(|other| other.name != *name)).unwrap_or_default(),
+            pool: pool.name.clone(),
+            role: pool.role,
+            version,
+            image: pool.image.clone(),
+            size: pool.size.clone(),
+            phase: Phase::Creating,
+            api: None,
+            replaces: None,
+            inheritance: None,
+        }
+    }
+}

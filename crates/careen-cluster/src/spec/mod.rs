@@ -1,0 +1,345 @@
+//! The cluster spec. Doc comments on its fields are the descriptions in the JSON Schema.
+
+mod problem;
+mod reading;
+mod rules;
+mod size;
+#[cfg(test)]
+mod tests;
+mod tree;
+mod values;
+
+use std::{collections::BTreeMap, fmt, net::Ipv4Addr, time::Duration};
+
+use careen_plan::{Limit, parse_duration};
+use ipnet::Ipv4Net;
+use schemars::{JsonSchema, generate::SchemaSettings};
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+pub use self::{
+    problem::{Problem, Problems},
+    reading::{Draft, LARGEST_SPEC},
+    size::Size,
+    values::{Secret, Version},
+};
+use crate::Key;
+
+/// The JSON Schema of a spec file.
+pub fn schema() -> Value {
+    let settings = SchemaSettings::draft07().with(|settings| settings.inline_subschemas = true);
+    settings.into_generator().into_root_schema_for::<Cluster>().to_value()
+}
+
+// Required fields have a default too, so that the rest of a file can be checked where one is missing.
+
+/// A Kubernetes cluster, for `careen cluster apply`.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
+#[schemars(!default)]
+pub struct Cluster {
+    api_version: ApiVersion,
+    kind: Kind,
+    pub metadata: Metadata,
+    pub spec: Spec,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+enum ApiVersion {
+    #[default]
+    #[serde(rename = "careen.dev/v1alpha1")]
+    V1Alpha1,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+enum Kind {
+    #[default]
+    Cluster,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+#[schemars(!default)]
+pub struct Metadata {
+    /// Up to 63 letters, digits, dots, hyphens and underscores.
+    pub name: String,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
+#[schemars(extend("required" = ["version"]))]
+pub struct Spec {
+    /// Of Kubernetes, such as 1.34 or v1.34.3. Without a patch number, any patch will do.
+    #[serde(skip_serializing_if = "Version::is_missing")]
+    pub version: Version,
+    /// Where the machines come from.
+    pub provider: ProviderName,
+    /// A name is unique within its group.
+    pub group: String,
+    /// Where the cluster is, for people and programs to read.
+    pub location: Option<String>,
+    /// For people and programs to read.
+    pub tags: BTreeMap<String, String>,
+    pub network: Network,
+    /// The storage driver.
+    pub csi: String,
+    /// The container runtime.
+    pub cri: String,
+    /// Lets its owner in on every node.
+    pub ssh_public_key: Option<Secret>,
+    /// One of them is the control plane.
+    pub node_pools: Vec<NodePool>,
+    /// A private registry that the nodes pull from.
+    pub container_registry: Option<Registry>,
+    /// Kubernetes objects for the cluster to come with.
+    pub deployment_manifest: Option<Secret>,
+    /// Cluster API providers for the cluster to come with.
+    pub capi_config: Option<CapiConfig>,
+    /// Whether the cluster's record lives in the cluster itself (Pivoted) or with its manager (Distinct).
+    pub management_strategy: Strategy,
+    pub rollout: Rollout,
+}
+
+impl Default for Spec {
+    fn default() -> Self {
+        Self {
+            version: Version::default(),
+            provider: ProviderName::default(),
+            group: Key::DEFAULT_GROUP.into(),
+            location: None,
+            tags: BTreeMap::new(),
+            network: Network::default(),
+            csi: "none".into(),
+            cri: "containerd".into(),
+            ssh_public_key: None,
+            node_pools: vec![NodePool::of(Role::ControlPlane, 1), NodePool::of(Role::LinuxWorker, 2)],
+            container_registry: None,
+            deployment_manifest: None,
+            capi_config: None,
+            management_strategy: Strategy::default(),
+            rollout: Rollout::default(),
+        }
+    }
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub enum ProviderName {
+    #[default]
+    Sim,
+    Imported,
+}
+
+impl fmt::Display for ProviderName {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(&format!("{self:?}").to_lowercase())
+    }
+}
+
+/// The three ranges are IPv4, and must not overlap.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
+pub struct Network {
+    /// The pod network's plugin.
+    pub cni: String,
+    /// The pods' addresses. Each node gets a /24 of it.
+    #[schemars(with = "String", extend("format" = "cidr"))]
+    pub pod_cidr: Ipv4Net,
+    /// The Services' addresses.
+    #[schemars(with = "String", extend("format" = "cidr"))]
+    pub cluster_cidr: Ipv4Net,
+    /// The nodes' addresses.
+    #[schemars(with = "Option<String>", extend("format" = "cidr"))]
+    pub control_plane_cidr: Option<Ipv4Net>,
+    /// The network that the nodes join.
+    pub virtual_network: Option<String>,
+    /// The address of the load balancer in front of the API servers.
+    pub load_balancer_vip: Option<Ipv4Addr>,
+    /// The load balancer's hardware address.
+    #[schemars(extend("format" = "mac"))]
+    pub load_balancer_mac: Option<String>,
+}
+
+impl Default for Network {
+    fn default() -> Self {
+        Self {
+            cni: "bridge".into(),
+            pod_cidr: Ipv4Net::new_assert(Ipv4Addr::new(10, 244, 0, 0), 16),
+            cluster_cidr: Ipv4Net::new_assert(Ipv4Addr::new(10, 96, 0, 0), 16),
+            control_plane_cidr: None,
+            virtual_network: None,
+            load_balancer_vip: None,
+            load_balancer_mac: None,
+        }
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct NodePool {
+    /// Its nodes' names begin with it. By default control-plane, linux, windows or load-balancer, after its type.
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub name: String,
+    #[serde(rename = "type")]
+    pub role: Role,
+    /// For the control plane 1, 3 or 5.
+    #[schemars(range(max = 5000))]
+    pub replicas: u32,
+    /// The machines' operating system image.
+    pub image: String,
+    pub size: Size,
+}
+
+impl Default for NodePool {
+    fn default() -> Self {
+        Self {
+            name: String::new(),
+            role: Role::LinuxWorker,
+            replicas: 1,
+            image: "default".into(),
+            size: Size::default(),
+        }
+    }
+}
+
+impl NodePool {
+    /// For a pool that comes with no name.
+    pub fn free_name(role: Role, others: &[Self]) -> String {
+        let names = [role.pool_name().to_owned()].into_iter().chain((2..).map(|n| format!("{}-{n}", role.pool_name())));
+        names.into_iter().find(|name| others.iter().all(|other| other.name != *name)).unwrap_or_default()
+    }
+
+    pub(crate) fn of(role: Role, replicas: u32) -> Self {
+        Self { name: role.pool_name().into(), role, replicas, ..Self::default() }
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
+pub enum Role {
+    ControlPlane,
+    LinuxWorker,
+    WindowsWorker,
+    LoadBalancer,
+}
+
+impl Role {
+    pub fn pool_name(self) -> &'static str {
+        match self {
+            Self::ControlPlane => "control-plane",
+            Self::LinuxWorker => "linux",
+            Self::WindowsWorker => "windows",
+            Self::LoadBalancer => "load-balancer",
+        }
+    }
+
+    pub(crate) fn is_node(self) -> bool {
+        self != Self::LoadBalancer
+    }
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+#[schemars(!default)]
+pub struct Registry {
+    /// Its host.
+    pub name: String,
+    pub username: Secret,
+    pub password: Secret,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
+pub struct CapiConfig {
+    /// Where the providers' repository is.
+    pub configuration_endpoint: Option<String>,
+    pub core_provider_version: Option<String>,
+    pub bootstrap_provider_version: Option<String>,
+    pub control_plane_provider_version: Option<String>,
+    pub infrastructure_provider_version: Option<String>,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum Strategy {
+    #[default]
+    Distinct,
+    Pivoted,
+}
+
+/// How nodes are drained before they go. The fields mean what the flags of `careen roll` do.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
+pub struct Rollout {
+    /// How many workers of a pool may be on their way out at once: a number, or a percentage.
+    #[schemars(with = "String", extend("type" = ["string", "integer"], "format" = "limit"))]
+    pub max_unavailable: Limit,
+    /// How long a node may take to empty, such as 30m. 0 is no limit.
+    #[schemars(extend("type" = ["string", "integer"], "format" = "time-limit"))]
+    node_timeout: String,
+    pub allow_downtime: bool,
+    pub delete_emptydir_data: bool,
+    pub force: bool,
+    pub ignore_holds: bool,
+    /// Checks that are not to stop a change.
+    pub skip_checks: Vec<Check>,
+}
+
+impl Default for Rollout {
+    fn default() -> Self {
+        Self {
+            max_unavailable: Limit::default(),
+            node_timeout: "30m".into(),
+            allow_downtime: false,
+            delete_emptydir_data: false,
+            force: false,
+            ignore_holds: false,
+            skip_checks: Vec::new(),
+        }
+    }
+}
+
+impl Rollout {
+    pub(crate) fn node_timeout(&self) -> Option<Duration> {
+        parse_duration(&self.node_timeout).ok().filter(|limit| !limit.is_zero())
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub enum Check {
+    Plan,
+    RemovedApis,
+    PodSecurityPolicies,
+}
+
+impl Cluster {
+    pub fn key(&self) -> Key {
+        Key { group: self.spec.group.clone(), name: self.metadata.name.clone() }
+    }
+
+    /// Fit to be shown.
+    pub(crate) fn redacted(&self) -> Self {
+        let mut cluster = self.clone();
+        let Spec { ssh_public_key, deployment_manifest, container_registry, .. } = &mut cluster.spec;
+        let login = container_registry.iter_mut().flat_map(|registry| [&mut registry.username, &mut registry.password]);
+        login.chain(ssh_public_key).chain(deployment_manifest).for_each(|secret| *secret = Secret::REDACTED.into());
+        cluster
+    }
+}
+
+impl Spec {
+    /// The paths, below `spec`, of the fields in which two specs differ.
+    pub(crate) fn differences(&self, other: &Self) -> Vec<String> {
+        let (ours, theirs) = (serde_json::json!(self), serde_json::json!(other));
+        let in_map = |ours: &Value, theirs: &Value| -> Vec<String> {
+            let fields = ours.as_object().into_iter().flatten();
+            fields.filter(|(key, value)| theirs[key.as_str()] != **value).map(|(key, _)| key.clone()).collect()
+        };
+        let expand = |field: String| match field.as_str() {
+            "network" => {
+                in_map(&ours["network"], &theirs["network"]).iter().map(|key| format!("network.{key}")).collect()
+            }
+            _ => vec![field],
+        };
+        in_map(&ours, &theirs).into_iter().flat_map(expand).collect()
+    }
+}

@@ -1,0 +1,127 @@
+//! What the schema cannot say: rules that span fields, and those for a change.
+
+use ipnet::Ipv4Net;
+
+use super::{Cluster, NodePool, Problem, ProviderName, Role, Spec};
+
+/// What Kubernetes supports.
+const MOST_NODES: u32 = 5000;
+const MOST_POOLS: usize = 100;
+const NODE_PREFIX: u8 = 24;
+/// So that a reply with it fits the 4 MiB that gRPC clients take.
+const LARGEST_MANIFEST: usize = 3 << 20;
+
+pub(super) fn check(cluster: &Cluster) -> Vec<Problem> {
+    let (spec, mut problems) = (&cluster.spec, Vec::new());
+    for (path, name) in [("metadata.name", &cluster.metadata.name), ("spec.group", &spec.group)] {
+        let is_plain = name.chars().all(|c| c.is_ascii_alphanumeric() || matches!(c, '.' | '-' | '_'));
+        if !is_plain || name.len() > 63 || !name.starts_with(|c: char| c.is_ascii_alphanumeric()) {
+            let rule =
+                "expected up to 63 letters, digits, dots, hyphens and underscores, the first a letter or a digit";
+            problems.push(Problem::at(path, rule));
+        }
+    }
+    if spec.deployment_manifest.as_ref().is_some_and(|manifest| manifest.expose().len() > LARGEST_MANIFEST) {
+        problems
+            .push(Problem::at("spec.deploymentManifest", format!("it is larger than {} MiB", LARGEST_MANIFEST >> 20)));
+    }
+    if spec.ssh_public_key.as_ref().is_some_and(|key| key.expose().contains("PRIVATE KEY")) {
+        problems.push(Problem::at("spec.sshPublicKey", "this is a private key; give the public one"));
+    }
+    // An imported cluster is what it is.
+    if spec.provider != ProviderName::Imported {
+        check_pools(&spec.node_pools, &mut problems);
+        check_ranges(spec, &mut problems);
+    }
+    problems
+}
+
+fn node_count(pools: &[NodePool]) -> u32 {
+    pools.iter().filter(|pool| pool.role.is_node()).fold(0, |sum, pool| sum.saturating_add(pool.replicas))
+}
+
+fn check_pools(pools: &[NodePool], problems: &mut Vec<Problem>) {
+    for (index, pool) in pools.iter().enumerate().take(MOST_POOLS) {
+        let mut refuse = |field: &str, message: &str| {
+            problems.push(Problem::at(format!("spec.nodePools[{index}].{field}"), message))
+        };
+        let (name, earlier) = (&pool.name, &pools[..index]);
+        let is_plain = name.chars().all(|c| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '-');
+        if matches!(pool.role, Role::ControlPlane | Role::LoadBalancer)
+            && earlier.iter().any(|other| other.role == pool.role)
+        {
+            refuse("type", &format!("a cluster has only one {:?} pool", pool.role));
+        } else if !is_plain || name.len() > 40 || name.starts_with('-') || name.ends_with('-') {
+            refuse("name", "expected up to 40 lower-case letters and digits, with hyphens between them");
+        } else if earlier.iter().any(|other| other.name == *name) {
+            refuse("name", &format!("there is a pool named {name} already"));
+        }
+        if pool.role == Role::ControlPlane && ![1, 3, 5].contains(&pool.replicas) {
+            refuse(
+                "replicas",
+                "a control plane has 1, 3 or 5 members: an even number survives no more failures than one fewer",
+            );
+        }
+    }
+    let mut refuse = |message: String| problems.push(Problem::at("spec.nodePools", message));
+    if pools.len() > MOST_POOLS {
+        refuse(format!("there are more than {MOST_POOLS} pools"));
+    } else if !pools.iter().any(|pool| pool.role == Role::ControlPlane) {
+        refuse("one pool must have the type ControlPlane".into());
+    } else if node_count(pools) > MOST_NODES {
+        refuse(format!("that is {} nodes, and Kubernetes supports {MOST_NODES}", node_count(pools)));
+    }
+}
+
+fn check_ranges(Spec { network, node_pools, .. }: &Spec, problems: &mut Vec<Problem>) {
+    let mut refuse =
+        |field: &str, message: String| problems.push(Problem::at(format!("spec.network.{field}"), message));
+    let ranges = [
+        ("podCidr", Some(network.pod_cidr)),
+        ("clusterCidr", Some(network.cluster_cidr)),
+        ("controlPlaneCidr", network.control_plane_cidr),
+    ];
+    let ranges: Vec<(_, Ipv4Net)> = ranges.into_iter().filter_map(|(field, range)| Some((field, range?))).collect();
+    for (index, (field, range)) in ranges.iter().enumerate() {
+        for (other, its_range) in ranges[..index].iter().filter(|(_, it)| it.contains(range) || range.contains(it)) {
+            refuse(field, format!("{range} overlaps {other}, which is {its_range}"));
+        }
+        if index < 2 && network.load_balancer_vip.is_some_and(|address| range.contains(&address)) {
+            refuse("loadBalancerVip", format!("it lies in {field}, which is {range}"));
+        }
+    }
+    // The bounds are those of the API server and the controller manager.
+    if !(12..=28).contains(&network.cluster_cidr.prefix_len()) {
+        refuse("clusterCidr", "expected a range from /12 to /28".into());
+    }
+    let nodes = node_count(node_pools);
+    match NODE_PREFIX.checked_sub(network.pod_cidr.prefix_len()).filter(|bits| (1..=16).contains(bits)) {
+        None => refuse("podCidr", "expected a range from /8 to /23".into()),
+        // A replacement joins before the node that it replaces has gone.
+        Some(bits) if nodes >= 1 << bits && nodes <= MOST_NODES => {
+            let wanted = u32::from(NODE_PREFIX) - (nodes + 1).next_power_of_two().ilog2();
+            let room = (1 << bits) - 1;
+            refuse(
+                "podCidr",
+                format!("{} has room for {room} nodes and a spare; {nodes} need a /{wanted}", network.pod_cidr),
+            );
+        }
+        Some(_) => {}
+    }
+}
+
+impl Spec {
+    /// What may not change once the cluster exists.
+    pub(crate) fn check_change_from(&self, stored: &Self) -> Vec<Problem> {
+        let fixed = [
+            ("provider", stored.provider.to_string()),
+            ("network.podCidr", stored.network.pod_cidr.to_string()),
+            ("network.clusterCidr", stored.network.cluster_cidr.to_string()),
+        ];
+        let changed = self.differences(stored);
+        let fixed = fixed.into_iter().filter(|(field, _)| changed.iter().any(|it| it == field));
+        fixed
+            .map(|(field, value)| Problem::at(format!("spec.{field}"), format!("it is {value}, and cannot change")))
+            .collect()
+    }
+}

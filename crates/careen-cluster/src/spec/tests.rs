@@ -1,0 +1,113 @@
+use super::*;
+
+const HEAD: &str = "apiVersion: careen.dev/v1alpha1\nkind: Cluster\n";
+
+fn read(text: &str) -> Result<Cluster, Vec<String>> {
+    let files = |name: &str| if name == "password" { Ok("hunter2\r\n".into()) } else { Err("no such file".into()) };
+    let show = |problem: &Problem| format!("{} {problem}", problem.place.map_or(0, |place| place.line));
+    Draft::from_text(text, &files).cluster().map_err(|problems| problems.0.iter().map(show).collect())
+}
+
+fn with(spec: &str) -> Result<Spec, Vec<String>> {
+    read(&format!("{HEAD}metadata: {{name: dev}}\nspec: {{{spec}}}")).map(|cluster| cluster.spec)
+}
+
+#[test]
+fn five_lines_are_enough() {
+    let cluster = read(&format!("{HEAD}metadata:\n  name: dev\nspec: {{version: 1.34}}")).unwrap();
+    assert_eq!(cluster.spec, Spec { version: "1.34".parse().unwrap(), ..Spec::default() });
+    assert_eq!(cluster.key().to_string(), "dev");
+}
+
+#[test]
+fn a_version_and_a_tag_stay_as_they_were_written() {
+    for (written, version) in [("1.30", "v1.30"), ("'1.30'", "v1.30"), ("v1.34.3", "v1.34.3"), ("1.34.3", "v1.34.3")] {
+        let spec =
+            with(&format!("location: Zürich, tags: {{a: 010, b: 1.50, c: no, 7: true}}, version: {written}")).unwrap();
+        assert_eq!(spec.version.to_string(), version);
+        assert_eq!(Vec::from_iter(spec.tags.values()), ["true", "010", "1.50", "no"]);
+    }
+    let json = "{\r\n\t\"apiVersion\": \"careen.dev/v1alpha1\", \"kind\": \"Cluster\",\r\n\t\"metadata\": {\"name\": \"a\"}, \"spec\": {\"version\": 1.30}\r\n}";
+    assert_eq!(read(json).unwrap().spec.version.minor, 30);
+}
+
+#[test]
+fn all_problems_come_at_once_each_with_its_line() {
+    let body = "\
+metadata:
+  name: ../x
+spec:
+  version: latest
+  network:
+    podCIDR: 10.0.0.0/16
+    serviceCidr: 10.1.0.0/16
+    controlPlaneCidr: 10.244.3.0/24
+  nodePools:
+    - {type: ControlPlane, replicas: 2}
+    - {replicas: -1, size: Standard_D4_v3}
+    - {name: big, replicas: 99999999999}
+  containerRegistry: {name: r, password: {file: gone}}
+";
+    let expected = [
+        "4 metadata.name: expected up to 63 letters",
+        "6 spec.version: expected a Kubernetes version",
+        "8 spec.network.podCIDR: unknown key; did you mean `podCidr`?",
+        "9 spec.network.serviceCidr: unknown key; did you mean `clusterCidr`?",
+        "10 spec.network.controlPlaneCidr: 10.244.3.0/24 overlaps podCidr, which is 10.244.0.0/16",
+        "12 spec.nodePools[0].replicas: a control plane has 1, 3 or 5 members",
+        "13 spec.nodePools[1].replicas: expected a whole number from 0 to 5000",
+        "13 spec.nodePools[1].size: expected a size such as Standard_D4s_v3, or CPUs and GiB as in 4x16; did you mean `Standard_D4s_v3`?",
+        "14 spec.nodePools[2].replicas: expected a whole number from 0 to 5000",
+        "15 spec.containerRegistry.username: it is missing",
+        "15 spec.containerRegistry.password: cannot read gone: no such file",
+    ];
+    let problems = read(&format!("{HEAD}{body}")).unwrap_err();
+    assert_eq!(problems.len(), expected.len(), "{problems:#?}");
+    problems.iter().zip(expected).for_each(|(problem, start)| assert!(problem.starts_with(start), "{problem}"));
+}
+
+#[test]
+fn one_mistake_is_one_problem() {
+    for (spec, problem) in [
+        ("nodePools: [{type: controlplane}]", "did you mean `ControlPlane`?"),
+        ("nodePools: [{}]", "one pool must have the type ControlPlane"),
+        ("nodePools: [{type: ControlPlane}, {}, {}]", "nodePools[2].name: there is a pool named linux already"),
+        ("nodePools: [{type: ControlPlane}, {replicas: 1000}]", "room for 255 nodes and a spare; 1001 need a /14"),
+        ("nodePools: [{type: ControlPlane}, {replicas: 5000}]", "that is 5001 nodes"),
+        ("network: {podCidr: 'fd00::/56'}", "expected an IPv4 range"),
+        ("network: {loadBalancerVip: 10.96.0.9}", "it lies in clusterCidr"),
+        ("provider: ssh", "expected sim or imported"),
+        ("rollout: {maxUnavailable: 0}", "expected a number from 1"),
+        ("rollout: {skipChecks: [all]}", "skipChecks[0]: expected plan or"),
+        ("sshPublicKey: {env: CAREEN_NO_SUCH_VARIABLE}", "is not set"),
+        ("sshPublicKey: '** Redacted **'", "this is the placeholder"),
+        ("cri: [hunter2]", "spec.cri: expected text"),
+    ] {
+        let problems = with(&format!("version: 1.34, {spec}")).unwrap_err();
+        assert!(
+            problems.len() == 1 && problems[0].contains(problem) && !problems[0].contains("hunter2"),
+            "{problems:?}"
+        );
+    }
+    for (text, problem) in [
+        ("", "the file is empty"),
+        ("a: 1\n---\nb: 2", "second document"),
+        ("a: [", "not valid YAML"),
+        ("- a", "expected keys"),
+    ] {
+        assert!(matches!(&read(text).unwrap_err()[..], [only] if only.contains(problem)), "{:?}", read(text));
+    }
+}
+
+#[test]
+fn a_secret_comes_from_a_file_only_in_a_file_and_is_never_shown() {
+    let registry = "containerRegistry: {name: r, username: me, password: {file: password}}";
+    let cluster = read(&format!("{HEAD}metadata: {{name: a}}\nspec: {{version: 1.34, {registry}}}")).unwrap();
+    assert_eq!(cluster.spec.container_registry.as_ref().unwrap().password.expose(), "hunter2");
+    assert!(!format!("{cluster:?} {}", serde_json::json!(cluster.redacted())).contains("hunter2"));
+
+    let mut sent = serde_json::json!(cluster);
+    assert_eq!(Draft::from_value(sent.clone()).cluster(), Ok(cluster));
+    sent["spec"]["sshPublicKey"] = serde_json::json!({ "env": "PATH" });
+    assert_eq!(Draft::from_value(sent).cluster().unwrap_err().to_string(), "spec.sshPublicKey: expected text");
+}

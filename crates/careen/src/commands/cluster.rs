@@ -1,0 +1,187 @@
+//! `cluster apply`, `validate`, `get`, `kubeconfig` and `delete`.
+
+use std::{io::IsTerminal, path::Path, sync::Arc, time::Instant};
+
+use anyhow::{Context, Result, bail};
+use careen_cluster::{
+    Changes, Cluster, Clusters, Draft, Error, Event, Key, LARGEST_SPEC, Problems, Proposal, ProviderName, Providers,
+};
+use careen_plan::{NodeResult, format_duration};
+use careen_roll::PluginSetup;
+use serde_json::json;
+
+use super::Invocation;
+use crate::{
+    Exit, UsageError, config,
+    flags::{self, ClusterCommand, ClusterFlags, PluginFlags, StateFlag},
+    snapshot::name_of,
+    text,
+    ui::{cluster as show, counted, plan, summary},
+};
+
+fn providers() -> Result<Providers> {
+    let careen = std::env::current_exe().context("cannot find careen's own program")?;
+    Ok(Providers::new(careen, vec!["cluster".into(), "keep".into()]))
+}
+
+impl Invocation<'_> {
+    pub(super) async fn cluster(&self, ClusterFlags { command, state }: ClusterFlags) -> Result<Exit> {
+        let open = || self.clusters(&state, self.ui.cluster_observer());
+        match command {
+            ClusterCommand::Apply { spec, yes, plugins } => {
+                return self.apply(&spec.file, &state, Some((yes, &plugins))).await;
+            }
+            ClusterCommand::Validate(spec) => return self.apply(&spec.file, &state, None).await,
+            ClusterCommand::Delete { cluster, yes } => self.delete(&open()?, &cluster.key(), yes).await?,
+            ClusterCommand::Get { name: Some(name), group } => {
+                let status = self.interruptibly(open()?.status(&flags::cluster_key(&name, group.as_deref()))).await?;
+                self.ui.result(&status, || show::status(&status));
+            }
+            ClusterCommand::Get { name: None, group } => {
+                let all = self.interruptibly(open()?.list(group.as_deref())).await?;
+                self.ui.result(&json!({ "clusters": all }), || show::list(&all));
+            }
+            ClusterCommand::Kubeconfig(cluster) => {
+                self.ui.out(open()?.kubeconfig(&cluster.key()).await?.expose().trim_end())
+            }
+            ClusterCommand::Schema => self.ui.out(&format!("{:#}", careen_cluster::schema())),
+            ClusterCommand::Keep { folder } => {
+                self.stop.run_until_cancelled(careen_sandbox::keep(folder)).await.transpose()?;
+            }
+        }
+        Ok(Exit::Done)
+    }
+
+    pub(super) fn clusters(&self, state: &StateFlag, observer: Arc<dyn Fn(Event) + Send + Sync>) -> Result<Clusters> {
+        Ok(Clusters::open(&state.folder()?, providers()?, observer)?)
+    }
+
+    /// They are started for each drain, and once here so that a broken one is found before anything is changed.
+    pub(super) async fn checked_plugins(&self, flags: &PluginFlags) -> Result<PluginSetup> {
+        let setup = config::plugin_setup(flags)?;
+        self.interruptibly(async { setup.load().await?.without_failures().await }).await?.stop().await;
+        Ok(setup)
+    }
+
+    /// `go_on` has `--yes` and the plugins. Without it, this stops after the checks.
+    async fn apply(&self, file: &Path, state: &StateFlag, go_on: Option<(bool, &PluginFlags)>) -> Result<Exit> {
+        let (draft, start) = (self.read_spec(file).await?, Instant::now());
+        let cluster: Cluster = match draft.cluster() {
+            Ok(cluster) => cluster,
+            Err(problems) => return Ok(self.refuse(file, &problems)),
+        };
+        let (key, mut clusters) = (cluster.key(), self.clusters(state, self.ui.cluster_observer())?);
+        if let Some((_, plugins)) = go_on {
+            clusters.plugins = self.checked_plugins(plugins).await?;
+        }
+        let proposed = self.showing_if_slow("Checking the cluster", async {
+            anyhow::Ok(clusters.propose(cluster.clone(), None).await)
+        });
+        let proposal = match proposed.await? {
+            Ok(proposal) => proposal,
+            Err(Error::Invalid(problems)) => return Ok(self.refuse(file, &draft.locate(problems))),
+            Err(error) => return self.blocked(&key, error),
+        };
+        let (changes, lines) = (proposal.changes.clone(), show::changes(&cluster, &proposal.changes));
+        let Some((yes, _)) = go_on.filter(|_| !changes.is_empty()) else {
+            self.ui.result(&json!({ "cluster": key.to_string(), "changes": changes }), || lines);
+            return Ok(Exit::Done);
+        };
+        self.ui.tell(lines);
+        if changes.is_destructive() {
+            self.ask(yes, &format!("Change {key}?")).await?;
+        }
+        match self.carry_out(proposal).await {
+            Ok(()) => self.report_applied(&key, &changes, start),
+            Err(error) => return self.blocked(&key, error),
+        }
+        Ok(Exit::Done)
+    }
+
+    async fn read_spec(&self, file: &Path) -> Result<Draft> {
+        let path = file.to_owned();
+        let source = self.interruptibly(tokio::task::spawn_blocking(move || text::read(&path, LARGEST_SPEC))).await?;
+        let source = source.with_context(|| format!("cannot read {}", name_of(file)))?;
+        let beside = |name: &str| file.parent().unwrap_or(Path::new("")).join(name);
+        let home = |name: &str| Some(std::env::home_dir()?.join(name.strip_prefix("~/")?));
+        let read_file = |name: &str| {
+            text::read(&home(name).unwrap_or(beside(name)), LARGEST_SPEC).map_err(|error| error.to_string())
+        };
+        let (mut draft, providers) = (Draft::from_text(&source, &read_file), providers()?);
+        let review = async {
+            providers.review(&mut draft).await;
+            anyhow::Ok(())
+        };
+        self.showing_if_slow("Looking for that version", review).await?;
+        Ok(draft)
+    }
+
+    fn refuse(&self, file: &Path, Problems(problems): &Problems) -> Exit {
+        self.ui.tell(problems.iter().map(|problem| {
+            let place = problem.place.map(|at| format!(":{}:{}", at.line, at.column)).unwrap_or_default();
+            format!("{}{place}: {problem}", name_of(file))
+        }));
+        self.ui.result(&json!({ "problems": problems }), Vec::new);
+        self.ui.error(&format!("the spec has {}, so nothing was changed", counted(problems.len(), "problem")));
+        Exit::Error
+    }
+
+    /// For the errors that a later try may get past. Any other stays an error.
+    fn blocked(&self, key: &Key, error: Error) -> Result<Exit> {
+        let (lines, nodes) = match &error {
+            Error::Blocked(report) if report.count(NodeResult::Failed) == 0 => {
+                (summary::drain(report), json!(report.nodes))
+            }
+            Error::WouldBlock(forecast) => (plan::problems(forecast), json!(forecast.nodes)),
+            Error::Checks(_) | Error::Interrupted => (Vec::new(), json!([])),
+            _ => return Err(error.into()),
+        };
+        self.ui.tell(lines);
+        let result = json!({ "cluster": key.to_string(), "blocked": error.to_string(), "nodes": nodes });
+        self.ui.result(&result, || vec![format!("Cluster {key}: {error}.")]);
+        Ok(Exit::Blocked)
+    }
+
+    async fn ask(&self, yes: bool, question: &str) -> Result<()> {
+        if !yes && !std::io::stdin().is_terminal() {
+            bail!(UsageError("there is no terminal to ask on; give --yes to go on without asking"));
+        }
+        if !yes && !self.interruptibly(self.ui.confirm(question)).await? {
+            bail!("not confirmed, so nothing was changed");
+        }
+        Ok(())
+    }
+
+    async fn carry_out(&self, proposal: Proposal<'_>) -> Result<(), Error> {
+        let result = async { proposal.accept().await?.run(&self.stop).await }.await;
+        self.ui.end_live_view();
+        result
+    }
+
+    fn report_applied(&self, key: &Key, changes: &Changes, start: Instant) {
+        let seconds = (start.elapsed().as_secs_f64() * 10.0).round() / 10.0;
+        self.ui.result(&json!({ "cluster": key.to_string(), "changes": changes, "seconds": seconds }), || {
+            let hint = format!("To use it: careen cluster kubeconfig {key} > {}.kubeconfig", key.name);
+            [format!("Cluster {key} is ready after {}.", format_duration(start.elapsed()))]
+                .into_iter()
+                .chain(changes.creates.then_some(hint))
+                .collect()
+        });
+    }
+
+    async fn delete(&self, clusters: &Clusters, key: &Key, yes: bool) -> Result<()> {
+        let proposal = clusters.propose_deletion(key, None).await?;
+        let is_imported =
+            clusters.stored(key).await?.is_some_and(|(cluster, ..)| cluster.spec.provider == ProviderName::Imported);
+        let nodes = counted(proposal.changes.pools.iter().map(|pool| pool.remove.len()).sum(), "node");
+        let question = match is_imported {
+            true => format!("Forget the imported cluster {key}? It keeps running."),
+            false => format!("Delete cluster {key}, with its {nodes}, its data and its snapshots?"),
+        };
+        self.ask(yes, &question).await?;
+        self.carry_out(proposal).await?;
+        let verb = if is_imported { "forgotten" } else { "deleted" };
+        self.ui.result(&json!({ "cluster": key.to_string() }), || vec![format!("Cluster {key} is {verb}.")]);
+        Ok(())
+    }
+}

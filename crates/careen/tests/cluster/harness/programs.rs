@@ -1,0 +1,34 @@
+//! Other people's programs that some tests need.
+
+use std::{io::Write, path::PathBuf, process::Command, sync::Mutex};
+
+pub(crate) fn on_path(name: &str) -> Option<PathBuf> {
+    std::env::split_paths(&std::env::var_os("PATH")?).map(|folder| folder.join(name)).find(|file| file.is_file())
+}
+
+/// From PATH, or else from conda-forge.
+pub(crate) fn find_or_fetch(name: &str) -> Option<PathBuf> {
+    static FETCHING: Mutex<()> = Mutex::new(());
+    let fetch = || {
+        let (_alone, prefix) = (FETCHING.lock(), PathBuf::from(env!("CARGO_TARGET_TMPDIR")).join(name));
+        let program = prefix.join("bin").join(name);
+        if !program.exists() {
+            let mut command = Command::new(on_path("micromamba")?);
+            command.args(["create", "--yes", "--quiet", "--override-channels", "--channel=conda-forge", "--prefix"]);
+            command.arg(prefix).arg(name).output().ok()?;
+        }
+        program.exists().then_some(program)
+    };
+    or_skip(name, on_path(name).or_else(fetch))
+}
+
+/// Says that the test is skipped if a program is missing. In CI that is a failure.
+pub(crate) fn or_skip(name: &str, program: Option<PathBuf>) -> Option<PathBuf> {
+    if program.is_none() {
+        assert!(std::env::var_os("CI").is_none(), "{name} is missing");
+        let line = format!("SKIPPED {}: {name} is not installed\n", std::thread::current().name().unwrap_or_default());
+        // Past the harness, which keeps a passing test's output to itself.
+        std::io::stderr().write_all(line.as_bytes()).unwrap();
+    }
+    program
+}

@@ -1,0 +1,71 @@
+//! What is refused before anything is changed.
+
+use serde_json::json;
+
+use crate::workplace::Workplace;
+
+#[tokio::test]
+async fn a_bad_spec_gets_all_its_problems_with_their_places_and_nothing_is_made() {
+    let place = Workplace::new(&["1.34"]).await;
+    let head = "apiVersion: careen.dev/v1alpha1\r\nkind: Cluster\r\nmetadata:\r\n  name: NAME\r\nspec:\r\n";
+    let bad = head.replace("NAME", "../x")
+        + "  version: 1.90\r\n  nodePols: []\r\n  containerRegistry: {name: r, username: me, password: [hunter2]}\r\n";
+    place.write("bad.yaml", format!("\u{feff}{bad}"));
+    let refusal = place.run("cluster apply -f bad.yaml").await.exits(1);
+    let refusal = refusal
+        .says("bad.yaml:4:3: metadata.name: ")
+        .says("bad.yaml:6:3: spec.version: cannot get the programs of Kubernetes 1.90");
+    let refusal =
+        refusal.says("bad.yaml:7:3: spec.nodePols: unknown key; did you mean `nodePools`?").says("has 4 problems");
+    assert!(!refusal.stderr.contains("hunter2") && !place.path("state").exists());
+    assert_eq!(place.run("cluster validate -f bad.yaml -o json").await.exits(1).json()["problems"][1]["line"], 6);
+
+    let good = head.replace("NAME", "dev") + "  version: v1.34\r\n";
+    place.write("good.yaml", Vec::from_iter(format!("\u{feff}{good}").encode_utf16().flat_map(u16::to_le_bytes)));
+    place.run("cluster validate -f good.yaml").await.exits(0).says("+ linux: add 2 nodes");
+    place.run("cluster get").await.exits(0).says("There is no cluster.");
+    place.run("cluster kubeconfig ../dev").await.exits(1).says("there is no cluster ../dev");
+    place.run("agent --insecure --listen 0.0.0.0:0").await.exits(2).says("only on loopback");
+    place.assert_nothing_left_but(&["clusters.db"]);
+    assert_eq!(place.run("cluster schema").await.json()["required"], json!(["apiVersion", "kind", "metadata", "spec"]));
+}
+
+#[tokio::test]
+async fn an_upgrade_is_checked_first() {
+    let place = Workplace::new(&["1.34", "1.25", "1.24"]).await;
+    let spec = |version: &str, more: serde_json::Value| {
+        let mut spec = more;
+        (spec["version"], spec["nodePools"]) = (version.into(), json!([{ "type": "ControlPlane" }]));
+        spec
+    };
+    place.create(&spec("1.24", json!({}))).await;
+    let validate = async |spec| {
+        place.describe(&spec);
+        place.run("cluster validate -f dev.yaml").await
+    };
+    validate(spec("1.34", json!({}))).await.exits(1).says("go to v1.25 first");
+    validate(spec("1.24", json!({ "network": { "podCidr": "10.9.0.0/16" } })))
+        .await
+        .exits(1)
+        .says("podCidr: it is 10.244.0.0/16, and cannot change");
+    validate(spec("1.25", json!({}))).await.exits(0).says("is to be upgraded from v1.24.");
+
+    let any = json!({ "rule": "RunAsAny" });
+    let policy = json!({ "runAsUser": any, "seLinux": any, "fsGroup": any, "supplementalGroups": any });
+    place.write("policy.json", json!({ "apiVersion": "policy/v1beta1", "kind": "PodSecurityPolicy", "metadata": { "name": "strict" }, "spec": policy }).to_string());
+    place.kubectl("create -f policy.json").await;
+    place.kubectl("get cronjobs.v1beta1.batch").await;
+    let before = place.status().await;
+    place
+        .apply(&spec("1.25", json!({})))
+        .await
+        .exits(3)
+        .says("so strict would protect nothing")
+        .says("removes cronjobs in batch/v1beta1,");
+    let after = place.status().await;
+    assert_eq!([&after["revision"], &after["nodes"]], [&before["revision"], &before["nodes"]]);
+    validate(spec("1.25", json!({ "rollout": { "skipChecks": ["removedApis", "podSecurityPolicies"] } })))
+        .await
+        .exits(0);
+    place.run("cluster delete dev --yes").await.exits(0);
+}
