@@ -82,7 +82,7 @@ impl Operations {
         for proposal in proposals {
             jobs.push(proposal.accept().await);
         }
-        let results = join_all(jobs.into_iter().map(async |job| job?.run(&self.stop).await)).await;
+        let results = join_all(jobs.into_iter().map(async |job| job?.run_resumably(&self.stop).await)).await;
         results
             .into_iter()
             .zip(entries)

@@ -3,6 +3,8 @@
 //! The Go client leaves some fields out, drops others from what it reads, and sends back the
 //! placeholders that it was given. So a field that is empty, or a placeholder, keeps its stored value.
 
+use std::collections::BTreeSet;
+
 use careen_cluster::{Cluster, Draft, Error, Key, NodePool, Problem, Problems, ProviderName, Role, Secret};
 use serde_json::{Value, json};
 
@@ -90,7 +92,6 @@ impl Kubernetes {
     }
 }
 
-/// Pools have no names on the wire. Each is the stored one of its type with the same image and size, or else the next of its type.
 fn pools(sent: &[NodePoolConfiguration], stored: &[NodePool]) -> Result<Value, Error> {
     const MOST: usize = 100;
     if sent.len() > MOST {
@@ -104,18 +105,12 @@ fn pools(sent: &[NodePoolConfiguration], stored: &[NodePool]) -> Result<Value, E
         Err(_) => Err(invalid("NodePools", "one has an unknown NodeType")),
     });
     let roles: Vec<_> = roles.collect::<Result<_, _>>()?;
-    let (mut unmatched, mut matches) = (stored.to_vec(), vec![None; sent.len()]);
-    for closeness in (0..=2).rev() {
-        for ((pool, role), found) in sent.iter().zip(&roles).zip(&mut matches).filter(|(_, found)| found.is_none()) {
-            let is_like = |known: &NodePool| {
-                let has_same_machines =
-                    known.image == pool.imagereference && known.size.to_string().eq_ignore_ascii_case(&pool.vm_size);
-                let has_same_count = i64::from(known.replicas) == i64::from(pool.replicas);
-                known.role == *role
-                    && u8::from(has_same_machines) + u8::from(has_same_machines && has_same_count) >= closeness
-            };
-            *found = unmatched.iter().position(is_like).map(|index| unmatched.remove(index));
-        }
+    let mut matches = vec![None; sent.len()];
+    for role in BTreeSet::from_iter(&roles) {
+        let indexes: Vec<_> = (0..sent.len()).filter(|index| roles[*index] == *role).collect();
+        let of_role: Vec<_> = indexes.iter().map(|index| &sent[*index]).collect();
+        let known = pair(&of_role, stored.iter().filter(|pool| pool.role == *role).collect());
+        indexes.into_iter().zip(known).for_each(|(index, known)| matches[index] = known.cloned());
     }
     let mut taken = stored.to_vec();
     let documents = sent.iter().zip(roles).zip(matches).map(|((pool, role), known)| {
@@ -132,4 +127,26 @@ fn pools(sent: &[NodePoolConfiguration], stored: &[NodePool]) -> Result<Value, E
         document
     });
     Ok(documents.collect())
+}
+
+/// Pools have no names on the wire, so those of one type go by their position. Where some have come or gone, or they have
+/// only changed places, each is the stored one that is most like it.
+fn pair<'s>(sent: &[&NodePoolConfiguration], stored: Vec<&'s NodePool>) -> Vec<Option<&'s NodePool>> {
+    let likeness = |pool: &NodePoolConfiguration, known: &NodePool| {
+        let has_same_machines =
+            known.image == pool.imagereference && known.size.to_string().eq_ignore_ascii_case(&pool.vm_size);
+        u8::from(has_same_machines)
+            + u8::from(has_same_machines && i64::from(known.replicas) == i64::from(pool.replicas))
+    };
+    let (mut unmatched, mut matches) = (stored.clone(), vec![None; sent.len()]);
+    for least in [2, 1, 0] {
+        if least == 1 && sent.len() == stored.len() && !unmatched.is_empty() {
+            return stored.into_iter().map(Some).collect();
+        }
+        for (pool, found) in sent.iter().zip(&mut matches).filter(|(_, found)| found.is_none()) {
+            *found =
+                unmatched.iter().position(|known| likeness(pool, known) >= least).map(|index| unmatched.remove(index));
+        }
+    }
+    matches
 }

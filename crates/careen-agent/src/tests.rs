@@ -113,6 +113,17 @@ fn pools_keep_their_names_when_others_come_and_go() {
 }
 
 #[test]
+fn of_two_pools_that_are_alike_the_one_that_was_edited_changes() {
+    let stored = cluster(
+        json!({ "version": "1.34", "nodePools": [{ "type": "ControlPlane" }, { "name": "a" }, { "name": "b" }] }),
+    );
+    let edited = update(&stored, |entry| entry.compute.as_mut().unwrap().node_pools[1].imagereference = "new".into());
+    let images =
+        edited.unwrap().spec.node_pools.into_iter().skip(1).map(|pool| format!("{}={}", pool.name, pool.image));
+    assert_eq!(Vec::from_iter(images), ["a=new", "b=default"]);
+}
+
+#[test]
 fn an_error_has_its_own_phrase_and_no_other() {
     let key = Key { group: "g".into(), name: "dev".into() };
     let error = Error::Timeout("a node that is NOT FOUND, or in use".into());

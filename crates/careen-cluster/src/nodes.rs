@@ -164,6 +164,10 @@ impl Node {
         self.is_ready() && self.spec.taints.iter().all(|taint| taint.key != NOT_READY)
     }
 
+    pub(crate) fn is_cordoned(&self) -> bool {
+        self.spec.unschedulable
+    }
+
     pub(crate) fn retiring_from(&self) -> Option<&str> {
         self.metadata.labels.get(RETIRING_LABEL).map(String::as_str)
     }

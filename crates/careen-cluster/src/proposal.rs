@@ -7,10 +7,10 @@ use tokio::sync::Mutex;
 use tokio_util::sync::CancellationToken;
 
 use crate::{
-    Changes, Cluster, Clusters, Error, Key, Problem, Problems, ProviderName, Provisioning, Result,
+    Changes, Cluster, Clusters, Error, Key, Problem, Problems, ProviderName, Provisioning, Result, Role,
     error::Doing,
     nodes,
-    reconciler::{Reconciler, checks, compare},
+    reconciler::{Reconciler, autoscaler, checks, compare},
     record::Record,
     store::Claim,
 };
@@ -37,7 +37,9 @@ impl Clusters {
         let key = cluster.key();
         let claim = self.claim(&key).await?;
         let stored = self.store.get(&key).await?;
-        if revision.is_some() && revision != stored.as_ref().map(|record| record.revision) {
+        // A request that failed has changed the revision itself, and its client has had no reply to learn that from.
+        let is_retry = stored.as_ref().is_some_and(|record| record.cluster == cluster && !record.state.is_settled());
+        if revision.is_some() && revision != stored.as_ref().map(|record| record.revision) && !is_retry {
             return Err(Error::Stale(key));
         }
         let mut changes = match &stored {
@@ -87,6 +89,14 @@ impl Clusters {
         Problems::check(checks::versions(spec.version, &members, &nodes))?;
         checks::removals(&client, stored, spec).await?;
         changes.pools = compare(spec, &stored.machines, Some(&nodes));
+        // What only goes on has been checked before, and is half done.
+        if changes.continues && changes.fields.is_empty() {
+            return Ok(changes);
+        }
+        if let Some(change) = changes.pools.iter().find(|change| change.role == Role::ControlPlane) {
+            let is_unsettled = |name: &str| change.remove.iter().chain(&change.finish).any(|it| it == name);
+            checks::etcd(provider, &self.site(stored), is_unsettled).await?;
+        }
         changes.downtime =
             checks::plan(&self.session(client, &CancellationToken::new()), spec, &changes.pools, &nodes).await?;
         Ok(changes)
@@ -106,6 +116,16 @@ impl Clusters {
         Ok(Proposal::new(self, record, claim, changes))
     }
 
+    /// For an apply that did not get to run: an earlier one that was killed may have left the autoscaler paused.
+    pub async fn restore_autoscaler(&self, key: &Key) -> Result<()> {
+        let Some(_claim) = self.store.claim(key).await? else { return Ok(()) };
+        let record = self.store.get(key).await?.filter(|record| record.has_booted() && !record.state.is_settled());
+        let Some(kubeconfig) = record.and_then(|record| record.kubeconfig) else { return Ok(()) };
+        let say = |text: String| (self.observer)(crate::Event::Step { cluster: key, text: &text });
+        autoscaler::restore_within(autoscaler::AFTER_FAILURE, &nodes::connect(&kubeconfig, None, None).await?, &say)
+            .await
+    }
+
     pub async fn keys(&self) -> Result<Vec<Key>> {
         Ok(self.store.list().await?.iter().map(|record| record.cluster.key()).collect())
     }
@@ -115,7 +135,7 @@ impl Clusters {
         let Some(claim) = self.store.claim(key).await? else { return Ok(()) };
         let record = self.record(key).await?;
         match self.providers.of(&record.cluster.spec) {
-            _ if record.state.is_under_way() => Job { clusters: self, record, _claim: claim }.run(stop).await,
+            _ if record.state.is_under_way() => Job { clusters: self, record, _claim: claim }.run_resumably(stop).await,
             Some(provider) if record.has_booted() && !record.state.is_deletion() => {
                 provider.open(&self.site(&record)).await.map(drop)
             }
@@ -139,7 +159,7 @@ impl<'a> Proposal<'a> {
                 state @ (Provisioning::Deleting | Provisioning::Imported) => state,
                 _ => Provisioning::Updating,
             });
-            if self.changes.fields.iter().any(|field| field == "version") {
+            if self.changes.fields.iter().any(|field| field == "version" || field == "nodePools") {
                 record.snapshot = None;
             }
             record.last_error = None;
@@ -151,8 +171,17 @@ impl<'a> Proposal<'a> {
 }
 
 impl Job<'_> {
-    /// Once `stop` is cancelled it puts back what it can, and leaves the rest for [`Clusters::resume`] or the next proposal.
+    /// Once `stop` is cancelled it puts back what it can, and leaves the rest for the next proposal.
     pub async fn run(self, stop: &CancellationToken) -> Result<()> {
+        self.work(stop, false).await
+    }
+
+    /// Like [`Self::run`], but what is left stays under way, for [`Clusters::resume`].
+    pub async fn run_resumably(self, stop: &CancellationToken) -> Result<()> {
+        self.work(stop, true).await
+    }
+
+    async fn work(self, stop: &CancellationToken, resumes: bool) -> Result<()> {
         let (clusters, state, key) = (self.clusters, self.record.state, self.record.cluster.key());
         let (provider, site) = (clusters.providers.of(&self.record.cluster.spec), clusters.site(&self.record));
         let record = Mutex::new(self.record);
@@ -179,8 +208,9 @@ impl Job<'_> {
             _ => return Ok(()),
         };
         let mut record = record.into_inner();
+        let result = result.map_err(|error| if stop.is_cancelled() { Error::Interrupted } else { error });
         match &result {
-            Err(_) if stop.is_cancelled() => return Err(Error::Interrupted),
+            Err(Error::Interrupted) if resumes => return result,
             Err(error) => {
                 record.enter(state.failed());
                 record.last_error = Some(error.to_string());

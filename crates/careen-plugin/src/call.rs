@@ -12,7 +12,6 @@ pub enum Call<'a> {
     PostDrain(&'a str),
 }
 
-#[cfg_attr(not(feature = "host"), allow(dead_code, reason = "only a host looks into a call"))]
 impl<'a> Call<'a> {
     pub fn node(self) -> Option<&'a str> {
         match self {

@@ -24,7 +24,12 @@ pub fn parse_config<T: DeserializeOwned>(config: &Value) -> Result<T, String> {
 fn without_value(message: &str) -> String {
     match message.rsplit_once(", expected ") {
         Some((_, expected)) if message.starts_with("invalid type") || message.starts_with("invalid value") => {
-            format!("expected {}", if expected.starts_with("struct ") { "a map" } else { expected })
+            let is_integer = expected.strip_prefix(['u', 'i']).is_some_and(|bits| bits.parse::<u8>().is_ok());
+            match expected {
+                _ if is_integer => format!("expected a whole number ({expected})"),
+                _ if expected.starts_with("struct ") => "expected a map".into(),
+                _ => format!("expected {expected}"),
+            }
         }
         _ => message.to_owned(),
     }
@@ -47,7 +52,7 @@ mod tests {
         for (config, error) in [
             (json!({ "prots": [] }), "unknown key `prots`"),
             (json!({}), "missing field `ports`"),
-            (json!({ "ports": [1, "hunter2"] }), "`ports[1]`: expected u16"),
+            (json!({ "ports": [1, "hunter2"] }), "`ports[1]`: expected a whole number (u16)"),
             (json!("hunter2"), "expected a map"),
         ] {
             assert_eq!(parse_config::<Config>(&config).unwrap_err(), error);

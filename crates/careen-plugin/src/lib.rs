@@ -7,6 +7,8 @@
 #![doc = include_str!("../examples/hold-file.rs")]
 //! ```
 
+#![cfg_attr(not(feature = "host"), allow(unreachable_pub, dead_code, reason = "the host uses more than the SDK"))]
+
 mod call;
 mod config;
 #[cfg(feature = "host")]

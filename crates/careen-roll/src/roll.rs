@@ -16,6 +16,9 @@ use crate::{
 /// With its prefix it must fit the 63 characters of an annotation's name.
 const LONGEST_NAME: usize = 50;
 
+/// For the rolls of `careen cluster apply`, which ends any of that name that it finds.
+pub const RETIREMENT_PREFIX: &str = "retire-";
+
 /// The same command gets the same name, and so goes on with the same roll.
 pub fn default_name(spec: &RollSpec, action: Option<&str>) -> String {
     let kind = match spec.selection {
@@ -27,6 +30,9 @@ pub fn default_name(spec: &RollSpec, action: Option<&str>) -> String {
 }
 
 pub fn check_name(name: &str) -> Result<String, String> {
+    if name.starts_with(RETIREMENT_PREFIX) {
+        return Err(format!("names that begin with {RETIREMENT_PREFIX} are kept for `careen cluster apply`"));
+    }
     let is_plain = name.chars().all(|c| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '-');
     if is_plain && (1..=LONGEST_NAME).contains(&name.len()) && !name.starts_with('-') && !name.ends_with('-') {
         return Ok(name.to_owned());

@@ -2,7 +2,7 @@
 //!
 //! How to undo that is written on the Deployment in the same request, so any later run can.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, time::Duration};
 
 use careen_kube::{Client, Resource, Selectors, patiently};
 use serde::{Deserialize, de::IgnoredAny};
@@ -12,6 +12,8 @@ use crate::{Error, Result};
 
 const PAUSED: &str = "careen.dev/paused";
 const FORMAT_VERSION: u64 = 1;
+/// How long restoring may take when that hides a failure from the user.
+pub(crate) const AFTER_FAILURE: Duration = Duration::from_secs(15);
 
 #[derive(Deserialize)]
 struct Deployment {
@@ -51,8 +53,13 @@ pub(super) async fn pause(client: &Client, say: &dyn Fn(String)) -> Result<()> {
     .await
 }
 
+pub(crate) async fn restore_within(limit: Duration, client: &Client, say: &dyn Fn(String)) -> Result<()> {
+    let restored = tokio::time::timeout(limit, restore(client, say)).await;
+    restored.unwrap_or(Err(Error::Timeout("the cluster autoscaler to be restored".into())))
+}
+
 /// One that someone has scaled meanwhile keeps its replicas.
-pub(super) async fn restore(client: &Client, say: &dyn Fn(String)) -> Result<()> {
+async fn restore(client: &Client, say: &dyn Fn(String)) -> Result<()> {
     edit(client, say, "restored", |Deployment { metadata, spec }| {
         let Some(text) = metadata.annotations.get(PAUSED) else { return Ok(None) };
         let record = text.parse::<Value>().ok().filter(|record| record["version"] == FORMAT_VERSION);

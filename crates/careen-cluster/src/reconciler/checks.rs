@@ -1,26 +1,49 @@
 //! What is checked before a change begins.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
 
 use careen_kube::{Client, patiently};
 use careen_plan::{Assumptions, Ending, Job, Selection, forecast, format_duration, some_of};
-use careen_roll::Session;
+use careen_roll::{RETIREMENT_PREFIX, Session};
 use jiff::Timestamp;
+use tokio::time::{Instant, sleep};
 
 use super::{
     PoolChange,
-    retirement::{ROLL_PREFIX, pod_policy, roll_spec},
+    retirement::{pod_policy, roll_spec},
 };
 use crate::{
     Error, Problem, Result, Spec,
     error::Doing,
     nodes::{self, Nodes},
+    providers::{Provider, Site},
     record::{Phase, Record},
     spec::{Check, Version},
 };
 
 /// The first release without PodSecurityPolicy.
 const NO_POD_SECURITY_POLICY: u32 = 25;
+
+/// An election, or a member that is just starting, is over well within this.
+const TIME_FOR_ETCD: Duration = Duration::from_secs(30);
+
+pub(crate) async fn etcd(provider: &dyn Provider, site: &Site, is_excused: impl Fn(&str) -> bool) -> Result<()> {
+    let start = Instant::now();
+    loop {
+        let checked = provider.etcd_members(site).await.and_then(|members| {
+            let mut others = members.into_iter().filter(|member| !is_excused(&member.name));
+            let trouble = others.find_map(|member| Some(format!("{}: {}", member.name, member.trouble?)));
+            trouble.map_or(Ok(()), |trouble| Err(Error::Etcd(trouble)))
+        });
+        match checked {
+            Err(_) if start.elapsed() < TIME_FOR_ETCD => sleep(Duration::from_millis(500)).await,
+            result => return result,
+        }
+    }
+}
 
 /// Kubernetes' rules on version skew. `members` are the versions of the control plane's.
 pub(crate) fn versions(target: Version, members: &[Version], nodes: &Nodes) -> Vec<Problem> {
@@ -95,12 +118,12 @@ fn removed_apis(metrics: &str, target: u32) -> impl Iterator<Item = String> {
 pub(crate) async fn plan(session: &Session, spec: &Spec, changes: &[PoolChange], nodes: &Nodes) -> Result<Vec<String>> {
     let retiring: BTreeSet<_> =
         changes.iter().flat_map(PoolChange::retiring).filter(|name| nodes.contains_key(*name)).cloned().collect();
-    // A roll that was cut off has been checked before, and half of it is done.
-    if retiring.is_empty() || session.roll_names().await?.iter().any(|roll| roll.starts_with(ROLL_PREFIX)) {
+    if retiring.is_empty() {
         return Ok(Vec::new());
     }
     let (roll, mut policy) = (roll_spec(session, spec, "all", Selection::Names(retiring)), pod_policy(spec));
     let mut fleet = session.look(&roll, &mut policy).await?;
+    fleet.forget_rolls(|name| name.starts_with(RETIREMENT_PREFIX));
     let mut successors = BTreeMap::new();
     for (change, pool) in changes
         .iter()

@@ -7,7 +7,7 @@ use careen_plan::some_of;
 use futures::{StreamExt, TryStreamExt};
 use tokio::time::{Instant, sleep};
 
-use super::{PoolChange, Reconciler};
+use super::{PoolChange, Reconciler, checks};
 use crate::{
     Error, NodePool, Result, Role,
     nodes::Node,
@@ -16,8 +16,6 @@ use crate::{
 
 const AT_ONCE: usize = 32;
 const TIME_TO_BE_READY: Duration = Duration::from_secs(10 * 60);
-/// An election, or a member that is just starting, is over well within this.
-const TIME_FOR_ETCD: Duration = Duration::from_secs(30);
 
 impl Reconciler<'_> {
     pub(super) fn pool(&self, name: &str) -> Option<&NodePool> {
@@ -91,18 +89,7 @@ impl Reconciler<'_> {
 
     /// Every member but the one that is coming or going.
     pub(super) async fn require_healthy_etcd(&self, except: &str) -> Result<()> {
-        let start = Instant::now();
-        loop {
-            let checked = self.provider.etcd_members(&self.site).await.and_then(|members| {
-                let mut others = members.into_iter().filter(|member| member.name != except);
-                let trouble = others.find_map(|member| Some(format!("{}: {}", member.name, member.trouble?)));
-                trouble.map_or(Ok(()), |trouble| Err(Error::Etcd(trouble)))
-            });
-            match checked {
-                Err(_) if start.elapsed() < TIME_FOR_ETCD => sleep(Duration::from_millis(500)).await,
-                result => return result,
-            }
-        }
+        checks::etcd(self.provider, &self.site, |member| member == except).await
     }
 
     /// Only for a machine whose node has drained, or is gone.

@@ -1,6 +1,6 @@
 //! The one reconciler. It looks, takes the next step, and looks again, so it can be cut off anywhere.
 
-mod autoscaler;
+pub(crate) mod autoscaler;
 mod changes;
 pub(crate) mod checks;
 mod machines;
@@ -50,10 +50,8 @@ impl<'a> Reconciler<'a> {
         if !record.lock().await.has_booted() {
             return result;
         }
-        // After a failure too, but that failure must not be hidden behind a long wait.
-        let patience = Duration::from_secs(if result.is_ok() { 180 } else { 15 });
-        let restored = tokio::time::timeout(patience, autoscaler::restore(&this.client, &|text| this.say(text))).await;
-        let restored = restored.unwrap_or(Err(Error::Timeout("the cluster autoscaler to be restored".into())));
+        let limit = if result.is_ok() { Duration::MAX } else { autoscaler::AFTER_FAILURE };
+        let restored = autoscaler::restore_within(limit, &this.client, &|text| this.say(text)).await;
         if let (Err(_), Err(error)) = (&result, &restored) {
             tracing::warn!("an autoscaler may stay paused until the next apply: {error}");
         }
@@ -91,7 +89,12 @@ impl<'a> Reconciler<'a> {
     async fn take_steps(&self) -> Result<()> {
         loop {
             let nodes = self.interruptibly(self.look()).await?;
-            let step = next_step(self.spec(), &self.record.lock().await.machines, nodes.as_ref());
+            let machines = self.record.lock().await.machines.clone();
+            // Before the first machine of a new kind joins, even one that only adds to its pool.
+            if nodes.is_some() && compare(self.spec(), &machines, None).iter().any(|pool| !pool.replace.is_empty()) {
+                self.interruptibly(self.take_snapshot()).await?;
+            }
+            let step = next_step(self.spec(), &machines, nodes.as_ref());
             match (step, nodes) {
                 (Some(Step::Destroy(names)), _) => {
                     for name in names {

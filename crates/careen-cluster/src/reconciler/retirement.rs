@@ -4,7 +4,7 @@ use std::{collections::BTreeSet, io::Write, sync::Arc};
 
 use careen_kube::{Resource, patiently};
 use careen_plan::{Command, Ending, NodeResult, Outcome, PodPolicy, Report, RollRef, RollSpec, Selection, some_of};
-use careen_roll::{Actor, Session};
+use careen_roll::{Actor, RETIREMENT_PREFIX, Session};
 use futures::{StreamExt, TryStreamExt};
 use serde::de::IgnoredAny;
 use serde_json::json;
@@ -16,8 +16,6 @@ use crate::{
     nodes::{Node, Nodes, RETIRING_LABEL},
     record::Machine,
 };
-
-pub(super) const ROLL_PREFIX: &str = "retire-";
 
 const LABELS_AT_ONCE: usize = 16;
 
@@ -32,7 +30,7 @@ pub(super) fn pod_policy(Spec { rollout, .. }: &Spec) -> PodPolicy {
 }
 
 pub(super) fn roll_spec(session: &Session, spec: &Spec, pool: &str, selection: Selection) -> RollSpec {
-    let roll = RollRef { namespace: session.state_namespace.clone(), name: format!("{ROLL_PREFIX}{pool}") };
+    let roll = RollRef { namespace: session.state_namespace.clone(), name: format!("{RETIREMENT_PREFIX}{pool}") };
     RollSpec {
         include_control_plane: true,
         max_unavailable: Some(spec.rollout.max_unavailable),
@@ -45,9 +43,6 @@ pub(super) fn roll_spec(session: &Session, spec: &Spec, pool: &str, selection: S
 impl Reconciler<'_> {
     pub(super) async fn retire(&self, change: &PoolChange, nodes: &Nodes) -> Result<()> {
         self.end_earlier_rolls(Some(change), nodes).await?;
-        if !change.replace.is_empty() {
-            self.interruptibly(self.take_snapshot()).await?;
-        }
         self.interruptibly(autoscaler::pause(&self.client, &|text| self.say(text))).await?;
         let verbs = [("replacing", &change.replace), ("removing", &change.remove)];
         verbs
@@ -58,7 +53,9 @@ impl Reconciler<'_> {
         let retirer = Retirer { reconciler: self, change };
         let down = change.retiring().find(|name| nodes.get(*name).is_some_and(|node| !node.is_ready()));
         let report = self.with_session(async |session| match down {
-            Some(name) => retirer.drain_and_destroy(session, name).await,
+            Some(name) => {
+                retirer.drain_and_destroy(session, name, nodes.get(name).is_some_and(Node::is_cordoned)).await
+            }
             None => retirer.roll(session, nodes).await,
         });
         match report.await? {
@@ -77,11 +74,15 @@ impl Reconciler<'_> {
             .filter(|next| labelled().all(|(name, pool)| (pool == *next) == retiring.contains(name)));
         let session = self.clusters.session(self.client.clone(), &self.stop);
         for roll in session.roll_names().await? {
-            if roll.strip_prefix(ROLL_PREFIX).is_some_and(|pool| Some(pool) != goes_on) {
+            if roll.strip_prefix(RETIREMENT_PREFIX).is_some_and(|pool| Some(pool) != goes_on) {
                 self.say(format!("ending the earlier roll {roll}"));
                 let abort = self.with_session(async |session| Ok(session.abort(Some(&roll)).await?)).await?;
                 if abort.report.outcome == Ending::Interrupted {
                     return Err(Error::Interrupted);
+                }
+                // An abort leaves a node closed once its action has begun. One whose machine still runs was not touched.
+                for node in abort.report.nodes.iter().filter(|node| node.result == NodeResult::Failed) {
+                    session.set_cordon(&Selection::Names([node.name.clone()].into()), false, None).await?;
                 }
             }
         }
@@ -136,7 +137,7 @@ impl Retirer<'_> {
     }
 
     /// A roll passes over a node that is down, and a drain does not.
-    async fn drain_and_destroy(&self, session: &Session, name: &str) -> Result<Report> {
+    async fn drain_and_destroy(&self, session: &Session, name: &str, was_cordoned: bool) -> Result<Report> {
         let (this, selection) = (self.reconciler, Selection::Names([name.to_owned()].into()));
         this.interruptibly(self.make_way(name)).await?;
         let drain =
@@ -144,6 +145,8 @@ impl Retirer<'_> {
         let report = drain.await?.run().await?;
         if report.outcome == Ending::Finished {
             this.destroy(name).await?;
+        } else if !was_cordoned {
+            session.set_cordon(&selection, false, None).await?;
         }
         Ok(report)
     }
@@ -153,6 +156,11 @@ impl Retirer<'_> {
         if !self.change.retiring().any(|retiring| retiring == name) {
             return Err(Error::Unsupported(format!("{name} has the label {RETIRING_LABEL}, but is not to go")));
         }
+        // Before the successor is on record too, because from then on the version cannot be taken back.
+        let check_etcd = async || {
+            if self.change.role == Role::ControlPlane { this.require_healthy_etcd(name).await } else { Ok(()) }
+        };
+        check_etcd().await?;
         if let (Some(pool), Some(old)) = (this.pool(&self.change.pool), this.machine(name).await)
             && self.change.replace.contains(&old.name)
         {
@@ -170,7 +178,7 @@ impl Retirer<'_> {
             });
             this.bring_up(&[successor.await?]).await?;
         }
-        if self.change.role == Role::ControlPlane { this.require_healthy_etcd(name).await } else { Ok(()) }
+        check_etcd().await
     }
 }
 

@@ -157,7 +157,10 @@ impl Walk<'_> {
             schema["properties"].as_object().into_iter().flatten().map(|(key, _)| key.as_str()).collect();
         let (mut map, mut meant) = (Map::new(), Vec::new());
         for (key, value) in entries {
-            let path = below(&key.value);
+            // A password with a comma, or with no space before it, is read as a key.
+            let is_odd = path.starts_with("spec.containerRegistry") || !key.value.chars().all(char::is_alphanumeric);
+            let is_hidden = is_odd && schema["additionalProperties"] == false && !known.contains(&&*key.value);
+            let path = below(if is_hidden { "…" } else { &key.value });
             self.places.extend(tree::place(key.referenced).map(|place| (path.clone(), place)));
             match schema["properties"]
                 .get(&key.value)

@@ -81,6 +81,7 @@ fn one_mistake_is_one_problem() {
         ("rollout: {skipChecks: [all]}", "skipChecks[0]: expected plan or"),
         ("sshPublicKey: {env: CAREEN_NO_SUCH_VARIABLE}", "is not set"),
         ("sshPublicKey: '** Redacted **'", "this is the placeholder"),
+        ("containerRegistry: {name: r, username: u, password: a,hunter2}", "containerRegistry.…: unknown key"),
         ("cri: [hunter2]", "spec.cri: expected text"),
     ] {
         let problems = with(&format!("version: 1.34, {spec}")).unwrap_err();

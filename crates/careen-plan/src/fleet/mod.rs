@@ -191,6 +191,18 @@ impl Fleet {
         }
     }
 
+    /// As if these rolls had been aborted, for the forecast of what follows them.
+    pub fn forget_rolls(&mut self, is_over: impl Fn(&str) -> bool) {
+        for node in self.nodes.values_mut().filter(|node| node.record.get().is_some_and(|it| is_over(&it.roll.name))) {
+            *node = Arc::new(node.released());
+        }
+        self.leases.retain(|_, lease| !lease.roll_name().is_some_and(&is_over));
+        if let Some(ledger) = self.leases.get_mut(Lease::LEDGER).and_then(|lease| Arc::make_mut(lease).ledger.get_mut())
+        {
+            ledger.out.retain(|_, place| !is_over(&place.roll));
+        }
+    }
+
     pub fn debts(&self) -> &[Debt] {
         self.leases.get(Lease::PLUGINS).and_then(|lease| lease.debts.get()).map_or(&[], |debts| &debts.owed)
     }

@@ -65,15 +65,32 @@ impl Invocation<'_> {
 
     /// `go_on` has `--yes` and the plugins. Without it, this stops after the checks.
     async fn apply(&self, file: &Path, state: &StateFlag, go_on: Option<(bool, &PluginFlags)>) -> Result<Exit> {
-        let (draft, start) = (self.read_spec(file).await?, Instant::now());
+        let draft = self.read_spec(file).await?;
         let cluster: Cluster = match draft.cluster() {
             Ok(cluster) => cluster,
             Err(problems) => return Ok(self.refuse(file, &problems)),
         };
         let (key, mut clusters) = (cluster.key(), self.clusters(state, self.ui.cluster_observer())?);
-        if let Some((_, plugins)) = go_on {
-            clusters.plugins = self.checked_plugins(plugins).await?;
+        let Some((yes, plugins)) = go_on else { return self.change(&clusters, (file, &draft), cluster, None).await };
+        clusters.plugins = self.checked_plugins(plugins).await?;
+        let exit = self.change(&clusters, (file, &draft), cluster, Some(yes)).await;
+        if !matches!(exit, Ok(Exit::Done))
+            && let Err(error) = clusters.restore_autoscaler(&key).await
+        {
+            self.ui.notice(&format!("an autoscaler may stay paused until the next apply: {error}"));
         }
+        self.ui.end_live_view();
+        exit
+    }
+
+    async fn change(
+        &self,
+        clusters: &Clusters,
+        (file, draft): (&Path, &Draft),
+        cluster: Cluster,
+        yes: Option<bool>,
+    ) -> Result<Exit> {
+        let (key, start) = (cluster.key(), Instant::now());
         let proposed = self.showing_if_slow("Checking the cluster", async {
             anyhow::Ok(clusters.propose(cluster.clone(), None).await)
         });
@@ -83,7 +100,7 @@ impl Invocation<'_> {
             Err(error) => return self.blocked(&key, error),
         };
         let (changes, lines) = (proposal.changes.clone(), show::changes(&cluster, &proposal.changes));
-        let Some((yes, _)) = go_on.filter(|_| !changes.is_empty()) else {
+        let Some(yes) = yes.filter(|_| !changes.is_empty()) else {
             self.ui.result(&json!({ "cluster": key.to_string(), "changes": changes }), || lines);
             return Ok(Exit::Done);
         };

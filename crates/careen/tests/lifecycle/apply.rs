@@ -142,6 +142,11 @@ async fn a_node_that_does_not_drain_is_never_deleted() {
     assert!(place.status().await["lastError"].as_str().unwrap().contains("budget db"));
     assert_eq!((place.nodes("web").await.len(), autoscaler_replicas(&place).await), (2, "1".into()));
 
+    // Another change is checked afresh, though the last one's roll is still there.
+    let mut other = spec.clone();
+    (other["nodePools"][0]["image"], other["rollout"]) = ("newer".into(), json!({}));
+    place.apply(&other).await.exits(3).says("nothing was changed");
+
     // Taking the change back removes the successor, and leaves the old node as it was.
     (spec["nodePools"][1]["image"], spec["rollout"]) = ("default".into(), json!({}));
     place.apply(&spec).await.exits(0);
