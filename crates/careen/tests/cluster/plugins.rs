@@ -171,7 +171,7 @@ async fn a_hook_that_hangs_is_ended_before_the_next() {
 
 #[tokio::test]
 async fn a_plugin_is_pointed_at_the_context_of_the_flag() {
-    let pool = Pool::new("pinned", "a").await;
+    let pool = Pool::new("context", "a").await;
     let context = pool.run_kubectl("config current-context").await.stdout.trim().to_owned();
     let config = std::fs::read_to_string(&pool.kubeconfig).unwrap();
     pool.write("elsewhere", &config);
