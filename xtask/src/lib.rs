@@ -5,6 +5,8 @@ pub mod creation;
 pub mod fleet;
 pub mod forecast;
 mod random_fleet;
+pub mod real;
+pub mod traffic;
 
 use anyhow::Result;
 use careen_sandbox::{Delays, Lookup, Programs, Sandbox};

@@ -7,7 +7,7 @@ use clap::Parser;
 use xtask::{
     creation,
     fleet::{self, Profile, Tool},
-    forecast,
+    forecast, real,
 };
 
 #[derive(Parser)]
@@ -38,6 +38,12 @@ enum Task {
         #[arg(long, default_value_t = 3, value_parser = clap::value_parser!(u8).range(1..))]
         runs: u8,
     },
+    /// On real nodes: time their creation, and count the requests that a reboot of each loses. It needs root
+    Real {
+        /// Each figure is the median of this many runs
+        #[arg(long, default_value_t = 3, value_parser = clap::value_parser!(u8).range(1..))]
+        runs: u8,
+    },
     /// Compare `careen plan` with the real roll, on seeded random fleets
     Forecast {
         #[arg(long, default_value_t = 30)]
@@ -54,6 +60,7 @@ async fn main() -> Result<()> {
     let misses = match cli.task {
         Task::Bench { profile, runs, tools } => fleet::compare(&careen, profile, runs, &tools).await?,
         Task::Create { runs } => creation::measure(&careen, runs).await?,
+        Task::Real { runs } => real::measure(&careen, runs).await?,
         Task::Forecast { fleets, first_seed } => forecast::compare(&careen, first_seed..first_seed + fleets).await?,
     };
     ensure!(misses.is_empty(), "targets missed:\n  {}", misses.join("\n  "));

@@ -11,7 +11,7 @@ use tokio_util::sync::CancellationToken;
 
 use crate::{
     Cluster, Error, Key, Providers, Result, Secret, private_folder,
-    providers::Site,
+    providers::{Provider, Site, only_real},
     record::Record,
     store::{Claim, SqliteStore, Store},
 };
@@ -71,8 +71,21 @@ impl Clusters {
         self.store.claim(key).await?.ok_or_else(|| Error::Busy(key.clone()))
     }
 
+    /// For a cluster of real machines that has got as far as a control plane.
+    pub(crate) fn real_provider(&self, record: &Record, purpose: &str) -> Result<&dyn Provider> {
+        let (spec, key) = (&record.cluster.spec, record.cluster.key());
+        match self.providers.of(spec).filter(|_| spec.provider.is_real()) {
+            None => Err(only_real(purpose)),
+            Some(_) if record.state.is_deletion() => Err(Error::Deleting(key)),
+            Some(_) if !record.has_booted() => {
+                Err(Error::Unsupported(format!("cluster {key} has no control plane yet")))
+            }
+            Some(provider) => Ok(provider),
+        }
+    }
+
     pub(crate) fn site(&self, record: &Record) -> Site {
-        Site { cluster: record.cluster.clone(), folder: self.folder.join(format!("cluster-{}", record.id)) }
+        Site::new(record, self.folder.join(format!("cluster-{}", record.id)))
     }
 
     pub(crate) fn session(&self, client: Client, stop: &CancellationToken) -> Session {

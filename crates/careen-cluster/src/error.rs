@@ -28,10 +28,12 @@ pub enum Error {
     Checks(Vec<String>),
     #[error("nothing was changed, because {}; `rollout.skipChecks: [plan]` tries all the same", left_over(.0.nodes.iter().map(|node| (&node.name, &node.blockers)), "would not drain"))]
     WouldBlock(Box<Forecast>),
-    #[error("{}; it stays, and the next apply tries again", left_over(.0.nodes.iter().map(|node| (&node.name, &node.blockers)), "was not retired"))]
+    #[error("{}; the next apply tries again", left_over(.0.nodes.iter().map(|node| (&node.name, &node.blockers)), "did not get through its roll"))]
     Blocked(Box<Report>),
-    #[error("it was interrupted; the same command goes on from here")]
+    #[error("it was interrupted, and goes on from here when it is asked for again")]
     Interrupted,
+    #[error("cannot reach {host}: {cause}")]
+    Unreachable { host: String, cause: String },
     #[error("etcd is not healthy: {0}")]
     Etcd(String),
     #[error("timed out waiting for {0}")]

@@ -28,7 +28,14 @@ impl Discovery {
         }
         let mut pools = Vec::<NodePool>::new();
         for ((role, image, size), replicas) in counts {
-            pools.push(NodePool { name: NodePool::free_name(role, &pools), role, replicas, image, size });
+            pools.push(NodePool {
+                hosts: Vec::new(),
+                name: NodePool::free_name(role, &pools),
+                role,
+                replicas,
+                image,
+                size,
+            });
         }
         Ok(Self { version, pools, kubeconfig })
     }

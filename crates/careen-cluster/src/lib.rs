@@ -6,8 +6,11 @@
 //!
 //! This crate serves the `careen` program. Its Rust interface is not stable.
 
+mod backup;
+mod certificates;
 mod clusters;
 mod error;
+mod images;
 mod import;
 mod nodes;
 mod proposal;
@@ -18,6 +21,7 @@ mod spec;
 mod status;
 mod store;
 
+pub use backup::Restoration;
 pub use careen_sandbox::{Authority, Identity};
 pub use clusters::{Clusters, Event};
 pub use error::{Error, Result};

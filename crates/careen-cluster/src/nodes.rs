@@ -2,10 +2,11 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
-use careen_kube::{Client, ConnectOptions, Resource, Selectors};
+use careen_kube::{Client, ConnectOptions, DeleteOptions, Resource, Selectors, patiently};
+use careen_roll::APPLY_LABEL;
 use serde::{Deserialize, Serialize};
 
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::{
     NodePool, Result, Role, Secret,
@@ -14,8 +15,6 @@ use crate::{
 };
 
 pub(crate) const POOL_LABEL: &str = "careen.dev/pool";
-/// On a node that is to go. Its value is the pool, and the pool's roll selects by it.
-pub(crate) const RETIRING_LABEL: &str = "careen.dev/retiring";
 const CONTROL_PLANE: &str = "node-role.kubernetes.io/control-plane";
 pub(crate) const ARCH_LABEL: &str = "kubernetes.io/arch";
 const OS_LABEL: &str = "kubernetes.io/os";
@@ -125,6 +124,15 @@ pub(crate) async fn list(client: &Client) -> careen_kube::Result<Nodes> {
     Ok(nodes.into_iter().map(|node| (node.metadata.name.clone(), node)).collect())
 }
 
+/// One that is gone already is no error.
+pub(crate) async fn delete(client: &Client, resource: &Resource, name: &str) -> Result<()> {
+    let options = DeleteOptions::default();
+    match patiently(|| client.delete(resource, name, &options)).await {
+        Err(error) if !error.is_not_found() => Err(error.into()),
+        _ => Ok(()),
+    }
+}
+
 /// A node of this pool that does not exist yet, for a forecast.
 pub(crate) fn as_it_will_be(
     pool: &NodePool,
@@ -168,8 +176,12 @@ impl Node {
         self.spec.unschedulable
     }
 
-    pub(crate) fn retiring_from(&self) -> Option<&str> {
-        self.metadata.labels.get(RETIRING_LABEL).map(String::as_str)
+    pub(crate) fn pool(&self) -> Option<&str> {
+        self.metadata.labels.get(POOL_LABEL).map(String::as_str)
+    }
+
+    pub(crate) fn roll(&self) -> Option<&str> {
+        self.metadata.labels.get(APPLY_LABEL).map(String::as_str)
     }
 
     pub(crate) fn version(&self) -> Option<Version> {
@@ -209,6 +221,25 @@ impl Node {
             annotations: custom(&self.metadata.annotations),
             taints: taints.cloned().collect(),
             cordoned: self.spec.unschedulable,
+        }
+    }
+}
+
+impl Inheritance {
+    /// Adds these to what a Node has.
+    pub(crate) fn put_on(&self, node: &mut Value) {
+        for (field, marks) in [("labels", &self.labels), ("annotations", &self.annotations)] {
+            marks.iter().for_each(|(key, value)| node["metadata"][field][key] = json!(value));
+        }
+        let mut taints = node["spec"]["taints"].as_array().cloned().unwrap_or_default();
+        for taint in &self.taints {
+            if !taints.iter().any(|it| it["key"] == *taint.key && it["effect"] == *taint.effect) {
+                taints.push(json!(taint));
+                node["spec"]["taints"] = json!(taints);
+            }
+        }
+        if self.cordoned {
+            node["spec"]["unschedulable"] = true.into();
         }
     }
 }

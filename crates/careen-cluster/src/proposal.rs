@@ -42,22 +42,30 @@ impl Clusters {
         if revision.is_some() && revision != stored.as_ref().map(|record| record.revision) && !is_retry {
             return Err(Error::Stale(key));
         }
-        let mut changes = match &stored {
-            Some(stored) => self.check_change(&cluster, stored).await?,
+        let (record, mut changes) = match stored {
+            Some(stored) => {
+                let mut record = Record { cluster, ..stored.clone() };
+                let changes = self.check_change(&mut record, &stored).await?;
+                (record, changes)
+            }
             None if cluster.spec.provider == ProviderName::Imported => {
                 return Err(Problems(vec![Problem::at("spec.provider", "only an import makes such a cluster")]).into());
             }
-            None => Changes { creates: true, pools: compare(&cluster.spec, &[], None), ..Changes::default() },
+            None => {
+                let changes = Changes { creates: true, pools: compare(&cluster.spec, &[], None), ..Changes::default() };
+                (Record::new(cluster, Provisioning::Creating), changes)
+            }
         };
-        changes.recorded_only = self.recorded_only(&cluster.spec);
-        let record = match stored {
-            Some(stored) => Record { cluster, ..stored },
-            None => Record::new(cluster, Provisioning::Creating),
-        };
+        if let Some(provider) = self.providers.of(&record.cluster.spec) {
+            Problems::check(provider.survey(&self.site(&record)).await)?;
+        }
+        changes.recorded_only = self.recorded_only(&record.cluster.spec);
         Ok(Proposal::new(self, record, claim, changes))
     }
 
-    async fn check_change(&self, cluster: &Cluster, stored: &Record) -> Result<Changes> {
+    /// It also marks the machines of `record` that are lost.
+    pub(crate) async fn check_change(&self, record: &mut Record, stored: &Record) -> Result<Changes> {
+        let cluster = record.cluster.clone();
         let spec = &cluster.spec;
         if stored.state.is_deletion() {
             return Err(Error::Deleting(cluster.key()));
@@ -84,18 +92,34 @@ impl Clusters {
         }
 
         let client = nodes::connect(&provider.open(&self.site(stored)).await?, None, None).await?;
+        let lost = provider.lost(&self.site(record), &nodes::Nodes::new()).await;
+        record.machines.iter_mut().for_each(|it| it.is_lost = it.role == Role::LoadBalancer && lost.contains(&it.name));
+        if record.is_cut_off() {
+            changes.pools = compare(spec, &record.machines, None);
+            return match changes.pools.iter().all(|change| change.role == Role::LoadBalancer)
+                || changes.fields.is_empty()
+            {
+                true => Ok(changes),
+                false => {
+                    Err(Error::Checks(vec!["no load balancer is left; replace them in a change of its own".into()]))
+                }
+            };
+        }
         let nodes = tokio::time::timeout(TIME_TO_ANSWER, patiently(|| nodes::list(&client))).await;
         let nodes = nodes.map_err(|_| Error::Timeout(format!("the API server of {} to answer", cluster.key())))??;
         Problems::check(checks::versions(spec.version, &members, &nodes))?;
-        checks::removals(&client, stored, spec).await?;
-        changes.pools = compare(spec, &stored.machines, Some(&nodes));
+        let lost = provider.lost(&self.site(record), &nodes).await;
+        record.machines.iter_mut().for_each(|machine| machine.is_lost = lost.contains(&machine.name));
+        let site = self.site(record);
+        checks::removals(&client, provider, &site).await?;
+        changes.pools = compare(spec, &record.machines, Some(&nodes));
         // What only goes on has been checked before, and is half done.
         if changes.continues && changes.fields.is_empty() {
             return Ok(changes);
         }
         if let Some(change) = changes.pools.iter().find(|change| change.role == Role::ControlPlane) {
             let is_unsettled = |name: &str| change.remove.iter().chain(&change.finish).any(|it| it == name);
-            checks::etcd(provider, &self.site(stored), is_unsettled).await?;
+            checks::etcd(provider, &site, is_unsettled).await?;
         }
         changes.downtime =
             checks::plan(&self.session(client, &CancellationToken::new()), spec, &changes.pools, &nodes).await?;
@@ -110,6 +134,7 @@ impl Clusters {
             return Err(Error::Stale(key.clone()));
         }
         record.enter(Provisioning::Deleting);
+        record.machines.iter_mut().for_each(|machine| machine.is_lost = false);
         let nothing = crate::Spec { node_pools: Vec::new(), ..record.cluster.spec.clone() };
         let changes =
             Changes { pools: compare(&nothing, &record.machines, None), continues: true, ..Changes::default() };
@@ -147,6 +172,12 @@ impl Clusters {
 impl<'a> Proposal<'a> {
     pub(crate) fn new(clusters: &'a Clusters, record: Record, claim: Claim, changes: Changes) -> Self {
         Self { changes, job: Job { clusters, record, _claim: claim } }
+    }
+
+    /// For a deletion: hosts that cannot be reached are left as they are.
+    pub fn skipping_unreachable_hosts(mut self) -> Self {
+        self.job.record.machines.iter_mut().for_each(|machine| machine.is_lost = true);
+        self
     }
 
     /// One with no changes leaves the record as it is.
@@ -187,10 +218,9 @@ impl Job<'_> {
         let record = Mutex::new(self.record);
         let result = match (state, provider) {
             (Provisioning::Deleting, _) => {
-                let machines = record.lock().await.machines.clone();
                 let deletion = async {
                     if let Some(provider) = provider {
-                        provider.close(&site, &machines).await?;
+                        provider.close(&site).await?;
                     }
                     match fs::remove_dir_all(&site.folder) {
                         Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),

@@ -1,12 +1,13 @@
 //! What is stored of a cluster.
 
-use std::fmt;
+use std::{fmt, net::Ipv4Addr};
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Cluster, NodePool, Role, Secret,
+    Cluster, NodePool, Result, Role, Secret,
+    error::Doing,
     nodes::Inheritance,
     spec::{Size, Version},
 };
@@ -106,6 +107,28 @@ pub(crate) struct Machine {
     /// Kept until its Node has them.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) inheritance: Option<Inheritance>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) place: Option<Place>,
+    /// Its host is gone for good, so it is neither drained nor reset.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) is_lost: bool,
+    /// Its certificates are still to be renewed.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) renews_certificates: bool,
+    /// When the first of them does.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) certificates_expire: Option<Timestamp>,
+}
+
+/// Where a real machine is.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Place {
+    /// No other machine has it. It decides the range of the node's pods.
+    pub(crate) slot: u32,
+    pub(crate) address: Ipv4Addr,
+    /// One of its pool's `hosts`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) host: Option<String>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -149,6 +172,18 @@ impl Record {
         self.machines.iter().filter(|machine| machine.role == Role::ControlPlane)
     }
 
+    pub(crate) fn machine_mut(&mut self, name: &str) -> Option<&mut Machine> {
+        self.machines.iter_mut().find(|machine| machine.name == name)
+    }
+
+    /// The API is behind load balancers, and none of them is left.
+    pub(crate) fn is_cut_off(&self) -> bool {
+        let (spec, serves) = (&self.cluster.spec, |it: &Machine| {
+            it.role == Role::LoadBalancer && it.phase == Phase::Running && !it.is_lost
+        });
+        spec.provider.is_real() && spec.has_load_balancer() && !self.machines.iter().any(serves)
+    }
+
     /// Whether an API server has ever answered.
     pub(crate) fn has_booted(&self) -> bool {
         self.control_plane().any(|machine| machine.phase != Phase::Creating)
@@ -172,6 +207,18 @@ impl Machine {
             api: None,
             replaces: None,
             inheritance: None,
+            place: None,
+            is_lost: false,
+            renews_certificates: false,
+            certificates_expire: None,
         }
+    }
+
+    pub(crate) fn place(&self) -> Result<&Place> {
+        self.place.as_ref().ok_or("it has none yet").doing(format_args!("find the host of {}", self.name))
+    }
+
+    pub(crate) fn host(&self) -> Option<&String> {
+        self.place.as_ref()?.host.as_ref()
     }
 }

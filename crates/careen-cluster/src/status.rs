@@ -1,9 +1,10 @@
 //! How a cluster stands. Its health is looked up each time, never read from the store.
 
-use std::time::Duration;
+use std::{net::Ipv4Addr, path::PathBuf, time::Duration};
 
 use careen_plan::some_of;
 use futures::future::join_all;
+use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use crate::{
@@ -31,6 +32,8 @@ pub struct Status {
     pub trouble: Option<String>,
     pub last_error: Option<String>,
     pub server: Option<String>,
+    /// Where its keys, snapshots and machines are kept.
+    pub folder: PathBuf,
     pub nodes: Vec<MachineStatus>,
     pub recorded_only: Vec<String>,
     /// Its secrets are redacted.
@@ -58,6 +61,7 @@ pub enum Health {
 }
 
 #[derive(Debug, Serialize)]
+#[serde(rename_all = "camelCase")]
 pub struct MachineStatus {
     pub name: String,
     pub pool: String,
@@ -69,6 +73,10 @@ pub struct MachineStatus {
     pub ready: bool,
     /// A member's own API server.
     pub server: Option<String>,
+    pub address: Option<Ipv4Addr>,
+    pub host: Option<String>,
+    /// For a real member: when the first of its certificates does.
+    pub certificates_expire: Option<Timestamp>,
 }
 
 impl Clusters {
@@ -89,7 +97,7 @@ impl Clusters {
                 record.state.is_under_way().then(|| Error::Interrupted.to_string()).or(record.last_error);
             record.enter(record.state.failed());
         }
-        let is_imported = record.state == Provisioning::Imported;
+        let (is_imported, mut silent) = (record.state == Provisioning::Imported, Vec::new());
         let (mut server, mut nodes, mut health) = (None, Nodes::new(), (Health::Unknown, None));
         if let Some(kubeconfig) = record.kubeconfig.as_ref().filter(|_| is_imported || record.has_booted()) {
             let client = nodes::connect(kubeconfig, None, Some(PATIENCE)).await?;
@@ -97,7 +105,7 @@ impl Clusters {
             health = match nodes::list(&client).await {
                 Ok(found) => {
                     nodes = found;
-                    self.health_of(&record, &nodes).await
+                    self.health_of(&record, &nodes, &mut silent).await
                 }
                 Err(error) => (Health::Critical, Some(error.to_string())),
             };
@@ -111,11 +119,16 @@ impl Clusters {
             health: health.0,
             previous_health: self.store.note_health(key, health.0).await?,
             trouble: health.1,
+            folder: self.site(&record).folder,
             server,
             nodes: if is_imported {
                 nodes.iter().map(foreign).collect()
             } else {
-                record.machines.iter().map(|it| own(it, &nodes)).collect()
+                record
+                    .machines
+                    .iter()
+                    .map(|it| own(it, &nodes, health.0 != Health::Critical && !silent.contains(&it.name)))
+                    .collect()
             },
             recorded_only: self.recorded_only(&record.cluster.spec),
             spec: record.cluster.redacted().spec,
@@ -126,13 +139,23 @@ impl Clusters {
         })
     }
 
-    /// Machines that are coming or going do not count.
-    async fn health_of(&self, record: &Record, nodes: &Nodes) -> (Health, Option<String>) {
+    /// Machines that are coming or going do not count. `silent` gets the servers that do not answer.
+    async fn health_of(&self, record: &Record, nodes: &Nodes, silent: &mut Vec<String>) -> (Health, Option<String>) {
         let is_settled =
             |name: &str| record.machines.iter().all(|machine| machine.name != name || machine.phase == Phase::Running);
         let mut members = Vec::new();
         if let Some(provider) = self.providers.of(&record.cluster.spec) {
-            match provider.etcd_members(&self.site(record)).await {
+            let site = self.site(record);
+            let is_server = |it: &&Machine| {
+                matches!(it.role, Role::ControlPlane | Role::LoadBalancer) && it.phase == Phase::Running
+            };
+            let servers = record
+                .machines
+                .iter()
+                .filter(is_server)
+                .map(async |machine| provider.ask(&site, machine, "/readyz").await.err().map(|_| machine));
+            let (etcd, servers) = tokio::join!(provider.etcd_members(&site), join_all(servers));
+            match etcd {
                 Ok(found) => members.extend(
                     found
                         .into_iter()
@@ -141,15 +164,17 @@ impl Clusters {
                 ),
                 Err(error) => return (Health::Critical, Some(error.to_string())),
             }
+            for machine in servers.into_iter().flatten() {
+                let server = if machine.role.is_node() { "API server" } else { "load balancer" };
+                members.push(format!("the {server} on {} is not ready", machine.name));
+                silent.push(machine.name.clone());
+            }
         }
-        let servers = record.control_plane().filter(|machine| machine.phase == Phase::Running).map(async |machine| {
-            let client =
-                nodes::connect(record.kubeconfig.as_ref()?, machine.api.as_deref(), Some(PATIENCE)).await.ok()?;
-            (!client.is_ready().await).then(|| format!("the API server on {} is not ready", machine.name))
-        });
-        members.extend(join_all(servers).await.into_iter().flatten());
-        let missing =
-            record.machines.iter().filter(|machine| !nodes.contains_key(&machine.name)).map(|it| (&it.name, it.role));
+        let missing = record
+            .machines
+            .iter()
+            .filter(|machine| machine.role.is_node() && !nodes.contains_key(&machine.name))
+            .map(|it| (&it.name, it.role));
         let unready = nodes.iter().filter(|(_, node)| !node.is_ready()).map(|(name, node)| (name, node.role()));
         let down: Vec<_> = missing.chain(unready).filter(|(name, _)| is_settled(name)).collect();
         let not_ready =
@@ -172,15 +197,22 @@ impl Clusters {
     }
 }
 
-fn own(machine: &Machine, nodes: &Nodes) -> MachineStatus {
+fn own(machine: &Machine, nodes: &Nodes, answers: bool) -> MachineStatus {
     MachineStatus {
         name: machine.name.clone(),
         pool: machine.pool.clone(),
         role: machine.role,
-        version: Some(machine.version),
+        version: machine.role.is_node().then_some(machine.version),
         image: machine.image.clone(),
         size: machine.size.clone(),
-        ready: nodes.get(&machine.name).is_some_and(nodes::Node::is_ready),
+        ready: answers
+            && match machine.role {
+                Role::LoadBalancer => machine.phase == Phase::Running,
+                _ => nodes.get(&machine.name).is_some_and(nodes::Node::is_ready),
+            },
+        address: machine.place.as_ref().map(|place| place.address),
+        host: machine.host().cloned(),
+        certificates_expire: machine.certificates_expire,
         server: machine.api.clone(),
     }
 }
@@ -195,5 +227,8 @@ fn foreign((name, node): (&String, &nodes::Node)) -> MachineStatus {
         size: node.size(),
         ready: node.is_ready(),
         server: None,
+        address: None,
+        host: None,
+        certificates_expire: None,
     }
 }

@@ -53,20 +53,29 @@ pub(crate) struct Request {
     method: Method,
     url: String,
     body: Bytes,
+    is_strategic: bool,
 }
 
 impl Request {
     pub(crate) fn get(url: impl Into<String>) -> Self {
-        Self { method: Method::GET, url: url.into(), body: Bytes::new() }
+        Self { method: Method::GET, url: url.into(), body: Bytes::new(), is_strategic: false }
     }
 
     pub(crate) fn with_body(method: Method, url: String, body: &impl serde::Serialize) -> Result<Self> {
         let body = serde_json::to_vec(body).map_err(|error| Error::Request(error.to_string()))?;
-        Ok(Self { method, url, body: body.into() })
+        Ok(Self { method, url, body: body.into(), is_strategic: false })
+    }
+
+    pub(crate) fn strategic(self) -> Self {
+        Self { is_strategic: true, ..self }
     }
 
     fn to_http(&self) -> Result<http::Request<Body>> {
-        let format = if self.method == Method::PATCH { "application/merge-patch+json" } else { "application/json" };
+        let format = match self.method {
+            Method::PATCH if self.is_strategic => "application/strategic-merge-patch+json",
+            Method::PATCH => "application/merge-patch+json",
+            _ => "application/json",
+        };
         http::Request::builder()
             .method(&self.method)
             .uri(&self.url)

@@ -96,6 +96,18 @@ impl Client {
         self.call(Request::with_body(Method::PATCH, object_path(resource, name)?, patch)?).await
     }
 
+    /// Applies a strategic merge patch, which can change one item of a list. Custom resources take none.
+    pub async fn patch_strategically(&self, resource: &Resource, name: &str, patch: &impl Serialize) -> Result<()> {
+        self.fetch(Request::with_body(Method::PATCH, object_path(resource, name)?, patch)?.strategic()).await.map(drop)
+    }
+
+    /// Has the server check a new object, admission included, and store nothing.
+    pub async fn create_dry_run(&self, resource: &Resource, object: &impl Serialize) -> Result<()> {
+        self.fetch(Request::with_body(Method::POST, format!("{}?dryRun=All", resource.path(None)), object)?)
+            .await
+            .map(drop)
+    }
+
     /// Has the server check a merge patch, admission included, and store nothing.
     pub async fn patch_dry_run(&self, resource: &Resource, name: &str, patch: &impl Serialize) -> Result<()> {
         let url = format!("{}?dryRun=All", object_path(resource, name)?);

@@ -77,6 +77,7 @@ pub enum Cause {
     SurgeLimit { app: Key, max_surge: u32 },
     SurgedByOther { app: Key, holder: String },
     RollingOut { pod: Key, app: Key },
+    LeavingServices { pod: Key },
 
     // A pod or volume on its way out.
     Stopping { pod: Key },
@@ -105,6 +106,7 @@ pub enum Cause {
     // A node after its action.
     NotReady { node: String },
     NotRebooted { node: String },
+    RebootPod { node: String, pod: Key, detail: String },
     NotReplaced { node: String },
     DaemonNotReady { node: String, daemon: Key },
     ActionFailed { node: String, detail: String },
@@ -128,7 +130,9 @@ impl Cause {
             WaitCompleted { pod } | ComesBack { pod } | TwoBudgets { pod, .. } | Webhook { pod, .. } => pod.to_string(),
             EvictionRefused { pod, .. } | ReplacementStarting { pod } | NoRoom { pod, .. } => pod.to_string(),
             ReplacementNeverReady { pod, .. } | Stopping { pod } | Overdue { pod } => pod.to_string(),
-            Finalizer { pod, .. } | DeadKubelet { pod, .. } => pod.to_string(),
+            LeavingServices { pod } | RebootPod { pod, .. } | Finalizer { pod, .. } | DeadKubelet { pod, .. } => {
+                pod.to_string()
+            }
             WebhookBackendFirst { service: key } | DaemonNotReady { daemon: key, .. } => key.to_string(),
             Owned { node, .. } | ControlPlane { node, .. } | Gate { node, .. } | NotReady { node } => node.clone(),
             NotRebooted { node } | NotReplaced { node } | ActionFailed { node, .. } | Uncordoned { node } => {
@@ -154,7 +158,7 @@ impl Cause {
     pub fn is_routine(&self) -> bool {
         use Cause::*;
         matches!(self, Stopping { .. } | ReplacementStarting { .. } | SurgeLimit { .. } | Volume { detail: None, .. })
-            || matches!(self, PluginWorking(_) | PluginsBusy { .. })
+            || matches!(self, LeavingServices { .. } | PluginWorking(_) | PluginsBusy { .. })
     }
 
     /// Waiting will not clear it: a person must act, or give another flag.
@@ -208,7 +212,10 @@ impl Cause {
             DisplacedFailing { unready, .. } => format!("get {} ready, or give --allow-downtime", unready.pod.name),
             Gate { .. } => "careen runs it again until it succeeds".into(),
             PluginVeto { .. } => "careen asks again until the plugin agrees".into(),
-            PluginFailed { .. } => "careen keeps trying; see the plugin's log, and `careen plugin check`".into(),
+            PluginFailed { .. } => {
+                "careen keeps trying; see the plugin's log and config, or try a program with `careen plugin check PATH`"
+                    .into()
+            }
             PluginWorking(_) => "it clears when the plugin answers, or at the call's deadline".into(),
             PluginsBusy { .. } => "it clears once that run is through with its node, or has expired".into(),
             PostDrainOwed { plugin, .. } => {
@@ -219,7 +226,9 @@ impl Cause {
             Paused { roll } => format!("`careen resume {roll}`"),
             OtherHolder { .. } => "careen takes over if that process stops renewing its Lease".into(),
             NotReady { .. } => "check the machine and its kubelet".into(),
-            NotRebooted { .. } => "check that the action reboots the machine".into(),
+            NotRebooted { .. } => "it clears once the machine is back; otherwise see its console".into(),
+            RebootPod { .. } => "give --reboot-image an image with sh and nsenter that the node can pull".into(),
+            LeavingServices { .. } => "it clears after --endpoint-wait".into(),
             NotReplaced { .. } => "the Node must go, and a new one must join in its domain and selection".into(),
             DaemonNotReady { .. } => "see that pod's events and logs".into(),
             ActionFailed { node, .. } => {
@@ -268,6 +277,8 @@ impl fmt::Display for Cause {
             SurgedByOther { app, holder } => write!(f, "{app} is being surged by {holder}"),
             RollingOut { pod, app } => write!(f, "{pod}: {} is in mid-rollout", app.name),
             Stopping { pod } => write!(f, "{pod} is stopping"),
+            LeavingServices { pod } => write!(f, "{pod} is leaving its Services"),
+            RebootPod { pod, detail, .. } => write!(f, "{pod}, which is to reboot the node, does not start: {detail}"),
             Overdue { pod } => write!(f, "{pod} has not stopped, though its grace period is over"),
             Finalizer { pod, finalizers } => write!(f, "{pod} is kept by the finalizer {}", some_of(finalizers)),
             DeadKubelet { pod, node } => write!(f, "{pod} cannot stop: the kubelet on {node} is not ready"),

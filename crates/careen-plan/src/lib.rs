@@ -32,7 +32,7 @@ pub use fleet::{
 pub use forecast::{Answers, Assumptions, Downtime, Forecast, NoRoom, NodeForecast, PodFate, PodForecast, forecast};
 pub use model::Misfit;
 pub use planner::{Decision, Planner};
-pub use policy::{Expect, Job, PodPolicy, RollSpec, Selection, SelectionError};
+pub use policy::{Expect, Job, PodPolicy, Reboot, RollSpec, Selection, SelectionError};
 pub use record::{Ending, Ledger, NodeRecord, Phase, Place, RollRecord, RollRef, Stored, SurgeRecord, Waiting};
 pub use report::{Halt, NodeProgress, NodeReport, NodeResult, Note, Progress, Report, Stage};
 pub use selector::Selector;

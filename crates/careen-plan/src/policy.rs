@@ -33,6 +33,8 @@ pub struct PodPolicy {
     pub may_patch_pods: bool,
     /// How long a replacement may look for room.
     pub surge_timeout: Duration,
+    /// How long a surged pod is out of its Services before it is evicted.
+    pub endpoint_wait: Duration,
     pub allow_downtime: bool,
     /// The ids of the drain plugins, in the order in which they are called.
     pub plugins: Vec<String>,
@@ -53,6 +55,7 @@ impl Default for PodPolicy {
             surge: true,
             may_patch_pods: true,
             surge_timeout: Duration::from_secs(30),
+            endpoint_wait: Duration::from_secs(2),
             allow_downtime: false,
             plugins: Vec::new(),
         }
@@ -100,6 +103,8 @@ pub struct RollSpec {
     pub lb_wait: Option<Duration>,
     pub expect: Option<Expect>,
     pub has_action: bool,
+    /// After the action. It goes with [`Expect::Reboot`].
+    pub reboot: Option<Reboot>,
     pub has_gate: bool,
     pub steer: bool,
 }
@@ -124,6 +129,7 @@ impl RollSpec {
             lb_wait: None,
             expect: None,
             has_action: true,
+            reboot: None,
             has_gate: false,
             steer: false,
         }
@@ -170,6 +176,21 @@ impl RollSpec {
             .map(|node| &*node.name)
             .collect()
     }
+}
+
+/// How a node is rebooted from a pod on it.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Reboot {
+    /// `None` leaves the choice to the executor.
+    pub image: Option<String>,
+    pub command: String,
+}
+
+impl Reboot {
+    /// What the pod exits with if the command fails, and the node stays up.
+    pub const FAILED: i32 = 99;
+    /// After this the kubelet no longer starts the pod, so one that a crash has left cannot go off hours later.
+    pub const LIFETIME: Duration = Duration::from_secs(5 * 60);
 }
 
 /// What the action does to the machine, and so what to wait for after it.

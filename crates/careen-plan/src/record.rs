@@ -86,6 +86,9 @@ pub struct NodeRecord {
     pub(crate) touched: bool,
     /// The boot ID just before the action.
     pub(crate) boot_id: String,
+    /// The action is through, and what is left is a reboot from that boot ID. A pod for it may exist.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) reboots: bool,
     /// The DaemonSet and static pods that were ready when the node was closed.
     pub(crate) daemons: BTreeSet<Daemon>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -240,6 +243,10 @@ mod tests {
                 "since":"2026-01-01T00:00:00Z","touched":true,"bootId":"b","failure":"exit status 1",
                 "undo":{"cordon":true,"marks":{"clusterAutoscaler":null,"karpenter":"false","loadBalancers":null}},
                 "daemons":[{"daemonSet":"kube-system/cni"},{"staticPod":"kube-system/etcd-n1"}]}"#,
+        );
+        survives::<NodeRecord>(
+            r#"{"version":1,"roll":{"namespace":"kube-system","name":"r"},"epoch":1,"phase":"acted","reboots":true,
+                "since":"2026-01-01T00:00:00Z","touched":true,"bootId":"b","undo":{"cordon":true,"marks":{}},"daemons":[]}"#,
         );
         survives::<DoneRecord>(r#"{"version":1,"namespace":"kube-system","rollId":"i","replaces":"n1"}"#);
         survives::<RollRecord>(

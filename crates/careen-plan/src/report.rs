@@ -15,6 +15,7 @@ pub enum Stage {
     Emptying,
     LeavingLoadBalancers,
     Acting,
+    Rebooting,
     Recovering,
     Verifying,
 }
@@ -26,6 +27,7 @@ impl fmt::Display for Stage {
             Self::Emptying => "emptying",
             Self::LeavingLoadBalancers => "leaving load balancers",
             Self::Acting => "acting",
+            Self::Rebooting => "rebooting",
             Self::Recovering => "recovering",
             Self::Verifying => "at the gate",
         })

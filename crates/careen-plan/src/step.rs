@@ -4,7 +4,7 @@ use std::{fmt, sync::Arc, time::Duration};
 
 use serde::Serialize;
 
-use crate::{Lease, Node, Pod};
+use crate::{Key, Lease, Node, Pod, Reboot};
 
 /// One request, or one command. It leaves the executor nothing to decide.
 ///
@@ -23,7 +23,20 @@ pub enum Step {
     /// Creates the Lease if its version is empty.
     WriteLease(Box<Lease>),
     DeleteLease(Arc<Lease>),
+    /// Marks a pod as not ready, which takes it out of its Services.
+    Withdraw(Arc<Pod>),
     Evict(Arc<Pod>),
+    /// Creates the pod that reboots a node, which does nothing once the node has another boot ID.
+    StartReboot {
+        node: Arc<Node>,
+        pod: Key,
+        reboot: Reboot,
+    },
+    /// Deletes that pod, if it exists.
+    EndReboot {
+        node: String,
+        pod: Key,
+    },
     /// Lists a node's pods past the cache. Answered with [`Outcome::Pods`].
     Recount {
         node: String,
@@ -106,6 +119,9 @@ impl fmt::Display for Step {
             Self::WritePod { before, .. } => write!(f, "write pod {}", before.key),
             Self::WriteLease(lease) => write!(f, "write Lease {}", lease.name),
             Self::DeleteLease(lease) => write!(f, "delete Lease {}", lease.name),
+            Self::Withdraw(pod) => write!(f, "withdraw pod {}", pod.key),
+            Self::StartReboot { pod, .. } => write!(f, "create pod {pod}"),
+            Self::EndReboot { pod, .. } => write!(f, "delete pod {pod}"),
             Self::Evict(pod) => write!(f, "evict pod {}", pod.key),
             Self::Recount { node } => write!(f, "list the pods of {node}"),
             Self::AskAutoscaler(pod) => write!(f, "read the Events of pod {}", pod.key),

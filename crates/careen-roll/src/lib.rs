@@ -16,6 +16,7 @@ mod executor;
 mod holder;
 mod perform;
 mod plugins;
+mod reboot;
 mod rights;
 mod roll;
 mod status;
@@ -31,7 +32,7 @@ pub use cordon::{Cordoned, DryRun};
 pub use drain::Drain;
 pub use error::{Error, Result};
 pub use plugins::{Found, FoundPlugin, PluginError, PluginSetup, Plugins};
-pub use roll::{PreparedRoll, RETIREMENT_PREFIX, check_name, default_name};
+pub use roll::{APPLY_LABEL, APPLY_PREFIX, PreparedRoll, check_name, default_name};
 pub use status::{DetachedPod, NodeStatus, Owed, RollState, RollStatus, Status};
 use tokio_util::sync::CancellationToken;
 

@@ -4,7 +4,7 @@ use careen_kube::{DeleteOptions, EvictionVersion, PodId, Resource, Selectors};
 use careen_plan::{Lease, Node, Outcome, Pod, PodPolicy, Step};
 use serde::{Deserialize, de::IgnoredAny};
 
-use crate::{Actor, Session};
+use crate::{Actor, Session, reboot};
 
 pub(crate) struct Performer {
     pub(crate) session: Session,
@@ -37,7 +37,12 @@ impl Performer {
                 options.resource_version = Some(lease.version.clone());
                 client.delete(&leases, &lease.name, &options).await.map(|()| Outcome::Done)
             }
+            Step::Withdraw(pod) => self.withdraw(pod).await.map(|()| Outcome::Done),
             Step::Evict(pod) => return self.evict(pod).await,
+            Step::StartReboot { node, pod, reboot } => {
+                reboot::start(client, node, pod, reboot).await.map(|()| Outcome::Done)
+            }
+            Step::EndReboot { pod, .. } => reboot::end(client, pod).await.map(|()| Outcome::Done),
             Step::Recount { node } => client.list(&Resource::PODS, &Selectors::on_node(node)).await.map(Outcome::Pods),
             Step::AskAutoscaler(pod) => self.is_node_coming_for(pod).await.map(Outcome::Answer),
             Step::IsCordoned { node } => {
@@ -59,6 +64,11 @@ impl Performer {
             (Err(error), Some(modest)) if error.is_forbidden() => patch(&modest).await,
             (result, _) => result,
         }
+    }
+
+    async fn withdraw(&self, pod: &Pod) -> careen_kube::Result<()> {
+        let statuses = Resource::PODS.subresource("status").in_namespace(&pod.key.namespace);
+        self.session.client.patch_strategically(&statuses, &pod.key.name, &pod.withdrawal(jiff::Timestamp::now())).await
     }
 
     async fn write_lease(&self, leases: &Resource, lease: &Lease) -> Outcome {

@@ -42,6 +42,7 @@ pub(crate) struct Abilities {
     /// To read all that decides whether a pod may be surged.
     pub(crate) judge_surge: bool,
     pub(crate) patch_pods: bool,
+    pub(crate) withdraw: bool,
     pub(crate) topology: bool,
     pub(crate) events: bool,
 }
@@ -108,6 +109,7 @@ impl Access {
             webhooks: services && may_read(&webhook_configurations()).await?,
             judge_surge: workloads && services && claims && may_read(&[network_policies()]).await?,
             patch_pods: self.has(&[("patch", Resource::PODS)]).await?,
+            withdraw: self.has(&[("patch", Resource::PODS.subresource("status"))]).await?,
             topology: claims && may_read(&[Resource::PERSISTENT_VOLUMES]).await?,
             events,
         })
@@ -121,6 +123,10 @@ impl Abilities {
         let losses = [
             (!self.watch, "polls and goes node by node"),
             (policy.surge && !can_surge, "skips surge"),
+            (
+                policy.surge && can_surge && !self.withdraw && !policy.endpoint_wait.is_zero(),
+                "evicts pods that are still in their Services",
+            ),
             (!self.volumes, "does not wait for volumes to detach"),
             (!self.workloads && !policy.allow_downtime, "does not pace apps that have no budget"),
             (!self.webhooks, "does not move webhook backends first"),
@@ -131,5 +137,8 @@ impl Abilities {
         }
         policy.surge &= can_surge;
         policy.may_patch_pods = self.patch_pods;
+        if !self.withdraw {
+            policy.endpoint_wait = std::time::Duration::ZERO;
+        }
     }
 }

@@ -9,6 +9,7 @@ use crate::{
     executor::Executor,
     holder::digest,
     perform::Performer,
+    reboot,
     rights::{self, Access, Right},
     view::View,
 };
@@ -17,21 +18,24 @@ use crate::{
 const LONGEST_NAME: usize = 50;
 
 /// For the rolls of `careen cluster apply`, which ends any of that name that it finds.
-pub const RETIREMENT_PREFIX: &str = "retire-";
+pub const APPLY_PREFIX: &str = "apply-";
+/// On the nodes of such a roll, which selects by it. Its value is the roll's name.
+pub const APPLY_LABEL: &str = "careen.dev/apply";
 
 /// The same command gets the same name, and so goes on with the same roll.
 pub fn default_name(spec: &RollSpec, action: Option<&str>) -> String {
+    let reboot = if spec.reboot.is_some() { "\n--reboot" } else { "" };
     let kind = match spec.selection {
         Selection::All => "all",
         Selection::Names(_) => "nodes",
         Selection::Labels(_) => "labels",
     };
-    format!("{kind}-{}", digest(&format!("{}\n{}", spec.describe_selection(), action.unwrap_or_default())))
+    format!("{kind}-{}", digest(&format!("{}\n{}{reboot}", spec.describe_selection(), action.unwrap_or_default())))
 }
 
 pub fn check_name(name: &str) -> Result<String, String> {
-    if name.starts_with(RETIREMENT_PREFIX) {
-        return Err(format!("names that begin with {RETIREMENT_PREFIX} are kept for `careen cluster apply`"));
+    if name.starts_with(APPLY_PREFIX) {
+        return Err(format!("names that begin with {APPLY_PREFIX} are kept for `careen cluster apply`"));
     }
     let is_plain = name.chars().all(|c| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '-');
     if is_plain && (1..=LONGEST_NAME).contains(&name.len()) && !name.starts_with('-') && !name.ends_with('-') {
@@ -53,6 +57,9 @@ impl Session {
         let mut needed = self.rights_to_drive();
         needed.extend(rights::to(&["list", "watch"], &[Resource::PODS, access.budgets()]));
         needed.push(rights::to_remove_pods(&policy));
+        if spec.reboot.is_some() {
+            needed.extend(rights::to(&["create", "delete"], &[Resource::PODS.in_namespace(&spec.roll.namespace)]));
+        }
         access.require(&needed, None).await?;
         let abilities = access.abilities(&["list", "watch"]).await?;
         abilities.restrict(&mut policy, self);
@@ -63,6 +70,7 @@ impl Session {
         view.watch_topology(abilities);
         view.watch_leases(&self.state_namespace);
         self.survey(&mut view, &spec).await?;
+        reboot::rehearse(&self.client, &view.fleet, &spec).await?;
         let performer = Performer::new(self, access.eviction, &policy);
         Ok(PreparedRoll { spec, executor: Executor { view, performer, policy, publishes_events: abilities.events } })
     }
@@ -72,7 +80,7 @@ impl Session {
         let access = Access::open(&self.client).await?;
         access.require(&rights::to(&["list"], &[Resource::NODES, Resource::PODS, access.budgets()]), None).await?;
         // Someone else may run the roll, so only what cannot be read is left out.
-        let abilities = rights::Abilities { patch_pods: true, ..access.abilities(&["list"]).await? };
+        let abilities = rights::Abilities { patch_pods: true, withdraw: true, ..access.abilities(&["list"]).await? };
         abilities.restrict(policy, self);
         policy.plugins = self.plugins.ids();
 

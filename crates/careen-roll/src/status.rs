@@ -5,7 +5,7 @@ use careen_plan::{DETACHED_LABEL, Ending, Fleet, Key, Lease, Limit, Node, Phase,
 use jiff::Timestamp;
 use serde::Serialize;
 
-use crate::{Error, Result, Session, Update, holder, rights::Access, view::our_leases};
+use crate::{APPLY_LABEL, APPLY_PREFIX, Error, Result, Session, Update, holder, rights::Access, view::our_leases};
 
 #[derive(Debug, Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -164,6 +164,12 @@ impl Session {
             None if record.abort => RollState::Aborting,
             None => RollState::Running,
         };
+        // A node that an apply has removed leaves no mark.
+        let labelled =
+            fleet.nodes().filter(|node| node.labels.get(APPLY_LABEL).is_some_and(|roll| roll == name)).count();
+        let removed = if name.starts_with(APPLY_PREFIX) { record.nodes.saturating_sub(labelled) } else { 0 };
+        let is_current =
+            |waiting: &&Waiting| removed == 0 || waiting.node.as_ref().is_none_or(|node| fleet.node(node).is_some());
         RollStatus {
             name: name.to_owned(),
             selection: record.selection.clone(),
@@ -173,9 +179,9 @@ impl Session {
             started: record.started,
             max_unavailable: record.max_unavailable,
             total: record.nodes,
-            done: fleet.nodes().filter(|node| node.is_done_in(name, record)).count(),
+            done: removed + fleet.nodes().filter(|node| node.is_done_in(name, record)).count(),
             nodes: self.nodes_out(fleet).filter(|node| node.roll == name && node.phase != Phase::Abandoned).collect(),
-            waiting: record.waiting.clone(),
+            waiting: record.waiting.iter().filter(is_current).cloned().collect(),
         }
     }
 }

@@ -43,7 +43,8 @@ impl ControlPlane {
         let authority = Authority::new("careen sandbox")?;
         authority.equip(&enclosure.path(""))?;
         for user in [ADMIN, SIMULATOR, CONTROLLERS] {
-            enclosure.write(&format!("{user}.kubeconfig"), authority.kubeconfig("sandbox", user, port)?)?;
+            enclosure
+                .write(&format!("{user}.kubeconfig"), authority.kubeconfig("sandbox", user, &components::url(port))?)?;
         }
         enclosure.write("audit-policy.json", audit::policy())?;
         enclosure.write("audit.log", "")?;

@@ -15,6 +15,8 @@ pub enum Error {
     Certificates(#[from] rcgen::Error),
     #[error("cannot {doing}: {cause}")]
     Io { doing: String, cause: std::io::Error },
+    #[error("it is powered off")]
+    MachineDown,
     #[error("timed out waiting for {0}")]
     Timeout(String),
     #[error(transparent)]

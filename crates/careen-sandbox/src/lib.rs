@@ -3,7 +3,8 @@
 //! etcd, `kube-apiserver`, `kube-controller-manager` and `kube-scheduler` run as plain processes:
 //! no root and no container engine. Only what would need a machine is simulated: the kubelets and
 //! a CSI attacher. A [`Sandbox`] leaves nothing behind, however the program that started it ends.
-//! A [`StandingCluster`] has several members, and stays until it is dissolved.
+//! A [`StandingCluster`] has several members, and stays until it is dissolved. A [`Yard`] has real machines
+//! instead, in namespaces, and needs root.
 //!
 //! This crate serves careen's demo, its `sim` provider, tests and benchmarks. Its Rust interface is not stable.
 
@@ -13,6 +14,8 @@ mod control_plane;
 mod enclosure;
 mod error;
 mod fleet;
+mod kept;
+mod machines;
 mod pki;
 mod programs;
 mod referee;
@@ -25,11 +28,13 @@ pub use audit::AuditEntry;
 use careen_kube::{Client, ConnectOptions, RateLimit};
 pub use error::{Error, Result};
 pub use fleet::{App, NodeSpec, POOL_LABEL, apply, create_namespace, set_node_ready, wait_until_ready};
-pub use pki::{Authority, Identity};
+pub use kept::{Keeper, keep};
+pub use machines::{Machine, Network, Yard, base_tree};
+pub use pki::{Authority, Identity, signing_keys};
 pub use programs::{Lookup, Programs, Progress};
 pub use referee::{AppVerdict, Referee, Verdict};
 pub use simulator::{Delays, START_ANNOTATION, STOP_ANNOTATION};
-pub use standing::{Member, StandingCluster, keep};
+pub use standing::{Member, StandingCluster};
 
 use crate::{control_plane::ControlPlane, simulator::Simulator};
 

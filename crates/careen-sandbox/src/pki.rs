@@ -48,6 +48,10 @@ impl Authority {
         &self.identity.certificate
     }
 
+    pub fn key(&self) -> &str {
+        &self.identity.key
+    }
+
     pub fn issue_to_server(&self, names: Vec<String>) -> Result<Identity> {
         let mut params = CertificateParams::new(names)?;
         params.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth];
@@ -55,12 +59,7 @@ impl Authority {
     }
 
     pub fn issue_to_client(&self, name: &str, life: Duration) -> Result<Identity> {
-        const CLOCK_SKEW: Duration = Duration::from_secs(60 * 60);
-        let mut params = CertificateParams::default();
-        params.extended_key_usages = vec![ExtendedKeyUsagePurpose::ClientAuth];
-        (params.not_before, params.not_after) =
-            ((SystemTime::now() - CLOCK_SKEW).into(), (SystemTime::now() + life).into());
-        self.sign(params, name)
+        self.sign(client_params(life), name)
     }
 
     /// An administrator, who may also serve on loopback.
@@ -80,27 +79,43 @@ impl Authority {
 
     /// Writes `ca.crt`, the certificate that a control plane's servers share, and the service account keys.
     pub(crate) fn equip(&self, folder: &Path) -> Result<()> {
-        let (server, signer) = (self.issue_to_insider("localhost")?, KeyPair::generate()?);
+        let (server, [private, public]) = (self.issue_to_insider("localhost")?, signing_keys()?);
         let files = [
             ("ca.crt", self.certificate().to_owned()),
             ("server.crt", server.certificate),
             ("server.key", server.key),
-            ("accounts.key", signer.serialize_pem()),
-            ("accounts.pub", signer.public_key_pem()),
+            ("accounts.key", private),
+            ("accounts.pub", public),
         ];
         files.iter().try_for_each(|(name, text)| fs::write(folder.join(name), text).doing(format_args!("write {name}")))
     }
 
     /// A kubeconfig for an administrator of this name.
-    pub(crate) fn kubeconfig(&self, context: &str, user: &str, port: u16) -> Result<String> {
-        let Identity { certificate, key } = self.issue_to_insider(user)?;
+    pub(crate) fn kubeconfig(&self, context: &str, user: &str, server: &str) -> Result<String> {
+        Ok(self.kubeconfig_of(self.issue_to_insider(user)?, context, user, server))
+    }
+
+    /// A kubeconfig for an administrator, which expires.
+    pub fn admin_kubeconfig(&self, context: &str, server: &str, life: Duration) -> Result<String> {
+        let (mut params, user) = (client_params(life), format!("{context}-admin"));
+        params.distinguished_name.push(DnType::OrganizationName, "system:masters");
+        Ok(self.kubeconfig_of(self.sign(params, &user)?, context, &user, server))
+    }
+
+    fn kubeconfig_of(
+        &self,
+        Identity { certificate, key }: Identity,
+        context: &str,
+        user: &str,
+        server: &str,
+    ) -> String {
         let config = json!({
             "apiVersion": "v1",
             "kind": "Config",
             "current-context": context,
             "contexts": [{ "name": context, "context": { "cluster": context, "user": user } }],
             "clusters": [{ "name": context, "cluster": {
-                "server": format!("https://127.0.0.1:{port}"),
+                "server": server,
                 "certificate-authority-data": BASE64_STANDARD.encode(self.certificate()),
             }}],
             "users": [{ "name": user, "user": {
@@ -108,6 +123,21 @@ impl Authority {
                 "client-key-data": BASE64_STANDARD.encode(key),
             }}],
         });
-        Ok(format!("{config:#}"))
+        format!("{config:#}")
     }
+}
+
+fn client_params(life: Duration) -> CertificateParams {
+    const CLOCK_SKEW: Duration = Duration::from_secs(60 * 60);
+    let mut params = CertificateParams::default();
+    params.extended_key_usages = vec![ExtendedKeyUsagePurpose::ClientAuth];
+    (params.not_before, params.not_after) =
+        ((SystemTime::now() - CLOCK_SKEW).into(), (SystemTime::now() + life).into());
+    params
+}
+
+/// For service accounts' tokens: the private key and the public one, in PEM.
+pub fn signing_keys() -> Result<[String; 2]> {
+    let key = KeyPair::generate()?;
+    Ok([key.serialize_pem(), key.public_key_pem()])
 }

@@ -7,20 +7,20 @@ use std::{
 
 use careen_kube::{Client, patiently};
 use careen_plan::{Assumptions, Ending, Job, Selection, forecast, format_duration, some_of};
-use careen_roll::{RETIREMENT_PREFIX, Session};
+use careen_roll::{APPLY_PREFIX, Session};
 use jiff::Timestamp;
 use tokio::time::{Instant, sleep};
 
 use super::{
     PoolChange,
-    retirement::{pod_policy, roll_spec},
+    rolls::{pod_policy, roll_spec},
 };
 use crate::{
-    Error, Problem, Result, Spec,
+    Error, Problem, Result, Role, Spec,
     error::Doing,
     nodes::{self, Nodes},
     providers::{Provider, Site},
-    record::{Phase, Record},
+    record::Phase,
     spec::{Check, Version},
 };
 
@@ -69,10 +69,11 @@ pub(crate) fn versions(target: Version, members: &[Version], nodes: &Nodes) -> V
 }
 
 /// Whatever the cluster uses that the spec's version no longer has.
-pub(crate) async fn removals(client: &Client, record: &Record, spec: &Spec) -> Result<()> {
+pub(crate) async fn removals(client: &Client, provider: &dyn Provider, site: &Site) -> Result<()> {
+    let (spec, members) =
+        (site.spec(), Vec::from_iter(site.machines().into_iter().filter(|it| it.role == Role::ControlPlane)));
     let (target, mut findings) = (spec.version.minor, Vec::new());
-    let Some(running) =
-        record.control_plane().map(|machine| machine.version.minor).max().filter(|minor| *minor < target)
+    let Some(running) = members.iter().map(|machine| machine.version.minor).max().filter(|minor| *minor < target)
     else {
         return Ok(());
     };
@@ -86,12 +87,11 @@ pub(crate) async fn removals(client: &Client, record: &Record, spec: &Spec) -> R
     }
     let mut in_use = BTreeSet::new();
     // Each API server knows only of the requests that it has served.
-    for member in record.control_plane().filter(|machine| machine.phase == Phase::Running && is_due(Check::RemovedApis))
-    {
-        let server =
-            nodes::connect(&record.kubeconfig.clone().unwrap_or_default(), member.api.as_deref(), None).await?;
-        let metrics =
-            server.get_text("/metrics").await.doing(format_args!("ask {} which APIs are in use", member.name))?;
+    for member in members.iter().filter(|it| it.phase == Phase::Running && !it.is_lost && is_due(Check::RemovedApis)) {
+        let metrics = provider
+            .ask(site, member, "/metrics")
+            .await
+            .doing(format_args!("ask {} which APIs are in use", member.name))?;
         in_use.extend(removed_apis(&metrics, target));
     }
     findings.extend((!in_use.is_empty()).then(|| {
@@ -116,30 +116,30 @@ fn removed_apis(metrics: &str, target: u32) -> impl Iterator<Item = String> {
 
 /// Forecasts the rolls as one, with every new node in its place. Returns the apps that will be down for a while.
 pub(crate) async fn plan(session: &Session, spec: &Spec, changes: &[PoolChange], nodes: &Nodes) -> Result<Vec<String>> {
-    let retiring: BTreeSet<_> =
-        changes.iter().flat_map(PoolChange::retiring).filter(|name| nodes.contains_key(*name)).cloned().collect();
-    if retiring.is_empty() {
+    let drained = changes.iter().flat_map(|change| change.draining().filter(|name| !change.lost.contains(name)));
+    let drained: BTreeSet<_> = drained.filter(|name| nodes.contains_key(*name)).cloned().collect();
+    if drained.is_empty() {
         return Ok(Vec::new());
     }
-    let (roll, mut policy) = (roll_spec(session, spec, "all", Selection::Names(retiring)), pod_policy(spec));
+    let (roll, mut policy) =
+        (roll_spec(session, spec, &format!("{APPLY_PREFIX}all"), Selection::Names(drained)), pod_policy(spec));
     let mut fleet = session.look(&roll, &mut policy).await?;
-    fleet.forget_rolls(|name| name.starts_with(RETIREMENT_PREFIX));
-    let mut successors = BTreeMap::new();
+    fleet.forget_rolls(|name| name.starts_with(APPLY_PREFIX));
+    let mut retirements: BTreeMap<_, _> =
+        changes.iter().flat_map(PoolChange::retiring).map(|name| (name.clone(), None)).collect();
     for (change, pool) in changes
         .iter()
+        .filter(|change| change.role.is_node())
         .filter_map(|change| Some((change, spec.node_pools.iter().find(|pool| pool.name == change.pool)?)))
     {
         let node_for = |name: String, old: Option<&nodes::Node>| nodes::as_it_will_be(pool, spec.version, name, old);
         (0..change.add)
             .filter_map(|index| node_for(format!("{}-new{index}", pool.name), None))
             .for_each(|node| fleet.insert(node));
-        let replaced = change
-            .replace
-            .iter()
-            .filter_map(|old| Some((old.clone(), node_for(format!("{old}-new"), nodes.get(old))?)));
-        successors.extend(replaced);
+        let replaced = change.replace.iter().map(|old| (old.clone(), node_for(format!("{old}-new"), nodes.get(old))));
+        retirements.extend(replaced);
     }
-    let assumptions = Assumptions { successors: Some(successors), ..Assumptions::default() };
+    let assumptions = Assumptions { retirements, ..Assumptions::default() };
     let work = move || forecast(&fleet, Job::Roll(Box::new(roll)), &policy, &assumptions, Timestamp::now());
     let forecast = tokio::task::spawn_blocking(work).await.doing("plan the roll")?;
     if forecast.outcome != Ending::Finished && !spec.rollout.skip_checks.contains(&Check::Plan) {

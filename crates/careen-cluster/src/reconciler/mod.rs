@@ -4,7 +4,9 @@ pub(crate) mod autoscaler;
 mod changes;
 pub(crate) mod checks;
 mod machines;
+mod renewal;
 mod retirement;
+mod rolls;
 mod snapshot;
 
 use std::time::Duration;
@@ -69,7 +71,7 @@ impl<'a> Reconciler<'a> {
         // A cluster keeps its patch release unless the spec names another.
         let running =
             stored.control_plane().map(|machine| machine.version).filter(|version| wanted.is_met_by(*version)).max();
-        let version = provider.obtain(running.unwrap_or(wanted), &clusters.observer).await?;
+        let version = provider.obtain(site.spec(), running.unwrap_or(wanted), &clusters.observer).await?;
         let kubeconfig = provider.open(&site).await?;
         let client = nodes::connect(&kubeconfig, None, None).await?;
         stored.kubeconfig = Some(kubeconfig);
@@ -88,10 +90,14 @@ impl<'a> Reconciler<'a> {
 
     async fn take_steps(&self) -> Result<()> {
         loop {
+            if self.record.lock().await.is_cut_off() {
+                self.interruptibly(self.restore_balancers()).await?;
+            }
             let nodes = self.interruptibly(self.look()).await?;
             let machines = self.record.lock().await.machines.clone();
             // Before the first machine of a new kind joins, even one that only adds to its pool.
-            if nodes.is_some() && compare(self.spec(), &machines, None).iter().any(|pool| !pool.replace.is_empty()) {
+            let is_risky = |pool: &PoolChange| !pool.replace.is_empty() || !pool.renew.is_empty();
+            if nodes.is_some() && compare(self.spec(), &machines, None).iter().any(is_risky) {
                 self.interruptibly(self.take_snapshot()).await?;
             }
             let step = next_step(self.spec(), &machines, nodes.as_ref());
@@ -103,9 +109,14 @@ impl<'a> Reconciler<'a> {
                 }
                 (Some(Step::Grow(pools)), _) => self.interruptibly(self.grow(&pools)).await?,
                 (Some(Step::Retire(pool)), Some(nodes)) => self.retire(&pool, &nodes).boxed_local().await?,
+                (Some(Step::Renew(pool)), Some(nodes)) => self.renew(&pool, &nodes).boxed_local().await?,
                 (_, nodes) => {
                     self.end_earlier_rolls(None, &nodes.unwrap_or_default()).await?;
-                    return self.change(|record| record.snapshot = None).await;
+                    self.interruptibly(self.provider.furnish(&self.site)).await?;
+                    let unreached = self.interruptibly(self.provider.refresh(&self.site)).await?;
+                    self.change(|record| record.snapshot = None).await?;
+                    // The change is not complete until every host has heard of it.
+                    return unreached.into_iter().next().map_or(Ok(()), Err);
                 }
             }
         }
@@ -118,13 +129,14 @@ impl<'a> Reconciler<'a> {
     }
 
     fn spec(&self) -> &Spec {
-        &self.site.cluster.spec
+        self.site.spec()
     }
 
     /// It is stored before this returns.
     async fn change<T>(&self, edit: impl FnOnce(&mut Record) -> T) -> Result<T> {
         let mut record = self.record.lock().await;
         let result = edit(&mut record);
+        self.site.follow(&record);
         self.clusters.store.put(&record).await.map(|()| result)
     }
 

@@ -81,8 +81,11 @@ pub struct Spec {
     /// For people and programs to read.
     pub tags: BTreeMap<String, String>,
     pub network: Network,
-    /// The storage driver.
+    /// The storage driver: none, local-path, or the path of a manifest.
     pub csi: String,
+    /// The manifest itself, for a spec that cannot name a file. `csi` is then only a name for it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub csi_manifest: Option<Secret>,
     /// The container runtime.
     pub cri: String,
     /// Lets its owner in on every node.
@@ -110,6 +113,7 @@ impl Default for Spec {
             tags: BTreeMap::new(),
             network: Network::default(),
             csi: "none".into(),
+            csi_manifest: None,
             cri: "containerd".into(),
             ssh_public_key: None,
             node_pools: vec![NodePool::of(Role::ControlPlane, 1), NodePool::of(Role::LinuxWorker, 2)],
@@ -127,7 +131,16 @@ impl Default for Spec {
 pub enum ProviderName {
     #[default]
     Sim,
+    Local,
+    Ssh,
     Imported,
+}
+
+impl ProviderName {
+    /// Its machines run a kubelet, and are upgraded in place.
+    pub(crate) fn is_real(self) -> bool {
+        matches!(self, Self::Local | Self::Ssh)
+    }
 }
 
 impl fmt::Display for ProviderName {
@@ -140,8 +153,11 @@ impl fmt::Display for ProviderName {
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
 pub struct Network {
-    /// The pod network's plugin.
+    /// The pod network's plugin: bridge, none, flannel, calico, or the path of a manifest.
     pub cni: String,
+    /// The manifest itself, for a spec that cannot name a file. `cni` is then only a name for it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cni_manifest: Option<Secret>,
     /// The pods' addresses. Each node gets a /24 of it.
     #[schemars(with = "String", extend("format" = "cidr"))]
     pub pod_cidr: Ipv4Net,
@@ -164,6 +180,7 @@ impl Default for Network {
     fn default() -> Self {
         Self {
             cni: "bridge".into(),
+            cni_manifest: None,
             pod_cidr: Ipv4Net::new_assert(Ipv4Addr::new(10, 244, 0, 0), 16),
             cluster_cidr: Ipv4Net::new_assert(Ipv4Addr::new(10, 96, 0, 0), 16),
             control_plane_cidr: None,
@@ -171,6 +188,12 @@ impl Default for Network {
             load_balancer_vip: None,
             load_balancer_mac: None,
         }
+    }
+}
+
+impl Network {
+    pub(crate) fn is_built_in(&self) -> bool {
+        self.cni == "bridge"
     }
 }
 
@@ -188,6 +211,9 @@ pub struct NodePool {
     /// The machines' operating system image.
     pub image: String,
     pub size: Size,
+    /// For the provider ssh: each as `ssh` takes it. Without `replicas`, all are used.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub hosts: Vec<String>,
 }
 
 impl Default for NodePool {
@@ -198,6 +224,7 @@ impl Default for NodePool {
             replicas: 1,
             image: "default".into(),
             size: Size::default(),
+            hosts: Vec::new(),
         }
     }
 }
@@ -241,10 +268,16 @@ impl Role {
 #[serde(default, deny_unknown_fields)]
 #[schemars(!default)]
 pub struct Registry {
-    /// Its host.
+    /// Its host, with http:// before it if it has no TLS.
     pub name: String,
     pub username: Secret,
     pub password: Secret,
+}
+
+impl Registry {
+    pub(crate) fn host(&self) -> &str {
+        self.name.trim_start_matches("https://").trim_start_matches("http://").trim_end_matches('/')
+    }
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -319,20 +352,28 @@ impl Cluster {
     /// Fit to be shown.
     pub(crate) fn redacted(&self) -> Self {
         let mut cluster = self.clone();
-        let Spec { ssh_public_key, deployment_manifest, container_registry, .. } = &mut cluster.spec;
+        let Spec { ssh_public_key, deployment_manifest, container_registry, csi_manifest, network, .. } =
+            &mut cluster.spec;
         let login = container_registry.iter_mut().flat_map(|registry| [&mut registry.username, &mut registry.password]);
-        login.chain(ssh_public_key).chain(deployment_manifest).for_each(|secret| *secret = Secret::REDACTED.into());
+        let manifests = deployment_manifest.iter_mut().chain(csi_manifest).chain(&mut network.cni_manifest);
+        login.chain(ssh_public_key).chain(manifests).for_each(|secret| *secret = Secret::REDACTED.into());
         cluster
     }
 }
 
 impl Spec {
+    pub(crate) fn has_load_balancer(&self) -> bool {
+        self.node_pools.iter().any(|pool| pool.role == Role::LoadBalancer)
+    }
+
     /// The paths, below `spec`, of the fields in which two specs differ.
     pub(crate) fn differences(&self, other: &Self) -> Vec<String> {
         let (ours, theirs) = (serde_json::json!(self), serde_json::json!(other));
         let in_map = |ours: &Value, theirs: &Value| -> Vec<String> {
-            let fields = ours.as_object().into_iter().flatten();
-            fields.filter(|(key, value)| theirs[key.as_str()] != **value).map(|(key, _)| key.clone()).collect()
+            let (ours, theirs) =
+                (ours.as_object().cloned().unwrap_or_default(), theirs.as_object().cloned().unwrap_or_default());
+            let keys = ours.keys().chain(theirs.keys().filter(|key| !ours.contains_key(*key)));
+            keys.filter(|key| ours.get(*key) != theirs.get(*key)).cloned().collect()
         };
         let expand = |field: String| match field.as_str() {
             "network" => {

@@ -45,7 +45,8 @@ impl Draft {
 
     fn from_tree(tree: &Tree, text: &str, read_file: Option<ReadFile>) -> Self {
         let mut walk = Walk { text, read_file, problems: Vec::new(), places: Places::new() };
-        let value = walk.value("", tree, &schema()).unwrap_or(Value::Object(Map::new()));
+        let mut value = walk.value("", tree, &schema()).unwrap_or(Value::Object(Map::new()));
+        walk.complete(&mut value);
         let cluster = serde_json::from_value(value).unwrap_or_else(|_| {
             walk.problems.push(Problem::at("", "it does not fit the schema"));
             Cluster::default()
@@ -104,6 +105,31 @@ impl Walk<'_> {
     fn refuse<T>(&mut self, path: &str, message: impl Into<String>) -> Option<T> {
         self.problems.push(Problem::at(path, message));
         None
+    }
+
+    /// Fills in the fields that follow from others.
+    fn complete(&mut self, cluster: &mut Value) {
+        let pools = cluster.pointer_mut("/spec/nodePools").and_then(Value::as_array_mut).into_iter().flatten();
+        for pool in pools.filter_map(Value::as_object_mut) {
+            if let Some(hosts) = pool.get("hosts").and_then(Value::as_array).map(Vec::len) {
+                pool.entry("replicas").or_insert(hosts.into());
+            }
+        }
+        let is_path =
+            |name: &&str| name.contains('/') || [".yaml", ".yml", ".json"].iter().any(|end| name.ends_with(end));
+        for (parent, field) in [("spec.network", "cni"), ("spec", "csi")] {
+            let Some(map) =
+                cluster.pointer_mut(&format!("/{}", parent.replace('.', "/"))).and_then(Value::as_object_mut)
+            else {
+                continue;
+            };
+            let (key, file) = (format!("{field}Manifest"), map.get(field).and_then(Value::as_str).filter(is_path));
+            if let Some(file) = file.filter(|_| self.read_file.is_some() && !map.contains_key(&key)) {
+                let manifest =
+                    self.secret(&format!("{parent}.{field}"), &Map::from_iter([("file".into(), file.into())]));
+                map.extend(manifest.map(|manifest| (key, manifest)));
+            }
+        }
     }
 
     /// What fits the schema. The rest is left out, and is a problem.
@@ -180,11 +206,8 @@ impl Walk<'_> {
         }
         for key in strings(&schema["required"]) {
             let is_misspelt = meant.iter().any(|hint| hint.ends_with(&format!("`{key}`?")));
-            if !entries.iter().any(|(found, value)| found.value == key && is_given(value)) {
-                self.refuse::<()>(
-                    &below(key),
-                    if is_misspelt { "it is missing, or misspelt" } else { "it is missing" },
-                );
+            if !is_misspelt && !entries.iter().any(|(found, value)| found.value == key && is_given(value)) {
+                self.refuse::<()>(&below(key), "it is missing");
             }
         }
         map
@@ -193,8 +216,12 @@ impl Walk<'_> {
     fn text(&mut self, path: &str, text: &str, schema: &Value) -> Option<Value> {
         let choices = strings(&schema["enum"]);
         if !choices.is_empty() && !choices.contains(&text) {
+            let one_of = if choices.len() > 2 { "one of " } else { "" };
             let hint = suggestion(text, choices.iter().copied()).filter(|_| choices.len() > 1).unwrap_or_default();
-            return self.refuse(path, format!("expected {}{hint}", choices.join(" or ")));
+            return self.refuse(
+                path,
+                format!("expected {one_of}{}{hint}", choices.join(if choices.len() > 2 { ", " } else { " or " })),
+            );
         }
         match check_format(schema["format"].as_str().unwrap_or_default(), text) {
             Err(message) => self.refuse(path, message),

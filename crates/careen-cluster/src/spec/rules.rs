@@ -33,6 +33,25 @@ pub(super) fn check(cluster: &Cluster) -> Vec<Problem> {
         check_pools(&spec.node_pools, &mut problems);
         check_ranges(spec, &mut problems);
     }
+    for (index, _) in spec
+        .node_pools
+        .iter()
+        .enumerate()
+        .filter(|(_, pool)| !pool.hosts.is_empty() && spec.provider != ProviderName::Ssh)
+    {
+        problems.push(Problem::at(format!("spec.nodePools[{index}].hosts"), "only `provider: ssh` takes hosts"));
+    }
+    for (path, is_void) in [
+        (
+            "spec.network.cniManifest",
+            spec.network.cni_manifest.is_some() && matches!(&*spec.network.cni, "bridge" | "none"),
+        ),
+        ("spec.csiManifest", spec.csi_manifest.is_some() && spec.csi == "none"),
+    ] {
+        problems.extend(is_void.then(|| {
+            Problem::at(path, format!("give it a name of its own in {}", &path[..path.len() - "Manifest".len()]))
+        }));
+    }
     problems
 }
 
@@ -67,7 +86,7 @@ fn check_pools(pools: &[NodePool], problems: &mut Vec<Problem>) {
     if pools.len() > MOST_POOLS {
         refuse(format!("there are more than {MOST_POOLS} pools"));
     } else if !pools.iter().any(|pool| pool.role == Role::ControlPlane) {
-        refuse("one pool must have the type ControlPlane".into());
+        refuse("one pool must have the type ControlPlane; add `- {type: ControlPlane}`".into());
     } else if node_count(pools) > MOST_NODES {
         refuse(format!("that is {} nodes, and Kubernetes supports {MOST_NODES}", node_count(pools)));
     }
@@ -113,15 +132,37 @@ fn check_ranges(Spec { network, node_pools, .. }: &Spec, problems: &mut Vec<Prob
 impl Spec {
     /// What may not change once the cluster exists.
     pub(crate) fn check_change_from(&self, stored: &Self) -> Vec<Problem> {
-        let fixed = [
+        let (network, text) = (&stored.network, |value: Option<String>| value.unwrap_or("not set".into()));
+        let mut fixed = vec![
             ("provider", stored.provider.to_string()),
-            ("network.podCidr", stored.network.pod_cidr.to_string()),
-            ("network.clusterCidr", stored.network.cluster_cidr.to_string()),
+            ("network.podCidr", network.pod_cidr.to_string()),
+            ("network.clusterCidr", network.cluster_cidr.to_string()),
         ];
+        let mut problems = Vec::new();
+        if stored.provider.is_real() {
+            fixed.extend([
+                ("network.controlPlaneCidr", text(network.control_plane_cidr.map(|range| range.to_string()))),
+                ("network.loadBalancerVip", text(network.load_balancer_vip.map(|address| address.to_string()))),
+                ("network.virtualNetwork", text(network.virtual_network.clone())),
+            ]);
+            // A manifest may change, but the pods' addresses come either from careen or from a plugin.
+            fixed.extend(
+                (network.is_built_in() || self.network.is_built_in()).then(|| ("network.cni", network.cni.clone())),
+            );
+            if self.has_load_balancer() != stored.has_load_balancer() {
+                problems.push(Problem::at(
+                    "spec.nodePools",
+                    "a LoadBalancer pool can be scaled, but neither added nor removed",
+                ));
+            }
+        }
         let changed = self.differences(stored);
         let fixed = fixed.into_iter().filter(|(field, _)| changed.iter().any(|it| it == field));
-        fixed
-            .map(|(field, value)| Problem::at(format!("spec.{field}"), format!("it is {value}, and cannot change")))
-            .collect()
+        problems.extend(
+            fixed.map(|(field, value)| {
+                Problem::at(format!("spec.{field}"), format!("it is {value}, and cannot change"))
+            }),
+        );
+        problems
     }
 }

@@ -76,9 +76,12 @@ fn one_mistake_is_one_problem() {
         ("nodePools: [{type: ControlPlane}, {replicas: 5000}]", "that is 5001 nodes"),
         ("network: {podCidr: 'fd00::/56'}", "expected an IPv4 range"),
         ("network: {loadBalancerVip: 10.96.0.9}", "it lies in clusterCidr"),
-        ("provider: ssh", "expected sim or imported"),
+        ("provider: aws", "expected one of sim, local, ssh, imported"),
+        ("nodePools: [{type: ControlPlane, hosts: [a]}]", "only `provider: ssh` takes hosts"),
+        ("csi: ./gone.yaml", "spec.csi: cannot read ./gone.yaml"),
+        ("csiManifest: text", "give it a name of its own in spec.csi"),
         ("rollout: {maxUnavailable: 0}", "expected a number from 1"),
-        ("rollout: {skipChecks: [all]}", "skipChecks[0]: expected plan or"),
+        ("rollout: {skipChecks: [all]}", "skipChecks[0]: expected one of plan,"),
         ("sshPublicKey: {env: CAREEN_NO_SUCH_VARIABLE}", "is not set"),
         ("sshPublicKey: '** Redacted **'", "this is the placeholder"),
         ("containerRegistry: {name: r, username: u, password: a,hunter2}", "containerRegistry.…: unknown key"),
@@ -95,6 +98,7 @@ fn one_mistake_is_one_problem() {
         ("a: 1\n---\nb: 2", "second document"),
         ("a: [", "not valid YAML"),
         ("- a", "expected keys"),
+        (&format!("{HEAD}metadata: {{name: a}}\nspec: {{verison: 1.34}}"), "did you mean `version`?"),
     ] {
         assert!(matches!(&read(text).unwrap_err()[..], [only] if only.contains(problem)), "{:?}", read(text));
     }

@@ -36,6 +36,8 @@ pub struct Pod {
     /// How long it took from being scheduled to being ready, if it has not restarted since.
     pub(crate) startup: Option<Duration>,
     pub(crate) trouble: Option<Trouble>,
+    /// Of its first container, once that has ended.
+    pub(crate) exit_code: Option<i32>,
     pub(crate) deletion: Option<Deletion>,
     pub(crate) grace_period: Duration,
     pub(crate) finalizers: Vec<String>,
@@ -162,6 +164,15 @@ impl Pod {
         json!({ "metadata": metadata })
     }
 
+    /// The strategic patch that marks it as not ready, if nobody has changed it meanwhile.
+    pub fn withdrawal(&self, now: Timestamp) -> Value {
+        let ready = json!({
+         "type": "Ready", "status": "False", "lastTransitionTime": format!("{now:.0}"),
+         "reason": "Draining", "message": "careen is about to evict it, and its replacement is available",
+        });
+        json!({ "metadata": { "resourceVersion": self.version }, "status": { "conditions": [ready] } })
+    }
+
     /// The same pod with owner references that need no right over the owner's finalizers, if that differs.
     pub fn without_blocking_owners(&self) -> Option<Self> {
         let mut pod = self.clone();
@@ -231,6 +242,13 @@ struct ContainerStatus {
 #[serde(default)]
 struct ContainerState {
     waiting: Option<Condition>,
+    terminated: Option<Termination>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Termination {
+    exit_code: i32,
 }
 
 impl Status {
@@ -275,6 +293,7 @@ impl From<Wire<Spec, Status>> for Pod {
             ready_since: since("Ready"),
             startup: since("PodScheduled").zip(since("Ready")).filter(|_| !restarted).map(|(a, b)| between(a, b)),
             trouble: status.trouble(),
+            exit_code: status.container_statuses.first().and_then(|it| Some(it.state.terminated.as_ref()?.exit_code)),
             deletion: metadata.deletion_timestamp.map(|due| Deletion { due, stopped }),
             grace_period: Duration::from_secs(spec.termination_grace_period_seconds.unwrap_or(30).unsigned_abs()),
             mirror: metadata.annotations.contains_key("kubernetes.io/config.mirror"),

@@ -35,9 +35,9 @@ pub struct Assumptions {
     pub judges_room: bool,
     #[serde(skip)]
     pub answers: Answers,
-    /// With these, the action deletes its node. One that is listed here has its successor join first, at the gate.
+    /// The nodes that the action deletes. A successor joins first, at the gate.
     #[serde(skip)]
-    pub successors: Option<BTreeMap<String, Node>>,
+    pub retirements: BTreeMap<String, Option<Node>>,
 }
 
 impl Default for Assumptions {
@@ -48,7 +48,7 @@ impl Default for Assumptions {
             detach: Duration::from_secs(2),
             judges_room: true,
             answers: Answers::default(),
-            successors: None,
+            retirements: BTreeMap::new(),
         }
     }
 }

@@ -20,6 +20,9 @@ use crate::{
     units::after,
 };
 
+/// For a reboot that is under way. A forecast has any other happen in the action.
+const REBOOT: Duration = Duration::from_secs(2);
+
 pub(crate) struct Model {
     pub(crate) fleet: Fleet,
     pub(crate) now: Timestamp,
@@ -56,6 +59,7 @@ pub(crate) enum Event {
 enum Timer {
     Ready(Arc<Pod>),
     Gone(Arc<Pod>),
+    Booted(Arc<Node>),
     Detached(Arc<Attachment>),
     CommandEnds(Step),
 }
@@ -79,6 +83,11 @@ impl Model {
             broken: BTreeSet::new(),
         };
         model.resume_what_is_in_motion();
+        let is_rebooting =
+            |node: &&Arc<Node>| node.record.get().is_some_and(|it| it.reboots && it.boot_id == node.boot_id);
+        for node in Vec::from_iter(model.fleet.nodes().filter(is_rebooting).cloned()) {
+            model.set_timer(after(now, REBOOT), Timer::Booted(node));
+        }
         model
     }
 
@@ -116,6 +125,18 @@ impl Model {
                 }
                 if_current(is_current)
             }
+            Step::Withdraw(pod) => {
+                let found = self.current(pod).filter(|found| found.version == pod.version);
+                if_current(found.inspect(|pod| self.withdraw(pod)).is_some())
+            }
+            Step::StartReboot { node, .. } => {
+                self.set_timer(after(self.now, REBOOT), Timer::Booted(Arc::clone(node)));
+                Outcome::Done
+            }
+            Step::EndReboot { pod, .. } => {
+                self.fleet.pods.get(pod).cloned().inspect(|pod| self.disappear(pod));
+                Outcome::Done
+            }
             Step::Evict(pod) => {
                 let found = self
                     .current(pod)
@@ -152,6 +173,14 @@ impl Model {
             match entry.remove() {
                 Timer::Ready(pod) => self.become_ready(&pod),
                 Timer::Gone(pod) => self.disappear(&pod),
+                Timer::Booted(before) => {
+                    if let Some(node) =
+                        self.fleet.node(&before.name).filter(|node| node.boot_id == before.boot_id).cloned()
+                    {
+                        let boot_id = self.next_id();
+                        self.put_node(Node { boot_id, ..Node::clone(&node) });
+                    }
+                }
                 Timer::Detached(attachment) => attachment.store(&mut self.fleet, false),
                 Timer::CommandEnds(step) => {
                     match &step {
@@ -168,7 +197,7 @@ impl Model {
     }
 
     fn add_successor(&mut self, name: &str) {
-        if let Some(successor) = self.assumptions.successors.as_mut().and_then(|successors| successors.remove(name)) {
+        if let Some(successor) = self.assumptions.retirements.get_mut(name).and_then(Option::take) {
             self.put_node(successor);
         }
     }
@@ -177,7 +206,7 @@ impl Model {
         let Some(node) = self.fleet.node(name).cloned() else { return };
         let id = self.next_id();
         match self.expect {
-            _ if self.assumptions.successors.is_some() => node.store(&mut self.fleet, false),
+            _ if self.assumptions.retirements.contains_key(name) => node.store(&mut self.fleet, false),
             None => {}
             Some(Expect::Reboot) => self.put_node(Node { boot_id: id, ..Node::clone(&node) }),
             Some(Expect::Replacement) => {

@@ -12,6 +12,9 @@ use crate::{
 /// A pod that is this far past twice its usual start, or past its grace period, is taken to be stuck.
 const SLACK: Duration = Duration::from_secs(5);
 
+/// How often a kubelet puts the status of its pods right.
+const KUBELET_PERIOD: Duration = Duration::from_secs(10);
+
 impl Model {
     pub(super) fn resume_what_is_in_motion(&mut self) {
         for node in Vec::from_iter(self.fleet.nodes.keys().cloned()) {
@@ -140,6 +143,11 @@ impl Model {
         if !self.broken.contains(&pod.uid) {
             self.set_timer(after(from, self.startups.of_pod(&pod)), Timer::Ready(pod));
         }
+    }
+
+    pub(super) fn withdraw(&mut self, pod: &Pod) {
+        let pod = self.put_pod(Pod { ready_since: None, ..pod.clone() });
+        self.set_timer(after(self.now, KUBELET_PERIOD), Timer::Ready(pod));
     }
 
     pub(super) fn become_ready(&mut self, pod: &Pod) {

@@ -14,9 +14,11 @@ pub(super) enum Subject {
     Recount(String),
     Command(String, Command),
     Cordon(String),
+    Reboot(String),
     /// All calls to plugins, which go one at a time.
     Plugins,
-    // These three hold a pod's UID.
+    // These four hold a pod's UID.
+    Withdrawal(String),
     Pod(String),
     Eviction(String),
     Autoscaler(String),
@@ -29,6 +31,9 @@ impl Subject {
             Step::WritePod { before, .. } => Self::Pod(before.uid.clone()),
             Step::WriteLease(lease) => Self::Lease(lease.name.clone()),
             Step::DeleteLease(lease) => Self::Lease(lease.name.clone()),
+            Step::Withdraw(pod) => Self::Withdrawal(pod.uid.clone()),
+            Step::StartReboot { node, .. } => Self::Reboot(node.name.clone()),
+            Step::EndReboot { node, .. } => Self::Reboot(node.clone()),
             Step::Evict(pod) => Self::Eviction(pod.uid.clone()),
             Step::Recount { node } => Self::Recount(node.clone()),
             Step::AskAutoscaler(pod) => Self::Autoscaler(pod.uid.clone()),
@@ -121,7 +126,7 @@ impl Requests {
 
     pub(super) fn forget_pods_gone_from(&mut self, fleet: &Fleet) {
         self.0.retain(|_, request| match &request.step {
-            Step::Evict(pod) | Step::AskAutoscaler(pod) | Step::WritePod { before: pod, .. } => {
+            Step::Withdraw(pod) | Step::Evict(pod) | Step::AskAutoscaler(pod) | Step::WritePod { before: pod, .. } => {
                 fleet.pods.get(&pod.key).is_some_and(|found| found.uid == pod.uid)
             }
             _ => true,

@@ -24,6 +24,11 @@ proptest::proptest! {
     }
 
     #[test]
+    fn a_node_is_rebooted_once_and_pods_leave_their_services_first(seed: u64, aborts: bool) {
+        Simulation::new(seed).with_reboots_and_services().run(aborts);
+    }
+
+    #[test]
     fn plugins_get_one_node_at_a_time_and_every_post_drain(seed: u64, aborts: bool) {
         Simulation::new(seed).with_plugins().run(aborts);
     }
@@ -59,6 +64,9 @@ struct Referee {
     /// The nodes that each roll has acted on, and those for which that is on record.
     acted: BTreeSet<(String, String)>,
     on_record: BTreeSet<(String, String)>,
+    /// The boot from which each roll has rebooted each node, and the pods for that which exist.
+    boots: BTreeMap<(String, String), String>,
+    reboot_pods: BTreeSet<Key>,
     /// The nodes that each plugin has between its hooks.
     plugins: BTreeMap<String, BTreeSet<String>>,
 }
@@ -95,6 +103,8 @@ impl Simulation {
             limit,
             acted: BTreeSet::new(),
             on_record: BTreeSet::new(),
+            boots: BTreeMap::new(),
+            reboot_pods: BTreeSet::new(),
             plugins: BTreeMap::new(),
         };
         Self {
@@ -110,6 +120,18 @@ impl Simulation {
     fn with_plugins(mut self) -> Self {
         self.policy.plugins = [ONE_AT_A_TIME, "any"][self.rng.usize(..2)..].iter().map(|id| id.to_string()).collect();
         self.referee.plugins = self.policy.plugins.iter().map(|id| (id.clone(), BTreeSet::new())).collect();
+        self
+    }
+
+    fn with_reboots_and_services(mut self) -> Self {
+        for spec in &mut self.specs {
+            (spec.reboot, spec.expect) = (Some(Reboot { image: None, command: String::new() }), Some(Expect::Reboot));
+        }
+        for app in (0..4).map(|index| format!("app{index}")) {
+            let service =
+                json!({ "metadata": { "namespace": "ns", "name": app }, "spec": { "selector": { "app": app } } });
+            self.model.fleet.insert(serde_json::from_value::<Service>(service).unwrap());
+        }
         self
     }
 
@@ -192,8 +214,10 @@ impl Simulation {
                     panic!("{step} is too early")
                 }
                 (_, 0) => outage,
-                (_, 1) => model.apply(step).map(|_| outage).unwrap(),
-                _ => model.apply(step).unwrap(),
+                (_, dice) => {
+                    referee.note(&model.fleet, step);
+                    model.apply(step).map(|outcome| if dice == 1 { outage } else { outcome }).unwrap()
+                }
             };
             referee.check(model);
             (rng.u32(..3), outcome)
@@ -223,6 +247,26 @@ impl Referee {
             if app.is_deployment {
                 assert!(count(&Pod::is_serving) >= app.replicas, "{} is below its replicas", app.key);
             }
+        }
+    }
+
+    fn note(&mut self, fleet: &Fleet, step: &Step) {
+        match step {
+            Step::StartReboot { node, pod, .. } => {
+                self.reboot_pods.insert(pod.clone());
+                let now = &fleet.nodes[&node.name];
+                // Otherwise the pod does nothing.
+                if now.boot_id == node.boot_id {
+                    assert!(now.cordoned && fleet.pods_on(&node.name).count() == 0, "{} is in use", node.name);
+                    let key = (now.record.get().unwrap().roll.name.clone(), node.name.clone());
+                    assert_eq!(*self.boots.entry(key).or_insert(node.boot_id.clone()), node.boot_id, "a second reboot");
+                }
+            }
+            Step::EndReboot { pod, .. } => drop(self.reboot_pods.remove(pod)),
+            Step::Evict(pod) if pod.is_detached() && !fleet.services.is_empty() && fleet.budgets_of(pod).is_empty() => {
+                assert!(!pod.is_serving(), "{} is still in its Service", pod.key);
+            }
+            _ => {}
         }
     }
 
@@ -257,6 +301,12 @@ impl Referee {
 
     fn check_the_end(&self, fleet: &Fleet, specs: &[RollSpec], aborted: bool) {
         assert!(aborted || self.acted.len() == specs.len() * fleet.nodes.len(), "acted on only {:?}", self.acted);
+        assert!(
+            aborted || specs[0].reboot.is_none() || self.boots.len() == self.acted.len(),
+            "rebooted only {:?}",
+            self.boots
+        );
+        assert_eq!(self.reboot_pods, BTreeSet::new());
         // A PostDrain that has failed to the last stays on record, and nothing else does.
         let is_owed = |plugin, node| fleet.debts().iter().any(|debt| (&debt.plugin, &debt.node) == (plugin, node));
         assert!(
@@ -275,6 +325,7 @@ impl Referee {
             assert_eq!(
                 Node {
                     version: before.version.clone(),
+                    boot_id: before.boot_id.clone(),
                     cordoned: node.cordoned || (stays_closed && before.cordoned),
                     ..node
                 },

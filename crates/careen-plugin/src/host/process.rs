@@ -109,7 +109,9 @@ fn explain(program: &Path, error: &io::Error) -> String {
         _ if program.is_dir() => "it is a folder".into(),
         _ if error.raw_os_error() == Some(ENOEXEC) => "it is not a program for this machine".into(),
         io::ErrorKind::NotFound if program.exists() => "its interpreter is missing".into(),
-        io::ErrorKind::NotFound if std::env::temp_dir().is_dir() => "there is no such file".into(),
+        io::ErrorKind::NotFound if std::env::temp_dir().is_dir() => {
+            format!("there is no such file as {}", program.display())
+        }
         io::ErrorKind::PermissionDenied if program.is_file() => "it is not executable".into(),
         _ => error.to_string(),
     }

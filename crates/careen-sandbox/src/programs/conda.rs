@@ -1,9 +1,10 @@
 use std::{fs, path::Path, process::Command, time::Duration};
 
-use super::{Progress, Report, all_programs};
+use super::{Lookup, Progress, Report};
 use crate::{Result, enclosure::Enclosure, error::Doing};
 
 pub(super) async fn fetch(
+    lookup: &Lookup,
     micromamba: &Path,
     version: &str,
     scratch: &mut Enclosure,
@@ -19,13 +20,16 @@ pub(super) async fn fetch(
         .arg("--root-prefix")
         .arg(scratch.path("root"))
         .args([format!("kubernetes-server={version}"), format!("kubernetes-client={version}"), "etcd".into()]);
+    if lookup.for_nodes {
+        command.args([format!("kubernetes-node={version}"), "coredns".into()]);
+    }
     scratch.spawn("micromamba", &mut command)?;
     let what = format!("Kubernetes {version} from conda-forge");
     while scratch.any_running()? {
         report(Progress { what: &what, done: 0, total: None });
         tokio::time::sleep(Duration::from_millis(100)).await;
     }
-    all_programs().try_for_each(|program| {
+    lookup.programs().try_for_each(|program| {
         let copied = fs::copy(prefix.join("bin").join(program), target.join(program));
         copied.map(drop).doing(format_args!("copy {program}"))
     })

@@ -16,6 +16,9 @@ use crate::{Error, Result, enclosure::Enclosure, error::Doing};
 
 const KUBERNETES: [&str; 4] = ["kube-apiserver", "kube-controller-manager", "kube-scheduler", "kubectl"];
 const ETCD: &str = "etcd";
+const FOR_NODES: [&str; 3] = ["kubeadm", "kubelet", "kube-proxy"];
+const ETCDCTL: &str = "etcdctl";
+const COREDNS: &str = "coredns";
 
 /// Before 1.20 the API server needs other flags.
 const OLDEST_MINOR: u32 = 20;
@@ -31,6 +34,9 @@ pub struct Lookup {
     pub micromamba: Option<PathBuf>,
     pub kubernetes_releases: String,
     pub etcd_releases: String,
+    pub coredns_releases: String,
+    /// Also what real nodes need: kubeadm, the kubelet, kube-proxy, etcdctl and CoreDNS.
+    pub for_nodes: bool,
 }
 
 impl Lookup {
@@ -50,7 +56,26 @@ impl Lookup {
             micromamba: std::env::split_paths(&path).map(|dir| dir.join("micromamba")).find(|file| file.is_file()),
             kubernetes_releases: url("CAREEN_KUBERNETES_RELEASES", "https://dl.k8s.io/release"),
             etcd_releases: url("CAREEN_ETCD_RELEASES", "https://github.com/etcd-io/etcd/releases/download"),
+            coredns_releases: url("CAREEN_COREDNS_RELEASES", "https://github.com/coredns/coredns/releases/download"),
+            for_nodes: false,
         }
+    }
+
+    pub fn for_nodes(version: &str) -> Self {
+        let usual = Self::new(version);
+        Self { cache: usual.cache.with_file_name("node-programs"), for_nodes: true, ..usual }
+    }
+
+    fn kubernetes_programs(&self) -> impl Iterator<Item = &'static str> {
+        KUBERNETES.into_iter().chain(FOR_NODES.into_iter().filter(|_| self.for_nodes))
+    }
+
+    fn programs(&self) -> impl Iterator<Item = &'static str> {
+        self.kubernetes_programs().chain([ETCD]).chain([ETCDCTL, COREDNS].into_iter().filter(|_| self.for_nodes))
+    }
+
+    fn missing_from(&self, folder: &Path) -> Option<&'static str> {
+        self.programs().find(|program| !folder.join(program).is_file())
     }
 
     /// Whether [`Programs::find`] would succeed, as far as one can tell without a download.
@@ -78,11 +103,11 @@ impl Lookup {
         let is_akin = |name: &str| version.starts_with(&format!("{name}.")) || name.starts_with(&format!("{version}."));
         let entries = fs::read_dir(&self.cache).into_iter().flatten().flatten();
         let akin = entries.filter(|entry| entry.file_name().to_str().is_some_and(is_akin)).map(|entry| entry.path());
-        let fits = |folder: &PathBuf| check_folder(folder, version).is_ok();
+        let fits = |folder: &PathBuf| check_folder(self, folder, version).is_ok();
         self.folder
             .clone()
             .filter(fits)
-            .or_else(|| missing_from(&own).is_none().then_some(own))
+            .or_else(|| self.missing_from(&own).is_none().then_some(own))
             .or_else(|| akin.into_iter().find(fits))
     }
 }
@@ -109,7 +134,7 @@ impl Programs {
         let (version, minor) = parse_version(&lookup.version)?;
         let at_hand = lookup.at_hand(version);
         if let Some(folder) = lookup.folder.as_ref().filter(|folder| at_hand.as_ref() != Some(folder))
-            && let Err(cause) = check_folder(folder, version)
+            && let Err(cause) = check_folder(lookup, folder, version)
         {
             tracing::warn!("not using the programs in {}: {cause}", folder.display());
         }
@@ -148,16 +173,8 @@ fn parse_version(text: &str) -> Result<(&str, u32)> {
     }
 }
 
-fn all_programs() -> impl Iterator<Item = &'static str> {
-    KUBERNETES.into_iter().chain([ETCD])
-}
-
-fn missing_from(folder: &Path) -> Option<&'static str> {
-    all_programs().find(|program| !folder.join(program).is_file())
-}
-
-fn check_folder(folder: &Path, version: &str) -> Result<(), String> {
-    if let Some(program) = missing_from(folder) {
+fn check_folder(lookup: &Lookup, folder: &Path, version: &str) -> Result<(), String> {
+    if let Some(program) = lookup.missing_from(folder) {
         return Err(format!("{program} is not there"));
     }
     let found = version_in(folder).map_err(|error| error.to_string())?;
@@ -185,7 +202,7 @@ async fn fetch(lookup: &Lookup, version: &str, target: &Path, report: Report) ->
     fs::create_dir(&staged).doing("make a folder in the cache")?;
 
     let from_conda = match &lookup.micromamba {
-        Some(micromamba) => conda::fetch(micromamba, version, &mut scratch, &staged, &report).await,
+        Some(micromamba) => conda::fetch(lookup, micromamba, version, &mut scratch, &staged, &report).await,
         None => Err(std::io::ErrorKind::NotFound.into()).doing("find micromamba on PATH"),
     };
     if let Err(conda) = from_conda
@@ -193,13 +210,13 @@ async fn fetch(lookup: &Lookup, version: &str, target: &Path, report: Report) ->
     {
         return fail(vec![format!("from conda-forge: {conda}"), format!("from the releases: {release}")]);
     }
-    if missing_from(target).is_some() {
+    if lookup.missing_from(target).is_some() {
         // Someone deleted a part of it, or it does not exist.
         let _ = fs::remove_dir_all(target);
     }
     match fs::rename(&staged, target) {
         // Another process fetched the same version meanwhile.
-        Err(_) if missing_from(target).is_none() => Ok(()),
+        Err(_) if lookup.missing_from(target).is_none() => Ok(()),
         result => result.doing(format_args!("fill {}", target.display())),
     }
 }

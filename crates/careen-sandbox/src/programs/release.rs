@@ -1,4 +1,4 @@
-//! Downloads from the official releases of Kubernetes and etcd, and verifies each checksum.
+//! Downloads from the official releases of Kubernetes, etcd and CoreDNS, and verifies each checksum.
 
 use std::{
     fs::{self, File},
@@ -12,10 +12,11 @@ use std::{
 use sha2::{Digest, Sha256};
 use ureq::tls::{RootCerts, TlsConfig};
 
-use super::{ETCD, KUBERNETES, Lookup, Progress, Report};
+use super::{COREDNS, ETCD, ETCDCTL, KUBERNETES, Lookup, Progress, Report};
 use crate::{Error, Result, error::Doing};
 
 pub(super) const ETCD_VERSION: &str = "v3.5.21";
+pub(super) const COREDNS_VERSION: &str = "1.12.1";
 
 pub(super) fn architecture() -> &'static str {
     match std::env::consts::ARCH {
@@ -29,8 +30,9 @@ pub(super) async fn fetch(lookup: &Lookup, version: &str, target: &Path, report:
     let (lookup, version, target) = (lookup.clone(), version.to_owned(), target.to_owned());
     on_a_thread(move || {
         let downloader = Downloader::new(report);
-        downloader.kubernetes(&lookup.kubernetes_releases, &version, &target)?;
-        downloader.etcd(&lookup.etcd_releases, &target)
+        downloader.kubernetes(&lookup, &version, &target)?;
+        downloader.etcd(&lookup, &target)?;
+        if lookup.for_nodes { downloader.coredns(&lookup.coredns_releases, &target) } else { Ok(()) }
     })
     .await
 }
@@ -76,9 +78,9 @@ impl Downloader {
         Ok(format!("{releases}/{release}/bin/linux/{}", architecture()))
     }
 
-    fn kubernetes(&self, releases: &str, version: &str, target: &Path) -> Result<()> {
-        let folder = self.folder_of(releases, version)?;
-        KUBERNETES.into_iter().try_for_each(|program| {
+    fn kubernetes(&self, lookup: &Lookup, version: &str, target: &Path) -> Result<()> {
+        let folder = self.folder_of(&lookup.kubernetes_releases, version)?;
+        lookup.kubernetes_programs().try_for_each(|program| {
             let url = format!("{folder}/{program}");
             let checksum = self.text(&format!("{url}.sha256"))?;
             self.save(program, &url, checksum.split_whitespace().next(), &target.join(program))?;
@@ -86,15 +88,25 @@ impl Downloader {
         })
     }
 
-    fn etcd(&self, releases: &str, target: &Path) -> Result<()> {
+    fn etcd(&self, lookup: &Lookup, target: &Path) -> Result<()> {
+        let releases = &lookup.etcd_releases;
         let folder = format!("etcd-{ETCD_VERSION}-linux-{}", architecture());
         let name = format!("{folder}.tar.gz");
         let checksums = self.text(&format!("{releases}/{ETCD_VERSION}/SHA256SUMS"))?;
         let checksum = checksums.lines().find(|line| line.ends_with(&name)).and_then(|l| l.split_whitespace().next());
         let archive = target.with_file_name(&name);
         self.save(ETCD, &format!("{releases}/{ETCD_VERSION}/{name}"), checksum, &archive)?;
-        extract(&archive, &Path::new(&folder).join(ETCD), &target.join(ETCD)).doing(format_args!("unpack {name}"))?;
-        make_executable(&target.join(ETCD))
+        [ETCD]
+            .into_iter()
+            .chain(lookup.for_nodes.then_some(ETCDCTL))
+            .try_for_each(|program| unpack(&archive, &Path::new(&folder).join(program), &target.join(program)))
+    }
+
+    fn coredns(&self, releases: &str, target: &Path) -> Result<()> {
+        let name = format!("coredns_{COREDNS_VERSION}_linux_{}.tgz", architecture());
+        let (url, archive) = (format!("{releases}/v{COREDNS_VERSION}/{name}"), target.with_file_name(&name));
+        self.save(COREDNS, &url, self.text(&format!("{url}.sha256"))?.split_whitespace().next(), &archive)?;
+        unpack(&archive, Path::new(COREDNS), &target.join(COREDNS))
     }
 
     fn text(&self, url: &str) -> Result<String> {
@@ -127,6 +139,12 @@ pub(super) fn hex(bytes: &[u8]) -> String {
 
 fn failed(url: &str, cause: impl ToString) -> Error {
     Error::Download { url: url.to_owned(), cause: cause.to_string() }
+}
+
+fn unpack(archive: &Path, program: &Path, target: &Path) -> Result<()> {
+    extract(archive, program, target)
+        .doing(format_args!("unpack {}", archive.file_name().unwrap_or_default().display()))?;
+    make_executable(target)
 }
 
 /// Copies out one member, so that no path in the archive decides where anything is written.

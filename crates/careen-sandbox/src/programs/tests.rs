@@ -8,7 +8,7 @@ use std::{
 use sha2::{Digest, Sha256};
 
 use super::{
-    release::{ETCD_VERSION, architecture, hex},
+    release::{COREDNS_VERSION, ETCD_VERSION, architecture, hex},
     *,
 };
 
@@ -18,23 +18,32 @@ const SCRIPT: &[u8] = b"#!/bin/sh\necho Kubernetes v1.34.9\n";
 /// Laid out as the two release sites are.
 fn releases() -> Site {
     let mut site = Site::from([("/stable-1.34.txt".into(), b"v1.34.9\n".to_vec())]);
-    for program in KUBERNETES {
+    for program in KUBERNETES.into_iter().chain(FOR_NODES) {
         let path = format!("/v1.34.9/bin/linux/{}/{program}", architecture());
         site.insert(format!("{path}.sha256"), hex(&Sha256::digest(SCRIPT)).into());
         site.insert(path, SCRIPT.into());
     }
     let folder = format!("etcd-{ETCD_VERSION}-linux-{}", architecture());
-    let mut archive = tar::Builder::new(flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast()));
-    for member in ["README.md", "etcd"] {
-        let mut header = tar::Header::new_gnu();
-        header.set_size(member.len() as u64);
-        archive.append_data(&mut header, format!("{folder}/{member}"), member.as_bytes()).unwrap();
-    }
-    let archive = archive.into_inner().unwrap().finish().unwrap();
+    let archive = pack(&folder, &["README.md", "etcd", "etcdctl"]);
     let checksums = format!("00  other.zip\n{}  {folder}.tar.gz\n", hex(&Sha256::digest(&archive)));
     site.insert(format!("/{ETCD_VERSION}/SHA256SUMS"), checksums.into());
     site.insert(format!("/{ETCD_VERSION}/{folder}.tar.gz"), archive);
+    let (path, archive) =
+        (format!("/v{COREDNS_VERSION}/coredns_{COREDNS_VERSION}_linux_{}.tgz", architecture()), pack("", &["coredns"]));
+    site.insert(format!("{path}.sha256"), format!("{}  coredns.tgz", hex(&Sha256::digest(&archive))).into());
+    site.insert(path, archive);
     site
+}
+
+/// Each member holds its own name.
+fn pack(folder: &str, members: &[&str]) -> Vec<u8> {
+    let mut archive = tar::Builder::new(flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast()));
+    for member in members {
+        let mut header = tar::Header::new_gnu();
+        header.set_size(member.len() as u64);
+        archive.append_data(&mut header, Path::new(folder).join(member), member.as_bytes()).unwrap();
+    }
+    archive.into_inner().unwrap().finish().unwrap()
 }
 
 fn serve(site: Site, cache: &Path) -> Lookup {
@@ -56,7 +65,9 @@ fn serve(site: Site, cache: &Path) -> Lookup {
         cache: cache.to_owned(),
         micromamba: None,
         kubernetes_releases: url.clone(),
-        etcd_releases: url,
+        etcd_releases: url.clone(),
+        coredns_releases: url,
+        for_nodes: false,
     }
 }
 
@@ -71,7 +82,7 @@ async fn a_release_is_downloaded_with_progress_and_then_found_in_the_cache_or_a_
         }
     };
     let programs = Programs::find(&serve(releases(), cache.path()), report).await.unwrap();
-    assert_eq!(*finished.lock().unwrap(), all_programs().collect::<Vec<_>>());
+    assert_eq!(*finished.lock().unwrap(), [&KUBERNETES[..], &[ETCD]].concat());
     assert_eq!(fs::read(programs.path("etcd")).unwrap(), b"etcd");
     assert_eq!(fs::read_dir(cache.path()).unwrap().count(), 1, "the scratch folder is gone");
 
@@ -82,6 +93,15 @@ async fn a_release_is_downloaded_with_progress_and_then_found_in_the_cache_or_a_
     assert_eq!(Programs::find(&named, |_| {}).await.unwrap().folder, programs.folder);
     let other_version = Programs::find(&Lookup { version: "1.33".into(), ..named }, |_| {}).await;
     assert!(other_version.unwrap_err().to_string().contains("stable-1.33.txt"));
+}
+
+#[tokio::test]
+async fn real_nodes_get_more_programs() {
+    let cache = tempfile::tempdir().unwrap();
+    let programs =
+        Programs::find(&Lookup { for_nodes: true, ..serve(releases(), cache.path()) }, |_| {}).await.unwrap();
+    let read = |program| fs::read(programs.path(program)).unwrap();
+    assert_eq!(["kubeadm", "etcdctl", "coredns"].map(read), [SCRIPT, b"etcdctl", b"coredns"]);
 }
 
 #[tokio::test]

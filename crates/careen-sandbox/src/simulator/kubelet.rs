@@ -13,6 +13,9 @@ use super::{
     pursue, take_time, until,
 };
 
+/// How often a kubelet puts right a status that someone else has written.
+const STATUS_PERIOD: std::time::Duration = std::time::Duration::from_secs(10);
+
 #[derive(Clone, Copy, PartialEq)]
 enum Goal {
     Ready,
@@ -53,7 +56,9 @@ async fn reach(world: Arc<World>, pod: Arc<Pod>, goal: Goal) -> Result<()> {
         return patiently(|| world.client.delete_pod(&id, &at_once)).await;
     }
     until(|| pod.spec.claims().all(|claim| is_mounted(&world, &pod, claim))).await;
-    if goal == Goal::Ready {
+    if goal == Goal::Ready && pod.is_withdrawn() {
+        tokio::time::sleep(STATUS_PERIOD).await;
+    } else if goal == Goal::Ready {
         take_time(metadata, START_ANNOTATION, world.delays.pod_start).await;
     }
     let statuses = Resource::PODS.subresource("status").in_namespace(&metadata.namespace);

@@ -48,11 +48,19 @@ struct Condition {
     r#type: String,
     status: String,
     last_transition_time: Option<Timestamp>,
+    reason: Option<String>,
 }
 
 impl<Spec> Object<Spec, Conditions> {
     pub(crate) fn is_ready(&self) -> bool {
         self.holding("Ready").is_some()
+    }
+
+    pub(crate) fn is_withdrawn(&self) -> bool {
+        self.status
+            .iter()
+            .flat_map(|status| &status.conditions)
+            .any(|condition| condition.reason.as_deref() == Some("Draining"))
     }
 
     pub(crate) fn scheduled(&self) -> Option<Timestamp> {

@@ -4,7 +4,7 @@ use std::{
     collections::BTreeMap,
     fs::{self, File},
     path::PathBuf,
-    process::{Child, Command, Stdio},
+    process::Child,
     time::Duration,
 };
 
@@ -17,17 +17,16 @@ use tokio::{
     time::{Instant, sleep, timeout},
 };
 
-use super::{KUBECONFIG, LOCK, Member, Settings, StandingCluster, balancer::Backends, try_lock};
+use super::{KUBECONFIG, Member, Settings, StandingCluster, balancer::Backends};
 use crate::{
-    Delays, Error, Result,
+    Delays, Result,
     components::{API_SERVER, ETCD, MANAGER, SCHEDULER},
     enclosure::last_words,
     error::Doing,
+    kept::{LOCK, try_lock},
     simulator::Simulator,
 };
 
-/// However the keeper ends, this shell's pipe closes, and it kills the process group.
-const GUARD: &str = "trap '' HUP INT TERM; read -r _; kill -s KILL 0";
 const TICK: Duration = Duration::from_millis(100);
 const RESTART_PAUSE: Duration = Duration::from_secs(1);
 /// For an API server to finish its requests. Left alone, it would wait a minute for its watches.
@@ -39,23 +38,9 @@ const DELAYS: Delays = Delays {
     detach: Duration::from_millis(500),
 };
 
-/// Call it as the whole work of a process: it starts a session, and all in that ends with it.
-pub async fn keep(folder: PathBuf) -> Result<()> {
-    rustix::process::setsid().map_err(std::io::Error::from).doing("start a session")?;
+pub(crate) async fn keep(folder: PathBuf) -> Result<()> {
     let cluster = StandingCluster::at(folder);
     let Some(settings) = cluster.settings()? else { return Ok(()) };
-    let start = Instant::now();
-    // Whoever looks whether a keeper runs holds the lock for an instant.
-    let _lock = loop {
-        match try_lock(&cluster.folder.join(LOCK)) {
-            Some(lock) => break lock,
-            None if start.elapsed() > RESTART_PAUSE => return Err(Error::Timeout("another keeper to end".into())),
-            None => sleep(Duration::from_millis(7)).await,
-        }
-    };
-    let mut guard = Command::new("sh").args(["-c", GUARD]).stdin(Stdio::piped()).spawn().doing("start sh")?;
-    // Closed only by the process's end, so that an error is written before the group is killed.
-    std::mem::forget(guard.stdin.take());
     let listener = TcpListener::bind(("127.0.0.1", settings.port))
         .await
         .doing(format_args!("listen on port {}", settings.port))?;

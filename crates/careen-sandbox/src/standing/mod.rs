@@ -1,34 +1,25 @@
 //! A control plane of several members that outlives the program that made it.
-//!
-//! Its folder says what should run, and a [keeper](keep) in the background runs that. Each process
-//! holds a lock on a file, so nobody needs a process ID to tell whether it lives, or to end it.
 
 mod balancer;
 mod keeper;
 mod member;
 
-use std::{
-    ffi::OsString,
-    fs::{self, File},
-    io,
-    os::unix::fs::DirBuilderExt,
-    path::{Path, PathBuf},
-    process::Stdio,
-    time::Duration,
+use std::{fs, path::PathBuf};
+
+use serde::{Deserialize, Serialize};
+
+pub(crate) use self::keeper::keep;
+pub use self::member::Member;
+use crate::{
+    Authority, Identity, Keeper, Result,
+    components::{free_ports, url},
+    error::Doing,
+    kept::{self, LOCK, make_folder, read, unless_missing, until_free, write},
 };
 
-use serde::{Deserialize, Serialize, de::DeserializeOwned};
-use tokio::time::{Instant, sleep};
-
-pub use self::{keeper::keep, member::Member};
-use crate::{Authority, Error, Identity, Result, components::free_ports, enclosure::last_words, error::Doing};
-
-const FORMAT_VERSION: u64 = 1;
 const SETTINGS: &str = "cluster.json";
 const MEMBER: &str = "member.json";
 const KUBECONFIG: &str = "admin.kubeconfig";
-const LOCK: &str = "lock";
-const PATIENCE: Duration = Duration::from_secs(30);
 
 #[derive(Debug, Clone)]
 pub struct StandingCluster {
@@ -57,7 +48,7 @@ impl StandingCluster {
         make_folder(&self.folder.join("members"))?;
         let (authority, [port]) = (Authority::new(name)?, free_ports()?);
         authority.equip(&self.folder)?;
-        let kubeconfig = authority.kubeconfig(name, &format!("{name}-admin"), port)?;
+        let kubeconfig = authority.kubeconfig(name, &format!("{name}-admin"), &url(port))?;
         fs::write(self.folder.join(KUBECONFIG), kubeconfig).doing("write the kubeconfig")?;
         write(&self.folder.join(SETTINGS), &Settings { port, pod_cidr, service_cidr })
     }
@@ -84,33 +75,11 @@ impl StandingCluster {
     }
 
     pub fn is_kept(&self) -> bool {
-        is_locked(&self.folder.join(LOCK))
+        kept::is_kept(&self.folder)
     }
 
-    /// Starts the keeper, unless one runs. `program` with its arguments must call [`keep`] on the folder that follows them.
-    pub async fn wake(&self, program: &Path, arguments: &[OsString]) -> Result<()> {
-        if self.is_kept() {
-            return Ok(());
-        }
-        let log = File::create(self.folder.join("keeper.log")).doing("make a log file")?;
-        let mut command = tokio::process::Command::new(program);
-        command.args(arguments).arg(&self.folder).env_clear().envs(std::env::var_os("PATH").map(|path| ("PATH", path)));
-        let mut keeper = command
-            .current_dir("/")
-            .stdin(Stdio::null())
-            .stdout(Stdio::null())
-            .stderr(log)
-            .spawn()
-            .doing("start the keeper")?;
-        let port = self.settings()?.map_or(0, |settings| settings.port);
-        let start = Instant::now();
-        while !(self.is_kept() && tokio::net::TcpStream::connect(("127.0.0.1", port)).await.is_ok()) {
-            if keeper.try_wait().doing("check the keeper")?.is_some() || start.elapsed() > PATIENCE {
-                return Err(last_words(&self.folder, "keeper"));
-            }
-            sleep(Duration::from_millis(10)).await;
-        }
-        Ok(())
+    pub async fn wake(&self, keeper: &Keeper) -> Result<()> {
+        keeper.wake(&self.folder, self.settings()?.map_or(0, |settings| settings.port)).await
     }
 
     fn folder_of(&self, member: &str) -> PathBuf {
@@ -118,7 +87,7 @@ impl StandingCluster {
     }
 
     fn member_folders(&self) -> Vec<PathBuf> {
-        fs::read_dir(self.folder.join("members")).into_iter().flatten().flatten().map(|entry| entry.path()).collect()
+        kept::folders_in(&self.folder.join("members"))
     }
 
     /// The oldest first.
@@ -158,68 +127,10 @@ impl StandingCluster {
     }
 }
 
-fn make_folder(path: &Path) -> Result<()> {
-    fs::DirBuilder::new().recursive(true).mode(0o700).create(path).doing(format_args!("make {}", path.display()))
-}
-
-fn unless_missing(result: io::Result<()>) -> io::Result<()> {
-    result.or_else(|error| if error.kind() == io::ErrorKind::NotFound { Ok(()) } else { Err(error) })
-}
-
-fn is_locked(path: &Path) -> bool {
-    File::open(path).is_ok_and(|file| file.try_lock_shared().is_err())
-}
-
-/// The lock lasts for as long as any process has the file, or a copy of it, open.
-fn try_lock(path: &Path) -> Option<File> {
-    File::options().read(true).append(true).create(true).open(path).ok().filter(|file| file.try_lock().is_ok())
-}
-
-async fn until_free(lock: &Path) -> Result<()> {
-    let start = Instant::now();
-    while is_locked(lock) {
-        if start.elapsed() > PATIENCE {
-            return Err(Error::Timeout(format!("the processes that hold {} to end", lock.display())));
-        }
-        sleep(Duration::from_millis(20)).await;
-    }
-    Ok(())
-}
-
-#[derive(Serialize, Deserialize)]
-struct Versioned<T> {
-    version: u64,
-    #[serde(flatten)]
-    content: T,
-}
-
-fn read<T: DeserializeOwned>(path: &Path) -> Result<Option<T>> {
-    let parse = |bytes: Vec<u8>| match serde_json::from_slice(&bytes)? {
-        Versioned { version: FORMAT_VERSION, content } => Ok(Some(content)),
-        Versioned { version, .. } => {
-            Err(io::Error::other(format!("it has format version {version}, from a newer careen")))
-        }
-    };
-    match fs::read(path) {
-        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
-        bytes => bytes.and_then(parse).doing(format_args!("read {}", path.display())),
-    }
-}
-
-/// By a rename, so that the keeper never reads half a file.
-fn write(path: &Path, content: &impl Serialize) -> Result<()> {
-    let write = || {
-        let file = tempfile::NamedTempFile::new_in(path.parent().unwrap_or(path))?;
-        serde_json::to_writer_pretty(&file, &Versioned { version: FORMAT_VERSION, content })?;
-        file.as_file().sync_all()?;
-        file.persist(path).map(drop).map_err(|error| error.error)
-    };
-    write().doing(format_args!("write {}", path.display()))
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::kept::Versioned;
 
     /// Users' folders hold these. They must open in every later release, so add cases but edit none.
     #[test]

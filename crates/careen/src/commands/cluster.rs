@@ -8,6 +8,7 @@ use careen_cluster::{
 };
 use careen_plan::{NodeResult, format_duration};
 use careen_roll::PluginSetup;
+use careen_sandbox::Keeper;
 use serde_json::json;
 
 use super::Invocation;
@@ -21,7 +22,7 @@ use crate::{
 
 fn providers() -> Result<Providers> {
     let careen = std::env::current_exe().context("cannot find careen's own program")?;
-    Ok(Providers::new(careen, vec!["cluster".into(), "keep".into()]))
+    Ok(Providers::new(Keeper { program: careen, arguments: vec!["cluster".into(), "keep".into()] }))
 }
 
 impl Invocation<'_> {
@@ -32,7 +33,23 @@ impl Invocation<'_> {
                 return self.apply(&spec.file, &state, Some((yes, &plugins))).await;
             }
             ClusterCommand::Validate(spec) => return self.apply(&spec.file, &state, None).await,
-            ClusterCommand::Delete { cluster, yes } => self.delete(&open()?, &cluster.key(), yes).await?,
+            ClusterCommand::Delete { cluster, yes, skip_unreachable } => {
+                self.delete(&open()?, &cluster.key(), yes, skip_unreachable).await?
+            }
+            ClusterCommand::Load { cluster, archive } => self.load(&open()?, &cluster.key(), &archive).await?,
+            ClusterCommand::RotateCerts { cluster, at_once: true, yes, .. } => {
+                self.renew_certs_at_once(&open()?, &cluster.key(), yes).await?
+            }
+            ClusterCommand::RotateCerts { cluster, yes, plugins, .. } => {
+                return self.rotate_certs(open()?, &cluster.key(), yes, &plugins).await;
+            }
+            ClusterCommand::Backup { cluster, file } => self.back_up(&open()?, &cluster.key(), &file).await?,
+            ClusterCommand::Restore { cluster, file, keys_only: true, .. } => {
+                self.restore_keys(&open()?, &cluster.key(), &file).await?
+            }
+            ClusterCommand::Restore { cluster, file, skip_unreachable, yes, .. } => {
+                self.restore(&open()?, &cluster.key(), &file, skip_unreachable, yes).await?
+            }
             ClusterCommand::Get { name: Some(name), group } => {
                 let status = self.interruptibly(open()?.status(&flags::cluster_key(&name, group.as_deref()))).await?;
                 self.ui.result(&status, || show::status(&status));
@@ -129,7 +146,7 @@ impl Invocation<'_> {
             providers.review(&mut draft).await;
             anyhow::Ok(())
         };
-        self.showing_if_slow("Looking for that version", review).await?;
+        self.showing_if_slow("Checking the spec", review).await?;
         Ok(draft)
     }
 
@@ -144,7 +161,7 @@ impl Invocation<'_> {
     }
 
     /// For the errors that a later try may get past. Any other stays an error.
-    fn blocked(&self, key: &Key, error: Error) -> Result<Exit> {
+    pub(super) fn blocked(&self, key: &Key, error: Error) -> Result<Exit> {
         let (lines, nodes) = match &error {
             Error::Blocked(report) if report.count(NodeResult::Failed) == 0 => {
                 (summary::drain(report), json!(report.nodes))
@@ -159,7 +176,7 @@ impl Invocation<'_> {
         Ok(Exit::Blocked)
     }
 
-    async fn ask(&self, yes: bool, question: &str) -> Result<()> {
+    pub(super) async fn ask(&self, yes: bool, question: &str) -> Result<()> {
         if !yes && !std::io::stdin().is_terminal() {
             bail!(UsageError("there is no terminal to ask on; give --yes to go on without asking"));
         }
@@ -169,7 +186,7 @@ impl Invocation<'_> {
         Ok(())
     }
 
-    async fn carry_out(&self, proposal: Proposal<'_>) -> Result<(), Error> {
+    pub(super) async fn carry_out(&self, proposal: Proposal<'_>) -> Result<(), Error> {
         let result = async { proposal.accept().await?.run(&self.stop).await }.await;
         self.ui.end_live_view();
         result
@@ -186,7 +203,7 @@ impl Invocation<'_> {
         });
     }
 
-    async fn delete(&self, clusters: &Clusters, key: &Key, yes: bool) -> Result<()> {
+    async fn delete(&self, clusters: &Clusters, key: &Key, yes: bool, skip_unreachable: bool) -> Result<()> {
         let proposal = clusters.propose_deletion(key, None).await?;
         let is_imported =
             clusters.stored(key).await?.is_some_and(|(cluster, ..)| cluster.spec.provider == ProviderName::Imported);
@@ -196,7 +213,10 @@ impl Invocation<'_> {
             false => format!("Delete cluster {key}, with its {nodes}, its data and its snapshots?"),
         };
         self.ask(yes, &question).await?;
-        self.carry_out(proposal).await?;
+        match self.carry_out(if skip_unreachable { proposal.skipping_unreachable_hosts() } else { proposal }).await {
+            Err(error @ Error::Unreachable { .. }) => bail!("{error}; try again, or give --skip-unreachable"),
+            result => result?,
+        }
         let verb = if is_imported { "forgotten" } else { "deleted" };
         self.ui.result(&json!({ "cluster": key.to_string() }), || vec![format!("Cluster {key} is {verb}.")]);
         Ok(())

@@ -6,6 +6,7 @@ mod demo;
 mod drain;
 mod plugins;
 mod roll;
+mod upkeep;
 
 use std::{cell::RefCell, sync::Arc, time::Duration};
 

@@ -46,7 +46,9 @@ impl Invocation<'_> {
     pub(super) async fn roll(&self, flags: &RollFlags) -> Result<Exit> {
         let spec = flags.spec(&self.connection.state_namespace);
         if !spec.has_action && spec.expect.is_none() {
-            bail!(UsageError("a roll needs an action: give --exec, or --expect if something else acts on the nodes"));
+            bail!(UsageError(
+                "a roll needs an action: give --exec or --reboot, or --expect if something else acts on the nodes"
+            ));
         }
         if !flags.yes && !std::io::stdin().is_terminal() {
             bail!(UsageError("there is no terminal to ask on; give --yes to roll without asking"));

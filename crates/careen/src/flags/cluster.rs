@@ -33,6 +33,7 @@ pub(crate) struct ClusterFlags {
 #[derive(Subcommand)]
 pub(crate) enum ClusterCommand {
     /// Create a cluster, or bring it to its spec: scale, upgrade, replace
+    #[command(aliases = ["create", "scale", "upgrade"])]
     Apply {
         #[command(flatten)]
         spec: SpecFile,
@@ -42,9 +43,10 @@ pub(crate) enum ClusterCommand {
         #[command(flatten)]
         plugins: PluginFlags,
     },
-    /// Check a spec and say what apply would change; exits 3 if a check would stop it
+    /// Check a spec and say what apply would change; exits 1 if the spec is wrong, and 3 if the cluster is in the way
     Validate(SpecFile),
     /// List the clusters, or show one
+    #[command(alias = "list")]
     Get {
         name: Option<String>,
         /// Only clusters of this group
@@ -60,10 +62,55 @@ pub(crate) enum ClusterCommand {
         /// Do not ask
         #[arg(short, long)]
         yes: bool,
+        /// Leave hosts that cannot be reached as they are, instead of failing
+        #[arg(long)]
+        skip_unreachable: bool,
+    },
+    /// Bring an image archive to every node, and to those that come later
+    Load {
+        #[command(flatten)]
+        cluster: ClusterName,
+        /// A tar as `docker save` writes it, or an OCI one
+        archive: PathBuf,
+    },
+    /// Renew the control plane's certificates, one member at a time
+    RotateCerts {
+        #[command(flatten)]
+        cluster: ClusterName,
+        /// Restart all members together, with no drain; for certificates that have expired
+        #[arg(long)]
+        at_once: bool,
+        /// Do not ask
+        #[arg(short, long)]
+        yes: bool,
+        #[command(flatten)]
+        plugins: PluginFlags,
+    },
+    /// Save etcd and the cluster's keys; whoever has the file has the cluster
+    Backup {
+        #[command(flatten)]
+        cluster: ClusterName,
+        /// It must not exist yet
+        file: PathBuf,
+    },
+    /// Put a cluster back to a backup; all that has changed since is lost
+    Restore {
+        #[command(flatten)]
+        cluster: ClusterName,
+        file: PathBuf,
+        /// Only bring back careen's own record and keys, and leave the cluster alone
+        #[arg(long)]
+        keys_only: bool,
+        /// Leave out members that cannot be reached; the next apply replaces them
+        #[arg(long, conflicts_with = "keys_only")]
+        skip_unreachable: bool,
+        /// Do not ask
+        #[arg(short, long)]
+        yes: bool,
     },
     /// Print the JSON Schema of a spec, for editors
     Schema,
-    /// Run a sim cluster's processes
+    /// Run the processes of a sim or local cluster
     #[command(hide = true)]
     Keep { folder: PathBuf },
 }
@@ -120,12 +167,14 @@ pub(crate) struct AgentFlags {
 #[derive(Clone, Copy, ValueEnum)]
 enum Provider {
     Sim,
+    Local,
 }
 
 impl AgentFlags {
     pub(crate) fn provider(&self) -> ProviderName {
         match self.provider {
             Provider::Sim => ProviderName::Sim,
+            Provider::Local => ProviderName::Local,
         }
     }
 }

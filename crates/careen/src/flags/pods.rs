@@ -15,6 +15,9 @@ pub(crate) struct PodFlags {
     /// How long a replacement may look for room
     #[arg(long, value_name = "DURATION", default_value = "30s", value_parser = surge_timeout)]
     surge_timeout: Duration,
+    /// How long a surged pod is out of its Services before it is evicted; 0 skips that
+    #[arg(long, value_name = "DURATION", default_value = "2s", value_parser = endpoint_wait)]
+    endpoint_wait: Duration,
     /// Also evict pods that no controller would replace
     #[arg(long, switch = "false")]
     force: bool,
@@ -44,6 +47,13 @@ pub(crate) struct PodFlags {
 /// Elsewhere 0 means "no limit", and here it would mean "at once".
 fn surge_timeout(text: &str) -> anyhow::Result<Duration> {
     super::limit(parse_duration(text)?).ok_or(anyhow::anyhow!("it must be above 0; --no-surge turns surge off"))
+}
+
+/// A kubelet marks the pod as ready again every ten seconds, so a long wait would never end.
+fn endpoint_wait(text: &str) -> anyhow::Result<Duration> {
+    let wait = parse_duration(text)?;
+    anyhow::ensure!(wait <= Duration::from_secs(8), "it can be at most 8s; for more, give the app a preStop sleep");
+    Ok(wait)
 }
 
 trait Switch {
@@ -82,6 +92,7 @@ impl PodFlags {
             surge: !self.no_surge,
             may_patch_pods: true,
             surge_timeout: self.surge_timeout,
+            endpoint_wait: self.endpoint_wait,
             allow_downtime: self.allow_downtime,
             plugins: Vec::new(),
         }

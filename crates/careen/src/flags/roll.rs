@@ -1,6 +1,8 @@
 use std::time::Duration;
 
-use careen_plan::{Assumptions, Expect, Limit, PodPolicy, RollRef, RollSpec, Selection, Selector, parse_duration};
+use careen_plan::{
+    Assumptions, Expect, Limit, PodPolicy, Reboot, RollRef, RollSpec, Selection, Selector, parse_duration,
+};
 use careen_roll::Commands;
 use clap::{ArgGroup, Args, ValueEnum, builder::NonEmptyStringValueParser};
 
@@ -21,6 +23,9 @@ pub(crate) struct RollFlags {
     /// Run this under sh -c for each empty node, with its name in CAREEN_NODE
     #[arg(long, value_name = "CMD", value_parser = NonEmptyStringValueParser::new())]
     exec: Option<String>,
+    /// Reboot each empty node from a privileged pod on it, after --exec if that is given
+    #[arg(long, conflicts_with = "expect")]
+    reboot: bool,
     /// What the action does to the machine, and so what to wait for after it
     #[arg(long, value_enum, value_name = "WHAT")]
     expect: Option<Expectation>,
@@ -33,6 +38,13 @@ pub(crate) struct RollFlags {
     /// The roll's name [default: made from the selection and the action]
     #[arg(long, value_parser = careen_roll::check_name)]
     name: Option<String>,
+
+    /// The pod's image, which needs sh and nsenter [default: busybox]
+    #[arg(long, value_name = "IMAGE", requires = "reboot", value_parser = NonEmptyStringValueParser::new(), help_heading = "Reboot")]
+    reboot_image: Option<String>,
+    /// Run under the node's own sh -c, as root
+    #[arg(long, value_name = "CMD", default_value = "systemctl reboot", requires = "reboot", value_parser = NonEmptyStringValueParser::new(), help_heading = "Reboot")]
+    reboot_command: String,
 
     /// Finish this many nodes before any other starts
     #[arg(long, value_name = "N", default_value_t = 0, help_heading = "Order and pace")]
@@ -122,11 +134,14 @@ impl RollFlags {
             timeout: limit(self.timeout),
             min_ready: self.min_ready,
             lb_wait: limit(self.lb_wait),
-            expect: self.expect.map(|expectation| match expectation {
+            expect: self.expect.or(self.reboot.then_some(Expectation::Reboot)).map(|expectation| match expectation {
                 Expectation::Reboot => Expect::Reboot,
                 Expectation::Replacement => Expect::Replacement,
             }),
             has_action: self.exec.is_some(),
+            reboot: self
+                .reboot
+                .then(|| Reboot { image: self.reboot_image.clone(), command: self.reboot_command.clone() }),
             has_gate: self.gate.is_some(),
             steer: self.steer,
         };

@@ -2,10 +2,11 @@
 
 use std::sync::Arc;
 
-use careen_cluster::{Changes, Cluster, Event, Health, Key, PoolChange, Provisioning, Status};
+use careen_cluster::{Changes, Cluster, Event, Health, Key, PoolChange, ProviderName, Provisioning, Role, Status};
 use careen_plan::{NodeResult, Note, some_of};
 use careen_roll::Update;
 use console::style;
+use jiff::Timestamp;
 
 use super::{Ui, counted};
 
@@ -57,14 +58,25 @@ pub(crate) fn changes(cluster: &Cluster, changes: &Changes) -> Vec<String> {
         (!changes.fields.is_empty())
             .then(|| format!("  {} fields: {}", style("~").yellow(), changes.fields.join(", "))),
     );
-    for PoolChange { pool, add, finish, replace, remove, .. } in &changes.pools {
+    for PoolChange { pool, add, finish, replace, remove, lost, renew, role } in &changes.pools {
         let wanted = spec.node_pools.iter().find(|wanted| wanted.name == *pool);
-        let kind = wanted.map(|wanted| format!("{}, image {}", wanted.size, wanted.image)).unwrap_or_default();
+        let kind = wanted.filter(|_| spec.provider != ProviderName::Ssh).map(|it| match &*it.image {
+            "default" => format!(" of size {}", it.size),
+            image => format!(" of size {}, image {image}", it.size),
+        });
+        let (kind, noun) = (kind.unwrap_or_default(), if *role == Role::LoadBalancer { "machine" } else { "node" });
+        let drained: Vec<_> = remove.iter().filter(|name| !lost.contains(name)).collect();
         let rows = [
-            (*add, style("+").green(), format!("add {} ({kind})", counted(*add, "node"))),
+            (*add, style("+").green(), format!("add {}{kind}", counted(*add, noun))),
             (finish.len(), style("+").green(), format!("finish {}", some_of(finish))),
-            (replace.len(), style("~").yellow(), format!("replace {} ({}, {kind})", some_of(replace), spec.version)),
-            (remove.len(), style("-").red(), format!("remove {}", some_of(remove))),
+            (
+                replace.len(),
+                style("~").yellow(),
+                format!("replace {} with {} nodes{kind}", some_of(replace), spec.version),
+            ),
+            (renew.len(), style("~").yellow(), format!("drain and renew {} in place", some_of(renew))),
+            (drained.len(), style("-").red(), format!("remove {}", some_of(drained))),
+            (lost.len(), style("-").red(), format!("give up {} as dead, with no drain", some_of(lost))),
         ];
         lines.extend(
             rows.into_iter().filter(|(count, ..)| *count > 0).map(|(_, sign, text)| format!("  {sign} {pool}: {text}")),
@@ -107,7 +119,8 @@ pub(crate) fn list(clusters: &[Status]) -> Vec<String> {
         [
             key.to_string(),
             it.spec.provider.to_string(),
-            it.spec.version.to_string(),
+            // The oldest node's, so that it changes when an upgrade is over.
+            it.nodes.iter().filter_map(|node| node.version).min().unwrap_or(it.spec.version).to_string(),
             state(it.state),
             health(it.health),
             ready,
@@ -116,13 +129,19 @@ pub(crate) fn list(clusters: &[Status]) -> Vec<String> {
     table(["NAME", "PROVIDER", "VERSION", "STATE", "HEALTH", "READY"], clusters.iter().map(row))
 }
 
+pub(crate) fn certificates_expire(status: &Status) -> Option<Timestamp> {
+    status.nodes.iter().filter_map(|node| node.certificates_expire).min()
+}
+
 pub(crate) fn status(status: &Status) -> Vec<String> {
     let mut lines = list(std::slice::from_ref(status));
     let tags: Vec<_> = status.spec.tags.iter().map(|(key, value)| format!("{key}={value}")).collect();
     let facts = [
         ("server", status.server.clone()),
+        ("folder", (status.spec.provider == ProviderName::Local).then(|| status.folder.display().to_string())),
         ("location", status.spec.location.clone()),
         ("tags", (!tags.is_empty()).then(|| tags.join(", "))),
+        ("certificates expire", certificates_expire(status).map(|time| time.strftime("%F").to_string())),
         ("trouble", status.trouble.clone()),
         ("last error", status.last_error.clone()),
     ];
@@ -138,9 +157,9 @@ pub(crate) fn status(status: &Status) -> Vec<String> {
             node.size.to_string(),
             node.image.clone(),
             ready.into(),
-            node.server.clone().unwrap_or_default(),
+            node.host.clone().or(node.address.map(|it| it.to_string())).or(node.server.clone()).unwrap_or_default(),
         ]
     });
-    lines.extend(table(["NODE", "VERSION", "SIZE", "IMAGE", "READY", "SERVER"], rows));
+    lines.extend(table(["NODE", "VERSION", "SIZE", "IMAGE", "READY", "ADDRESS"], rows));
     lines
 }

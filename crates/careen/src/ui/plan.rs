@@ -88,7 +88,12 @@ impl Plan {
         lines.extend(
             (!self.plugins.is_empty()).then(|| format!("{} {}", style("Plugins").bold(), self.plugins.join(", "))),
         );
-        lines.push(format!("{}    about {}, {action}", style("Time").bold(), format_duration(forecast.duration)));
+        let waits = if blocked > 0 { ", and any wait for blocked nodes to time out" } else { "" };
+        lines.push(format!(
+            "{}    about {}, {action}{waits}",
+            style("Time").bold(),
+            format_duration(forecast.duration)
+        ));
         let blocking = match forecast.outcome {
             Ending::Finished => style("nothing will block".to_owned()).green(),
             Ending::Aborted => {

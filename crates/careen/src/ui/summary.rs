@@ -156,12 +156,12 @@ fn node_status(node: &NodeStatus) -> String {
         Phase::Failed | Phase::Abandoned => "failed",
     };
     let why = node.failure.iter().map(|failure| format!(": {failure}")).collect::<String>();
-    format!("  {}: {phase} since {} ago{why}", node.name, ago(node.since))
+    format!("  {}: {phase} for {}{why}", node.name, ago(node.since))
 }
 
 fn detached_pod(pod: &DetachedPod) -> String {
     let state =
-        if pod.expired { "who is gone; the next run or `careen abort` settles it" } else { "who has not expired" };
+        if pod.expired { "who is gone; the next run or `careen abort` settles it" } else { "who may still be at work" };
     format!("  {}: for {}, by {}, {state}", pod.pod, ago(pod.since), pod.holder)
 }
 

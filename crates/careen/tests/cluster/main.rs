@@ -18,5 +18,6 @@ mod plan;
 mod plugin_protocol;
 mod plugins;
 mod program;
+mod reboot;
 mod roll;
 mod surge;

@@ -82,6 +82,26 @@ async fn apps_keep_all_their_pods_within_max_surge() {
 }
 
 #[tokio::test]
+async fn a_pod_leaves_its_service_before_it_is_evicted_and_its_budget_holds() {
+    let pool = Pool::new("surge-service", "aa").await;
+    pool.deploy_on(0, [App::deployment("web", 1).with_budget(json!({ "minAvailable": 1 }))]).await;
+    let spec = json!({ "selector": { "app": "web" }, "ports": [{ "port": 80 }] });
+    pool.apply([json!({ "apiVersion": "v1", "kind": "Service", "metadata": { "name": "web", "namespace": pool.name }, "spec": spec })]).await;
+    let (old, referee, drain) =
+        (pool.pods_on(0).await.remove(0), pool.referee().await, pool.start("drain N0 --endpoint-wait 4s"));
+    eventually("it is out, and still runs", async || {
+        let pod = pool.client.get::<Value>(&pool.here(Resource::PODS), &old).await.unwrap();
+        assert!(pod["metadata"]["deletionTimestamp"].is_null(), "it was evicted first");
+        let conditions = items(&pod["status"]["conditions"]);
+        conditions.len() > 1 && conditions.iter().any(|it| it["type"] == "Ready" && it["status"] == "False")
+    })
+    .await;
+    drain.finish().await.exits(0);
+    let verdict = referee.finish().await.unwrap();
+    assert_eq!(verdict.apps["web"].fewest_ready, 1);
+}
+
+#[tokio::test]
 async fn min_ready_seconds_count() {
     let pool = Pool::new("minready", "aa").await;
     pool.deploy_on(0, [App::deployment("web", 1).with("/spec/minReadySeconds", json!(4))]).await;

@@ -11,23 +11,10 @@ mod checks;
 mod process;
 #[path = "../cluster/harness/programs.rs"]
 mod programs;
+mod waiting;
 mod workplace;
 
-use std::time::{Duration, Instant};
-
-use serde_json::Value;
+use waiting::{eventually, items};
 
 /// Only a failing test waits this long.
-const PATIENCE: Duration = Duration::from_secs(400);
-
-fn items(list: &Value) -> Vec<&Value> {
-    list.as_array().into_iter().flatten().collect()
-}
-
-async fn eventually(what: &str, mut condition: impl AsyncFnMut() -> bool) {
-    let start = Instant::now();
-    while !condition().await {
-        assert!(start.elapsed() < PATIENCE, "timed out waiting until {what}");
-        tokio::time::sleep(Duration::from_millis(200)).await;
-    }
-}
+const PATIENCE: std::time::Duration = std::time::Duration::from_secs(400);

@@ -18,6 +18,8 @@ use crate::{
 pub(crate) struct Workplace {
     folder: tempfile::TempDir,
     kubectl: PathBuf,
+    /// A network namespace for all its commands to run in.
+    pub(crate) network: Option<PathBuf>,
 }
 
 impl Workplace {
@@ -28,7 +30,11 @@ impl Workplace {
         for version in versions {
             kubectl = Programs::find(&Lookup::new(version), |_| {}).await.unwrap().path("kubectl");
         }
-        Self { folder: tempfile::tempdir().unwrap(), kubectl }
+        Self::with_kubectl(kubectl)
+    }
+
+    pub(crate) fn with_kubectl(kubectl: PathBuf) -> Self {
+        Self { folder: tempfile::tempdir().unwrap(), kubectl, network: None }
     }
 
     pub(crate) fn path(&self, file: &str) -> PathBuf {
@@ -41,11 +47,14 @@ impl Workplace {
 
     /// It finds no micromamba, and its releases are on a closed port, so it can fetch nothing.
     pub(crate) fn command(&self, program: impl AsRef<OsStr>) -> Command {
-        let mut command = Command::new(program);
+        let mut command = Command::new(if self.network.is_some() { "nsenter".as_ref() } else { program.as_ref() });
+        if let Some(network) = &self.network {
+            command.arg(format!("--net={}", network.display())).arg(program);
+        }
         command.current_dir(&self.folder).env_clear().env("HOME", self.folder.path()).env("PATH", "/usr/bin:/bin");
         command.env("XDG_CACHE_HOME", Lookup::new("").cache.ancestors().nth(2).unwrap());
         command.env("CAREEN_KUBERNETES_RELEASES", "http://127.0.0.1:1").env("CAREEN_STATE_DIR", "state");
-        command.env("KUBECONFIG", "kubeconfig");
+        command.env("KUBECONFIG", "kubeconfig").env("CAREEN_SSH_CONFIG", "ssh_config");
         command
     }
 
@@ -78,7 +87,11 @@ impl Workplace {
     }
 
     pub(crate) async fn kubectl(&self, line: &str) -> Finished {
-        Running::start(self.command(&self.kubectl).args(line.split_whitespace())).finish().await.exits(0)
+        self.try_kubectl(line).await.exits(0)
+    }
+
+    pub(crate) async fn try_kubectl(&self, line: &str) -> Finished {
+        Running::start(self.command(&self.kubectl).args(line.split_whitespace())).finish().await
     }
 
     /// Those of one pool, by name.

@@ -2,28 +2,24 @@
 
 mod etcd;
 
-use std::{
-    ffi::OsString,
-    path::{Path, PathBuf},
-    time::Duration,
-};
+use std::{path::Path, time::Duration};
 
 use async_trait::async_trait;
 use careen_kube::{Client, Resource, patiently};
-use careen_sandbox::{Lookup, Member, NodeSpec, Programs, StandingCluster};
+use careen_sandbox::{Keeper, Lookup, Member, NodeSpec, Programs, StandingCluster};
 use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 use tokio::time::{Instant, sleep};
 
 use self::etcd::Etcd;
-use super::{EtcdMember, Provider, Site};
+use super::{EtcdMember, Made, Provider, Site};
 use crate::{
-    Error, Event, Problem, Result, Role, Secret, Spec, clusters::Observer, error::Doing, nodes, record::Machine,
-    spec::Version,
+    Error, Problem, Result, Role, Secret, Spec, clusters::Observer, error::Doing, nodes, record::Machine, spec::Version,
 };
 
 /// Each wait takes seconds; this is for a machine that is busy with much else.
 const PATIENCE: Duration = Duration::from_secs(120);
+const TIME_TO_ANSWER: Duration = Duration::from_secs(10);
 const TAKES_EFFECT: [&str; 9] = [
     "version",
     "provider",
@@ -37,8 +33,7 @@ const TAKES_EFFECT: [&str; 9] = [
 ];
 
 pub(super) struct Sim {
-    pub(super) keeper: PathBuf,
-    pub(super) arguments: Vec<OsString>,
+    pub(super) keeper: Keeper,
 }
 
 fn standing(site: &Site) -> StandingCluster {
@@ -57,31 +52,22 @@ impl Provider for Sim {
     }
 
     async fn review(&self, spec: &Spec) -> Vec<Problem> {
-        let found = Lookup::new(&spec.version.to_string()).check().await;
-        Vec::from_iter(
-            found.err().map(|error| {
-                Problem::at("spec.version", error.to_string().replace(":\n  ", ": ").replace("\n  ", "; "))
-            }),
-        )
+        Vec::from_iter(super::unobtainable(&Lookup::new(&spec.version.to_string())).await)
     }
 
-    async fn obtain(&self, version: Version, observer: &Observer) -> Result<Version> {
-        let observer = observer.clone();
-        let programs =
-            Programs::find(&Lookup::new(&version.to_string()), move |at| observer(Event::Fetching(at))).await?;
-        let reported = programs.version()?;
-        Version::reported(&reported).ok_or(format!("it says {reported:?}")).doing("tell kube-apiserver's version")
+    async fn obtain(&self, _: &Spec, version: Version, observer: &Observer) -> Result<Version> {
+        super::fetch(&Lookup::new(&version.to_string()), observer).await
     }
 
     async fn open(&self, site: &Site) -> Result<Secret> {
         let (cluster, network) = (standing(site), &site.cluster.spec.network);
         let [pods, services] = [network.pod_cidr, network.cluster_cidr].map(|range| range.trunc().to_string());
         cluster.found(&site.cluster.key().to_string(), pods, services)?;
-        cluster.wake(&self.keeper, &self.arguments).await?;
+        cluster.wake(&self.keeper).await?;
         Ok(cluster.kubeconfig()?.as_str().into())
     }
 
-    async fn create(&self, site: &Site, api: &Client, machine: &Machine) -> Result<Option<String>> {
+    async fn create(&self, site: &Site, api: &Client, machine: &Machine) -> Result<Made> {
         let url = match machine.role {
             Role::ControlPlane => Some(start_member(&standing(site), machine).await?),
             _ => None,
@@ -89,7 +75,7 @@ impl Provider for Sim {
         let (nodes, node) = (Resource::NODES, node_for(machine));
         match patiently(|| api.create::<IgnoredAny>(&nodes, &node)).await {
             Err(error) if !error.is_conflict() => Err(error.into()),
-            _ => Ok(url),
+            _ => Ok(Made { api: url, ..Made::default() }),
         }
     }
 
@@ -110,6 +96,11 @@ impl Provider for Sim {
         Ok(cluster.remove(&machine.name).await?)
     }
 
+    async fn ask(&self, site: &Site, member: &Machine, path: &str) -> Result<String> {
+        let kubeconfig = standing(site).kubeconfig()?.as_str().into();
+        Ok(nodes::connect(&kubeconfig, member.api.as_deref(), Some(TIME_TO_ANSWER)).await?.get_text(path).await?)
+    }
+
     async fn etcd_members(&self, site: &Site) -> Result<Vec<EtcdMember>> {
         async { Etcd::of(&standing(site))?.health().await }.await.map_err(Error::Etcd)
     }
@@ -118,7 +109,7 @@ impl Provider for Sim {
         async { Etcd::of(&standing(site))?.snapshot(file).await }.await.doing("take a snapshot of etcd")
     }
 
-    async fn close(&self, site: &Site, _: &[Machine]) -> Result<()> {
+    async fn close(&self, site: &Site) -> Result<()> {
         Ok(standing(site).dissolve().await?)
     }
 }

@@ -126,7 +126,7 @@ fn shut(turn: &Turn, budget: &Budget, pod: &Pod) -> Option<Cause> {
 /// Whether our last eviction under this budget is still being booked. An eviction writes to its
 /// budget, and so does the controller just after; when two such writes collide, the API server
 /// sleeps for half a second. So it is quicker to send them one by one.
-fn is_being_written(turn: &mut Turn, budget: &Budget) -> bool {
+pub(super) fn is_being_written(turn: &mut Turn, budget: &Budget) -> bool {
     let ours = turn.requests.all().filter_map(|request| match &request.step {
         Step::Evict(pod) if budget.covers(pod) => Some((request, &pod.key.name)),
         _ => None,

@@ -78,5 +78,5 @@ pub(super) fn extra_pods(turn: &mut Turn, app: &Workload) -> u32 {
 }
 
 pub(super) fn detached_pods(turn: &Turn, app: &Workload) -> usize {
-    turn.fleet.pods_of(app).filter(|pod| pod.is_detached() && !turn.is_leaving(pod)).count()
+    turn.fleet.pods_of(app).filter(|pod| pod.is_detached() && pod.is_serving() && !turn.is_leaving(pod)).count()
 }

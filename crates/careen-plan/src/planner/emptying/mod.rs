@@ -6,12 +6,15 @@ mod marks;
 mod returns;
 mod surge;
 mod webhooks;
+mod withdrawal;
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use jiff::Timestamp;
 
-use self::{apps::Apps, eviction::Evictions, returns::Returns, surge::Surge, webhooks::BackendsFirst};
+use self::{
+    apps::Apps, eviction::Evictions, returns::Returns, surge::Surge, webhooks::BackendsFirst, withdrawal::Withdrawals,
+};
 use super::{requests::Subject, turn::Turn};
 use crate::{
     Cause, Key, Node, Note, Outcome, Pod, Step,
@@ -48,6 +51,7 @@ struct Mover {
     apps: Apps,
     evictions: Evictions,
     surge: Surge,
+    withdrawals: Withdrawals,
     backends: BackendsFirst,
 }
 
@@ -57,6 +61,7 @@ impl Emptier {
             apps: Apps::new(now),
             evictions: Evictions::default(),
             surge: Surge::default(),
+            withdrawals: Withdrawals::default(),
             backends: BackendsFirst::default(),
         };
         Self { nodes: BTreeMap::new(), mover }
@@ -72,6 +77,7 @@ impl Emptier {
     pub(super) fn begin_turn(&mut self, turn: &mut Turn, nodes: &[&String]) {
         self.nodes.retain(|name, _| nodes.contains(&name));
         self.mover.evictions.forget_pods_gone_from(turn.fleet);
+        self.mover.withdrawals.forget_pods_gone_from(turn.fleet);
         self.mover.backends.update(turn, nodes);
     }
 
@@ -173,6 +179,8 @@ impl Mover {
         self.apps.track(turn, pod);
         match self.surge.advance(turn, pod) {
             surge::Next::Wait(cause) => cause,
+            surge::Next::Evict if self.withdrawals.holds(turn, pod) => Cause::LeavingServices { pod: pod.key.clone() },
+            _ if self.withdrawals.take_the_room_of(turn, pod) => Cause::Stopping { pod: pod.key.clone() },
             surge::Next::Evict => self.evictions.evict(turn, node, pod, None),
             surge::Next::EvictPlainly(why) => match self.apps.implied_budget(turn, pod) {
                 Some(cause) => cause,

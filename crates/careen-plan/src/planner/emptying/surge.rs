@@ -19,6 +19,7 @@ use super::{
         LIFETIME, detached, detached_pods, extra_pods, has_unseen_mark, is_being_given_back, is_too_early_to_return,
         new_record, with_record,
     },
+    withdrawal,
 };
 use crate::{
     Cause, Key, NoSurge, Note, Outcome, Pod, Step, SurgeRecord, Unready, Workload,
@@ -177,8 +178,10 @@ impl Surge {
         record: &SurgeRecord,
     ) -> Option<Next> {
         let fleet = turn.fleet;
-        let others: Vec<_> =
-            fleet.pods_of(app).filter(|p| p.uid != pod.uid && p.is_live() && !turn.is_leaving(p)).collect();
+        let others: Vec<_> = fleet
+            .pods_of(app)
+            .filter(|p| p.uid != pod.uid && p.is_live() && !turn.is_leaving(p) && !withdrawal::is_unseen(turn, p))
+            .collect();
         let (available, mut waiting): (Vec<&Arc<Pod>>, Vec<_>) = others.into_iter().partition(|other| {
             other.ready_since.is_some_and(|since| app.min_ready.is_zero() || turn.elapsed(since, app.min_ready))
         });

@@ -3,6 +3,7 @@
 mod admission;
 mod ending;
 mod health;
+mod reboot;
 mod steering;
 mod tenure;
 mod way;

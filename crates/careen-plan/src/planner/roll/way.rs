@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use super::{
     Context,
     admission::{Admission, control_plane_trouble, objections},
-    health,
+    health, reboot,
 };
 use crate::{
     Cause, Command, Expect, Node, NodeRecord, NodeResult, Outcome, Phase, Place, Stage, Step, Stored,
@@ -111,6 +111,7 @@ impl Way<'_, '_> {
             undo,
             touched: abandoned.is_some(),
             boot_id: String::new(),
+            reboots: false,
             daemons: health::ready_daemons(self.turn.fleet, node),
             failure: None,
         };
@@ -125,21 +126,36 @@ impl Way<'_, '_> {
         let action = self.turn.requests.get(&Subject::Command(name.clone(), Command::Action));
         let has_acted = matches!(record.phase, Phase::Acted | Phase::Opened) || action.is_some();
         let is_fenced = record.phase == Phase::Acting && record.epoch == context.record.epoch;
+        let is_rebooting = record.reboots && node.boot_id == record.boot_id;
+        let has_refilled = is_rebooting && record.epoch < context.record.epoch && self.turn.has_pods_to_move(name);
+        let needs_pod =
+            is_rebooting && !has_refilled && record.phase == Phase::Acted && self.turn.board.result(name).is_none();
+        // Whichever way the node goes on, the pod goes first.
+        if record.reboots && !needs_pod && !reboot::remove_pod(self.turn, node, record) {
+            return Hold::Active;
+        }
         match self.turn.board.result(name) {
             Some(NodeResult::Failed) => return self.stay_closed(node, record),
             Some(_) => self.write(node, node.released()),
-            None if !node.cordoned && !has_acted => {
+            None if !node.cordoned && (!has_acted || is_rebooting) => {
                 self.end(node, record, NodeResult::LeftOver, Some(Cause::Uncordoned { node: name.clone() }))
             }
             None if context.retreating && !has_acted && !is_fenced => self.give_up(node, record),
             None if record.epoch < context.record.epoch => {
                 // Whatever an earlier process had not finished starts over from the check that the node is empty.
-                let phase = if has_acted { record.phase } else { Phase::Closed };
+                let phase = match record.phase {
+                    _ if has_refilled => Phase::Closed,
+                    // A node that came back too late is not rebooted again.
+                    Phase::Failed if record.reboots && context.spec.reboot.is_some() => Phase::Acted,
+                    phase if has_acted => phase,
+                    _ => Phase::Closed,
+                };
                 self.write(node, self.in_phase(node, phase));
             }
             None => match record.phase {
                 Phase::Closed | Phase::Emptied => self.empty(node, record),
                 Phase::Acting => self.act(node, record),
+                Phase::Acted if is_rebooting => self.reboot(node, record),
                 Phase::Acted => self.recover(node, record),
                 Phase::Opened => self.verify(node, record),
                 Phase::Failed | Phase::Abandoned => self.give_up(node, record),
@@ -194,6 +210,26 @@ impl Way<'_, '_> {
                 self.end(node, record, NodeResult::Failed, Some(cause));
             }
             _ => self.write(node, self.in_phase(node, Phase::Acted)),
+        }
+    }
+
+    fn reboot(&mut self, node: &Arc<Node>, record: &NodeRecord) {
+        let (name, spec) = (&node.name, self.context.spec);
+        let since = self.turn.enter(name, Stage::Rebooting);
+        // It may be going down at this moment, so an abort leaves it closed.
+        let Some(reboot) = spec.reboot.as_ref().filter(|_| !self.context.record.abort) else {
+            return self.give_up(node, record);
+        };
+        match reboot::pursue(self.turn, node, record, reboot) {
+            Err(detail) => {
+                self.end(node, record, NodeResult::Failed, Some(Cause::ActionFailed { node: name.clone(), detail }))
+            }
+            Ok(cause) => {
+                self.turn.show(name, 0, [cause]);
+                if self.turn.timed_out(since, spec.health_timeout) {
+                    self.end(node, record, NodeResult::Failed, None);
+                }
+            }
         }
     }
 
@@ -330,6 +366,11 @@ impl Way<'_, '_> {
         let mut after = node.clone();
         if let Some(record) = after.record.get_mut() {
             (record.phase, record.since, record.epoch) = (phase, self.turn.now, self.context.record.epoch);
+            record.reboots = match phase {
+                Phase::Closed | Phase::Acting => false,
+                Phase::Acted => record.reboots || self.context.spec.reboot.is_some(),
+                _ => record.reboots,
+            };
             if phase == Phase::Acting {
                 (record.touched, record.boot_id, record.failure) = (true, node.boot_id.clone(), None);
             }

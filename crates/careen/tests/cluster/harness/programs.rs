@@ -22,11 +22,11 @@ pub(crate) fn find_or_fetch(name: &str) -> Option<PathBuf> {
     or_skip(name, on_path(name).or_else(fetch))
 }
 
-/// Says that the test is skipped if a program is missing. In CI that is a failure.
-pub(crate) fn or_skip(name: &str, program: Option<PathBuf>) -> Option<PathBuf> {
+/// Says that the test is skipped if something is missing. In CI that is a failure.
+pub(crate) fn or_skip<T>(name: &str, program: Option<T>) -> Option<T> {
     if program.is_none() {
         assert!(std::env::var_os("CI").is_none(), "{name} is missing");
-        let line = format!("SKIPPED {}: {name} is not installed\n", std::thread::current().name().unwrap_or_default());
+        let line = format!("SKIPPED {}: it needs {name}\n", std::thread::current().name().unwrap_or_default());
         // Past the harness, which keeps a passing test's output to itself.
         std::io::stderr().write_all(line.as_bytes()).unwrap();
     }

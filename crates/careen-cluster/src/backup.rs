@@ -1,0 +1,209 @@
+//! A backup is a tar of a cluster's record, its keys, and a snapshot of etcd.
+
+use std::{
+    fs::{self, File},
+    io::{self, Read},
+    path::Path,
+};
+
+use careen_kube::{Resource, patiently};
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use sha2::{Digest, Sha256};
+use tempfile::{NamedTempFile, TempDir};
+
+use crate::{
+    Clusters, Error, Key, ProviderName, Provisioning, Result, Role,
+    error::Doing,
+    nodes, private_folder,
+    providers::keys,
+    record::{Phase, Record},
+    store::Claim,
+};
+
+const FORMAT_VERSION: u64 = 1;
+const INDEX: &str = "backup.json";
+const SNAPSHOT: &str = "etcd.db";
+/// Twice what etcd is meant to hold.
+const LARGEST_SNAPSHOT: u64 = 16 << 30;
+const LARGEST_OTHER: u64 = 32 << 20;
+
+#[derive(Serialize, Deserialize)]
+struct Index {
+    version: u64,
+    taken: Timestamp,
+    record: Record,
+}
+
+/// A backup that is whole, and that fits its cluster. Nothing has been changed yet.
+pub struct Restoration<'a> {
+    pub taken: Timestamp,
+    clusters: &'a Clusters,
+    record: Record,
+    unpacked: TempDir,
+    _claim: Claim,
+}
+
+impl Clusters {
+    /// It never replaces a file.
+    pub async fn back_up(&self, key: &Key, file: &Path) -> Result<()> {
+        let (_claim, record) = (self.claim(key).await?, self.record(key).await?);
+        let (provider, site) = (self.real_provider(&record, "a backup")?, self.site(&record));
+        let writing = format!("write {}", file.display());
+        if file.exists() {
+            return Err("it exists").doing(&writing);
+        }
+        let partial = NamedTempFile::new_in(std::path::absolute(file).doing(&writing)?.with_file_name(""));
+        let partial = partial.map_err(|error| error.kind()).doing(&writing)?;
+        let scratch = TempDir::new_in(&site.folder).doing("make a folder for the snapshot")?;
+        provider.open(&site).await?;
+        let index = Index { version: FORMAT_VERSION, taken: Timestamp::now(), record };
+        provider.snapshot_etcd(&site, &scratch.path().join(SNAPSHOT)).await?;
+        check_snapshot(&scratch.path().join(SNAPSHOT)).doing("take a snapshot of etcd")?;
+        let pack = || {
+            fs::write(scratch.path().join(INDEX), serde_json::to_vec(&index)?)?;
+            let mut archive = tar::Builder::new(partial.as_file());
+            let paths = [INDEX, SNAPSHOT]
+                .map(|name| (scratch.path(), name))
+                .into_iter()
+                .chain(keys::KEPT_FILES.map(|name| (&*site.folder, name)));
+            for (path, name) in paths.map(|(folder, name)| (folder.join(name), name)).filter(|(path, _)| path.exists())
+            {
+                archive.append_path_with_name(path, name)?;
+            }
+            archive.into_inner()?.sync_all()
+        };
+        pack().doing(&writing)?;
+        partial.persist_noclobber(file).map(drop).doing(&writing)
+    }
+
+    pub async fn prepare_restoration(&self, key: &Key, file: &Path) -> Result<Restoration<'_>> {
+        let (claim, unpacked) =
+            (self.claim(key).await?, TempDir::new_in(self.folder()).doing("make a folder for the backup")?);
+        let Index { taken, record: saved, .. } =
+            unpack(file, unpacked.path()).doing(format_args!("read the backup {}", file.display()))?;
+        let refuse = |why: String| Err(Error::Unsupported(format!("nothing was changed, because {why}")));
+        let oldest = |record: &Record| record.control_plane().map(|member| member.version.minor).min().unwrap_or(0);
+        let record = match self.store.get(key).await? {
+            _ if saved.cluster.key() != *key => {
+                return refuse(format!("the backup is of cluster {}", saved.cluster.key()));
+            }
+            Some(stored) if stored.id != saved.id => {
+                return refuse(format!("the backup is of an earlier cluster named {key}"));
+            }
+            Some(stored) if oldest(&stored) != oldest(&saved) => {
+                return refuse(format!(
+                    "the backup is of v1.{}, and the control plane runs v1.{}",
+                    oldest(&saved),
+                    oldest(&stored)
+                ));
+            }
+            Some(stored) => stored,
+            // The id becomes a folder's name.
+            None if saved.cluster.spec.provider == ProviderName::Ssh
+                && saved.id.chars().all(|c| c.is_ascii_hexdigit() || c == '-') =>
+            {
+                saved
+            }
+            None => return refuse(format!("the machines of {key} are gone, and a backup does not hold those")),
+        };
+        self.real_provider(&record, "a restore")?;
+        Ok(Restoration { taken, clusters: self, record, unpacked, _claim: claim })
+    }
+}
+
+impl Restoration<'_> {
+    /// Lets this store manage the cluster again, and leaves the cluster itself alone.
+    pub async fn restore_keys(&mut self) -> Result<()> {
+        let (provider, site) =
+            (self.clusters.real_provider(&self.record, "a restore")?, self.clusters.site(&self.record));
+        private_folder(&site.folder)?;
+        for name in keys::KEPT_FILES.into_iter().filter(|name| self.unpacked.path().join(name).exists()) {
+            fs::copy(self.unpacked.path().join(name), site.folder.join(name)).doing(format_args!("restore {name}"))?;
+        }
+        self.record.kubeconfig = Some(provider.open(&site).await?);
+        self.clusters.store.put(&self.record).await
+    }
+
+    /// The members that do not answer are left out of the new etcd. Returns their names.
+    pub async fn skip_unreachable_members(&mut self) -> Result<Vec<String>> {
+        let (provider, site) =
+            (self.clusters.real_provider(&self.record, "a restore")?, self.clusters.site(&self.record));
+        for member in self.record.machines.iter_mut().filter(|machine| machine.role == Role::ControlPlane) {
+            member.is_lost = !provider.reaches(&site, member).await;
+        }
+        if self.record.control_plane().all(|member| member.is_lost) {
+            return Err(Error::Unsupported(
+                "no member of the control plane answers, so there is nothing to restore onto".into(),
+            ));
+        }
+        Ok(self.record.control_plane().filter(|member| member.is_lost).map(|member| member.name.clone()).collect())
+    }
+
+    pub async fn restore_all(mut self) -> Result<()> {
+        self.restore_keys().await?;
+        let Self { clusters, mut record, unpacked, _claim, .. } = self;
+        let (provider, site) = (clusters.real_provider(&record, "a restore")?, clusters.site(&record));
+        provider.restore_etcd(&site, &unpacked.path().join(SNAPSHOT)).await?;
+
+        // Machines may have come and gone since the backup.
+        let client = nodes::connect(&record.kubeconfig.clone().unwrap_or_default(), None, None).await?;
+        let found = patiently(|| nodes::list(&client)).await?;
+        for (name, _) in found
+            .iter()
+            .filter(|(name, node)| node.pool().is_some() && record.machines.iter().all(|it| it.name != **name))
+        {
+            nodes::delete(&client, &Resource::NODES, name).await?;
+        }
+        let is_unmarked = |name: &str| found.get(name).is_none_or(|node| node.pool().is_none());
+        for machine in record.machines.iter().filter(|machine| {
+            machine.role.is_node() && machine.phase == Phase::Running && !machine.is_lost && is_unmarked(&machine.name)
+        }) {
+            provider.create(&site, &client, machine).await?;
+        }
+        if record.state.is_settled() {
+            record.enter(Provisioning::Updated);
+        }
+        record.revise();
+        clusters.store.put(&record).await
+    }
+}
+
+/// Only members with known names are written, so no path in the archive decides where.
+fn unpack(file: &Path, folder: &Path) -> io::Result<Index> {
+    let damaged = |_| io::Error::other("it is damaged, or no backup of careen's");
+    let mut archive = tar::Archive::new(File::open(file)?);
+    for entry in archive.entries().map_err(damaged)? {
+        let mut entry = entry.map_err(damaged)?;
+        let Some(name) =
+            [INDEX, SNAPSHOT].into_iter().chain(keys::KEPT_FILES).find(|name| *entry.path_bytes() == *name.as_bytes())
+        else {
+            continue;
+        };
+        if entry.size() > if name == SNAPSHOT { LARGEST_SNAPSHOT } else { LARGEST_OTHER } {
+            return Err(io::Error::other(format!("its {name} is too large")));
+        }
+        let mut target = NamedTempFile::new_in(folder)?;
+        io::copy(&mut entry, &mut target)?;
+        target.persist(folder.join(name))?;
+    }
+    let index: serde_json::Value =
+        fs::read(folder.join(INDEX)).and_then(|text| Ok(serde_json::from_slice(&text)?)).map_err(damaged)?;
+    if index["version"].as_u64().is_some_and(|version| version > FORMAT_VERSION) {
+        return Err(io::Error::other("it is from a newer careen"));
+    }
+    check_snapshot(&folder.join(SNAPSHOT)).and_then(|()| keys::check(folder)).map_err(damaged)?;
+    serde_json::from_value(index).map_err(|error| damaged(error.into()))
+}
+
+/// A snapshot ends with the SHA-256 of all that is before that.
+fn check_snapshot(path: &Path) -> io::Result<()> {
+    let (mut file, mut digest, mut buffer, mut expected) =
+        (File::open(path)?, Sha256::new(), vec![0; 1 << 16], [0; 32]);
+    let mut database = (&file).take(file.metadata()?.len().saturating_sub(expected.len() as u64));
+    while let length @ 1.. = database.read(&mut buffer)? {
+        digest.update(&buffer[..length]);
+    }
+    file.read_exact(&mut expected)?;
+    if digest.finalize()[..] == expected { Ok(()) } else { Err(io::Error::other("its checksum is wrong")) }
+}

@@ -1,0 +1,88 @@
+//! DNS, and the manifests of `cni` and `csi`.
+
+use careen_kube::{Client, DeleteOptions, Resource, Selectors, patiently};
+use serde::de::IgnoredAny;
+use serde_json::{Value, json};
+
+use super::config::COREFILE;
+use crate::{
+    Problem, Result, Secret, Spec,
+    providers::host::{Host, Input},
+};
+
+/// A member fetches these itself.
+const KNOWN: [(&str, &str, &str); 3] = [
+    ("network.cni", "flannel", "https://github.com/flannel-io/flannel/releases/download/v0.27.4/kube-flannel.yml"),
+    ("network.cni", "calico", "https://raw.githubusercontent.com/projectcalico/calico/v3.31.0/manifests/calico.yaml"),
+    (
+        "csi",
+        "local-path",
+        "https://raw.githubusercontent.com/rancher/local-path-provisioner/v0.0.32/deploy/local-path-storage.yaml",
+    ),
+];
+
+fn wanted(spec: &Spec) -> impl Iterator<Item = (&'static str, &str, Option<&Secret>)> {
+    let both = [("network.cni", &spec.network.cni, &spec.network.cni_manifest), ("csi", &spec.csi, &spec.csi_manifest)];
+    let both = both.into_iter().map(|(field, name, manifest)| (field, name.as_str(), manifest.as_ref()));
+    both.filter(|(field, name, _)| !matches!((*field, *name), (_, "none") | ("network.cni", "bridge")))
+}
+
+fn url_of(field: &str, name: &str) -> Option<&'static str> {
+    KNOWN.into_iter().find(|known| (known.0, known.1) == (field, name)).map(|(.., url)| url)
+}
+
+pub(super) fn review(spec: &Spec) -> Vec<Problem> {
+    let unknown = wanted(spec).filter(|(field, name, manifest)| manifest.is_none() && url_of(field, name).is_none());
+    let refuse = |(field, ..): (&str, _, _)| {
+        let names: Vec<_> = KNOWN.iter().filter(|known| known.0 == field).map(|known| known.1).collect();
+        let built_in = if field == "csi" { "" } else { "bridge, " };
+        Problem::at(
+            format!("spec.{field}"),
+            format!("expected {built_in}none, {}, or the path of a manifest", names.join(", ")),
+        )
+    };
+    let mut problems: Vec<_> = unknown.map(refuse).collect();
+    if spec.network.cni == "flannel" && spec.network.pod_cidr != Spec::default().network.pod_cidr {
+        problems.push(Problem::at(
+            "spec.network.podCidr",
+            "flannel's manifest is for 10.244.0.0/16; give the path of one that you have edited",
+        ));
+    }
+    problems
+}
+
+pub(super) async fn apply(spec: &Spec, member: &dyn Host) -> Result<()> {
+    for (field, name, manifest) in wanted(spec) {
+        let (source, input) = match manifest {
+            Some(manifest) => ("-", Input::Bytes(manifest.expose().as_bytes())),
+            None => (url_of(field, name).unwrap_or_default(), Input::Nothing),
+        };
+        member
+            .feed(
+                &[
+                    "kubectl_here",
+                    "apply",
+                    "--server-side",
+                    "--force-conflicts",
+                    "--field-manager=careen",
+                    "-f",
+                    source,
+                ],
+                input,
+            )
+            .await?;
+    }
+    Ok(())
+}
+
+pub(super) async fn set_up_dns(api: &Client) -> Result<()> {
+    let (maps, pods) = (Resource::CONFIG_MAPS.in_namespace("kube-system"), Resource::PODS.in_namespace("kube-system"));
+    let patch = json!({ "data": { "Corefile": COREFILE } });
+    patiently(|| api.patch::<IgnoredAny>(&maps, "coredns", &patch)).await?;
+    // One that has started already would crash on the old text until the kubelet brought the new.
+    for pod in api.list::<Value>(&pods, &Selectors::default().labels("k8s-app=kube-dns")).await? {
+        let _ =
+            api.delete(&pods, pod["metadata"]["name"].as_str().unwrap_or_default(), &DeleteOptions::default()).await;
+    }
+    Ok(())
+}

@@ -1,0 +1,159 @@
+//! What a host says of itself, and why it would not do.
+
+use std::{net::Ipv4Addr, ops::RangeInclusive};
+
+use ipnet::Ipv4Net;
+use jiff::Timestamp;
+
+use super::API_PORT;
+use crate::{Result, Role, Spec, providers::host::Host};
+
+/// Certificates that are made on one host must be valid on the next.
+const LARGEST_SKEW_SECONDS: i64 = 60;
+const KUBELET_PORT: u16 = 10250;
+const MEMBER_PORTS: [u16; 6] = [API_PORT, 2379, 2380, KUBELET_PORT, 10257, 10259];
+
+/// Lines of `KEY VALUE`.
+pub(in crate::providers) struct Facts(String);
+
+impl Facts {
+    pub(in crate::providers) async fn of(host: &dyn Host) -> Result<Self> {
+        host.run(&["facts"]).await.map(Self)
+    }
+
+    fn all<'a>(&'a self, key: &'a str) -> impl Iterator<Item = &'a str> {
+        self.0.lines().filter_map(move |line| line.strip_prefix(key)?.strip_prefix(' '))
+    }
+
+    fn get<'a>(&'a self, key: &'a str) -> &'a str {
+        self.all(key).next().unwrap_or_default().trim()
+    }
+
+    pub(super) fn cpus(&self) -> u32 {
+        self.get("cpus").parse().unwrap_or(0)
+    }
+
+    pub(super) fn kibibytes(&self) -> u64 {
+        self.get("memory").parse().unwrap_or(0)
+    }
+
+    pub(super) fn is_in_container(&self) -> bool {
+        !self.get("container").is_empty()
+    }
+
+    /// Its address, with its prefix: in `controlPlaneCidr`, or else on the way of its default route.
+    pub(in crate::providers) fn network(&self, Spec { network, .. }: &Spec) -> Option<Ipv4Net> {
+        let addresses = self.all("address").filter_map(|text| text.parse::<Ipv4Net>().ok());
+        let mut own = addresses.filter(|it| Some(it.addr()) != network.load_balancer_vip);
+        own.find(|it| network.control_plane_cidr.is_none_or(|range| range.contains(&it.addr())))
+    }
+
+    pub(in crate::providers) fn address(&self, spec: &Spec) -> Option<Ipv4Addr> {
+        self.network(spec).map(|own| own.addr())
+    }
+
+    /// `asked` is when the facts were gathered, by this machine's clock.
+    pub(in crate::providers) fn objections(
+        &self,
+        spec: &Spec,
+        id: &str,
+        role: Role,
+        asked: RangeInclusive<Timestamp>,
+    ) -> Vec<String> {
+        let (distribution, architecture) = (self.get("distribution"), self.get("architecture"));
+        let time = self.get("time").parse::<i64>().unwrap_or(0);
+        let skew = (asked.start().as_second() - time).max(time - asked.end().as_second());
+        let ports: &[u16] = match role {
+            Role::ControlPlane => &MEMBER_PORTS,
+            Role::LoadBalancer => &[API_PORT],
+            _ => &[KUBELET_PORT],
+        };
+        let is_taken = |port: &&u16| self.all("port").any(|hex| u16::from_str_radix(hex, 16) == Ok(**port));
+        let taken: Vec<_> = ports.iter().filter(is_taken).map(u16::to_string).collect();
+        let in_range =
+            |address| [spec.network.pod_cidr, spec.network.cluster_cidr].iter().any(|range| range.contains(&address));
+        let is_owned = !self.get("owner").is_empty();
+        let is_in_the_way = |service: &&str| match *service {
+            "haproxy" => role == Role::LoadBalancer,
+            "keepalived" => spec.network.load_balancer_vip.is_some() && role != Role::LinuxWorker,
+            _ => role.is_node(),
+        };
+        let services: Vec<_> = self.all("service").filter(is_in_the_way).collect();
+        let checks = [
+            (
+                !distribution.split(' ').any(|id| id == "debian"),
+                format!("it runs {distribution}, and careen supports Debian and its kin"),
+            ),
+            (self.get("systemd").is_empty(), "it does not run systemd".into()),
+            (
+                architecture != std::env::consts::ARCH,
+                format!("it is {architecture}, and the programs that careen uploads are {}", std::env::consts::ARCH),
+            ),
+            (
+                role.is_node() && !self.get("swap").is_empty(),
+                format!("it swaps to {}; turn that off", self.get("swap")),
+            ),
+            (skew > LARGEST_SKEW_SECONDS, format!("its clock is off by {skew} s")),
+            (is_owned && self.get("owner") != id, "it is part of another cluster".into()),
+            (
+                !is_owned && !self.get("trace").is_empty(),
+                format!("it is part of another cluster, or was: it has {}", self.get("trace")),
+            ),
+            (
+                !is_owned && !services.is_empty(),
+                format!("it runs {}, which careen would disturb; stop that", services.join(" and ")),
+            ),
+            (!is_owned && !taken.is_empty(), format!("something listens on port {}", taken.join(", "))),
+            (
+                role == Role::ControlPlane && (self.cpus() < 2 || self.kibibytes() < 1700 << 10),
+                "a member needs 2 CPUs and 1700 MiB".into(),
+            ),
+            (self.address(spec).is_none(), "it has no IPv4 address in the nodes' network".into()),
+            (self.address(spec).is_some_and(in_range), "its address lies in podCidr or clusterCidr".into()),
+        ];
+        checks.into_iter().filter_map(|(is_so, message)| is_so.then_some(message)).collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn objections(changes: &str) -> Vec<String> {
+        let sound = format!(
+            "distribution ubuntu debian\narchitecture {}\ntime 1000\ncpus 2\nmemory 4000000\nsystemd yes\nport 0016\naddress 192.0.2.7/24",
+            std::env::consts::ARCH
+        );
+        let now = Timestamp::from_second(1000).unwrap();
+        Facts(format!("{changes}\n{sound}")).objections(&Spec::default(), "ours", Role::ControlPlane, now..=now)
+    }
+
+    #[test]
+    fn every_problem_of_a_host_is_named() {
+        assert_eq!(objections(""), [""; 0]);
+        let all = objections(
+            "distribution fedora\narchitecture s390x\ntime 880\nswap /swapfile\nport 192B\ncpus 1\naddress 10.244.0.9/24\ntrace /var/lib/etcd/member\nservice docker\nservice haproxy",
+        );
+        let expected = [
+            "fedora",
+            "s390x",
+            "/swapfile",
+            "off by 120 s",
+            "has /var/lib/etcd/member",
+            "runs docker, which",
+            "port 6443",
+            "2 CPUs",
+            "lies in podCidr",
+        ];
+        assert!(
+            all.len() == expected.len() && all.iter().zip(expected).all(|(found, part)| found.contains(part)),
+            "{all:?}"
+        );
+        assert_eq!(
+            objections("owner ours\nport 192B"),
+            [""; 0],
+            "a host that was given up is reset when it is taken again"
+        );
+        assert_eq!(objections("owner another\nport 192B"), ["it is part of another cluster"]);
+    }
+}

@@ -1,0 +1,26 @@
+//! Real nodes, in namespaces on this machine. They take root and both cores, so these tests run one at a time.
+//! The long ones run with `--ignored`.
+
+#![allow(clippy::unwrap_used, reason = "a test's helpers fail as the test does")]
+
+mod control_plane;
+mod fields;
+mod local;
+#[allow(dead_code, reason = "it is shared with the other test programs")]
+#[path = "../cluster/harness/process.rs"]
+mod process;
+#[allow(dead_code, reason = "it is shared with the other test programs")]
+#[path = "../cluster/harness/programs.rs"]
+mod programs;
+mod rig;
+mod ssh;
+#[path = "../lifecycle/waiting.rs"]
+mod waiting;
+#[allow(dead_code, reason = "it is shared with the other test programs")]
+#[path = "../lifecycle/workplace.rs"]
+mod workplace;
+
+use waiting::{eventually, items};
+
+/// Only a failing test waits this long.
+const PATIENCE: std::time::Duration = std::time::Duration::from_secs(900);
