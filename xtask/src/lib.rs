@@ -4,6 +4,7 @@
 pub mod creation;
 pub mod fleet;
 pub mod forecast;
+pub mod idle;
 mod random_fleet;
 pub mod real;
 pub mod traffic;

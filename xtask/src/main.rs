@@ -7,7 +7,7 @@ use clap::Parser;
 use xtask::{
     creation,
     fleet::{self, Profile, Tool},
-    forecast, real,
+    forecast, idle, real,
 };
 
 #[derive(Parser)]
@@ -44,6 +44,8 @@ enum Task {
         #[arg(long, default_value_t = 3, value_parser = clap::value_parser!(u8).range(1..))]
         runs: u8,
     },
+    /// Measure the memory and the requests of an operator with nothing to do
+    Idle,
     /// Compare `careen plan` with the real roll, on seeded random fleets
     Forecast {
         #[arg(long, default_value_t = 30)]
@@ -61,6 +63,7 @@ async fn main() -> Result<()> {
         Task::Bench { profile, runs, tools } => fleet::compare(&careen, profile, runs, &tools).await?,
         Task::Create { runs } => creation::measure(&careen, runs).await?,
         Task::Real { runs } => real::measure(&careen, runs).await?,
+        Task::Idle => idle::measure(&careen).await?,
         Task::Forecast { fleets, first_seed } => forecast::compare(&careen, first_seed..first_seed + fleets).await?,
     };
     ensure!(misses.is_empty(), "targets missed:\n  {}", misses.join("\n  "));

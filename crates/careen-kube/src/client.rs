@@ -1,6 +1,10 @@
 //! The connection: every request passes through here for its rate limit, deadline and credentials.
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    collections::BTreeMap,
+    sync::{Arc, PoisonError},
+    time::Duration,
+};
 
 use bytes::Bytes;
 use http::{Method, header};
@@ -29,6 +33,7 @@ struct Inner {
     limiter: Limiter,
     timeout: Duration,
     page_size: u32,
+    counts: std::sync::Mutex<BTreeMap<(String, u16), u64>>,
 }
 
 /// A transport with one set of credentials.
@@ -101,6 +106,7 @@ impl Client {
             limiter: Limiter::new(options.rate_limit.unwrap_or_else(RateLimit::from_env)),
             timeout: options.request_timeout,
             page_size: options.page_size,
+            counts: std::sync::Mutex::default(),
         })))
     }
 
@@ -112,6 +118,11 @@ impl Client {
     /// The API server's URL.
     pub fn server(&self) -> String {
         server_of(&self.0.config)
+    }
+
+    /// How many requests it has sent, by HTTP method and status. The status is 0 where no answer came.
+    pub fn request_counts(&self) -> BTreeMap<(String, u16), u64> {
+        self.0.counts.lock().unwrap_or_else(PoisonError::into_inner).clone()
     }
 
     pub(crate) fn page_size(&self) -> u32 {
@@ -131,10 +142,10 @@ impl Client {
     /// Sends a request and returns the body unread. Watches come straight here, past the rate limit.
     pub(crate) async fn open(&self, request: Request) -> Result<Body> {
         let session = self.session(None).await?;
-        let mut response = self.in_time(session.transport.send(request.to_http()?)).await?;
+        let mut response = self.send(&session, &request).await?;
         if response.status() == http::StatusCode::UNAUTHORIZED {
             let renewed = self.session(Some(session.opened)).await?;
-            response = self.in_time(renewed.transport.send(request.to_http()?)).await?;
+            response = self.send(&renewed, &request).await?;
         }
         let (head, body) = response.into_parts();
         if head.status.is_success() {
@@ -142,6 +153,13 @@ impl Client {
         }
         let retry_after = head.headers.get(header::RETRY_AFTER).and_then(|value| value.to_str().ok()?.parse().ok());
         Err(Status::parse(head.status.as_u16(), retry_after, &self.in_time(body.collect_bytes()).await?).into())
+    }
+
+    async fn send(&self, session: &Session, request: &Request) -> Result<http::Response<Body>> {
+        let response = self.in_time(session.transport.send(request.to_http()?)).await;
+        let key = (request.method.to_string(), response.as_ref().map_or(0, |response| response.status().as_u16()));
+        *self.0.counts.lock().unwrap_or_else(PoisonError::into_inner).entry(key).or_default() += 1;
+        response
     }
 
     /// The current session, renewed first if it has expired or is the one that was `rejected`.

@@ -93,6 +93,7 @@ pub enum Cause {
     ControlPlane { node: String, detail: String },
     DisplacedFailing { app: Key, unready: Unready },
     Gate { node: String, detail: String },
+    Window { node: String, needs: String },
     Paused { roll: String },
     OtherHolder { roll: String, holder: String },
 
@@ -134,7 +135,11 @@ impl Cause {
                 pod.to_string()
             }
             WebhookBackendFirst { service: key } | DaemonNotReady { daemon: key, .. } => key.to_string(),
-            Owned { node, .. } | ControlPlane { node, .. } | Gate { node, .. } | NotReady { node } => node.clone(),
+            Window { node, .. }
+            | Owned { node, .. }
+            | ControlPlane { node, .. }
+            | Gate { node, .. }
+            | NotReady { node } => node.clone(),
             NotRebooted { node } | NotReplaced { node } | ActionFailed { node, .. } | Uncordoned { node } => {
                 node.clone()
             }
@@ -166,7 +171,12 @@ impl Cause {
         use Cause::*;
         matches!(
             self,
-            Unmanaged { .. } | EmptyDir { .. } | DaemonSetPod { .. } | ComesBack { .. } | UnreadableRecord { .. }
+            Unmanaged { .. }
+                | EmptyDir { .. }
+                | DaemonSetPod { .. }
+                | ComesBack { .. }
+                | UnreadableRecord { .. }
+                | Window { .. }
         )
     }
 
@@ -228,6 +238,7 @@ impl Cause {
             NotReady { .. } => "check the machine and its kubelet".into(),
             NotRebooted { .. } => "it clears once the machine is back; otherwise see its console".into(),
             RebootPod { .. } => "give --reboot-image an image with sh and nsenter that the node can pull".into(),
+            Window { .. } => "it goes in the next window; a longer one has room for more".into(),
             LeavingServices { .. } => "it clears after --endpoint-wait".into(),
             NotReplaced { .. } => "the Node must go, and a new one must join in its domain and selection".into(),
             DaemonNotReady { .. } => "see that pod's events and logs".into(),
@@ -277,6 +288,7 @@ impl fmt::Display for Cause {
             SurgedByOther { app, holder } => write!(f, "{app} is being surged by {holder}"),
             RollingOut { pod, app } => write!(f, "{pod}: {} is in mid-rollout", app.name),
             Stopping { pod } => write!(f, "{pod} is stopping"),
+            Window { node, needs } => write!(f, "{node} takes about {needs}, and the window closes sooner"),
             LeavingServices { pod } => write!(f, "{pod} is leaving its Services"),
             RebootPod { pod, detail, .. } => write!(f, "{pod}, which is to reboot the node, does not start: {detail}"),
             Overdue { pod } => write!(f, "{pod} has not stopped, though its grace period is over"),

@@ -32,8 +32,10 @@ pub use fleet::{
 pub use forecast::{Answers, Assumptions, Downtime, Forecast, NoRoom, NodeForecast, PodFate, PodForecast, forecast};
 pub use model::Misfit;
 pub use planner::{Decision, Planner};
-pub use policy::{Expect, Job, PodPolicy, Reboot, RollSpec, Selection, SelectionError};
-pub use record::{Ending, Ledger, NodeRecord, Phase, Place, RollRecord, RollRef, Stored, SurgeRecord, Waiting};
+pub use policy::{Expect, Job, PodPolicy, Reboot, RollSpec, Selection, SelectionError, Window};
+pub use record::{
+    Ending, Ledger, NodeRecord, Phase, Place, RebootReport, RollRecord, RollRef, Stored, SurgeRecord, Waiting,
+};
 pub use report::{Halt, NodeProgress, NodeReport, NodeResult, Note, Progress, Report, Stage};
 pub use selector::Selector;
 pub use step::{Call, Command, Outcome, PluginCall, Step};

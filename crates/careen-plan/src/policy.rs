@@ -1,13 +1,19 @@
 //! What the user asked for.
 
-use std::{collections::BTreeSet, fmt, sync::Arc, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fmt,
+    sync::Arc,
+    time::Duration,
+};
 
 use jiff::Timestamp;
 use serde::Serialize;
 
 use crate::{
-    Fleet, Halt, Limit, Node, Pod, RollRecord, RollRef, Selector,
+    Cause, Fleet, Halt, Limit, Node, Pod, RollRecord, RollRef, Selector, between,
     fate::{Fate, fate},
+    format_duration,
 };
 
 /// How pods leave a node. `drain` and `roll` share it.
@@ -63,6 +69,9 @@ impl Default for PodPolicy {
 }
 
 impl PodPolicy {
+    /// A kubelet marks a pod as ready again every ten seconds, so a longer wait would never end.
+    pub const LONGEST_ENDPOINT_WAIT: Duration = Duration::from_secs(8);
+
     /// Whether the pod stays on its node, as far as the pod alone can tell.
     pub fn leaves_alone(&self, pod: &Pod, now: Timestamp) -> bool {
         matches!(fate(&Fleet::default(), self, pod, now), Fate::Stays(_))
@@ -105,6 +114,15 @@ pub struct RollSpec {
     pub has_action: bool,
     /// After the action. It goes with [`Expect::Reboot`].
     pub reboot: Option<Reboot>,
+    /// Only nodes that report that they need a reboot get their turn. The others still count against the limit.
+    pub if_required: bool,
+    /// With a set, those nodes get no turn either, and nor does any that is or comes under maintenance.
+    pub exempt: Option<BTreeSet<String>>,
+    /// The roll must exist already: one that has ended does not begin again.
+    pub continues_only: bool,
+    /// Nodes that failed under an earlier process are not tried again, and count as failures.
+    pub keeps_failures: bool,
+    pub window: Option<Window>,
     pub has_gate: bool,
     pub steer: bool,
 }
@@ -130,6 +148,11 @@ impl RollSpec {
             expect: None,
             has_action: true,
             reboot: None,
+            if_required: false,
+            exempt: None,
+            continues_only: false,
+            keeps_failures: false,
+            window: None,
             has_gate: false,
             steer: false,
         }
@@ -138,6 +161,16 @@ impl RollSpec {
     pub fn covers(&self, node: &Node) -> bool {
         let is_named = matches!(self.selection, Selection::Names(_));
         self.selection.matches(node) && (is_named || self.include_control_plane || !node.is_control_plane())
+    }
+
+    /// Whether it is covered, and is to have a turn.
+    pub fn wants(&self, node: &Node) -> bool {
+        self.covers(node) && !self.spares(node)
+    }
+
+    pub(crate) fn spares(&self, node: &Node) -> bool {
+        let is_exempt = self.exempt.as_ref().is_some_and(|names| node.under_maintenance || names.contains(&node.name));
+        is_exempt || (self.if_required && node.needs_reboot() != Some(true))
     }
 
     pub(crate) fn domain_of(&self, node: &Node) -> Option<String> {
@@ -175,6 +208,24 @@ impl RollSpec {
             .filter(|node| self.selection.matches(node) && !self.covers(node))
             .map(|node| &*node.name)
             .collect()
+    }
+}
+
+/// No node starts that is not expected to be done when it closes.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Window {
+    pub closes: Timestamp,
+    /// How long each node is expected to be out.
+    pub durations: BTreeMap<String, Duration>,
+    /// For the others.
+    pub usual: Duration,
+}
+
+impl Window {
+    pub(crate) fn objection(&self, node: &str, now: Timestamp) -> Option<Cause> {
+        let needed = self.durations.get(node).copied().unwrap_or(self.usual);
+        (between(now, self.closes) < needed)
+            .then(|| Cause::Window { node: node.to_owned(), needs: format_duration(needed) })
     }
 }
 

@@ -210,6 +210,15 @@ pub struct Place {
     pub(crate) newest_node: Timestamp,
 }
 
+/// On a node, from the operator's agent there.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct RebootReport {
+    /// It counts for this boot only.
+    pub boot_id: String,
+    pub required: bool,
+}
+
 /// On a pod that is being surged.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -248,6 +257,7 @@ mod tests {
             r#"{"version":1,"roll":{"namespace":"kube-system","name":"r"},"epoch":1,"phase":"acted","reboots":true,
                 "since":"2026-01-01T00:00:00Z","touched":true,"bootId":"b","undo":{"cordon":true,"marks":{}},"daemons":[]}"#,
         );
+        survives::<RebootReport>(r#"{"version":1,"bootId":"b","required":true}"#);
         survives::<DoneRecord>(r#"{"version":1,"namespace":"kube-system","rollId":"i","replaces":"n1"}"#);
         survives::<RollRecord>(
             r#"{"version":1,"id":"i","selection":"--all","started":"2026-01-01T00:00:00Z","nodes":3,

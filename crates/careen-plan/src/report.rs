@@ -137,6 +137,8 @@ pub enum NodeResult {
     Gone,
     /// It was down when the roll began.
     Skipped,
+    /// It needs no reboot.
+    NotNeeded,
     /// It was not acted on.
     LeftOver,
     /// It stays closed.

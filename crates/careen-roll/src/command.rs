@@ -48,9 +48,15 @@ impl Actor for () {
     }
 }
 
-pub(crate) struct Shell {
-    pub(crate) commands: Commands,
-    pub(crate) session: Session,
+struct Shell {
+    commands: Commands,
+    session: Session,
+}
+
+impl Session {
+    pub fn shell(&self, commands: Commands) -> impl Actor + use<> {
+        Shell { commands, session: self.clone() }
+    }
 }
 
 impl Actor for Shell {

@@ -17,7 +17,11 @@ use crate::{
 #[derive(Debug, Clone, Copy)]
 pub enum Adjustment {
     Pause,
-    Resume { max_unavailable: Option<Limit> },
+    Resume {
+        max_unavailable: Option<Limit>,
+    },
+    /// Leaves the pause as it is.
+    Limit(Limit),
 }
 
 #[derive(Debug, Serialize)]
@@ -41,8 +45,12 @@ impl Session {
             let name = self.choose(name, fleet.leases().filter_map(|lease| lease.roll_name()).collect())?;
             let mut lease = fleet.roll_lease(&name).map(|lease| Lease::clone(lease)).unwrap_or_default();
             let mut record = lease.readable_roll()?.clone();
-            record.paused = matches!(adjustment, Adjustment::Pause);
-            if let Adjustment::Resume { max_unavailable: Some(limit) } = adjustment {
+            record.paused = match adjustment {
+                Adjustment::Pause => true,
+                Adjustment::Resume { .. } => false,
+                Adjustment::Limit(_) => record.paused,
+            };
+            if let Adjustment::Resume { max_unavailable: Some(limit) } | Adjustment::Limit(limit) = adjustment {
                 record.max_unavailable = limit;
             }
             lease.roll = Stored::Valid(record.clone());
@@ -88,6 +96,16 @@ impl Session {
         report.owed = fleet.debts().iter().filter(is_left).map(Debt::blocker).collect();
         let still_held = self.status(None).await?.detached_pods;
         Ok(Abort { roll, report, still_held })
+    }
+
+    /// Gives the detached pods of holders that have expired back to their ReplicaSets.
+    pub async fn settle_pods(&self) -> Result<()> {
+        let (mut view, policy) = (View::new(&self.client), PodPolicy::default());
+        view.watch::<Pod>(Resource::PODS, Selectors::default().labels(DETACHED_LABEL));
+        view.sync(self).await?;
+        let executor =
+            Executor { view, performer: Performer::new(self, None, &policy), policy, publishes_events: false };
+        executor.run(Job::Drain { nodes: Vec::new(), timeout: None }, &()).await.map(drop)
     }
 
     /// The roll of that name, or the only one.

@@ -27,6 +27,8 @@ pub enum Error {
     SeveralRolls(Vec<String>),
     #[error("{0}; nothing was changed, because the plugin would take the node to be still drained")]
     Unpaid(Box<careen_plan::Cause>),
+    #[error("no node reports whether it needs a reboot; that takes the agent of the operator's chart")]
+    NoReports,
     #[error("cannot reboot from a pod: {0}")]
     CannotReboot(String),
     #[error("interrupted before anything was changed")]

@@ -26,7 +26,7 @@ pub(crate) fn event_for(note: &Note, run: &str, now: Timestamp) -> Option<Value>
                 NodeResult::Done => (&report.name, true, "Done", "done".into()),
                 NodeResult::LeftOver => (&report.name, false, "GivenUp", why.unwrap_or("stopped".into())),
                 NodeResult::Failed => (&report.name, false, "Failed", why.unwrap_or("failed".into())),
-                NodeResult::Gone | NodeResult::Skipped => return None,
+                NodeResult::Gone | NodeResult::Skipped | NodeResult::NotNeeded => return None,
             }
         }
         _ => return None,

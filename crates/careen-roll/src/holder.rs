@@ -8,7 +8,7 @@ use rustix::{
 };
 use sha2::{Digest, Sha256};
 
-pub(crate) fn identity() -> String {
+pub fn identity() -> String {
     let host = rustix::system::uname().nodename().to_string_lossy().into_owned();
     format!("{host}_{}_{}_{:04x}", std::process::id(), scope().unwrap_or_default(), fastrand::u16(..))
 }
@@ -29,7 +29,7 @@ fn scope() -> Option<String> {
 }
 
 /// Eight hexadecimal digits that stand for a text.
-pub(crate) fn digest(text: &str) -> String {
+pub fn digest(text: &str) -> String {
     Sha256::digest(text).iter().take(4).map(|byte| format!("{byte:02x}")).collect()
 }
 

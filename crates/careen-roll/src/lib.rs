@@ -31,8 +31,9 @@ pub use control::{Abort, Adjustment};
 pub use cordon::{Cordoned, DryRun};
 pub use drain::Drain;
 pub use error::{Error, Result};
-pub use plugins::{Found, FoundPlugin, PluginError, PluginSetup, Plugins};
-pub use roll::{APPLY_LABEL, APPLY_PREFIX, PreparedRoll, check_name, default_name};
+pub use holder::{digest, identity};
+pub use plugins::{Found, FoundPlugin, PluginError, PluginSetup, Plugins, Webhook};
+pub use roll::{APPLY_LABEL, APPLY_PREFIX, OPERATOR_PREFIX, PreparedRoll, check_name, default_name};
 pub use status::{DetachedPod, NodeStatus, Owed, RollState, RollStatus, Status};
 use tokio_util::sync::CancellationToken;
 

@@ -1,11 +1,10 @@
 //! `roll` and `plan`: look first, so that the user can be asked, and then run.
 
 use careen_kube::Resource;
-use careen_plan::{Fleet, Job, PodPolicy, Report, RollSpec, Selection};
+use careen_plan::{Fleet, Job, PodPolicy, Report, RollSpec, Selection, Window, some_of};
 
 use crate::{
-    Actor, Commands, Result, Session, Update,
-    command::Shell,
+    Actor, Commands, Error, Result, Session, Update,
     executor::Executor,
     holder::digest,
     perform::Performer,
@@ -22,9 +21,16 @@ pub const APPLY_PREFIX: &str = "apply-";
 /// On the nodes of such a roll, which selects by it. Its value is the roll's name.
 pub const APPLY_LABEL: &str = "careen.dev/apply";
 
+/// For the rolls of the operator, which aborts any of that name that has no object.
+pub const OPERATOR_PREFIX: &str = "operator-";
+
 /// The same command gets the same name, and so goes on with the same roll.
 pub fn default_name(spec: &RollSpec, action: Option<&str>) -> String {
-    let reboot = if spec.reboot.is_some() { "\n--reboot" } else { "" };
+    let reboot = match (&spec.reboot, spec.if_required) {
+        (None, _) => "",
+        (_, false) => "\n--reboot",
+        (_, true) => "\n--reboot --if-required",
+    };
     let kind = match spec.selection {
         Selection::All => "all",
         Selection::Names(_) => "nodes",
@@ -34,8 +40,10 @@ pub fn default_name(spec: &RollSpec, action: Option<&str>) -> String {
 }
 
 pub fn check_name(name: &str) -> Result<String, String> {
-    if name.starts_with(APPLY_PREFIX) {
-        return Err(format!("names that begin with {APPLY_PREFIX} are kept for `careen cluster apply`"));
+    for (prefix, owner) in [(APPLY_PREFIX, "`careen cluster apply`"), (OPERATOR_PREFIX, "the operator")] {
+        if name.starts_with(prefix) {
+            return Err(format!("names that begin with {prefix} are kept for {owner}"));
+        }
     }
     let is_plain = name.chars().all(|c| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '-');
     if is_plain && (1..=LONGEST_NAME).contains(&name.len()) && !name.starts_with('-') && !name.ends_with('-') {
@@ -100,6 +108,18 @@ impl Session {
         view.sync(self).await?;
         spec.check_selection(&view.fleet)?;
         spec.check_records(&view.fleet)?;
+        if spec.if_required {
+            let (silent, reported): (Vec<_>, Vec<_>) =
+                view.fleet.nodes().filter(|node| spec.covers(node)).partition(|node| node.needs_reboot().is_none());
+            match silent[..] {
+                [] => {}
+                _ if reported.is_empty() => return Err(Error::NoReports),
+                _ => (self.observer)(Update::Notice(&format!(
+                    "no agent has reported on {}, which is left alone",
+                    some_of(silent.iter().map(|node| &node.name))
+                ))),
+            }
+        }
         if !self.plugins.is_empty() {
             view.fleet.check_debts()?;
         }
@@ -124,8 +144,12 @@ impl PreparedRoll {
         &self.executor.policy
     }
 
+    pub fn keep_within(&mut self, window: Window) {
+        self.spec.window = Some(window);
+    }
+
     pub async fn run(self, commands: Commands) -> Result<Report> {
-        let shell = Shell { commands, session: self.executor.performer.session.clone() };
+        let shell = self.executor.performer.session.shell(commands);
         self.run_with(&shell).await
     }
 

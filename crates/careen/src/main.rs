@@ -40,7 +40,7 @@ struct UsageError(&'static str);
 
 fn main() -> ExitCode {
     let cli = Cli::from_arguments();
-    let ui = Ui::new(cli.output.format, cli.output.verbosity);
+    let ui = Ui::new(cli.output.format, cli.output.verbosity, matches!(cli.command, flags::Command::Operator(_)));
     let result = tokio::runtime::Runtime::new().map_err(anyhow::Error::from).and_then(|runtime| {
         let result = runtime.block_on(signals::supervise(&ui, |stop| commands::run(cli, &ui, stop)));
         // A prompt may still be reading the terminal.

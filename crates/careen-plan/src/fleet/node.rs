@@ -9,13 +9,14 @@ use super::{
     placement::Resources,
 };
 use crate::{
-    record::{DoneRecord, Mark, NodeRecord, Phase, Stored},
+    record::{DoneRecord, Mark, NodeRecord, Phase, RebootReport, Stored},
     selector::Labels,
 };
 
 const RECORD: &str = "careen.dev/node";
 /// Followed by the roll's name, so that rolls over the same nodes do not forget each other's progress.
 const DONE_PREFIX: &str = "careen.dev/done.";
+const REPORT: &str = "careen.dev/reboot-required";
 const STEERING_TAINT: &str = "careen.dev/pending";
 
 impl Mark {
@@ -42,10 +43,13 @@ pub struct Node {
     pub(crate) annotations: Labels,
     pub cordoned: bool,
     pub(crate) taints: Vec<Taint>,
-    pub(crate) ready: bool,
+    pub ready: bool,
     pub boot_id: String,
     pub(crate) allocatable: Resources,
     pub record: Stored<NodeRecord>,
+    pub report: Stored<RebootReport>,
+    /// A NodeMaintenance holds it.
+    pub(crate) under_maintenance: bool,
     pub(crate) done: BTreeMap<String, Stored<DoneRecord>>,
 }
 
@@ -70,9 +74,27 @@ impl Taint {
 }
 
 impl Node {
+    /// The annotation on a node that a NodeMaintenance has closed.
+    pub const MAINTENANCE: &str = "careen.dev/maintenance";
+
+    /// A roll has asked it to reboot, and it still has the old boot ID.
+    pub fn is_rebooting(&self) -> bool {
+        self.record.get().is_some_and(|record| record.reboots && record.boot_id == self.boot_id)
+    }
+
     pub(crate) fn is_control_plane(&self) -> bool {
         let has_role = |role| self.labels.contains_key(&format!("node-role.kubernetes.io/{role}"));
         has_role("control-plane") || has_role("master")
+    }
+
+    /// `None` if no agent has ever said.
+    pub fn needs_reboot(&self) -> Option<bool> {
+        self.report.get().map(|report| report.required && report.boot_id == self.boot_id)
+    }
+
+    /// The merge patch by which an agent reports.
+    pub fn patch_with(report: RebootReport) -> Value {
+        json!({ "metadata": { "annotations": { REPORT: Stored::Valid(report).write() } } })
     }
 
     /// The roll that steers pods away from this node.
@@ -200,7 +222,8 @@ struct NodeInfo {
 impl From<Wire<Spec, Status>> for Node {
     fn from(Wire { metadata, spec, status }: Wire<Spec, Status>) -> Self {
         let mut annotations = metadata.annotations;
-        let record = Stored::read(annotations.get(RECORD));
+        let (record, report) = (Stored::read(annotations.get(RECORD)), Stored::read(annotations.get(REPORT)));
+        let under_maintenance = annotations.contains_key(Self::MAINTENANCE);
         let done = annotations
             .iter()
             .filter_map(|(key, text)| Some((key.strip_prefix(DONE_PREFIX)?.to_owned(), Stored::read(Some(text)))))
@@ -219,6 +242,8 @@ impl From<Wire<Spec, Status>> for Node {
             boot_id: status.node_info.boot_id,
             allocatable: status.allocatable,
             record,
+            report,
+            under_maintenance,
             done,
         }
     }

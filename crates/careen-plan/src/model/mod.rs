@@ -83,9 +83,8 @@ impl Model {
             broken: BTreeSet::new(),
         };
         model.resume_what_is_in_motion();
-        let is_rebooting =
-            |node: &&Arc<Node>| node.record.get().is_some_and(|it| it.reboots && it.boot_id == node.boot_id);
-        for node in Vec::from_iter(model.fleet.nodes().filter(is_rebooting).cloned()) {
+
+        for node in Vec::from_iter(model.fleet.nodes().filter(|node| node.is_rebooting()).cloned()) {
             model.set_timer(after(now, REBOOT), Timer::Booted(node));
         }
         model

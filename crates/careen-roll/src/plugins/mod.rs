@@ -16,6 +16,7 @@ use tokio::sync::Mutex;
 
 use self::gates::Gate;
 pub use self::{
+    gates::Webhook,
     loading::{Found, FoundPlugin},
     setup::PluginSetup,
 };

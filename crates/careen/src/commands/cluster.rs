@@ -20,7 +20,7 @@ use crate::{
     ui::{cluster as show, counted, plan, summary},
 };
 
-fn providers() -> Result<Providers> {
+pub(super) fn providers() -> Result<Providers> {
     let careen = std::env::current_exe().context("cannot find careen's own program")?;
     Ok(Providers::new(Keeper { program: careen, arguments: vec!["cluster".into(), "keep".into()] }))
 }

@@ -4,6 +4,7 @@ mod agent;
 mod cluster;
 mod demo;
 mod drain;
+mod operator;
 mod plugins;
 mod roll;
 mod upkeep;
@@ -96,6 +97,7 @@ async fn dispatch(this: &Invocation<'_>, command: Command) -> Result<Exit> {
         Command::Plan { from, roll } => return this.plan(&roll, &from).await,
         Command::Cluster(flags) => return this.cluster(flags).await,
         Command::Agent(flags) => this.agent(&flags).await?,
+        Command::Operator(flags) => this.operator(flags).await?,
         Command::Demo(flags) => return this.demo(&flags).await,
         Command::Cordon(flags) => this.cordon(&flags).await?,
         Command::Uncordon { cordon, plugins } => return this.uncordon(&cordon, &plugins).await,

@@ -86,7 +86,7 @@ impl Invocation<'_> {
     }
 
     /// Plugins find their cluster as kubectl does, and must stay on careen's even if the user switches contexts meanwhile.
-    fn point_at_cluster(&self, setup: &mut PluginSetup, session: Option<&Session>) -> Result<()> {
+    pub(super) fn point_at_cluster(&self, setup: &mut PluginSetup, session: Option<&Session>) -> Result<()> {
         let mut files = self.connection.kubeconfigs();
         // With no such file, or with `--server`, careen's cluster has no context's name.
         let in_use = session.map(|session| session.client.context());

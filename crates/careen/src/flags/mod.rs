@@ -2,6 +2,7 @@
 
 mod cluster;
 mod connection;
+mod operator;
 mod plugins;
 mod pods;
 mod roll;
@@ -14,6 +15,7 @@ use clap::{Args, CommandFactory, FromArgMatches, Parser, Subcommand, ValueEnum};
 pub(crate) use self::{
     cluster::{AgentCommand, AgentFlags, ClusterCommand, ClusterFlags, StateFlag, key as cluster_key},
     connection::Connection,
+    operator::{OperatorCommand, OperatorFlags, SentinelFlags},
     plugins::{ConfigFlag, PluginCommand, PluginFlags},
     pods::PodFlags,
     roll::RollFlags,
@@ -89,6 +91,8 @@ pub(crate) enum Command {
     Cluster(ClusterFlags),
     /// Serve the same over gRPC, as MOC's KubernetesAgent
     Agent(AgentFlags),
+    /// Run rolls from custom resources, in the cluster or outside it
+    Operator(OperatorFlags),
     /// Plan and roll a small cluster that runs on this machine
     Demo(DemoFlags),
     /// Print a shell's completion script

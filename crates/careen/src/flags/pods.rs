@@ -49,10 +49,12 @@ fn surge_timeout(text: &str) -> anyhow::Result<Duration> {
     super::limit(parse_duration(text)?).ok_or(anyhow::anyhow!("it must be above 0; --no-surge turns surge off"))
 }
 
-/// A kubelet marks the pod as ready again every ten seconds, so a long wait would never end.
 fn endpoint_wait(text: &str) -> anyhow::Result<Duration> {
     let wait = parse_duration(text)?;
-    anyhow::ensure!(wait <= Duration::from_secs(8), "it can be at most 8s; for more, give the app a preStop sleep");
+    anyhow::ensure!(
+        wait <= PodPolicy::LONGEST_ENDPOINT_WAIT,
+        "it can be at most 8s; for more, give the app a preStop sleep"
+    );
     Ok(wait)
 }
 

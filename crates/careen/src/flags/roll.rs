@@ -39,6 +39,9 @@ pub(crate) struct RollFlags {
     #[arg(long, value_parser = careen_roll::check_name)]
     name: Option<String>,
 
+    /// Only the nodes that need it, as the operator's agent reports
+    #[arg(long, requires = "reboot", help_heading = "Reboot")]
+    if_required: bool,
     /// The pod's image, which needs sh and nsenter [default: busybox]
     #[arg(long, value_name = "IMAGE", requires = "reboot", value_parser = NonEmptyStringValueParser::new(), help_heading = "Reboot")]
     reboot_image: Option<String>,
@@ -142,6 +145,11 @@ impl RollFlags {
             reboot: self
                 .reboot
                 .then(|| Reboot { image: self.reboot_image.clone(), command: self.reboot_command.clone() }),
+            if_required: self.if_required,
+            exempt: None,
+            continues_only: false,
+            keeps_failures: false,
+            window: None,
             has_gate: self.gate.is_some(),
             steer: self.steer,
         };

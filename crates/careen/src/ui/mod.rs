@@ -34,6 +34,7 @@ pub(crate) enum Voice {
 #[derive(Clone)]
 pub(crate) struct Ui {
     format: Format,
+    is_service: bool,
     state: Arc<Mutex<State>>,
 }
 
@@ -49,17 +50,22 @@ struct State {
 }
 
 impl Ui {
-    pub(crate) fn new(format: Format, verbosity: u8) -> Self {
+    /// A service has nobody at a terminal, and says everything in a log of JSON lines.
+    pub(crate) fn new(format: Format, verbosity: u8, is_service: bool) -> Self {
         // The same styled lines go to either stream, so both must be terminals.
         if std::env::var_os("NO_COLOR").is_some_and(|value| !value.is_empty()) || !Term::stderr().is_term() {
             console::set_colors_enabled(false);
             console::set_colors_enabled_stderr(false);
         }
-        let ui = Self { format, state: Arc::default() };
+        let ui = Self { format, is_service, state: Arc::default() };
         // Only our own crates: those below them log replies and headers.
-        let (ours, plugins) = if verbosity > 0 { (Level::DEBUG, Level::DEBUG) } else { (Level::WARN, Level::INFO) };
+        let usual = if is_service { Level::INFO } else { Level::WARN };
+        let (ours, plugins) = if verbosity > 0 { (Level::DEBUG, Level::DEBUG) } else { (usual, Level::INFO) };
         let filter = Targets::new().with_target("careen", ours).with_target(careen_plugin::host::LOG_TARGET, plugins);
-        tracing_subscriber::registry().with(narration::Logs(ui.clone()).with_filter(filter)).init();
+        let json =
+            tracing_subscriber::fmt::layer().json().flatten_event(true).with_target(false).with_writer(io::stderr);
+        let layer = if is_service { json.boxed() } else { narration::Logs(ui.clone()).boxed() };
+        tracing_subscriber::registry().with(layer.with_filter(filter)).init();
         ui
     }
 
@@ -107,10 +113,16 @@ impl Ui {
     }
 
     pub(crate) fn notice(&self, text: &str) {
+        if self.is_service {
+            return tracing::warn!("{text}");
+        }
         self.tell([format!("{} {text}", style("warning:").yellow().bold())]);
     }
 
     pub(crate) fn error(&self, text: &str) {
+        if self.is_service {
+            return tracing::error!("{text}");
+        }
         self.tell([format!("{} {text}", style("error:").red().bold())]);
     }
 

@@ -15,6 +15,7 @@ pub(super) fn styled_result(result: NodeResult) -> StyledObject<&'static str> {
     match result {
         NodeResult::Done => style("done").green(),
         NodeResult::Gone => style("gone"),
+        NodeResult::NotNeeded => style("needs no reboot"),
         NodeResult::Skipped => style("skipped").yellow(),
         NodeResult::LeftOver => style("left over").yellow(),
         NodeResult::Failed => style("failed").red(),
@@ -24,7 +25,9 @@ pub(super) fn styled_result(result: NodeResult) -> StyledObject<&'static str> {
 /// The nodes that did not succeed, each with its blockers and their remedies. Nodes that say the same are listed together.
 pub(super) fn unfinished<'a>(nodes: impl Iterator<Item = (&'a String, NodeResult, &'a Vec<Blocker>)>) -> Vec<String> {
     let mut groups = BTreeMap::<_, Vec<_>>::new();
-    for (name, result, blockers) in nodes.filter(|(_, result, _)| *result != NodeResult::Done) {
+    for (name, result, blockers) in
+        nodes.filter(|(_, result, _)| !matches!(result, NodeResult::Done | NodeResult::NotNeeded))
+    {
         let shown = blockers.iter().take(BLOCKERS_PER_NODE);
         let mut lines: Vec<_> = shown.map(|b| format!("    {}\n      → {}", b.cause, b.cause.remedy())).collect();
         lines
@@ -67,7 +70,8 @@ fn describe_ending(ending: Ending) -> &'static str {
 }
 
 pub(crate) fn roll(name: &str, report: &Report, took: Duration) -> Vec<String> {
-    let (done, total) = (report.count(NodeResult::Done), counted(report.nodes.len(), "node"));
+    let (done, total) =
+        (report.count(NodeResult::Done), counted(report.nodes.len() - report.count(NodeResult::NotNeeded), "node"));
     let mut lines = vec![format!(
         "Roll {name} {} after {}: {done} of {total} done.",
         describe_ending(report.outcome),

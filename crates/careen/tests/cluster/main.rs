@@ -13,6 +13,7 @@ mod gates;
 mod harness;
 mod informers;
 mod old_version;
+mod operator;
 mod outages;
 mod plan;
 mod plugin_protocol;

@@ -9,6 +9,7 @@ mod checks;
 #[allow(dead_code, reason = "it is shared with the other test program")]
 #[path = "../cluster/harness/process.rs"]
 mod process;
+#[allow(dead_code, reason = "it is shared with the other test programs")]
 #[path = "../cluster/harness/programs.rs"]
 mod programs;
 mod waiting;

@@ -6,6 +6,7 @@
 mod control_plane;
 mod fields;
 mod local;
+mod operator;
 #[allow(dead_code, reason = "it is shared with the other test programs")]
 #[path = "../cluster/harness/process.rs"]
 mod process;

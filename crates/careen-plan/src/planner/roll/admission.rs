@@ -7,7 +7,7 @@ use std::{
 
 use super::Context;
 use crate::{
-    Cause, Ledger, Node, NodeResult, Phase, Place, Pod, Stored,
+    Cause, Ledger, Node, NodeResult, Phase, Place, Pod, RollSpec, Stored,
     fate::{Fate, fate, may_surge, turning_points},
     planner::{emptying::Emptier, plugins::Plugins, turn::Turn},
 };
@@ -110,7 +110,7 @@ impl<'a> Admission<'a> {
             let mut causes = match self.ledger.out.get(&node.name) {
                 // Its place shows that another roll has it, even before the cordon does.
                 Some(place) => vec![Cause::Owned { node: node.name.clone(), roll: place.roll.clone() }],
-                None => objections(turn, node, &self.ledger),
+                None => objections(turn, node, self.context.spec, &self.ledger),
             };
             match &causes[..] {
                 [cause @ Cause::ControlPlane { .. }] => held_control_plane = Some(cause.clone()),
@@ -166,7 +166,7 @@ impl<'a> Admission<'a> {
 }
 
 /// What speaks against starting this node, whatever else is out.
-pub(super) fn objections(turn: &mut Turn, node: &Node, ledger: &Ledger) -> Vec<Cause> {
+pub(super) fn objections(turn: &mut Turn, node: &Node, spec: &RollSpec, ledger: &Ledger) -> Vec<Cause> {
     let (fleet, name) = (turn.fleet, node.name.clone());
     match &node.record {
         Stored::Unreadable(detail) => {
@@ -179,6 +179,7 @@ pub(super) fn objections(turn: &mut Turn, node: &Node, ledger: &Ledger) -> Vec<C
         _ => {}
     }
     let mut causes = Vec::from_iter(control_plane_trouble(turn, node, ledger));
+    causes.extend(spec.window.as_ref().and_then(|window| window.objection(&name, turn.now)));
     for pod in fleet.pods_on(&name) {
         if let Fate::Refused(cause) = fate(fleet, turn.policy, pod, turn.now) {
             turning_points(turn.policy, pod).for_each(|time| _ = turn.reached(time));

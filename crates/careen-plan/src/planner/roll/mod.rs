@@ -236,7 +236,14 @@ fn enlist(turn: &mut Turn, spec: &RollSpec, record: &RollRecord) -> BTreeMap<Str
         if !(is_done || is_ours || (spec.covers(node) && node.created <= record.newest_node)) {
             continue;
         }
-        if record.down_at_start.contains(&node.name) && !is_ours {
+        let failure = node.record.get().filter(|it| is_ours && it.phase == Phase::Failed && spec.keeps_failures);
+        if let Some(failed) = failure {
+            let cause =
+                Cause::ActionFailed { node: node.name.clone(), detail: failed.failure.clone().unwrap_or_default() };
+            turn.board.record(&node.name, NodeResult::Failed, vec![Blocker { cause, since: failed.since }]);
+        } else if !is_done && !is_ours && !spec.wants(node) {
+            turn.board.record(&node.name, NodeResult::NotNeeded, Vec::new());
+        } else if record.down_at_start.contains(&node.name) && !is_ours {
             let cause = Cause::NotReady { node: node.name.clone() };
             turn.board.record(&node.name, NodeResult::Skipped, vec![Blocker { cause, since: record.started }]);
         } else if is_done || record.outcome == Some(Ending::Finished) {

@@ -49,7 +49,7 @@ impl Tenure {
             _ => {}
         }
         let Some(lease) = lease else {
-            return match (self.has_seen_lease, self.aborts) {
+            return match (self.has_seen_lease || spec.continues_only, self.aborts) {
                 (true, true) => Ok(Standing::Ended(Ending::Aborted)),
                 (true, false) => Err(Halt::Superseded { roll }),
                 (false, _) => {

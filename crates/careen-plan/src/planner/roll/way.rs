@@ -59,12 +59,17 @@ impl Way<'_, '_> {
         if self.turn.board.result(name).is_some() {
             return Hold::Released;
         }
+        // It may have been rebooted by other means while it waited, or come under maintenance.
+        if context.spec.spares(node) {
+            self.turn.end_node(name, NodeResult::NotNeeded, None);
+            return Hold::Released;
+        }
         // A gate or a crash can put much time between the admission and the cordon.
         let is_crowded = Admission::new(self.turn, context, context.ledger.clone()).crowding(self.turn, node).is_some();
         if context.closed
             || context.record.paused
             || is_crowded
-            || !objections(self.turn, node, context.ledger).is_empty()
+            || !objections(self.turn, node, context.spec, context.ledger).is_empty()
         {
             return self.put_back(name);
         }
@@ -126,7 +131,7 @@ impl Way<'_, '_> {
         let action = self.turn.requests.get(&Subject::Command(name.clone(), Command::Action));
         let has_acted = matches!(record.phase, Phase::Acted | Phase::Opened) || action.is_some();
         let is_fenced = record.phase == Phase::Acting && record.epoch == context.record.epoch;
-        let is_rebooting = record.reboots && node.boot_id == record.boot_id;
+        let is_rebooting = node.is_rebooting();
         let has_refilled = is_rebooting && record.epoch < context.record.epoch && self.turn.has_pods_to_move(name);
         let needs_pod =
             is_rebooting && !has_refilled && record.phase == Phase::Acted && self.turn.board.result(name).is_none();
@@ -166,6 +171,9 @@ impl Way<'_, '_> {
 
     fn empty(&mut self, node: &Arc<Node>, record: &NodeRecord) {
         let (name, spec) = (&node.name, self.context.spec);
+        if spec.spares(node) && !record.touched {
+            return self.end(node, record, NodeResult::NotNeeded, None);
+        }
         let lb_wait = spec.lb_wait.filter(|_| record.phase == Phase::Emptied);
         let since =
             self.turn.enter(name, if lb_wait.is_some() { Stage::LeavingLoadBalancers } else { Stage::Emptying });

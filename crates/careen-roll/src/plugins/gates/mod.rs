@@ -15,6 +15,7 @@ use careen_plugin::{
 };
 use serde::de::DeserializeOwned;
 
+pub use self::web::Webhook;
 use self::{cloudnative_pg::CloudNativePg, exec::Exec, http::Http, prometheus::Prometheus, rook_ceph::RookCeph};
 use super::PluginSetup;
 use crate::Session;

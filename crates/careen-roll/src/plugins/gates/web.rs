@@ -108,3 +108,18 @@ impl Endpoint {
         Ok((status, body.to_bytes()))
     }
 }
+
+/// Somewhere to post JSON to.
+pub struct Webhook(Endpoint);
+
+impl Webhook {
+    pub fn new(url: &str) -> Result<Self, String> {
+        Endpoint::new(Config { url: url.trim().to_owned(), ca: None, bearer_token_file: None }, &PluginSetup::default())
+            .map(Self)
+    }
+
+    pub async fn post(&self, body: &serde_json::Value) -> Result<(), String> {
+        let (status, _) = self.0.post("application/json", body.to_string()).await.map_err(|error| error.to_string())?;
+        if status.is_success() { Ok(()) } else { Err(format!("it answers {status}")) }
+    }
+}

@@ -8,6 +8,14 @@ pub(crate) fn on_path(name: &str) -> Option<PathBuf> {
 
 /// From PATH, or else from conda-forge.
 pub(crate) fn find_or_fetch(name: &str) -> Option<PathBuf> {
+    from_package(name, name)
+}
+
+pub(crate) fn helm() -> Option<PathBuf> {
+    from_package("kubernetes-helm", "helm")
+}
+
+fn from_package(package: &str, name: &str) -> Option<PathBuf> {
     static FETCHING: Mutex<()> = Mutex::new(());
     let fetch = || {
         let (_alone, prefix) = (FETCHING.lock(), PathBuf::from(env!("CARGO_TARGET_TMPDIR")).join(name));
@@ -15,7 +23,7 @@ pub(crate) fn find_or_fetch(name: &str) -> Option<PathBuf> {
         if !program.exists() {
             let mut command = Command::new(on_path("micromamba")?);
             command.args(["create", "--yes", "--quiet", "--override-channels", "--channel=conda-forge", "--prefix"]);
-            command.arg(prefix).arg(name).output().ok()?;
+            command.arg(prefix).arg(package).output().ok()?;
         }
         program.exists().then_some(program)
     };

@@ -1,0 +1,48 @@
+use careen_plan::SelectionError;
+
+use crate::resources::Reason;
+
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    #[error("{0}")]
+    Invalid(String),
+    #[error("{0}")]
+    Blocked(String),
+    #[error("{0} is turned off; the chart's value {1} turns it on")]
+    TurnedOff(&'static str, &'static str),
+    #[error("cannot watch {kind}, perhaps because its CRD is not installed: {cause}")]
+    Watch { kind: String, cause: careen_kube::Error },
+    #[error("cannot listen on {address}: {cause}")]
+    Listen { address: std::net::SocketAddr, cause: std::io::Error },
+    #[error("it no longer holds the leader's Lease: {0}")]
+    Deposed(String),
+    #[error(transparent)]
+    Kube(#[from] careen_kube::Error),
+    #[error(transparent)]
+    Roll(#[from] careen_roll::Error),
+    #[error(transparent)]
+    Plugin(#[from] careen_roll::PluginError),
+    #[error(transparent)]
+    Cluster(#[from] careen_cluster::Error),
+}
+
+impl Error {
+    pub(crate) fn reason(&self) -> Reason {
+        use careen_cluster::Error as Cluster;
+        match self {
+            Self::Invalid(_) | Self::Cluster(Cluster::Invalid(_)) => Reason::Invalid,
+            Self::Blocked(_) => Reason::Blocked,
+            Self::TurnedOff(..) => Reason::TurnedOff,
+            Self::Roll(careen_roll::Error::Selection(SelectionError::Unknown(_) | SelectionError::NoMatch(_))) => {
+                Reason::UnknownNode
+            }
+            Self::Roll(careen_roll::Error::Selection(_)) => Reason::Invalid,
+            Self::Roll(careen_roll::Error::NoReports) => Reason::NoReport,
+            Self::Cluster(Cluster::Checks(_) | Cluster::WouldBlock(_) | Cluster::Blocked(_)) => Reason::Blocked,
+            _ => Reason::Error,
+        }
+    }
+}

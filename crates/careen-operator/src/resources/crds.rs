@@ -1,0 +1,119 @@
+//! The CustomResourceDefinitions, from the Rust types.
+
+use schemars::{JsonSchema, generate::SchemaSettings};
+use serde_json::{Value, json};
+
+use super::{GROUP, Kind, MaintenanceSpec, PolicySpec, RollResourceSpec, Status, VERSION};
+
+pub fn crds() -> Vec<Value> {
+    Kind::ALL.into_iter().map(definition).collect()
+}
+
+fn definition(kind: Kind) -> Value {
+    let column = |name, r#type, path| json!({ "name": name, "type": r#type, "jsonPath": path });
+    let (spec, own_fields, mut columns): (_, &[&str], _) = match kind {
+        Kind::NodeMaintenance => (
+            schema_of::<MaintenanceSpec>(),
+            &["roll"],
+            vec![column("Node", "string", ".spec.nodeName"), column("State", "string", ".spec.state")],
+        ),
+        Kind::Roll => (
+            schema_of::<RollResourceSpec>(),
+            &["roll", "progress", "startTime", "attempt", "endedAttempt", "paused"],
+            vec![column("Nodes", "string", ".status.progress")],
+        ),
+        Kind::MaintenancePolicy => (
+            schema_of::<PolicySpec>(),
+            &["roll", "pending", "nextWindow", "windowCloses", "notBefore", "rebooted"],
+            vec![
+                column("Pending", "integer", ".status.pending"),
+                column("Next window", "string", ".status.nextWindow"),
+            ],
+        ),
+        Kind::Cluster => (
+            cluster_schema(),
+            &["kubeconfigSecret"],
+            vec![column("Provider", "string", ".spec.provider"), column("Version", "string", ".spec.version")],
+        ),
+    };
+    let ready = |field| format!(r#".status.conditions[?(@.type=="Ready")].{field}"#);
+    columns.extend([
+        json!({ "name": "Ready", "type": "string", "jsonPath": ready("status") }),
+        json!({ "name": "Status", "type": "string", "jsonPath": ready("reason") }),
+        column("Age", "date", ".metadata.creationTimestamp"),
+        json!({ "name": "Message", "type": "string", "jsonPath": ready("message"), "priority": 1 }),
+    ]);
+    let (mut status, name) = (schema_of::<Status>(), format!("{kind:?}"));
+    if let Some(fields) = status["properties"].as_object_mut() {
+        fields.retain(|field, _| {
+            ["observedGeneration", "conditions", "blockers"].iter().chain(own_fields).any(|it| it == field)
+        });
+    }
+    let schema = json!({ "type": "object", "description": spec["description"], "required": ["spec"], "properties": { "spec": spec, "status": status } });
+    json!({
+        "apiVersion": "apiextensions.k8s.io/v1",
+        "kind": "CustomResourceDefinition",
+        "metadata": { "name": format!("{}.{GROUP}", kind.plural()) },
+        "spec": {
+            "group": GROUP,
+            "scope": if kind == Kind::Cluster { "Namespaced" } else { "Cluster" },
+            "names": { "kind": name, "plural": kind.plural(), "singular": name.to_lowercase(), "categories": ["careen"] },
+            "versions": [{
+                "name": VERSION, "served": true, "storage": true,
+                "subresources": { "status": {} },
+                "additionalPrinterColumns": columns,
+                "schema": { "openAPIV3Schema": schema },
+            }],
+        },
+    })
+}
+
+fn schema_of<T: JsonSchema>() -> Value {
+    let settings = SchemaSettings::draft07().with(|settings| settings.inline_subschemas = true);
+    structural(settings.into_generator().into_root_schema_for::<T>().to_value())
+}
+
+/// That of a spec file, with no group: the namespace is that.
+fn cluster_schema() -> Value {
+    let mut spec = structural(careen_cluster::schema()["properties"]["spec"].take());
+    spec["properties"].as_object_mut().and_then(|fields| fields.remove("group"));
+    spec["description"] = "A Kubernetes cluster. Deleting this deletes it, with all its data.".into();
+    spec
+}
+
+/// Kubernetes takes a subset of JSON Schema, with one type a field. Defaults stay with the operator.
+fn structural(mut schema: Value) -> Value {
+    if schema["writeOnly"] == true {
+        let (text, description) =
+            (json!({ "type": "string", "minLength": 1 }), schema["description"].as_str().unwrap_or_default());
+        let reference =
+            json!({ "type": "object", "required": ["name", "key"], "properties": { "name": text, "key": text } });
+        return json!({ "type": "object", "description": description, "required": ["secretKeyRef"], "properties": { "secretKeyRef": reference } });
+    }
+    let Some(fields) = schema.as_object_mut() else { return schema };
+    fields.retain(|key, value| match key.as_str() {
+        "$schema" | "title" | "default" | "examples" => false,
+        "additionalProperties" => value.is_object(),
+        "format" => ["date", "date-time", "cidr", "ipv4", "mac"].iter().any(|known| value == known),
+        _ => true,
+    });
+    if let Some(Value::Array(mut types)) = fields.get("type").cloned() {
+        types.retain(|it| it != "null");
+        fields.insert("type".into(), types.first().cloned().unwrap_or_default());
+        if types.len() > 1 && types.contains(&"integer".into()) {
+            fields.remove("type");
+            fields.insert("x-kubernetes-int-or-string".into(), true.into());
+        }
+    }
+    for (key, value) in fields {
+        match (key.as_str(), value) {
+            ("enum", Value::Array(choices)) => choices.retain(|choice| !choice.is_null()),
+            ("properties", Value::Object(children)) => {
+                children.values_mut().for_each(|child| *child = structural(child.take()))
+            }
+            ("items" | "additionalProperties", child) => *child = structural(child.take()),
+            _ => {}
+        }
+    }
+    schema
+}

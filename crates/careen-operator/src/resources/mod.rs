@@ -1,0 +1,88 @@
+//! The custom resources. Doc comments on their fields are the descriptions in the CRDs.
+
+mod crds;
+mod options;
+mod specs;
+mod status;
+
+use careen_kube::Resource;
+use careen_roll::OPERATOR_PREFIX;
+use jiff::Timestamp;
+use serde::{Deserialize, de::DeserializeOwned};
+use serde_json::Value;
+
+pub use self::crds::crds;
+pub(crate) use self::{
+    options::duration,
+    specs::{Expectation, JobAction, MaintenanceSpec, PolicySpec, RollResourceSpec, State},
+    status::{Obstacle, Reason, Rebooted, Status},
+};
+use crate::{Error, Result};
+
+const GROUP: &str = "careen.dev";
+const VERSION: &str = "v1alpha1";
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Kind {
+    NodeMaintenance,
+    Roll,
+    MaintenancePolicy,
+    Cluster,
+}
+
+impl Kind {
+    pub(crate) const ALL: [Self; 4] = [Self::NodeMaintenance, Self::Roll, Self::MaintenancePolicy, Self::Cluster];
+
+    fn plural(self) -> &'static str {
+        match self {
+            Self::NodeMaintenance => "nodemaintenances",
+            Self::Roll => "rolls",
+            Self::MaintenancePolicy => "maintenancepolicies",
+            Self::Cluster => "clusters",
+        }
+    }
+
+    /// Clusters are in the operator's `namespace`, beside their Secrets.
+    pub(crate) fn resource(self, namespace: &str) -> Resource {
+        let resource = Resource::new(GROUP, VERSION, self.plural());
+        if self == Self::Cluster { resource.in_namespace(namespace) } else { resource }
+    }
+}
+
+/// Of any kind. Its spec is read later, so that a bad one is a condition and not a broken watch.
+#[derive(Debug, Clone, Default, Deserialize)]
+#[serde(default)]
+pub(crate) struct Object {
+    pub(crate) metadata: Metadata,
+    pub(crate) spec: Value,
+    pub(crate) status: Value,
+}
+
+#[derive(Debug, Clone, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub(crate) struct Metadata {
+    pub(crate) name: String,
+    pub(crate) uid: String,
+    pub(crate) generation: i64,
+    pub(crate) creation_timestamp: Timestamp,
+    pub(crate) deletion_timestamp: Option<Timestamp>,
+    pub(crate) finalizers: Vec<String>,
+}
+
+impl Object {
+    pub(crate) fn spec<T: DeserializeOwned>(&self) -> Result<T> {
+        serde_path_to_error::deserialize(&self.spec).map_err(|error| Error::Invalid(error.to_string()))
+    }
+
+    /// Where two objects want one node, the senior has it.
+    pub(crate) fn is_senior_to(&self, other: &Self) -> bool {
+        let [ours, theirs] = [self, other].map(|it| (it.metadata.creation_timestamp, &it.metadata.name));
+        ours < theirs
+    }
+
+    /// A later object of the same name gets another.
+    pub(crate) fn roll_name(&self) -> String {
+        let start = |text: &str, length| String::from_iter(text.chars().take(length)).replace('.', "-");
+        format!("{OPERATOR_PREFIX}{}-{}", start(&self.metadata.name, 32), start(&self.metadata.uid, 6))
+    }
+}

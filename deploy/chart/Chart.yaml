@@ -1,0 +1,7 @@
+apiVersion: v2
+name: careen
+description: Drains, reboots and rolls Kubernetes nodes with the apps up
+version: 0.1.0
+appVersion: 0.1.0
+# The agent's admission policy needs the node's name in its token.
+kubeVersion: ">=1.30.0-0"

@@ -1,0 +1,1370 @@
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: nodemaintenances.careen.dev
+spec:
+  group: careen.dev
+  names:
+    categories:
+    - careen
+    kind: NodeMaintenance
+    plural: nodemaintenances
+    singular: nodemaintenance
+  scope: Cluster
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .spec.nodeName
+      name: Node
+      type: string
+    - jsonPath: .spec.state
+      name: State
+      type: string
+    - jsonPath: .status.conditions[?(@.type=="Ready")].status
+      name: Ready
+      type: string
+    - jsonPath: .status.conditions[?(@.type=="Ready")].reason
+      name: Status
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    - jsonPath: .status.conditions[?(@.type=="Ready")].message
+      name: Message
+      priority: 1
+      type: string
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: The state that one node is to be in. Deleting this gives the node back.
+        properties:
+          spec:
+            description: The state that one node is to be in. Deleting this gives the node back.
+            properties:
+              nodeName:
+                maxLength: 253
+                minLength: 1
+                type: string
+                x-kubernetes-validations:
+                - message: it cannot change
+                  rule: self == oldSelf
+              pods:
+                description: How pods leave a node.
+                properties:
+                  allowDowntime:
+                    description: Evict even where that takes an app down.
+                    type: boolean
+                  deleteEmptydirData:
+                    description: Also evict pods that would lose an emptyDir's data.
+                    type: boolean
+                  disableEviction:
+                    description: >-
+                      Delete pods instead of evicting them, whatever their budgets say. The operator
+                      needs a further right for that.
+                    type: boolean
+                  emptydirOk:
+                    description: Names of emptyDir volumes whose data may go.
+                    items:
+                      type: string
+                    type: array
+                  endpointWait:
+                    description: >-
+                      How long a surged pod is out of its Services before it is evicted. By default
+                      2s, and at most 8s.
+                    maxLength: 20
+                    pattern: ^(0|([0-9]+(\.[0-9]+)?(ms|s|m|h))+)$
+                    type: string
+                  force:
+                    description: Also evict pods that no controller would replace.
+                    type: boolean
+                  gracePeriod:
+                    description: How long each pod gets to stop. By default its own grace period.
+                    maxLength: 20
+                    pattern: ^(0|([0-9]+(\.[0-9]+)?(ms|s|m|h))+)$
+                    type: string
+                  ignoreHolds:
+                    description: Also evict pods that ask autoscalers not to disrupt them.
+                    type: boolean
+                  noSurge:
+                    description: Evict without starting a replacement first.
+                    type: boolean
+                  selector:
+                    description: Move only the pods with these labels.
+                    properties:
+                      matchExpressions:
+                        items:
+                          properties:
+                            key:
+                              type: string
+                            operator:
+                              enum:
+                              - In
+                              - NotIn
+                              - Exists
+                              - DoesNotExist
+                              type: string
+                            values:
+                              items:
+                                type: string
+                              type: array
+                          required:
+                          - key
+                          - operator
+                          type: object
+                          x-kubernetes-validations:
+                          - message: In and NotIn take values, and the others take none
+                            rule: >-
+                              (self.operator in ['In', 'NotIn']) == (has(self.values) && size(self.values) >
+                              0)
+                        maxItems: 50
+                        type: array
+                      matchLabels:
+                        additionalProperties:
+                          type: string
+                        type: object
+                    type: object
+                  skipWaitForDeleteTimeout:
+                    description: Stop waiting for pods this long past their deletion time.
+                    maxLength: 20
+                    pattern: ^(0|([0-9]+(\.[0-9]+)?(ms|s|m|h))+)$
+                    type: string
+                  surgeTimeout:
+                    description: How long a replacement may look for room. By default 30s.
+                    maxLength: 20
+                    pattern: ^(0|([0-9]+(\.[0-9]+)?(ms|s|m|h))+)$
+                    type: string
+                type: object
+              reason:
+                description: Why, for people to read. The node's conditions show it.
+                maxLength: 500
+                type: string
+              state:
+                enum:
+                - Active
+                - Cordoned
+                - Drained
+                - RebootIfRequired
+                type: string
+            required:
+            - nodeName
+            - state
+            type: object
+          status:
+            properties:
+              blockers:
+                description: What the work waits for, or what stopped it.
+                items:
+                  description: A blocker, as the commands show it.
+                  properties:
+                    kind:
+                      type: string
+                    message:
+                      type: string
+                    node:
+                      type: string
+                    remedy:
+                      type: string
+                    since:
+                      format: date-time
+                      type: string
+                  required:
+                  - kind
+                  - message
+                  - remedy
+                  - since
+                  type: object
+                type: array
+              conditions:
+                items:
+                  properties:
+                    lastTransitionTime:
+                      format: date-time
+                      type: string
+                    message:
+                      type: string
+                    observedGeneration:
+                      type: integer
+                    reason:
+                      type: string
+                    status:
+                      type: string
+                    type:
+                      type: string
+                  required:
+                  - type
+                  - status
+                  - reason
+                  - message
+                  - observedGeneration
+                  - lastTransitionTime
+                  type: object
+                type: array
+                x-kubernetes-list-map-keys:
+                - type
+                x-kubernetes-list-type: map
+              observedGeneration:
+                type: integer
+              roll:
+                description: For careen status, pause and abort.
+                type: string
+            type: object
+        required:
+        - spec
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: rolls.careen.dev
+spec:
+  group: careen.dev
+  names:
+    categories:
+    - careen
+    kind: Roll
+    plural: rolls
+    singular: roll
+  scope: Cluster
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .status.progress
+      name: Nodes
+      type: string
+    - jsonPath: .status.conditions[?(@.type=="Ready")].status
+      name: Ready
+      type: string
+    - jsonPath: .status.conditions[?(@.type=="Ready")].reason
+      name: Status
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    - jsonPath: .status.conditions[?(@.type=="Ready")].message
+      name: Message
+      priority: 1
+      type: string
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: One roll. Deleting this aborts it.
+        properties:
+          spec:
+            description: One roll. Deleting this aborts it.
+            properties:
+              anyDomain:
+                description: Let nodes of different failure domains be out together.
+                type: boolean
+              attempt:
+                description: Raise it to try the nodes again that are left over or have failed.
+                maximum: 65535
+                minimum: 0
+                type: integer
+              canary:
+                description: Finish this many nodes before any other starts.
+                maximum: 65535
+                minimum: 0
+                type: integer
+              expect:
+                description: What the job does to the machine, and so what to wait for after it.
+                enum:
+                - Reboot
+                - Replacement
+                type: string
+              gate:
+                description: >-
+                  The name of one of the operator's gate commands. It must succeed before and
+                  after each node.
+                type: string
+              healthTimeout:
+                description: For a node to be healthy after its action. By default 30m; 0 is no limit.
+                maxLength: 20
+                pattern: ^(0|([0-9]+(\.[0-9]+)?(ms|s|m|h))+)$
+                type: string
+              includeControlPlane:
+                description: Also roll control-plane nodes, first and one at a time.
+                type: boolean
+              job:
+                description: A privileged Job on each empty node, with the node's files under /host.
+                properties:
+                  command:
+                    items:
+                      type: string
+                    type: array
+                  env:
+                    additionalProperties:
+                      type: string
+                    description: CAREEN_NODE is set too.
+                    type: object
+                  image:
+                    minLength: 1
+                    type: string
+                  timeout:
+                    description: For each node's Job. By default 1h.
+                    maxLength: 20
+                    pattern: ^(0|([0-9]+(\.[0-9]+)?(ms|s|m|h))+)$
+                    type: string
+                required:
+                - image
+                type: object
+              lbWait:
+                description: Take an empty node out of external load balancers this long before its action.
+                maxLength: 20
+                pattern: ^(0|([0-9]+(\.[0-9]+)?(ms|s|m|h))+)$
+                type: string
+              maxFailures:
+                description: Halt once more nodes than this have failed.
+                maximum: 65535
+                minimum: 0
+                type: integer
+              maxUnavailable:
+                description: "How many nodes may be out at once: a number, or a percentage of one failure domain. By default 1."
+                minimum: 1
+                pattern: ^([1-9][0-9]{0,3}|([1-9][0-9]?|100)%)$
+                x-kubernetes-int-or-string: true
+              minReady:
+                description: How long a node must be Ready after its action.
+                maxLength: 20
+                pattern: ^(0|([0-9]+(\.[0-9]+)?(ms|s|m|h))+)$
+                type: string
+              nodeNames:
+                items:
+                  maxLength: 253
+                  minLength: 1
+                  type: string
+                maxItems: 1000
+                minItems: 1
+                type: array
+                x-kubernetes-validations:
+                - message: a roll's nodes cannot change
+                  rule: self == oldSelf
+              nodeSelector:
+                description: "{} is every node but the control plane's."
+                properties:
+                  matchExpressions:
+                    items:
+                      properties:
+                        key:
+                          type: string
+                        operator:
+                          enum:
+                          - In
+                          - NotIn
+                          - Exists
+                          - DoesNotExist
+                          type: string
+                        values:
+                          items:
+                            type: string
+                          type: array
+                      required:
+                      - key
+                      - operator
+                      type: object
+                      x-kubernetes-validations:
+                      - message: In and NotIn take values, and the others take none
+                        rule: >-
+                          (self.operator in ['In', 'NotIn']) == (has(self.values) && size(self.values) >
+                          0)
+                    maxItems: 50
+                    type: array
+                  matchLabels:
+                    additionalProperties:
+                      type: string
+                    type: object
+                type: object
+                x-kubernetes-validations:
+                - message: a roll's nodes cannot change
+                  rule: self == oldSelf
+              nodeTimeout:
+                description: For a node to empty. By default 30m; 0 is no limit.
+                maxLength: 20
+                pattern: ^(0|([0-9]+(\.[0-9]+)?(ms|s|m|h))+)$
+                type: string
+              pauseBetween:
+                description: Start no node for this long after one has finished.
+                maxLength: 20
+                pattern: ^(0|([0-9]+(\.[0-9]+)?(ms|s|m|h))+)$
+                type: string
+              paused:
+                description: Start no more nodes.
+                type: boolean
+              pods:
+                description: How pods leave a node.
+                properties:
+                  allowDowntime:
+                    description: Evict even where that takes an app down.
+                    type: boolean
+                  deleteEmptydirData:
+                    description: Also evict pods that would lose an emptyDir's data.
+                    type: boolean
+                  disableEviction:
+                    description: >-
+                      Delete pods instead of evicting them, whatever their budgets say. The operator
+                      needs a further right for that.
+                    type: boolean
+                  emptydirOk:
+                    description: Names of emptyDir volumes whose data may go.
+                    items:
+                      type: string
+                    type: array
+                  endpointWait:
+                    description: >-
+                      How long a surged pod is out of its Services before it is evicted. By default
+                      2s, and at most 8s.
+                    maxLength: 20
+                    pattern: ^(0|([0-9]+(\.[0-9]+)?(ms|s|m|h))+)$
+                    type: string
+                  force:
+                    description: Also evict pods that no controller would replace.
+                    type: boolean
+                  gracePeriod:
+                    description: How long each pod gets to stop. By default its own grace period.
+                    maxLength: 20
+                    pattern: ^(0|([0-9]+(\.[0-9]+)?(ms|s|m|h))+)$
+                    type: string
+                  ignoreHolds:
+                    description: Also evict pods that ask autoscalers not to disrupt them.
+                    type: boolean
+                  noSurge:
+                    description: Evict without starting a replacement first.
+                    type: boolean
+                  selector:
+                    description: Move only the pods with these labels.
+                    properties:
+                      matchExpressions:
+                        items:
+                          properties:
+                            key:
+                              type: string
+                            operator:
+                              enum:
+                              - In
+                              - NotIn
+                              - Exists
+                              - DoesNotExist
+                              type: string
+                            values:
+                              items:
+                                type: string
+                              type: array
+                          required:
+                          - key
+                          - operator
+                          type: object
+                          x-kubernetes-validations:
+                          - message: In and NotIn take values, and the others take none
+                            rule: >-
+                              (self.operator in ['In', 'NotIn']) == (has(self.values) && size(self.values) >
+                              0)
+                        maxItems: 50
+                        type: array
+                      matchLabels:
+                        additionalProperties:
+                          type: string
+                        type: object
+                    type: object
+                  skipWaitForDeleteTimeout:
+                    description: Stop waiting for pods this long past their deletion time.
+                    maxLength: 20
+                    pattern: ^(0|([0-9]+(\.[0-9]+)?(ms|s|m|h))+)$
+                    type: string
+                  surgeTimeout:
+                    description: How long a replacement may look for room. By default 30s.
+                    maxLength: 20
+                    pattern: ^(0|([0-9]+(\.[0-9]+)?(ms|s|m|h))+)$
+                    type: string
+                type: object
+              reboot:
+                description: Reboots each empty node, after the job if there is one.
+                properties:
+                  command:
+                    description: In place of the operator's own. This is allowed only where Jobs are.
+                    type: string
+                  ifRequired:
+                    description: Only the nodes that report that they need it.
+                    type: boolean
+                  image:
+                    description: In place of the operator's own. This is allowed only where Jobs are.
+                    type: string
+                type: object
+              steer:
+                description: Taint pending nodes PreferNoSchedule, so that fewer pods move twice.
+                type: boolean
+              timeout:
+                description: For each attempt as a whole.
+                maxLength: 20
+                pattern: ^(0|([0-9]+(\.[0-9]+)?(ms|s|m|h))+)$
+                type: string
+              topologyKey:
+                description: The label whose values are the failure domains. By default the zone.
+                type: string
+            type: object
+            x-kubernetes-validations:
+            - message: give either nodeNames or nodeSelector
+              rule: has(self.nodeNames) != has(self.nodeSelector)
+            - message: "give an action: job or reboot"
+              rule: has(self.job) || has(self.reboot) || has(self.expect)
+            - message: reboot says already what to expect
+              rule: "!has(self.reboot) || !has(self.expect)"
+            - message: a roll's nodes cannot change
+              rule: >-
+                has(self.nodeNames) == has(oldSelf.nodeNames) && (has(self.includeControlPlane)
+                && self.includeControlPlane) == (has(oldSelf.includeControlPlane) &&
+                oldSelf.includeControlPlane)
+          status:
+            properties:
+              attempt:
+                description: The last attempt that has begun.
+                maximum: 65535
+                minimum: 0
+                type: integer
+              blockers:
+                description: What the work waits for, or what stopped it.
+                items:
+                  description: A blocker, as the commands show it.
+                  properties:
+                    kind:
+                      type: string
+                    message:
+                      type: string
+                    node:
+                      type: string
+                    remedy:
+                      type: string
+                    since:
+                      format: date-time
+                      type: string
+                  required:
+                  - kind
+                  - message
+                  - remedy
+                  - since
+                  type: object
+                type: array
+              conditions:
+                items:
+                  properties:
+                    lastTransitionTime:
+                      format: date-time
+                      type: string
+                    message:
+                      type: string
+                    observedGeneration:
+                      type: integer
+                    reason:
+                      type: string
+                    status:
+                      type: string
+                    type:
+                      type: string
+                  required:
+                  - type
+                  - status
+                  - reason
+                  - message
+                  - observedGeneration
+                  - lastTransitionTime
+                  type: object
+                type: array
+                x-kubernetes-list-map-keys:
+                - type
+                x-kubernetes-list-type: map
+              endedAttempt:
+                description: The last attempt that has ended.
+                maximum: 65535
+                minimum: 0
+                type: integer
+              observedGeneration:
+                type: integer
+              paused:
+                description: What spec.paused was when the roll last heard of it.
+                type: boolean
+              progress:
+                description: How many nodes it is through with, and how many it has.
+                type: string
+              roll:
+                description: For careen status, pause and abort.
+                type: string
+              startTime:
+                description: When the first node was admitted.
+                format: date-time
+                type: string
+            type: object
+        required:
+        - spec
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: maintenancepolicies.careen.dev
+spec:
+  group: careen.dev
+  names:
+    categories:
+    - careen
+    kind: MaintenancePolicy
+    plural: maintenancepolicies
+    singular: maintenancepolicy
+  scope: Cluster
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .status.pending
+      name: Pending
+      type: integer
+    - jsonPath: .status.nextWindow
+      name: Next window
+      type: string
+    - jsonPath: .status.conditions[?(@.type=="Ready")].status
+      name: Ready
+      type: string
+    - jsonPath: .status.conditions[?(@.type=="Ready")].reason
+      name: Status
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    - jsonPath: .status.conditions[?(@.type=="Ready")].message
+      name: Message
+      priority: 1
+      type: string
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: "Standing orders: reboot the nodes that need it."
+        properties:
+          spec:
+            description: "Standing orders: reboot the nodes that need it."
+            properties:
+              anyDomain:
+                description: Let nodes of different failure domains be out together.
+                type: boolean
+              blackouts:
+                description: Days on which no window is open.
+                items:
+                  properties:
+                    from:
+                      format: date
+                      maxLength: 10
+                      type: string
+                    to:
+                      description: The last day. By default the first.
+                      format: date
+                      maxLength: 10
+                      type: string
+                  required:
+                  - from
+                  type: object
+                  x-kubernetes-validations:
+                  - message: it ends before it begins
+                    rule: "!has(self.to) || self.from <= self.to"
+                maxItems: 200
+                type: array
+              canary:
+                description: Finish this many nodes before any other starts.
+                maximum: 65535
+                minimum: 0
+                type: integer
+              cooldown:
+                description: A node is not rebooted again within this, whatever it reports. By default 1h.
+                maxLength: 20
+                pattern: ^(0|([0-9]+(\.[0-9]+)?(ms|s|m|h))+)$
+                type: string
+              gate:
+                description: >-
+                  The name of one of the operator's gate commands. It must succeed before and
+                  after each node.
+                type: string
+              healthTimeout:
+                description: For a node to be healthy after its action. By default 30m; 0 is no limit.
+                maxLength: 20
+                pattern: ^(0|([0-9]+(\.[0-9]+)?(ms|s|m|h))+)$
+                type: string
+              includeControlPlane:
+                description: Also roll control-plane nodes, first and one at a time.
+                type: boolean
+              lbWait:
+                description: Take an empty node out of external load balancers this long before its action.
+                maxLength: 20
+                pattern: ^(0|([0-9]+(\.[0-9]+)?(ms|s|m|h))+)$
+                type: string
+              maxFailures:
+                description: Halt once more nodes than this have failed.
+                maximum: 65535
+                minimum: 0
+                type: integer
+              maxUnavailable:
+                description: "How many nodes may be out at once: a number, or a percentage of one failure domain. By default 1."
+                minimum: 1
+                pattern: ^([1-9][0-9]{0,3}|([1-9][0-9]?|100)%)$
+                x-kubernetes-int-or-string: true
+              minReady:
+                description: How long a node must be Ready after its action.
+                maxLength: 20
+                pattern: ^(0|([0-9]+(\.[0-9]+)?(ms|s|m|h))+)$
+                type: string
+              nodeSelector:
+                description: "{} is every node but the control plane's."
+                properties:
+                  matchExpressions:
+                    items:
+                      properties:
+                        key:
+                          type: string
+                        operator:
+                          enum:
+                          - In
+                          - NotIn
+                          - Exists
+                          - DoesNotExist
+                          type: string
+                        values:
+                          items:
+                            type: string
+                          type: array
+                      required:
+                      - key
+                      - operator
+                      type: object
+                      x-kubernetes-validations:
+                      - message: In and NotIn take values, and the others take none
+                        rule: >-
+                          (self.operator in ['In', 'NotIn']) == (has(self.values) && size(self.values) >
+                          0)
+                    maxItems: 50
+                    type: array
+                  matchLabels:
+                    additionalProperties:
+                      type: string
+                    type: object
+                type: object
+              nodeTimeout:
+                description: For a node to empty. By default 30m; 0 is no limit.
+                maxLength: 20
+                pattern: ^(0|([0-9]+(\.[0-9]+)?(ms|s|m|h))+)$
+                type: string
+              pauseBetween:
+                description: Start no node for this long after one has finished.
+                maxLength: 20
+                pattern: ^(0|([0-9]+(\.[0-9]+)?(ms|s|m|h))+)$
+                type: string
+              pods:
+                description: How pods leave a node.
+                properties:
+                  allowDowntime:
+                    description: Evict even where that takes an app down.
+                    type: boolean
+                  deleteEmptydirData:
+                    description: Also evict pods that would lose an emptyDir's data.
+                    type: boolean
+                  disableEviction:
+                    description: >-
+                      Delete pods instead of evicting them, whatever their budgets say. The operator
+                      needs a further right for that.
+                    type: boolean
+                  emptydirOk:
+                    description: Names of emptyDir volumes whose data may go.
+                    items:
+                      type: string
+                    type: array
+                  endpointWait:
+                    description: >-
+                      How long a surged pod is out of its Services before it is evicted. By default
+                      2s, and at most 8s.
+                    maxLength: 20
+                    pattern: ^(0|([0-9]+(\.[0-9]+)?(ms|s|m|h))+)$
+                    type: string
+                  force:
+                    description: Also evict pods that no controller would replace.
+                    type: boolean
+                  gracePeriod:
+                    description: How long each pod gets to stop. By default its own grace period.
+                    maxLength: 20
+                    pattern: ^(0|([0-9]+(\.[0-9]+)?(ms|s|m|h))+)$
+                    type: string
+                  ignoreHolds:
+                    description: Also evict pods that ask autoscalers not to disrupt them.
+                    type: boolean
+                  noSurge:
+                    description: Evict without starting a replacement first.
+                    type: boolean
+                  selector:
+                    description: Move only the pods with these labels.
+                    properties:
+                      matchExpressions:
+                        items:
+                          properties:
+                            key:
+                              type: string
+                            operator:
+                              enum:
+                              - In
+                              - NotIn
+                              - Exists
+                              - DoesNotExist
+                              type: string
+                            values:
+                              items:
+                                type: string
+                              type: array
+                          required:
+                          - key
+                          - operator
+                          type: object
+                          x-kubernetes-validations:
+                          - message: In and NotIn take values, and the others take none
+                            rule: >-
+                              (self.operator in ['In', 'NotIn']) == (has(self.values) && size(self.values) >
+                              0)
+                        maxItems: 50
+                        type: array
+                      matchLabels:
+                        additionalProperties:
+                          type: string
+                        type: object
+                    type: object
+                  skipWaitForDeleteTimeout:
+                    description: Stop waiting for pods this long past their deletion time.
+                    maxLength: 20
+                    pattern: ^(0|([0-9]+(\.[0-9]+)?(ms|s|m|h))+)$
+                    type: string
+                  surgeTimeout:
+                    description: How long a replacement may look for room. By default 30s.
+                    maxLength: 20
+                    pattern: ^(0|([0-9]+(\.[0-9]+)?(ms|s|m|h))+)$
+                    type: string
+                type: object
+              rebootTime:
+                description: >-
+                  How long a reboot takes until the node is healthy, for telling whether it fits
+                  the window. By default 5m.
+                maxLength: 20
+                pattern: ^(0|([0-9]+(\.[0-9]+)?(ms|s|m|h))+)$
+                type: string
+              steer:
+                description: Taint pending nodes PreferNoSchedule, so that fewer pods move twice.
+                type: boolean
+              suspend:
+                description: Start no node, whatever the window.
+                type: boolean
+              timeZone:
+                description: An IANA zone, for the windows and blackouts. By default UTC.
+                type: string
+              topologyKey:
+                description: The label whose values are the failure domains. By default the zone.
+                type: string
+              windows:
+                description: With none, any time will do.
+                items:
+                  properties:
+                    days:
+                      description: The days on which it opens. By default all.
+                      items:
+                        enum:
+                        - Mon
+                        - Tue
+                        - Wed
+                        - Thu
+                        - Fri
+                        - Sat
+                        - Sun
+                        type: string
+                      type: array
+                    end:
+                      description: If it is not after the start, it is on the next day.
+                      pattern: ^(([01][0-9]|2[0-3]):[0-5][0-9]|24:00)$
+                      type: string
+                    start:
+                      pattern: ^([01][0-9]|2[0-3]):[0-5][0-9]$
+                      type: string
+                  required:
+                  - start
+                  - end
+                  type: object
+                maxItems: 50
+                type: array
+            required:
+            - nodeSelector
+            type: object
+          status:
+            properties:
+              blockers:
+                description: What the work waits for, or what stopped it.
+                items:
+                  description: A blocker, as the commands show it.
+                  properties:
+                    kind:
+                      type: string
+                    message:
+                      type: string
+                    node:
+                      type: string
+                    remedy:
+                      type: string
+                    since:
+                      format: date-time
+                      type: string
+                  required:
+                  - kind
+                  - message
+                  - remedy
+                  - since
+                  type: object
+                type: array
+              conditions:
+                items:
+                  properties:
+                    lastTransitionTime:
+                      format: date-time
+                      type: string
+                    message:
+                      type: string
+                    observedGeneration:
+                      type: integer
+                    reason:
+                      type: string
+                    status:
+                      type: string
+                    type:
+                      type: string
+                  required:
+                  - type
+                  - status
+                  - reason
+                  - message
+                  - observedGeneration
+                  - lastTransitionTime
+                  type: object
+                type: array
+                x-kubernetes-list-map-keys:
+                - type
+                x-kubernetes-list-type: map
+              nextWindow:
+                description: When the next window opens, after any that is open now.
+                format: date-time
+                type: string
+              notBefore:
+                description: "After a roll that did not finish: when the next may begin. A change of the spec clears it."
+                format: date-time
+                type: string
+              observedGeneration:
+                type: integer
+              pending:
+                description: How many nodes report that they need a reboot.
+                minimum: 0
+                type: integer
+              rebooted:
+                description: The nodes that are in their cooldown.
+                items:
+                  properties:
+                    node:
+                      type: string
+                    time:
+                      format: date-time
+                      type: string
+                  required:
+                  - node
+                  - time
+                  type: object
+                type: array
+              roll:
+                description: For careen status, pause and abort.
+                type: string
+              windowCloses:
+                description: When the window closes that is open now.
+                format: date-time
+                type: string
+            type: object
+        required:
+        - spec
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: clusters.careen.dev
+spec:
+  group: careen.dev
+  names:
+    categories:
+    - careen
+    kind: Cluster
+    plural: clusters
+    singular: cluster
+  scope: Namespaced
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .spec.provider
+      name: Provider
+      type: string
+    - jsonPath: .spec.version
+      name: Version
+      type: string
+    - jsonPath: .status.conditions[?(@.type=="Ready")].status
+      name: Ready
+      type: string
+    - jsonPath: .status.conditions[?(@.type=="Ready")].reason
+      name: Status
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    - jsonPath: .status.conditions[?(@.type=="Ready")].message
+      name: Message
+      priority: 1
+      type: string
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: A Kubernetes cluster. Deleting this deletes it, with all its data.
+        properties:
+          spec:
+            description: A Kubernetes cluster. Deleting this deletes it, with all its data.
+            properties:
+              capiConfig:
+                description: Cluster API providers for the cluster to come with.
+                properties:
+                  bootstrapProviderVersion:
+                    type: string
+                  configurationEndpoint:
+                    description: Where the providers' repository is.
+                    type: string
+                  controlPlaneProviderVersion:
+                    type: string
+                  coreProviderVersion:
+                    type: string
+                  infrastructureProviderVersion:
+                    type: string
+                type: object
+              containerRegistry:
+                description: A private registry that the nodes pull from.
+                properties:
+                  name:
+                    description: Its host, with http:// before it if it has no TLS.
+                    type: string
+                  password:
+                    description: ""
+                    properties:
+                      secretKeyRef:
+                        properties:
+                          key:
+                            minLength: 1
+                            type: string
+                          name:
+                            minLength: 1
+                            type: string
+                        required:
+                        - name
+                        - key
+                        type: object
+                    required:
+                    - secretKeyRef
+                    type: object
+                  username:
+                    description: ""
+                    properties:
+                      secretKeyRef:
+                        properties:
+                          key:
+                            minLength: 1
+                            type: string
+                          name:
+                            minLength: 1
+                            type: string
+                        required:
+                        - name
+                        - key
+                        type: object
+                    required:
+                    - secretKeyRef
+                    type: object
+                required:
+                - name
+                - username
+                - password
+                type: object
+              cri:
+                description: The container runtime.
+                type: string
+              csi:
+                description: "The storage driver: none, local-path, or the path of a manifest."
+                type: string
+              csiManifest:
+                description: >-
+                  The manifest itself, for a spec that cannot name a file. `csi` is then only a
+                  name for it.
+                properties:
+                  secretKeyRef:
+                    properties:
+                      key:
+                        minLength: 1
+                        type: string
+                      name:
+                        minLength: 1
+                        type: string
+                    required:
+                    - name
+                    - key
+                    type: object
+                required:
+                - secretKeyRef
+                type: object
+              deploymentManifest:
+                description: Kubernetes objects for the cluster to come with.
+                properties:
+                  secretKeyRef:
+                    properties:
+                      key:
+                        minLength: 1
+                        type: string
+                      name:
+                        minLength: 1
+                        type: string
+                    required:
+                    - name
+                    - key
+                    type: object
+                required:
+                - secretKeyRef
+                type: object
+              location:
+                description: Where the cluster is, for people and programs to read.
+                type: string
+              managementStrategy:
+                description: >-
+                  Whether the cluster's record lives in the cluster itself (Pivoted) or with its
+                  manager (Distinct).
+                enum:
+                - Distinct
+                - Pivoted
+                type: string
+              network:
+                description: The three ranges are IPv4, and must not overlap.
+                properties:
+                  clusterCidr:
+                    description: The Services' addresses.
+                    format: cidr
+                    type: string
+                  cni:
+                    description: "The pod network's plugin: bridge, none, flannel, calico, or the path of a manifest."
+                    type: string
+                  cniManifest:
+                    description: >-
+                      The manifest itself, for a spec that cannot name a file. `cni` is then only a
+                      name for it.
+                    properties:
+                      secretKeyRef:
+                        properties:
+                          key:
+                            minLength: 1
+                            type: string
+                          name:
+                            minLength: 1
+                            type: string
+                        required:
+                        - name
+                        - key
+                        type: object
+                    required:
+                    - secretKeyRef
+                    type: object
+                  controlPlaneCidr:
+                    description: The nodes' addresses.
+                    format: cidr
+                    type: string
+                  loadBalancerMac:
+                    description: The load balancer's hardware address.
+                    format: mac
+                    type: string
+                  loadBalancerVip:
+                    description: The address of the load balancer in front of the API servers.
+                    format: ipv4
+                    type: string
+                  podCidr:
+                    description: The pods' addresses. Each node gets a /24 of it.
+                    format: cidr
+                    type: string
+                  virtualNetwork:
+                    description: The network that the nodes join.
+                    type: string
+                type: object
+              nodePools:
+                description: One of them is the control plane.
+                items:
+                  properties:
+                    hosts:
+                      description: "For the provider ssh: each as `ssh` takes it. Without `replicas`, all are used."
+                      items:
+                        type: string
+                      type: array
+                    image:
+                      description: The machines' operating system image.
+                      type: string
+                    name:
+                      description: >-
+                        Its nodes' names begin with it. By default control-plane, linux, windows or
+                        load-balancer, after its type.
+                      type: string
+                    replicas:
+                      description: For the control plane 1, 3 or 5.
+                      maximum: 5000
+                      minimum: 0
+                      type: integer
+                    size:
+                      description: A name, or CPUs and GiB of memory as in 4x16.
+                      type: string
+                    type:
+                      enum:
+                      - ControlPlane
+                      - LinuxWorker
+                      - WindowsWorker
+                      - LoadBalancer
+                      type: string
+                  type: object
+                type: array
+              provider:
+                description: Where the machines come from.
+                enum:
+                - sim
+                - local
+                - ssh
+                - imported
+                type: string
+              rollout:
+                description: >-
+                  How nodes are drained before they go. The fields mean what the flags of `careen
+                  roll` do.
+                properties:
+                  allowDowntime:
+                    type: boolean
+                  deleteEmptydirData:
+                    type: boolean
+                  force:
+                    type: boolean
+                  ignoreHolds:
+                    type: boolean
+                  maxUnavailable:
+                    description: "How many workers of a pool may be on their way out at once: a number, or a percentage."
+                    x-kubernetes-int-or-string: true
+                  nodeTimeout:
+                    description: How long a node may take to empty, such as 30m. 0 is no limit.
+                    x-kubernetes-int-or-string: true
+                  skipChecks:
+                    description: Checks that are not to stop a change.
+                    items:
+                      enum:
+                      - plan
+                      - removedApis
+                      - podSecurityPolicies
+                      type: string
+                    type: array
+                type: object
+              sshPublicKey:
+                description: Lets its owner in on every node.
+                properties:
+                  secretKeyRef:
+                    properties:
+                      key:
+                        minLength: 1
+                        type: string
+                      name:
+                        minLength: 1
+                        type: string
+                    required:
+                    - name
+                    - key
+                    type: object
+                required:
+                - secretKeyRef
+                type: object
+              tags:
+                additionalProperties:
+                  type: string
+                description: For people and programs to read.
+                type: object
+              version:
+                description: >-
+                  Of Kubernetes, such as 1.34 or v1.34.3. Without a patch number, any patch will
+                  do.
+                type: string
+            required:
+            - version
+            type: object
+          status:
+            properties:
+              blockers:
+                description: What the work waits for, or what stopped it.
+                items:
+                  description: A blocker, as the commands show it.
+                  properties:
+                    kind:
+                      type: string
+                    message:
+                      type: string
+                    node:
+                      type: string
+                    remedy:
+                      type: string
+                    since:
+                      format: date-time
+                      type: string
+                  required:
+                  - kind
+                  - message
+                  - remedy
+                  - since
+                  type: object
+                type: array
+              conditions:
+                items:
+                  properties:
+                    lastTransitionTime:
+                      format: date-time
+                      type: string
+                    message:
+                      type: string
+                    observedGeneration:
+                      type: integer
+                    reason:
+                      type: string
+                    status:
+                      type: string
+                    type:
+                      type: string
+                  required:
+                  - type
+                  - status
+                  - reason
+                  - message
+                  - observedGeneration
+                  - lastTransitionTime
+                  type: object
+                type: array
+                x-kubernetes-list-map-keys:
+                - type
+                x-kubernetes-list-type: map
+              kubeconfigSecret:
+                description: The Secret that has an administrator's kubeconfig, under the key value.
+                type: string
+              observedGeneration:
+                type: integer
+            type: object
+        required:
+        - spec
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}

@@ -1,0 +1,73 @@
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: careen
+  namespace: {{ .Release.Namespace }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: careen
+rules:
+  - {apiGroups: [careen.dev], resources: [nodemaintenances, rolls, maintenancepolicies], verbs: [list, watch]}
+  - {apiGroups: [careen.dev], resources: [nodemaintenances/status, rolls/status, maintenancepolicies/status], verbs: [patch]}
+  - {apiGroups: [""], resources: [nodes], verbs: [get, list, watch, patch]}
+  - {apiGroups: [""], resources: [nodes/status, pods/status], verbs: [patch]}
+  - {apiGroups: [""], resources: [pods], verbs: [list, watch, patch]}
+  - {apiGroups: [""], resources: [pods/eviction], verbs: [create]}
+  - {apiGroups: [""], resources: [events], verbs: [list]}
+  - {apiGroups: [""], resources: [services, persistentvolumeclaims, persistentvolumes], verbs: [list, watch]}
+  - {apiGroups: [apps], resources: [deployments, replicasets, statefulsets], verbs: [list, watch]}
+  - {apiGroups: [apps], resources: [daemonsets], verbs: [get]}
+  - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [list, watch]}
+  - {apiGroups: [storage.k8s.io], resources: [volumeattachments], verbs: [list, watch]}
+  - {apiGroups: [networking.k8s.io], resources: [networkpolicies], verbs: [list, watch]}
+  - apiGroups: [admissionregistration.k8s.io]
+    resources: [validatingwebhookconfigurations, mutatingwebhookconfigurations]
+    verbs: [list, watch]
+  {{- with .Values.extraRules }}
+  {{- toYaml . | nindent 2 }}
+  {{- end }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: careen
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: careen}
+subjects:
+  - {kind: ServiceAccount, name: careen, namespace: {{ .Release.Namespace }}}
+{{- $roles := list
+  (list "careen-state" .Values.stateNamespace (list
+    (list "coordination.k8s.io" "leases" "get, list, watch, create, patch, delete")
+    (list "" "pods" "create, delete")))
+  (list "careen-events" "default" (list (list "" "events" "create"))) }}
+{{- if .Values.jobs.enabled }}
+{{- $roles = append $roles (list "careen-jobs" .Release.Namespace (list (list "batch" "jobs" "list, watch, create"))) }}
+{{- end }}
+{{- if .Values.clusters.enabled }}
+{{- $roles = append $roles (list "careen-clusters" .Release.Namespace (list
+    (list "careen.dev" "clusters" "get, list, watch, patch")
+    (list "careen.dev" "clusters/status" "patch")
+    (list "" "secrets" "get, create, patch"))) }}
+{{- end }}
+{{- range $roles }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: {{ index . 0 }}
+  namespace: {{ index . 1 }}
+rules:
+  {{- range index . 2 }}
+  - {apiGroups: [{{ index . 0 | quote }}], resources: [{{ index . 1 }}], verbs: [{{ index . 2 }}]}
+  {{- end }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: {{ index . 0 }}
+  namespace: {{ index . 1 }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: {{ index . 0 }}}
+subjects:
+  - {kind: ServiceAccount, name: careen, namespace: {{ $.Release.Namespace }}}
+{{- end }}

@@ -1,0 +1,65 @@
+image:
+  # No image is published. Build the Containerfile, and push it to a registry of yours.
+  repository: careen
+  # By default the chart's appVersion.
+  tag: ""
+  pullPolicy: IfNotPresent
+imagePullSecrets: []
+
+replicas: 2
+resources:
+  requests: {cpu: 20m, memory: 64Mi}
+nodeSelector: {kubernetes.io/os: linux}
+tolerations: []
+priorityClassName: ""
+
+# Where the rolls' Leases and the pods that reboot nodes are. Commands share the operator's limit only if they use the same.
+stateNamespace: kube-system
+
+reboot:
+  # It needs sh and nsenter. By default busybox.
+  image: ""
+  command: systemctl reboot
+
+# Tells the operator which nodes need a reboot.
+agent:
+  enabled: true
+  sentinel: /var/run/reboot-required
+  # In place of the file: a reboot is needed while this succeeds. It runs in the agent's container, as nobody,
+  # with the sentinel's folder and hostPaths read-only under /host.
+  command: ""
+  hostPaths: []
+  period: 1m
+  resources:
+    requests: {cpu: 1m, memory: 16Mi}
+
+# With this, whoever may create a Roll is root on every node.
+jobs:
+  enabled: false
+
+# With this, whoever may create a Cluster in the release's namespace can use the SSH key below, and the Secrets there.
+clusters:
+  enabled: false
+  # For the clusters' records and keys. There is then only one replica, so it must be a disk that can move to another
+  # node: with a node's own, nobody would go on after that node's drain. A network file system lacks the locks.
+  claim: ""
+  # A Secret with the key `config` and the files that this names, which are mounted at /etc/careen-ssh.
+  sshSecret: ""
+
+# Shell commands that a spec may name as its gate, such as {ceph: /plugins/ceph-is-healthy}.
+gates: {}
+
+# careen's config file: the drain plugins and built-in gates that every drain and roll asks.
+config: {}
+# Each copies its plugin into /plugins, where the volume `plugins` is mounted for it. Name it in config.sources.
+pluginInitContainers: []
+
+notifications:
+  # A Secret whose key `url` is a Slack-compatible webhook.
+  secret: ""
+  clusterName: ""
+  # How long a blocker lasts before it is worth a message.
+  after: 5m
+
+# More rights for the operator: those that plugins need, or `delete` on pods for disableEviction.
+extraRules: []
