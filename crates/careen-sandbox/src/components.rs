@@ -63,6 +63,8 @@ pub(crate) fn api_server(programs: &Programs, etcd_port: u16, port: u16, service
         .args(["--service-account-key-file=accounts.pub", "--service-account-signing-key-file=accounts.key"])
         .args(["--service-account-issuer=https://127.0.0.1", "--authorization-mode=RBAC"])
         .arg(format!("--service-cluster-ip-range={service_cidr}"))
+        // As kubeadm does. The pods that reboot a node or run a Job on it need that.
+        .arg("--allow-privileged=true")
         // Simulated pods need no token, so they need not wait for their namespace's account.
         .arg("--disable-admission-plugins=ServiceAccount");
     command
