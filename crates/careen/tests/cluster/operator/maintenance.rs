@@ -35,7 +35,7 @@ async fn a_node_goes_through_each_state_and_is_given_back() {
     it.until_conditions(0, &["DrainInProgress"]).await;
     let metric = "careen_blocker_age_seconds{kind=\"budget\",node=\"op-n0\"}";
     eventually("the blocker shows", async || http_get(&operator, "/metrics").contains(metric)).await;
-    it.delete(Resource::new("policy", "v1", "poddisruptionbudgets"), "held").await;
+    it.delete(it.here(Resource::new("policy", "v1", "poddisruptionbudgets")), "held").await;
     it.until(IT, "Reached", "drained").await;
     it.until_conditions(0, &["Drained", "MaintenanceInProgress"]).await;
     assert_eq!((it.pods_on(0).await.len(), referee.finish().await.unwrap().outage().as_millis()), (0, 0));
@@ -95,7 +95,7 @@ async fn a_node_goes_through_each_state_and_is_given_back() {
         pod["metadata"]["annotations"]["careen.dev/detached"].as_str().unwrap().parse().unwrap();
     record["expires"] = "2020-01-01T00:00:00Z".into();
     it.patch(
-        Resource::PODS,
+        it.here(Resource::PODS),
         &name_of(&pod),
         json!({ "metadata": { "annotations": { "careen.dev/detached": record.to_string() } } }),
     )
