@@ -79,6 +79,10 @@ impl Drop for Running {
     fn drop(&mut self) {
         let _ = self.child.kill();
         let _ = self.child.wait();
+        // A test that waited in vain for its effect would otherwise not show why.
+        if std::thread::panicking() {
+            eprintln!("process {} had said:\n{}", self.child.id(), self.output());
+        }
     }
 }
 
