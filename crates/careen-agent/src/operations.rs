@@ -96,18 +96,19 @@ impl Operations {
         if key.name.is_empty() {
             return Err(invalid("name", "it is missing"));
         }
-        let stored = self.clusters.stored(&key).await?;
-        match (operation, stored) {
+        match (operation, self.clusters.id_of(&key).await?) {
             (Operation::Update | Operation::Delete, None) => Err(Error::NotFound(key)),
             (Operation::Import, Some(_)) => Err(Error::Exists(key)),
-            (_, stored) if !entry.id.is_empty() && stored.as_ref().is_none_or(|(_, id, _)| *id != entry.id) => {
+            (_, id) if !entry.id.is_empty() && id.as_ref() != Some(&entry.id) => {
                 Err(invalid("id", "the server makes it, and no cluster of this name has this one"))
             }
-            (Operation::Delete, Some((cluster, ..))) => {
-                Ok((self.clusters.propose_deletion(&key, entry.revision()).await?, cluster))
+            // Its reply has no entry.
+            (Operation::Delete, _) => {
+                Ok((self.clusters.propose_deletion(&key, entry.revision(), false).await?, Cluster::default()))
             }
             (Operation::Import, None) => self.propose_import(entry).await,
-            (_, stored) => {
+            _ => {
+                let stored = self.clusters.stored(&key).await?;
                 self.propose_spec(entry, key, stored.map(|(cluster, _, revision)| (cluster, revision))).await
             }
         }

@@ -1,9 +1,9 @@
 //! Listens, and keeps each request's work going whatever its client does.
 
-use std::{net::SocketAddr, sync::Arc, time::Duration};
+use std::{collections::BTreeMap, net::SocketAddr, sync::Arc, time::Duration};
 
-use careen_cluster::{Clusters, ProviderName};
-use tokio::{runtime::Handle, task::JoinHandle};
+use careen_cluster::{Clusters, Key, ProviderName};
+use tokio::{runtime::Handle, task::JoinHandle, time::sleep};
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 use tonic::{
     Request, Response, Status,
@@ -22,6 +22,9 @@ use crate::{
 /// A client that keeps a stream open must not keep the agent from stopping.
 const TIME_FOR_LAST_REPLIES: Duration = Duration::from_secs(2);
 const TIME_FOR_HANDSHAKE: Duration = Duration::from_secs(10);
+/// That of an agent which has died.
+const LOOK_FOR_WORK: Duration = Duration::from_secs(3);
+const PAUSE_AFTER_FAILURE: Duration = Duration::from_secs(60);
 
 pub enum Security {
     /// Clients may reach it by these names too, besides the machine's and its address.
@@ -83,13 +86,20 @@ impl Agent {
 
     pub async fn serve(mut self) -> Result<(), Error> {
         let (service, stop) = (self.service.clone(), self.service.operations.stop.clone());
-        for key in service.operations.clusters.keys().await? {
-            service.on_a_thread(async move |operations| {
-                if let Err(error) = operations.clusters.resume(&key, &operations.stop).await {
-                    tracing::warn!("cannot go on with cluster {key}: {error}");
+        let keys = service.operations.clusters.keys().await?;
+        let mut resumed = BTreeMap::from_iter(keys.into_iter().map(|key| (key.clone(), service.resume(key))));
+        let take_over = async {
+            loop {
+                sleep(LOOK_FOR_WORK).await;
+                resumed.retain(|_, work| !work.is_finished());
+                let abandoned = service.operations.clusters.abandoned().await;
+                for key in
+                    abandoned.inspect_err(|error| tracing::warn!("cannot read the store: {error}")).unwrap_or_default()
+                {
+                    resumed.entry(key.clone()).or_insert_with(|| service.resume(key));
                 }
-            });
-        }
+            }
+        };
         let (reporter, health) = tonic_health::server::health_reporter();
         reporter.set_serving::<KubernetesAgentServer<Service>>().await;
         let reflection = || {
@@ -108,7 +118,8 @@ impl Agent {
         };
         tokio::select! {
             served = routes.serve_with_incoming_shutdown(self.connections, stop.cancelled()) => served.map_err(cannot("serve"))?,
-            () = async { finished().await; tokio::time::sleep(TIME_FOR_LAST_REPLIES).await } => {}
+            () = async { finished().await; sleep(TIME_FOR_LAST_REPLIES).await } => {}
+            () = take_over => {}
         }
         finished().await;
         Ok(())
@@ -116,6 +127,15 @@ impl Agent {
 }
 
 impl Service {
+    fn resume(&self, key: Key) -> JoinHandle<()> {
+        self.on_a_thread(async move |operations| {
+            if let Err(error) = operations.clusters.resume(&key, &operations.stop).await {
+                tracing::warn!("cannot go on with cluster {key}: {error}");
+                operations.stop.run_until_cancelled(sleep(PAUSE_AFTER_FAILURE)).await;
+            }
+        })
+    }
+
     /// It goes on if the handle is dropped, as it is when a client hangs up.
     fn on_a_thread<T: Send + 'static>(
         &self,

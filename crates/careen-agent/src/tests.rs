@@ -16,7 +16,7 @@ fn with_every_field() -> Cluster {
             "cni": "n", "podCidr": "10.1.0.0/16", "clusterCidr": "10.2.0.0/16", "controlPlaneCidr": "10.3.0.0/24",
             "virtualNetwork": "v", "loadBalancerVip": "10.3.0.9", "loadBalancerMac": "02:00:00:00:00:01",
         },
-        "sshPublicKey": "ssh-rsa k", "deploymentManifest": "m", "managementStrategy": "Pivoted",
+        "sshPublicKey": "ssh-rsa k", "deploymentManifest": "kind: List", "managementStrategy": "Pivoted",
         "containerRegistry": { "name": "registry", "username": "me", "password": "hunter2" },
         "capiConfig": {
             "configurationEndpoint": "e", "coreProviderVersion": "1", "bootstrapProviderVersion": "2",

@@ -14,11 +14,12 @@ use tempfile::{NamedTempFile, TempDir};
 
 use crate::{
     Clusters, Error, Key, ProviderName, Provisioning, Result, Role,
+    custody::Custody,
     error::Doing,
     nodes, private_folder,
     providers::keys,
-    record::{Phase, Record},
-    store::Claim,
+    reconciler::Installed,
+    record::{Home, Phase, Record},
 };
 
 const FORMAT_VERSION: u64 = 1;
@@ -41,13 +42,15 @@ pub struct Restoration<'a> {
     clusters: &'a Clusters,
     record: Record,
     unpacked: TempDir,
-    _claim: Claim,
+    custody: Custody<'a>,
+    /// As it is in the snapshot.
+    installed: Installed,
 }
 
 impl Clusters {
     /// It never replaces a file.
     pub async fn back_up(&self, key: &Key, file: &Path) -> Result<()> {
-        let (_claim, record) = (self.claim(key).await?, self.record(key).await?);
+        let (_custody, record) = self.take_existing(key).await?;
         let (provider, site) = (self.real_provider(&record, "a backup")?, self.site(&record));
         let writing = format!("write {}", file.display());
         if file.exists() {
@@ -78,18 +81,24 @@ impl Clusters {
     }
 
     pub async fn prepare_restoration(&self, key: &Key, file: &Path) -> Result<Restoration<'_>> {
-        let (claim, unpacked) =
-            (self.claim(key).await?, TempDir::new_in(self.folder()).doing("make a folder for the backup")?);
+        let (mut custody, known) = self.take_own_copy(key).await?;
+        let unpacked = TempDir::new_in(self.folder()).doing("make a folder for the backup")?;
         let Index { taken, record: saved, .. } =
             unpack(file, unpacked.path()).doing(format_args!("read the backup {}", file.display()))?;
         let refuse = |why: String| Err(Error::Unsupported(format!("nothing was changed, because {why}")));
         let oldest = |record: &Record| record.control_plane().map(|member| member.version.minor).min().unwrap_or(0);
-        let record = match self.store.get(key).await? {
+        let known = match known {
             _ if saved.cluster.key() != *key => {
                 return refuse(format!("the backup is of cluster {}", saved.cluster.key()));
             }
             Some(stored) if stored.id != saved.id => {
                 return refuse(format!("the backup is of an earlier cluster named {key}"));
+            }
+            // A pointer is only as new as this manager's last change.
+            Some(stored)
+                if !stored.home.is_managers() && stored.revision < saved.revision && saved.names_its_own_folder() =>
+            {
+                Record { home: Home::Inside, ..saved.clone() }
             }
             Some(stored) if oldest(&stored) != oldest(&saved) => {
                 return refuse(format!(
@@ -99,16 +108,26 @@ impl Clusters {
                 ));
             }
             Some(stored) => stored,
-            // The id becomes a folder's name.
-            None if saved.cluster.spec.provider == ProviderName::Ssh
-                && saved.id.chars().all(|c| c.is_ascii_hexdigit() || c == '-') =>
-            {
-                saved
+            None if saved.cluster.spec.provider == ProviderName::Ssh && saved.names_its_own_folder() => {
+                // It may have been pivoted since.
+                Record {
+                    home: if self.holds_its_record(&saved).await { Home::Inside } else { saved.home.clone() },
+                    ..saved.clone()
+                }
             }
             None => return refuse(format!("the machines of {key} are gone, and a backup does not hold those")),
         };
-        self.real_provider(&record, "a restore")?;
-        Ok(Restoration { taken, clusters: self, record, unpacked, _claim: claim })
+        self.real_provider(&known, "a restore")?;
+        self.check_folder(&known)?;
+        let installed = saved.installed.clone();
+        let record = match custody.follow(known.clone()).await {
+            // A pivoted cluster that cannot give its record loses it to the backup.
+            Err(Error::Unreachable { .. } | Error::Elsewhere(_)) => {
+                Record { cluster: saved.cluster, installed: saved.installed, home: Home::Reclaimed, ..known }
+            }
+            record => record?,
+        };
+        Ok(Restoration { taken, clusters: self, record, unpacked, custody, installed })
     }
 }
 
@@ -122,7 +141,7 @@ impl Restoration<'_> {
             fs::copy(self.unpacked.path().join(name), site.folder.join(name)).doing(format_args!("restore {name}"))?;
         }
         self.record.kubeconfig = Some(provider.open(&site).await?);
-        self.clusters.store.put(&self.record).await
+        self.custody.put(&self.record).await
     }
 
     /// The members that do not answer are left out of the new etcd. Returns their names.
@@ -142,13 +161,20 @@ impl Restoration<'_> {
 
     pub async fn restore_all(mut self) -> Result<()> {
         self.restore_keys().await?;
-        let Self { clusters, mut record, unpacked, _claim, .. } = self;
+        self.custody.move_out(&mut self.record).await?;
+        // The snapshot may hold the record as it was then.
+        self.record.home = Home::Reclaimed;
+        self.custody.put(&self.record).await?;
+        let Self { clusters, mut record, unpacked, custody, installed, .. } = self;
         let (provider, site) = (clusters.real_provider(&record, "a restore")?, clusters.site(&record));
         provider.restore_etcd(&site, &unpacked.path().join(SNAPSHOT)).await?;
 
-        // Machines may have come and gone since the backup.
         let client = nodes::connect(&record.kubeconfig.clone().unwrap_or_default(), None, None).await?;
         let found = patiently(|| nodes::list(&client)).await?;
+        record = custody.void_copy_in(clusters.store_in(client.clone()), record).await?;
+        record.installed = installed;
+
+        // Machines may have come and gone since the backup.
         for (name, _) in found
             .iter()
             .filter(|(name, node)| node.pool().is_some() && record.machines.iter().all(|it| it.name != **name))
@@ -165,7 +191,7 @@ impl Restoration<'_> {
             record.enter(Provisioning::Updated);
         }
         record.revise();
-        clusters.store.put(&record).await
+        custody.put(&record).await
     }
 }
 

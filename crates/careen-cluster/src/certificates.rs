@@ -2,12 +2,12 @@
 
 use futures::future::try_join_all;
 
-use crate::{Clusters, Key, Proposal, Result, Role, record::Machine};
+use crate::{Clusters, Error, Key, Proposal, Result, Role, record::Machine};
 
 impl Clusters {
     /// As a roll.
     pub async fn propose_rotation(&self, key: &Key) -> Result<Proposal<'_>> {
-        let (claim, stored) = (self.claim(key).await?, self.record(key).await?);
+        let (custody, stored) = self.take_existing(key).await?;
         self.real_provider(&stored, "renewing certificates")?;
         let mut record = stored.clone();
         // One that was cut off goes on with the members that are left.
@@ -18,22 +18,30 @@ impl Clusters {
                 .for_each(|machine| machine.renews_certificates = machine.role == Role::ControlPlane);
         }
         let changes = self.check_change(&mut record, &stored).await?;
-        Ok(Proposal::new(self, record, claim, changes))
+        Ok(Proposal::new(self, record, custody, changes))
     }
 
     /// With no word to the API, which may be down because they have expired. Then no member is well until most are.
     pub async fn renew_certificates_at_once(&self, key: &Key) -> Result<()> {
-        let (_claim, mut record) = (self.claim(key).await?, self.record(key).await?);
-        let (provider, site) = (self.real_provider(&record, "renewing certificates")?, self.site(&record));
-        record.kubeconfig = Some(provider.open(&site).await?);
-        let members = record.machines.iter_mut().filter(|machine| machine.role == Role::ControlPlane);
-        try_join_all(members.map(async |member| {
+        let (mut custody, known) = self.take_own_copy(key).await?;
+        let known = known.ok_or_else(|| Error::NotFound(key.clone()))?;
+        self.check_folder(&known)?;
+        let (provider, site) = (self.real_provider(&known, "renewing certificates")?, self.site(&known));
+        let kubeconfig = provider.open(&site).await?;
+        let renewed = try_join_all(known.control_plane().map(async |member| {
             let made =
                 provider.renew(&site, &Machine { renews_certificates: true, ..member.clone() }, member.version).await?;
-            (member.certificates_expire, member.renews_certificates) = (made.certificates_expire, false);
-            Result::<()>::Ok(())
+            Result::<_>::Ok((member.name.clone(), made.certificates_expire))
         }))
         .await?;
-        self.store.put(&record).await
+        // Only now can a pivoted cluster give its record.
+        let mut record = custody.follow(known).await?;
+        record.kubeconfig = Some(kubeconfig);
+        for (name, expiry) in renewed {
+            if let Some(member) = record.machine_mut(&name) {
+                (member.certificates_expire, member.renews_certificates) = (expiry, false);
+            }
+        }
+        custody.put(&record).await
     }
 }

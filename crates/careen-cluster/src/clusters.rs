@@ -6,14 +6,15 @@ use std::{
 };
 
 use careen_kube::Client;
-use careen_roll::{PluginSetup, Session, Update};
-use tokio_util::sync::CancellationToken;
+use careen_roll::{Machines, PluginSetup, Session, Update};
+use serde_json::Value;
+use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
 use crate::{
     Cluster, Error, Key, Providers, Result, Secret, private_folder,
     providers::{Provider, Site, only_real},
     record::Record,
-    store::{Claim, SqliteStore, Store},
+    store::{KubernetesStore, Scope, SqliteStore, Store},
 };
 
 pub(crate) type Observer = Arc<dyn Fn(Event) + Send + Sync>;
@@ -26,6 +27,18 @@ pub enum Event<'a> {
     Roll(Update<'a>),
 }
 
+pub struct Setup {
+    pub state_folder: PathBuf,
+    /// A cluster and a namespace in it, for the records. Without one, they are in the state folder.
+    pub management: Option<(Client, String)>,
+    pub providers: Providers,
+    /// The CRD of the kind `Cluster`, which a pivoted cluster gets.
+    pub definition: Value,
+    pub observer: Observer,
+    /// Claims are given back on it, so a program waits for it before it ends.
+    pub tasks: TaskTracker,
+}
+
 /// Its futures are not `Send`, so a server gives each request a thread.
 pub struct Clusters {
     pub(crate) store: Box<dyn Store>,
@@ -33,19 +46,39 @@ pub struct Clusters {
     /// Asked whenever a node is drained.
     pub plugins: PluginSetup,
     pub(crate) observer: Observer,
+    pub(crate) definition: Value,
+    pub(crate) tasks: TaskTracker,
+    is_shared: bool,
     folder: PathBuf,
 }
 
 impl Clusters {
-    pub fn open(state_folder: &Path, providers: Providers, observer: Observer) -> Result<Self> {
-        let folder = private_folder(state_folder)?;
-        Ok(Self {
-            store: Box::new(SqliteStore::open(&folder)?),
-            providers,
-            plugins: PluginSetup::default(),
-            observer,
-            folder,
-        })
+    pub fn open(Setup { state_folder, management, providers, definition, observer, tasks }: Setup) -> Result<Self> {
+        let (folder, is_shared) = (private_folder(&state_folder)?, management.is_some());
+        let store: Box<dyn Store> = match management {
+            Some((client, namespace)) => Box::new(KubernetesStore {
+                client,
+                namespace,
+                scope: Scope::Fleet,
+                state_folder: folder.clone(),
+                tasks: tasks.clone(),
+            }),
+            None => Box::new(SqliteStore::open(&folder)?),
+        };
+        Ok(Self { store, providers, plugins: PluginSetup::default(), observer, definition, tasks, is_shared, folder })
+    }
+
+    pub async fn keys(&self) -> Result<Vec<Key>> {
+        self.store.keys().await
+    }
+
+    /// In a store that several agents share: the clusters whose job has lost its process.
+    pub async fn abandoned(&self) -> Result<Vec<Key>> {
+        let mut abandoned = Vec::new();
+        for key in if self.is_shared { self.store.unfinished().await? } else { Vec::new() } {
+            abandoned.extend((!self.store.is_claimed(&key).await?).then_some(key));
+        }
+        Ok(abandoned)
     }
 
     pub fn folder(&self) -> &Path {
@@ -54,7 +87,20 @@ impl Clusters {
 
     /// The spec as it was last accepted, with its secrets, and the cluster's id and revision.
     pub async fn stored(&self, key: &Key) -> Result<Option<(Cluster, String, u64)>> {
-        Ok(self.store.get(key).await?.map(|record| (record.cluster, record.id, record.revision)))
+        let Some(mut record) = self.store.get(key).await? else { return Ok(None) };
+        if !record.home.is_managers() {
+            let inside = self.reach_into(&record).await?.get(key).await?;
+            record = match inside {
+                Some(inside) => inside,
+                None => self.take_existing(key).await?.1,
+            };
+        }
+        Ok(Some((record.cluster, record.id, record.revision)))
+    }
+
+    /// Its id, if the store knows of it. This does not need the cluster, wherever its record is.
+    pub async fn id_of(&self, key: &Key) -> Result<Option<String>> {
+        Ok(self.store.get(key).await?.map(|record| record.id))
     }
 
     /// An administrator's.
@@ -67,8 +113,8 @@ impl Clusters {
         self.store.get(key).await?.ok_or_else(|| Error::NotFound(key.clone()))
     }
 
-    pub(crate) async fn claim(&self, key: &Key) -> Result<Claim> {
-        self.store.claim(key).await?.ok_or_else(|| Error::Busy(key.clone()))
+    pub(crate) fn say(&self, cluster: &Key, text: &str) {
+        (self.observer)(Event::Step { cluster, text });
     }
 
     /// For a cluster of real machines that has got as far as a control plane.
@@ -85,12 +131,13 @@ impl Clusters {
     }
 
     pub(crate) fn site(&self, record: &Record) -> Site {
-        Site::new(record, self.folder.join(format!("cluster-{}", record.id)))
+        Site::new(record, record.folder_in(&self.folder))
     }
 
     pub(crate) fn session(&self, client: Client, stop: &CancellationToken) -> Session {
         let observer = Arc::clone(&self.observer);
         Session {
+            machines: Arc::new(Machines::new(client.clone())),
             client,
             state_namespace: "kube-system".into(),
             plugins: Arc::default(),

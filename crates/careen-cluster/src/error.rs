@@ -18,6 +18,10 @@ pub enum Error {
     Exists(Key),
     #[error("another process is at work on cluster {0}")]
     Busy(Key),
+    #[error("another process may have taken over cluster {0}, so this one has stopped")]
+    Deposed(Key),
+    #[error("cluster {0} has been moved back to another manager; deleting it here only forgets it")]
+    Elsewhere(Key),
     #[error("cluster {0} has changed since that version of it was read")]
     Stale(Key),
     #[error("cluster {0} is partly deleted; delete it again first")]

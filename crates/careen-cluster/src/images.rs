@@ -13,7 +13,7 @@ use crate::{Clusters, Error, Key, Result, error::Doing};
 impl Clusters {
     /// `archive` is a tar as `docker save` writes it, or an OCI one. Returns how many nodes have it.
     pub async fn load_images(&self, key: &Key, archive: &Path) -> Result<usize> {
-        let (_claim, record) = (self.claim(key).await?, self.record(key).await?);
+        let (_custody, record) = self.take_existing(key).await?;
         let (provider, site) = (self.real_provider(&record, "loading images")?, self.site(&record));
         let folder = site.images_folder();
         let copy = || -> io::Result<_> {

@@ -44,11 +44,8 @@ impl Discovery {
 impl Clusters {
     pub async fn propose_import(&self, cluster: Cluster, discovery: Discovery) -> Result<Proposal<'_>> {
         let key = cluster.key();
-        let claim = self.claim(&key).await?;
-        if self.store.get(&key).await?.is_some() {
-            return Err(Error::Exists(key));
-        }
+        let (custody, None) = self.take_own_copy(&key).await? else { return Err(Error::Exists(key)) };
         let record = Record { kubeconfig: Some(discovery.kubeconfig), ..Record::new(cluster, Provisioning::Imported) };
-        Ok(Proposal::new(self, record, claim, Changes { creates: true, ..Changes::default() }))
+        Ok(Proposal::new(self, record, custody, Changes { creates: true, ..Changes::default() }))
     }
 }

@@ -7,11 +7,15 @@
 //! This crate serves the `careen` program. Its Rust interface is not stable.
 
 mod backup;
+mod capi;
 mod certificates;
 mod clusters;
+mod custody;
 mod error;
 mod images;
 mod import;
+mod job;
+mod manifest;
 mod nodes;
 mod proposal;
 mod providers;
@@ -23,16 +27,25 @@ mod store;
 
 pub use backup::Restoration;
 pub use careen_sandbox::{Authority, Identity};
-pub use clusters::{Clusters, Event};
+pub use clusters::{Clusters, Event, Setup};
+pub use custody::OWN_RECORD;
 pub use error::{Error, Result};
 pub use import::Discovery;
-pub use proposal::{Job, Proposal};
+pub use job::Job;
+pub use manifest::for_each_object;
+pub use proposal::Proposal;
 pub use providers::Providers;
-pub use reconciler::{Changes, PoolChange};
+pub use reconciler::{Changes, ContentChanges, PoolChange};
 pub use record::{Key, Provisioning};
 pub use spec::{
-    CapiConfig, Cluster, Draft, LARGEST_SPEC, NodePool, Problem, Problems, ProviderName, Role, Secret, Size, Spec,
-    Strategy, Version, schema,
+    CapiConfig, Cluster, Draft, Install, LARGEST_SPEC, NodePool, Precious, Problem, Problems, ProviderName, Role,
+    Secret, Size, Spec, Strategy, Version, schema,
 };
 pub use status::{Health, MachineStatus, Status};
 pub use store::{default_state_folder, private_folder};
+
+/// Sixteen hexadecimal digits that stand for a text.
+fn digest(text: impl AsRef<[u8]>) -> String {
+    use sha2::Digest;
+    sha2::Sha256::digest(text).iter().take(8).map(|byte| format!("{byte:02x}")).collect()
+}

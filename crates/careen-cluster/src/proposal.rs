@@ -1,22 +1,15 @@
 //! A change is proposed and checked, then accepted and on record, and then run.
 
-use std::{fs, io, time::Duration};
-
 use careen_kube::patiently;
-use tokio::sync::Mutex;
 use tokio_util::sync::CancellationToken;
 
 use crate::{
-    Changes, Cluster, Clusters, Error, Key, Problem, Problems, ProviderName, Provisioning, Result, Role,
-    error::Doing,
+    Changes, Cluster, Clusters, Error, Job, Key, Problem, Problems, ProviderName, Provisioning, Result, Role, Strategy,
+    custody::{Custody, TIME_TO_ANSWER},
     nodes,
-    reconciler::{Reconciler, autoscaler, checks, compare},
-    record::Record,
-    store::Claim,
+    reconciler::{autoscaler, checks, compare},
+    record::{Home, Record},
 };
-
-/// For a control plane that has just been woken.
-const TIME_TO_ANSWER: Duration = Duration::from_secs(90);
 
 /// A change that has passed its checks. Nothing has been changed, and nobody else can change the cluster meanwhile.
 pub struct Proposal<'a> {
@@ -24,19 +17,14 @@ pub struct Proposal<'a> {
     job: Job<'a>,
 }
 
-/// A change that is on record, so that it can be taken up again if it is cut off.
-pub struct Job<'a> {
-    clusters: &'a Clusters,
-    record: Record,
-    _claim: Claim,
-}
-
 impl Clusters {
     /// With a `revision`, the stored cluster must still have it.
-    pub async fn propose(&self, cluster: Cluster, revision: Option<u64>) -> Result<Proposal<'_>> {
+    pub async fn propose(&self, mut cluster: Cluster, revision: Option<u64>) -> Result<Proposal<'_>> {
         let key = cluster.key();
-        let claim = self.claim(&key).await?;
-        let stored = self.store.get(&key).await?;
+        let (custody, stored) = self.take(&key).await?;
+        if let (None, Some(stored)) = (&cluster.spec.deployment_manifest, &stored) {
+            cluster.spec.deployment_manifest.clone_from(&stored.cluster.spec.deployment_manifest);
+        }
         // A request that failed has changed the revision itself, and its client has had no reply to learn that from.
         let is_retry = stored.as_ref().is_some_and(|record| record.cluster == cluster && !record.state.is_settled());
         if revision.is_some() && revision != stored.as_ref().map(|record| record.revision) && !is_retry {
@@ -58,9 +46,13 @@ impl Clusters {
         };
         if let Some(provider) = self.providers.of(&record.cluster.spec) {
             Problems::check(provider.survey(&self.site(&record)).await)?;
+            let spec = &record.cluster.spec;
+            let strategy = if record.home.is_managers() { Strategy::Distinct } else { Strategy::Pivoted };
+            changes.moves_to = Some(spec.management_strategy).filter(|wanted| *wanted != strategy);
+            changes.contents = record.installed.changes_to(spec)?;
         }
         changes.recorded_only = self.recorded_only(&record.cluster.spec);
-        Ok(Proposal::new(self, record, claim, changes))
+        Ok(Proposal::new(self, record, custody, changes))
     }
 
     /// It also marks the machines of `record` that are lost.
@@ -126,131 +118,93 @@ impl Clusters {
         Ok(changes)
     }
 
-    /// The proposal's changes list every machine as one to remove.
-    pub async fn propose_deletion(&self, key: &Key, revision: Option<u64>) -> Result<Proposal<'_>> {
-        let claim = self.claim(key).await?;
-        let mut record = self.record(key).await?;
+    /// The proposal's changes list every machine as one to remove. With `skip_unreachable`, hosts that cannot be reached are
+    /// left as they are, and so is a record in the cluster.
+    pub async fn propose_deletion(
+        &self,
+        key: &Key,
+        revision: Option<u64>,
+        skip_unreachable: bool,
+    ) -> Result<Proposal<'_>> {
+        let (mut custody, known) = self.take_own_copy(key).await?;
+        let known = known.ok_or_else(|| Error::NotFound(key.clone()))?;
+        let (provider, has_machines) = (known.cluster.spec.provider, self.check_folder(&known).is_ok());
+        // Ending the processes of a folder also ends whoever could hold the record in them.
+        let ends_regardless = skip_unreachable || (provider.runs_in_a_folder() && !known.home.is_managers());
+        let (mut record, only_forgets) = match custody.follow(known.clone()).await {
+            Ok(record) => (record, provider == ProviderName::Imported),
+            Err(Error::Elsewhere(_)) => (known, true),
+            Err(Error::Unreachable { .. }) if ends_regardless => (Record { home: Home::Here, ..known }, !has_machines),
+            Err(error) => return Err(error),
+        };
         if revision.is_some_and(|revision| revision != record.revision) {
             return Err(Error::Stale(key.clone()));
         }
         record.enter(Provisioning::Deleting);
-        record.machines.iter_mut().for_each(|machine| machine.is_lost = false);
+        record.machines.iter_mut().for_each(|machine| machine.is_lost = skip_unreachable);
         let nothing = crate::Spec { node_pools: Vec::new(), ..record.cluster.spec.clone() };
         let changes =
             Changes { pools: compare(&nothing, &record.machines, None), continues: true, ..Changes::default() };
-        Ok(Proposal::new(self, record, claim, changes))
+        let mut proposal = Proposal::new(self, record, custody, changes);
+        proposal.job.only_forgets = only_forgets;
+        Ok(proposal)
     }
 
     /// For an apply that did not get to run: an earlier one that was killed may have left the autoscaler paused.
     pub async fn restore_autoscaler(&self, key: &Key) -> Result<()> {
-        let Some(_claim) = self.store.claim(key).await? else { return Ok(()) };
-        let record = self.store.get(key).await?.filter(|record| record.has_booted() && !record.state.is_settled());
-        let Some(kubeconfig) = record.and_then(|record| record.kubeconfig) else { return Ok(()) };
-        let say = |text: String| (self.observer)(crate::Event::Step { cluster: key, text: &text });
-        autoscaler::restore_within(autoscaler::AFTER_FAILURE, &nodes::connect(&kubeconfig, None, None).await?, &say)
-            .await
-    }
-
-    pub async fn keys(&self) -> Result<Vec<Key>> {
-        Ok(self.store.list().await?.iter().map(|record| record.cluster.key()).collect())
-    }
-
-    /// Takes up a job that was cut off, or wakes a cluster that has none. Nothing happens while another has the cluster.
-    pub async fn resume(&self, key: &Key, stop: &CancellationToken) -> Result<()> {
-        let Some(claim) = self.store.claim(key).await? else { return Ok(()) };
-        let record = self.record(key).await?;
-        match self.providers.of(&record.cluster.spec) {
-            _ if record.state.is_under_way() => Job { clusters: self, record, _claim: claim }.run_resumably(stop).await,
-            Some(provider) if record.has_booted() && !record.state.is_deletion() => {
-                provider.open(&self.site(&record)).await.map(drop)
-            }
-            _ => Ok(()),
+        let is_due = |record: &Record| record.has_booted() && !record.state.is_settled();
+        if !self.store.get(key).await?.as_ref().is_some_and(is_due) {
+            return Ok(());
         }
+        let (_custody, record) = match self.take(key).await {
+            Err(Error::Busy(_)) => return Ok(()),
+            taken => taken?,
+        };
+        let Some(kubeconfig) = record.filter(is_due).and_then(|record| record.kubeconfig) else { return Ok(()) };
+        let client = nodes::connect(&kubeconfig, None, None).await?;
+        autoscaler::restore_within(autoscaler::AFTER_FAILURE, &client, &|text| self.say(key, &text)).await
     }
 }
 
 impl<'a> Proposal<'a> {
-    pub(crate) fn new(clusters: &'a Clusters, record: Record, claim: Claim, changes: Changes) -> Self {
-        Self { changes, job: Job { clusters, record, _claim: claim } }
+    pub(crate) fn new(clusters: &'a Clusters, record: Record, custody: Custody<'a>, changes: Changes) -> Self {
+        Self { changes, job: Job::new(clusters, record, custody) }
     }
 
-    /// For a deletion: hosts that cannot be reached are left as they are.
-    pub fn skipping_unreachable_hosts(mut self) -> Self {
-        self.job.record.machines.iter_mut().for_each(|machine| machine.is_lost = true);
+    /// For a deletion: the cluster is not this store's to end, and keeps running.
+    pub fn only_forgets(&self) -> bool {
+        self.job.only_forgets
+    }
+
+    /// The spec is that of a pivoted cluster's own `Cluster` resource, which is then not written to.
+    pub fn from_own_resource(mut self) -> Self {
+        self.job.publishes = false;
         self
     }
 
     /// One with no changes leaves the record as it is.
     pub async fn accept(self) -> Result<Job<'a>> {
         let mut job = self.job;
-        if !self.changes.is_empty() {
-            let record = &mut job.record;
-            record.enter(match record.state {
-                Provisioning::Creating | Provisioning::CreateFailed => Provisioning::Creating,
-                state @ (Provisioning::Deleting | Provisioning::Imported) => state,
-                _ => Provisioning::Updating,
-            });
-            if self.changes.fields.iter().any(|field| field == "version" || field == "nodePools") {
-                record.snapshot = None;
-            }
-            record.last_error = None;
-            record.revise();
-            job.clusters.store.put(record).await?;
+        if self.changes.is_empty() || job.only_forgets {
+            return Ok(job);
         }
-        Ok(job)
-    }
-}
-
-impl Job<'_> {
-    /// Once `stop` is cancelled it puts back what it can, and leaves the rest for the next proposal.
-    pub async fn run(self, stop: &CancellationToken) -> Result<()> {
-        self.work(stop, false).await
-    }
-
-    /// Like [`Self::run`], but what is left stays under way, for [`Clusters::resume`].
-    pub async fn run_resumably(self, stop: &CancellationToken) -> Result<()> {
-        self.work(stop, true).await
-    }
-
-    async fn work(self, stop: &CancellationToken, resumes: bool) -> Result<()> {
-        let (clusters, state, key) = (self.clusters, self.record.state, self.record.cluster.key());
-        let (provider, site) = (clusters.providers.of(&self.record.cluster.spec), clusters.site(&self.record));
-        let record = Mutex::new(self.record);
-        let result = match (state, provider) {
-            (Provisioning::Deleting, _) => {
-                let deletion = async {
-                    if let Some(provider) = provider {
-                        provider.close(&site).await?;
-                    }
-                    match fs::remove_dir_all(&site.folder) {
-                        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
-                        removed => removed.doing(format_args!("remove {}", site.folder.display())),
-                    }
-                };
-                match deletion.await {
-                    Ok(()) => return clusters.store.remove(&key).await,
-                    failed => failed,
-                }
-            }
-            (_, Some(provider)) if state.is_under_way() => {
-                Reconciler::converge(clusters, provider, &record, stop).await
-            }
-            _ => return Ok(()),
-        };
-        let mut record = record.into_inner();
-        let result = result.map_err(|error| if stop.is_cancelled() { Error::Interrupted } else { error });
-        match &result {
-            Err(Error::Interrupted) if resumes => return result,
-            Err(error) => {
-                record.enter(state.failed());
-                record.last_error = Some(error.to_string());
-            }
-            Ok(()) => record.enter(if state == Provisioning::Creating {
-                Provisioning::Created
-            } else {
-                Provisioning::Updated
-            }),
+        let record = &mut job.record;
+        record.enter(match record.state {
+            Provisioning::Creating | Provisioning::CreateFailed => Provisioning::Creating,
+            state @ (Provisioning::Deleting | Provisioning::Imported) => state,
+            _ => Provisioning::Updating,
+        });
+        if self.changes.fields.iter().any(|field| field == "version" || field == "nodePools") {
+            record.snapshot = None;
         }
-        clusters.store.put(&record).await.and(result)
+        record.last_error = None;
+        record.revise();
+        if record.state.is_deletion() || record.cluster.spec.management_strategy == Strategy::Distinct {
+            job.custody.move_out(record).await?;
+        } else if job.publishes {
+            // First, or an operator in the cluster could bring the earlier spec back.
+            job.custody.publish(record, true).await?;
+        }
+        job.custody.put(record).await.map(|()| job)
     }
 }

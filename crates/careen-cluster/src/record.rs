@@ -1,6 +1,10 @@
 //! What is stored of a cluster.
 
-use std::{fmt, net::Ipv4Addr};
+use std::{
+    fmt,
+    net::Ipv4Addr,
+    path::{Path, PathBuf},
+};
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
@@ -9,6 +13,7 @@ use crate::{
     Cluster, NodePool, Result, Role, Secret,
     error::Doing,
     nodes::Inheritance,
+    reconciler::Installed,
     spec::{Size, Version},
 };
 
@@ -20,6 +25,11 @@ pub struct Key {
 
 impl Key {
     pub const DEFAULT_GROUP: &str = "default";
+
+    /// For the names of files and objects: a key may come from a request that nothing has checked.
+    pub(crate) fn digest(&self) -> String {
+        crate::digest(format!("{}\0{}", self.group, self.name))
+    }
 }
 
 impl fmt::Display for Key {
@@ -48,6 +58,39 @@ pub(crate) struct Record {
     pub(crate) machines: Vec<Machine>,
     /// The etcd snapshot from before the replacements that are under way.
     pub(crate) snapshot: Option<String>,
+    #[serde(default, skip_serializing_if = "Installed::is_empty")]
+    pub(crate) installed: Installed,
+    #[serde(default, skip_serializing_if = "Home::is_here")]
+    pub(crate) home: Home,
+    /// For a record that has left the state folder in which its machines run.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) folder: Option<PathBuf>,
+}
+
+/// Where the record is that counts.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) enum Home {
+    /// With the cluster's manager.
+    #[default]
+    Here,
+    /// The same, by a restore. The cluster may hold an earlier copy, which is voided once it answers.
+    Reclaimed,
+    /// This copy counts if, and only if, the cluster holds this deed in place of a record.
+    Moving { deed: String },
+    /// In the cluster. A manager has only a [pointer](Record::pointer).
+    Inside,
+}
+
+impl Home {
+    fn is_here(&self) -> bool {
+        *self == Self::Here
+    }
+
+    /// Without a word from the cluster.
+    pub(crate) fn is_managers(&self) -> bool {
+        matches!(self, Self::Here | Self::Reclaimed)
+    }
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -153,9 +196,28 @@ impl Record {
             kubeconfig: None,
             machines: Vec::new(),
             snapshot: None,
+            installed: Installed::default(),
+            home: Home::Here,
+            folder: None,
         };
         record.revise();
         record
+    }
+
+    /// Enough to find the cluster, to wake it and to end it, without the spec's secrets.
+    pub(crate) fn pointer(&self) -> Self {
+        Self { cluster: self.cluster.redacted(), installed: Installed::default(), home: Home::Inside, ..self.clone() }
+    }
+
+    /// Where its provider keeps its files.
+    pub(crate) fn folder_in(&self, state_folder: &Path) -> PathBuf {
+        self.folder.clone().unwrap_or_else(|| state_folder.join(format!("cluster-{}", self.id)))
+    }
+
+    /// For one that comes from elsewhere: that folder is written to, and removed with the cluster.
+    pub(crate) fn names_its_own_folder(&self) -> bool {
+        let is_own = |folder: &PathBuf| folder.is_absolute() && folder.ends_with(format!("cluster-{}", self.id));
+        self.id.chars().all(|c| c.is_ascii_hexdigit() || c == '-') && self.folder.as_ref().is_none_or(is_own)
     }
 
     pub(crate) fn revise(&mut self) {

@@ -10,8 +10,9 @@ use serde::{Deserialize, Serialize};
 use crate::{
     Cluster, Clusters, Error, Key, Provisioning, Result, Role, Secret, Spec,
     nodes::{self, Nodes},
-    record::{Machine, Phase, Record},
+    record::{Home, Machine, Phase, Record},
     spec::{Size, Version},
+    store::Store,
 };
 
 const PATIENCE: Duration = Duration::from_secs(10);
@@ -32,6 +33,8 @@ pub struct Status {
     pub trouble: Option<String>,
     pub last_error: Option<String>,
     pub server: Option<String>,
+    /// Its record is in the cluster itself.
+    pub pivoted: bool,
     /// Where its keys, snapshots and machines are kept.
     pub folder: PathBuf,
     pub nodes: Vec<MachineStatus>,
@@ -52,7 +55,7 @@ pub enum Health {
     #[default]
     Unknown,
     Ok,
-    /// A worker is not Ready.
+    /// A worker is not Ready, or `capiConfig` names no provider repository.
     Warning,
     /// A member of the control plane is unwell.
     Degraded,
@@ -88,14 +91,18 @@ impl Clusters {
     }
 
     pub async fn status(&self, key: &Key) -> Result<Status> {
-        // A job claims the cluster before it writes that it has begun, and writes its end before it lets go.
-        let was_claimed = self.store.is_claimed(key).await?;
-        let mut record = self.record(key).await?;
-        if record.state.is_under_way() && !was_claimed && !self.store.is_claimed(key).await? {
-            record = self.record(key).await?;
-            record.last_error =
-                record.state.is_under_way().then(|| Error::Interrupted.to_string()).or(record.last_error);
-            record.enter(record.state.failed());
+        let mut record = as_it_stands(&*self.store, key).await?.ok_or_else(|| Error::NotFound(key.clone()))?;
+        let mut warning = None;
+        if !record.home.is_managers() {
+            let inside = async { as_it_stands(&self.glance_into(&record, PATIENCE).await?, key).await };
+            match tokio::time::timeout(PATIENCE, inside).await {
+                Ok(Ok(Some(inside))) => record = inside,
+                Ok(Ok(None)) if record.home != Home::Inside => {}
+                Ok(Ok(None)) => {
+                    warning = Some("its record is no longer in it, so this is as it was last seen".to_owned())
+                }
+                _ => warning = Some("its record is in it and out of reach, so this is as it was last seen".to_owned()),
+            }
         }
         let (is_imported, mut silent) = (record.state == Provisioning::Imported, Vec::new());
         let (mut server, mut nodes, mut health) = (None, Nodes::new(), (Health::Unknown, None));
@@ -110,6 +117,10 @@ impl Clusters {
                 Err(error) => (Health::Critical, Some(error.to_string())),
             };
         }
+        if let Some(warning) = warning.or(record.installed.warning.clone()) {
+            let trouble = Vec::from_iter(health.1.into_iter().chain([warning])).join("; ");
+            health = (if health.0 == Health::Ok { Health::Warning } else { health.0 }, Some(trouble));
+        }
         Ok(Status {
             name: key.name.clone(),
             group: key.group.clone(),
@@ -119,6 +130,7 @@ impl Clusters {
             health: health.0,
             previous_health: self.store.note_health(key, health.0).await?,
             trouble: health.1,
+            pivoted: record.home == Home::Inside,
             folder: self.site(&record).folder,
             server,
             nodes: if is_imported {
@@ -195,6 +207,20 @@ impl Clusters {
             }
         }
     }
+}
+
+/// A job that is under way with nobody at it has failed.
+async fn as_it_stands(store: &dyn Store, key: &Key) -> Result<Option<Record>> {
+    // A job claims the cluster before it writes that it has begun, and writes its end before it lets go.
+    let (was_claimed, record) = (store.is_claimed(key).await?, store.get(key).await?);
+    if was_claimed || record.as_ref().is_none_or(|it| !it.state.is_under_way()) || store.is_claimed(key).await? {
+        return Ok(record);
+    }
+    Ok(store.get(key).await?.map(|mut record| {
+        record.last_error = record.state.is_under_way().then(|| Error::Interrupted.to_string()).or(record.last_error);
+        record.enter(record.state.failed());
+        record
+    }))
 }
 
 fn own(machine: &Machine, nodes: &Nodes, answers: bool) -> MachineStatus {

@@ -58,35 +58,35 @@ pub(crate) struct Request {
     method: Method,
     url: String,
     body: Bytes,
-    is_strategic: bool,
+    format: &'static str,
 }
 
 impl Request {
     pub(crate) fn get(url: impl Into<String>) -> Self {
-        Self { method: Method::GET, url: url.into(), body: Bytes::new(), is_strategic: false }
+        Self { method: Method::GET, url: url.into(), body: Bytes::new(), format: "application/json" }
     }
 
     pub(crate) fn with_body(method: Method, url: String, body: &impl serde::Serialize) -> Result<Self> {
         let body = serde_json::to_vec(body).map_err(|error| Error::Request(error.to_string()))?;
-        Ok(Self { method, url, body: body.into(), is_strategic: false })
+        let format = if method == Method::PATCH { "application/merge-patch+json" } else { "application/json" };
+        Ok(Self { method, url, body: body.into(), format })
     }
 
     pub(crate) fn strategic(self) -> Self {
-        Self { is_strategic: true, ..self }
+        Self { format: "application/strategic-merge-patch+json", ..self }
+    }
+
+    pub(crate) fn applied(self) -> Self {
+        Self { format: "application/apply-patch+yaml", ..self }
     }
 
     fn to_http(&self) -> Result<http::Request<Body>> {
-        let format = match self.method {
-            Method::PATCH if self.is_strategic => "application/strategic-merge-patch+json",
-            Method::PATCH => "application/merge-patch+json",
-            _ => "application/json",
-        };
         http::Request::builder()
             .method(&self.method)
             .uri(&self.url)
             .header(header::USER_AGENT, USER_AGENT)
             .header(header::ACCEPT, "application/json")
-            .header(header::CONTENT_TYPE, format)
+            .header(header::CONTENT_TYPE, self.format)
             .body(self.body.clone().into())
             .map_err(|error| Error::Request(error.to_string()))
     }

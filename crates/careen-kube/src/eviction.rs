@@ -53,6 +53,8 @@ pub struct DeleteOptions {
     /// Fail with a conflict unless the object has this version.
     pub resource_version: Option<String>,
     pub dry_run: bool,
+    /// Also delete what it owns, which is the default for all kinds but Jobs and ReplicationControllers.
+    pub with_dependents: bool,
 }
 
 impl DeleteOptions {
@@ -61,6 +63,7 @@ impl DeleteOptions {
             "gracePeriodSeconds": self.grace_period_seconds,
             "preconditions": { "uid": self.uid, "resourceVersion": self.resource_version },
             "dryRun": self.dry_run.then_some(["All"]),
+            "propagationPolicy": self.with_dependents.then_some("Background"),
         })
     }
 

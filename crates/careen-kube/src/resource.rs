@@ -16,6 +16,7 @@ impl Resource {
     pub const PODS: Self = Self::known("", "v1", "pods");
     pub const NAMESPACES: Self = Self::known("", "v1", "namespaces");
     pub const CONFIG_MAPS: Self = Self::known("", "v1", "configmaps");
+    pub const SECRETS: Self = Self::known("", "v1", "secrets");
     pub const EVENTS: Self = Self::known("", "v1", "events");
     pub const SERVICES: Self = Self::known("", "v1", "services");
     pub const SERVICE_ACCOUNTS: Self = Self::known("", "v1", "serviceaccounts");
@@ -27,6 +28,7 @@ impl Resource {
     pub const REPLICA_SETS: Self = Self::known("apps", "v1", "replicasets");
     pub const STATEFUL_SETS: Self = Self::known("apps", "v1", "statefulsets");
     pub const LEASES: Self = Self::known("coordination.k8s.io", "v1", "leases");
+    pub const CRDS: Self = Self::known("apiextensions.k8s.io", "v1", "customresourcedefinitions");
     pub const CLUSTER_ROLES: Self = Self::known("rbac.authorization.k8s.io", "v1", "clusterroles");
 
     const fn known(group: &'static str, version: &'static str, plural: &'static str) -> Self {

@@ -101,6 +101,19 @@ impl Client {
         self.fetch(Request::with_body(Method::PATCH, object_path(resource, name)?, patch)?.strategic()).await.map(drop)
     }
 
+    /// Server-side apply. `manager` takes over the fields that `object` has, and gives up those that it had besides.
+    pub async fn apply<T: DeserializeOwned>(
+        &self,
+        resource: &Resource,
+        name: &str,
+        object: &impl Serialize,
+        manager: &str,
+    ) -> Result<T> {
+        let manager = String::from_iter(form_urlencoded::byte_serialize(manager.as_bytes()));
+        let url = format!("{}?force=true&fieldManager={manager}", object_path(resource, name)?);
+        self.call(Request::with_body(Method::PATCH, url, object)?.applied()).await
+    }
+
     /// Has the server check a new object, admission included, and store nothing.
     pub async fn create_dry_run(&self, resource: &Resource, object: &impl Serialize) -> Result<()> {
         self.fetch(Request::with_body(Method::POST, format!("{}?dryRun=All", resource.path(None)), object)?)

@@ -19,5 +19,5 @@ mod world;
 
 pub use error::{Error, Result};
 pub use operator::{Settings, serve};
-pub use resources::crds;
+pub use resources::{cluster_crd, crds};
 pub use sentinel::{Sentinel, report};

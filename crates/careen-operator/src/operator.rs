@@ -5,7 +5,7 @@ use std::{cell::RefCell, collections::BTreeMap, net::SocketAddr, path::PathBuf, 
 use careen_cluster::Clusters;
 use careen_kube::Client;
 use careen_plan::Reboot;
-use careen_roll::{PluginSetup, Session, Webhook};
+use careen_roll::{Machines, PluginSetup, Session, Webhook};
 use futures::{StreamExt, stream::FuturesUnordered};
 use jiff::Timestamp;
 use tokio::time::sleep;
@@ -33,6 +33,8 @@ pub struct Settings {
     /// The node that this process runs on, if it is a pod.
     pub node: Option<String>,
     pub plugins: PluginSetup,
+    /// The cluster that has Cluster API's Machines.
+    pub management: Client,
     /// Shell commands, by the name that a spec gives.
     pub gates: BTreeMap<String, String>,
     pub reboot: Reboot,
@@ -158,6 +160,7 @@ impl Operator {
             client: self.client.clone(),
             state_namespace: self.settings.state_namespace.clone(),
             plugins: Arc::default(),
+            machines: Arc::new(Machines::new(self.settings.management.clone())),
             stop: self.stop.child_token(),
             observer: Arc::new(|_| {}),
         }

@@ -112,6 +112,8 @@ pub struct RollSpec {
     pub lb_wait: Option<Duration>,
     pub expect: Option<Expect>,
     pub has_action: bool,
+    /// The action is to delete the node's Machine. It goes with [`Expect::Replacement`].
+    pub deletes_machines: bool,
     /// After the action. It goes with [`Expect::Reboot`].
     pub reboot: Option<Reboot>,
     /// Only nodes that report that they need a reboot get their turn. The others still count against the limit.
@@ -147,6 +149,7 @@ impl RollSpec {
             lb_wait: None,
             expect: None,
             has_action: true,
+            deletes_machines: false,
             reboot: None,
             if_required: false,
             exempt: None,

@@ -208,6 +208,15 @@ pub struct Place {
     pub(crate) domain: Option<String>,
     /// When the cluster's youngest node was created. A successor is no older.
     pub(crate) newest_node: Timestamp,
+    /// A successor is of the same kind.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) is_control_plane: bool,
+    /// For `--replace`: what makes the successor's Machine.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) machine_owner: Option<String>,
+    /// It may outlive the Node.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) machine: Option<crate::Key>,
 }
 
 /// On a node, from the operator's agent there.
@@ -268,6 +277,10 @@ mod tests {
         survives::<Ledger>(
             r#"{"version":1,"out":{"n1":{"roll":"r","uid":"u","since":"2026-01-01T00:00:00Z","limit":2,"domain":"a",
                 "newestNode":"2025-01-01T00:00:00Z"}}}"#,
+        );
+        survives::<Ledger>(
+            r#"{"version":1,"out":{"n1":{"roll":"r","uid":"u","since":"2026-01-01T00:00:00Z","limit":2,"domain":null,
+                "newestNode":"2025-01-01T00:00:00Z","isControlPlane":true,"machineOwner":"o","machine":"n/m"}}}"#,
         );
         survives::<crate::Debts>(
             r#"{"version":1,"owed":[{"node":"n1","plugin":"p","since":"2026-01-01T00:00:01Z","stage":"releasing",

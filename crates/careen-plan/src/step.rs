@@ -37,6 +37,11 @@ pub enum Step {
         node: String,
         pod: Key,
     },
+    /// Lets health checks act again on the Machine of a node that is not to come back.
+    Unshield {
+        node: String,
+        machine: Key,
+    },
     /// Lists a node's pods past the cache. Answered with [`Outcome::Pods`].
     Recount {
         node: String,
@@ -122,6 +127,7 @@ impl fmt::Display for Step {
             Self::Withdraw(pod) => write!(f, "withdraw pod {}", pod.key),
             Self::StartReboot { pod, .. } => write!(f, "create pod {pod}"),
             Self::EndReboot { pod, .. } => write!(f, "delete pod {pod}"),
+            Self::Unshield { machine, .. } => write!(f, "unshield Machine {machine}"),
             Self::Evict(pod) => write!(f, "evict pod {}", pod.key),
             Self::Recount { node } => write!(f, "list the pods of {node}"),
             Self::AskAutoscaler(pod) => write!(f, "read the Events of pod {}", pod.key),

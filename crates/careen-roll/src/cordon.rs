@@ -92,7 +92,7 @@ impl Session {
                 _ if after == node => return Ok(()),
                 Some(DryRun::Client) => return Ok(()),
                 Some(DryRun::Server) => patiently(|| client.patch_dry_run(&NODES, &node.name, &patch)).await,
-                None => patiently(|| client.patch(&NODES, &node.name, &patch)).await.map(|IgnoredAny| ()),
+                None => patiently(|| self.write_node(&node, &after)).await,
             };
             match (written, node.record.get().filter(|_| after.record.get().is_none() && dry_run.is_none())) {
                 (Err(error), _) if error.is_conflict() => node = patiently(|| client.get(&NODES, &node.name)).await?,

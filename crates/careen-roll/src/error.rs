@@ -31,6 +31,8 @@ pub enum Error {
     NoReports,
     #[error("cannot reboot from a pod: {0}")]
     CannotReboot(String),
+    #[error("cannot replace node {node}: {why}")]
+    CannotReplace { node: String, why: String },
     #[error("interrupted before anything was changed")]
     Interrupted,
 }

@@ -14,7 +14,7 @@ pub fn identity() -> String {
 }
 
 /// Whether a holder ran on this very machine and is gone, so that a rerun need not wait for it to expire.
-pub(crate) fn is_dead(holder: &str) -> bool {
+pub fn is_dead(holder: &str) -> bool {
     let mut parts = holder.rsplit('_').skip(1);
     let is_here = parts.next().is_some_and(|theirs| Some(theirs) == scope().as_deref());
     let pid = parts.next().and_then(|pid| Pid::from_raw(pid.parse::<u32>().ok()?.try_into().ok()?));

@@ -14,6 +14,7 @@ mod error;
 mod events;
 mod executor;
 mod holder;
+mod machines;
 mod perform;
 mod plugins;
 mod reboot;
@@ -31,7 +32,8 @@ pub use control::{Abort, Adjustment};
 pub use cordon::{Cordoned, DryRun};
 pub use drain::Drain;
 pub use error::{Error, Result};
-pub use holder::{digest, identity};
+pub use holder::{digest, identity, is_dead};
+pub use machines::Machines;
 pub use plugins::{Found, FoundPlugin, PluginError, PluginSetup, Plugins, Webhook};
 pub use roll::{APPLY_LABEL, APPLY_PREFIX, OPERATOR_PREFIX, PreparedRoll, check_name, default_name};
 pub use status::{DetachedPod, NodeStatus, Owed, RollState, RollStatus, Status};
@@ -44,6 +46,7 @@ pub struct Session {
     /// Where the Leases are.
     pub state_namespace: String,
     pub plugins: Arc<Plugins>,
+    pub machines: Arc<Machines>,
     /// Once cancelled, a run starts nothing more and puts back what it can. Dropping the run's
     /// future ends it at once instead, and kills its commands.
     pub stop: CancellationToken,

@@ -27,9 +27,7 @@ impl Performer {
         let leases = self.session.leases();
         let done = |_: IgnoredAny| Outcome::Done;
         let result = match step {
-            Step::WriteNode { before, after } => {
-                client.patch(&Resource::NODES, &before.name, &before.patch_to(after)).await.map(done)
-            }
+            Step::WriteNode { before, after } => self.session.write_node(before, after).await.map(|()| Outcome::Done),
             Step::WritePod { before, after } => self.write_pod(before, after).await.map(done),
             Step::WriteLease(lease) => return self.write_lease(&leases, lease).await,
             Step::DeleteLease(lease) => {
@@ -43,6 +41,7 @@ impl Performer {
                 reboot::start(client, node, pod, reboot).await.map(|()| Outcome::Done)
             }
             Step::EndReboot { pod, .. } => reboot::end(client, pod).await.map(|()| Outcome::Done),
+            Step::Unshield { node, machine } => self.session.unshield(node, machine).await.map(|()| Outcome::Done),
             Step::Recount { node } => client.list(&Resource::PODS, &Selectors::on_node(node)).await.map(Outcome::Pods),
             Step::AskAutoscaler(pod) => self.is_node_coming_for(pod).await.map(Outcome::Answer),
             Step::IsCordoned { node } => {

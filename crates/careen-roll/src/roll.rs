@@ -7,6 +7,7 @@ use crate::{
     Actor, Commands, Error, Result, Session, Update,
     executor::Executor,
     holder::digest,
+    machines::Replacer,
     perform::Performer,
     reboot,
     rights::{self, Access, Right},
@@ -27,6 +28,7 @@ pub const OPERATOR_PREFIX: &str = "operator-";
 /// The same command gets the same name, and so goes on with the same roll.
 pub fn default_name(spec: &RollSpec, action: Option<&str>) -> String {
     let reboot = match (&spec.reboot, spec.if_required) {
+        (None, _) if spec.deletes_machines => "\n--replace",
         (None, _) => "",
         (_, false) => "\n--reboot",
         (_, true) => "\n--reboot --if-required",
@@ -79,6 +81,7 @@ impl Session {
         view.watch_leases(&self.state_namespace);
         self.survey(&mut view, &spec).await?;
         reboot::rehearse(&self.client, &view.fleet, &spec).await?;
+        self.machines.rehearse(&view.fleet, &spec).await?;
         let performer = Performer::new(self, access.eviction, &policy);
         Ok(PreparedRoll { spec, executor: Executor { view, performer, policy, publishes_events: abilities.events } })
     }
@@ -154,6 +157,14 @@ impl PreparedRoll {
     }
 
     pub async fn run_with(self, actor: &impl Actor) -> Result<Report> {
-        self.executor.run(Job::Roll(Box::new(self.spec)), actor).await
+        let replacer = self
+            .spec
+            .deletes_machines
+            .then(|| Replacer { session: self.executor.performer.session.clone(), gate: actor });
+        let job = Job::Roll(Box::new(self.spec));
+        match replacer {
+            Some(replacer) => self.executor.run(job, &replacer).await,
+            None => self.executor.run(job, actor).await,
+        }
     }
 }

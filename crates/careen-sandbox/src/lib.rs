@@ -21,6 +21,7 @@ mod programs;
 mod referee;
 mod simulator;
 mod standing;
+mod web;
 
 use std::path::{Path, PathBuf};
 
@@ -35,6 +36,7 @@ pub use programs::{Lookup, Programs, Progress};
 pub use referee::{AppVerdict, Referee, Verdict};
 pub use simulator::{Delays, START_ANNOTATION, STOP_ANNOTATION};
 pub use standing::{Member, StandingCluster};
+pub use web::download;
 
 use crate::{control_plane::ControlPlane, simulator::Simulator};
 

@@ -491,6 +491,9 @@ spec:
                     description: In place of the operator's own. This is allowed only where Jobs are.
                     type: string
                 type: object
+              replace:
+                description: Delete each empty node's Cluster API Machine, and wait for its successor.
+                type: boolean
               steer:
                 description: Taint pending nodes PreferNoSchedule, so that fewer pods move twice.
                 type: boolean
@@ -506,8 +509,12 @@ spec:
             x-kubernetes-validations:
             - message: give either nodeNames or nodeSelector
               rule: has(self.nodeNames) != has(self.nodeSelector)
-            - message: "give an action: job or reboot"
-              rule: has(self.job) || has(self.reboot) || has(self.expect)
+            - message: "give an action: job or reboot, or replace"
+              rule: >-
+                has(self.job) || has(self.reboot) || has(self.expect) || (has(self.replace) &&
+                self.replace)
+            - message: replace is an action of its own
+              rule: "!has(self.replace) || !self.replace || !(has(self.job) || has(self.reboot) || has(self.expect))"
             - message: reboot says already what to expect
               rule: "!has(self.reboot) || !has(self.expect)"
             - message: a roll's nodes cannot change
@@ -1037,16 +1044,38 @@ spec:
                 description: Cluster API providers for the cluster to come with.
                 properties:
                   bootstrapProviderVersion:
+                    description: By default kubeadm, in the core's version. A hyphen is none.
                     type: string
                   configurationEndpoint:
-                    description: Where the providers' repository is.
+                    description: The URL or the folder of a provider repository, in clusterctl's layout.
                     type: string
                   controlPlaneProviderVersion:
+                    description: By default kubeadm, in the core's version. A hyphen is none.
                     type: string
                   coreProviderVersion:
                     type: string
                   infrastructureProviderVersion:
                     type: string
+                  variables:
+                    additionalProperties:
+                      properties:
+                        secretKeyRef:
+                          properties:
+                            key:
+                              minLength: 1
+                              type: string
+                            name:
+                              minLength: 1
+                              type: string
+                          required:
+                          - name
+                          - key
+                          type: object
+                      required:
+                      - secretKeyRef
+                      type: object
+                    description: For the providers' components. Others come from careen's environment.
+                    type: object
                 type: object
               containerRegistry:
                 description: A private registry that the nodes pull from.
@@ -1055,7 +1084,6 @@ spec:
                     description: Its host, with http:// before it if it has no TLS.
                     type: string
                   password:
-                    description: ""
                     properties:
                       secretKeyRef:
                         properties:
@@ -1073,7 +1101,6 @@ spec:
                     - secretKeyRef
                     type: object
                   username:
-                    description: ""
                     properties:
                       secretKeyRef:
                         properties:
@@ -1122,7 +1149,9 @@ spec:
                 - secretKeyRef
                 type: object
               deploymentManifest:
-                description: Kubernetes objects for the cluster to come with.
+                description: >-
+                  Kubernetes objects for the cluster to come with. Leaving it out keeps the
+                  stored one.
                 properties:
                   secretKeyRef:
                     properties:
@@ -1138,6 +1167,27 @@ spec:
                     type: object
                 required:
                 - secretKeyRef
+                type: object
+              install:
+                description: How the manifest and the Cluster API providers are installed.
+                properties:
+                  prune:
+                    description: >-
+                      Kinds that hold data, and may be removed all the same once the manifest no
+                      longer lists them.
+                    items:
+                      enum:
+                      - Namespace
+                      - CustomResourceDefinition
+                      - PersistentVolumeClaim
+                      - PersistentVolume
+                      type: string
+                    type: array
+                  timeout:
+                    description: >-
+                      How long the manifest, or one provider, may take to become available. 0 is no
+                      limit.
+                    x-kubernetes-int-or-string: true
                 type: object
               location:
                 description: Where the cluster is, for people and programs to read.

@@ -4,8 +4,9 @@ use std::cmp::Reverse;
 
 use serde::Serialize;
 
+use super::ContentChanges;
 use crate::{
-    NodePool, ProviderName, Role, Spec,
+    NodePool, ProviderName, Role, Spec, Strategy,
     nodes::Nodes,
     record::{Machine, Phase},
     spec::Version,
@@ -21,6 +22,9 @@ pub struct Changes {
     /// The fields below `spec` that differ from the stored ones.
     pub fields: Vec<String>,
     pub pools: Vec<PoolChange>,
+    pub contents: ContentChanges,
+    /// The strategy that the record is moved for.
+    pub moves_to: Option<Strategy>,
     /// An earlier run did not finish.
     pub continues: bool,
     /// Apps that will have no ready pod for a while.
@@ -47,11 +51,16 @@ pub struct PoolChange {
 
 impl Changes {
     pub fn is_empty(&self) -> bool {
-        !self.creates && !self.continues && self.fields.is_empty() && self.pools.is_empty()
+        !self.creates
+            && !self.continues
+            && self.fields.is_empty()
+            && self.pools.is_empty()
+            && self.contents.is_empty()
+            && self.moves_to.is_none()
     }
 
     pub fn is_destructive(&self) -> bool {
-        self.pools.iter().any(|pool| pool.draining().next().is_some())
+        self.pools.iter().any(|pool| pool.draining().next().is_some()) || !self.contents.removes.is_empty()
     }
 }
 

@@ -3,6 +3,7 @@
 pub(crate) mod autoscaler;
 mod changes;
 pub(crate) mod checks;
+mod contents;
 mod machines;
 mod renewal;
 mod retirement;
@@ -16,11 +17,15 @@ use futures::FutureExt;
 use tokio::sync::Mutex;
 use tokio_util::sync::CancellationToken;
 
-pub(crate) use self::changes::compare;
-pub use self::changes::{Changes, PoolChange};
 use self::changes::{Step, next_step};
+pub(crate) use self::{changes::compare, contents::Installed};
+pub use self::{
+    changes::{Changes, PoolChange},
+    contents::ContentChanges,
+};
 use crate::{
-    Clusters, Error, Event, Result, Spec,
+    Clusters, Error, Result, Spec,
+    custody::Custody,
     nodes::{self, Nodes},
     providers::{Provider, Site},
     record::Record,
@@ -29,6 +34,7 @@ use crate::{
 
 pub(crate) struct Reconciler<'a> {
     clusters: &'a Clusters,
+    custody: &'a Custody<'a>,
     provider: &'a dyn Provider,
     site: Site,
     record: &'a Mutex<Record>,
@@ -42,11 +48,12 @@ pub(crate) struct Reconciler<'a> {
 impl<'a> Reconciler<'a> {
     pub(crate) async fn converge(
         clusters: &'a Clusters,
+        custody: &'a Custody<'a>,
         provider: &'a dyn Provider,
         record: &'a Mutex<Record>,
         stop: &CancellationToken,
     ) -> Result<()> {
-        let this = stop.run_until_cancelled(Self::open(clusters, provider, record, stop)).await;
+        let this = stop.run_until_cancelled(Self::open(clusters, custody, provider, record, stop)).await;
         let this = this.ok_or(Error::Interrupted)??;
         let result = this.take_steps().await;
         if !record.lock().await.has_booted() {
@@ -62,6 +69,7 @@ impl<'a> Reconciler<'a> {
 
     async fn open(
         clusters: &'a Clusters,
+        custody: &'a Custody<'a>,
         provider: &'a dyn Provider,
         record: &'a Mutex<Record>,
         stop: &CancellationToken,
@@ -75,9 +83,10 @@ impl<'a> Reconciler<'a> {
         let kubeconfig = provider.open(&site).await?;
         let client = nodes::connect(&kubeconfig, None, None).await?;
         stored.kubeconfig = Some(kubeconfig);
-        clusters.store.put(&stored).await?;
+        custody.put(&stored).await?;
         Ok(Self {
             clusters,
+            custody,
             provider,
             site,
             record,
@@ -115,6 +124,7 @@ impl<'a> Reconciler<'a> {
                     self.interruptibly(self.provider.furnish(&self.site)).await?;
                     let unreached = self.interruptibly(self.provider.refresh(&self.site)).await?;
                     self.change(|record| record.snapshot = None).await?;
+                    self.interruptibly(self.install_contents().boxed_local()).await?;
                     // The change is not complete until every host has heard of it.
                     return unreached.into_iter().next().map_or(Ok(()), Err);
                 }
@@ -137,7 +147,7 @@ impl<'a> Reconciler<'a> {
         let mut record = self.record.lock().await;
         let result = edit(&mut record);
         self.site.follow(&record);
-        self.clusters.store.put(&record).await.map(|()| result)
+        self.custody.put(&record).await.map(|()| result)
     }
 
     /// For work that leaves nothing to put back.
@@ -146,6 +156,6 @@ impl<'a> Reconciler<'a> {
     }
 
     fn say(&self, text: String) {
-        (self.clusters.observer)(Event::Step { cluster: &self.site.cluster.key(), text: &text });
+        self.clusters.say(&self.site.cluster.key(), &text);
     }
 }

@@ -1,5 +1,6 @@
 //! The cluster spec. Doc comments on its fields are the descriptions in the JSON Schema.
 
+mod contents;
 mod problem;
 mod reading;
 mod rules;
@@ -18,6 +19,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 pub use self::{
+    contents::{CapiConfig, Install, Precious},
     problem::{Problem, Problems},
     reading::{Draft, LARGEST_SPEC},
     size::Size,
@@ -94,10 +96,12 @@ pub struct Spec {
     pub node_pools: Vec<NodePool>,
     /// A private registry that the nodes pull from.
     pub container_registry: Option<Registry>,
-    /// Kubernetes objects for the cluster to come with.
+    /// Kubernetes objects for the cluster to come with. Leaving it out keeps the stored one.
     pub deployment_manifest: Option<Secret>,
     /// Cluster API providers for the cluster to come with.
     pub capi_config: Option<CapiConfig>,
+    #[serde(skip_serializing_if = "Install::is_usual")]
+    pub install: Install,
     /// Whether the cluster's record lives in the cluster itself (Pivoted) or with its manager (Distinct).
     pub management_strategy: Strategy,
     pub rollout: Rollout,
@@ -120,6 +124,7 @@ impl Default for Spec {
             container_registry: None,
             deployment_manifest: None,
             capi_config: None,
+            install: Install::default(),
             management_strategy: Strategy::default(),
             rollout: Rollout::default(),
         }
@@ -137,6 +142,11 @@ pub enum ProviderName {
 }
 
 impl ProviderName {
+    /// Its machines are processes of one computer, with their data in a state folder.
+    pub(crate) fn runs_in_a_folder(self) -> bool {
+        matches!(self, Self::Sim | Self::Local)
+    }
+
     /// Its machines run a kubelet, and are upgraded in place.
     pub(crate) fn is_real(self) -> bool {
         matches!(self, Self::Local | Self::Ssh)
@@ -280,17 +290,6 @@ impl Registry {
     }
 }
 
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
-pub struct CapiConfig {
-    /// Where the providers' repository is.
-    pub configuration_endpoint: Option<String>,
-    pub core_provider_version: Option<String>,
-    pub bootstrap_provider_version: Option<String>,
-    pub control_plane_provider_version: Option<String>,
-    pub infrastructure_provider_version: Option<String>,
-}
-
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub enum Strategy {
     #[default]
@@ -352,11 +351,17 @@ impl Cluster {
     /// Fit to be shown.
     pub(crate) fn redacted(&self) -> Self {
         let mut cluster = self.clone();
-        let Spec { ssh_public_key, deployment_manifest, container_registry, csi_manifest, network, .. } =
-            &mut cluster.spec;
+        let Spec {
+            ssh_public_key, deployment_manifest, container_registry, csi_manifest, network, capi_config, ..
+        } = &mut cluster.spec;
         let login = container_registry.iter_mut().flat_map(|registry| [&mut registry.username, &mut registry.password]);
         let manifests = deployment_manifest.iter_mut().chain(csi_manifest).chain(&mut network.cni_manifest);
-        login.chain(ssh_public_key).chain(manifests).for_each(|secret| *secret = Secret::REDACTED.into());
+        let variables = capi_config.iter_mut().flat_map(|config| config.variables.values_mut());
+        login
+            .chain(ssh_public_key)
+            .chain(manifests)
+            .chain(variables)
+            .for_each(|secret| *secret = Secret::REDACTED.into());
         cluster
     }
 }

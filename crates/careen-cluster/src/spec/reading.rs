@@ -2,7 +2,7 @@
 //!
 //! No message repeats a value: one that is in the wrong place may still be a secret.
 
-use std::{collections::BTreeMap, net::Ipv4Addr};
+use std::{collections::BTreeMap, net::Ipv4Addr, path::Path};
 
 use careen_plan::{Limit, parse_duration};
 use ipnet::Ipv4Net;
@@ -58,6 +58,16 @@ impl Draft {
         }
         draft.add(rules::check(&draft.cluster));
         draft
+    }
+
+    /// A relative folder of Cluster API providers counts from `folder`, which is the spec file's.
+    pub fn anchor_in(&mut self, folder: &Path) {
+        let endpoint = self.cluster.spec.capi_config.as_mut().and_then(|it| it.configuration_endpoint.as_mut());
+        if let Some(endpoint) = endpoint.filter(|endpoint| Path::new(endpoint).is_relative())
+            && let Ok(found) = folder.join(&endpoint).canonicalize()
+        {
+            *endpoint = found.display().to_string();
+        }
     }
 
     /// Whether a field's value is the user's, and not a default that stands in for one with a problem.

@@ -2,7 +2,8 @@
 
 use ipnet::Ipv4Net;
 
-use super::{Cluster, NodePool, Problem, ProviderName, Role, Spec};
+use super::{Cluster, NodePool, Problem, ProviderName, Role, Secret, Spec, Strategy};
+use crate::{manifest, store::LARGEST_SECRET};
 
 /// What Kubernetes supports.
 const MOST_NODES: u32 = 5000;
@@ -21,10 +22,7 @@ pub(super) fn check(cluster: &Cluster) -> Vec<Problem> {
             problems.push(Problem::at(path, rule));
         }
     }
-    if spec.deployment_manifest.as_ref().is_some_and(|manifest| manifest.expose().len() > LARGEST_MANIFEST) {
-        problems
-            .push(Problem::at("spec.deploymentManifest", format!("it is larger than {} MiB", LARGEST_MANIFEST >> 20)));
-    }
+    check_contents(spec, &mut problems);
     if spec.ssh_public_key.as_ref().is_some_and(|key| key.expose().contains("PRIVATE KEY")) {
         problems.push(Problem::at("spec.sshPublicKey", "this is a private key; give the public one"));
     }
@@ -53,6 +51,37 @@ pub(super) fn check(cluster: &Cluster) -> Vec<Problem> {
         }));
     }
     problems
+}
+
+fn check_contents(spec: &Spec, problems: &mut Vec<Problem>) {
+    let mut refuse = |field: &str, message: String| problems.push(Problem::at(format!("spec.{field}"), message));
+    match spec.deployment_manifest.as_ref().map(Secret::expose) {
+        Some(text) if text.len() > LARGEST_MANIFEST => {
+            refuse("deploymentManifest", format!("it is larger than {} MiB", LARGEST_MANIFEST >> 20))
+        }
+        Some(text) if let Err(why) = manifest::parse(text) => refuse("deploymentManifest", why),
+        _ => {}
+    }
+    for (field, manifest) in [("network.cniManifest", &spec.network.cni_manifest), ("csiManifest", &spec.csi_manifest)]
+    {
+        if spec.management_strategy == Strategy::Pivoted
+            && manifest.as_ref().is_some_and(|it| it.expose().len() > LARGEST_SECRET)
+        {
+            refuse(field, format!("in a Pivoted cluster it must fit a Secret, of {LARGEST_SECRET} bytes"));
+        }
+    }
+    let Some(config) = &spec.capi_config else { return };
+    let authority = config.configuration_endpoint.as_ref().and_then(|url| url.split_once("://")?.1.split('/').next());
+    if authority.is_some_and(|authority| authority.contains('@')) {
+        refuse("capiConfig.configurationEndpoint", "it is shown to anyone, so it may not hold a login".into());
+    }
+    if !config
+        .variables
+        .keys()
+        .all(|name| !name.is_empty() && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_'))
+    {
+        refuse("capiConfig.variables", "a name has only letters, digits and underscores".into());
+    }
 }
 
 fn node_count(pools: &[NodePool]) -> u32 {

@@ -1,6 +1,11 @@
 //! Where the clusters' records are kept.
 
+#[cfg(test)]
+mod contract;
+mod kubernetes;
+mod lease;
 mod lock;
+mod packing;
 mod sqlite;
 
 use std::{
@@ -11,27 +16,42 @@ use std::{
 
 use async_trait::async_trait;
 
-pub(crate) use self::sqlite::SqliteStore;
+pub(crate) use self::{
+    kubernetes::{Entry, KubernetesClaim, KubernetesStore, Scope},
+    packing::LARGEST_SECRET,
+    sqlite::SqliteStore,
+};
 use crate::{Health, Key, Result, error::Doing, record::Record};
 
-#[async_trait]
+#[async_trait(?Send)]
 pub(crate) trait Store: Send + Sync {
-    async fn list(&self) -> Result<Vec<Record>>;
+    /// In order.
+    async fn keys(&self) -> Result<Vec<Key>>;
+    /// Those of them whose state is under way.
+    async fn unfinished(&self) -> Result<Vec<Key>>;
     async fn get(&self, key: &Key) -> Result<Option<Record>>;
 
-    /// The right to change a cluster, until it is dropped or its process ends. `None` if another has it.
-    async fn claim(&self, key: &Key) -> Result<Option<Claim>>;
+    /// `None` if another has it.
+    async fn claim(&self, key: &Key) -> Result<Option<Box<dyn Claim>>>;
     async fn is_claimed(&self, key: &Key) -> Result<bool>;
-
-    /// These two are for the holder of the claim, and durable once they return.
-    async fn put(&self, record: &Record) -> Result<()>;
-    async fn remove(&self, key: &Key) -> Result<()>;
 
     /// Notes a health that was just seen, and returns the last one that differed from it.
     async fn note_health(&self, key: &Key, health: Health) -> Result<Health>;
 }
 
-pub(crate) type Claim = Box<dyn Send + Sync>;
+/// The right to change one cluster, until it is dropped or its process ends. A write is durable once it returns.
+#[async_trait(?Send)]
+pub(crate) trait Claim {
+    /// With it, the cluster's keys are in the state folder.
+    async fn get(&self) -> Result<Option<Record>>;
+    async fn put(&self, record: &Record) -> Result<()>;
+    async fn remove(&self) -> Result<()>;
+
+    /// Returns once another may have it.
+    async fn lost(&self) {
+        std::future::pending().await
+    }
+}
 
 pub fn default_state_folder() -> Option<PathBuf> {
     let home = std::env::var_os("XDG_STATE_HOME").map(PathBuf::from).filter(|path| path.is_absolute());

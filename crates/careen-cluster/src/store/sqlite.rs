@@ -4,13 +4,12 @@ use std::{
     fs::File,
     os::unix::fs::OpenOptionsExt,
     path::{Path, PathBuf},
-    sync::{Mutex, PoisonError},
+    sync::{Arc, Mutex, PoisonError},
     time::Duration,
 };
 
 use async_trait::async_trait;
 use rusqlite::{Connection, OptionalExtension, TransactionBehavior, params};
-use sha2::{Digest, Sha256};
 
 use super::{Claim, Store, lock::Lock};
 use crate::{Error, Health, Key, Result, error::Doing, record::Record};
@@ -29,16 +28,23 @@ const MIGRATIONS: [&str; 1] = ["
     ) STRICT;
 "];
 
+#[derive(Clone)]
 pub(crate) struct SqliteStore {
     folder: PathBuf,
-    connection: Mutex<Connection>,
+    connection: Arc<Mutex<Connection>>,
+}
+
+struct SqliteClaim {
+    store: SqliteStore,
+    key: Key,
+    _lock: Lock,
 }
 
 impl SqliteStore {
     pub(crate) fn open(folder: &Path) -> Result<Self> {
         let path = folder.join(FILE);
         let connection = open(&path, &MIGRATIONS).doing(format_args!("open the store {}", path.display()))?;
-        Ok(Self { folder: folder.to_owned(), connection: Mutex::new(connection) })
+        Ok(Self { folder: folder.to_owned(), connection: Arc::new(Mutex::new(connection)) })
     }
 
     fn run<T>(&self, work: impl FnOnce(&Connection) -> rusqlite::Result<T>) -> Result<T> {
@@ -46,10 +52,17 @@ impl SqliteStore {
         work(&connection).doing(format_args!("use the store {}", self.folder.join(FILE).display()))
     }
 
-    /// A key may come from a request that nothing has checked, so it does not go into the path.
     fn lock_file(&self, key: &Key) -> PathBuf {
-        let digest = Sha256::digest(format!("{}\0{}", key.group, key.name));
-        self.folder.join(digest.iter().take(8).map(|byte| format!("{byte:02x}")).collect::<String>() + ".lock")
+        self.folder.join(key.digest() + ".lock")
+    }
+
+    fn keys_where(&self, is_wanted: impl Fn(&Record) -> bool) -> Result<Vec<Key>> {
+        let rows: Vec<_> = self.run(|db| {
+            let mut query = db.prepare("SELECT name, record FROM clusters ORDER BY cluster_group, name")?;
+            query.query_map([], |row| row.try_into())?.collect()
+        })?;
+        let records: Vec<_> = rows.into_iter().map(decode).collect::<Result<_>>()?;
+        Ok(records.into_iter().filter(is_wanted).map(|record| record.cluster.key()).collect())
     }
 }
 
@@ -82,14 +95,14 @@ fn decode((name, text): (String, String)) -> Result<Record> {
     })
 }
 
-#[async_trait]
+#[async_trait(?Send)]
 impl Store for SqliteStore {
-    async fn list(&self) -> Result<Vec<Record>> {
-        let rows: Vec<_> = self.run(|db| {
-            let mut query = db.prepare("SELECT name, record FROM clusters ORDER BY cluster_group, name")?;
-            query.query_map([], |row| row.try_into())?.collect()
-        })?;
-        rows.into_iter().map(decode).collect()
+    async fn keys(&self) -> Result<Vec<Key>> {
+        self.keys_where(|_| true)
+    }
+
+    async fn unfinished(&self) -> Result<Vec<Key>> {
+        self.keys_where(|record| record.state.is_under_way())
     }
 
     async fn get(&self, key: &Key) -> Result<Option<Record>> {
@@ -99,11 +112,11 @@ impl Store for SqliteStore {
             .transpose()
     }
 
-    async fn claim(&self, key: &Key) -> Result<Option<Claim>> {
+    async fn claim(&self, key: &Key) -> Result<Option<Box<dyn Claim>>> {
         // Whoever only looks at the lock holds it for an instant.
         for _ in 0..10 {
             if let Some(lock) = Lock::try_take(&self.lock_file(key)).doing(format_args!("lock cluster {key}"))? {
-                return Ok(Some(Box::new(lock)));
+                return Ok(Some(Box::new(SqliteClaim { store: self.clone(), key: key.clone(), _lock: lock })));
             }
             tokio::time::sleep(Duration::from_millis(20)).await;
         }
@@ -112,18 +125,6 @@ impl Store for SqliteStore {
 
     async fn is_claimed(&self, key: &Key) -> Result<bool> {
         Ok(Lock::is_taken(&self.lock_file(key)))
-    }
-
-    async fn put(&self, record: &Record) -> Result<()> {
-        let (key, text) = (record.cluster.key(), serde_json::to_string(record).doing("encode a record")?);
-        let statement = "INSERT INTO clusters (cluster_group, name, record) VALUES (?1, ?2, ?3)
-                         ON CONFLICT DO UPDATE SET record = excluded.record";
-        self.run(|db| db.execute(statement, [&key.group, &key.name, &text]).map(drop))
-    }
-
-    async fn remove(&self, key: &Key) -> Result<()> {
-        let statement = "DELETE FROM clusters WHERE cluster_group = ?1 AND name = ?2";
-        self.run(|db| db.execute(statement, [&key.group, &key.name]).map(drop))
     }
 
     async fn note_health(&self, key: &Key, health: Health) -> Result<Health> {
@@ -135,6 +136,25 @@ impl Store for SqliteStore {
             db.query_row(query, [&key.group, &key.name], |row| row.get(0)).optional()
         })?;
         Ok(serde_json::from_value(previous.flatten().into()).unwrap_or_default())
+    }
+}
+
+#[async_trait(?Send)]
+impl Claim for SqliteClaim {
+    async fn get(&self) -> Result<Option<Record>> {
+        self.store.get(&self.key).await
+    }
+
+    async fn put(&self, record: &Record) -> Result<()> {
+        let text = serde_json::to_string(record).doing("encode a record")?;
+        let statement = "INSERT INTO clusters (cluster_group, name, record) VALUES (?1, ?2, ?3)
+                         ON CONFLICT DO UPDATE SET record = excluded.record";
+        self.store.run(|db| db.execute(statement, [&self.key.group, &self.key.name, &text]).map(drop))
+    }
+
+    async fn remove(&self) -> Result<()> {
+        let statement = "DELETE FROM clusters WHERE cluster_group = ?1 AND name = ?2";
+        self.store.run(|db| db.execute(statement, [&self.key.group, &self.key.name]).map(drop))
     }
 }
 
@@ -176,17 +196,5 @@ mod tests {
         );
         let refusal = SqliteStore::open(folder.path()).err().unwrap().to_string();
         assert!(refusal.ends_with("it has schema version 2, from a newer careen"), "{refusal}");
-    }
-
-    #[tokio::test]
-    async fn one_has_the_claim_at_a_time() {
-        let folder = tempfile::tempdir().unwrap();
-        let [one, other] = [(); 2].map(|()| SqliteStore::open(folder.path()).unwrap());
-        let claim = one.claim(&key()).await.unwrap();
-        assert!(
-            claim.is_some() && other.is_claimed(&key()).await.unwrap() && other.claim(&key()).await.unwrap().is_none()
-        );
-        drop(claim);
-        assert!(!other.is_claimed(&key()).await.unwrap() && other.claim(&key()).await.unwrap().is_some());
     }
 }

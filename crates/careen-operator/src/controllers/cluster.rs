@@ -1,7 +1,7 @@
 //! `Cluster`: `careen cluster apply`, with its secrets by reference and its kubeconfig in a Secret.
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use careen_cluster::{Clusters, Draft, Key};
+use careen_cluster::{Clusters, Draft, Key, OWN_RECORD};
 use careen_kube::{Resource, patiently};
 use serde::de::IgnoredAny;
 use serde_json::{Value, json};
@@ -17,15 +17,23 @@ use crate::{
 
 const FINALIZER: &str = "careen.dev/cluster";
 
+/// For the resource of a pivoted cluster, in that cluster.
+fn own_key(object: &Object) -> Option<Key> {
+    let (group, name) = object.metadata.annotations.get(OWN_RECORD)?.split_once('/')?;
+    Some(Key { group: group.into(), name: name.into() })
+}
+
 impl Controller<'_> {
     fn secrets(&self) -> Resource {
-        Resource::new("", "v1", "secrets").in_namespace(&self.operator.settings.namespace)
+        Resource::SECRETS.in_namespace(&self.operator.settings.namespace)
     }
 
     pub(super) async fn reconcile_cluster(&self, object: &Object) -> Result<()> {
         let (settings, metadata) = (&self.operator.settings, &object.metadata);
         let clusters = settings.clusters.as_ref().ok_or(Error::TurnedOff("the kind Cluster", "clusters.enabled"))?;
-        let key = Key { group: settings.namespace.clone(), name: metadata.name.clone() };
+        let own_key = own_key(object);
+        let is_own = own_key.is_some();
+        let key = own_key.unwrap_or_else(|| Key { group: settings.namespace.clone(), name: metadata.name.clone() });
         let is_guarded = metadata.finalizers.iter().any(|it| it == FINALIZER);
         let guard = |is_wanted: bool| {
             self.edit_object(move |object| {
@@ -37,19 +45,21 @@ impl Controller<'_> {
         };
         match (metadata.deletion_timestamp, is_guarded) {
             (Some(_), false) => Ok(()),
+            // An operator never deletes the cluster that it runs in.
+            (_, true) if is_own => guard(false).await,
             (Some(_), true) => {
                 self.rest(Reason::InProgress, "it is being deleted");
                 self.publish().await;
-                match clusters.propose_deletion(&key, None).await {
+                match clusters.propose_deletion(&key, None, false).await {
                     Err(careen_cluster::Error::NotFound(_)) => {}
                     proposal => proposal?.accept().await?.run(&self.operator.stop).await?,
                 }
                 guard(false).await
             }
-            (None, false) => guard(true).await,
+            (None, false) if !is_own => guard(true).await,
             // Each leader applies once, which also wakes the cluster.
-            (None, true) if self.applied.get() == Some(metadata.generation) => Ok(()),
-            (None, true) => {
+            (None, _) if self.applied.get() == Some(metadata.generation) => Ok(()),
+            (None, _) => {
                 let result = self.apply(clusters, &key, object).await.inspect_err(|error| self.note_blockers(error));
                 if result.is_err()
                     && let Err(error) = clusters.restore_autoscaler(&key).await
@@ -63,20 +73,30 @@ impl Controller<'_> {
 
     async fn apply(&self, clusters: &Clusters, key: &Key, object: &Object) -> Result<()> {
         let (notifier, title) = (&self.operator.notifier, self.title());
-        if self.status.borrow().kubeconfig_secret.is_some() && clusters.stored(key).await?.is_none() {
+        let is_own = own_key(object).is_some();
+        if is_own && object.spec["managementStrategy"] != "Pivoted" {
+            return Err(Error::Invalid(
+                "managementStrategy: only `careen cluster apply` can move the record out of the cluster".into(),
+            ));
+        }
+        if is_own && !clusters.meet(key, &self.operator.client).await? {
+            return Err(Error::Invalid("this cluster does not hold its own record".into()));
+        }
+        if self.status.borrow().kubeconfig_secret.is_some() && clusters.id_of(key).await?.is_none() {
             return Err(Error::Invalid(
                 "the state folder has lost this cluster; restore that, or delete this object and create it again"
                     .into(),
             ));
         }
         let mut spec = object.spec.clone();
-        self.resolve_secrets(&mut spec).await?;
+        self.resolve_secrets(&mut spec, !is_own).await?;
         spec["group"] = json!(key.group);
         let mut draft = Draft::from_value(
             json!({ "apiVersion": "careen.dev/v1alpha1", "kind": "Cluster", "metadata": { "name": key.name }, "spec": spec }),
         );
         clusters.providers.review(&mut draft).await;
         let proposal = clusters.propose(draft.cluster().map_err(careen_cluster::Error::from)?, None).await?;
+        let proposal = if is_own { proposal.from_own_resource() } else { proposal };
         let (is_change, recorded) = (!proposal.changes.is_empty(), proposal.changes.recorded_only.join(", "));
         if is_change {
             let what = if proposal.changes.creates { "it is being created" } else { "it is being changed" };
@@ -96,9 +116,13 @@ impl Controller<'_> {
             Ok(()) => {}
         }
         result?;
-        self.share_kubeconfig(object, clusters.kubeconfig(key).await?.expose()).await?;
+        if !is_own {
+            self.share_kubeconfig(object, clusters.kubeconfig(key).await?.expose()).await?;
+        }
+        let trouble = if is_change { clusters.status(key).await?.trouble } else { None };
         let note = if recorded.is_empty() { String::new() } else { format!("; its provider only records {recorded}") };
-        self.rest(Reason::Reached, &format!("it is as its spec says{note}"));
+        let warning = trouble.map(|trouble| format!("; warning: {trouble}")).unwrap_or_default();
+        self.rest(Reason::Reached, &format!("it is as its spec says{note}{warning}"));
         self.applied.set(Some(object.metadata.generation));
         Ok(())
     }
@@ -112,11 +136,12 @@ impl Controller<'_> {
         std::future::pending().await
     }
 
-    async fn resolve_secrets(&self, value: &mut Value) -> Result<()> {
+    /// `trims` line ends, as for a file. Those that careen has written are exact.
+    async fn resolve_secrets(&self, value: &mut Value, trims: bool) -> Result<()> {
         let (secrets, reference) = (self.secrets(), &value["secretKeyRef"]);
         let (Some(name), Some(key)) = (reference["name"].as_str(), reference["key"].as_str()) else {
             for child in value.as_object_mut().into_iter().flat_map(|fields| fields.values_mut()) {
-                Box::pin(self.resolve_secrets(child)).await?;
+                Box::pin(self.resolve_secrets(child, trims)).await?;
             }
             return Ok(());
         };
@@ -125,7 +150,7 @@ impl Controller<'_> {
         let text =
             secret["data"][key].as_str().and_then(|data| String::from_utf8(BASE64_STANDARD.decode(data).ok()?).ok());
         let text = text.ok_or_else(|| Error::Invalid(format!("Secret {name} has no text under the key {key}")))?;
-        *value = text.trim_end_matches(['\r', '\n']).into();
+        *value = if trims { text.trim_end_matches(['\r', '\n']) } else { &text }.into();
         Ok(())
     }
 

@@ -61,6 +61,7 @@ impl Controller<'_> {
             false => Selection::Names(wanted.node_names.iter().cloned().collect()),
         };
         let expect = match wanted.expect {
+            _ if wanted.replace => Some(Expect::Replacement),
             Some(Expectation::Replacement) => Some(Expect::Replacement),
             other => (other.is_some() || wanted.reboot.is_some()).then_some(Expect::Reboot),
         };
@@ -69,7 +70,8 @@ impl Controller<'_> {
             command: it.command.clone().unwrap_or(settings.reboot.command.clone()),
         });
         Ok(RollSpec {
-            has_action: wanted.job.is_some(),
+            has_action: wanted.job.is_some() || wanted.replace,
+            deletes_machines: wanted.replace,
             // The gate before a node also puts on record that the roll has begun.
             has_gate: true,
             if_required: wanted.reboot.as_ref().is_some_and(|it| it.if_required),

@@ -9,6 +9,10 @@ pub fn crds() -> Vec<Value> {
     Kind::ALL.into_iter().map(definition).collect()
 }
 
+pub fn cluster_crd() -> Value {
+    definition(Kind::Cluster)
+}
+
 fn definition(kind: Kind) -> Value {
     let column = |name, r#type, path| json!({ "name": name, "type": r#type, "jsonPath": path });
     let (spec, own_fields, mut columns): (_, &[&str], _) = match kind {
@@ -84,11 +88,16 @@ fn cluster_schema() -> Value {
 /// Kubernetes takes a subset of JSON Schema, with one type a field. Defaults stay with the operator.
 fn structural(mut schema: Value) -> Value {
     if schema["writeOnly"] == true {
-        let (text, description) =
-            (json!({ "type": "string", "minLength": 1 }), schema["description"].as_str().unwrap_or_default());
+        let text = json!({ "type": "string", "minLength": 1 });
         let reference =
             json!({ "type": "object", "required": ["name", "key"], "properties": { "name": text, "key": text } });
-        return json!({ "type": "object", "description": description, "required": ["secretKeyRef"], "properties": { "secretKeyRef": reference } });
+        let mut secret =
+            json!({ "type": "object", "required": ["secretKeyRef"], "properties": { "secretKeyRef": reference } });
+        // The server drops an empty one, and a second manager's apply of the same CRD would then conflict.
+        if schema["description"].is_string() {
+            secret["description"] = schema["description"].take();
+        }
+        return secret;
     }
     let Some(fields) = schema.as_object_mut() else { return schema };
     fields.retain(|key, value| match key.as_str() {

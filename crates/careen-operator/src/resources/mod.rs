@@ -5,13 +5,15 @@ mod options;
 mod specs;
 mod status;
 
+use std::collections::BTreeMap;
+
 use careen_kube::Resource;
 use careen_roll::OPERATOR_PREFIX;
 use jiff::Timestamp;
 use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::Value;
 
-pub use self::crds::crds;
+pub use self::crds::{cluster_crd, crds};
 pub(crate) use self::{
     options::duration,
     specs::{Expectation, JobAction, MaintenanceSpec, PolicySpec, RollResourceSpec, State},
@@ -67,6 +69,7 @@ pub(crate) struct Metadata {
     pub(crate) creation_timestamp: Timestamp,
     pub(crate) deletion_timestamp: Option<Timestamp>,
     pub(crate) finalizers: Vec<String>,
+    pub(crate) annotations: BTreeMap<String, String>,
 }
 
 impl Object {

@@ -33,7 +33,8 @@ pub(crate) enum State {
 #[serde(default, rename_all = "camelCase")]
 #[schemars(extend("x-kubernetes-validations" = [
     { "rule": "has(self.nodeNames) != has(self.nodeSelector)", "message": "give either nodeNames or nodeSelector" },
-    { "rule": "has(self.job) || has(self.reboot) || has(self.expect)", "message": "give an action: job or reboot" },
+    { "rule": "has(self.job) || has(self.reboot) || has(self.expect) || (has(self.replace) && self.replace)", "message": "give an action: job or reboot, or replace" },
+    { "rule": "!has(self.replace) || !self.replace || !(has(self.job) || has(self.reboot) || has(self.expect))", "message": "replace is an action of its own" },
     { "rule": "!has(self.reboot) || !has(self.expect)", "message": "reboot says already what to expect" },
     {
         "rule": "has(self.nodeNames) == has(oldSelf.nodeNames) && (has(self.includeControlPlane) && self.includeControlPlane) == (has(oldSelf.includeControlPlane) && oldSelf.includeControlPlane)",
@@ -49,6 +50,8 @@ pub(crate) struct RollResourceSpec {
     pub(crate) node_selector: Labels,
     pub(crate) job: Option<JobAction>,
     pub(crate) reboot: Option<RebootAction>,
+    /// Delete each empty node's Cluster API Machine, and wait for its successor.
+    pub(crate) replace: bool,
     /// What the job does to the machine, and so what to wait for after it.
     pub(crate) expect: Option<Expectation>,
     /// Start no more nodes.

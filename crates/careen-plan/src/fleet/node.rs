@@ -9,6 +9,7 @@ use super::{
     placement::Resources,
 };
 use crate::{
+    Key,
     record::{DoneRecord, Mark, NodeRecord, Phase, RebootReport, Stored},
     selector::Labels,
 };
@@ -17,6 +18,7 @@ const RECORD: &str = "careen.dev/node";
 /// Followed by the roll's name, so that rolls over the same nodes do not forget each other's progress.
 const DONE_PREFIX: &str = "careen.dev/done.";
 const REPORT: &str = "careen.dev/reboot-required";
+const MACHINE: [&str; 2] = ["cluster.x-k8s.io/cluster-namespace", "cluster.x-k8s.io/machine"];
 const STEERING_TAINT: &str = "careen.dev/pending";
 
 impl Mark {
@@ -48,6 +50,9 @@ pub struct Node {
     pub(crate) allocatable: Resources,
     pub record: Stored<NodeRecord>,
     pub report: Stored<RebootReport>,
+    /// The Cluster API Machine that it says it belongs to.
+    pub machine: Option<Key>,
+    pub(crate) machine_owner: Option<String>,
     /// A NodeMaintenance holds it.
     pub(crate) under_maintenance: bool,
     pub(crate) done: BTreeMap<String, Stored<DoneRecord>>,
@@ -82,7 +87,12 @@ impl Node {
         self.record.get().is_some_and(|record| record.reboots && record.boot_id == self.boot_id)
     }
 
-    pub(crate) fn is_control_plane(&self) -> bool {
+    /// A roll has it, so no health check is to replace it, whatever becomes of it meanwhile.
+    pub fn is_shielded(&self) -> bool {
+        self.record.get().is_some_and(|record| !matches!(record.phase, Phase::Opened | Phase::Abandoned))
+    }
+
+    pub fn is_control_plane(&self) -> bool {
         let has_role = |role| self.labels.contains_key(&format!("node-role.kubernetes.io/{role}"));
         has_role("control-plane") || has_role("master")
     }
@@ -223,6 +233,9 @@ impl From<Wire<Spec, Status>> for Node {
     fn from(Wire { metadata, spec, status }: Wire<Spec, Status>) -> Self {
         let mut annotations = metadata.annotations;
         let (record, report) = (Stored::read(annotations.get(RECORD)), Stored::read(annotations.get(REPORT)));
+        let [namespace, machine] = MACHINE.map(|key| annotations.get(key));
+        let machine = namespace.zip(machine).map(|(namespace, name)| Key::new(namespace, name));
+        let machine_owner = annotations.get("cluster.x-k8s.io/owner-name").cloned();
         let under_maintenance = annotations.contains_key(Self::MAINTENANCE);
         let done = annotations
             .iter()
@@ -243,6 +256,8 @@ impl From<Wire<Spec, Status>> for Node {
             allocatable: status.allocatable,
             record,
             report,
+            machine,
+            machine_owner,
             under_maintenance,
             done,
         }

@@ -143,6 +143,7 @@ impl Model {
                 found.map_or(Outcome::Stale, |pod| self.evict(&pod))
             }
             Step::Recount { node } => Outcome::Pods(self.fleet.pods_on(node).map(|pod| Pod::clone(pod)).collect()),
+            Step::Unshield { .. } => Outcome::Done,
             Step::AskAutoscaler(_) => Outcome::Answer(false),
             Step::IsCordoned { node } => Outcome::Answer(self.fleet.node(node).is_some_and(|node| node.cordoned)),
             Step::CallPlugin(call) => {

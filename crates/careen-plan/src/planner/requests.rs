@@ -15,6 +15,7 @@ pub(super) enum Subject {
     Command(String, Command),
     Cordon(String),
     Reboot(String),
+    Shield(String),
     /// All calls to plugins, which go one at a time.
     Plugins,
     // These four hold a pod's UID.
@@ -34,6 +35,7 @@ impl Subject {
             Step::Withdraw(pod) => Self::Withdrawal(pod.uid.clone()),
             Step::StartReboot { node, .. } => Self::Reboot(node.name.clone()),
             Step::EndReboot { node, .. } => Self::Reboot(node.clone()),
+            Step::Unshield { node, .. } => Self::Shield(node.clone()),
             Step::Evict(pod) => Self::Eviction(pod.uid.clone()),
             Step::Recount { node } => Self::Recount(node.clone()),
             Step::AskAutoscaler(pod) => Self::Autoscaler(pod.uid.clone()),

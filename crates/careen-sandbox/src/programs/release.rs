@@ -6,14 +6,12 @@ use std::{
     os::unix::fs::PermissionsExt,
     path::Path,
     sync::Arc,
-    time::Duration,
 };
 
 use sha2::{Digest, Sha256};
-use ureq::tls::{RootCerts, TlsConfig};
 
 use super::{COREDNS, ETCD, ETCDCTL, KUBERNETES, Lookup, Progress, Report};
-use crate::{Error, Result, error::Doing};
+use crate::{Error, Result, error::Doing, web};
 
 pub(super) const ETCD_VERSION: &str = "v3.5.21";
 pub(super) const COREDNS_VERSION: &str = "1.12.1";
@@ -46,11 +44,8 @@ pub(super) async fn check(lookup: &Lookup, version: &str) -> Result<()> {
     .await
 }
 
-/// A plain one, because a runtime would wait for a blocking task after Ctrl-C.
 async fn on_a_thread(work: impl FnOnce() -> Result<()> + Send + 'static) -> Result<()> {
-    let (sender, receiver) = tokio::sync::oneshot::channel();
-    std::thread::spawn(move || sender.send(work()));
-    receiver.await.map_err(io::Error::other).doing("finish the download")?
+    web::on_a_thread(work).await.doing("finish the download")?
 }
 
 struct Downloader {
@@ -60,14 +55,7 @@ struct Downloader {
 
 impl Downloader {
     fn new(report: Report) -> Self {
-        #[allow(deprecated, reason = "ring lacks post-quantum key exchange, but builds without CMake")]
-        let provider = Arc::new(rustls::crypto::ring::default_provider());
-        let tls = TlsConfig::builder().root_certs(RootCerts::PlatformVerifier);
-        let config = ureq::Agent::config_builder()
-            .tls_config(tls.unversioned_rustls_crypto_provider(provider).build())
-            .timeout_connect(Some(Duration::from_secs(15)))
-            .timeout_per_read(Some(Duration::from_secs(60)));
-        Self { agent: config.build().into(), report }
+        Self { agent: web::agent(None), report }
     }
 
     fn folder_of(&self, releases: &str, version: &str) -> Result<String> {

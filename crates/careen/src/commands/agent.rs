@@ -30,7 +30,7 @@ impl Invocation<'_> {
         if flags.insecure && !flags.listen.ip().is_loopback() {
             bail!(UsageError("--insecure works only on loopback"));
         }
-        let mut clusters = self.clusters(&flags.state, self.ui.agent_observer())?;
+        let mut clusters = self.clusters(&flags.state, self.ui.agent_observer()).await?;
         clusters.plugins = self.checked_plugins(&flags.plugins).await?;
         let security =
             if flags.insecure { Security::None } else { Security::MutualTls { names: flags.tls_name.clone() } };

@@ -1,17 +1,15 @@
 //! `cluster apply`, `validate`, `get`, `kubeconfig` and `delete`.
 
-use std::{io::IsTerminal, path::Path, sync::Arc, time::Instant};
+use std::{io::IsTerminal, path::Path, time::Instant};
 
-use anyhow::{Context, Result, bail};
-use careen_cluster::{
-    Changes, Cluster, Clusters, Draft, Error, Event, Key, LARGEST_SPEC, Problems, Proposal, ProviderName, Providers,
-};
+use anyhow::{Context, Result, anyhow, bail};
+use careen_cluster::{Changes, Cluster, Clusters, Draft, Error, Key, LARGEST_SPEC, Problems, Proposal, Strategy};
 use careen_plan::{NodeResult, format_duration};
 use careen_roll::PluginSetup;
-use careen_sandbox::Keeper;
+
 use serde_json::json;
 
-use super::Invocation;
+use super::{Invocation, stores::providers};
 use crate::{
     Exit, UsageError, config,
     flags::{self, ClusterCommand, ClusterFlags, PluginFlags, StateFlag},
@@ -20,46 +18,47 @@ use crate::{
     ui::{cluster as show, counted, plan, summary},
 };
 
-pub(super) fn providers() -> Result<Providers> {
-    let careen = std::env::current_exe().context("cannot find careen's own program")?;
-    Ok(Providers::new(Keeper { program: careen, arguments: vec!["cluster".into(), "keep".into()] }))
-}
-
 impl Invocation<'_> {
     pub(super) async fn cluster(&self, ClusterFlags { command, state }: ClusterFlags) -> Result<Exit> {
-        let open = || self.clusters(&state, self.ui.cluster_observer());
+        let open = async |key: Key| self.clusters_with(&key, &state, false).await;
         match command {
             ClusterCommand::Apply { spec, yes, plugins } => {
                 return self.apply(&spec.file, &state, Some((yes, &plugins))).await;
             }
             ClusterCommand::Validate(spec) => return self.apply(&spec.file, &state, None).await,
             ClusterCommand::Delete { cluster, yes, skip_unreachable } => {
-                self.delete(&open()?, &cluster.key(), yes, skip_unreachable).await?
+                self.delete(&open(cluster.key()).await?, &cluster.key(), yes, skip_unreachable).await?
             }
-            ClusterCommand::Load { cluster, archive } => self.load(&open()?, &cluster.key(), &archive).await?,
+            ClusterCommand::Load { cluster, archive } => {
+                self.load(&open(cluster.key()).await?, &cluster.key(), &archive).await?
+            }
             ClusterCommand::RotateCerts { cluster, at_once: true, yes, .. } => {
-                self.renew_certs_at_once(&open()?, &cluster.key(), yes).await?
+                self.renew_certs_at_once(&open(cluster.key()).await?, &cluster.key(), yes).await?
             }
             ClusterCommand::RotateCerts { cluster, yes, plugins, .. } => {
-                return self.rotate_certs(open()?, &cluster.key(), yes, &plugins).await;
+                return self.rotate_certs(open(cluster.key()).await?, &cluster.key(), yes, &plugins).await;
             }
-            ClusterCommand::Backup { cluster, file } => self.back_up(&open()?, &cluster.key(), &file).await?,
+            ClusterCommand::Backup { cluster, file } => {
+                self.back_up(&open(cluster.key()).await?, &cluster.key(), &file).await?
+            }
             ClusterCommand::Restore { cluster, file, keys_only: true, .. } => {
-                self.restore_keys(&open()?, &cluster.key(), &file).await?
+                self.restore_keys(&open(cluster.key()).await?, &cluster.key(), &file).await?
             }
             ClusterCommand::Restore { cluster, file, skip_unreachable, yes, .. } => {
-                self.restore(&open()?, &cluster.key(), &file, skip_unreachable, yes).await?
+                self.restore(&open(cluster.key()).await?, &cluster.key(), &file, skip_unreachable, yes).await?
             }
             ClusterCommand::Get { name: Some(name), group } => {
-                let status = self.interruptibly(open()?.status(&flags::cluster_key(&name, group.as_deref()))).await?;
+                let key = flags::cluster_key(&name, group.as_deref());
+                let status = self.interruptibly(open(key.clone()).await?.status(&key)).await?;
                 self.ui.result(&status, || show::status(&status));
             }
             ClusterCommand::Get { name: None, group } => {
-                let all = self.interruptibly(open()?.list(group.as_deref())).await?;
+                let clusters = self.clusters(&state, self.ui.cluster_observer()).await?;
+                let all = self.interruptibly(clusters.list(group.as_deref())).await?;
                 self.ui.result(&json!({ "clusters": all }), || show::list(&all));
             }
             ClusterCommand::Kubeconfig(cluster) => {
-                self.ui.out(open()?.kubeconfig(&cluster.key()).await?.expose().trim_end())
+                self.ui.out(open(cluster.key()).await?.kubeconfig(&cluster.key()).await?.expose().trim_end())
             }
             ClusterCommand::Schema => self.ui.out(&format!("{:#}", careen_cluster::schema())),
             ClusterCommand::Keep { folder } => {
@@ -67,10 +66,6 @@ impl Invocation<'_> {
             }
         }
         Ok(Exit::Done)
-    }
-
-    pub(super) fn clusters(&self, state: &StateFlag, observer: Arc<dyn Fn(Event) + Send + Sync>) -> Result<Clusters> {
-        Ok(Clusters::open(&state.folder()?, providers()?, observer)?)
     }
 
     /// They are started for each drain, and once here so that a broken one is found before anything is changed.
@@ -87,7 +82,8 @@ impl Invocation<'_> {
             Ok(cluster) => cluster,
             Err(problems) => return Ok(self.refuse(file, &problems)),
         };
-        let (key, mut clusters) = (cluster.key(), self.clusters(state, self.ui.cluster_observer())?);
+        let (key, is_pivoted) = (cluster.key(), cluster.spec.management_strategy == Strategy::Pivoted);
+        let mut clusters = self.clusters_with(&key, state, is_pivoted).await?;
         let Some((yes, plugins)) = go_on else { return self.change(&clusters, (file, &draft), cluster, None).await };
         clusters.plugins = self.checked_plugins(plugins).await?;
         let exit = self.change(&clusters, (file, &draft), cluster, Some(yes)).await;
@@ -142,6 +138,7 @@ impl Invocation<'_> {
             text::read(&home(name).unwrap_or(beside(name)), LARGEST_SPEC).map_err(|error| error.to_string())
         };
         let (mut draft, providers) = (Draft::from_text(&source, &read_file), providers()?);
+        draft.anchor_in(&beside("."));
         let review = async {
             providers.review(&mut draft).await;
             anyhow::Ok(())
@@ -204,20 +201,21 @@ impl Invocation<'_> {
     }
 
     async fn delete(&self, clusters: &Clusters, key: &Key, yes: bool, skip_unreachable: bool) -> Result<()> {
-        let proposal = clusters.propose_deletion(key, None).await?;
-        let is_imported =
-            clusters.stored(key).await?.is_some_and(|(cluster, ..)| cluster.spec.provider == ProviderName::Imported);
+        let hint = |error| match error {
+            Error::Unreachable { .. } => anyhow!("{error}; try again, or give --skip-unreachable"),
+            error => error.into(),
+        };
+        let proposed = async { clusters.propose_deletion(key, None, skip_unreachable).await.map_err(hint) };
+        let proposal = self.showing_if_slow("Checking the cluster", proposed).await?;
+        let only_forgets = proposal.only_forgets();
         let nodes = counted(proposal.changes.pools.iter().map(|pool| pool.remove.len()).sum(), "node");
-        let question = match is_imported {
-            true => format!("Forget the imported cluster {key}? It keeps running."),
+        let question = match only_forgets {
+            true => format!("Forget cluster {key}? It is not managed from here, and keeps running."),
             false => format!("Delete cluster {key}, with its {nodes}, its data and its snapshots?"),
         };
         self.ask(yes, &question).await?;
-        match self.carry_out(if skip_unreachable { proposal.skipping_unreachable_hosts() } else { proposal }).await {
-            Err(error @ Error::Unreachable { .. }) => bail!("{error}; try again, or give --skip-unreachable"),
-            result => result?,
-        }
-        let verb = if is_imported { "forgotten" } else { "deleted" };
+        self.carry_out(proposal).await.map_err(hint)?;
+        let verb = if only_forgets { "forgotten" } else { "deleted" };
         self.ui.result(&json!({ "cluster": key.to_string() }), || vec![format!("Cluster {key} is {verb}.")]);
         Ok(())
     }

@@ -7,15 +7,16 @@ mod drain;
 mod operator;
 mod plugins;
 mod roll;
+mod stores;
 mod upkeep;
 
 use std::{cell::RefCell, sync::Arc, time::Duration};
 
-use anyhow::{Result, anyhow};
+use anyhow::{Context, Result, anyhow};
 use careen_kube::{Client, ConnectOptions};
-use careen_roll::{Adjustment, Plugins, Session};
+use careen_roll::{Adjustment, Machines, Plugins, Session};
 use clap::CommandFactory;
-use tokio_util::sync::CancellationToken;
+use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
 use self::plugins::IfBroken;
 use crate::{
@@ -32,6 +33,8 @@ struct Invocation<'a> {
     /// Those that the command has started, to be shut down after it.
     plugins: RefCell<Arc<Plugins>>,
     context_file: RefCell<Option<tempfile::NamedTempFile>>,
+    /// They give back claims on clusters.
+    tasks: TaskTracker,
 }
 
 impl Invocation<'_> {
@@ -40,13 +43,22 @@ impl Invocation<'_> {
     }
 
     async fn session_for(&self, options: &ConnectOptions) -> Result<Session> {
+        let client = self.interruptibly(Client::connect(options)).await?;
         Ok(Session {
-            client: self.interruptibly(Client::connect(options)).await?,
+            machines: Arc::new(Machines::new(self.management_client(&client).await?)),
+            client,
             state_namespace: self.connection.state_namespace.clone(),
             plugins: Arc::default(),
             stop: self.stop.clone(),
             observer: self.ui.observer(),
         })
+    }
+
+    async fn management_client(&self, own: &Client) -> Result<Client> {
+        match self.connection.management() {
+            Some(options) => self.interruptibly(Client::connect(&options)).await.context("the management cluster"),
+            None => Ok(own.clone()),
+        }
     }
 
     /// For work that leaves nothing to put back.
@@ -83,9 +95,12 @@ pub(crate) async fn run(cli: Cli, ui: &Ui, stop: CancellationToken) -> Result<Ex
         stop,
         plugins: RefCell::default(),
         context_file: RefCell::default(),
+        tasks: TaskTracker::new(),
     };
     let exit = dispatch(&this, cli.command).await;
     this.plugins.take().stop().await;
+    this.tasks.close();
+    this.tasks.wait().await;
     exit
 }
 

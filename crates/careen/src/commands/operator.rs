@@ -3,13 +3,13 @@
 use std::{sync::Arc, time::Duration};
 
 use anyhow::{Context, Result, anyhow};
-use careen_cluster::{Clusters, Event};
+use careen_cluster::Event;
 use careen_operator::{Sentinel, Settings};
 use careen_plan::Reboot;
 use careen_roll::Webhook;
 use serde_json::json;
 
-use super::{Invocation, cluster::providers};
+use super::Invocation;
 use crate::flags::{OperatorCommand, OperatorFlags, SentinelFlags};
 
 const WEBHOOK: &str = "CAREEN_WEBHOOK_URL";
@@ -60,13 +60,11 @@ impl Invocation<'_> {
             listen: flags.listen,
             node: flags.own_node,
             plugins,
+            management: self.management_client(&session.client).await?,
             gates: flags.gate.into_iter().collect(),
             reboot: Reboot { image: flags.reboot_image, command: flags.reboot_command },
             allows_jobs: flags.allow_jobs,
-            clusters: flags
-                .clusters
-                .map(|folder| anyhow::Ok(Clusters::open(&folder, providers()?, log_steps)?))
-                .transpose()?,
+            clusters: flags.clusters.map(|folder| self.open_store(folder, None, log_steps)).transpose()?,
             webhook: url.map(|url| Webhook::new(&url).map_err(|why| anyhow!(why))).transpose().context(WEBHOOK)?,
             cluster_name: flags.cluster_name.unwrap_or_else(|| session.client.context().to_owned()),
             notify_after: flags.notify_after,

@@ -47,7 +47,7 @@ impl Invocation<'_> {
         let spec = flags.spec(&self.connection.state_namespace);
         if !spec.has_action && spec.expect.is_none() {
             bail!(UsageError(
-                "a roll needs an action: give --exec or --reboot, or --expect if something else acts on the nodes"
+                "a roll needs an action: give --exec, --reboot or --replace, or --expect if something else acts on the nodes"
             ));
         }
         if !flags.yes && !std::io::stdin().is_terminal() {

@@ -11,6 +11,21 @@ pub(crate) struct StateFlag {
     /// Where clusters are recorded, with their keys [default: ~/.local/state/careen]
     #[arg(long, global = true, value_name = "DIR", env = "CAREEN_STATE_DIR")]
     state_dir: Option<PathBuf>,
+    /// Where the clusters' records are kept
+    #[arg(long, global = true, value_enum, value_name = "KIND", default_value = "sqlite", env = "CAREEN_STORE")]
+    pub(crate) store: StoreKind,
+    /// For --store kubernetes
+    #[arg(long, global = true, value_name = "NAME", default_value = "careen", env = "CAREEN_STORE_NAMESPACE")]
+    #[arg(value_parser = NonEmptyStringValueParser::new())]
+    pub(crate) store_namespace: String,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+pub(crate) enum StoreKind {
+    /// In the state folder
+    Sqlite,
+    /// In the kubeconfig's cluster, where several agents can share them
+    Kubernetes,
 }
 
 impl StateFlag {
@@ -37,7 +52,7 @@ pub(crate) enum ClusterCommand {
     Apply {
         #[command(flatten)]
         spec: SpecFile,
-        /// Do not ask before nodes are replaced or removed
+        /// Do not ask before nodes or objects are replaced or removed
         #[arg(short, long)]
         yes: bool,
         #[command(flatten)]
@@ -62,7 +77,7 @@ pub(crate) enum ClusterCommand {
         /// Do not ask
         #[arg(short, long)]
         yes: bool,
-        /// Leave hosts that cannot be reached as they are, instead of failing
+        /// Go on past hosts that cannot be reached, or a pivoted cluster that does not answer
         #[arg(long)]
         skip_unreachable: bool,
     },

@@ -27,6 +27,12 @@ pub(crate) struct Connection {
     /// Requests at once after a pause, from 5 to 1000 [default: 100]
     #[arg(long, global = true, value_name = "N", env = RateLimit::BURST_VARIABLE, allow_hyphen_values = true)]
     kube_api_burst: Option<String>,
+    /// The kubeconfig of the cluster that has the nodes' Cluster API Machines, if that is another
+    #[arg(long, global = true, hide_short_help = true, value_name = "FILE", env = "CAREEN_MANAGEMENT_KUBECONFIG")]
+    management_kubeconfig: Option<PathBuf>,
+    /// The context of that cluster
+    #[arg(long, global = true, hide_short_help = true, value_name = "NAME", env = "CAREEN_MANAGEMENT_CONTEXT")]
+    management_context: Option<String>,
     /// A group to impersonate; may be repeated
     #[arg(long, global = true, hide_short_help = true, value_name = "GROUP")]
     as_group: Vec<String>,
@@ -99,6 +105,14 @@ impl Connection {
 
     pub(crate) fn context(&self) -> Option<&str> {
         self.context.as_deref().filter(|name| !name.is_empty())
+    }
+
+    /// `None` if the Machines are in the nodes' own cluster.
+    pub(crate) fn management(&self) -> Option<ConnectOptions> {
+        let mut options = ConnectOptions::default();
+        options.context = self.management_context.clone().filter(|name| !name.is_empty());
+        options.kubeconfig = self.management_kubeconfig.clone().or(self.kubeconfig());
+        (self.management_kubeconfig.is_some() || options.context.is_some()).then_some(options)
     }
 
     pub(crate) fn options(&self) -> ConnectOptions {

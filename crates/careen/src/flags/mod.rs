@@ -13,7 +13,7 @@ use careen_plan::{Limit, Selection, Selector, parse_duration};
 use clap::{Args, CommandFactory, FromArgMatches, Parser, Subcommand, ValueEnum};
 
 pub(crate) use self::{
-    cluster::{AgentCommand, AgentFlags, ClusterCommand, ClusterFlags, StateFlag, key as cluster_key},
+    cluster::{AgentCommand, AgentFlags, ClusterCommand, ClusterFlags, StateFlag, StoreKind, key as cluster_key},
     connection::Connection,
     operator::{OperatorCommand, OperatorFlags, SentinelFlags},
     plugins::{ConfigFlag, PluginCommand, PluginFlags},

@@ -26,6 +26,9 @@ pub(crate) struct RollFlags {
     /// Reboot each empty node from a privileged pod on it, after --exec if that is given
     #[arg(long, conflicts_with = "expect")]
     reboot: bool,
+    /// Delete each empty node's Cluster API Machine, and wait for its successor
+    #[arg(long, conflicts_with_all = ["exec", "reboot", "expect"])]
+    replace: bool,
     /// What the action does to the machine, and so what to wait for after it
     #[arg(long, value_enum, value_name = "WHAT")]
     expect: Option<Expectation>,
@@ -123,6 +126,7 @@ enum Expectation {
 
 impl RollFlags {
     pub(crate) fn spec(&self, state_namespace: &str) -> RollSpec {
+        let implied = self.reboot.then_some(Expectation::Reboot).or(self.replace.then_some(Expectation::Replacement));
         let mut spec = RollSpec {
             roll: RollRef { namespace: state_namespace.to_owned(), name: String::new() },
             selection: if self.all { Selection::All } else { super::selection(&self.names, self.selector.as_ref()) },
@@ -137,11 +141,12 @@ impl RollFlags {
             timeout: limit(self.timeout),
             min_ready: self.min_ready,
             lb_wait: limit(self.lb_wait),
-            expect: self.expect.or(self.reboot.then_some(Expectation::Reboot)).map(|expectation| match expectation {
+            expect: self.expect.or(implied).map(|expectation| match expectation {
                 Expectation::Reboot => Expect::Reboot,
                 Expectation::Replacement => Expect::Replacement,
             }),
-            has_action: self.exec.is_some(),
+            has_action: self.exec.is_some() || self.replace,
+            deletes_machines: self.replace,
             reboot: self
                 .reboot
                 .then(|| Reboot { image: self.reboot_image.clone(), command: self.reboot_command.clone() }),

@@ -1,7 +1,5 @@
 //! Reads a cluster from the output of `kubectl get -o json` or `-o yaml`, for `plan --from`.
 
-mod documents;
-
 use std::{
     collections::BTreeSet,
     path::{Path, PathBuf},
@@ -65,7 +63,7 @@ impl Snapshot {
     }
 
     fn add_text(&mut self, text: &str, state_namespace: &str) -> Result<()> {
-        documents::for_each_object(text, &mut |object| self.add(object, state_namespace))
+        careen_cluster::for_each_object(text, &mut |object| self.add(object, state_namespace))
     }
 
     fn add(&mut self, object: &Value, state_namespace: &str) -> Result<()> {

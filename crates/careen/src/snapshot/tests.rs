@@ -90,7 +90,7 @@ fn errors_say_what_is_wrong_and_where() {
         (YAML.repeat(2), "put a line of --- between them"),
         (deep.clone(), "nests deeper than the limit of 100"),
         (format!("a: {deep}"), "nests deeper than the limit of 100"),
-        (format!("a0: &a0 x\n{aliases}"), "it is not valid YAML"),
+        (format!("a0: &a0 x\n{aliases}"), "is not valid YAML"),
     ] {
         let error = read(text).unwrap_err();
         assert!(error.contains(message), "{error:?} lacks {message:?}");

@@ -2,7 +2,9 @@
 
 use std::sync::Arc;
 
-use careen_cluster::{Changes, Cluster, Event, Health, Key, PoolChange, ProviderName, Provisioning, Role, Status};
+use careen_cluster::{
+    Changes, Cluster, Event, Health, Key, PoolChange, ProviderName, Provisioning, Role, Status, Strategy,
+};
 use careen_plan::{NodeResult, Note, some_of};
 use careen_roll::Update;
 use console::style;
@@ -82,6 +84,26 @@ pub(crate) fn changes(cluster: &Cluster, changes: &Changes) -> Vec<String> {
             rows.into_iter().filter(|(count, ..)| *count > 0).map(|(_, sign, text)| format!("  {sign} {pool}: {text}")),
         );
     }
+    let (contents, change) = (&changes.contents, style("~").yellow());
+    lines.extend(
+        contents.installs_cluster_api.then(|| format!("  {change} Cluster API: install or upgrade its providers")),
+    );
+    lines.extend(contents.applies.map(|count| format!("  {change} manifest: apply {}", counted(count, "object"))));
+    lines.extend(
+        contents.removes.iter().map(|id| format!("  {} manifest: remove {id}, if careen made it", style("-").red())),
+    );
+    lines.extend((!contents.keeps.is_empty()).then(|| {
+        format!(
+            "  no longer in the manifest, and kept unless install.prune names their kind: {}",
+            some_of(&contents.keeps)
+        )
+    }));
+    lines.extend(changes.moves_to.map(|strategy| {
+        format!(
+            "  {change} record: move it {} the cluster",
+            if strategy == Strategy::Pivoted { "into" } else { "out of" }
+        )
+    }));
     lines.extend(changes.downtime.iter().map(|app| format!("  {} down: {app}", style("!").yellow())));
     lines.extend(recorded_only(cluster, &changes.recorded_only));
     lines
@@ -139,6 +161,7 @@ pub(crate) fn status(status: &Status) -> Vec<String> {
     let facts = [
         ("server", status.server.clone()),
         ("folder", (status.spec.provider == ProviderName::Local).then(|| status.folder.display().to_string())),
+        ("record", status.pivoted.then(|| "in the cluster itself".to_owned())),
         ("location", status.spec.location.clone()),
         ("tags", (!tags.is_empty()).then(|| tags.join(", "))),
         ("certificates expire", certificates_expire(status).map(|time| time.strftime("%F").to_string())),

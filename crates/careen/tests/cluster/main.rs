@@ -12,6 +12,7 @@ mod drain;
 mod gates;
 mod harness;
 mod informers;
+mod machines;
 mod old_version;
 mod operator;
 mod outages;

@@ -202,3 +202,42 @@ async fn only_a_client_of_the_agents_authority_gets_anything() {
     let listed = client.start("-plaintext", json!({}), INVOKE).finish().await.exits(0).json();
     assert_eq!((items(&listed["Kubernetess"]).len(), &listed["Result"]), (0, &json!(true)));
 }
+
+#[tokio::test]
+async fn of_two_agents_on_one_management_cluster_the_second_finishes_what_the_first_began() {
+    let Some(grpcurl) = find_or_fetch("grpcurl") else { return };
+    let (management, place) = (Workplace::new(&["1.34"]).await, Workplace::new(&[]).await);
+    management.create(&json!({ "version": "1.34", "nodePools": [{ "type": "ControlPlane" }] })).await;
+    std::fs::copy(management.path("kubeconfig"), place.path("kubeconfig")).unwrap();
+    let [mut one, mut other] =
+        [(); 2].map(|()| Client { place: &place, grpcurl: grpcurl.clone(), address: String::new() });
+    let mut first = one.start_agent("--insecure --store kubernetes").await;
+    let mut second = other.start_agent("--insecure --store kubernetes --state-dir other").await;
+    let send = |client: &Client, operation: &str, entry: Value| {
+        client.start("-plaintext", json!({ "OperationType": operation, "Kubernetess": [entry] }), INVOKE)
+    };
+    let manifest = "apiVersion: v1\nkind: ConfigMap\nmetadata: {name: mine}";
+    let entry = json!({ "name": "dev", "cluster": { "version": "v1.34" }, "deploymentManifest": BASE64_STANDARD.encode(manifest) });
+
+    let creation = send(&one, "POST", entry);
+    first.says("adding control-plane-").await;
+    drop((first, creation));
+    second.says("dev: going on with a change that was cut off").await;
+    eventually("it is created", async || {
+        let found = place.run("cluster get dev --store kubernetes -o json").await.exits(0).json();
+        found["state"] == "created" && found["pivoted"] == true && items(&found["nodes"]).len() == 3
+    })
+    .await;
+
+    // As the Go client sends it: Distinct, and with no manifest.
+    let update = json!({ "name": "dev", "managementStrategy": "Distinct", "locationName": "here" });
+    let updated = send(&other, "POST", update).finish().await.exits(0).json()["Kubernetess"][0].take();
+    assert_eq!([&updated["managementStrategy"], &updated["status"]["health"]["currentState"]], ["Pivoted", "OK"]);
+    place.write("inner", decoded(&updated["kubeConfig"]));
+    management.kubectl(&format!("get configmap mine --kubeconfig {}", place.path("inner").display())).await;
+
+    send(&other, "DELETE", json!({ "name": "dev" })).finish().await.exits(0);
+    second.interrupt().await.exits(0);
+    assert_eq!(management.kubectl("get secrets,leases -n careen -o name").await.stdout, "");
+    place.assert_nothing_left_but(&[]);
+}

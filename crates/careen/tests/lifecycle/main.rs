@@ -3,9 +3,13 @@
 
 #![allow(clippy::unwrap_used, reason = "a test's helpers fail as the test does")]
 
+#[path = "../cluster/harness/admission.rs"]
+mod admission;
 mod agent;
 mod apply;
 mod checks;
+mod contents;
+mod pivot;
 #[allow(dead_code, reason = "it is shared with the other test program")]
 #[path = "../cluster/harness/process.rs"]
 mod process;

@@ -116,7 +116,9 @@ async fn presented_expiry(rig: &Rig) -> String {
 async fn certificates_are_renewed_and_lost_data_is_restored() {
     let Some(bay) = Bay::take().await else { return };
     let rig = bay.rig(&["1.34"]).await;
-    rig.create(&json!({ "version": "1.34", "provider": "local", "nodePools": [{ "type": "ControlPlane" }, {}] })).await;
+    // So its record is behind the API that all of this takes away.
+    let spec = json!({ "version": "1.34", "provider": "local", "managementStrategy": "Pivoted", "nodePools": [{ "type": "ControlPlane" }, {}] });
+    rig.create(&spec).await;
     let on_record = async || text(&rig.machines("control-plane").await[0]["certificatesExpire"]);
     let (before, presented) = (on_record().await, presented_expiry(&rig).await);
     rig.run("cluster get dev").await.says(&format!("certificates expire: {}", &before[..10]));
@@ -141,4 +143,7 @@ async fn certificates_are_renewed_and_lost_data_is_restored() {
     assert!(on_record().await > renewed);
 
     restore_after_loss(&rig).await;
+    assert_eq!(rig.status().await["pivoted"], false);
+    assert_eq!(rig.kubectl("get clusters -n careen -o name").await.stdout, "");
+    rig.apply(&spec).await.exits(0).says("moving the record into the cluster");
 }

@@ -125,6 +125,20 @@ async fn hosts_are_checked_joined_rebooted_and_reset() {
     rig.run("cluster restore dev backup.tar --keys-only").await.exits(0);
     rig.apply(&spec("1.34", &["three"])).await.exits(0).says("is as its spec says");
 
+    // Once pivoted, it needs nothing but its kubeconfig.
+    let pivoted = |workers: &[&str]| {
+        let mut spec = spec("1.34", workers);
+        spec["managementStrategy"] = "Pivoted".into();
+        spec
+    };
+    rig.apply(&pivoted(&["three"])).await.exits(0).says("moving the record into the cluster");
+    std::fs::remove_dir_all(rig.path("state")).and_then(|()| std::fs::remove_file(rig.path("backup.tar"))).unwrap();
+    assert_eq!(rig.run("cluster get dev --kubeconfig kubeconfig -o json").await.exits(0).json()["health"], "ok");
+    std::fs::remove_dir_all(rig.path("state")).unwrap();
+    rig.apply(&pivoted(&["three", "two"])).await.exits(0);
+    assert_eq!((rig.nodes("linux").await.len(), &rig.status().await["health"]), (2, &json!("ok")));
+    rig.run("cluster backup dev backup.tar").await.exits(0);
+
     hosts.on("three", "systemctl stop ssh").await.exits(0);
     rig.run("cluster delete dev --yes").await.exits(1).says("cannot reach host three").says("--skip-unreachable");
     assert_eq!(hosts.on("one", "cat /usr/local/bin/kubectl && rm /usr/local/bin/kubectl").await.stdout, "mine\n");
@@ -145,6 +159,7 @@ async fn three_members_and_a_worker_are_upgraded_in_place() {
     let hosts = Hosts::boot(&bay, &["1.33", "1.34"], 4).await;
     let (rig, pools) = (&hosts.rig, json!([{ "type": "ControlPlane", "hosts": HOSTS[..3] }, { "hosts": ["four"] }]));
     let mut spec = json!({ "version": "1.33", "provider": "ssh", "network": { "loadBalancerVip": "10.66.0.200" }, "nodePools": pools });
+    spec["managementStrategy"] = "Pivoted".into();
     rig.create(&spec).await;
     let names = rig.names("control-plane").await;
 

@@ -89,7 +89,7 @@ pub(crate) fn check(folder: &Path) -> io::Result<()> {
     Keys::read(&folder.join(FILE)).map(drop)
 }
 
-pub(in crate::providers) fn write_privately(path: &Path, bytes: &[u8]) -> Result<()> {
+pub(crate) fn write_privately(path: &Path, bytes: &[u8]) -> Result<()> {
     let write = || {
         let mut file = tempfile::NamedTempFile::new_in(path.parent().unwrap_or(path))?;
         file.write_all(bytes).and_then(|()| file.as_file().sync_all())?;

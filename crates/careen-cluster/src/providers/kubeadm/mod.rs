@@ -29,7 +29,7 @@ use crate::{
 };
 
 pub(super) const API_PORT: u16 = 6443;
-const ONLY_RECORDED: [&str; 3] = ["deploymentManifest", "capiConfig", "managementStrategy"];
+
 const PATIENCE: Duration = Duration::from_secs(120);
 const AT_ONCE: usize = 8;
 
@@ -119,9 +119,7 @@ fn review_fields(spec: &Spec) -> Vec<Problem> {
 #[async_trait(?Send)]
 impl<S: Supply> Provider for Kubeadm<S> {
     fn only_records(&self, spec: &Spec) -> Vec<String> {
-        let set =
-            spec.differences(&Spec::default()).into_iter().filter(|field| ONLY_RECORDED.contains(&field.as_str()));
-        set.chain(self.0.only_records(spec)).collect()
+        self.0.only_records(spec)
     }
 
     async fn review(&self, spec: &Spec) -> Vec<Problem> {

@@ -20,7 +20,7 @@ use crate::{
 /// Each wait takes seconds; this is for a machine that is busy with much else.
 const PATIENCE: Duration = Duration::from_secs(120);
 const TIME_TO_ANSWER: Duration = Duration::from_secs(10);
-const TAKES_EFFECT: [&str; 9] = [
+const TAKES_EFFECT: [&str; 13] = [
     "version",
     "provider",
     "group",
@@ -30,6 +30,10 @@ const TAKES_EFFECT: [&str; 9] = [
     "network.clusterCidr",
     "nodePools",
     "rollout",
+    "deploymentManifest",
+    "capiConfig",
+    "install",
+    "managementStrategy",
 ];
 
 pub(super) struct Sim {

@@ -70,6 +70,9 @@ impl<'a> Admission<'a> {
                 limit: self.own_limit(node),
                 domain: self.context.spec.domain_of(node),
                 newest_node: turn.fleet.nodes().map(|node| node.created).max().unwrap_or_default(),
+                is_control_plane: node.is_control_plane(),
+                machine_owner: node.machine_owner.clone().filter(|_| self.context.spec.deletes_machines),
+                machine: node.machine.clone(),
             };
             self.ledger.out.insert(node.name.clone(), place);
             self.out.insert(node.name.clone());

@@ -10,7 +10,7 @@ use super::{
     health, reboot,
 };
 use crate::{
-    Cause, Command, Expect, Node, NodeRecord, NodeResult, Outcome, Phase, Place, Stage, Step, Stored,
+    Cause, Command, Expect, Key, Node, NodeRecord, NodeResult, Outcome, Phase, Place, Stage, Step, Stored,
     debt::StayInRoll,
     planner::{
         emptying::{Emptier, State},
@@ -244,6 +244,14 @@ impl Way<'_, '_> {
     fn recover(&mut self, node: &Arc<Node>, record: &NodeRecord) {
         let (name, spec) = (&node.name, self.context.spec);
         let since = self.turn.enter(name, Stage::Recovering);
+        // A health check may be just what is to replace it.
+        if spec.expect == Some(Expect::Replacement)
+            && !spec.deletes_machines
+            && !self.unshield(name, node.machine.as_ref())
+            && !self.turn.timed_out(since, spec.health_timeout)
+        {
+            return;
+        }
         let health = health::check(self.turn, spec, node, record, self.ready_since);
         if self.context.record.abort || (health.is_ok() && !spec.has_gate) {
             self.write(node, self.done(&node.released(), None));
@@ -273,8 +281,10 @@ impl Way<'_, '_> {
     fn vanished(&mut self, name: &str, place: &Place) -> Hold {
         let (spec, aborting) = (self.context.spec, self.context.record.abort);
         let action = Subject::Command(name.to_owned(), Command::Action);
+        if self.turn.requests.is_in_flight(&action) || !self.unshield(name, place.machine.as_ref()) {
+            return Hold::Active;
+        }
         match (self.turn.board.result(name), self.turn.requests.outcome(&action)) {
-            _ if self.turn.requests.is_in_flight(&action) => return Hold::Active,
             (Some(NodeResult::Failed), _) if !aborting => return Hold::Parked,
             (Some(_), _) => return Hold::Released,
             (None, Some(Outcome::Failed(detail))) => {
@@ -306,6 +316,17 @@ impl Way<'_, '_> {
             return Hold::Parked;
         }
         Hold::Active
+    }
+
+    /// True once that is done, or has been refused.
+    fn unshield(&mut self, node: &str, machine: Option<&Key>) -> bool {
+        let Some(machine) = machine else { return true };
+        let outcome = self.turn.requests.outcome(&Subject::Shield(node.to_owned()));
+        let is_over = matches!(outcome, Some(Outcome::Done | Outcome::Failed(_)));
+        if !is_over {
+            self.turn.send(Step::Unshield { node: node.to_owned(), machine: machine.clone() }, "");
+        }
+        is_over
     }
 
     /// Opens a node that was never acted on. Any other is in a state that nobody has checked.
@@ -398,6 +419,8 @@ impl Way<'_, '_> {
     }
 
     fn write(&mut self, node: &Arc<Node>, after: Node) {
+        // The write shields its Machine anew.
+        self.turn.requests.forget(&Subject::Shield(node.name.clone()));
         if let Some(refusal) = self.turn.write_node(node, after) {
             self.turn.show(&node.name, 0, [refusal.clone()]);
             self.turn.holds.extend(self.turn.board.result(&node.name).map(|_| refusal));

@@ -1,3 +1,4 @@
+mod admission;
 mod peers;
 mod pool;
 mod process;

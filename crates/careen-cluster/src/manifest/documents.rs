@@ -4,21 +4,36 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use serde_json::Value;
 
 /// Kubernetes objects, with their managed fields, nest about 20 deep.
-pub(super) const DEEPEST: usize = 100;
+const DEEPEST: usize = 100;
 
 type Visit<'a> = &'a mut dyn FnMut(&Value) -> Result<()>;
 
-pub(super) fn for_each_object(text: &str, visit: Visit) -> Result<()> {
-    let documents =
-        if text.trim_start().starts_with(['{', '[']) && !text.contains("\n---") { json(text)? } else { yaml(text)? };
-    ensure!(documents.iter().any(|(_, document)| !document.is_null()), "it is empty");
-    for (line, document) in documents.iter().filter(|(_, document)| !document.is_null()) {
+/// For what kubectl has printed, so no text at all is an error.
+pub fn for_each_object(text: &str, visit: Visit) -> Result<()> {
+    let documents = documents(text)?;
+    ensure!(!documents.is_empty(), "it is empty");
+    for (line, document) in &documents {
         unpack(document, visit).with_context(|| format!("the document at line {line}"))?;
     }
     Ok(())
 }
 
-fn unpack(document: &Value, visit: Visit) -> Result<()> {
+/// Those that are not empty, each with the line on which it starts.
+pub(super) fn documents(text: &str) -> Result<Vec<(usize, Value)>> {
+    let mut documents =
+        if text.trim_start().starts_with(['{', '[']) && !text.contains("\n---") { json(text)? } else { yaml(text)? };
+    documents.retain(|(_, document)| !document.is_null());
+    Ok(documents)
+}
+
+/// Which document a line is in, counting from 1 and only those that are not empty.
+fn document_at(text: &str, line: usize) -> usize {
+    let has_content = |line: &&str| !line.trim().is_empty() && !line.trim_start().starts_with('#');
+    let lines: Vec<_> = text.lines().take(line).filter(has_content).map(|line| line.starts_with("---")).collect();
+    1 + lines.windows(2).filter(|is_divider| !is_divider[0] && is_divider[1]).count()
+}
+
+pub(super) fn unpack(document: &Value, visit: Visit) -> Result<()> {
     let Some(items) = document.get("items").or(document.is_array().then_some(document)) else { return visit(document) };
     // kubectl prints a List's kind after its items, so this is how a cut between two lines of YAML shows.
     let kind = document["kind"].as_str().and_then(|kind| kind.strip_suffix("List"));
@@ -43,7 +58,6 @@ fn unpack(document: &Value, visit: Visit) -> Result<()> {
     Ok(())
 }
 
-/// Each document, with the line on which it starts.
 fn json(text: &str) -> Result<Vec<(usize, Value)>> {
     let mut stream = serde_json::Deserializer::from_str(text).into_iter::<Value>();
     let (mut documents, mut line, mut counted) = (Vec::new(), 1, 0);
@@ -81,22 +95,27 @@ fn yaml(text: &str) -> Result<Vec<(usize, Value)>> {
             max_nodes: text.len().max(1000),
             max_total_scalar_bytes: text.len().max(1000) * 2,
         },
-        strict_booleans: true,
+        // As kubectl reads them: `yes` is true, and a file mode of 0644 is octal.
+        strict_booleans: false,
+        legacy_octal_numbers: true,
         // A snippet could quote a Secret.
         with_snippet: false,
     };
     let documents: Vec<serde_saphyr::Spanned<Value>> =
-        serde_saphyr::from_multiple_with_options(text, options).map_err(|error| describe(&error))?;
+        serde_saphyr::from_multiple_with_options(text, options).map_err(|error| describe(text, &error))?;
     Ok(documents.into_iter().map(|document| (document.referenced.line() as usize, document.value)).collect())
 }
 
-fn describe(error: &serde_saphyr::Error) -> anyhow::Error {
+fn describe(text: &str, error: &serde_saphyr::Error) -> anyhow::Error {
     let (message, line) = (error.to_string(), error.location().map_or(0, |at| at.line()));
+    let document = document_at(text, line as usize);
     if message.contains("recursion limit") || (message.contains("budget") && message.contains("Depth")) {
         anyhow!("line {line} nests deeper than the limit of {DEEPEST}")
     } else if message.contains("duplicate") {
-        anyhow!("it is not valid YAML: {message}; if outputs were joined, put a line of --- between them")
+        anyhow!(
+            "document {document} is not valid YAML: {message}; if outputs were joined, put a line of --- between them"
+        )
     } else {
-        anyhow!("it is not valid YAML: {message}")
+        anyhow!("document {document} is not valid YAML: {message}")
     }
 }

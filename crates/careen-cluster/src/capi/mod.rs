@@ -1,0 +1,106 @@
+//! What `clusterctl init` would install, from a provider repository.
+
+mod components;
+mod release;
+mod repository;
+#[cfg(test)]
+mod tests;
+mod variables;
+
+use std::collections::BTreeSet;
+
+use self::{
+    release::{Release, Role},
+    repository::Repository,
+};
+use crate::{CapiConfig, manifest::Object};
+
+pub(crate) const CERT_MANAGER: &str = "cert-manager";
+
+#[derive(Debug, PartialEq, thiserror::Error)]
+pub(crate) enum Trouble {
+    /// MOC's clients must name an endpoint even if they want no Cluster API, so this fails nothing.
+    #[error("{0}")]
+    NoRepository(String),
+    #[error("{0}")]
+    Fault(String),
+}
+
+/// One provider's objects, or those of what the providers need.
+#[derive(Debug)]
+pub(crate) struct Bundle {
+    /// As clusterctl labels it, such as `bootstrap-kubeadm`.
+    pub(crate) label: String,
+    pub(crate) version: String,
+    pub(crate) objects: Vec<Object>,
+}
+
+/// In the order in which they are installed. All are read and checked before the first is.
+pub(crate) async fn bundles(config: &CapiConfig, wants_cert_manager: bool) -> Result<Vec<Bundle>, Trouble> {
+    let repository = Repository::open(config.configuration_endpoint.as_deref()).await.map_err(Trouble::NoRepository)?;
+    let core = Release::core(&repository, config.core_provider_version.as_deref()).await;
+    let core = core.map_err(if repository.labels().is_empty() { Trouble::NoRepository } else { Trouble::Fault })?;
+    assemble(&repository, config, core, wants_cert_manager).await.map_err(Trouble::Fault)
+}
+
+async fn assemble(
+    repository: &Repository,
+    config: &CapiConfig,
+    core: Release,
+    wants_cert_manager: bool,
+) -> Result<Vec<Bundle>, String> {
+    let mut releases = Vec::new();
+    for (role, choice) in [
+        (Role::Bootstrap, &config.bootstrap_provider_version),
+        (Role::ControlPlane, &config.control_plane_provider_version),
+        (Role::Infrastructure, &config.infrastructure_provider_version),
+    ] {
+        releases.extend(Release::beside(&core, repository, role, choice.as_deref()).await?);
+    }
+    releases.insert(0, core);
+
+    let value_of = |name: &str| {
+        let given = config.variables.get(name).map(|value| value.expose().to_owned());
+        // careen's own variables may hold its secrets, and are no provider's business.
+        let inherited = || std::env::var(name).ok().filter(|_| !name.starts_with("CAREEN_"));
+        given.or_else(inherited).or_else(|| repository.settings.variable(name))
+    };
+    let (mut texts, mut missing) = (Vec::new(), BTreeSet::new());
+    for release in &releases {
+        let path = release.components();
+        let text = variables::substitute(&repository.read(&path).await?, &value_of, &mut missing);
+        texts.push(text.map_err(|why| format!("{path}: {why}"))?);
+    }
+    if !missing.is_empty() {
+        return Err(format!(
+            "these variables have no value: {}; give them in capiConfig.variables",
+            Vec::from_iter(missing).join(", ")
+        ));
+    }
+    let mut bundles = vec![components::inventory_definition()?];
+    for (release, text) in releases.iter().zip(texts) {
+        bundles
+            .push(components::of_provider(release, &text).map_err(|why| format!("{}: {why}", release.components()))?);
+    }
+    if wants_cert_manager {
+        let is_needed = bundles.iter().flat_map(|it| &it.objects).any(|object| object.id.group() == "cert-manager.io");
+        bundles.splice(0..0, cert_manager(repository, is_needed).await?);
+    }
+    Ok(bundles)
+}
+
+async fn cert_manager(repository: &Repository, is_needed: bool) -> Result<Option<Bundle>, String> {
+    let Some(version) = repository.settings.cert_manager_version().or_else(|| repository.newest(CERT_MANAGER)) else {
+        let remedy = "add cert-manager/VERSION/cert-manager.yaml, and for a URL name that version in clusterctl.yaml";
+        return if is_needed {
+            Err(format!("the providers need cert-manager, which the repository lacks; {remedy}"))
+        } else {
+            Ok(None)
+        };
+    };
+    release::parse_version(&version)?;
+    let path = format!("{CERT_MANAGER}/{version}/cert-manager.yaml");
+    components::of_cert_manager(version, &repository.read(&path).await?)
+        .map(Some)
+        .map_err(|why| format!("{path}: {why}"))
+}
