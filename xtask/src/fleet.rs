@@ -231,6 +231,35 @@ async fn build(profile: Profile) -> Result<Sandbox> {
     Ok(sandbox)
 }
 
+/// Rehearses the standard fleet's roll from a snapshot, and then runs it.
+pub async fn rehearse(careen: &Path) -> Result<Vec<String>> {
+    let (sandbox, folder) = (build(Profile::Standard).await?, tempfile::tempdir()?);
+    let run = async |line: &str, action: &[&str]| {
+        let mut command = tokio::process::Command::new(careen);
+        command
+            .args(line.split(' '))
+            .args(action)
+            .args(["-o", "json"])
+            .env("KUBECONFIG", sandbox.kubeconfig())
+            .current_dir(&folder);
+        let output = command.output().await?;
+        ensure!(output.status.success(), "{line}: {}", String::from_utf8_lossy(&output.stderr));
+        Ok(serde_json::from_slice::<serde_json::Value>(&output.stdout)?["seconds"].as_f64().unwrap_or_default())
+    };
+    run("snapshot fleet.json", &[]).await?;
+    let rehearsal = "rehearse --from fleet.json --all --max-unavailable 4 --action-time 3s --detach-time 1.5s";
+    let (rehearsed, hastened) = (run(rehearsal, &[]).await?, run(rehearsal, &["--speed", "2"]).await?);
+    let real = run("roll --all --yes --no-plugins --max-unavailable 4 --exec", &["sleep 3"]).await?;
+    let error = |seconds: f64| 100.0 * (seconds / real - 1.0);
+    println!("| the roll | its rehearsal | with --speed 2 |\n|---|---|---|");
+    println!(
+        "| {real:.1} s | {rehearsed:.1} s ({:+.0}%) | {hastened:.1} s ({:+.0}%) |",
+        error(rehearsed),
+        error(hastened)
+    );
+    Ok(Vec::from_iter((error(rehearsed).abs() > 15.0).then(|| "a rehearsal within 15% of the roll".into())))
+}
+
 /// Each run gets a control plane of its own.
 async fn measure(careen: &Path, profile: Profile, tool: Tool) -> Result<Figures> {
     let sandbox = build(profile).await?;

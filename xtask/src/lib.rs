@@ -7,12 +7,16 @@ pub mod forecast;
 pub mod idle;
 mod random_fleet;
 pub mod real;
+pub mod scale;
 pub mod traffic;
 
 use anyhow::Result;
 use careen_sandbox::{Delays, Lookup, Programs, Sandbox};
 
+async fn programs() -> Result<Programs> {
+    Ok(Programs::find(&Lookup::new(Lookup::DEFAULT_VERSION), |_| {}).await?)
+}
+
 async fn start_sandbox(delays: Delays) -> Result<Sandbox> {
-    let programs = Programs::find(&Lookup::new(Lookup::DEFAULT_VERSION), |_| {}).await?;
-    Ok(Sandbox::start(programs, delays).await?)
+    Ok(Sandbox::start(programs().await?, delays).await?)
 }

@@ -7,7 +7,7 @@ use clap::Parser;
 use xtask::{
     creation,
     fleet::{self, Profile, Tool},
-    forecast, idle, real,
+    forecast, idle, real, scale,
 };
 
 #[derive(Parser)]
@@ -46,6 +46,20 @@ enum Task {
     },
     /// Measure the memory and the requests of an operator with nothing to do
     Idle,
+    /// Measure careen and client-go on the largest cluster. It needs Go, and 20 GB of memory
+    Scale {
+        #[arg(long, value_delimiter = ',', default_value = "500,5000")]
+        nodes: Vec<u32>,
+    },
+    /// Roll 1,000 simulated nodes
+    LargeRoll,
+    /// Compare `careen rehearse` with the real roll of the standard fleet
+    Rehearsal,
+    /// Run the planner's simulation of faults on many more seeds than the tests do
+    Seeds {
+        #[arg(default_value_t = 100_000)]
+        count: u32,
+    },
     /// Compare `careen plan` with the real roll, on seeded random fleets
     Forecast {
         #[arg(long, default_value_t = 30)]
@@ -63,6 +77,10 @@ async fn main() -> Result<()> {
         Task::Bench { profile, runs, tools } => fleet::compare(&careen, profile, runs, &tools).await?,
         Task::Create { runs } => creation::measure(&careen, runs).await?,
         Task::Real { runs } => real::measure(&careen, runs).await?,
+        Task::Scale { nodes } => scale::measure(&careen, &nodes).await?,
+        Task::LargeRoll => scale::roll(&careen).await?,
+        Task::Rehearsal => fleet::rehearse(&careen).await?,
+        Task::Seeds { count } => simulate(count)?,
         Task::Idle => idle::measure(&careen).await?,
         Task::Forecast { fleets, first_seed } => forecast::compare(&careen, first_seed..first_seed + fleets).await?,
     };
@@ -70,9 +88,20 @@ async fn main() -> Result<()> {
     Ok(())
 }
 
+fn cargo() -> Command {
+    Command::new(std::env::var_os("CARGO").unwrap_or("cargo".into()))
+}
+
+fn simulate(seeds: u32) -> Result<Vec<String>> {
+    let status = cargo()
+        .args("test --release --locked --package careen-plan --lib promises".split(' '))
+        .env("CAREEN_SEEDS", seeds.to_string())
+        .status()?;
+    Ok(Vec::from_iter((!status.success()).then(|| "every promise kept on every seed".into())))
+}
+
 fn build_careen() -> Result<PathBuf> {
-    let cargo = std::env::var_os("CARGO").unwrap_or("cargo".into());
-    let status = Command::new(cargo).args(["build", "--release", "--locked", "--workspace"]).status()?;
+    let status = cargo().args(["build", "--release", "--locked", "--workspace"]).status()?;
     ensure!(status.success(), "the build failed");
     let program = std::env::current_exe()?;
     Ok(program.ancestors().nth(2).context("cannot find the target folder")?.join("release/careen"))

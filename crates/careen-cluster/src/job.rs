@@ -97,6 +97,7 @@ impl<'a> Job<'a> {
             Some(provider) if !self.only_forgets => provider.close(&site).await?,
             _ => {}
         }
+        tracing::debug!("wrote: the end of the machines");
         match fs::remove_dir_all(&site.folder) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
             removed => removed.doing(format_args!("remove {}", site.folder.display())),

@@ -8,6 +8,7 @@ use std::{
 
 use bytes::Bytes;
 use http::{Method, header};
+use http_body_util::BodyExt;
 use jiff::Timestamp;
 use kube::client::Body;
 use serde::de::DeserializeOwned;
@@ -17,6 +18,7 @@ use crate::{
     ConnectOptions, Error, RateLimit, Result, Status, config, credentials, error::root_cause, rate_limit::Limiter,
 };
 
+const JSON: &str = "application/json";
 const USER_AGENT: &str = concat!("careen/", env!("CARGO_PKG_VERSION"));
 
 /// After a renewal that did not help, a run of 401s must not start the plugin for each one.
@@ -24,12 +26,19 @@ const RENEWAL_PAUSE: Duration = Duration::from_secs(5);
 
 /// A connection to one cluster. Clones share it, and its rate limit.
 #[derive(Clone)]
-pub struct Client(Arc<Inner>);
+pub struct Client(Arc<Inner>, Pace);
+
+#[derive(Clone, Copy, PartialEq)]
+enum Pace {
+    Limited,
+    AtOnce,
+}
 
 struct Inner {
     config: kube::Config,
     context: String,
     session: Mutex<Session>,
+    rate_limit: RateLimit,
     limiter: Limiter,
     timeout: Duration,
     page_size: u32,
@@ -59,17 +68,22 @@ pub(crate) struct Request {
     url: String,
     body: Bytes,
     format: &'static str,
+    accept: &'static str,
 }
 
 impl Request {
     pub(crate) fn get(url: impl Into<String>) -> Self {
-        Self { method: Method::GET, url: url.into(), body: Bytes::new(), format: "application/json" }
+        Self { method: Method::GET, url: url.into(), body: Bytes::new(), format: JSON, accept: JSON }
     }
 
     pub(crate) fn with_body(method: Method, url: String, body: &impl serde::Serialize) -> Result<Self> {
         let body = serde_json::to_vec(body).map_err(|error| Error::Request(error.to_string()))?;
-        let format = if method == Method::PATCH { "application/merge-patch+json" } else { "application/json" };
-        Ok(Self { method, url, body: body.into(), format })
+        let format = if method == Method::PATCH { "application/merge-patch+json" } else { JSON };
+        Ok(Self { method, url, body: body.into(), format, accept: JSON })
+    }
+
+    pub(crate) fn preferring_protobuf(self, prefers: bool) -> Self {
+        Self { accept: if prefers { crate::protobuf::ACCEPT } else { JSON }, ..self }
     }
 
     pub(crate) fn strategic(self) -> Self {
@@ -85,7 +99,7 @@ impl Request {
             .method(&self.method)
             .uri(&self.url)
             .header(header::USER_AGENT, USER_AGENT)
-            .header(header::ACCEPT, "application/json")
+            .header(header::ACCEPT, self.accept)
             .header(header::CONTENT_TYPE, self.format)
             .body(self.body.clone().into())
             .map_err(|error| Error::Request(error.to_string()))
@@ -99,15 +113,20 @@ impl Client {
         #[allow(deprecated, reason = "ring lacks post-quantum key exchange, but builds without CMake")]
         let _ = rustls::crypto::ring::default_provider().install_default();
         let (config, context) = config::load(options)?;
-        Ok(Self(Arc::new(Inner {
-            session: Mutex::new(Session::open(&config, false).await?),
-            context: context.unwrap_or_else(|| server_of(&config)),
-            config,
-            limiter: Limiter::new(options.rate_limit.unwrap_or_else(RateLimit::from_env)),
-            timeout: options.request_timeout,
-            page_size: options.page_size,
-            counts: std::sync::Mutex::default(),
-        })))
+        let rate_limit = options.rate_limit.unwrap_or_else(RateLimit::from_env);
+        Ok(Self(
+            Arc::new(Inner {
+                session: Mutex::new(Session::open(&config, false).await?),
+                context: context.unwrap_or_else(|| server_of(&config)),
+                config,
+                limiter: Limiter::new(rate_limit),
+                rate_limit,
+                timeout: options.request_timeout,
+                page_size: options.page_size,
+                counts: std::sync::Mutex::default(),
+            }),
+            Pace::Limited,
+        ))
     }
 
     /// The kubeconfig context in use, or the server's URL if the options name a cluster of their own.
@@ -125,6 +144,17 @@ impl Client {
         self.0.counts.lock().unwrap_or_else(PoisonError::into_inner).clone()
     }
 
+    /// For the renewal of a Lease, which must not wait behind other requests.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn past_the_rate_limit(&self) -> Self {
+        Self(Arc::clone(&self.0), Pace::AtOnce)
+    }
+
+    pub fn rate_limit(&self) -> RateLimit {
+        self.0.rate_limit
+    }
+
     pub(crate) fn page_size(&self) -> u32 {
         self.0.page_size
     }
@@ -134,9 +164,21 @@ impl Client {
     }
 
     pub(crate) async fn fetch(&self, request: Request) -> Result<Bytes> {
-        self.0.limiter.acquire().await;
-        let body = self.open(request).await?;
+        let body = self.open_in_turn(request).await?;
         self.in_time(body.collect_bytes()).await
+    }
+
+    pub(crate) async fn open_in_turn(&self, request: Request) -> Result<Body> {
+        if self.1 == Pace::Limited {
+            self.0.limiter.acquire().await;
+        }
+        self.open(request).await
+    }
+
+    /// `None` at its end.
+    pub(crate) async fn read_on(&self, body: &mut Body) -> Result<Option<Bytes>> {
+        let frame = self.in_time(async { body.frame().await.transpose() }).await?;
+        Ok(frame.map(|frame| frame.into_data().unwrap_or_default()))
     }
 
     /// Sends a request and returns the body unread. Watches come straight here, past the rate limit.
@@ -149,6 +191,9 @@ impl Client {
         }
         let (head, body) = response.into_parts();
         if head.status.is_success() {
+            if request.method != Method::GET && !request.url.ends_with("/selfsubjectaccessreviews") {
+                tracing::debug!("wrote: {} {}", request.method, request.url);
+            }
             return Ok(body);
         }
         let retry_after = head.headers.get(header::RETRY_AFTER).and_then(|value| value.to_str().ok()?.parse().ok());

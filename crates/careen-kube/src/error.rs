@@ -87,7 +87,8 @@ impl Status {
 
     /// Reads a reply. Priority and fairness, and proxies, answer in plain text.
     pub(crate) fn parse(code: u16, retry_after: Option<u64>, body: &[u8]) -> Self {
-        let wire: WireStatus = serde_json::from_slice(body).unwrap_or_default();
+        let json = crate::protobuf::status_to_json(body);
+        let wire: WireStatus = serde_json::from_slice(json.as_deref().unwrap_or(body)).unwrap_or_default();
         let message = wire.message.unwrap_or_else(|| {
             let text: String = String::from_utf8_lossy(body).trim().chars().take(200).collect();
             format!("the server answered {code}: {text}")

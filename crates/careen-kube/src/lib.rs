@@ -34,6 +34,8 @@ mod error;
 mod eviction;
 mod informer;
 mod operations;
+mod pages;
+mod protobuf;
 mod rate_limit;
 mod resource;
 mod retry;
@@ -46,6 +48,8 @@ pub use eviction::{DeleteOptions, EvictionVersion, PodId};
 pub use informer::{Event, Informer, Informers, Subscription};
 pub use k8s_openapi;
 pub use operations::NodeLister;
+#[doc(hidden)]
+pub use protobuf::{Field, Shape};
 pub use rate_limit::RateLimit;
 pub use resource::{Resource, Selectors};
 pub use retry::patiently;

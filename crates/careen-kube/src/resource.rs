@@ -92,6 +92,7 @@ impl fmt::Display for Resource {
 pub struct Selectors {
     labels: Option<String>,
     fields: Option<String>,
+    pub(crate) from_cache: bool,
 }
 
 impl Selectors {
@@ -103,6 +104,13 @@ impl Selectors {
     #[must_use]
     pub fn fields(self, selector: impl Into<String>) -> Self {
         Self { fields: Some(selector.into()), ..self }
+    }
+
+    /// Lets the server answer a list, or an informer's first, from its cache, which may be a moment behind.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn cached(self, from_cache: bool) -> Self {
+        Self { from_cache, ..self }
     }
 
     /// The pods that are bound to a node.

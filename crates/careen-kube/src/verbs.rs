@@ -1,28 +1,12 @@
 //! The API's verbs, for any resource and any serde type.
 
 use http::Method;
-use serde::{Deserialize, Serialize, de::DeserializeOwned};
-use serde_json::value::RawValue;
+use serde::{Serialize, de::DeserializeOwned};
 
-use crate::{Client, DeleteOptions, Error, Resource, Result, Selectors, client::Request};
+use crate::{Client, DeleteOptions, Error, Resource, Result, Selectors, client::Request, pages::Item};
 
 /// A conflict means that another writer won, so a few tries outlast any sane number of them.
 const CONFLICT_TRIES: u32 = 10;
-
-#[derive(Deserialize)]
-struct Page<'a> {
-    #[serde(default)]
-    metadata: PageMetadata,
-    #[serde(borrow)]
-    items: Option<Vec<&'a RawValue>>,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-struct PageMetadata {
-    resource_version: String,
-    r#continue: String,
-}
 
 impl Client {
     pub async fn get<T: DeserializeOwned>(&self, resource: &Resource, name: &str) -> Result<T> {
@@ -39,37 +23,19 @@ impl Client {
 
     /// Lists page by page. The result is one consistent state of the collection.
     pub async fn list<T: DeserializeOwned>(&self, resource: &Resource, selectors: &Selectors) -> Result<Vec<T>> {
-        let decode = |item: &RawValue| serde_json::from_str(item.get()).map_err(|error| Error::decode(&error));
-        Ok(self.list_with(resource, selectors, decode).await?.0)
+        let decode = |item: Item| match item {
+            Item::Json(json) => serde_json::from_slice(json).map_err(|error| Error::decode(&error)),
+            Item::Protobuf(_) => Err(Error::Decode("it is protobuf, which was not asked for".into())),
+        };
+        Ok(self.list_with(resource, selectors, false, decode).await?.0)
     }
 
-    /// The decoded items and the version to watch from.
-    pub(crate) async fn list_with<T>(
-        &self,
-        resource: &Resource,
-        selectors: &Selectors,
-        decode: impl Fn(&RawValue) -> Result<T>,
-    ) -> Result<(Vec<T>, String)> {
-        let (mut items, mut next, mut limit) = (Vec::new(), String::new(), self.page_size().to_string());
-        loop {
-            let url = selectors.url(resource, &[("limit", &limit), ("continue", &next)]);
-            let body = match self.fetch(Request::get(url)).await {
-                // The state was compacted away between two pages. One unpaged list cannot expire.
-                Err(error) if error.code() == Some(410) && !next.is_empty() => {
-                    (items, next, limit) = Default::default();
-                    continue;
-                }
-                result => result?,
-            };
-            let page: Page = serde_json::from_slice(&body).map_err(|error| Error::decode(&error))?;
-            for item in page.items.unwrap_or_default() {
-                items.push(decode(item)?);
-            }
-            next = page.metadata.r#continue;
-            if next.is_empty() {
-                return Ok((items, page.metadata.resource_version));
-            }
-        }
+    /// Whether there are more than `count` objects.
+    #[doc(hidden)]
+    pub async fn has_more_than(&self, resource: &Resource, count: u64) -> Result<bool> {
+        let page: serde_json::Value =
+            self.call(Request::get(Selectors::default().url(resource, &[("limit", "1")]))).await?;
+        Ok(page["metadata"]["remainingItemCount"].as_u64().is_some_and(|others| others >= count))
     }
 
     pub async fn create<T: DeserializeOwned>(&self, resource: &Resource, object: &impl Serialize) -> Result<T> {

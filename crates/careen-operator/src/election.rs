@@ -48,6 +48,7 @@ pub(crate) struct Leadership {
 impl Leadership {
     /// Waits on a watch until this process leads. `on_standby` is called once it has seen the Lease.
     pub(crate) async fn win(client: Client, namespace: &str, on_standby: impl FnOnce()) -> Result<Self> {
+        let client = client.past_the_rate_limit();
         let (informers, leases) = (Informers::new(client.clone()), Resource::LEASES.in_namespace(namespace));
         let watch = informers.informer::<Lease>(leases.clone(), Selectors::named(NAME));
         watch.synced().await?;

@@ -90,6 +90,7 @@ impl Schedule {
 
 #[cfg(test)]
 mod tests {
+    use proptest::test_runner::{Config, RngSeed};
     use serde_json::{Value, json};
 
     use super::*;
@@ -107,6 +108,25 @@ mod tests {
             }
             Ok(None) => "never".into(),
             Err(error) => error.to_string(),
+        }
+    }
+
+    proptest::proptest! {
+        #![proptest_config(Config { cases: 300, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() })]
+
+        #[test]
+        fn any_window_is_refused_or_closes_after_it_opens(
+            times in proptest::array::uniform2(r"[0-2][0-9]:[0-6][05](:60)?|\PC{0,5}"),
+            day in "Mon|Sat|Sun",
+            zone in "UTC|Europe/Berlin|Australia/Lord_Howe|Pacific/Apia|\\.\\./x",
+            blackout in "(0000|2026|9999)-(02|12)-(01|29|31)",
+            second in proptest::prop_oneof![0..4_000_000_000_i64, 253_402_000_000..253_402_207_200_i64],
+        ) {
+            let spec = json!({ "timeZone": zone, "windows": [{ "days": [day], "start": times[0], "end": times[1] }], "blackouts": [{ "from": blackout }] });
+            let (schedule, now) = (Schedule::of(&serde_json::from_value(spec).unwrap()), Timestamp::from_second(second).unwrap());
+            if let Some(Opening { opens, closes: Some(closes) }) = schedule.ok().and_then(|schedule| schedule.around(now)) {
+                proptest::prop_assert!(opens < closes && now < closes);
+            }
         }
     }
 

@@ -75,6 +75,7 @@ pub enum Cause {
     ReplacementNeverReady { pod: Key, replacement: Unready },
     NoRoom { pod: Key, detail: String },
     SurgeLimit { app: Key, max_surge: u32 },
+    RateLimit,
     SurgedByOther { app: Key, holder: String },
     RollingOut { pod: Key, app: Key },
     LeavingServices { pod: Key },
@@ -119,42 +120,62 @@ pub enum Cause {
     ApiServer { detail: String },
 }
 
+#[derive(PartialEq)]
+enum About<'a> {
+    Key(&'a Key),
+    Name(&'a str),
+    Call(&'a str, &'a str),
+}
+
 impl Cause {
     /// The object that it is about. With the kind, this tells one blocker from another.
     pub fn object(&self) -> String {
+        match self.about() {
+            About::Key(key) => key.to_string(),
+            About::Name(name) => name.to_owned(),
+            About::Call(plugin, node) => format!("{plugin} {node}"),
+        }
+    }
+
+    /// Whether it is the same wait, whatever its details say by now.
+    pub(crate) fn is_same(&self, other: &Self) -> bool {
+        std::mem::discriminant(self) == std::mem::discriminant(other) && self.about() == other.about()
+    }
+
+    fn about(&self) -> About<'_> {
         use Cause::*;
         match self {
-            Budget { budget, .. } | BudgetNotComputed { budget, .. } => budget.to_string(),
-            ImpliedBudget { app, .. } | SurgeLimit { app, .. } | SurgedByOther { app, .. } => app.to_string(),
-            RollingOut { app, .. } | DisplacedFailing { app, .. } => app.to_string(),
-            Unmanaged { pod } | EmptyDir { pod, .. } | DaemonSetPod { pod } | Held { pod, .. } => pod.to_string(),
-            WaitCompleted { pod } | ComesBack { pod } | TwoBudgets { pod, .. } | Webhook { pod, .. } => pod.to_string(),
-            EvictionRefused { pod, .. } | ReplacementStarting { pod } | NoRoom { pod, .. } => pod.to_string(),
-            ReplacementNeverReady { pod, .. } | Stopping { pod } | Overdue { pod } => pod.to_string(),
+            Budget { budget, .. } | BudgetNotComputed { budget, .. } => About::Key(budget),
+            ImpliedBudget { app, .. } | SurgeLimit { app, .. } | SurgedByOther { app, .. } => About::Key(app),
+            RollingOut { app, .. } | DisplacedFailing { app, .. } => About::Key(app),
+            Unmanaged { pod } | EmptyDir { pod, .. } | DaemonSetPod { pod } | Held { pod, .. } => About::Key(pod),
+            WaitCompleted { pod } | ComesBack { pod } | TwoBudgets { pod, .. } | Webhook { pod, .. } => About::Key(pod),
+            EvictionRefused { pod, .. } | ReplacementStarting { pod } | NoRoom { pod, .. } => About::Key(pod),
+            ReplacementNeverReady { pod, .. } | Stopping { pod } | Overdue { pod } => About::Key(pod),
             LeavingServices { pod } | RebootPod { pod, .. } | Finalizer { pod, .. } | DeadKubelet { pod, .. } => {
-                pod.to_string()
+                About::Key(pod)
             }
-            WebhookBackendFirst { service: key } | DaemonNotReady { daemon: key, .. } => key.to_string(),
+            WebhookBackendFirst { service: key } | DaemonNotReady { daemon: key, .. } => About::Key(key),
             Window { node, .. }
             | Owned { node, .. }
             | ControlPlane { node, .. }
             | Gate { node, .. }
-            | NotReady { node } => node.clone(),
+            | NotReady { node } => About::Name(node),
             NotRebooted { node } | NotReplaced { node } | ActionFailed { node, .. } | Uncordoned { node } => {
-                node.clone()
+                About::Name(node)
             }
             UnreadableRecord { object, .. } | WriteRefused { object, .. } | Volume { volume: object, .. } => {
-                object.clone()
+                About::Name(object)
             }
             PluginVeto { plugin, node, .. } | PluginFailed { plugin, node, .. } => {
-                format!("{plugin} {}", node.as_deref().unwrap_or_default())
+                About::Call(plugin, node.as_deref().unwrap_or_default())
             }
             PluginWorking(PluginCall { plugin, node, .. }) | PostDrainOwed { plugin, node, .. } => {
-                format!("{plugin} {node}")
+                About::Call(plugin, node)
             }
-            PluginsBusy { holder } => holder.clone(),
-            NoPlace { .. } | OtherDomain { .. } | Paused { .. } | OtherHolder { .. } | ApiServer { .. } => {
-                String::new()
+            PluginsBusy { holder } => About::Name(holder),
+            NoPlace { .. } | OtherDomain { .. } | Paused { .. } | OtherHolder { .. } | ApiServer { .. } | RateLimit => {
+                About::Name("")
             }
         }
     }
@@ -163,7 +184,7 @@ impl Cause {
     pub fn is_routine(&self) -> bool {
         use Cause::*;
         matches!(self, Stopping { .. } | ReplacementStarting { .. } | SurgeLimit { .. } | Volume { detail: None, .. })
-            || matches!(self, LeavingServices { .. } | PluginWorking(_) | PluginsBusy { .. })
+            || matches!(self, LeavingServices { .. } | PluginWorking(_) | PluginsBusy { .. } | RateLimit)
     }
 
     /// Waiting will not clear it: a person must act, or give another flag.
@@ -203,6 +224,7 @@ impl Cause {
             Webhook { .. } => "careen keeps asking; the webhook's owner decides".into(),
             EvictionRefused { .. } | WriteRefused { .. } => "careen keeps trying; remove what refuses it".into(),
             WebhookBackendFirst { .. } => "it clears once a backend is ready on another node".into(),
+            RateLimit => "it clears by itself; a higher --kube-api-qps makes that sooner".into(),
             ReplacementStarting { .. } | SurgeLimit { .. } => "it clears once a replacement is available".into(),
             ReplacementNeverReady { .. } => "fix the replacement, or give --allow-downtime".into(),
             NoRoom { .. } => "make room for one more pod, or give --allow-downtime".into(),
@@ -284,6 +306,7 @@ impl fmt::Display for Cause {
             ReplacementStarting { pod } => write!(f, "{pod} serves until its replacement is available"),
             ReplacementNeverReady { pod, replacement } => write!(f, "{pod}: its replacement {replacement}"),
             NoRoom { pod, detail } => write!(f, "{pod}: its replacement finds no room: {detail}"),
+            RateLimit => f.write_str("its pods wait their turn under the limit on requests"),
             SurgeLimit { app, max_surge } => write!(f, "{app} is at its maxSurge of {max_surge}"),
             SurgedByOther { app, holder } => write!(f, "{app} is being surged by {holder}"),
             RollingOut { pod, app } => write!(f, "{pod}: {} is in mid-rollout", app.name),

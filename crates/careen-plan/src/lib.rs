@@ -26,11 +26,11 @@ pub use blocker::{Blocker, Cause, Unready, some_of};
 pub use debt::{Debt, Debts};
 pub use fate::{NoSurge, Stay};
 pub use fleet::{
-    Attachment, Budget, Claim, DETACHED_LABEL, Fleet, Key, Kind, Lease, NetworkPolicy, Node, Pod, Service, Volume,
+    App, Attachment, Budget, Claim, DETACHED_LABEL, Fleet, Key, Kind, Lease, NetworkPolicy, Node, Pod, Service, Volume,
     Webhooks, Workload,
 };
 pub use forecast::{Answers, Assumptions, Downtime, Forecast, NoRoom, NodeForecast, PodFate, PodForecast, forecast};
-pub use model::Misfit;
+pub use model::{Misfit, Startups};
 pub use planner::{Decision, Planner};
 pub use policy::{Expect, Job, PodPolicy, Reboot, RollSpec, Selection, SelectionError, Window};
 pub use record::{
@@ -40,3 +40,6 @@ pub use report::{Halt, NodeProgress, NodeReport, NodeResult, Note, Progress, Rep
 pub use selector::Selector;
 pub use step::{Call, Command, Outcome, PluginCall, Step};
 pub use units::{Limit, ParseError, between, format_duration, parse_duration, parse_quantity};
+
+/// Its order differs from run to run, so no decision may depend on it.
+type HashMap<K, V> = std::collections::HashMap<K, V, foldhash::fast::RandomState>;

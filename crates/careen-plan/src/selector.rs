@@ -9,11 +9,11 @@ use crate::ParseError;
 pub(crate) type Labels = BTreeMap<String, String>;
 
 /// Matches labels that meet all its requirements. The empty selector matches everything.
-#[derive(Debug, Clone, Default, PartialEq, Eq, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Eq, Hash, Deserialize)]
 #[serde(from = "WireSelector")]
 pub struct Selector(pub(crate) Vec<Requirement>);
 
-#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Hash, PartialOrd, Ord, Deserialize)]
 pub(crate) struct Requirement {
     pub(crate) key: String,
     operator: Operator,
@@ -21,7 +21,7 @@ pub(crate) struct Requirement {
     values: Vec<String>,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord, Deserialize)]
 enum Operator {
     In,
     NotIn,

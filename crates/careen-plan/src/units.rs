@@ -139,7 +139,7 @@ impl Share {
 }
 
 /// A Kubernetes quantity, in thousandths.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash, PartialOrd, Ord, Deserialize)]
 #[serde(try_from = "serde_json::Value")]
 pub(crate) struct Quantity(pub(crate) u64);
 

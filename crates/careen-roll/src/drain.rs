@@ -16,8 +16,11 @@ use crate::{
     executor::Executor,
     perform::Performer,
     rights::{self, Abilities, Access},
-    view::View,
+    view::{Narrowing, Neighbourhood, View},
 };
+
+const FEW_NODES: usize = 5;
+const FEW_NAMESPACES: usize = 20;
 
 /// A drain whose nodes exist and whose rights are there. Nothing has been changed yet.
 pub struct Drain {
@@ -122,7 +125,9 @@ impl Drain {
             let fleet = self.view(&nodes, true).await?.fleet;
             let answers = self.session.ask_plugins(&nodes).await;
             let job = Job::Drain { nodes, timeout: self.timeout };
-            let assumptions = Assumptions { judges_room: self.abilities.watch, answers, ..Assumptions::default() };
+            let requests_a_second = self.session.client.rate_limit().qps();
+            let assumptions =
+                Assumptions { judges_room: self.abilities.watch, answers, requests_a_second, ..Assumptions::default() };
             let (seen, policy) = (fleet.clone(), self.policy.clone());
             // On a thread of its own, so that Ctrl-C is heard meanwhile.
             let work =
@@ -159,20 +164,39 @@ impl Drain {
 
     async fn view(&self, nodes: &[String], for_forecast: bool) -> Result<View> {
         let mut view = View::new(&self.session.client);
-        if self.abilities.watch {
-            view.watch_cluster(&self.access, self.abilities);
-        } else {
+        let has_leases = !self.policy.plugins.is_empty() && self.access.has(&[("list", self.session.leases())]).await?;
+        if !self.abilities.watch {
             nodes.iter().for_each(|node| view.watch_node(node));
+        } else if !for_forecast && let Some(neighbourhood) = self.neighbourhood().await? {
+            let (access, abilities) = (self.access.clone(), self.abilities);
+            view.watch_around(Narrowing { nodes: nodes.to_vec(), neighbourhood, access, abilities, has_leases });
+        } else {
+            view.watch_cluster(&self.access, self.abilities);
         }
         if for_forecast {
             view.watch_topology(self.abilities);
         }
-        if !self.policy.plugins.is_empty() && self.access.has(&[("list", self.session.leases())]).await? {
+        if has_leases {
             view.watch_leases(&self.session.state_namespace);
         }
         view.sync(&self.session).await?;
         view.check_daemon_sets(&self.session.client, nodes).await?;
         Ok(view)
+    }
+
+    /// `None` if it takes fewer requests to watch the whole cluster.
+    async fn neighbourhood(&self) -> Result<Option<Neighbourhood>> {
+        let mut neighbourhood = Neighbourhood::default();
+        if self.nodes.len() > FEW_NODES {
+            return Ok(None);
+        }
+        for node in &self.nodes {
+            let on_it = Selectors::on_node(&node.name).cached(self.abilities.is_large);
+            for pod in self.session.list::<Pod>(&Resource::PODS, &on_it).await? {
+                neighbourhood.add(&pod, !self.policy.leaves_alone(&pod, Timestamp::now()));
+            }
+        }
+        Ok(Some(neighbourhood).filter(|it| self.nodes.len() == 1 || it.namespaces.len() <= FEW_NAMESPACES))
     }
 
     fn performer(&self) -> Performer {

@@ -35,6 +35,8 @@ pub enum Error {
     CannotReplace { node: String, why: String },
     #[error("interrupted before anything was changed")]
     Interrupted,
+    #[error("a pod has arrived on the node, and the API server did not list its namespace in time; drain again")]
+    LatePod,
 }
 
 impl Error {

@@ -1,18 +1,23 @@
 //! The loop round the planner: ask, do, feed back.
 
-use std::time::Duration;
+use std::{pin::pin, time::Duration};
 
 use careen_plan::{Job, Planner, PodPolicy, Report, between};
 use futures::{StreamExt, stream::FuturesUnordered};
 use jiff::Timestamp;
-use tokio::{task::JoinSet, time::Instant};
+use tokio::{
+    task::JoinSet,
+    time::{Instant, timeout},
+};
 
-use crate::{Actor, Result, Update, events, holder, perform::Performer, view::View};
+use crate::{Actor, Error, Result, Update, events, holder, perform::Performer, view::View};
 
 /// Timers do not run while a laptop sleeps, but the planner's clock does.
 const LONGEST_SLEEP: Duration = Duration::from_secs(1);
 /// Changes come in bursts, and one turn serves all that arrive within this.
 const SHORTEST_SLEEP: Duration = Duration::from_millis(5);
+/// No turn is taken meanwhile, and a pod's mark may have only 45 s left.
+const TIME_TO_WIDEN: Duration = Duration::from_secs(40);
 const TIME_FOR_LAST_EVENTS: Duration = Duration::from_secs(2);
 
 pub(crate) struct Executor {
@@ -31,12 +36,30 @@ impl Executor {
             Job::Roll(spec) => format!("roll {}", spec.roll),
             Job::Abort(roll) => format!("abort of roll {roll}"),
         };
-        let mut planner = Planner::new(job, self.policy, holder::identity(), Timestamp::now());
+        let mut planner = Planner::new(job, self.policy.clone(), holder::identity(), Timestamp::now());
         let (mut under_way, mut events, mut stopping) = (FuturesUnordered::new(), JoinSet::new(), false);
         // An object that cannot be read ends the run as a signal does, and then as an error.
         let mut failure = None;
         let end = loop {
+            if !stopping && failure.is_none() {
+                let mut widening = pin!(timeout(TIME_TO_WIDEN, self.view.widen(session, &self.policy)));
+                let widened = loop {
+                    tokio::select! {
+                        biased;
+                        widened = &mut widening => break widened.unwrap_or(Err(Error::LatePod)),
+                        // They may hold the client's credentials, which the new watches need.
+                        Some((step, outcome)) = under_way.next() => planner.feed(&step, outcome, Timestamp::now()),
+                    }
+                };
+                if let Err(error) = widened {
+                    (stopping, failure) = (true, Some(error).filter(|error| !matches!(error, Error::Interrupted)));
+                    planner.stop();
+                }
+            }
             let now = Timestamp::now();
+            for (app, serves) in self.view.fleet.take_serving_changes() {
+                (session.observer)(Update::Serving { app: &app, serves });
+            }
             let decision = planner.step(&self.view.fleet, now);
             for note in &decision.notes {
                 (session.observer)(Update::Note(note));
@@ -74,7 +97,7 @@ impl Executor {
             }
         };
         drop(under_way);
-        let _ = tokio::time::timeout(TIME_FOR_LAST_EVENTS, events.join_all()).await;
+        let _ = timeout(TIME_FOR_LAST_EVENTS, events.join_all()).await;
         failure.map_or(Ok(end?), Err)
     }
 }

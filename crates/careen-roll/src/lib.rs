@@ -13,6 +13,7 @@ mod drain;
 mod error;
 mod events;
 mod executor;
+mod fields;
 mod holder;
 mod machines;
 mod perform;
@@ -26,12 +27,13 @@ mod view;
 use std::sync::Arc;
 
 use careen_kube::Client;
-use careen_plan::{Note, Progress};
+use careen_plan::{App, Note, Progress};
 pub use command::{Actor, Commands};
 pub use control::{Abort, Adjustment};
 pub use cordon::{Cordoned, DryRun};
 pub use drain::Drain;
 pub use error::{Error, Result};
+pub use fields::of as fields_of;
 pub use holder::{digest, identity, is_dead};
 pub use machines::Machines;
 pub use plugins::{Found, FoundPlugin, PluginError, PluginSetup, Plugins, Webhook};
@@ -59,6 +61,11 @@ pub enum Update<'a> {
     Note(&'a Note),
     Progress(&'a Progress),
     Cordoned(&'a Cordoned),
+    /// A pod of this app has begun or ceased to serve. Only after [`PreparedRoll::follow_apps`].
+    Serving {
+        app: &'a App,
+        serves: bool,
+    },
     /// A line that an action or a gate printed.
     Output {
         node: &'a str,

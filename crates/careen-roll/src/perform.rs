@@ -71,7 +71,7 @@ impl Performer {
     }
 
     async fn write_lease(&self, leases: &Resource, lease: &Lease) -> Outcome {
-        let (client, is_new) = (&self.session.client, lease.version.is_empty());
+        let (client, is_new) = (self.session.client.past_the_rate_limit(), lease.version.is_empty());
         let result = match is_new {
             true => client.create(leases, &lease.manifest()).await,
             false => client.patch(leases, &lease.name, &lease.manifest()).await,

@@ -6,6 +6,9 @@ use futures::future::try_join_all;
 
 use crate::{Error, Result, Session, Update};
 
+/// In nodes. Before Kubernetes 1.31 a list that must be current is read from etcd, and for one node's pods that means all pods.
+const SMALL_CLUSTER: u64 = 400;
+
 /// A verb on a resource.
 pub(crate) type Right = (&'static str, Resource);
 
@@ -36,6 +39,8 @@ pub(crate) fn to_remove_pods(policy: &PodPolicy) -> Right {
 pub(crate) struct Abilities {
     /// To watch nodes, pods and budgets all over the cluster.
     pub(crate) watch: bool,
+    /// Not a right: the cluster is large, so its pods and workloads are first listed from the API server's cache.
+    pub(crate) is_large: bool,
     pub(crate) volumes: bool,
     pub(crate) workloads: bool,
     pub(crate) webhooks: bool,
@@ -47,6 +52,7 @@ pub(crate) struct Abilities {
     pub(crate) events: bool,
 }
 
+#[derive(Clone)]
 pub(crate) struct Access {
     client: Client,
     may_do_anything: bool,
@@ -100,10 +106,12 @@ impl Access {
         if !may_read(&[Resource::NODES, Resource::PODS, self.budgets()]).await? {
             return Ok(Abilities { events, ..Abilities::default() });
         }
+        let nodes = Resource::NODES;
         let workloads = may_read(&[Resource::DEPLOYMENTS, Resource::REPLICA_SETS, Resource::STATEFUL_SETS]).await?;
         let (services, claims) = (may_read(&[Resource::SERVICES]).await?, may_read(&[Resource::CLAIMS]).await?);
         Ok(Abilities {
             watch: true,
+            is_large: patiently(|| self.client.has_more_than(&nodes, SMALL_CLUSTER)).await?,
             volumes: claims && may_read(&[Resource::VOLUME_ATTACHMENTS]).await?,
             workloads,
             webhooks: services && may_read(&webhook_configurations()).await?,

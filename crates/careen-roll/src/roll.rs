@@ -147,6 +147,10 @@ impl PreparedRoll {
         &self.executor.policy
     }
 
+    pub fn follow_apps(&mut self) {
+        self.executor.view.fleet.follow_apps();
+    }
+
     pub fn keep_within(&mut self, window: Window) {
         self.spec.window = Some(window);
     }

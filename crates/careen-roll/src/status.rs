@@ -101,7 +101,7 @@ impl Session {
         let is_left = |node: &NodeStatus| node.phase == Phase::Abandoned || fleet.roll_lease(&node.roll).is_none();
         let now = Timestamp::now();
         let detached = fleet.surged_pods().filter_map(|pod| {
-            let record = pod.surge.get()?;
+            let record = pod.surge_record()?;
             let expired = record.expires <= now || holder::is_dead(&record.holder);
             Some(DetachedPod {
                 pod: pod.key.clone(),

@@ -31,7 +31,7 @@ pub(crate) fn free_ports<const N: usize>() -> Result<[u16; N]> {
 fn program(programs: &Programs, name: &str) -> Command {
     let mut command = Command::new(programs.path(name));
     // Trades some memory for markedly less time in the garbage collector.
-    command.env_clear().env("GOGC", "300");
+    command.env_clear().env("GOGC", "300").env("GOMEMLIMIT", "11GiB");
     command
 }
 

@@ -1,6 +1,10 @@
 //! Starts etcd, the API server, the controller manager and the scheduler.
 
-use std::{path::PathBuf, process::Command, time::Duration};
+use std::{
+    path::{Path, PathBuf},
+    process::Command,
+    time::Duration,
+};
 
 use careen_kube::{Client, Resource};
 use serde::de::IgnoredAny;
@@ -16,8 +20,10 @@ pub(crate) const ADMIN: &str = "admin";
 pub(crate) const SIMULATOR: &str = "simulator";
 const CONTROLLERS: &str = "controllers";
 
-/// Starting takes seconds; this is for a machine that is busy with much else.
-const START_LIMIT: Duration = Duration::from_secs(120);
+/// Starting takes seconds; this is for the largest cluster, or a machine that is busy with much else.
+const START_LIMIT: Duration = Duration::from_secs(300);
+
+pub(crate) type Fill<'a> = &'a (dyn Fn(&str, &Path) -> Result<()> + Sync);
 
 pub(crate) struct ControlPlane {
     enclosure: Enclosure,
@@ -25,11 +31,12 @@ pub(crate) struct ControlPlane {
 }
 
 impl ControlPlane {
-    pub(crate) async fn start(programs: &Programs) -> Result<(Self, Client)> {
+    /// etcd, and after `fill` the API server.
+    pub(crate) async fn start(programs: &Programs, fill: Fill<'_>) -> Result<(Self, Client)> {
         let mut tries = 0;
         loop {
             tries += 1;
-            match Self::start_once(programs).await {
+            match Self::start_once(programs, fill).await {
                 // Another process can take a port between our choosing it and its use.
                 Err(Error::Program { log, .. }) if log.contains("address already in use") && tries < 3 => {}
                 result => return result,
@@ -37,7 +44,7 @@ impl ControlPlane {
         }
     }
 
-    async fn start_once(programs: &Programs) -> Result<(Self, Client)> {
+    async fn start_once(programs: &Programs, fill: Fill<'_>) -> Result<(Self, Client)> {
         let mut enclosure = Enclosure::new(&std::env::temp_dir())?;
         let [etcd_port, peer_port, port] = free_ports()?;
         let authority = Authority::new("careen sandbox")?;
@@ -50,7 +57,7 @@ impl ControlPlane {
         enclosure.write("audit.log", "")?;
 
         let mut etcd = components::etcd(programs, etcd_port, peer_port);
-        etcd.args(["--data-dir=etcd", "--unsafe-no-fsync"]);
+        etcd.args(["--data-dir=etcd", "--unsafe-no-fsync", "--quota-backend-bytes=8000000000"]);
         enclosure.spawn(ETCD, etcd.arg(format!("--initial-cluster=default={}", components::url(peer_port))))?;
         let mut api_server = components::api_server(programs, etcd_port, port, "10.96.0.0/16");
         api_server.args(["--audit-policy-file=audit-policy.json", "--audit-log-path=audit.log"]);
@@ -58,15 +65,18 @@ impl ControlPlane {
         let client = crate::connect(&this.kubeconfig(SIMULATOR), None).await?;
         // An API server that finds no etcd backs off for seconds.
         this.wait_for(ETCD, async || tokio::net::TcpStream::connect(("127.0.0.1", etcd_port)).await.is_ok()).await?;
+        fill(&components::url(etcd_port), &this.enclosure.path(""))?;
         this.start_api_server(&client).await?;
+        Ok((this, client))
+    }
 
+    pub(crate) async fn start_controllers(&mut self, programs: &Programs, client: &Client) -> Result<()> {
         for name in [MANAGER, SCHEDULER] {
             let mut controller = components::controller(programs, name, &format!("{CONTROLLERS}.kubeconfig"));
-            this.enclosure.spawn(name, controller.arg("--leader-elect=false"))?;
+            self.enclosure.spawn(name, controller.arg("--leader-elect=false"))?;
         }
         let accounts = Resource::SERVICE_ACCOUNTS.in_namespace("default");
-        this.wait_for(MANAGER, async || client.get::<IgnoredAny>(&accounts, "default").await.is_ok()).await?;
-        Ok((this, client))
+        self.wait_for(MANAGER, async || client.get::<IgnoredAny>(&accounts, "default").await.is_ok()).await
     }
 
     pub(crate) fn kubeconfig(&self, user: &str) -> PathBuf {

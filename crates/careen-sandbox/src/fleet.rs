@@ -201,24 +201,26 @@ pub async fn create_namespace(client: &Client, name: &str) -> Result<()> {
     apply(client, [json!({ "apiVersion": "v1", "kind": "Namespace", "metadata": { "name": name } })]).await
 }
 
-/// Creates objects in order. Each kind's plural must follow the rules of English.
+/// Creates objects in order.
 pub async fn apply(client: &Client, objects: impl IntoIterator<Item = Value>) -> Result<()> {
     for object in objects {
-        let api_version = object["apiVersion"].as_str().unwrap_or_default();
-        let (group, version) = api_version.split_once('/').unwrap_or(("", api_version));
-        let kind = object["kind"].as_str().unwrap_or_default().to_lowercase();
-        let plural = match kind.strip_suffix('y') {
-            Some(stem) => format!("{stem}ies"),
-            None if kind.ends_with('s') => format!("{kind}es"),
-            None => format!("{kind}s"),
-        };
-        let mut resource = Resource::new(group, version, plural);
-        if let Some(namespace) = object["metadata"]["namespace"].as_str() {
-            resource = resource.in_namespace(namespace);
-        }
-        client.create::<IgnoredAny>(&resource, &object).await?;
+        client.create::<IgnoredAny>(&resource_of(&object), &object).await?;
     }
     Ok(())
+}
+
+/// Its kind's plural must follow the rules of English.
+pub fn resource_of(object: &Value) -> Resource {
+    let api_version = object["apiVersion"].as_str().unwrap_or_default();
+    let (group, version) = api_version.split_once('/').unwrap_or(("", api_version));
+    let kind = object["kind"].as_str().unwrap_or_default().to_lowercase();
+    let plural = match kind.strip_suffix('y') {
+        Some(stem) => format!("{stem}ies"),
+        None if kind.ends_with('s') => format!("{kind}es"),
+        None => format!("{kind}s"),
+    };
+    let resource = Resource::new(group, version, plural);
+    object["metadata"]["namespace"].as_str().map_or(resource.clone(), |namespace| resource.in_namespace(namespace))
 }
 
 /// Waits until the pool's nodes take pods, and every workload in its namespace has all its pods available.

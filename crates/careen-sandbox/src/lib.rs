@@ -28,13 +28,13 @@ use std::path::{Path, PathBuf};
 pub use audit::AuditEntry;
 use careen_kube::{Client, ConnectOptions, RateLimit};
 pub use error::{Error, Result};
-pub use fleet::{App, NodeSpec, POOL_LABEL, apply, create_namespace, set_node_ready, wait_until_ready};
+pub use fleet::{App, NodeSpec, POOL_LABEL, apply, create_namespace, resource_of, set_node_ready, wait_until_ready};
 pub use kept::{Keeper, keep};
 pub use machines::{Machine, Network, Yard, base_tree};
 pub use pki::{Authority, Identity, signing_keys};
 pub use programs::{Lookup, Programs, Progress};
 pub use referee::{AppVerdict, Referee, Verdict};
-pub use simulator::{Delays, START_ANNOTATION, STOP_ANNOTATION};
+pub use simulator::{DRIVER, Delays, START_ANNOTATION, STOP_ANNOTATION};
 pub use standing::{Member, StandingCluster};
 pub use web::download;
 
@@ -48,12 +48,45 @@ pub struct Sandbox {
     control_plane: ControlPlane,
 }
 
+/// etcd and an API server. Objects stay as they are put in, until [`animate`](Self::animate).
+pub struct Foundation {
+    client: Client,
+    programs: Programs,
+    control_plane: ControlPlane,
+}
+
+impl Foundation {
+    pub async fn start(programs: Programs) -> Result<Self> {
+        Self::start_after(programs, &|_, _| Ok(())).await
+    }
+
+    /// `fill` may write to etcd first. It gets the URL, and the folder that has `ca.crt`, `server.crt` and `server.key`.
+    pub async fn start_after(programs: Programs, fill: control_plane::Fill<'_>) -> Result<Self> {
+        let (control_plane, client) = ControlPlane::start(&programs, fill).await?;
+        Ok(Self { client, programs, control_plane })
+    }
+
+    pub fn client(&self) -> &Client {
+        &self.client
+    }
+
+    /// An administrator's, whose requests are not logged.
+    pub fn kubeconfig(&self) -> PathBuf {
+        self.control_plane.kubeconfig(control_plane::SIMULATOR)
+    }
+
+    /// Starts the controllers, the scheduler and the simulator.
+    pub async fn animate(self, delays: Delays) -> Result<Sandbox> {
+        let Self { client, programs, mut control_plane } = self;
+        control_plane.start_controllers(&programs, &client).await?;
+        Ok(Sandbox { _simulator: Simulator::start(client.clone(), delays).await?, client, programs, control_plane })
+    }
+}
+
 impl Sandbox {
     /// Starts a cluster with no nodes. The simulator runs on the caller's Tokio runtime.
     pub async fn start(programs: Programs, delays: Delays) -> Result<Self> {
-        let (control_plane, client) = ControlPlane::start(&programs).await?;
-        let simulator = Simulator::start(client.clone(), delays).await?;
-        Ok(Self { _simulator: simulator, client, programs, control_plane })
+        Foundation::start(programs).await?.animate(delays).await
     }
 
     /// An administrator's kubeconfig. Requests made with it appear in [`audit_log`](Self::audit_log).

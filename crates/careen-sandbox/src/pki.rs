@@ -31,7 +31,7 @@ pub struct Authority {
 
 impl Authority {
     pub fn new(name: &str) -> Result<Self> {
-        let key = KeyPair::generate()?;
+        let key = new_key()?;
         let certificate = Self::params(name).self_signed(&key)?.pem();
         Ok(Self { name: name.to_owned(), identity: Identity { certificate, key: key.serialize_pem() } })
     }
@@ -72,8 +72,7 @@ impl Authority {
 
     fn sign(&self, mut params: CertificateParams, name: &str) -> Result<Identity> {
         params.distinguished_name.push(DnType::CommonName, name);
-        let (issuer, key) =
-            (Issuer::new(Self::params(&self.name), KeyPair::from_pem(&self.identity.key)?), KeyPair::generate()?);
+        let (issuer, key) = (Issuer::new(Self::params(&self.name), KeyPair::from_pem(&self.identity.key)?), new_key()?);
         Ok(Identity { certificate: params.signed_by(&key, &issuer)?.pem(), key: key.serialize_pem() })
     }
 
@@ -136,8 +135,13 @@ fn client_params(life: Duration) -> CertificateParams {
     params
 }
 
+/// As kubeadm's own elliptic keys. A handshake with the library's default, P-384, takes several times as long.
+fn new_key() -> Result<KeyPair> {
+    Ok(KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256)?)
+}
+
 /// For service accounts' tokens: the private key and the public one, in PEM.
 pub fn signing_keys() -> Result<[String; 2]> {
-    let key = KeyPair::generate()?;
+    let key = new_key()?;
     Ok([key.serialize_pem(), key.public_key_pem()])
 }

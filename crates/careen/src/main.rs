@@ -3,9 +3,12 @@
 mod commands;
 mod config;
 mod flags;
+mod output;
+mod rehearsal;
 mod signals;
 mod snapshot;
 mod text;
+mod timeline;
 mod ui;
 
 use std::process::ExitCode;

@@ -1,3 +1,5 @@
+use proptest::test_runner::{Config, RngSeed};
+
 use super::*;
 
 const HEAD: &str = "apiVersion: careen.dev/v1alpha1\nkind: Cluster\n";
@@ -115,4 +117,25 @@ fn a_secret_comes_from_a_file_only_in_a_file_and_is_never_shown() {
     assert_eq!(Draft::from_value(sent.clone()).cluster(), Ok(cluster));
     sent["spec"]["sshPublicKey"] = serde_json::json!({ "env": "PATH" });
     assert_eq!(Draft::from_value(sent).cluster().unwrap_err().to_string(), "spec.sshPublicKey: expected text");
+}
+
+const RICH: &str = "version: 1.34, tags: {a: b}, nodePools: [{type: ControlPlane, replicas: 3}, {name: w, size: 4x8}], \
+    network: {podCidr: 10.1.0.0/16, loadBalancerVip: 10.0.0.9}, rollout: {maxUnavailable: 25%, nodeTimeout: 1h}, \
+    sshPublicKey: {file: password}, deploymentManifest: '{apiVersion: v1, kind: Secret, metadata: {name: a}, stringData: {b: c}}'";
+
+proptest::proptest! {
+    #![proptest_config(Config { cases: 600, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() })]
+
+    #[test]
+    fn a_mangled_spec_is_refused_or_reads_the_same_once_stored(
+        edits in proptest::collection::vec((0..RICH.len(), 0..6_usize, r"[\[\]{}:,&*!|'#0-9 \n-]{0,2}|~|1e999|4294967296|\PC"), 1..3),
+    ) {
+        let mut text = Vec::from_iter(RICH.chars());
+        for (at, length, insertion) in edits {
+            text.splice(at.min(text.len())..(at + length).min(text.len()), insertion.chars());
+        }
+        if let Ok(cluster) = read(&format!("{HEAD}metadata: {{name: dev}}\nspec: {{{}}}", String::from_iter(text))) {
+            proptest::prop_assert_eq!(Draft::from_value(serde_json::json!(cluster)).cluster(), Ok(cluster));
+        }
+    }
 }

@@ -149,12 +149,16 @@ impl Claim for SqliteClaim {
         let text = serde_json::to_string(record).doing("encode a record")?;
         let statement = "INSERT INTO clusters (cluster_group, name, record) VALUES (?1, ?2, ?3)
                          ON CONFLICT DO UPDATE SET record = excluded.record";
-        self.store.run(|db| db.execute(statement, [&self.key.group, &self.key.name, &text]).map(drop))
+        self.store.run(|db| db.execute(statement, [&self.key.group, &self.key.name, &text]).map(drop))?;
+        tracing::debug!("wrote: the record of {}", self.key);
+        Ok(())
     }
 
     async fn remove(&self) -> Result<()> {
         let statement = "DELETE FROM clusters WHERE cluster_group = ?1 AND name = ?2";
-        self.store.run(|db| db.execute(statement, [&self.key.group, &self.key.name]).map(drop))
+        self.store.run(|db| db.execute(statement, [&self.key.group, &self.key.name]).map(drop))?;
+        tracing::debug!("wrote: the end of {}", self.key);
+        Ok(())
     }
 }
 

@@ -15,7 +15,7 @@ use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
 
 use self::store::Store;
-use crate::{Client, Error, Resource, Result, Selectors};
+use crate::{Client, Error, Field, Resource, Result, Selectors};
 
 /// Hands out informers, and starts each one's watch when it is first asked for. Callers that ask
 /// for the same objects as the same type share one watch and one cache.
@@ -43,6 +43,16 @@ impl Informers {
     where
         T: DeserializeOwned + Send + Sync + 'static,
     {
+        self.slim_informer(resource, selectors, &[])
+    }
+
+    /// Like [`informer`](Self::informer), but over protobuf. `T` gets only these fields, which must include the
+    /// namespace, name, UID and version. With none, it is JSON. [`Informer::on_node`] is not for such an informer.
+    #[doc(hidden)]
+    pub fn slim_informer<T>(&self, resource: Resource, selectors: Selectors, fields: &'static [Field]) -> Informer<T>
+    where
+        T: DeserializeOwned + Send + Sync + 'static,
+    {
         let key = (resource.clone(), selectors.clone(), TypeId::of::<T>());
         let mut started = self.started.lock().unwrap_or_else(PoisonError::into_inner);
         if let Some(informer) = started.get(&key).and_then(|found| found.downcast_ref::<Informer<T>>()) {
@@ -52,7 +62,7 @@ impl Informers {
         started.insert(key, Box::new(Informer(Arc::clone(&store))));
         let (client, stop, informer) = (self.client.clone(), self.stop.clone(), Informer(Arc::clone(&store)));
         tokio::spawn(async move {
-            stop.run_until_cancelled(reflector::run(&client, &resource, &selectors, &store)).await;
+            stop.run_until_cancelled(reflector::run(&client, &resource, &selectors, fields, &store)).await;
             store.close();
         });
         informer

@@ -8,9 +8,9 @@ use tokio::time::{Instant, sleep, sleep_until, timeout};
 
 use super::{
     store::Store,
-    wire::{self, Change},
+    wire::{self, Change, Events},
 };
-use crate::{Client, Error, Resource, Result, Selectors, client::Request, retry::Backoff};
+use crate::{Client, Error, Field, Resource, Result, Selectors, client::Request, retry::Backoff};
 
 /// The server is asked to end each watch after this many seconds, so silence for much longer
 /// means that the connection is dead.
@@ -32,15 +32,15 @@ pub(super) async fn run<T: DeserializeOwned>(
     client: &Client,
     resource: &Resource,
     selectors: &Selectors,
+    fields: &[Field],
     store: &Store<T>,
 ) {
     let mut state = State::Listing { polls_left: 0 };
     let mut backoff = Backoff::new();
     loop {
         let result = match &mut state {
-            State::Listing { polls_left } => match client.list_with(resource, selectors, wire::object).await {
-                Ok((list, version)) => {
-                    store.replace(list);
+            State::Listing { polls_left } => match list(client, resource, selectors, fields, store).await {
+                Ok(version) => {
                     if *polls_left == 0 {
                         state = State::Watching { version };
                         continue;
@@ -57,7 +57,7 @@ pub(super) async fn run<T: DeserializeOwned>(
             },
             State::Watching { version } => {
                 let opened = Instant::now();
-                let result = watch(client, resource, selectors, store, version).await;
+                let result = watch(client, resource, selectors, fields, store, version).await;
                 match &result {
                     Ok(()) => sleep_until(opened + POLL).await,
                     Err(error) if error.is_forbidden() => state = State::Listing { polls_left: POLLS_BETWEEN_WATCHES },
@@ -77,6 +77,25 @@ pub(super) async fn run<T: DeserializeOwned>(
     }
 }
 
+/// Returns the version to watch from.
+async fn list<T: DeserializeOwned>(
+    client: &Client,
+    resource: &Resource,
+    selectors: &Selectors,
+    fields: &[Field],
+    store: &Store<T>,
+) -> Result<String> {
+    let mut scratch = Vec::new();
+    // A second list may reach another server, whose cache is behind what was seen already.
+    let selectors = selectors.clone().cached(selectors.from_cache && !store.is_synced());
+    let listing = client.list_with(resource, &selectors, !fields.is_empty(), |item| {
+        wire::listed(item, fields, &mut scratch, |key, version| store.key_at(key, version))
+    });
+    let (items, version) = listing.await?;
+    store.replace(items);
+    Ok(version)
+}
+
 /// Anything else, such as a 410 or the 504 of a version from the future, needs a new list.
 fn can_resume_after(error: &Error) -> bool {
     matches!(error, Error::Unreachable { .. }) || matches!(error.code(), Some(429 | 502 | 503))
@@ -87,6 +106,7 @@ async fn watch<T: DeserializeOwned>(
     client: &Client,
     resource: &Resource,
     selectors: &Selectors,
+    fields: &[Field],
     store: &Store<T>,
     version: &mut String,
 ) -> Result<()> {
@@ -97,8 +117,8 @@ async fn watch<T: DeserializeOwned>(
         ("resourceVersion", version.as_str()),
         ("timeoutSeconds", &seconds),
     ];
-    let mut body = client.open(Request::get(selectors.url(resource, &parameters))).await?;
-    let mut pending = Vec::new();
+    let request = Request::get(selectors.url(resource, &parameters)).preferring_protobuf(!fields.is_empty());
+    let (mut body, mut events) = (client.open(request).await?, Events::default());
     loop {
         let frame = match timeout(LONGEST_SILENCE, body.frame()).await {
             Ok(Some(frame)) => frame.map_err(|error| client.unreachable(crate::error::root_cause(&error)))?,
@@ -106,14 +126,10 @@ async fn watch<T: DeserializeOwned>(
             Err(_) => return Err(client.unreachable("the watch fell silent".into())),
         };
         let Some(data) = frame.data_ref() else { continue };
-        for piece in data.split_inclusive(|byte| *byte == b'\n') {
-            pending.extend_from_slice(piece);
-            if !piece.ends_with(b"\n") {
-                continue;
-            }
-            *version = match wire::change(&pending)? {
+        events.push(data, fields, |change| {
+            *version = match change {
                 Change::Applied(decoded) => {
-                    let version = decoded.version.clone();
+                    let version = decoded.version.to_string();
                     store.apply(decoded);
                     version
                 }
@@ -123,7 +139,6 @@ async fn watch<T: DeserializeOwned>(
                 }
                 Change::Bookmark { version } => version,
             };
-            pending.clear();
-        }
+        })?;
     }
 }

@@ -9,7 +9,7 @@ use tokio::sync::{mpsc, watch};
 
 use super::{
     Event,
-    wire::{Decoded, Key},
+    wire::{self, Decoded, Key, Listed},
 };
 use crate::{Error, Result};
 
@@ -22,15 +22,15 @@ pub(super) struct Store<T> {
 struct Contents<T> {
     entries: BTreeMap<Key, Entry<T>>,
     undecodable: BTreeMap<Key, Error>,
-    by_node: HashMap<String, BTreeSet<Key>>,
+    by_node: HashMap<Box<str>, BTreeSet<Key>>,
     /// `None` once the informer has stopped.
     subscribers: Option<Vec<mpsc::UnboundedSender<Event<T>>>>,
 }
 
 struct Entry<T> {
-    uid: String,
-    version: String,
-    node: Option<String>,
+    uid: Box<str>,
+    version: Box<str>,
+    node: Option<Box<str>>,
     object: Arc<T>,
 }
 
@@ -60,7 +60,15 @@ impl<T> Store<T> {
     }
 
     pub(super) fn get(&self, namespace: &str, name: &str) -> Option<Arc<T>> {
-        self.lock().entries.get(&(namespace.to_owned(), name.to_owned())).map(|entry| Arc::clone(&entry.object))
+        self.lock().entries.get(&wire::key(namespace, name)).map(|entry| Arc::clone(&entry.object))
+    }
+
+    pub(super) fn key_at(&self, key: &Key, version: &str) -> Option<Key> {
+        self.lock()
+            .entries
+            .get_key_value(key)
+            .filter(|(_, entry)| *entry.version == *version)
+            .map(|(key, _)| Arc::clone(key))
     }
 
     pub(super) fn list(&self) -> Vec<Arc<T>> {
@@ -97,13 +105,20 @@ impl<T> Store<T> {
     }
 
     /// Takes a full list, and tells the subscribers how it differs from the cache.
-    pub(super) fn replace(&self, list: Vec<Decoded<T>>) {
+    pub(super) fn replace(&self, list: Vec<Listed<T>>) {
         let mut contents = self.lock();
-        let listed: BTreeSet<&Key> = list.iter().map(|decoded| &decoded.key).collect();
+        let listed = BTreeSet::from_iter(list.iter().map(|item| match item {
+            Listed::Unchanged(key) => key,
+            Listed::New(decoded) => &decoded.key,
+        }));
         let known = contents.entries.keys().chain(contents.undecodable.keys());
         let gone: Vec<Key> = known.filter(|key| !listed.contains(key)).cloned().collect();
         gone.iter().for_each(|key| contents.remove(key));
-        list.into_iter().for_each(|decoded| contents.apply(decoded));
+        for item in list {
+            if let Listed::New(decoded) = item {
+                contents.apply(*decoded);
+            }
+        }
         if !self.is_synced() {
             self.sync.send_replace(Some(Ok(())));
             contents.publish(|| Event::Synced);
@@ -131,7 +146,7 @@ impl<T> Contents<T> {
             _ => {}
         }
         let new = match object {
-            Ok(object) => Arc::new(object),
+            Ok(object) => object,
             Err(error) => {
                 self.publish(|| undecodable(&key, &error));
                 self.undecodable.insert(key, error);
@@ -175,23 +190,22 @@ impl<T> Contents<T> {
     }
 }
 
-fn undecodable<T>((namespace, name): &Key, error: &Error) -> Event<T> {
-    let name = if namespace.is_empty() { name.clone() } else { format!("{namespace}/{name}") };
-    Event::Undecodable { name, error: error.clone() }
+fn undecodable<T>(key: &Key, error: &Error) -> Event<T> {
+    Event::Undecodable { name: key.trim_start_matches('\0').replace('\0', "/"), error: error.clone() }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
 
-    fn object(name: &str, uid: &str, version: &str) -> Decoded<String> {
-        Decoded {
-            key: (String::new(), name.into()),
+    fn object(name: &str, uid: &str, version: &str) -> Listed<String> {
+        Listed::New(Box::new(Decoded {
+            key: wire::key("", name),
             uid: uid.into(),
             version: version.into(),
-            node: Some(format!("node-{version}")),
-            object: Ok(format!("{name}{version}")),
-        }
+            node: Some(format!("node-{version}").into()),
+            object: Ok(format!("{name}{version}").into()),
+        }))
     }
 
     #[test]
@@ -201,7 +215,11 @@ mod tests {
         let mut events = store.subscribe();
         while !matches!(events.try_recv(), Ok(Event::Synced)) {}
 
-        store.replace(vec![object("edited", "a", "2"), object("reborn", "b", "2"), object("same", "a", "1")]);
+        store.replace(vec![
+            object("edited", "a", "2"),
+            object("reborn", "b", "2"),
+            Listed::Unchanged(wire::key("", "same")),
+        ]);
 
         let seen: Vec<_> = std::iter::from_fn(|| events.try_recv().ok()).map(|event| format!("{event:?}")).collect();
         let expected = [

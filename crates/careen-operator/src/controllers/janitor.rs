@@ -64,7 +64,12 @@ impl Operator {
     }
 
     async fn settle_expired_pods(&self) -> Result<()> {
-        if self.world.detached.list().iter().any(|pod| pod.surge.get().is_some_and(|it| it.expires <= Timestamp::now()))
+        if self
+            .world
+            .detached
+            .list()
+            .iter()
+            .any(|pod| pod.surge_record().is_some_and(|it| it.expires <= Timestamp::now()))
         {
             tracing::info!("settling detached pods whose holder has expired");
             self.session().settle_pods().await?;

@@ -73,7 +73,7 @@ pub(crate) async fn work(operator: &Operator) {
             }
             snapshot.blockers = standings.values().flat_map(|standing| standing.blockers.clone()).collect();
         }
-        for record in operator.world.detached.list().iter().filter_map(|pod| pod.surge.get()) {
+        for record in operator.world.detached.list().iter().filter_map(|pod| pod.surge_record()) {
             snapshot.detached[usize::from(record.expires <= Timestamp::now())] += 1;
         }
         operator.probes.show(snapshot);

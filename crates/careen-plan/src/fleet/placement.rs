@@ -11,7 +11,7 @@ use crate::{
     units::Quantity,
 };
 
-#[derive(Debug, Clone, Default, PartialEq)]
+#[derive(Debug, Clone, Default, PartialEq, Eq, Hash)]
 pub(crate) struct Placement {
     pub(crate) requests: Resources,
     pub(crate) host_ports: Vec<Port>,
@@ -37,7 +37,7 @@ impl Placement {
     }
 }
 
-#[derive(Debug, Clone, Default, PartialEq, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Eq, Hash, Deserialize)]
 pub(crate) struct Resources(pub(crate) BTreeMap<String, Quantity>);
 
 impl Resources {
@@ -82,14 +82,14 @@ struct Requests {
     requests: Resources,
 }
 
-#[derive(Debug, Clone, Default, PartialEq, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Eq, Hash, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub(crate) struct Port {
     host_port: u16,
     protocol: String,
 }
 
-#[derive(Debug, Clone, Default, PartialEq, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Eq, Hash, Deserialize)]
 #[serde(default)]
 pub(crate) struct Toleration {
     key: String,
@@ -98,7 +98,7 @@ pub(crate) struct Toleration {
     effect: String,
 }
 
-#[derive(Debug, Clone, Default, PartialEq, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Eq, Hash, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub(crate) struct Affinity {
     node_affinity: Required<Option<NodeSelector>>,
@@ -106,19 +106,19 @@ pub(crate) struct Affinity {
     pub(crate) pod_anti_affinity: Required<Vec<PodTerm>>,
 }
 
-#[derive(Debug, Clone, Default, PartialEq, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Eq, Hash, Deserialize)]
 pub(crate) struct Required<T> {
     #[serde(default, alias = "requiredDuringSchedulingIgnoredDuringExecution")]
     pub(crate) required: T,
 }
 
-#[derive(Debug, Clone, Default, PartialEq, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Eq, Hash, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub(crate) struct NodeSelector {
     node_selector_terms: Vec<NodeTerm>,
 }
 
-#[derive(Debug, Clone, Default, PartialEq, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Eq, Hash, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 struct NodeTerm {
     match_expressions: Vec<Requirement>,
@@ -136,7 +136,7 @@ impl NodeSelector {
     }
 }
 
-#[derive(Debug, Clone, Default, PartialEq, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Eq, Hash, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub(crate) struct PodTerm {
     pub(crate) label_selector: Option<Selector>,
@@ -145,7 +145,7 @@ pub(crate) struct PodTerm {
     pub(crate) topology_key: String,
 }
 
-#[derive(Debug, Clone, Default, PartialEq, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Eq, Hash, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub(crate) struct Spread {
     pub(crate) max_skew: usize,

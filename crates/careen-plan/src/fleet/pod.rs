@@ -1,4 +1,4 @@
-use std::{sync::Arc, time::Duration};
+use std::time::Duration;
 
 use jiff::Timestamp;
 use serde::{Deserialize, de::IgnoredAny};
@@ -7,6 +7,7 @@ use serde_json::{Value, json};
 use super::{
     meta::{Condition, Key, Owner, Wire, changes, condition},
     placement::{Affinity, Container, Placement, Resources, Spread, Toleration},
+    shared::Shared,
 };
 use crate::{
     parse_duration,
@@ -26,11 +27,12 @@ pub struct Pod {
     pub key: Key,
     pub uid: String,
     pub node: Option<String>,
-    pub surge: Stored<SurgeRecord>,
+    /// Boxed, because it is large and few pods have one.
+    pub(crate) surge: Stored<Box<SurgeRecord>>,
     pub(crate) version: String,
     pub(crate) created: Timestamp,
-    pub(crate) labels: Labels,
-    pub(crate) owners: Vec<Owner>,
+    pub(crate) labels: Shared<Labels>,
+    pub(crate) owners: Shared<Vec<Owner>>,
     pub(crate) phase: PodPhase,
     pub(crate) ready_since: Option<Timestamp>,
     /// How long it took from being scheduled to being ready, if it has not restarted since.
@@ -53,7 +55,7 @@ pub struct Pod {
     pub(crate) ephemeral_claims: Vec<String>,
     /// It names a cloud or network disk without a claim.
     pub(crate) inline_disk: bool,
-    pub(crate) placement: Arc<Placement>,
+    pub(crate) placement: Shared<Placement>,
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Deserialize)]
@@ -97,7 +99,11 @@ impl Pod {
 
     /// Its controller, or the one that it is detached from.
     pub(crate) fn home(&self) -> Option<&Owner> {
-        self.controller().or(self.surge.get().map(|surge| &surge.replica_set))
+        self.controller().or(self.surge_record().map(|surge| &surge.replica_set))
+    }
+
+    pub fn controller_kind(&self) -> Option<&str> {
+        self.home().map(|home| &*home.kind)
     }
 
     pub fn daemon_set(&self) -> Option<Key> {
@@ -127,11 +133,15 @@ impl Pod {
         (self.is_live() && !self.is_serving()).then_some(&self.version)
     }
 
-    pub(crate) fn is_detached(&self) -> bool {
-        self.surge.get().is_some_and(|surge| surge.detached)
+    pub fn surge_record(&self) -> Option<&SurgeRecord> {
+        self.surge.get().map(|record| &**record)
     }
 
-    pub(crate) fn claims(&self) -> impl Iterator<Item = Key> {
+    pub(crate) fn is_detached(&self) -> bool {
+        self.surge_record().is_some_and(|surge| surge.detached)
+    }
+
+    pub fn claims(&self) -> impl Iterator<Item = Key> {
         self.shared_claims.iter().chain(&self.ephemeral_claims).map(|claim| Key::new(&self.key.namespace, claim))
     }
 
@@ -141,13 +151,16 @@ impl Pod {
         if let Stored::Valid(surge) = std::mem::take(&mut pod.surge)
             && surge.detached
         {
-            pod.labels.insert(HASH_LABEL.into(), surge.hash);
+            let SurgeRecord { hash, replica_set, .. } = *surge;
+            pod.labels.edit(|labels| drop(labels.insert(HASH_LABEL.into(), hash)));
             // Another controller may have adopted it meanwhile, and there can be only one.
             if pod.controller().is_none() {
-                pod.owners = vec![surge.replica_set];
+                pod.owners = vec![replica_set].into();
             }
         }
-        pod.labels.remove(DETACHED_LABEL);
+        if pod.labels.contains_key(DETACHED_LABEL) {
+            pod.labels.edit(|labels| drop(labels.remove(DETACHED_LABEL)));
+        }
         pod
     }
 
@@ -159,7 +172,7 @@ impl Pod {
             "annotations": { RECORD: after.surge.write() },
         });
         if self.owners != after.owners {
-            metadata["ownerReferences"] = json!(after.owners);
+            metadata["ownerReferences"] = json!(*after.owners);
         }
         json!({ "metadata": metadata })
     }
@@ -176,7 +189,7 @@ impl Pod {
     /// The same pod with owner references that need no right over the owner's finalizers, if that differs.
     pub fn without_blocking_owners(&self) -> Option<Self> {
         let mut pod = self.clone();
-        pod.owners.iter_mut().for_each(|owner| owner.block_owner_deletion = false);
+        pod.owners.edit(|owners| owners.iter_mut().for_each(|owner| owner.block_owner_deletion = false));
         (pod.owners != self.owners).then_some(pod)
     }
 }
@@ -305,7 +318,7 @@ impl From<Wire<Spec, Status>> for Pod {
                 .collect(),
             ephemeral_claims: ephemeral.map(|volume| format!("{}-{}", metadata.name, volume.name)).collect(),
             inline_disk: volumes().any(|volume| volume.disk.is_some()),
-            placement: Arc::new(Placement {
+            placement: Shared::from(Placement {
                 requests: Resources::requested(&spec.containers, &spec.init_containers, &spec.overhead),
                 host_ports: spec.containers.iter().flat_map(Container::host_ports).collect(),
                 node_selector: spec.node_selector,
@@ -316,8 +329,8 @@ impl From<Wire<Spec, Status>> for Pod {
             node: Some(spec.node_name).filter(|name| !name.is_empty()),
             uid: metadata.uid,
             version: metadata.resource_version,
-            labels: metadata.labels,
-            owners: metadata.owner_references,
+            labels: metadata.labels.into(),
+            owners: metadata.owner_references.into(),
             finalizers: metadata.finalizers,
         }
     }

@@ -6,16 +6,13 @@ use jiff::Timestamp;
 
 use super::{Downtime, Forecast, NoRoom, NodeForecast, PodFate, PodForecast};
 use crate::{
-    Fleet, Job, Key, Misfit, NoSurge, NodeResult, Note, Pod, PodPolicy, Report, RollSpec, Stage, between,
+    App, Fleet, Job, Key, Misfit, NoSurge, NodeResult, Note, Pod, PodPolicy, Report, RollSpec, Stage, between,
     fate::{Fate, fate, may_surge},
     model::{Event, Model},
 };
 
 /// A replacement that waits less than this, for the old pod to stop perhaps, has not lacked room.
 const BRIEF_WAIT: Duration = Duration::from_millis(1500);
-
-/// An app's kind and name.
-type App = (String, Key);
 
 pub(super) struct Chronicle<'a> {
     fleet: &'a Fleet,
@@ -43,10 +40,11 @@ struct Availability {
 
 impl<'a> Chronicle<'a> {
     pub(super) fn new(fleet: &'a Fleet, policy: &'a PodPolicy, job: &Job, began: Timestamp) -> Self {
-        let mut apps = BTreeMap::<App, Availability>::new();
-        for app in fleet.pods.values().filter(|pod| pod.is_serving()).filter_map(|pod| app_of(fleet, pod)) {
-            apps.entry(app).or_default().serving += 1;
-        }
+        let apps = fleet
+            .serving_apps()
+            .into_iter()
+            .map(|(app, serving)| (app, Availability { serving, ..Availability::default() }))
+            .collect();
         let topology_key = match job {
             Job::Roll(spec) => spec.topology_key.clone(),
             _ => Some(RollSpec::ZONE_LABEL.into()),
@@ -86,7 +84,7 @@ impl<'a> Chronicle<'a> {
     }
 
     fn serving(&mut self, pod: &Pod, is_serving: bool, now: Timestamp) {
-        let Some(app) = app_of(self.fleet, pod) else { return };
+        let Some(app) = self.fleet.app_name_of(pod) else { return };
         let app = self.apps.entry(app).or_default();
         app.serving = app.serving.saturating_add_signed(if is_serving { 1 } else { -1 });
         if app.serving > 0 {
@@ -144,7 +142,7 @@ impl<'a> Chronicle<'a> {
         });
         let mut nodes: Vec<_> = nodes.collect();
         nodes.sort_by_key(|node| node.start.unwrap_or(Duration::MAX));
-        let downtime = self.apps.into_iter().filter_map(|((kind, app), found)| {
+        let downtime = self.apps.into_iter().filter_map(|(App { kind, key: app }, found)| {
             Some(Downtime {
                 kind,
                 app,
@@ -160,17 +158,5 @@ impl<'a> Chronicle<'a> {
             owed: report.owed,
             no_room: self.no_room.into_iter().map(|(pod, nodes)| NoRoom { pod, nodes }).collect(),
         }
-    }
-}
-
-/// Daemons and Jobs are not apps that could be down.
-fn app_of(fleet: &Fleet, pod: &Pod) -> Option<App> {
-    match (fleet.app_of(pod).filter(|app| app.is_deployment), pod.home()) {
-        _ if pod.daemon().is_some() => None,
-        (Some(app), _) => Some(("Deployment".into(), app.key.clone())),
-        (None, Some(home)) => {
-            (home.kind != "Job").then(|| (home.kind.clone(), Key::new(&pod.key.namespace, &home.name)))
-        }
-        (None, None) => Some(("Pod".into(), pod.key.clone())),
     }
 }

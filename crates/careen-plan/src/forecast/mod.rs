@@ -17,6 +17,9 @@ use crate::{
 
 /// From one request to the planner's seeing its effect.
 const ROUND_TRIP: Duration = Duration::from_millis(40);
+/// With many pods on the nodes under way, requests queue. A turn then takes this long for each, and serves all that has happened meanwhile.
+const A_POD: Duration = Duration::from_micros(500);
+const MANY_PODS: u32 = 200;
 /// A run with no time limit would wait for ever at a blocker; its forecast waits this long.
 const HORIZON: Duration = Duration::from_secs(30 * 60);
 
@@ -30,6 +33,9 @@ pub struct Assumptions {
     pub stop: Duration,
     #[serde(rename = "detachSeconds", serialize_with = "seconds")]
     pub detach: Duration,
+    /// careen's own limit. In a large cluster it is what a roll waits for.
+    #[serde(skip)]
+    pub requests_a_second: f64,
     /// False if the fleet is only a part of the cluster, so that there may be room out of sight.
     #[serde(skip)]
     pub judges_room: bool,
@@ -46,6 +52,7 @@ impl Default for Assumptions {
             action: Duration::ZERO,
             stop: Duration::from_secs(1),
             detach: Duration::from_secs(2),
+            requests_a_second: 100.0,
             judges_room: true,
             answers: Answers::default(),
             retirements: BTreeMap::new(),
@@ -125,6 +132,16 @@ pub struct NoRoom {
 }
 
 impl Forecast {
+    fn stretch_to(&mut self, least: Duration) {
+        if self.duration.is_zero() || least <= self.duration {
+            return;
+        }
+        let factor = least.div_duration_f64(std::mem::replace(&mut self.duration, least));
+        for time in self.nodes.iter_mut().flat_map(|node| [&mut node.start, &mut node.empty, &mut node.end]).flatten() {
+            *time = time.mul_f64(factor);
+        }
+    }
+
     /// Adds the forecast of a run that follows this one.
     pub fn absorb(&mut self, next: Self) {
         self.outcome = self.outcome.max(next.outcome);
@@ -148,6 +165,9 @@ pub fn forecast(
     set_the_scene(&mut model, &mut job);
     let mut chronicle = Chronicle::new(fleet, policy, &job, now);
     let mut planner = Planner::new(job, policy.clone(), "forecast".into(), now);
+    // The limit on requests is reckoned with at the end, which takes far fewer turns.
+    planner.most_in_flight = usize::MAX;
+    let mut requests = 0;
     let end = loop {
         let decision = planner.step(&model.fleet, model.now);
         decision.notes.iter().for_each(|note| chronicle.note(note, model.now));
@@ -160,11 +180,22 @@ pub fn forecast(
             }
         }
         chronicle.observe(&mut model);
+        requests +=
+            decision.steps.iter().filter(|step| !matches!(step, Step::Run { .. } | Step::CallPlugin(_))).count();
         let wake = if decision.steps.is_empty() { decision.wake } else { Some(after(model.now, ROUND_TRIP)) };
-        for step in model.advance(wake.unwrap_or(after(model.now, HORIZON))) {
-            planner.feed(&step, Outcome::Done, model.now);
+        let pods = u32::try_from(planner.pods_left()).unwrap_or(u32::MAX);
+        let rested = after(model.now, A_POD * pods.saturating_sub(MANY_PODS));
+        let mut limit = wake.unwrap_or(after(model.now, HORIZON));
+        loop {
+            for step in model.advance(limit) {
+                planner.feed(&step, Outcome::Done, model.now);
+            }
+            chronicle.observe(&mut model);
+            if model.now >= rested {
+                break;
+            }
+            limit = rested;
         }
-        chronicle.observe(&mut model);
     };
     let ended = model.now;
     // Let the last replacements start, to tell a short outage from a lasting one.
@@ -173,7 +204,10 @@ pub fn forecast(
         chronicle.observe(&mut model);
     }
     // `RollSpec::check_records` has ruled out what could halt a run that has the cluster to itself.
-    chronicle.conclude(end.unwrap_or(Report { outcome: Ending::Incomplete, ..Report::default() }), ended)
+    let mut forecast =
+        chronicle.conclude(end.unwrap_or(Report { outcome: Ending::Incomplete, ..Report::default() }), ended);
+    forecast.stretch_to(Duration::from_secs_f64(requests as f64 / assumptions.requests_a_second));
+    forecast
 }
 
 /// Renewals would take two turns for every five seconds of a roll that may last for days.

@@ -13,8 +13,8 @@ use std::{
 
 use jiff::Timestamp;
 
-pub use self::scheduler::Misfit;
-use self::{scheduler::Scheduler, startup::Startups};
+use self::scheduler::Scheduler;
+pub use self::{scheduler::Misfit, startup::Startups};
 use crate::{
     Assumptions, Attachment, Call, Command, Debt, Expect, Fleet, Key, Kind, Lease, Node, Outcome, Pod, Step,
     units::after,
@@ -210,7 +210,8 @@ impl Model {
             None => {}
             Some(Expect::Reboot) => self.put_node(Node { boot_id: id, ..Node::clone(&node) }),
             Some(Expect::Replacement) => {
-                let youngest = self.fleet.nodes().map(|node| node.created).fold(self.now, Timestamp::max);
+                let youngest =
+                    self.fleet.youngest_nodes_first().take(1).map(|node| node.created).fold(self.now, Timestamp::max);
                 self.put_node(Node { uid: id, created: after(youngest, Duration::from_millis(1)), ..node.released() });
             }
         }
@@ -223,7 +224,7 @@ impl Model {
     }
 
     fn current(&self, pod: &Pod) -> Option<Arc<Pod>> {
-        self.fleet.pods.get(&pod.key).filter(|found| found.uid == pod.uid).cloned()
+        self.fleet.current(pod).cloned()
     }
 
     fn set_timer(&mut self, time: Timestamp, timer: Timer) {

@@ -127,9 +127,9 @@ impl Model {
     /// With no node, the pod starts somewhere out of sight.
     fn start(&mut self, pod: &Pod, node: Option<String>) {
         let (node, mut from) = (node.unwrap_or_default(), self.now);
-        let volumes: Vec<_> = self.fleet.volumes_of(pod).collect();
+
         let mut attachments = Vec::new();
-        for attachment in self.fleet.attachments.values().filter(|a| a.volume.iter().any(|v| volumes.contains(&v))) {
+        for attachment in self.fleet.volumes_of(pod).flat_map(|volume| self.fleet.attachments_of(volume)) {
             // It must first come off its old node.
             from = after(
                 self.now,

@@ -1,6 +1,7 @@
 //! The scheduler's hard rules, and a rough likeness of its preferences.
 
 use std::{
+    cell::RefCell,
     collections::{BTreeMap, BTreeSet},
     fmt,
     sync::Arc,
@@ -9,7 +10,7 @@ use std::{
 use serde::Serialize;
 
 use crate::{
-    Fleet, Key, Node, Pod, RollSpec, Selector,
+    Fleet, HashMap, Key, Node, Pod, RollSpec, Selector,
     fleet::{
         Taint, in_namespace,
         placement::{PodTerm, Spread},
@@ -17,6 +18,10 @@ use crate::{
     selector::Labels,
     units::Quantity,
 };
+
+/// Beyond this the real scheduler also stops once it has found enough nodes, though it takes more of them.
+const SMALL_CLUSTER: usize = 100;
+const ENOUGH_NODES: usize = 8;
 
 /// The first rule that keeps a pod off a node.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
@@ -65,9 +70,13 @@ impl Misfit {
 #[derive(Default)]
 pub(super) struct Scheduler {
     /// By node and resource, in thousandths.
-    used: BTreeMap<String, BTreeMap<String, u64>>,
+    used: HashMap<String, BTreeMap<String, u64>>,
+    /// Where the last search of a large cluster ended.
+    cursor: RefCell<String>,
     /// The placed pods that have anti-affinity terms of their own.
     repelling: BTreeMap<Key, Arc<Pod>>,
+    /// The same, for those with a term that reaches into other namespaces.
+    repelling_afar: BTreeMap<Key, Arc<Pod>>,
 }
 
 /// A topology key and one of its values.
@@ -88,9 +97,13 @@ impl Scheduler {
                 let used = used.entry(resource.clone()).or_default();
                 *used = if is_added { used.saturating_add(request.0) } else { used.saturating_sub(request.0) };
             }
-            self.repelling.remove(&pod.key);
-            if is_added && !pod.placement.affinity.pod_anti_affinity.required.is_empty() {
-                self.repelling.insert(pod.key.clone(), Arc::clone(pod));
+            let terms = &pod.placement.affinity.pod_anti_affinity.required;
+            let reaches_afar =
+                terms.iter().any(|term| term.namespace_selector.is_some() || !term.namespaces.is_empty());
+            let repelling = if reaches_afar { &mut self.repelling_afar } else { &mut self.repelling };
+            repelling.remove(&pod.key);
+            if is_added && !terms.is_empty() {
+                repelling.insert(pod.key.clone(), Arc::clone(pod));
             }
         }
     }
@@ -136,8 +149,14 @@ impl Scheduler {
         };
 
         let (mut misfits, mut fitting) = (BTreeMap::new(), Vec::new());
-        for node in fleet.nodes() {
+        let (enough, cursor) =
+            (if fleet.nodes.len() > SMALL_CLUSTER { ENOUGH_NODES } else { usize::MAX }, self.cursor.take());
+        for (name, node) in fleet.nodes.range::<String, _>(&cursor..).chain(fleet.nodes.range::<String, _>(..&cursor)) {
             match misfit(node) {
+                _ if fitting.len() == enough => {
+                    self.cursor.replace(name.clone());
+                    break;
+                }
                 Some(misfit) => *misfits.entry(misfit).or_default() += 1,
                 None => fitting.push(node),
             }
@@ -153,9 +172,14 @@ impl Scheduler {
         let (mut on_node, mut in_zone) = (BTreeMap::<&String, u64>::new(), BTreeMap::<_, u64>::new());
         let siblings =
             pod.home().into_iter().flat_map(|home| fleet.pods_at_home(&home.uid)).filter(|pod| pod.is_live());
-        for node in siblings.filter_map(|sibling| fleet.node(sibling.node.as_ref()?)) {
-            *on_node.entry(&node.name).or_default() += 1;
-            *in_zone.entry(zone(node)).or_default() += 1;
+        for node in siblings.filter_map(|sibling| sibling.node.as_ref()) {
+            if nodes.iter().any(|candidate| candidate.name == *node) {
+                *on_node.entry(node).or_default() += 1;
+            }
+            // Among the few nodes that are weighed in a large cluster, zones would decide little.
+            if let Some(node) = (fleet.nodes.len() <= SMALL_CLUSTER).then(|| fleet.node(node)).flatten() {
+                *in_zone.entry(zone(node)).or_default() += 1;
+            }
         }
         let best = nodes.into_iter().min_by_key(|node| {
             let is_shunned = node.taints.iter().any(|t| t.effect == "PreferNoSchedule" && !pod.placement.tolerates(t));
@@ -173,12 +197,13 @@ impl Scheduler {
     /// Anti-affinity works both ways: the pod's own terms, and those of the pods in place.
     fn shunned<'a>(&'a self, fleet: &'a Fleet, pod: &'a Pod) -> BTreeSet<Domain<'a>> {
         let own = pod.placement.affinity.pod_anti_affinity.required.iter().flat_map(|term| domains(fleet, pod, term));
-        let theirs = self.repelling.values().flat_map(|other| {
-            let terms = other.placement.affinity.pod_anti_affinity.required.iter();
-            terms
-                .filter(|term| term_matches(term, other, pod))
-                .filter_map(|term| domain(fleet, other, &term.topology_key))
-        });
+        let theirs =
+            in_namespace(&self.repelling, &pod.key.namespace).chain(self.repelling_afar.values()).flat_map(|other| {
+                let terms = other.placement.affinity.pod_anti_affinity.required.iter();
+                terms
+                    .filter(|term| term_matches(term, other, pod))
+                    .filter_map(|term| domain(fleet, other, &term.topology_key))
+            });
         own.chain(theirs).collect()
     }
 }
@@ -196,7 +221,13 @@ fn domain<'a>(fleet: &'a Fleet, pod: &Pod, key: &String) -> Option<Domain<'a>> {
 
 /// Where the pods are that one of `owner`'s terms matches.
 fn domains<'a>(fleet: &'a Fleet, owner: &Pod, term: &PodTerm) -> BTreeSet<Domain<'a>> {
-    let matching = fleet.pods.values().filter(|pod| !pod.is_finished() && term_matches(term, owner, pod));
+    let candidates: Vec<_> = match term.namespace_selector {
+        Some(_) => fleet.pods.values().collect(),
+        None => {
+            term.namespaces.iter().chain([&owner.key.namespace]).flat_map(|it| in_namespace(&fleet.pods, it)).collect()
+        }
+    };
+    let matching = candidates.into_iter().filter(|pod| !pod.is_finished() && term_matches(term, owner, pod));
     matching.filter_map(|pod| domain(fleet, pod, &term.topology_key)).collect()
 }
 

@@ -7,13 +7,13 @@ use crate::{Fleet, Pod};
 /// For a fleet in which no pod tells.
 const GUESS: Duration = Duration::from_secs(10);
 
-pub(super) struct Startups {
+pub struct Startups {
     by_controller: BTreeMap<String, Duration>,
     overall: Duration,
 }
 
 impl Startups {
-    pub(super) fn of(fleet: &Fleet) -> Self {
+    pub fn of(fleet: &Fleet) -> Self {
         let mut samples: BTreeMap<String, Vec<Duration>> = BTreeMap::new();
         for pod in fleet.pods.values().filter(|pod| pod.daemon().is_none()) {
             if let Some((home, startup)) = pod.home().zip(pod.startup) {
@@ -26,7 +26,11 @@ impl Startups {
     }
 
     pub(super) fn of_pod(&self, pod: &Pod) -> Duration {
-        pod.home().and_then(|home| self.by_controller.get(&home.uid)).copied().unwrap_or(self.overall)
+        self.of_controller(pod.home().map_or("", |home| &home.uid))
+    }
+
+    pub fn of_controller(&self, uid: &str) -> Duration {
+        self.by_controller.get(uid).copied().unwrap_or(self.overall)
     }
 }
 

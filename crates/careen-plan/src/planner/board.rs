@@ -1,6 +1,6 @@
 //! Remembers each node's stage and blockers, to date them and to announce each once.
 
-use std::{collections::BTreeMap, mem::discriminant, time::Duration};
+use std::{collections::BTreeMap, time::Duration};
 
 use jiff::Timestamp;
 
@@ -17,6 +17,9 @@ pub(super) struct Board {
     pub(super) owed: Vec<Blocker>,
     under_way: BTreeMap<String, Row>,
     ended: BTreeMap<String, NodeReport>,
+    pub(super) failures: usize,
+    /// For the roll to take.
+    pub(super) newly_ended: Vec<String>,
     run: Vec<Shown>,
 }
 
@@ -36,10 +39,6 @@ fn blockers(shown: &[Shown]) -> Vec<Blocker> {
     shown.iter().map(|shown| shown.blocker.clone()).collect()
 }
 
-fn is_same(a: &Cause, b: &Cause) -> bool {
-    discriminant(a) == discriminant(b) && a.object() == b.object()
-}
-
 impl Board {
     pub(super) fn result(&self, node: &str) -> Option<NodeResult> {
         self.ended.get(node).map(|report| report.result)
@@ -49,13 +48,20 @@ impl Board {
         Some(&self.ended.get(node)?.blockers.first()?.cause)
     }
 
+    pub(super) fn pods_left(&self) -> usize {
+        self.under_way.values().map(|row| row.pods_left).sum()
+    }
+
     pub(super) fn count(&self, result: NodeResult) -> usize {
         self.ended.values().filter(|report| report.result == result).count()
     }
 
     /// Enters a result without announcing it.
     pub(super) fn record(&mut self, node: &str, result: NodeResult, blockers: Vec<Blocker>) {
-        self.ended.insert(node.to_owned(), NodeReport { name: node.to_owned(), result, blockers });
+        let earlier = self.ended.insert(node.to_owned(), NodeReport { name: node.to_owned(), result, blockers });
+        self.failures += usize::from(result == NodeResult::Failed);
+        self.failures -= usize::from(earlier.is_some_and(|earlier| earlier.result == NodeResult::Failed));
+        self.newly_ended.push(node.to_owned());
     }
 
     /// The node is pending again.
@@ -99,9 +105,9 @@ impl Turn<'_> {
 
     /// Says what a node under way waits for.
     pub(super) fn show(&mut self, node: &str, pods_left: usize, causes: impl IntoIterator<Item = Cause>) {
-        let Some(row) = self.board.under_way.remove(node) else { return };
+        let Some((name, row)) = self.board.under_way.remove_entry(node) else { return };
         let blockers = self.update(Some(node), &row.blockers, causes);
-        self.board.under_way.insert(node.to_owned(), Row { pods_left, blockers, ..row });
+        self.board.under_way.insert(name, Row { pods_left, blockers, ..row });
     }
 
     pub(super) fn show_run(&mut self, causes: Vec<Cause>) {
@@ -112,10 +118,10 @@ impl Turn<'_> {
     fn update(&mut self, node: Option<&str>, before: &[Shown], causes: impl IntoIterator<Item = Cause>) -> Vec<Shown> {
         let mut shown: Vec<Shown> = Vec::new();
         for cause in causes {
-            if shown.iter().any(|other| is_same(&other.blocker.cause, &cause)) {
+            if shown.iter().any(|other| other.blocker.cause.is_same(&cause)) {
                 continue;
             }
-            let known = before.iter().find(|old| is_same(&old.blocker.cause, &cause));
+            let known = before.iter().find(|old| old.blocker.cause.is_same(&cause));
             let (since, was_announced) = known.map_or((self.now, false), |old| (old.blocker.since, old.announced));
             let announced =
                 was_announced || self.elapsed(since, if cause.is_routine() { QUIET_IF_ROUTINE } else { QUIET });

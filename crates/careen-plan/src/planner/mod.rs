@@ -19,6 +19,9 @@ use self::{
 };
 use crate::{Cause, Fleet, Halt, Job, Note, Outcome, PodPolicy, Progress, Report, Step};
 
+/// Of writes to nodes, and again to pods. The rate limit is a queue: in a longer one a surge would time out before its requests were sent.
+const MOST_IN_FLIGHT: usize = 64;
+
 #[derive(Debug)]
 pub struct Decision {
     pub steps: Vec<Step>,
@@ -37,6 +40,7 @@ pub struct Planner {
     requests: Requests,
     board: Board,
     stopping: bool,
+    pub(crate) most_in_flight: usize,
     outage: Option<String>,
     /// The run ends with this, once its pods are given back.
     halt: Option<Halt>,
@@ -64,6 +68,7 @@ impl Planner {
             requests: Requests::default(),
             board: Board::default(),
             stopping: false,
+            most_in_flight: MOST_IN_FLIGHT,
             outage: None,
             halt: None,
         }
@@ -71,15 +76,17 @@ impl Planner {
 
     /// Call it after every change to the fleet, after every outcome, and at [`Decision::wake`].
     pub fn step(&mut self, fleet: &Fleet, now: Timestamp) -> Decision {
-        self.requests.forget_pods_gone_from(fleet);
+        self.requests.forget_what_is_over(fleet);
         let mut turn = Turn {
             fleet,
             policy: &self.policy,
             holder: &self.holder,
             now,
             stopping: self.stopping,
+            most_in_flight: self.most_in_flight,
             requests: &mut self.requests,
             board: &mut self.board,
+            censuses: Default::default(),
             holds: self.outage.iter().map(|detail| Cause::ApiServer { detail: detail.clone() }).collect(),
             decision: Decision { steps: Vec::new(), notes: Vec::new(), wake: None, end: None },
         };
@@ -113,6 +120,10 @@ impl Planner {
     /// Starts nothing more, gives detached pods back, and opens the nodes that were not acted on.
     pub fn stop(&mut self) {
         self.stopping = true;
+    }
+
+    pub(crate) fn pods_left(&self) -> usize {
+        self.board.pods_left()
     }
 
     pub fn progress(&self) -> Progress {

@@ -1,47 +1,71 @@
 //! The requests that were sent, their answers, and when each may be sent again.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::time::Duration;
 
 use jiff::Timestamp;
 
-use crate::{Command, Fleet, Outcome, Step, units::after};
+use crate::{Command, Fleet, HashMap, Outcome, Step, units::after};
 
 /// What a step is about. There is at most one request under way for each subject.
-#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Subject {
-    Node(String),
-    Lease(String),
-    Recount(String),
-    Command(String, Command),
-    Cordon(String),
-    Reboot(String),
-    Shield(String),
+#[derive(Debug, Clone, Copy)]
+pub(super) enum Subject<'a> {
+    Node(&'a str),
+    Lease(&'a str),
+    Recount(&'a str),
+    Command(&'a str, Command),
+    Cordon(&'a str),
+    Reboot(&'a str),
+    Shield(&'a str),
     /// All calls to plugins, which go one at a time.
     Plugins,
     // These four hold a pod's UID.
-    Withdrawal(String),
-    Pod(String),
-    Eviction(String),
-    Autoscaler(String),
+    Withdrawal(&'a str),
+    Pod(&'a str),
+    Eviction(&'a str),
+    Autoscaler(&'a str),
 }
 
-impl Subject {
-    pub(super) fn of(step: &Step) -> Self {
+// A turn looks up every sibling of a moving pod, so each kind of subject has a small table of its own.
+const NODES: usize = 0;
+const POD_WRITES: usize = 1;
+const EVICTIONS: usize = 2;
+const OF_PODS: std::ops::Range<usize> = 1..5;
+const TABLES: usize = 14;
+
+impl<'a> Subject<'a> {
+    pub(super) fn of(step: &'a Step) -> Self {
         match step {
-            Step::WriteNode { before, .. } => Self::Node(before.name.clone()),
-            Step::WritePod { before, .. } => Self::Pod(before.uid.clone()),
-            Step::WriteLease(lease) => Self::Lease(lease.name.clone()),
-            Step::DeleteLease(lease) => Self::Lease(lease.name.clone()),
-            Step::Withdraw(pod) => Self::Withdrawal(pod.uid.clone()),
-            Step::StartReboot { node, .. } => Self::Reboot(node.name.clone()),
-            Step::EndReboot { node, .. } => Self::Reboot(node.clone()),
-            Step::Unshield { node, .. } => Self::Shield(node.clone()),
-            Step::Evict(pod) => Self::Eviction(pod.uid.clone()),
-            Step::Recount { node } => Self::Recount(node.clone()),
-            Step::AskAutoscaler(pod) => Self::Autoscaler(pod.uid.clone()),
-            Step::Run { node, command } => Self::Command(node.clone(), *command),
-            Step::IsCordoned { node } => Self::Cordon(node.clone()),
+            Step::WriteNode { before, .. } => Self::Node(&before.name),
+            Step::WritePod { before, .. } => Self::Pod(&before.uid),
+            Step::WriteLease(lease) => Self::Lease(&lease.name),
+            Step::DeleteLease(lease) => Self::Lease(&lease.name),
+            Step::Withdraw(pod) => Self::Withdrawal(&pod.uid),
+            Step::StartReboot { node, .. } => Self::Reboot(&node.name),
+            Step::EndReboot { node, .. } => Self::Reboot(node),
+            Step::Unshield { node, .. } => Self::Shield(node),
+            Step::Evict(pod) => Self::Eviction(&pod.uid),
+            Step::Recount { node } => Self::Recount(node),
+            Step::AskAutoscaler(pod) => Self::Autoscaler(&pod.uid),
+            Step::Run { node, command } => Self::Command(node, *command),
+            Step::IsCordoned { node } => Self::Cordon(node),
             Step::CallPlugin(_) => Self::Plugins,
+        }
+    }
+
+    fn table_and_key(self) -> (usize, &'a str) {
+        match self {
+            Self::Node(name) => (NODES, name),
+            Self::Pod(uid) => (POD_WRITES, uid),
+            Self::Eviction(uid) => (EVICTIONS, uid),
+            Self::Withdrawal(uid) => (3, uid),
+            Self::Autoscaler(uid) => (4, uid),
+            Self::Lease(name) => (5, name),
+            Self::Recount(node) => (6, node),
+            Self::Cordon(node) => (7, node),
+            Self::Reboot(node) => (8, node),
+            Self::Shield(node) => (9, node),
+            Self::Plugins => (10, ""),
+            Self::Command(node, command) => (11 + command as usize, node),
         }
     }
 }
@@ -84,54 +108,91 @@ impl Request {
 }
 
 #[derive(Default)]
-pub(super) struct Requests(BTreeMap<Subject, Request>);
+pub(super) struct Requests {
+    tables: [HashMap<String, Request>; TABLES],
+    in_flight: [usize; TABLES],
+}
 
 impl Requests {
-    pub(super) fn get(&self, subject: &Subject) -> Option<&Request> {
-        self.0.get(subject)
+    pub(super) fn get(&self, subject: Subject) -> Option<&Request> {
+        let (table, key) = subject.table_and_key();
+        self.tables[table].get(key)
     }
 
-    pub(super) fn outcome(&self, subject: &Subject) -> Option<&Outcome> {
+    pub(super) fn outcome(&self, subject: Subject) -> Option<&Outcome> {
         self.get(subject)?.outcome()
     }
 
-    pub(super) fn is_in_flight(&self, subject: &Subject) -> bool {
+    pub(super) fn is_in_flight(&self, subject: Subject) -> bool {
         self.get(subject).is_some_and(|request| request.in_flight)
     }
 
-    pub(super) fn all(&self) -> impl Iterator<Item = &Request> {
-        self.0.values()
+    pub(super) fn in_flight_to_nodes(&self) -> usize {
+        self.in_flight[NODES]
+    }
+
+    pub(super) fn in_flight_to_pods(&self) -> usize {
+        self.in_flight[OF_PODS].iter().sum()
+    }
+
+    /// To nodes and to pods, in no order.
+    pub(super) fn writes(&self) -> impl Iterator<Item = &Request> {
+        self.tables[NODES].values().chain(self.tables[POD_WRITES].values())
     }
 
     pub(super) fn sent(&mut self, step: Step, basis: &str, now: Timestamp) {
         let subject = Subject::of(&step);
-        let (answer, repeats) = self.0.remove(&subject).map_or((None, 0), |last| (last.answer, last.repeats));
-        self.0.insert(subject, Request { step, basis: basis.to_owned(), sent: now, in_flight: true, answer, repeats });
+        let (answer, repeats) = self.take(subject).map_or((None, 0), |last| (last.answer, last.repeats));
+        let (table, key) = subject.table_and_key();
+        let key = key.to_owned();
+        self.tables[table]
+            .insert(key, Request { step, basis: basis.to_owned(), sent: now, in_flight: true, answer, repeats });
+        self.in_flight[table] += 1;
     }
 
     pub(super) fn answer(&mut self, step: &Step, outcome: Outcome, now: Timestamp) {
-        let Some(request) = self.0.get_mut(&Subject::of(step)) else { return };
+        let (table, key) = Subject::of(step).table_and_key();
+        let Some(request) = self.tables[table].get_mut(key) else { return };
         let is_repeat = request.outcome().map(std::mem::discriminant) == Some(std::mem::discriminant(&outcome));
         request.repeats = if is_repeat && outcome != Outcome::Done { request.repeats + 1 } else { 0 };
+        self.in_flight[table] -= usize::from(request.in_flight);
         (request.in_flight, request.answer) = (false, Some((outcome, now)));
     }
 
     /// Hands over a request that has been answered, and forgets it.
-    pub(super) fn take_answer(&mut self, subject: &Subject) -> Option<(Step, Outcome)> {
-        let request = (!self.is_in_flight(subject)).then(|| self.0.remove(subject))??;
+    pub(super) fn take_answer(&mut self, subject: Subject) -> Option<(Step, Outcome)> {
+        let request = (!self.is_in_flight(subject)).then(|| self.take(subject))??;
         Some((request.step, request.answer?.0))
     }
 
-    pub(super) fn forget(&mut self, subject: &Subject) {
-        self.0.remove(subject);
+    pub(super) fn forget(&mut self, subject: Subject) {
+        self.take(subject);
     }
 
-    pub(super) fn forget_pods_gone_from(&mut self, fleet: &Fleet) {
-        self.0.retain(|_, request| match &request.step {
-            Step::Withdraw(pod) | Step::Evict(pod) | Step::AskAutoscaler(pod) | Step::WritePod { before: pod, .. } => {
-                fleet.pods.get(&pod.key).is_some_and(|found| found.uid == pod.uid)
-            }
-            _ => true,
-        });
+    fn take(&mut self, subject: Subject) -> Option<Request> {
+        let (table, key) = subject.table_and_key();
+        self.tables[table].remove(key).inspect(|request| self.in_flight[table] -= usize::from(request.in_flight))
+    }
+
+    /// Those about pods that are gone, and the writes to nodes that the fleet shows.
+    pub(super) fn forget_what_is_over(&mut self, fleet: &Fleet) {
+        for table in [NODES].into_iter().chain(OF_PODS) {
+            self.tables[table].retain(|_, request| {
+                let is_over = match &request.step {
+                    Step::Withdraw(pod)
+                    | Step::Evict(pod)
+                    | Step::AskAutoscaler(pod)
+                    | Step::WritePod { before: pod, .. } => fleet.current(pod).is_none(),
+                    Step::WriteNode { before, .. }
+                        if !request.in_flight && request.outcome() == Some(&Outcome::Done) =>
+                    {
+                        fleet.node(&before.name).is_none_or(|node| node.version != request.basis)
+                    }
+                    _ => false,
+                };
+                self.in_flight[table] -= usize::from(is_over && request.in_flight);
+                !is_over
+            });
+        }
     }
 }

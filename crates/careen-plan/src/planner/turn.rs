@@ -1,16 +1,17 @@
 //! One turn of the planner: what it may read, and what it has decided so far.
 
-use std::{sync::Arc, time::Duration};
+use std::{rc::Rc, sync::Arc, time::Duration};
 
 use jiff::Timestamp;
 
 use super::{
     Decision,
     board::Board,
+    emptying::Census,
     requests::{Requests, Subject},
 };
 use crate::{
-    Cause, Fleet, Node, Note, Outcome, Pod, PodPolicy, Step,
+    Cause, Fleet, HashMap, Node, Note, Outcome, Pod, PodPolicy, Step,
     fate::{Fate, fate},
     units::after,
 };
@@ -21,11 +22,14 @@ pub(super) struct Turn<'a> {
     pub(super) holder: &'a str,
     pub(super) now: Timestamp,
     pub(super) stopping: bool,
+    pub(super) most_in_flight: usize,
     pub(super) requests: &'a mut Requests,
     pub(super) board: &'a mut Board,
     /// What holds the run as a whole.
     pub(super) holds: Vec<Cause>,
     pub(super) decision: Decision,
+    /// By the app's UID.
+    pub(super) censuses: HashMap<String, Rc<Census<'a>>>,
 }
 
 impl Turn<'_> {
@@ -52,40 +56,53 @@ impl Turn<'_> {
     /// Sends a step, unless one about the same subject is under way or backing off. `basis` is the
     /// version of the object that the step was decided on.
     pub(super) fn send(&mut self, step: Step, basis: &str) -> bool {
-        let is_due = match self.requests.get(&Subject::of(&step)) {
+        let is_due = match self.requests.get(Subject::of(&step)) {
+            _ if matches!(step, Step::WriteNode { .. })
+                && self.requests.in_flight_to_nodes() >= self.most_in_flight =>
+            {
+                false
+            }
             Some(request) if request.in_flight => false,
             Some(request) => request.next_try(basis).is_none_or(|time| self.reached(time)),
             None => true,
         };
         if is_due {
+            if let Step::WritePod { before: pod, .. } | Step::Withdraw(pod) | Step::Evict(pod) = &step {
+                self.fleet.app_of(pod).and_then(|app| self.censuses.remove(&app.uid));
+            }
             self.requests.sent(step.clone(), basis, self.now);
             self.decision.steps.push(step);
         }
         is_due
     }
 
+    /// Whether no further pod's move should begin. Those that have begun go on.
+    pub(super) fn is_congested(&self) -> bool {
+        self.requests.in_flight_to_pods() >= self.most_in_flight
+    }
+
     /// Asks for a node to become `after`. Returns why the last such write was refused, if it was.
     pub(super) fn write_node(&mut self, before: &Arc<Node>, after: Node) -> Option<Cause> {
         self.send(Step::WriteNode { before: Arc::clone(before), after: Box::new(after) }, &before.version);
-        self.refusal(&Subject::Node(before.name.clone()), format!("node {}", before.name))
+        self.refusal(Subject::Node(&before.name), || format!("node {}", before.name))
     }
 
     pub(super) fn write_pod(&mut self, before: &Arc<Pod>, after: Pod) -> Option<Cause> {
         self.send(Step::WritePod { before: Arc::clone(before), after: Box::new(after) }, &before.version);
-        self.refusal(&Subject::Pod(before.uid.clone()), format!("pod {}", before.key))
+        self.refusal(Subject::Pod(&before.uid), || format!("pod {}", before.key))
     }
 
-    pub(super) fn refusal(&self, subject: &Subject, object: String) -> Option<Cause> {
+    pub(super) fn refusal(&self, subject: Subject, object: impl FnOnce() -> String) -> Option<Cause> {
         match self.requests.outcome(subject)? {
             Outcome::Failed(detail) | Outcome::Webhook(detail) => {
-                Some(Cause::WriteRefused { object, detail: detail.clone() })
+                Some(Cause::WriteRefused { object: object(), detail: detail.clone() })
             }
             _ => None,
         }
     }
 
     /// Whether a write to an object that the cache has at `version` may have happened unseen.
-    pub(super) fn is_unseen(&mut self, subject: &Subject, version: &str) -> bool {
+    pub(super) fn is_unseen(&mut self, subject: Subject, version: &str) -> bool {
         let Some(request) = self.requests.get(subject) else { return false };
         let may_have_landed = matches!(request.outcome(), Some(Outcome::Done | Outcome::Unavailable { .. }));
         let in_doubt_until = request.next_try(version).filter(|_| may_have_landed && request.basis == version);
@@ -95,12 +112,15 @@ impl Turn<'_> {
     /// Whether the cache shows every write to a node or a pod, so that the run may end.
     pub(super) fn has_seen_all_writes(&mut self) -> bool {
         let fleet = self.fleet;
-        let versions = self.requests.all().filter_map(|request| match &request.step {
-            Step::WriteNode { before, .. } => Some((Subject::of(&request.step), &fleet.node(&before.name)?.version)),
-            Step::WritePod { before, .. } => Some((Subject::of(&request.step), &fleet.pods.get(&before.key)?.version)),
+        let cached = self.requests.writes().filter_map(|request| match &request.step {
+            Step::WriteNode { before, .. } => {
+                fleet.node(&before.name).map(|node| (Subject::Node(&node.name), &node.version))
+            }
+            Step::WritePod { before, .. } => fleet.current(before).map(|pod| (Subject::Pod(&pod.uid), &pod.version)),
             _ => None,
         });
-        !versions.collect::<Vec<_>>().into_iter().any(|(subject, version)| self.is_unseen(&subject, version))
+        // All are looked at, so that the next wake does not depend on their order.
+        Vec::from_iter(cached).into_iter().filter(|(subject, version)| self.is_unseen(*subject, version)).count() == 0
     }
 
     pub(super) fn has_pods_to_move(&self, node: &str) -> bool {
@@ -110,7 +130,7 @@ impl Turn<'_> {
     /// Whether a pod must be counted as lost: it is being deleted, or our eviction may have got through.
     pub(super) fn is_leaving(&self, pod: &Pod) -> bool {
         pod.deletion.is_some()
-            || self.requests.get(&Subject::Eviction(pod.uid.clone())).is_some_and(|request| match request.outcome() {
+            || self.requests.get(Subject::Eviction(&pod.uid)).is_some_and(|request| match request.outcome() {
                 _ if request.in_flight => true,
                 Some(Outcome::Done | Outcome::Unavailable { .. }) => true,
                 // It has gone or changed, and the cache does not show which yet.

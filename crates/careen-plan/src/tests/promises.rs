@@ -11,7 +11,7 @@ use super::world::{Process, World, roll, start, tick};
 use crate::{model::Model, *};
 
 proptest::proptest! {
-    #![proptest_config(Config { cases: 96, rng_seed: RngSeed::Fixed(1), failure_persistence: None, max_shrink_iters: 0, ..Config::default() })]
+    #![proptest_config(Config { cases: std::env::var("CAREEN_SEEDS").map_or(96, |seeds| seeds.parse::<u32>().unwrap() / 4), rng_seed: RngSeed::Fixed(1), failure_persistence: None, max_shrink_iters: 0, ..Config::default() })]
 
     #[test]
     fn a_roll_keeps_its_promises_and_finishes(seed: u64) {
@@ -137,7 +137,11 @@ impl Simulation {
 
     fn spawn(&mut self, job: Job) -> Process {
         self.processes_started += 1;
-        Process::new(job, self.policy.clone(), format!("process{}", self.processes_started), &self.model)
+        let mut process =
+            Process::new(job, self.policy.clone(), format!("process{}", self.processes_started), &self.model);
+        // Far fewer than in earnest, so that small fleets meet the limit too.
+        process.planner.most_in_flight = [64, 1, 2][self.processes_started % 3];
+        process
     }
 
     fn spawn_roll(&mut self, index: usize) -> Process {

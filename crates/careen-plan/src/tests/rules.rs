@@ -313,3 +313,28 @@ fn a_scheduler_that_has_not_seen_the_cordon_is_waited_out() {
     };
     assert_eq!((report.outcome, evictions), (Ending::Finished, 5));
 }
+
+#[test]
+fn no_more_moves_begin_than_the_rate_limit_can_soon_serve() {
+    let apps = (0..100).map(|index| format!("app{index}"));
+    let world = apps.fold(World::new("aa"), |world, name| world.with_deployment(&name, &[0], json!({}), json!({})));
+    let World { fleet } = world.with_node(0, |node| node.cordoned = true);
+    let mut planner = Planner::new(drain(600), PodPolicy::default(), "me".into(), start());
+    let first = planner.step(&fleet, start()).steps;
+    assert_eq!((first.len(), planner.step(&fleet, start()).steps.len()), (64, 0));
+    assert!(planner.progress().under_way[0].blockers.iter().any(|blocker| blocker.cause == Cause::RateLimit));
+
+    first[..10].iter().for_each(|step| planner.feed(step, Outcome::Done, start()));
+    assert_eq!(planner.step(&fleet, start()).steps.len(), 10);
+}
+
+#[test]
+fn a_forecast_is_no_shorter_than_its_requests_take() {
+    let World { fleet } = World::new("aa").with_deployment("web", &[0], json!({}), json!({}));
+    let seconds = |requests_a_second| {
+        let assumptions = Assumptions { requests_a_second, ..Assumptions::default() };
+        forecast(&fleet, drain(600), &PodPolicy::default(), &assumptions, start()).duration.as_secs()
+    };
+    // A claim, a detachment, an eviction and a recount.
+    assert_eq!((seconds(100.0), seconds(0.01)), (3, 400));
+}

@@ -34,7 +34,18 @@ pub(super) fn parse(line: &str) -> Result<Address, String> {
 
 #[cfg(test)]
 mod tests {
+    use proptest::test_runner::{Config, RngSeed};
+
     use super::*;
+
+    proptest::proptest! {
+        #![proptest_config(Config { cases: 2000, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() })]
+
+        #[test]
+        fn no_line_leads_off_this_machine(line in r"(1\|0\|)?(tcp\||unix\|)?(127\.0\.0\.1|\[::1\]|localhost|192\.0\.2\.1|:|80|99999|\||grpc|\PC{0,90}){0,6}(\|grpc)?") {
+            proptest::prop_assert!(parse(&line).ok().is_none_or(|address| address.is_local()));
+        }
+    }
 
     #[test]
     fn each_field_is_checked() {

@@ -19,7 +19,7 @@ pub const START_ANNOTATION: &str = "sandbox.careen.dev/start";
 pub const STOP_ANNOTATION: &str = "sandbox.careen.dev/stop";
 
 /// The name of the simulated CSI driver.
-pub(crate) const DRIVER: &str = "sandbox.careen.dev";
+pub const DRIVER: &str = "sandbox.careen.dev";
 
 /// How long simulated things take, unless an annotation says otherwise.
 #[derive(Debug, Clone, Copy, Default)]

@@ -102,6 +102,7 @@ impl StandingCluster {
     pub fn put(&self, member: &Member) -> Result<()> {
         make_folder(&self.folder_of(&member.name))?;
         write(&self.folder_of(&member.name).join(MEMBER), member)
+            .inspect(|()| tracing::debug!("wrote: member {}", member.name))
     }
 
     /// Ends a member's processes, and deletes its data.

@@ -53,8 +53,9 @@ impl Invocation<'_> {
         let as_kubectl = PodPolicy { surge: false, allow_downtime: true, ..PodPolicy::default() };
         let plain = self.foresee(prepared.fleet(), &spec, &as_kubectl, &assumptions, Timestamp::now()).await?;
 
+        self.show_plan(&session, &prepared, &spec, assumptions, false).await?;
         let referee = Referee::start(sandbox.client(), NAMESPACE).await?;
-        let rolled = self.show_and_roll(&session, prepared, &spec, commands, assumptions, false).await?;
+        let rolled = self.run_roll(prepared, &spec, commands).await?;
         let verdict = referee.finish().await?;
         let kubeconfig = flags.keep.then(|| sandbox.kubeconfig());
         let result =

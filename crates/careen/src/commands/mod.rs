@@ -6,6 +6,7 @@ mod demo;
 mod drain;
 mod operator;
 mod plugins;
+mod rehearse;
 mod roll;
 mod stores;
 mod upkeep;
@@ -108,7 +109,9 @@ async fn dispatch(this: &Invocation<'_>, command: Command) -> Result<Exit> {
     let ui = this.ui;
     match command {
         Command::Drain(flags) => return this.drain(&flags).await,
-        Command::Roll(flags) => return this.roll(&flags).await,
+        Command::Roll { roll, report } => return this.roll(&roll, &report).await,
+        Command::Rehearse(flags) => return this.rehearse(&flags).await,
+        Command::Snapshot { file } => this.snapshot(&file).await?,
         Command::Plan { from, roll } => return this.plan(&roll, &from).await,
         Command::Cluster(flags) => return this.cluster(flags).await,
         Command::Agent(flags) => this.agent(&flags).await?,

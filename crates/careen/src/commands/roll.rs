@@ -15,9 +15,10 @@ use serde::Serialize;
 use super::{IfBroken, Invocation};
 use crate::{
     Exit, UsageError, config,
-    flags::RollFlags,
+    flags::{ReportFlag, RollFlags},
     snapshot::Snapshot,
-    ui::{plan::Plan, summary},
+    timeline::Recorder,
+    ui::{page::Page, plan::Plan, summary},
 };
 
 #[derive(Serialize)]
@@ -43,7 +44,7 @@ fn describe_cluster(session: &Session) -> String {
 }
 
 impl Invocation<'_> {
-    pub(super) async fn roll(&self, flags: &RollFlags) -> Result<Exit> {
+    pub(super) async fn roll(&self, flags: &RollFlags, report: &ReportFlag) -> Result<Exit> {
         let spec = flags.spec(&self.connection.state_namespace);
         if !spec.has_action && spec.expect.is_none() {
             bail!(UsageError(
@@ -53,27 +54,39 @@ impl Invocation<'_> {
         if !flags.yes && !std::io::stdin().is_terminal() {
             bail!(UsageError("there is no terminal to ask on; give --yes to roll without asking"));
         }
-        let session = self.session_with(&flags.plugins, IfBroken::Refuse).await?;
-        let prepare = session.prepare_roll(spec.clone(), flags.policy());
-        let prepared = self.interruptibly(prepare).await?;
-        let rolled = self
-            .show_and_roll(&session, prepared, &spec, flags.commands(self.connection), flags.assumptions(), !flags.yes)
-            .await?;
+        let page = report.prepare()?;
+        let mut session = self.session_with(&flags.plugins, IfBroken::Refuse).await?;
+        let recorder = page.is_some().then(|| Recorder::attach(&mut session, 1.0));
+        let mut prepared = self.interruptibly(session.prepare_roll(spec.clone(), flags.policy())).await?;
+        self.show_plan(&session, &prepared, &spec, flags.assumptions(), !flags.yes).await?;
+        recorder.iter().for_each(|recorder| recorder.begin(&mut prepared));
+        let rolled = self.run_roll(prepared, &spec, flags.commands(self.connection)).await?;
         self.ui.result(&rolled, || rolled.lines());
+        if let Some((file, recorder)) = page.zip(recorder) {
+            let (title, subtitle) = (
+                format!("Roll {}", spec.roll),
+                format!("On {}, until {:.0}.", session.client.context(), Timestamp::now()),
+            );
+            file.write(Page {
+                title: &title,
+                subtitle: &subtitle,
+                report: &rolled.report,
+                timeline: &recorder.finish(),
+            })?;
+        }
         Ok(rolled.exit())
     }
 
-    pub(super) async fn show_and_roll(
+    pub(super) async fn show_plan(
         &self,
         session: &Session,
-        prepared: PreparedRoll,
+        prepared: &PreparedRoll,
         spec: &RollSpec,
-        commands: Commands,
         assumptions: Assumptions,
         asks: bool,
-    ) -> Result<Rolled> {
-        let assumptions =
-            Assumptions { answers: self.ask_plugins(session, spec, prepared.fleet()).await?, ..assumptions };
+    ) -> Result<()> {
+        let answers = self.ask_plugins(session, spec, prepared.fleet()).await?;
+        let assumptions = Assumptions { answers, requests_a_second: session.client.rate_limit().qps(), ..assumptions };
         let forecast = self.foresee(prepared.fleet(), spec, prepared.policy(), &assumptions, Timestamp::now()).await?;
         let plan = Plan {
             plugins: session.plugins.ids(),
@@ -85,6 +98,10 @@ impl Invocation<'_> {
         }
         self.ui.tell([String::new()]);
         self.ui.begin_live_view(Some(&plan.forecast));
+        Ok(())
+    }
+
+    pub(super) async fn run_roll(&self, prepared: PreparedRoll, spec: &RollSpec, commands: Commands) -> Result<Rolled> {
         let start = Instant::now();
         let report = prepared.run(commands).await?;
         self.ui.end_live_view();
@@ -122,6 +139,7 @@ impl Invocation<'_> {
             let session = self.session_with(&flags.plugins, IfBroken::Refuse).await?;
             let fleet = self.interruptibly(session.look(&spec, &mut policy)).await?;
             assumptions.answers = self.ask_plugins(&session, &spec, &fleet).await?;
+            assumptions.requests_a_second = session.client.rate_limit().qps();
             (describe_cluster(&session), fleet, Vec::new())
         } else {
             if !config::plugin_setup(&flags.plugins)?.is_empty() {
@@ -132,6 +150,7 @@ impl Invocation<'_> {
                 self.interruptibly(tokio::task::spawn_blocking(move || Snapshot::read(&paths, &namespace))).await??;
             spec.check_selection(&snapshot.fleet)?;
             spec.check_records(&snapshot.fleet)?;
+            assumptions.requests_a_second = self.connection.options().rate_limit.unwrap_or_default().qps();
             let names: Vec<_> = files.iter().map(|file| crate::snapshot::name_of(file)).collect();
             let unchecked = snapshot.unchecked();
             (names.join(", "), snapshot.fleet, unchecked)

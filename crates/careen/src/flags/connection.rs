@@ -69,10 +69,10 @@ pub(crate) struct Connection {
     /// Do not ask for compressed replies
     #[arg(long, global = true, hide_short_help = true, num_args = 0..=1, require_equals = true, default_missing_value = "true")]
     disable_compression: Option<bool>,
-    /// Give up on one request after this long; 0 keeps the default of 65s
+    /// Give up on a request that is silent for this long; 0 keeps the default of 65s
     #[arg(long, global = true, hide_short_help = true, value_name = "DURATION", value_parser = request_timeout)]
     request_timeout: Option<Duration>,
-    /// Objects in one page of a list; 0 asks for all at once
+    /// Objects in the first page of a list; 0 asks for all at once
     #[arg(long, global = true, hide_short_help = true, value_name = "N", default_value_t = 500)]
     chunk_size: u32,
     // Neither changes what kubectl drain does, but scripts pass them.

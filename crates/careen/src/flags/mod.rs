@@ -18,7 +18,7 @@ pub(crate) use self::{
     operator::{OperatorCommand, OperatorFlags, SentinelFlags},
     plugins::{ConfigFlag, PluginCommand, PluginFlags},
     pods::PodFlags,
-    roll::RollFlags,
+    roll::{RehearseFlags, ReportFlag, RollFlags},
 };
 
 /// Drain and roll Kubernetes nodes with the apps up
@@ -56,14 +56,26 @@ pub(crate) enum Command {
         plugins: PluginFlags,
     },
     /// Take nodes out a few at a time, run an action on each, and put them back
-    Roll(RollFlags),
+    Roll {
+        #[command(flatten)]
+        roll: RollFlags,
+        #[command(flatten)]
+        report: ReportFlag,
+    },
     /// Say how a roll would go, and change nothing; exits 3 if it would block
     Plan {
-        /// Plan from the output of kubectl get -o json or -o yaml, with no cluster; - is standard input
+        /// Plan from a snapshot, or the output of kubectl get -o json or -o yaml, with no cluster; - is standard input
         #[arg(long, value_name = "FILE")]
         from: Vec<PathBuf>,
         #[command(flatten)]
         roll: RollFlags,
+    },
+    /// Run a roll on a copy of the cluster, on this machine; exits 3 if it blocks
+    Rehearse(RehearseFlags),
+    /// Save what matters to a roll, without Secrets, images, arguments or environment
+    Snapshot {
+        /// - is standard output
+        file: PathBuf,
     },
     /// Show the rolls under way, and whatever a crash has left
     Status(RollName),

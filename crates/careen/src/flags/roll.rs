@@ -1,4 +1,4 @@
-use std::time::Duration;
+use std::{path::PathBuf, time::Duration};
 
 use careen_plan::{
     Assumptions, Expect, Limit, PodPolicy, Reboot, RollRef, RollSpec, Selection, Selector, parse_duration,
@@ -7,6 +7,7 @@ use careen_roll::Commands;
 use clap::{ArgGroup, Args, ValueEnum, builder::NonEmptyStringValueParser};
 
 use super::{Connection, PluginFlags, PodFlags, limit};
+use crate::output::Output;
 
 #[derive(Args)]
 #[command(group = ArgGroup::new("nodes-to-roll").required(true).args(["names", "selector", "all"]))]
@@ -114,6 +115,33 @@ pub(crate) struct RollFlags {
     pods: PodFlags,
     #[command(flatten)]
     pub(crate) plugins: PluginFlags,
+}
+
+#[derive(Args)]
+pub(crate) struct ReportFlag {
+    /// Also write a timeline of the nodes and the apps, as one HTML page
+    #[arg(long, value_name = "FILE", help_heading = "Output")]
+    report: Option<PathBuf>,
+}
+
+impl ReportFlag {
+    pub(crate) fn prepare(&self) -> anyhow::Result<Option<Output>> {
+        self.report.as_deref().map(Output::prepare).transpose()
+    }
+}
+
+#[derive(Args)]
+pub(crate) struct RehearseFlags {
+    /// A snapshot, or the output of kubectl get -o json or -o yaml, in place of the cluster; - is standard input
+    #[arg(long, value_name = "FILE")]
+    pub(crate) from: Vec<PathBuf>,
+    /// Let time pass this many times as fast
+    #[arg(long, value_name = "N", default_value_t = 1, value_parser = clap::value_parser!(u16).range(1..=100))]
+    pub(crate) speed: u16,
+    #[command(flatten)]
+    pub(crate) roll: RollFlags,
+    #[command(flatten)]
+    pub(crate) report: ReportFlag,
 }
 
 const TIME_LIMITS: &str = "Time limits (0 is none)";

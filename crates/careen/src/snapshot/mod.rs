@@ -1,7 +1,10 @@
-//! Reads a cluster from the output of `kubectl get -o json` or `-o yaml`, for `plan --from`.
+//! Reads a cluster from `careen snapshot`, or from the output of `kubectl get -o json` or `-o yaml`.
+
+mod essentials;
+mod taking;
 
 use std::{
-    collections::BTreeSet,
+    collections::{BTreeMap, BTreeSet},
     path::{Path, PathBuf},
 };
 
@@ -12,6 +15,11 @@ use careen_plan::{
 use serde::Serialize;
 use serde_json::Value;
 
+pub(crate) use self::taking::take;
+
+/// The first item of a file from `careen snapshot`.
+const HEADER: (&str, &str) = ("careen.dev/v1alpha1", "Snapshot");
+const FORMAT_VERSION: u64 = 1;
 /// About what kubectl prints for the largest cluster that Kubernetes supports.
 const LARGEST: u64 = 2 << 30;
 
@@ -33,6 +41,11 @@ const OPTIONAL: [(&[&str], &str); 10] = [
 pub(crate) struct Snapshot {
     pub(crate) fleet: Fleet,
     kinds: BTreeSet<String>,
+    /// Its version, if the file says.
+    pub(crate) kubernetes: Option<String>,
+    pub(crate) taken: Option<jiff::Timestamp>,
+    /// If they are asked for: the essentials of each object, by its UID.
+    pub(crate) objects: Option<BTreeMap<String, Value>>,
 }
 
 #[derive(Serialize)]
@@ -46,8 +59,16 @@ pub(crate) fn name_of(path: &Path) -> String {
 }
 
 impl Snapshot {
+    pub(crate) fn keeping_objects() -> Self {
+        Self { objects: Some(BTreeMap::new()), ..Self::default() }
+    }
+
     pub(crate) fn read(paths: &[PathBuf], state_namespace: &str) -> Result<Self> {
-        let mut snapshot = Self::default();
+        Self::default().with_files(paths, state_namespace)
+    }
+
+    pub(crate) fn with_files(self, paths: &[PathBuf], state_namespace: &str) -> Result<Self> {
+        let mut snapshot = self;
         for path in paths {
             crate::text::read(path, LARGEST)
                 .and_then(|text| snapshot.add_text(&text, state_namespace))
@@ -62,7 +83,7 @@ impl Snapshot {
         Ok(snapshot)
     }
 
-    fn add_text(&mut self, text: &str, state_namespace: &str) -> Result<()> {
+    pub(crate) fn add_text(&mut self, text: &str, state_namespace: &str) -> Result<()> {
         careen_cluster::for_each_object(text, &mut |object| self.add(object, state_namespace))
     }
 
@@ -81,6 +102,22 @@ impl Snapshot {
             !is_built_in || (is_kind && kind.chars().any(|c| c.is_ascii_lowercase())),
             "{kind:?} is not a Kubernetes kind"
         );
+        if (api_version, kind) == HEADER {
+            ensure!(
+                object["version"] == FORMAT_VERSION,
+                "its format version is {}, not {FORMAT_VERSION}, so it is damaged or from a newer careen",
+                object["version"]
+            );
+            self.kinds.extend(
+                object["kinds"].as_array().into_iter().flatten().filter_map(|kind| Some(kind.as_str()?.to_owned())),
+            );
+            self.kubernetes = field("/kubernetes").map(String::from);
+            self.taken = field("/taken").and_then(|time| time.parse().ok());
+        }
+        let is_wanted = api_version.starts_with("policy/") || taking::KINDS.contains(&(api_version, kind));
+        if let (Some(objects), Some(uid), true) = (&mut self.objects, field("/metadata/uid"), is_wanted) {
+            objects.insert(uid.into(), essentials::of(object));
+        }
         let fleet = &mut self.fleet;
         let inserted = match (api_version.split_once('/').map_or("", |(group, _)| group), kind) {
             ("", "Node") => insert::<Node>(fleet, object),

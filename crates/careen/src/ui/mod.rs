@@ -3,6 +3,7 @@
 pub(crate) mod cluster;
 mod live;
 mod narration;
+pub(crate) mod page;
 pub(crate) mod plan;
 pub(crate) mod plugins;
 pub(crate) mod summary;

@@ -15,6 +15,7 @@ impl Ui {
         match update {
             Update::Note(note) => self.narrate_note(note),
             Update::Progress(progress) => self.state().live.iter_mut().for_each(|live| live.show(progress)),
+            Update::Serving { .. } => {}
             Update::Notice(text) => self.notice(text),
             Update::Output { node, line } => self.tell([format!("{} {line}", style(format!("{node} |")).dim())]),
             Update::Cordoned(node) => {

@@ -8,8 +8,30 @@ use console::{StyledObject, style};
 use jiff::Timestamp;
 
 use super::counted;
+use crate::timeline::Timeline;
 
 const BLOCKERS_PER_NODE: usize = 10;
+
+pub(crate) fn timeline(timeline: &Timeline) -> Vec<String> {
+    const MOST: usize = 20;
+    let (short, whole): (Vec<_>, Vec<_>) = timeline.apps.iter().partition(|app| app.lowest < app.ready);
+    let mut lines = Vec::from_iter(short.iter().take(MOST).map(|it| {
+        let down = if it.lowest == 0 { format!(", and was down for {:.1}s", it.down_seconds) } else { String::new() };
+        format!("  {} {} fell to {} of {} ready{down}", it.app.kind, it.app.key, it.lowest, it.ready)
+    }));
+    lines.extend((short.len() > MOST).then(|| format!("  and {} more", short.len() - MOST)));
+    lines.push(format!("  {} never had fewer ready pods than before", counted(whole.len(), "app")));
+    let waits = timeline.blockers.iter().take(MOST).map(|it| {
+        format!(
+            "  at {}, {} waited: {}",
+            format_duration(Duration::from_secs_f64(it.seconds)),
+            it.node.as_deref().unwrap_or("the roll"),
+            it.message
+        )
+    });
+    lines.extend(waits);
+    lines
+}
 
 pub(super) fn styled_result(result: NodeResult) -> StyledObject<&'static str> {
     match result {
@@ -49,6 +71,13 @@ pub(crate) fn owed(debts: &[Blocker]) -> Vec<String> {
 fn unfinished_in(report: &Report) -> Vec<String> {
     let nodes = unfinished(report.nodes.iter().map(|node| (&node.name, node.result, &node.blockers)));
     [nodes, owed(&report.owed)].concat()
+}
+
+pub(crate) fn rehearsal(report: &Report, seconds: f64) -> Vec<String> {
+    let (done, all) = (report.count(NodeResult::Done), counted(report.nodes.len(), "node"));
+    let heading =
+        format!("The rehearsal got through {done} of {all} in {}.", format_duration(Duration::from_secs_f64(seconds)));
+    [vec![heading], unfinished_in(report)].concat()
 }
 
 pub(crate) fn drain(report: &Report) -> Vec<String> {

@@ -106,7 +106,7 @@ async fn pods_are_evicted_or_deleted_and_waited_for() {
 }
 
 #[tokio::test]
-async fn a_credential_plugin_runs_once_and_again_when_its_credentials_are_rejected() {
+async fn a_credential_plugin_runs_once_and_again_when_its_credentials_are_rejected_or_expire() {
     use base64::prelude::{BASE64_STANDARD, Engine};
 
     let pool = Pool::new("client-plugin", "").await;
@@ -123,9 +123,20 @@ async fn a_credential_plugin_runs_once_and_again_when_its_credentials_are_reject
     issue(json!({ "token": "revoked" }));
     let client = connect(&pool.path("config"), 500).await;
     assert_eq!(pool.lines("runs").len(), 1);
-    issue(good);
+    issue(good.clone());
     for _ in 0..3 {
         client.list_service_accounts("default").await.unwrap();
     }
     assert_eq!(pool.lines("runs").len(), 2);
+
+    let mut expiring = good;
+    expiring["expirationTimestamp"] =
+        format!("{:.0}", jiff::Timestamp::now() + std::time::Duration::from_secs(2)).into();
+    issue(expiring);
+    let client = connect(&pool.path("config"), 500).await;
+    crate::harness::eventually("they are renewed, and no request fails meanwhile", async || {
+        client.list_service_accounts("default").await.unwrap();
+        pool.lines("runs").len() == 4
+    })
+    .await;
 }

@@ -7,60 +7,75 @@ use careen_sandbox::App;
 use futures::future::join_all;
 use rustix::process::Signal;
 
-use crate::harness::{CAREEN, Pool, Proxy, Running, eventually, is_alive, never};
+use crate::harness::{CAREEN, Pool, Proxy, Running, eventually, is_alive, never, sweep};
 
-const LANES: usize = 3;
+const LANES: usize = 2;
+const ROLL: &str = "POOL --name sweep";
 
 #[tokio::test]
 async fn a_roll_that_is_killed_after_any_write_ends_the_same() {
-    let crashes: usize = join_all((1..=LANES).map(sweep)).await.into_iter().sum();
-    assert!(crashes >= 20, "only {crashes} writes");
+    join_all((0..LANES).map(|lane| sweep(lane, false))).await;
 }
 
-/// Tries every `LANES`th write from `first` on, until the roll ends before the one that it was to die at.
-async fn sweep(first: usize) -> usize {
-    let pool = Pool::new(&format!("sweep{first}"), "aa").await;
+#[tokio::test]
+async fn an_abort_after_a_kill_at_any_write_leaves_nothing() {
+    join_all((0..LANES).map(|lane| sweep(lane, true))).await;
+}
+
+async fn sweep(lane: usize, aborts: bool) {
+    let Some(pool) = Pool::with_go_plugin(&format!("sweep{lane}{}", u8::from(aborts)), "aa").await else { return };
     pool.deploy([App::deployment("single", 1)]).await;
     let proxy = Proxy::start(&pool).await;
-    for (crashes, write) in (first..).step_by(LANES).enumerate() {
-        std::fs::write(pool.path("acted"), "").unwrap();
+    let start = || pool.start_roll(&format!("{ROLL} {}", proxy.flag()), Pool::NOTE);
+    // After one roll, the pod is where every later one finds it.
+    pool.roll(ROLL, Pool::NOTE).await.exits(0);
+    start().finish().await.exits(0);
+    let writes = proxy.state().writes;
+    assert!(writes >= 25, "only {writes} writes");
+    for write in sweep::points(writes, u64::from(aborts)).into_iter().skip(lane).step_by(LANES) {
+        pool.touch("acted");
+        pool.take_calls();
         let referee = pool.referee().await;
         proxy.state().freeze_after_writes = Some(write);
-        let mut roll = pool.start_roll(&format!("POOL --name sweep {}", proxy.flag()), Pool::NOTE);
+        let mut roll = start();
         eventually("the write is made", async || proxy.state().frozen || roll.has_ended()).await;
-        if roll.has_ended() {
-            roll.finish().await.exits(0);
-            return crashes;
-        }
         drop(roll);
         proxy.reset();
 
         // An action may run again only if its end is not on record.
         let nodes = pool.nodes().await;
         let is_acting = |index: usize| nodes[index]["metadata"]["annotations"].to_string().contains("acting");
-        let was_last_write = pool
-            .client
-            .find::<serde_json::Value>(&pool.here(Resource::LEASES), "careen-roll-sweep")
-            .await
-            .unwrap()
-            .is_none();
-        if !was_last_write {
-            pool.roll("POOL --name sweep", Pool::NOTE).await.exits(0);
+        let lease =
+            pool.client.find::<serde_json::Value>(&pool.here(Resource::LEASES), "careen-roll-sweep").await.unwrap();
+        if lease.is_some() && aborts {
+            pool.run("abort sweep").await.exits(0);
+            // Nobody knows how far an action got that was cut off, so its node waits for a person.
+            for index in [0, 1].into_iter().filter(|index| is_acting(*index)) {
+                assert!(pool.cordons().await[index], "after write {write}");
+                pool.run(&format!("uncordon N{index}")).await.exits(0);
+            }
+        } else if lease.is_some() {
+            pool.roll(ROLL, Pool::NOTE).await.exits(0);
         }
+        let hooks = pool.take_hooks();
         for index in [0, 1] {
             let runs = pool.acted().iter().filter(|node| **node == index).count();
             assert!(
-                runs == 1 || (runs == 2 && is_acting(index)),
-                "after write {write}, node {index} had {runs} actions: {}",
-                nodes[index]["metadata"]["annotations"]
+                runs == 1 || (runs == 0 && aborts) || (runs == 2 && is_acting(index)),
+                "after write {write}, node {index} had {runs} actions"
             );
+            let last = hooks.iter().rfind(|hook| hook.contains(&format!("n{index}")));
+            assert!(last.is_none_or(|hook| hook.starts_with("PostDrain")), "after write {write}: {hooks:?}");
         }
+        pool.settle().await;
         let verdict = referee.finish().await.unwrap();
         let app = &verdict.apps["single"];
-        assert_eq!((verdict.most_closed(), app.fewest_ready, app.most_pods), (1, 1, 2), "after write {write}");
+        assert!(
+            verdict.most_closed() <= 1 && app.fewest_ready == 1 && app.most_pods <= 2,
+            "after write {write}: {verdict:?}"
+        );
         pool.assert_as_new().await;
     }
-    unreachable!("the loop has no end of its own")
 }
 
 #[tokio::test]

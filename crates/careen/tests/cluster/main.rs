@@ -21,5 +21,7 @@ mod plugin_protocol;
 mod plugins;
 mod program;
 mod reboot;
+mod rehearsal;
 mod roll;
+mod scale;
 mod surge;

@@ -9,6 +9,7 @@ mod agent;
 mod apply;
 mod checks;
 mod contents;
+mod crashes;
 mod pivot;
 #[allow(dead_code, reason = "it is shared with the other test program")]
 #[path = "../cluster/harness/process.rs"]
@@ -16,6 +17,8 @@ mod process;
 #[allow(dead_code, reason = "it is shared with the other test programs")]
 #[path = "../cluster/harness/programs.rs"]
 mod programs;
+#[path = "../cluster/harness/sweep.rs"]
+mod sweep;
 mod waiting;
 mod workplace;
 

@@ -1,6 +1,10 @@
 //! Keeps count of what each app has lost, for the budget that careen implies where there is none.
 
-use std::{collections::BTreeMap, sync::Arc, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+    time::Duration,
+};
 
 use jiff::Timestamp;
 
@@ -28,14 +32,16 @@ impl Apps {
     /// An earlier process may have displaced any pod that has been waiting since it began.
     pub(super) fn inherit(&mut self, turn: &Turn, began: Timestamp) {
         self.began = began;
-        for pod in turn.fleet.pods.values().filter(|pod| pod.is_live() && !pod.is_serving() && pod.created > began) {
+        for pod in turn.fleet.unready_pods().filter(|pod| pod.created > began) {
             self.track(turn, pod);
         }
     }
 
     /// Call it before a pod is moved.
     pub(super) fn track(&mut self, turn: &Turn, pod: &Pod) {
-        let Some(app) = turn.fleet.app_of(pod) else { return };
+        let Some(app) = turn.fleet.app_of(pod).filter(|app| self.expected.get(&app.uid) != Some(&app.replicas)) else {
+            return;
+        };
         // One that is still starting may be the work of the drain just before this one.
         let is_starting = |pod: &Pod| {
             pod.created > self.began || (pod.trouble.is_none() && turn.now < after(pod.created, LONGEST_START))
@@ -64,7 +70,13 @@ impl Apps {
 
     pub(super) fn failing(&self, turn: &mut Turn) -> Option<Cause> {
         let fleet = turn.fleet;
-        self.expected.iter().find_map(|(uid, expected)| {
+        let displaced = fleet
+            .unready_pods()
+            .filter(|pod| fleet.app_of(pod).is_some_and(|app| self.expected.contains_key(&app.uid)));
+        let troubled = displaced.filter(|pod| pod.trouble.is_some() || turn.elapsed(pod.created, LONGEST_START));
+        let mut suspects = BTreeSet::from_iter(troubled.filter_map(|pod| fleet.app_of(pod)).map(|app| &app.uid));
+        suspects.extend(fleet.failing_workloads().map(|it| it.deployment.as_ref().unwrap_or(&it.uid)));
+        suspects.into_iter().filter_map(|uid| self.expected.get_key_value(uid)).find_map(|(uid, expected)| {
             let app = fleet.workloads.get(uid).filter(|app| serving(turn, app) < app.replicas.min(*expected))?;
             let mut waiting = fleet.pods_of(app).filter(|pod| pod.is_live() && !pod.is_serving());
             let failing = waiting.find(|pod| pod.trouble.is_some() || turn.elapsed(pod.created, LONGEST_START));

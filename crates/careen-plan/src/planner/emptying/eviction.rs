@@ -5,12 +5,12 @@ use std::{collections::BTreeMap, sync::Arc, time::Duration};
 use jiff::Timestamp;
 
 use crate::{
-    Budget, Cause, Fleet, Key, NoSurge, Note, Outcome, Pod, Step, Unready,
-    fleet::in_namespace,
+    Budget, Cause, Key, NoSurge, Note, Outcome, Pod, Step, Unready,
     planner::{
         requests::{Request, Subject},
         turn::Turn,
     },
+    units::after,
 };
 
 /// A shut budget is still asked now and then, because some operators (Strimzi, KubeVirt) move a
@@ -23,11 +23,18 @@ const LONGEST_BOOKING: Duration = Duration::from_secs(1);
 pub(super) struct Evictions {
     /// Pods that a budget holds, by UID: their key, since when, and why.
     held: BTreeMap<String, (Key, Timestamp, Cause)>,
+    /// By budget: the UIDs of the pods whose evictions may still be being booked.
+    recent: BTreeMap<Key, Vec<String>>,
 }
 
 impl Evictions {
-    pub(super) fn forget_pods_gone_from(&mut self, fleet: &Fleet) {
-        self.held.retain(|_, (key, ..)| fleet.pods.contains_key(key));
+    pub(super) fn forget_what_is_over(&mut self, turn: &Turn) {
+        self.held.retain(|_, (key, ..)| turn.fleet.pods.contains_key(key));
+        let is_recent = |request: &Request| turn.now < after(request.sent, LONGEST_BOOKING);
+        self.recent.retain(|_, uids| {
+            uids.retain(|uid| turn.requests.get(Subject::Eviction(uid)).is_some_and(is_recent));
+            !uids.is_empty()
+        });
     }
 
     pub(super) fn evict(&mut self, turn: &mut Turn, node: &str, pod: &Arc<Pod>, plain: Option<NoSurge>) -> Cause {
@@ -40,14 +47,15 @@ impl Evictions {
                 budgets: budgets.iter().map(|b| b.key.clone()).collect(),
             }),
         };
-        let subject = Subject::Eviction(pod.uid.clone());
-        let is_first = turn.requests.get(&subject).is_none();
+        let booked = budgets.first().filter(|budget| !goes_free(budget, pod));
+        let subject = Subject::Eviction(&pod.uid);
+        let is_first = turn.requests.get(subject).is_none();
         let sent = match shut {
             None => {
                 self.held.remove(&pod.uid);
                 let budget = budgets.first();
                 let basis = pod.version_to_evict().or(budget.map(|budget| &*budget.version)).unwrap_or(&pod.version);
-                !budget.is_some_and(|budget| is_being_written(turn, budget))
+                !booked.is_some_and(|budget| self.is_being_written(turn, budget))
                     && turn.send(Step::Evict(Arc::clone(pod)), basis)
             }
             Some(cause) => {
@@ -56,10 +64,13 @@ impl Evictions {
                 let never_opens =
                     matches!(budgets[..], [budget] if budget.observed && budget.needed >= budget.expected);
                 // The basis never changes, so only the backoff's timer allows another try.
-                (never_opens || turn.elapsed(since, FIRST_PROBE)) && turn.send(Step::Evict(Arc::clone(pod)), "shut")
+                (never_opens || turn.elapsed(since, FIRST_PROBE))
+                    && !turn.is_congested()
+                    && turn.send(Step::Evict(Arc::clone(pod)), "shut")
             }
         };
         if sent {
+            booked.iter().for_each(|budget| self.recent.entry(budget.key.clone()).or_default().push(pod.uid.clone()));
             let mark = pod.hold.filter(|hold| hold.until.is_none_or(|until| turn.now < until)).map(|hold| hold.mark);
             let overridden = mark.or(pod.home().is_none().then_some("no controller")).filter(|_| pod.is_live());
             if let Some(what) = overridden.filter(|_| is_first) {
@@ -72,7 +83,7 @@ impl Evictions {
 
     /// For a pod that counts as leaving: asks again if the answer was lost, until there is one.
     pub(super) fn follow_up(&self, turn: &mut Turn, pod: &Pod) -> Cause {
-        let request = turn.requests.get(&Subject::Eviction(pod.uid.clone()));
+        let request = turn.requests.get(Subject::Eviction(&pod.uid));
         let unsettled =
             request.filter(|request| matches!(request.outcome(), Some(Outcome::Unavailable { .. } | Outcome::Stale)));
         if let Some((step, basis)) = unsettled.map(|request| (request.step.clone(), request.basis.clone())) {
@@ -81,9 +92,28 @@ impl Evictions {
         self.await_answer(turn, pod)
     }
 
+    /// Whether our last eviction under this budget is still being booked. An eviction writes to its
+    /// budget, and so does the controller just after; when two such writes collide, the API server
+    /// sleeps for half a second. So it is quicker to send them one by one.
+    pub(super) fn is_being_written(&self, turn: &mut Turn, budget: &Budget) -> bool {
+        let ours = self
+            .recent
+            .get(&budget.key)
+            .into_iter()
+            .flatten()
+            .filter_map(|uid| turn.requests.get(Subject::Eviction(uid)));
+        let is_open = |request: &&Request| {
+            let is_listed = matches!(&request.step, Step::Evict(pod) if budget.disrupted.contains(&pod.key.name));
+            request.in_flight
+                || (request.outcome() == Some(&Outcome::Done) && (request.basis == budget.version || is_listed))
+        };
+        let latest = ours.filter(is_open).map(|request| request.sent).max();
+        latest.is_some_and(|sent| !turn.elapsed(sent, LONGEST_BOOKING))
+    }
+
     /// What a pod waits for once its eviction has been considered.
     fn await_answer(&self, turn: &mut Turn, pod: &Pod) -> Cause {
-        let request = turn.requests.get(&Subject::Eviction(pod.uid.clone()));
+        let request = turn.requests.get(Subject::Eviction(&pod.uid));
         let retry = request.filter(|request| !request.in_flight).and_then(|request| request.next_try(&request.basis));
         let held = self.held.get(&pod.uid).map(|(.., cause)| cause.clone());
         let pod = pod.key.clone();
@@ -101,9 +131,14 @@ impl Evictions {
     }
 }
 
+/// Whether the server evicts the pod without a write to its budget.
+fn goes_free(budget: &Budget, pod: &Pod) -> bool {
+    pod.ready_since.is_none() && budget.lets_unready_go()
+}
+
 /// Why the server would refuse, by the rules of its eviction handler.
 fn shut(turn: &Turn, budget: &Budget, pod: &Pod) -> Option<Cause> {
-    if pod.ready_since.is_none() && budget.lets_unready_go() {
+    if goes_free(budget, pod) {
         return None;
     }
     if !budget.observed || budget.sync_failure.is_some() {
@@ -111,30 +146,14 @@ fn shut(turn: &Turn, budget: &Budget, pod: &Pod) -> Option<Cause> {
         return Some(Cause::BudgetNotComputed { pod: pod.key.clone(), budget: budget.key.clone(), detail });
     }
     (budget.allowed == 0).then(|| {
-        let mut others = in_namespace(&turn.fleet.pods, &budget.key.namespace).filter(|other| other.is_live());
+        let mut others = turn.fleet.unready_pods_in(&budget.key.namespace);
         Cause::Budget {
             pod: pod.key.clone(),
             budget: budget.key.clone(),
             // The count lags behind the evictions that shut the budget.
             healthy: budget.healthy.min(budget.needed),
             needed: budget.needed,
-            unready: others.find(|other| !other.is_serving() && budget.covers(other)).map(|other| Unready::of(other)),
+            unready: others.find(|other| budget.covers(other)).map(|other| Unready::of(other)),
         }
     })
-}
-
-/// Whether our last eviction under this budget is still being booked. An eviction writes to its
-/// budget, and so does the controller just after; when two such writes collide, the API server
-/// sleeps for half a second. So it is quicker to send them one by one.
-pub(super) fn is_being_written(turn: &mut Turn, budget: &Budget) -> bool {
-    let ours = turn.requests.all().filter_map(|request| match &request.step {
-        Step::Evict(pod) if budget.covers(pod) => Some((request, &pod.key.name)),
-        _ => None,
-    });
-    let is_open = |(request, name): &(&Request, &String)| {
-        let is_unbooked = request.basis == budget.version || budget.disrupted.contains(*name);
-        request.in_flight || (request.outcome() == Some(&Outcome::Done) && is_unbooked)
-    };
-    let latest = ours.filter(is_open).map(|(request, _)| request.sent).max();
-    latest.is_some_and(|sent| !turn.elapsed(sent, LONGEST_BOOKING))
 }

@@ -1,6 +1,7 @@
 //! Gets the pods and volumes off closed nodes. `drain` and `roll` both come here.
 
 mod apps;
+mod census;
 mod eviction;
 mod marks;
 mod returns;
@@ -8,16 +9,21 @@ mod surge;
 mod webhooks;
 mod withdrawal;
 
-use std::{collections::BTreeMap, sync::Arc, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+    time::Duration,
+};
 
 use jiff::Timestamp;
 
+pub(super) use self::census::Census;
 use self::{
     apps::Apps, eviction::Evictions, returns::Returns, surge::Surge, webhooks::BackendsFirst, withdrawal::Withdrawals,
 };
 use super::{requests::Subject, turn::Turn};
 use crate::{
-    Cause, Key, Node, Note, Outcome, Pod, Step,
+    Cause, Node, Note, Outcome, Pod, Step,
     fate::{Fate, fate, turning_points},
     fleet::Deletion,
 };
@@ -41,8 +47,10 @@ pub(super) struct Emptier {
 
 struct NodeMemory {
     since: Timestamp,
-    /// The pods that were waited for in the last turn, by UID.
-    awaited: BTreeMap<String, Key>,
+    /// The pods that were waited for in the last turn.
+    awaited: Vec<Arc<Pod>>,
+    /// The pods that have had a turn, by UID.
+    considered: BTreeSet<String>,
     returns: Returns,
 }
 
@@ -75,8 +83,9 @@ impl Emptier {
 
     /// `nodes` are all that may be emptied in this turn.
     pub(super) fn begin_turn(&mut self, turn: &mut Turn, nodes: &[&String]) {
-        self.nodes.retain(|name, _| nodes.contains(&name));
-        self.mover.evictions.forget_pods_gone_from(turn.fleet);
+        let names = BTreeSet::from_iter(nodes.iter().copied());
+        self.nodes.retain(|name, _| names.contains(name));
+        self.mover.evictions.forget_what_is_over(turn);
         self.mover.withdrawals.forget_pods_gone_from(turn.fleet);
         self.mover.backends.update(turn, nodes);
     }
@@ -94,7 +103,12 @@ impl Emptier {
     /// Takes the next steps to empty a node, and shows what it waits for.
     pub(super) fn empty(&mut self, turn: &mut Turn, node: &Arc<Node>) -> State {
         let fleet = turn.fleet;
-        let new = || NodeMemory { since: turn.now, awaited: BTreeMap::new(), returns: Returns::default() };
+        let new = || NodeMemory {
+            since: turn.now,
+            awaited: Vec::new(),
+            considered: BTreeSet::new(),
+            returns: Returns::default(),
+        };
         let memory = self.nodes.entry(node.name.clone()).or_insert_with(new);
         let (mut staying, mut leaving, mut refusals, mut causes) = (Vec::new(), Vec::new(), Vec::new(), Vec::new());
         for pod in fleet.pods_on(&node.name) {
@@ -118,7 +132,7 @@ impl Emptier {
             turn.show(&node.name, 0, volumes);
             return State::Emptying;
         }
-        turn.requests.forget(&Subject::Recount(node.name.clone()));
+        turn.requests.forget(Subject::Recount(&node.name));
         if !refusals.is_empty() {
             let state = if refusals.iter().any(Cause::is_final) { State::Hopeless } else { State::Emptying };
             turn.show(&node.name, pods_left, refusals);
@@ -138,6 +152,9 @@ impl Emptier {
                     Some(Cause::ComesBack { pod: pod.key.clone() })
                 }
                 _ if pod.critical && ordinary_remain && !self.mover.is_ahead(pod) => None,
+                _ if !self.mover.is_ahead(pod) && !takes_its_turn(&mut memory.considered, turn, pod) => {
+                    Some(Cause::RateLimit)
+                }
                 _ => Some(self.mover.move_pod(turn, &node.name, pod)),
             };
             has_hope |= !cause.as_ref().is_some_and(Cause::is_final);
@@ -151,10 +168,10 @@ impl Emptier {
 
 impl NodeMemory {
     fn announce_departures(&mut self, turn: &mut Turn, node: &Node, leaving: &[&Arc<Pod>]) {
-        let awaited = leaving.iter().map(|pod| (pod.uid.clone(), pod.key.clone())).collect();
-        for (uid, pod) in std::mem::replace(&mut self.awaited, awaited) {
-            if turn.fleet.pods.get(&pod).is_none_or(|found| found.uid != uid) {
-                turn.note(Note::PodGone { node: node.name.clone(), pod });
+        let awaited = leaving.iter().copied().cloned().collect();
+        for pod in std::mem::replace(&mut self.awaited, awaited) {
+            if !leaving.iter().any(|other| Arc::ptr_eq(other, &pod)) && turn.fleet.current(&pod).is_none() {
+                turn.note(Note::PodGone { node: node.name.clone(), pod: pod.key.clone() });
             }
         }
     }
@@ -163,7 +180,7 @@ impl NodeMemory {
 impl Mover {
     /// Whether a pod goes before its tier: as a webhook's last backend, or because its move has begun.
     fn is_ahead(&self, pod: &Pod) -> bool {
-        self.backends.goes_first(pod) || pod.surge.get().is_some()
+        self.backends.goes_first(pod) || pod.surge_record().is_some()
     }
 
     /// Takes the next step to move one pod, and says what it then waits for.
@@ -172,14 +189,17 @@ impl Mover {
             self.surge.keep(pod);
             return self.evictions.follow_up(turn, pod);
         }
-        let has_begun = pod.surge.get().is_some();
+        let has_begun = pod.surge_record().is_some();
         if let Some(cause) = self.backends.holds_back(pod).filter(|_| !has_begun) {
             return cause;
         }
+
         self.apps.track(turn, pod);
         match self.surge.advance(turn, pod) {
             surge::Next::Wait(cause) => cause,
-            surge::Next::Evict if self.withdrawals.holds(turn, pod) => Cause::LeavingServices { pod: pod.key.clone() },
+            surge::Next::Evict if self.withdrawals.holds(turn, &self.evictions, pod) => {
+                Cause::LeavingServices { pod: pod.key.clone() }
+            }
             _ if self.withdrawals.take_the_room_of(turn, pod) => Cause::Stopping { pod: pod.key.clone() },
             surge::Next::Evict => self.evictions.evict(turn, node, pod, None),
             surge::Next::EvictPlainly(why) => match self.apps.implied_budget(turn, pod) {
@@ -188,6 +208,11 @@ impl Mover {
             },
         }
     }
+}
+
+/// A pod that has had a turn keeps it, and so keeps the blocker that it shows.
+fn takes_its_turn(considered: &mut BTreeSet<String>, turn: &Turn, pod: &Pod) -> bool {
+    considered.contains(&pod.uid) || (!turn.is_congested() && considered.insert(pod.uid.clone()))
 }
 
 fn stopping(turn: &mut Turn, node: &Node, pod: &Pod, deletion: Deletion) -> Cause {
@@ -215,7 +240,7 @@ fn attached_volumes(turn: &Turn, node: &Node, staying: &[&Arc<Pod>]) -> Vec<Caus
 /// A stalled watch looks like a quiet one, so the server has the last word on an empty node.
 fn is_confirmed_empty(turn: &mut Turn, node: &Node) -> bool {
     let stays = |pod| matches!(fate(turn.fleet, turn.policy, pod, turn.now), Fate::Stays(_));
-    let counted = turn.requests.outcome(&Subject::Recount(node.name.clone()));
+    let counted = turn.requests.outcome(Subject::Recount(&node.name));
     let is_empty = matches!(counted, Some(Outcome::Pods(pods)) if pods.iter().all(stays));
     if !is_empty {
         turn.send(Step::Recount { node: node.name.clone() }, "");

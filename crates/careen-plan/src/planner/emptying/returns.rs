@@ -51,12 +51,12 @@ impl Returns {
     /// Whether a pod's move should wait, to let a scheduler that keeps choosing this node catch up.
     pub(super) fn is_pausing(&self, turn: &mut Turn, pod: &Pod) -> bool {
         let since = pod.home().and_then(|home| self.0.get(&home.uid)?.last_repeat);
-        pod.surge.get().is_none() && !turn.is_leaving(pod) && since.is_some_and(|since| !turn.elapsed(since, PAUSE))
+        pod.surge_record().is_none() && !turn.is_leaving(pod) && since.is_some_and(|since| !turn.elapsed(since, PAUSE))
     }
 
     /// Call it after this turn's steps, because an evicted pod may be gone before the next turn.
     pub(super) fn note_moves(&mut self, turn: &Turn, pods: &[&Arc<Pod>]) {
-        for pod in pods.iter().filter(|pod| turn.is_leaving(pod) || pod.surge.get().is_some()) {
+        for pod in pods.iter().filter(|pod| turn.is_leaving(pod) || pod.surge_record().is_some()) {
             if let Some(siblings) = pod.home().and_then(|home| self.0.get_mut(&home.uid)) {
                 siblings.next = siblings.next.max(siblings.generations.get(&pod.uid).map_or(1, |own| own + 1));
             }

@@ -15,11 +15,8 @@ use jiff::Timestamp;
 
 use super::{
     apps::serving,
-    marks::{
-        LIFETIME, detached, detached_pods, extra_pods, has_unseen_mark, is_being_given_back, is_too_early_to_return,
-        new_record, with_record,
-    },
-    withdrawal,
+    census::{Census, is_available},
+    marks::{LIFETIME, detached, detached_pods, is_being_given_back, is_too_early_to_return, new_record, with_record},
 };
 use crate::{
     Cause, Key, NoSurge, Note, Outcome, Pod, Step, SurgeRecord, Unready, Workload,
@@ -67,7 +64,7 @@ impl Surge {
 
     pub(super) fn advance(&mut self, turn: &mut Turn, pod: &Arc<Pod>) -> Next {
         let starting = || Cause::ReplacementStarting { pod: pod.key.clone() };
-        let Some(record) = pod.surge.get() else { return self.begin(turn, pod) };
+        let Some(record) = pod.surge_record() else { return self.begin(turn, pod) };
         let app = turn.fleet.app_of(pod);
         if record.holder != turn.holder && self.is_held(turn, record) {
             let app = app.map_or(&pod.key, |app| &app.key).clone();
@@ -102,8 +99,8 @@ impl Surge {
 
     fn begin(&mut self, turn: &mut Turn, pod: &Arc<Pod>) -> Next {
         let starting = Cause::ReplacementStarting { pod: pod.key.clone() };
-        let subject = Subject::Pod(pod.uid.clone());
-        if turn.is_unseen(&subject, &pod.version) {
+        let subject = Subject::Pod(&pod.uid);
+        if turn.is_unseen(subject, &pod.version) {
             return Next::Wait(starting);
         }
         let app = match (may_surge(turn.fleet, turn.policy, pod), turn.fleet.app_of(pod)) {
@@ -124,9 +121,10 @@ impl Surge {
                 return Next::Wait(cause.clone());
             }
             self.given_up.remove(&pod.uid);
-            turn.requests.forget(&subject);
+            turn.requests.forget(subject);
+            turn.censuses.remove(&app.uid);
         }
-        if let Some(cause) = turn.refusal(&subject, format!("pod {}", pod.key)) {
+        if let Some(cause) = turn.refusal(subject, || format!("pod {}", pod.key)) {
             self.given_up.insert(pod.uid.clone(), (turn.now, cause));
             return self.begin(turn, pod);
         }
@@ -134,17 +132,18 @@ impl Surge {
             return Next::Wait(Cause::SurgedByOther { app: app.key.clone(), holder: other.holder.clone() });
         }
         let max_surge = app.max_surge.as_ref().map_or(0, |share| share.of(app.replicas));
-        if extra_pods(turn, app) >= max_surge {
+        let census = Census::of(turn, app);
+        if census.extra >= max_surge {
             return Next::Wait(Cause::SurgeLimit { app: app.key.clone(), max_surge });
         }
-        let has_own_mark = turn.fleet.pods_of(app).any(|other| {
-            let is_own = other.surge.get().is_some_and(|record| record.holder == turn.holder);
+        let has_own_mark = census.marked.iter().any(|other| {
+            let is_own = other.surge_record().is_some_and(|record| record.holder == turn.holder);
             is_own && !turn.is_leaving(other) && !is_being_given_back(turn, other)
         });
-        if let Some(record) = new_record(turn, app, pod) {
+        if let Some(record) = new_record(turn, app, &census, pod) {
             if has_own_mark {
                 turn.write_pod(pod, detached(pod, app, record));
-            } else if !has_unseen_mark(turn, app) {
+            } else if !census.has_unseen_mark {
                 turn.write_pod(pod, with_record(pod, record));
             }
         }
@@ -160,7 +159,7 @@ impl Surge {
             return None;
         }
         if others.is_empty() {
-            if let Some(cause) = turn.refusal(&Subject::Pod(pod.uid.clone()), format!("pod {}", pod.key)) {
+            if let Some(cause) = turn.refusal(Subject::Pod(&pod.uid), || format!("pod {}", pod.key)) {
                 self.given_up.insert(pod.uid.clone(), (turn.now, cause));
                 return None;
             }
@@ -177,26 +176,20 @@ impl Surge {
         pod: &Arc<Pod>,
         record: &SurgeRecord,
     ) -> Option<Next> {
-        let fleet = turn.fleet;
-        let others: Vec<_> = fleet
-            .pods_of(app)
-            .filter(|p| p.uid != pod.uid && p.is_live() && !turn.is_leaving(p) && !withdrawal::is_unseen(turn, p))
-            .collect();
-        let (available, mut waiting): (Vec<&Arc<Pod>>, Vec<_>) = others.into_iter().partition(|other| {
-            other.ready_since.is_some_and(|since| app.min_ready.is_zero() || turn.elapsed(since, app.min_ready))
-        });
+        let (fleet, census) = (turn.fleet, Census::of(turn, app));
+        let available = census.available.saturating_sub(usize::from(is_available(turn, app, pod) == Some(true)));
         let needed = record.serving.min(app.replicas) as usize;
-        if available.len() >= needed || !pod.is_serving() {
+        if available >= needed || !pod.is_serving() {
             let starting = || Next::Wait(Cause::ReplacementStarting { pod: pod.key.clone() });
-            return Some(if has_unseen_mark(turn, app) { starting() } else { Next::Evict });
+            return Some(if census.has_unseen_mark { starting() } else { Next::Evict });
         }
 
         let key = pod.key.clone();
         let is_late = turn.elapsed(record.since, turn.policy.surge_timeout);
-        waiting.retain(|other| !other.is_detached());
+        let mut waiting = Vec::from_iter(census.waiting.iter().copied().filter(|other| !other.is_detached()));
         waiting.sort_by_key(|other| std::cmp::Reverse(other.created));
         // Pods that were unready before the surge are nobody's replacement.
-        waiting.truncate((needed + detached_pods(turn, app)).saturating_sub(available.len() + 1).max(1));
+        waiting.truncate((needed + detached_pods(turn, &census)).saturating_sub(available + 1).max(1));
         let (placed, unplaced): (Vec<_>, Vec<_>) = waiting.into_iter().partition(|other| other.node.is_some());
         if let Some(replacement) = placed.iter().find(|other| other.trouble.is_some()).or(placed.first()) {
             if is_late && turn.policy.allow_downtime {
@@ -227,7 +220,7 @@ impl Surge {
     pub(super) fn settle_the_rest(&mut self, turn: &mut Turn) -> bool {
         let (fleet, wanted) = (turn.fleet, std::mem::take(&mut self.wanted));
         let mut is_settled = true;
-        for (pod, record) in fleet.surged_pods().filter_map(|pod| Some((pod, pod.surge.get()?))) {
+        for (pod, record) in fleet.surged_pods().filter_map(|pod| Some((pod, pod.surge_record()?))) {
             if record.holder != turn.holder && (!turn.policy.may_patch_pods || self.is_held(turn, record)) {
                 continue;
             }
@@ -238,7 +231,7 @@ impl Surge {
             let refusal = (!is_wanted && !is_too_early_to_return(turn, pod, record))
                 .then(|| turn.write_pod(pod, pod.given_back()));
             // A webhook that keeps refusing must not keep every run from ending.
-            let refusals = turn.requests.get(&Subject::Pod(pod.uid.clone())).map_or(0, |request| request.repeats);
+            let refusals = turn.requests.get(Subject::Pod(&pod.uid)).map_or(0, |request| request.repeats);
             match refusal.flatten() {
                 Some(cause) if refusals >= MOST_REFUSALS => {
                     if self.stranded.insert(pod.uid.clone()) {
@@ -270,7 +263,8 @@ impl Surge {
 
     /// The marks that other live runs have on this app.
     fn other_marks<'a>(&self, turn: &mut Turn<'a>, app: &Workload) -> Vec<&'a SurgeRecord> {
-        let marks = turn.fleet.pods_of(app).filter(|pod| pod.deletion.is_none()).filter_map(|pod| pod.surge.get());
+        let census = Census::of(turn, app);
+        let marks = census.marked.iter().filter_map(|pod| pod.surge_record());
         marks.filter(|record| record.holder != turn.holder && self.is_held(turn, record)).collect()
     }
 }
@@ -282,7 +276,7 @@ fn may_do_without(turn: &Turn, app: &Workload) -> bool {
 
 /// Also true while the question is being asked.
 fn awaits_autoscaler(turn: &mut Turn, replacement: &Arc<Pod>, since: Timestamp) -> bool {
-    match turn.requests.outcome(&Subject::Autoscaler(replacement.uid.clone())) {
+    match turn.requests.outcome(Subject::Autoscaler(&replacement.uid)) {
         Some(Outcome::Answer(true)) => !turn.elapsed(since, AUTOSCALER_PATIENCE),
         Some(Outcome::Answer(false) | Outcome::Failed(_) | Outcome::Stale) => false,
         _ => {

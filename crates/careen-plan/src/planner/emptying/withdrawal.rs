@@ -4,11 +4,14 @@
 //! are slower. So the pod is first marked as not ready. There is nothing to undo: its kubelet puts
 //! the mark right within ten seconds.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
 use jiff::Timestamp;
 
-use super::eviction::is_being_written;
+use super::eviction::Evictions;
 use crate::{
     Fleet, Key, Outcome, Pod, Step,
     fleet::in_namespace,
@@ -18,46 +21,49 @@ use crate::{
 /// A kubelet may put the mark right before the wait is over, and it then begins again.
 const MOST_TRIES: u32 = 5;
 
-/// By the pod's UID.
 #[derive(Default)]
-pub(super) struct Withdrawals(BTreeMap<String, Withdrawal>);
+pub(super) struct Withdrawals {
+    /// By the pod's UID.
+    marked: BTreeMap<String, Withdrawal>,
+    /// By budget: a version of it, and the UIDs of the marked pods that this did not count yet.
+    bookings: BTreeMap<Key, (String, BTreeSet<String>)>,
+}
 
 struct Withdrawal {
-    pod: Key,
+    pod: Arc<Pod>,
     /// The earlier marks that were put right.
     tries: u32,
     out_since: Option<Timestamp>,
-    /// The version of its budget, which did not count it yet.
-    budget: Option<(Key, String)>,
 }
 
 impl Withdrawals {
     pub(super) fn forget_pods_gone_from(&mut self, fleet: &Fleet) {
-        self.0.retain(|_, withdrawal| fleet.pods.contains_key(&withdrawal.pod));
+        self.marked.retain(|_, withdrawal| fleet.current(&withdrawal.pod).is_some());
+        self.bookings
+            .retain(|key, (version, _)| fleet.budgets.get(key).is_some_and(|budget| budget.version == *version));
     }
 
     /// Whether other pods that were marked have used up the room that this one's budget still shows.
     pub(super) fn take_the_room_of(&self, turn: &Turn, pod: &Pod) -> bool {
         let Some(budget) = turn.fleet.budgets_of(pod).pop().filter(|_| pod.is_serving()) else { return false };
-        let booking = Some((budget.key.clone(), budget.version.clone()));
-        let booked = self.0.iter().filter(|(uid, other)| **uid != pod.uid && other.budget == booking).count();
-        booked >= budget.allowed.max(1) as usize
+        let uids = self.bookings.get(&budget.key).into_iter().flat_map(|(_, uids)| uids);
+        uids.filter(|uid| **uid != pod.uid && self.marked.contains_key(*uid)).count() >= budget.allowed.max(1) as usize
     }
 
     /// For a pod whose replacement is available. False once its eviction may be considered.
-    pub(super) fn holds(&mut self, turn: &mut Turn, pod: &Arc<Pod>) -> bool {
+    pub(super) fn holds(&mut self, turn: &mut Turn, evictions: &Evictions, pod: &Arc<Pod>) -> bool {
         let (fleet, wait) = (turn.fleet, turn.policy.endpoint_wait);
         if !pod.is_serving() {
-            let Some(withdrawal) = self.0.get_mut(&pod.uid) else { return false };
+            let Some(withdrawal) = self.marked.get_mut(&pod.uid) else { return false };
 
             return !turn.elapsed(*withdrawal.out_since.get_or_insert(turn.now), wait);
         }
-        let outcome = turn.requests.outcome(&Subject::Withdrawal(pod.uid.clone()));
+        let outcome = turn.requests.outcome(Subject::Withdrawal(&pod.uid));
         let was_put_right = outcome == Some(&Outcome::Done) && !is_unseen(turn, pod);
-        let tries = self.0.get(&pod.uid).map_or(0, |withdrawal| withdrawal.tries + u32::from(was_put_right));
+        let tries = self.marked.get(&pod.uid).map_or(0, |withdrawal| withdrawal.tries + u32::from(was_put_right));
         let is_refused = matches!(outcome, Some(Outcome::Failed(_) | Outcome::Webhook(_)));
         if is_refused {
-            self.0.remove(&pod.uid);
+            self.marked.remove(&pod.uid);
         }
         let mut selectors =
             in_namespace(&fleet.services, &pod.key.namespace).filter_map(|service| service.selector.as_ref());
@@ -70,17 +76,20 @@ impl Withdrawals {
         }
         // The server checks no budget for this write, so it waits for the room that an eviction would need.
         let budget = fleet.budgets_of(pod).pop().filter(|_| !turn.policy.disable_eviction);
-        let booking = budget.map(|budget| (budget.key.clone(), budget.version.clone()));
         if let Some(budget) = budget {
             if !budget.observed || budget.allowed == 0 {
                 return is_unseen(turn, pod);
-            } else if self.take_the_room_of(turn, pod) || is_being_written(turn, budget) {
+            } else if self.take_the_room_of(turn, pod) || evictions.is_being_written(turn, budget) {
                 return true;
             }
         }
         if turn.send(Step::Withdraw(Arc::clone(pod)), &pod.version) {
-            self.0
-                .insert(pod.uid.clone(), Withdrawal { pod: pod.key.clone(), tries, out_since: None, budget: booking });
+            self.marked.insert(pod.uid.clone(), Withdrawal { pod: Arc::clone(pod), tries, out_since: None });
+            if let Some(budget) = budget {
+                let (_, uids) =
+                    self.bookings.entry(budget.key.clone()).or_insert((budget.version.clone(), BTreeSet::new()));
+                uids.insert(pod.uid.clone());
+            }
         }
         true
     }
@@ -88,7 +97,7 @@ impl Withdrawals {
 
 /// Whether a pod that the cache shows as ready may be out already.
 pub(super) fn is_unseen(turn: &Turn, pod: &Pod) -> bool {
-    turn.requests.get(&Subject::Withdrawal(pod.uid.clone())).is_some_and(|request| {
+    turn.requests.get(Subject::Withdrawal(&pod.uid)).is_some_and(|request| {
         let may_have_landed =
             request.in_flight || !matches!(request.outcome(), Some(Outcome::Failed(_) | Outcome::Webhook(_)));
         may_have_landed && request.basis == pod.version

@@ -118,9 +118,9 @@ impl Deliveries {
 fn is_cordoned_on_server(turn: &mut Turn, debt: &Debt) -> Option<bool> {
     let newest = turn.fleet.debts().iter().filter(|other| other.node == debt.node).map(|other| other.since).max();
     let basis = format!("{newest:?} {:?}", turn.fleet.node(&debt.node).map(|node| &node.version));
-    let subject = Subject::Cordon(debt.node.clone());
-    match turn.requests.get(&subject).filter(|request| !request.in_flight) {
-        Some(request) if request.basis != basis => turn.requests.forget(&subject),
+    let subject = Subject::Cordon(&debt.node);
+    match turn.requests.get(subject).filter(|request| !request.in_flight) {
+        Some(request) if request.basis != basis => turn.requests.forget(subject),
         Some(request) if let Some(Outcome::Answer(is_cordoned)) = request.outcome() => return Some(*is_cordoned),
         _ => {}
     }

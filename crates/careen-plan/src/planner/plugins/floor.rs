@@ -44,7 +44,7 @@ pub(super) fn is_in_use_elsewhere(turn: &mut Turn) -> bool {
 impl Floor {
     /// Has the Lease list `owed`, with this process as its holder or not.
     pub(super) fn arrange(&mut self, turn: &mut Turn, owed: Vec<Debt>, hold: bool) -> Progress {
-        let (lease, subject) = (lease(turn), Subject::Lease(Lease::PLUGINS.into()));
+        let (lease, subject) = (lease(turn), Subject::Lease(Lease::PLUGINS));
         let version = lease.map_or("", |lease| &lease.version);
         let is_as_wanted = turn.fleet.debts() == owed && is_ours(turn) == hold;
         if let Some(holder) = self.live_rival(turn) {
@@ -55,7 +55,7 @@ impl Floor {
             };
         }
         // A version that we have tried to replace no longer says who has the floor.
-        let last_write = turn.requests.get(&subject).filter(|request| request.basis == version);
+        let last_write = turn.requests.get(subject).filter(|request| request.basis == version);
         let may_have_landed = last_write.filter(|request| {
             request.in_flight || matches!(request.outcome(), Some(Outcome::Done | Outcome::Unavailable { .. }))
         });
@@ -82,7 +82,7 @@ impl Floor {
             })),
         };
         turn.send(step, version);
-        turn.refusal(&subject, format!("Lease {}", Lease::PLUGINS))
+        turn.refusal(subject, || format!("Lease {}", Lease::PLUGINS))
             .map_or(Progress::Writing, |cause| Progress::Held(Box::new(cause)))
     }
 

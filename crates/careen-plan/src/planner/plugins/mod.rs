@@ -79,7 +79,7 @@ impl Plugins {
         if !floor::is_ours(turn) {
             self.round = None;
         }
-        if let Some((Step::CallPlugin(call), outcome)) = turn.requests.take_answer(&Subject::Plugins) {
+        if let Some((Step::CallPlugin(call), outcome)) = turn.requests.take_answer(Subject::Plugins) {
             match &mut self.round {
                 _ if call.call == crate::Call::PostDrain => self.deliveries.hear(turn, call, outcome),
                 Some(round) => round.hear(call, outcome, turn.now),
@@ -234,7 +234,7 @@ impl Plugins {
             && let Some(round) = self.round.take()
         {
             self.refusals.add(round.node(), vec![cause.clone()], turn.now);
-            turn.requests.forget(&Subject::Lease(crate::Lease::PLUGINS.into()));
+            turn.requests.forget(Subject::Lease(crate::Lease::PLUGINS));
         }
         let working = call_under_way(turn).cloned().map(Cause::PluginWorking);
         self.obstacle = refusal.clone().or(self.deliveries.troubles().next().cloned()).or(working);
@@ -258,7 +258,7 @@ impl Plugins {
 }
 
 fn call_under_way<'t>(turn: &'t Turn) -> Option<&'t PluginCall> {
-    match &turn.requests.get(&Subject::Plugins)?.step {
+    match &turn.requests.get(Subject::Plugins)?.step {
         Step::CallPlugin(call) => Some(call),
         _ => None,
     }

@@ -22,9 +22,13 @@ pub(super) fn outcome(turn: &Turn, context: &Context) -> Ending {
     }
 }
 
-/// Edits the nodes that need it, a batch at a time. True if none does.
-pub(super) fn tidy_nodes(turn: &mut Turn, needs_it: impl Fn(&Node) -> bool, edit: impl Fn(&mut Node)) -> bool {
-    let batch: Vec<_> = turn.fleet.nodes().filter(|node| needs_it(node)).take(BATCH).collect();
+/// Edits the nodes a batch at a time. True if there are none.
+pub(super) fn tidy_nodes<'f>(
+    turn: &mut Turn,
+    nodes: impl Iterator<Item = &'f Arc<Node>>,
+    edit: impl Fn(&mut Node),
+) -> bool {
+    let batch: Vec<_> = nodes.take(BATCH).collect();
     for node in &batch {
         let mut after = Node::clone(node);
         edit(&mut after);
@@ -39,7 +43,7 @@ pub(super) fn clean_up(turn: &mut Turn, roll: &RollRef) -> bool {
     let is_marked = |node: &Node| {
         node.done.get(&roll.name).and_then(Stored::get).is_some_and(|done| done.namespace == roll.namespace)
     };
-    tidy_nodes(turn, is_marked, |node| drop(node.done.remove(&roll.name)))
+    tidy_nodes(turn, turn.fleet.nodes().filter(|node| is_marked(node)), |node| drop(node.done.remove(&roll.name)))
 }
 
 /// The last roll to leave takes the shared Lease with it. True if there is nothing to take.

@@ -67,14 +67,15 @@ pub(super) fn successor<'f>(
     let (fleet, spec) = (turn.fleet, context.spec);
     let replaced =
         |node: &'f Node| node.done_in(&spec.roll.name, &context.record.id).map(|done| done.replaces.as_deref());
-    fleet.nodes().find(|node| replaced(node) == Some(Some(name))).or_else(|| {
+    let newer = Vec::from_iter(fleet.youngest_nodes_first().take_while(|node| node.created > place.newest_node));
+    newer.iter().copied().find(|node| replaced(node) == Some(Some(name))).or_else(|| {
         let is_selected = |node: &Node| matches!(spec.selection, Selection::Names(_)) || spec.selection.matches(node);
         let is_alike = |node: &Node| {
             (spec.topology_key.is_none() || spec.domain_of(node) == place.domain)
                 && node.is_control_plane() == place.is_control_plane
                 && (place.machine_owner.is_none() || node.machine_owner == place.machine_owner)
         };
-        let new = fleet.nodes().filter(|node| node.created > place.newest_node && replaced(node).is_none());
+        let new = newer.iter().rev().copied().filter(|node| replaced(node).is_none());
         new.filter(|node| is_selected(node) && is_alike(node)).find(|node| {
             let is_starting = |pod: &Arc<Pod>| pod.daemon().is_some() && !pod.is_serving();
             if !node.ready || node.cordoned || fleet.pods_on(&node.name).any(is_starting) {

@@ -4,19 +4,18 @@ mod admission;
 mod ending;
 mod health;
 mod reboot;
+mod roster;
 mod steering;
 mod tenure;
 mod way;
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    sync::Arc,
-};
+use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::Timestamp;
 
 use self::{
     admission::Admission,
+    roster::Roster,
     tenure::{Standing, Tenure},
     way::{Hold, Way},
 };
@@ -27,8 +26,8 @@ use super::{
     turn::Turn,
 };
 use crate::{
-    Blocker, Cause, Debt, Ending, Halt, Lease, Ledger, Node, NodeRecord, NodeResult, Phase, Report, RollRecord,
-    RollRef, RollSpec, Selection, Step, Stored,
+    Blocker, Debt, Halt, Lease, Ledger, Node, NodeRecord, NodeResult, Phase, Report, RollRecord, RollRef, RollSpec,
+    Selection, Step, Stored,
 };
 
 pub(super) struct Roll {
@@ -36,7 +35,7 @@ pub(super) struct Roll {
     started: Timestamp,
     tenure: Tenure,
     /// Fixed when this process first holds the roll.
-    members: Option<BTreeMap<String, Member>>,
+    roster: Option<Roster>,
     /// Since when each recovering node has been Ready.
     ready_since: BTreeMap<String, Timestamp>,
     last_done: Option<Timestamp>,
@@ -46,21 +45,13 @@ pub(super) struct Roll {
     refused_since: Option<Timestamp>,
 }
 
-struct Member {
-    uid: String,
-    domain: Option<String>,
-    /// The members in its domain, itself included.
-    peers: usize,
-    looks_blocked: bool,
-}
-
 /// What every part of a roll's turn reads.
 struct Context<'a> {
     spec: &'a RollSpec,
     record: &'a RollRecord,
     /// As it is stored.
     ledger: &'a Ledger,
-    members: &'a BTreeMap<String, Member>,
+    roster: &'a Roster,
     /// Nodes that were not acted on yet are opened again.
     retreating: bool,
     /// No new node starts.
@@ -69,31 +60,21 @@ struct Context<'a> {
 
 impl Context<'_> {
     fn own_record<'n>(&self, node: &'n Node) -> Option<&'n NodeRecord> {
-        node.record.get().filter(|record| record.roll == self.spec.roll && record.phase != Phase::Abandoned)
+        record_of(self.spec, node)
     }
 
     fn is_done(&self, node: &Node) -> bool {
         node.is_done_in(&self.spec.roll.name, self.record)
     }
 
-    /// The members that have neither ended nor a place.
-    fn pending<'f>(&self, turn: &Turn<'f>) -> Vec<&'f Arc<Node>> {
-        let nodes = self.members.keys().filter(|name| turn.board.result(name).is_none());
-        let has_place =
-            |node: &Node| self.ledger.out.get(&node.name).is_some_and(|place| place.roll == self.spec.roll.name);
-        let nodes = nodes.filter_map(|name| turn.fleet.node(name));
-        nodes.filter(|node| !has_place(node) && self.own_record(node).is_none()).collect()
-    }
-
     /// How many more nodes may start before the canaries are through. `None` once they are.
-    fn canaries_left(&self, turn: &Turn) -> Option<usize> {
-        let done = || turn.fleet.nodes().filter(|node| self.is_done(node)).count();
-        (self.spec.canaries > 0).then(|| self.spec.canaries.saturating_sub(done())).filter(|left| *left > 0)
+    fn canaries_left(&self) -> Option<usize> {
+        self.spec.canaries.checked_sub(self.roster.done.len()).filter(|left| *left > 0)
     }
 
     fn has_halted(&self, turn: &Turn) -> bool {
-        let failures = turn.board.count(NodeResult::Failed);
-        failures > self.spec.max_failures || (failures > 0 && self.canaries_left(turn).is_some())
+        let failures = turn.board.failures;
+        failures > self.spec.max_failures || (failures > 0 && self.canaries_left().is_some())
     }
 }
 
@@ -103,7 +84,7 @@ impl Roll {
             spec,
             started: now,
             tenure: Tenure::default(),
-            members: None,
+            roster: None,
             ready_since: BTreeMap::new(),
             last_done: None,
             stalled: None,
@@ -130,11 +111,11 @@ impl Roll {
         };
         let fleet = turn.fleet;
         let ledger = fleet.readable_ledger()?;
-        let members = self.members.get_or_insert_with(|| {
+        let roster = self.roster.get_or_insert_with(|| {
             if let Some(holder) = self.tenure.inherited.take() {
                 emptier.inherit(turn, record.started, holder);
             }
-            enlist(turn, &self.spec, record)
+            Roster::enlist(turn, &self.spec, record)
         });
         if let Some(ending) = record.outcome {
             if ending::clean_up(turn, &self.spec.roll) {
@@ -143,16 +124,15 @@ impl Roll {
             return Ok(None);
         }
 
+        let own = own_nodes(turn, &self.spec, record, &ledger)?;
+        if roster.note_departures(turn, &self.spec, record, &own) {
+            self.last_done = Some(turn.now);
+        }
         let retreating = turn.stopping || record.abort || turn.timed_out(self.started, self.spec.timeout);
-        let mut context =
-            Context { spec: &self.spec, record, ledger: &ledger, members, retreating, closed: retreating };
+        let mut context = Context { spec: &self.spec, record, ledger: &ledger, roster, retreating, closed: retreating };
         let is_worn_out = self.refused_since.is_some_and(|since| turn.timed_out(since, self.spec.node_timeout));
         context.closed |= is_worn_out || context.has_halted(turn);
         plugins.begin_turn(turn);
-        let own = own_nodes(turn, &context)?;
-        if note_departures(turn, &context, &own) {
-            self.last_done = Some(turn.now);
-        }
 
         // Nodes go on their way, and give up the places that they no longer need.
         let is_emptying = |name: &&String| {
@@ -202,17 +182,16 @@ impl Roll {
         if !is_idle || record.paused {
             self.stalled = None;
         }
-        let is_ending = is_idle && (context.closed || is_stuck || admission.pending.is_empty());
-        let is_unsteered = steering::steer(turn, &context, &admission.pending, context.closed || is_ending);
+        let has_pending = admission.pending(turn).next().is_some();
+        let is_ending = is_idle && (context.closed || is_stuck || !has_pending);
+        let is_unsteered = steering::steer(turn, &context, &admission, context.closed || is_ending);
         let gives_up = |debt: &Debt| debt.roll() == Some(&self.spec.roll.name);
-        let leaving = is_ending.then_some(Leaving {
-            gives_up: &gives_up,
-            is_in_a_hurry: context.closed || is_stuck && !admission.pending.is_empty(),
-        });
+        let leaving = is_ending
+            .then_some(Leaving { gives_up: &gives_up, is_in_a_hurry: context.closed || is_stuck && has_pending });
         active.retain(|name| turn.board.result(name).is_none());
         let is_settled = is_settled & plugins.end_turn(turn, &active, leaving);
         if is_ending {
-            for node in &admission.pending {
+            for node in Vec::from_iter(admission.pending(turn)) {
                 let causes = admission.waiting.remove(&node.name).filter(|causes| !causes.is_empty());
                 let causes = causes.unwrap_or_else(|| plugins.objections_to(&node.name));
                 let since = self.stalled.as_ref().map_or(turn.now, |(_, since)| *since);
@@ -227,48 +206,17 @@ impl Roll {
     }
 }
 
-/// The nodes that the roll covers. Those that need nothing more get their result at once.
-fn enlist(turn: &mut Turn, spec: &RollSpec, record: &RollRecord) -> BTreeMap<String, Member> {
-    let mut members = BTreeMap::new();
-    for node in turn.fleet.nodes() {
-        let is_done = node.is_done_in(&spec.roll.name, record);
-        let is_ours = node.record.get().is_some_and(|found| found.roll == spec.roll && found.phase != Phase::Abandoned);
-        if !(is_done || is_ours || (spec.covers(node) && node.created <= record.newest_node)) {
-            continue;
-        }
-        let failure = node.record.get().filter(|it| is_ours && it.phase == Phase::Failed && spec.keeps_failures);
-        if let Some(failed) = failure {
-            let cause =
-                Cause::ActionFailed { node: node.name.clone(), detail: failed.failure.clone().unwrap_or_default() };
-            turn.board.record(&node.name, NodeResult::Failed, vec![Blocker { cause, since: failed.since }]);
-        } else if !is_done && !is_ours && !spec.wants(node) {
-            turn.board.record(&node.name, NodeResult::NotNeeded, Vec::new());
-        } else if record.down_at_start.contains(&node.name) && !is_ours {
-            let cause = Cause::NotReady { node: node.name.clone() };
-            turn.board.record(&node.name, NodeResult::Skipped, vec![Blocker { cause, since: record.started }]);
-        } else if is_done || record.outcome == Some(Ending::Finished) {
-            turn.board.record(&node.name, NodeResult::Done, Vec::new());
-        }
-        let looks_blocked = admission::looks_blocked(turn, node);
-        members.insert(
-            node.name.clone(),
-            Member { uid: node.uid.clone(), domain: spec.domain_of(node), peers: 0, looks_blocked },
-        );
-    }
-    let mut sizes = BTreeMap::<_, usize>::new();
-    members.values().for_each(|member| *sizes.entry(member.domain.clone()).or_default() += 1);
-    members.values_mut().for_each(|member| member.peers = sizes.get(&member.domain).copied().unwrap_or(1));
-    turn.board.total = members.len();
-    members
+fn record_of<'n>(spec: &RollSpec, node: &'n Node) -> Option<&'n NodeRecord> {
+    node.record.get().filter(|record| record.roll == spec.roll && record.phase != Phase::Abandoned)
 }
 
 /// The nodes that have a place or a record of this roll, the longest out first.
-fn own_nodes(turn: &Turn, context: &Context) -> Result<Vec<String>, Halt> {
-    let roll = &context.spec.roll.name;
-    let places = context.ledger.out.iter().filter(|(_, place)| place.roll == *roll);
+fn own_nodes(turn: &Turn, spec: &RollSpec, held: &RollRecord, ledger: &Ledger) -> Result<Vec<String>, Halt> {
+    let roll = &spec.roll.name;
+    let places = ledger.out.iter().filter(|(_, place)| place.roll == *roll);
     let mut own: BTreeMap<&String, Timestamp> = places.map(|(name, place)| (name, place.since)).collect();
-    for (node, record) in turn.fleet.nodes().filter_map(|node| Some((node, context.own_record(node)?))) {
-        if record.epoch > context.record.epoch {
+    for (node, record) in turn.fleet.unusual_nodes().filter_map(|node| Some((node, record_of(spec, node)?))) {
+        if record.epoch > held.epoch {
             return Err(Halt::Superseded { roll: roll.clone() });
         }
         own.entry(&node.name).or_insert(record.since);
@@ -278,38 +226,17 @@ fn own_nodes(turn: &Turn, context: &Context) -> Result<Vec<String>, Halt> {
     Ok(own.into_iter().map(|(name, _)| name.clone()).collect())
 }
 
-/// Ends the members that are done, and the pending ones that were deleted. True if any is newly done.
-fn note_departures(turn: &mut Turn, context: &Context, own: &[String]) -> bool {
-    let fleet = turn.fleet;
-    let replaced =
-        fleet.nodes().filter_map(|node| node.done_in(&context.spec.roll.name, &context.record.id)?.replaces.as_ref());
-    let replaced: BTreeSet<_> = replaced.collect();
-    let mut any_done = false;
-    for (name, member) in context.members {
-        match fleet.node(name).filter(|node| node.uid == member.uid) {
-            _ if turn.board.result(name).is_some() => {}
-            node if node.is_some_and(|node| context.is_done(node)) || replaced.contains(name) => {
-                turn.end_node(name, NodeResult::Done, None);
-                any_done = true;
-            }
-            None if !own.contains(name) => turn.end_node(name, NodeResult::Gone, None),
-            _ => {}
-        }
-    }
-    any_done
-}
-
 /// A compare-and-swap on the Lease that all rolls share. True while the cache does not show the result.
 fn write_ledger(turn: &mut Turn, before: &Ledger, after: &Ledger) -> bool {
     let lease = turn.fleet.leases.get(Lease::LEDGER);
-    let (subject, version) = (Subject::Lease(Lease::LEDGER.into()), lease.map_or("", |lease| &lease.version));
+    let (subject, version) = (Subject::Lease(Lease::LEDGER), lease.map_or("", |lease| &lease.version));
     if before == after {
-        return turn.is_unseen(&subject, version);
+        return turn.is_unseen(subject, version);
     }
     let ledger = Stored::Valid(after.clone());
     let written = Lease { name: Lease::LEDGER.into(), version: version.into(), ledger, ..Lease::default() };
     turn.send(Step::WriteLease(Box::new(written)), version);
-    let refusal = turn.refusal(&subject, format!("Lease {}", Lease::LEDGER));
+    let refusal = turn.refusal(subject, || format!("Lease {}", Lease::LEDGER));
     turn.holds.extend(refusal);
     true
 }

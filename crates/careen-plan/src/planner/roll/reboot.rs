@@ -25,7 +25,7 @@ pub(super) fn pursue(turn: &mut Turn, node: &Arc<Node>, record: &NodeRecord, reb
     let Some(pod) = turn.fleet.pods.get(&key).filter(|pod| pod.deletion.is_none()) else {
         turn.send(Step::StartReboot { node: Arc::clone(node), pod: key.clone(), reboot: reboot.clone() }, "start");
         return Ok(turn
-            .refusal(&Subject::Reboot(name.clone()), format!("pod {key}"))
+            .refusal(Subject::Reboot(&name), || format!("pod {key}"))
             .unwrap_or(Cause::NotRebooted { node: name }));
     };
     match (pod.exit_code, &pod.trouble) {
@@ -43,8 +43,8 @@ pub(super) fn pursue(turn: &mut Turn, node: &Arc<Node>, record: &NodeRecord, reb
 
 /// True once the server has said that it is gone. The cache cannot tell: it may not have seen the pod yet.
 pub(super) fn remove_pod(turn: &mut Turn, node: &Node, record: &NodeRecord) -> bool {
-    let (subject, pod) = (Subject::Reboot(node.name.clone()), pod_of(node, record));
-    let request = turn.requests.get(&subject).filter(|request| !request.in_flight);
+    let (subject, pod) = (Subject::Reboot(&node.name), pod_of(node, record));
+    let request = turn.requests.get(subject).filter(|request| !request.in_flight);
     match request.map(|request| (&request.step, request.outcome())) {
         Some((Step::EndReboot { .. }, Some(Outcome::Done)))
             if turn.fleet.pods.get(&pod).is_none_or(|it| it.deletion.is_some()) =>
@@ -57,11 +57,11 @@ pub(super) fn remove_pod(turn: &mut Turn, node: &Node, record: &NodeRecord) -> b
         {
             return true;
         }
-        Some((Step::StartReboot { .. }, _)) => turn.requests.forget(&subject),
+        Some((Step::StartReboot { .. }, _)) => turn.requests.forget(subject),
         _ => {}
     }
     turn.send(Step::EndReboot { node: node.name.clone(), pod: pod.clone() }, "end");
-    let refusal = turn.refusal(&subject, format!("pod {pod}"));
+    let refusal = turn.refusal(subject, || format!("pod {pod}"));
     turn.holds.extend(refusal);
     false
 }

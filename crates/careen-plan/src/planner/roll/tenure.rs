@@ -37,13 +37,13 @@ impl Tenure {
         let (roll, name) = (spec.roll.name.clone(), Lease::name_for(&spec.roll.name));
         let lease = turn.fleet.leases.get(&name);
         let is_ours = lease.is_some_and(|lease| lease.holder.as_deref() == Some(turn.holder));
-        let subject = Subject::Lease(name.clone());
-        match (self.leaving, turn.requests.outcome(&subject).cloned()) {
+        let subject = Subject::Lease(&name);
+        match (self.leaving, turn.requests.outcome(subject).cloned()) {
             _ if is_ours => {}
             (Some(ending), _) => return Ok(Standing::Ended(ending)),
             _ if self.has_held => return Err(Halt::Superseded { roll }),
             (_, Some(Outcome::Failed(detail) | Outcome::Webhook(detail))) => return Err(Halt::Refused(detail)),
-            _ if turn.stopping && !turn.is_unseen(&subject, lease.map_or("", |lease| &lease.version)) => {
+            _ if turn.stopping && !turn.is_unseen(subject, lease.map_or("", |lease| &lease.version)) => {
                 return Ok(Standing::Ended(Ending::Interrupted));
             }
             _ => {}
@@ -67,7 +67,7 @@ impl Tenure {
         self.has_held = true;
         if turn.elapsed(lease.renewed, Lease::RENEWAL) {
             write(turn, lease, true, RollRecord { waiting: published_blockers(turn), ..record.clone() });
-            let refusal = turn.refusal(&subject, format!("Lease {name}"));
+            let refusal = turn.refusal(subject, || format!("Lease {name}"));
             turn.holds.extend(refusal);
         }
         // A process that was frozen or cut off must first learn whether it still holds the roll.
@@ -97,7 +97,7 @@ impl Tenure {
         }
         self.inherited = Some(lease.holder.clone());
         let record = RollRecord {
-            epoch: record.epoch + 1,
+            epoch: record.epoch.saturating_add(1),
             abort: record.abort || self.aborts,
             outcome: record.outcome.filter(|ending| matches!(ending, Ending::Finished | Ending::Aborted)),
             max_unavailable: spec.max_unavailable.unwrap_or(record.max_unavailable),
@@ -127,7 +127,7 @@ impl Tenure {
             down_at_start: names(|node, record| !node.ready && record.is_none()),
             closed_at_start: names(|node, record| node.cordoned && record.is_none_or(|record| !record.undo.cordon)),
             max_unavailable: spec.max_unavailable.unwrap_or_default(),
-            epoch: earlier.map(|record| record.epoch).max().unwrap_or(0) + 1,
+            epoch: earlier.map(|record| record.epoch).max().unwrap_or(0).saturating_add(1),
             paused: false,
             abort: self.aborts,
             outcome: None,

@@ -53,7 +53,7 @@ impl Way<'_, '_> {
     /// A node with a place and no record: about to be closed, or open again.
     fn start(&mut self, node: &Arc<Node>) -> Hold {
         let (name, context) = (&node.name, self.context);
-        if self.turn.is_unseen(&Subject::Node(name.clone()), &node.version) {
+        if self.turn.is_unseen(Subject::Node(name), &node.version) {
             return Hold::Active;
         }
         if self.turn.board.result(name).is_some() {
@@ -91,7 +91,7 @@ impl Way<'_, '_> {
 
     fn put_back(&mut self, name: &str) -> Hold {
         self.turn.board.put_back(name);
-        self.turn.requests.forget(&Subject::Command(name.to_owned(), Command::GateBefore));
+        self.turn.requests.forget(Subject::Command(name, Command::GateBefore));
         Hold::Released
     }
 
@@ -128,7 +128,7 @@ impl Way<'_, '_> {
 
     fn go_on(&mut self, node: &Arc<Node>, record: &NodeRecord) -> Hold {
         let (name, context) = (&node.name, self.context);
-        let action = self.turn.requests.get(&Subject::Command(name.clone(), Command::Action));
+        let action = self.turn.requests.get(Subject::Command(name, Command::Action));
         let has_acted = matches!(record.phase, Phase::Acted | Phase::Opened) || action.is_some();
         let is_fenced = record.phase == Phase::Acting && record.epoch == context.record.epoch;
         let is_rebooting = node.is_rebooting();
@@ -178,7 +178,7 @@ impl Way<'_, '_> {
         let since =
             self.turn.enter(name, if lb_wait.is_some() { Stage::LeavingLoadBalancers } else { Stage::Emptying });
         if lb_wait.is_some_and(|wait| !self.turn.elapsed(since, wait)) {
-            return self.turn.requests.forget(&Subject::Recount(name.clone()));
+            return self.turn.requests.forget(Subject::Recount(name));
         }
         if self.turn.timed_out(since, spec.node_timeout.map(|limit| limit + lb_wait.unwrap_or_default())) {
             return self.give_up(node, record);
@@ -207,8 +207,8 @@ impl Way<'_, '_> {
 
     fn act(&mut self, node: &Arc<Node>, record: &NodeRecord) {
         self.turn.enter(&node.name, Stage::Acting);
-        let subject = Subject::Command(node.name.clone(), Command::Action);
-        match self.turn.requests.get(&subject).map(|request| request.outcome()) {
+        let subject = Subject::Command(&node.name, Command::Action);
+        match self.turn.requests.get(subject).map(|request| request.outcome()) {
             None if self.context.spec.has_action => {
                 self.turn.send(Step::Run { node: node.name.clone(), command: Command::Action }, "");
             }
@@ -280,11 +280,11 @@ impl Way<'_, '_> {
     /// The Node object is gone. That frees its place, unless a successor is expected.
     fn vanished(&mut self, name: &str, place: &Place) -> Hold {
         let (spec, aborting) = (self.context.spec, self.context.record.abort);
-        let action = Subject::Command(name.to_owned(), Command::Action);
-        if self.turn.requests.is_in_flight(&action) || !self.unshield(name, place.machine.as_ref()) {
+        let action = Subject::Command(name, Command::Action);
+        if self.turn.requests.is_in_flight(action) || !self.unshield(name, place.machine.as_ref()) {
             return Hold::Active;
         }
-        match (self.turn.board.result(name), self.turn.requests.outcome(&action)) {
+        match (self.turn.board.result(name), self.turn.requests.outcome(action)) {
             (Some(NodeResult::Failed), _) if !aborting => return Hold::Parked,
             (Some(_), _) => return Hold::Released,
             (None, Some(Outcome::Failed(detail))) => {
@@ -321,7 +321,7 @@ impl Way<'_, '_> {
     /// True once that is done, or has been refused.
     fn unshield(&mut self, node: &str, machine: Option<&Key>) -> bool {
         let Some(machine) = machine else { return true };
-        let outcome = self.turn.requests.outcome(&Subject::Shield(node.to_owned()));
+        let outcome = self.turn.requests.outcome(Subject::Shield(node));
         let is_over = matches!(outcome, Some(Outcome::Done | Outcome::Failed(_)));
         if !is_over {
             self.turn.send(Step::Unshield { node: node.to_owned(), machine: machine.clone() }, "");
@@ -381,7 +381,7 @@ impl Way<'_, '_> {
             self.turn.show(place, 0, causes);
             return false;
         }
-        let cause = match self.turn.requests.outcome(&Subject::Command(node.to_owned(), command)) {
+        let cause = match self.turn.requests.outcome(Subject::Command(node, command)) {
             Some(Outcome::Done) => return true,
             Some(Outcome::Failed(detail)) => Some(Cause::Gate { node: node.to_owned(), detail: detail.clone() }),
             _ => None,
@@ -420,7 +420,7 @@ impl Way<'_, '_> {
 
     fn write(&mut self, node: &Arc<Node>, after: Node) {
         // The write shields its Machine anew.
-        self.turn.requests.forget(&Subject::Shield(node.name.clone()));
+        self.turn.requests.forget(Subject::Shield(&node.name));
         if let Some(refusal) = self.turn.write_node(node, after) {
             self.turn.show(&node.name, 0, [refusal.clone()]);
             self.turn.holds.extend(self.turn.board.result(&node.name).map(|_| refusal));

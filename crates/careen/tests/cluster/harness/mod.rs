@@ -4,6 +4,7 @@ mod pool;
 mod process;
 mod programs;
 mod proxy;
+pub(crate) mod sweep;
 mod webhook;
 
 use std::{
@@ -16,7 +17,7 @@ pub(crate) use peers::{example_plugin, go_program};
 pub(crate) use pool::Pool;
 pub(crate) use process::{CAREEN, Finished, Running, is_alive};
 pub(crate) use programs::{find_or_fetch, helm};
-pub(crate) use proxy::Proxy;
+pub(crate) use proxy::{Fault, Proxy};
 use serde_json::{Value, json};
 pub(crate) use webhook::Webhook;
 

@@ -1,9 +1,11 @@
-//! A relay in front of the real API server that can count, hold, throttle and cut requests.
+//! A relay in front of the real API server that can count, hold and fail requests, lose replies, and stall or cut watches.
 //! `kubectl proxy` sits between the two and takes care of TLS.
 
 use std::{
+    collections::BTreeSet,
     path::PathBuf,
     sync::{Arc, Mutex, MutexGuard},
+    time::Duration,
 };
 
 use serde_json::json;
@@ -26,6 +28,10 @@ pub(crate) struct State {
     /// This many more requests get the 429 of priority and fairness.
     pub(crate) throttle: usize,
     pub(crate) refuse_connections: bool,
+    pub(crate) writes: usize,
+    /// With this, one request in three meets a fault.
+    pub(crate) dice: Option<fastrand::Rng>,
+    pub(crate) faults: BTreeSet<Fault>,
     connections: CancellationToken,
 }
 
@@ -76,16 +82,31 @@ impl Proxy {
         std::mem::take(&mut *self.state()).connections.cancel();
     }
 
+    /// Drops every connection, so that each watch begins anew.
+    pub(crate) fn cut(&self) {
+        std::mem::take(&mut self.state().connections).cancel();
+    }
+
     pub(crate) fn flag(&self) -> String {
         format!("--kubeconfig={}", self.kubeconfig.display())
     }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Fault {
+    /// The server never sees the request.
+    Refusal(u16),
+    /// The server makes the write.
+    LostReply,
+    StalledWatch,
+    CutWatch,
 }
 
 enum Treatment {
     Pass,
     PassAndFreeze,
     Hold,
-    Throttle,
+    Suffer(Fault),
 }
 
 impl State {
@@ -97,12 +118,28 @@ impl State {
         }
         let is_write =
             !line.starts_with("GET") && !line.contains("selfsubjectaccessreviews") && !line.contains("/events");
+        let choices = match line.contains("watch=true") {
+            true => &[Fault::StalledWatch, Fault::CutWatch, Fault::Refusal(410)][..],
+            false if is_write => &[
+                Fault::LostReply,
+                Fault::LostReply,
+                Fault::Refusal(401),
+                Fault::Refusal(429),
+                Fault::Refusal(500),
+                Fault::Refusal(503),
+            ],
+            false => &[Fault::Refusal(503)],
+        };
+        let fault = self.dice.as_mut().and_then(|dice| dice.choice(choices).copied().filter(|_| dice.u8(..3) == 0));
+        self.faults.extend(fault);
+        self.writes += usize::from(is_write);
         self.requests.push(line);
         match &mut self.freeze_after_writes {
             _ if self.throttle > 0 => {
                 self.throttle -= 1;
-                Treatment::Throttle
+                Treatment::Suffer(Fault::Refusal(429))
             }
+            _ if let Some(fault) = fault => Treatment::Suffer(fault),
             Some(0) => Treatment::Hold,
             Some(left) if is_write => {
                 *left -= 1;
@@ -114,11 +151,10 @@ impl State {
 }
 
 async fn relay(mut client: TcpStream, upstream: String, state: Arc<Mutex<State>>) -> std::io::Result<()> {
-    const THROTTLED: &[u8] = b"HTTP/1.1 429 Too Many Requests\r\nRetry-After: 1\r\nConnection: close\r\n\
-        Content-Length: 17\r\n\r\nToo many requests";
     let mut server = TcpStream::connect(upstream).await?;
     client.set_nodelay(true).and(server.set_nodelay(true))?;
     let (mut up, mut down, mut is_last_write) = (vec![0; 1 << 16], vec![0; 1 << 16], false);
+    let mut suffered = None;
     loop {
         tokio::select! {
             length = client.read(&mut up) => {
@@ -128,7 +164,11 @@ async fn relay(mut client: TcpStream, upstream: String, state: Arc<Mutex<State>>
                     Treatment::Pass => {}
                     Treatment::PassAndFreeze => is_last_write = true,
                     Treatment::Hold => return std::future::pending().await,
-                    Treatment::Throttle => return client.write_all(THROTTLED).await,
+                    Treatment::Suffer(Fault::Refusal(code)) => {
+                        let head = "Retry-After: 1\r\nConnection: close\r\nContent-Length: 7";
+                        return client.write_all(format!("HTTP/1.1 {code} No\r\n{head}\r\n\r\nrefused").as_bytes()).await;
+                    }
+                    Treatment::Suffer(fault) => suffered = Some((fault, 0)),
                 }
                 server.write_all(bytes).await?;
             }
@@ -139,6 +179,16 @@ async fn relay(mut client: TcpStream, upstream: String, state: Arc<Mutex<State>>
                     state.lock().unwrap().frozen |= is_last_write;
                     return std::future::pending().await;
                 }
+                // A watch gets its headers first, and fails in the middle of an event.
+                suffered = match suffered {
+                    Some((Fault::LostReply, _)) => return Ok(()),
+                    Some((Fault::CutWatch, 1)) => return client.write_all(&bytes[..bytes.len() / 2]).await,
+                    Some((Fault::StalledWatch, 1)) => {
+                        tokio::time::sleep(Duration::from_secs(3)).await;
+                        None
+                    }
+                    other => other.map(|(fault, reads)| (fault, reads + 1)),
+                };
                 client.write_all(bytes).await?;
             }
         }

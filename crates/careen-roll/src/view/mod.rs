@@ -1,5 +1,7 @@
 //! Keeps the planner's [`Fleet`] current from informers.
 
+mod narrow;
+
 use std::{collections::BTreeSet, sync::Arc};
 
 use careen_kube::{Client, Event, EvictionVersion, Informers, Resource, Selectors, patiently};
@@ -13,8 +15,9 @@ use futures::{
 };
 use serde::de::IgnoredAny;
 
+pub(crate) use self::narrow::{Narrowing, Neighbourhood};
 use crate::{
-    Error, Result, Session, holder,
+    Error, Result, Session, fields, holder,
     rights::{Abilities, Access, network_policies, webhook_configurations},
 };
 
@@ -29,6 +32,10 @@ pub(crate) struct View {
     informers: Informers,
     changes: SelectAll<BoxStream<'static, Change>>,
     syncing: Vec<BoxFuture<'static, careen_kube::Result<()>>>,
+    /// For the lists of the watches that start from now on.
+    from_cache: bool,
+    /// `None` if it is of the whole cluster.
+    narrowing: Option<Narrowing>,
 }
 
 impl View {
@@ -38,18 +45,17 @@ impl View {
             informers: Informers::new(client.clone()),
             changes: SelectAll::new(),
             syncing: Vec::new(),
+            from_cache: false,
+            narrowing: None,
         }
     }
 
     /// All that a drain or a roll looks at, as far as the user may read it.
     pub(crate) fn watch_cluster(&mut self, access: &Access, abilities: Abilities) {
+        self.from_cache = abilities.is_large;
         self.watch_all::<Node>(true, [Resource::NODES]);
         self.watch_all::<Pod>(true, [Resource::PODS]);
-        if access.eviction == Some(EvictionVersion::V1Beta1) {
-            self.watch_as::<Budget>(access.budgets(), Selectors::default(), |budget| Arc::new(budget.as_v1beta1()));
-        } else {
-            self.watch_all::<Budget>(true, [access.budgets()]);
-        }
+        self.watch_budgets(access, access.budgets());
         self.watch_all::<Workload>(
             abilities.workloads,
             [Resource::DEPLOYMENTS, Resource::REPLICA_SETS, Resource::STATEFUL_SETS],
@@ -57,6 +63,20 @@ impl View {
         self.watch_all::<Claim>(abilities.volumes || abilities.judge_surge, [Resource::CLAIMS]);
         self.watch_all::<Attachment>(abilities.volumes, [Resource::VOLUME_ATTACHMENTS]);
         self.watch_all::<Service>(abilities.webhooks || abilities.judge_surge, [Resource::SERVICES]);
+        self.watch_rules(abilities);
+    }
+
+    fn watch_budgets(&mut self, access: &Access, resource: Resource) {
+        match access.eviction {
+            Some(EvictionVersion::V1Beta1) => {
+                self.watch_as::<Budget>(resource, Selectors::default(), |budget| Arc::new(budget.as_v1beta1()))
+            }
+            _ => self.watch::<Budget>(resource, Selectors::default()),
+        }
+    }
+
+    /// These can name pods in any namespace.
+    fn watch_rules(&mut self, abilities: Abilities) {
         self.watch_all::<NetworkPolicy>(abilities.judge_surge, [network_policies()]);
         self.watch_all::<Webhooks>(abilities.webhooks, webhook_configurations());
     }
@@ -84,7 +104,10 @@ impl View {
     }
 
     fn watch_as<T: Kind>(&mut self, resource: Resource, selectors: Selectors, adapt: fn(Arc<T>) -> Arc<T>) {
-        let informer = self.informers.informer::<T>(resource.clone(), selectors);
+        // The first turn must see the cordons, Leases, budgets and attachments as they are.
+
+        let selectors = selectors.cached(self.from_cache && fields::is_bulky(&resource));
+        let informer = self.informers.slim_informer::<T>(resource.clone(), selectors, fields::of(&resource));
         let changes = informer.subscribe().map(move |event| -> Change {
             let resource = matches!(event, Event::Undecodable { .. }).then(|| resource.to_string()).unwrap_or_default();
             Box::new(move |fleet| {
@@ -108,8 +131,9 @@ impl View {
         let synced = session.stop.run_until_cancelled(try_join_all(self.syncing.drain(..))).await;
         synced.ok_or(Error::Interrupted)??;
         self.catch_up()?;
+        tracing::debug!("in sync with the cluster");
         let fleet = &mut self.fleet;
-        let of_pods = fleet.surged_pods().filter_map(|pod| Some(&pod.surge.get()?.holder));
+        let of_pods = fleet.surged_pods().filter_map(|pod| Some(&pod.surge_record()?.holder));
         let holders = fleet.leases().filter_map(|lease| lease.holder.as_ref()).chain(of_pods);
         fleet.dead_holders = holders.filter(|name| holder::is_dead(name)).cloned().collect();
         Ok(())

@@ -1,0 +1,91 @@
+//! What a snapshot keeps of an object. Only what is listed here gets in, so a field that Kubernetes adds stays out.
+
+use std::sync::LazyLock;
+
+use serde_json::{Map, Value, json};
+
+/// `true` keeps a field whole. A list is treated as each of its elements.
+static KEPT: LazyLock<Value> = LazyLock::new(|| {
+    let whole = |names: &str| Value::from_iter(names.split_whitespace().map(|name| (name, true)));
+    let with = |mut fields: Value, more: Value| {
+        more.as_object().into_iter().flatten().for_each(|(name, kept)| fields[name] = kept.clone());
+        fields
+    };
+    let annotations = whole(
+        "careen.dev/surge careen.dev/detached careen.dev/reboot-required karpenter.sh/do-not-disrupt kubernetes.io/config.mirror
+         cluster-autoscaler.kubernetes.io/safe-to-evict deployment.kubernetes.io/revision",
+    );
+    let metadata = whole(
+        "name namespace uid generation creationTimestamp deletionTimestamp deletionGracePeriodSeconds labels finalizers ownerReferences",
+    );
+    let metadata = with(metadata, json!({ "annotations": annotations }));
+
+    let containers = json!({ "name": true, "restartPolicy": true, "resources": whole("requests limits"), "ports": whole("containerPort hostPort protocol") });
+    let sources =
+        "ephemeral awsElasticBlockStore gcePersistentDisk azureDisk cinder vsphereVolume iscsi rbd fc portworxVolume";
+    let volumes =
+        with(whole("name emptyDir persistentVolumeClaim"), sources.split(' ').map(|name| (name, json!({}))).collect());
+    let pod = whole(
+        "nodeName nodeSelector affinity tolerations topologySpreadConstraints overhead priorityClassName terminationGracePeriodSeconds",
+    );
+    let pod = with(pod, json!({ "containers": containers, "initContainers": containers, "volumes": volumes }));
+
+    let spec = whole(
+        "unschedulable taints replicas selector strategy minReadySeconds paused podManagementPolicy ordinals minAvailable maxUnavailable
+         unhealthyPodEvictionPolicy accessModes volumeName nodeAffinity attacher podSelector hard scopes scopeSelector limits",
+    );
+    let peers = whole("podSelector namespaceSelector");
+    let parts = json!({
+        "template": { "metadata": metadata, "spec": pod },
+        "volumeClaimTemplates": { "metadata": { "name": true } },
+        "resources": whole("requests"),
+        "source": whole("persistentVolumeName"),
+        "ingress": { "from": peers },
+        "egress": { "to": peers },
+    });
+    let states =
+        json!({ "restartCount": true, "state": { "waiting": whole("reason"), "terminated": whole("exitCode") } });
+    let status = whole(
+        "phase startTime allocatable observedGeneration disruptionsAllowed currentHealthy desiredHealthy expectedPods disruptedPods",
+    );
+    let status_parts = json!({
+        "conditions": whole("type status reason lastTransitionTime"),
+        "containerStatuses": states,
+        "initContainerStatuses": states,
+        "nodeInfo": whole("bootID"),
+        "detachError": {},
+    });
+    let webhooks = json!({ "failurePolicy": true, "clientConfig": { "service": whole("namespace name") } });
+    let object = json!({ "metadata": metadata, "spec": with(with(spec, pod), parts), "status": with(status, status_parts), "webhooks": webhooks });
+    with(whole("apiVersion kind value preemptionPolicy"), object)
+});
+
+pub(crate) fn of(object: &Value) -> Value {
+    let mut kept = keep(object, &KEPT);
+    // What is left of a Secret's or a ConfigMap's volume is its name, which is often theirs.
+    for path in ["/spec/volumes", "/spec/template/spec/volumes"] {
+        if let Some(Value::Array(volumes)) = kept.pointer_mut(path) {
+            volumes.retain(|volume| volume.as_object().is_some_and(|fields| fields.len() > 1));
+        }
+    }
+    // The holder names a user and a host.
+    if let Some(record) = kept.pointer_mut("/metadata/annotations/careen.dev~1detached") {
+        let mut fields: Map<_, _> =
+            record.as_str().and_then(|text| serde_json::from_str(text).ok()).unwrap_or_default();
+        fields.insert("holder".into(), "".into());
+        *record = Value::from(fields).to_string().into();
+    }
+    kept
+}
+
+fn keep(value: &Value, kept: &Value) -> Value {
+    match value {
+        _ if *kept == true => value.clone(),
+        Value::Array(elements) => elements.iter().map(|element| keep(element, kept)).collect(),
+        Value::Object(fields) => {
+            let fields = fields.iter().filter_map(|(name, value)| Some((name.clone(), keep(value, kept.get(name)?))));
+            Map::from_iter(fields.filter(|(_, value)| !value.is_null())).into()
+        }
+        _ => Value::Null,
+    }
+}

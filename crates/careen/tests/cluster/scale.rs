@@ -1,0 +1,194 @@
+//! What keeps careen light on a large cluster.
+
+use std::fmt::Debug;
+
+use careen_kube::{Informers, Resource, Selectors};
+use careen_plan::{Attachment, Budget, Claim, Kind, Node, Pod, Service, Volume, Workload};
+use careen_sandbox::{App, Lookup};
+use serde_json::json;
+
+use crate::harness::{Pool, Proxy, eventually, new_sandbox, one_at_a_time};
+
+/// From a list, and from the watch that was open while the objects came about.
+async fn assert_the_same_in_both_formats<T: Kind + PartialEq + Debug>(
+    pool: &Pool,
+    early: &Informers,
+    resource: Resource,
+    selectors: Selectors,
+) {
+    let (late, fields) = (Informers::new(pool.client.clone()), careen_roll::fields_of(&resource));
+    let [watched, listed] =
+        [early, &late].map(|informers| informers.slim_informer::<T>(resource.clone(), selectors.clone(), fields));
+    let start = std::time::Instant::now();
+    loop {
+        let json = pool.client.list::<T>(&resource, &selectors).await.unwrap();
+        assert!(!json.is_empty() && !fields.is_empty(), "{resource}");
+        let Some(other) =
+            [&watched, &listed].map(|it| it.list()).into_iter().find(|found| !found.iter().map(|it| &**it).eq(&json))
+        else {
+            return;
+        };
+        assert!(start.elapsed().as_secs() < 60, "{resource}: {other:#?} is not {json:#?}");
+        tokio::time::sleep(std::time::Duration::from_millis(100)).await;
+    }
+}
+
+#[tokio::test]
+async fn protobuf_gives_the_fleet_just_what_json_does() {
+    let pool = Pool::new("formats", "ab").await;
+    let (early, all) = (Informers::new(pool.client.clone()), Selectors::default());
+    let pods = pool.here(Resource::PODS);
+    early.slim_informer::<Pod>(pods.clone(), all.clone(), careen_roll::fields_of(&pods)).synced().await.unwrap();
+
+    let selector = json!({ "matchLabels": { "a": "" }, "matchExpressions": [{ "key": "b", "operator": "NotIn", "values": ["", "c"] }] });
+    let term = json!([{ "labelSelector": selector, "namespaces": ["n"], "namespaceSelector": {}, "topologyKey": "k" }]);
+    let nodes = json!({ "nodeSelectorTerms": [{ "matchExpressions": [{ "key": "a", "operator": "Exists" }], "matchFields": [{ "key": "metadata.name", "operator": "In", "values": ["n"] }] }] });
+    let required = |what| json!({ "requiredDuringSchedulingIgnoredDuringExecution": what });
+    let container = |name: &str| json!({ "name": name, "image": "i", "resources": { "requests": { "cpu": "250m", "memory": "1Gi" } } });
+    let (mut sidecar, mut main) = (container("side"), container("main"));
+    (sidecar["restartPolicy"], main["ports"]) =
+        ("Always".into(), json!([{ "containerPort": 1, "hostPort": 2, "protocol": "UDP" }]));
+    let spread = json!({ "maxSkew": 2, "minDomains": 3, "topologyKey": "k", "whenUnsatisfiable": "DoNotSchedule", "labelSelector": selector,
+        "matchLabelKeys": ["z"], "nodeAffinityPolicy": "Ignore", "nodeTaintsPolicy": "Honor" });
+    let claim =
+        json!({ "spec": { "accessModes": ["ReadWriteOnce"], "resources": { "requests": { "storage": "1" } } } });
+    let volumes = json!([
+        { "name": "a", "emptyDir": {} }, { "name": "b", "emptyDir": { "medium": "Memory" } }, { "name": "c", "persistentVolumeClaim": { "claimName": "c" } },
+        { "name": "d", "ephemeral": { "volumeClaimTemplate": claim } }, { "name": "e", "fc": { "wwids": ["w"] } },
+    ]);
+    let spec = json!({
+        "containers": [main], "initContainers": [sidecar, container("first")], "volumes": volumes, "nodeSelector": { "no": "where" },
+        "terminationGracePeriodSeconds": 0, "priorityClassName": "system-node-critical", "topologySpreadConstraints": [spread],
+        "tolerations": [{ "operator": "Exists" }, { "key": "k", "value": "v", "effect": "NoSchedule" }],
+        "affinity": { "nodeAffinity": required(&nodes), "podAffinity": required(&term), "podAntiAffinity": required(&term) },
+    });
+    let metadata = json!({ "namespace": pool.name, "name": "rich", "annotations": { "karpenter.sh/do-not-disrupt": "true", "note": "\"é\n" } });
+    let service = json!({ "selector": { "app": "web" }, "clusterIP": "None" });
+    pool.deploy([
+        App::deployment("web", 2)
+            .with("/spec/minReadySeconds", 1.into())
+            .with("/spec/strategy/rollingUpdate/maxSurge", 2.into())
+            .with_budget(json!({ "minAvailable": "50%", "unhealthyPodEvictionPolicy": "AlwaysAllow" })),
+        App::deployment("whole", 1)
+            .with("/spec/strategy/type", "Recreate".into())
+            .with_pod_spec("nodeName", pool.node(0).into()),
+        App::stateful_set("db", 1).with("/spec/minReadySeconds", 1.into()).with_volumes().with_budget(one_at_a_time()),
+    ])
+    .await;
+    pool.apply([
+        json!({ "apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec }),
+        json!({ "apiVersion": "v1", "kind": "Service", "metadata": metadata, "spec": service }),
+    ])
+    .await;
+    pool.add_pod("crashing", json!({ "metadata": { "annotations": { careen_sandbox::START_ANNOTATION: "crash" }, "finalizers": ["a.example/b"] } })).await;
+    pool.delete(pods.clone(), "crashing").await;
+    pool.patch_node(1, json!({ "spec": { "unschedulable": true, "taints": [{ "key": "k", "value": "v", "effect": "PreferNoSchedule" }] } })).await;
+    let volume = "formats-data-db-0";
+    pool.patch(Resource::PERSISTENT_VOLUMES, volume, json!({ "spec": { "nodeAffinity": { "required": nodes } } }))
+        .await;
+
+    assert_the_same_in_both_formats::<Pod>(&pool, &early, pods, all.clone()).await;
+    assert_the_same_in_both_formats::<Node>(&pool, &early, Resource::NODES, all.clone().labels(pool.selector())).await;
+    for resource in [Resource::DEPLOYMENTS, Resource::REPLICA_SETS, Resource::STATEFUL_SETS] {
+        assert_the_same_in_both_formats::<Workload>(&pool, &early, pool.here(resource), all.clone()).await;
+    }
+    assert_the_same_in_both_formats::<Budget>(
+        &pool,
+        &early,
+        pool.here(Resource::new("policy", "v1", "poddisruptionbudgets")),
+        all.clone(),
+    )
+    .await;
+    assert_the_same_in_both_formats::<Service>(&pool, &early, pool.here(Resource::SERVICES), all.clone()).await;
+    assert_the_same_in_both_formats::<Claim>(&pool, &early, pool.here(Resource::CLAIMS), all.clone()).await;
+    assert_the_same_in_both_formats::<Volume>(&pool, &early, Resource::PERSISTENT_VOLUMES, Selectors::named(volume))
+        .await;
+    assert_the_same_in_both_formats::<Attachment>(&pool, &early, Resource::VOLUME_ATTACHMENTS, all).await;
+}
+
+#[tokio::test]
+async fn a_drain_of_one_node_reads_its_pods_namespaces_and_not_the_cluster() {
+    let pool = Pool::new("narrow", "aa").await;
+    pool.deploy_on(0, [App::deployment("single", 1)]).await;
+    let (proxy, referee) = (Proxy::start(&pool).await, pool.referee().await);
+    pool.run(&format!("drain N0 --ignore-daemonsets {}", proxy.flag())).await.exits(0).says("starting a replacement");
+    eventually("it is empty", async || pool.pods_on(0).await.is_empty()).await;
+    assert_eq!(referee.finish().await.unwrap().apps["single"].fewest_ready, 1);
+    let is_narrow = |line: &&String| {
+        [
+            "/namespaces/narrow/",
+            "narrow-n0",
+            "/nodes?limit=1 ",
+            "webhookconfigurations",
+            "networkpolicies",
+            "volumeattachments",
+        ]
+        .iter()
+        .any(|part| line.contains(part))
+    };
+    let wide = Vec::from_iter(
+        proxy
+            .state()
+            .requests
+            .iter()
+            .filter(|line| line.starts_with("GET") && line.contains('?'))
+            .filter(|line| !is_narrow(line))
+            .cloned(),
+    );
+    assert_eq!(wide, [""; 0]);
+}
+
+#[tokio::test]
+async fn a_drain_sees_the_app_of_a_pod_that_arrives_late_from_another_namespace() {
+    let (pool, other) = (Pool::new("latecomer", "a").await, Pool::new("latecomer-app", "").await);
+    pool.add_pod("awaited", json!({ "metadata": { "labels": { "cluster.x-k8s.io/drain": "wait-completed" } } })).await;
+    let mut drain = pool.start("drain N0");
+    drain.says("awaited").await;
+    let budget = json!({ "selector": { "matchLabels": { "app": "late" } }, "minAvailable": 1 });
+    other.apply([json!({ "apiVersion": "policy/v1", "kind": "PodDisruptionBudget", "metadata": { "namespace": other.name, "name": "guard" }, "spec": budget })]).await;
+    let owner =
+        json!([{ "apiVersion": "a.example/v1", "kind": "Cache", "name": "main", "uid": "u", "controller": true }]);
+    // It is awaited too until it is ready, so that the budget counts it.
+    let labels = json!({ "app": "late", "cluster.x-k8s.io/drain": "wait-completed" });
+    other
+        .add_pod(
+            "late",
+            json!({ "metadata": { "labels": labels, "ownerReferences": owner }, "spec": { "nodeName": pool.node(0) } }),
+        )
+        .await;
+    other.settle().await;
+    other
+        .patch(
+            other.here(Resource::PODS),
+            "late",
+            json!({ "metadata": { "labels": { "cluster.x-k8s.io/drain": null } } }),
+        )
+        .await;
+    // A refusal from the server would not have the budget's counts.
+    drain.says("late: budget guard needs 1 healthy pod, has 1").await;
+}
+
+#[tokio::test]
+async fn in_a_large_cluster_pods_are_first_listed_from_the_servers_cache_and_nodes_are_not() {
+    let sandbox = new_sandbox(Lookup::DEFAULT_VERSION).await;
+    let pool = Pool::on(&sandbox, "large", "aa").await;
+    pool.deploy_on(0, [App::deployment("single", 1)]).await;
+    let proxy = Proxy::start(&pool).await;
+    let cached = |kind: &str| {
+        let is_cached = |line: &&String| line.contains(&format!("/{kind}?")) && line.contains("resourceVersion=0");
+        proxy.state().requests.iter().filter(is_cached).count()
+    };
+    pool.run(&format!("plan POOL {}", proxy.flag())).await.exits(0);
+    assert_eq!(cached("pods"), 0);
+
+    pool.apply(
+        (0..399).map(
+            |index| json!({ "apiVersion": "v1", "kind": "Node", "metadata": { "name": format!("other{index}") } }),
+        ),
+    )
+    .await;
+    pool.run(&format!("plan POOL {}", proxy.flag())).await.exits(0).says("surged   large/single");
+    assert_eq!((cached("pods"), cached("nodes"), cached("leases")), (1, 0, 0));
+    pool.run(&format!("drain N0 {}", proxy.flag())).await.exits(0).says("starting a replacement");
+    assert_eq!((cached("pods"), cached("nodes")), (4, 0));
+}

@@ -1,0 +1,31 @@
+// Command scale is the Go half of `cargo xtask scale`: it loads a cluster, is the client-go peer, and takes the measurements.
+package main
+
+import (
+	"fmt"
+	"os"
+	"strconv"
+)
+
+func main() {
+	switch arguments := os.Args[2:]; os.Args[1] {
+	case "load":
+		load(arguments[0], arguments[1], must(strconv.Atoi(arguments[2])))
+	case "peer":
+		peer()
+	case "measure":
+		measure(arguments[0], must(strconv.Atoi(arguments[1])))
+	}
+}
+
+func check(err error) {
+	if err != nil {
+		fmt.Fprintln(os.Stderr, err)
+		os.Exit(1)
+	}
+}
+
+func must[T any](value T, err error) T {
+	check(err)
+	return value
+}
