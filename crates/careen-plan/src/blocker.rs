@@ -62,7 +62,7 @@ pub enum Cause {
     ComesBack { pod: Key },
 
     // A pod that may not go yet.
-    Budget { pod: Key, budget: Key, healthy: u32, needed: u32, unready: Option<Unready> },
+    Budget { pod: Key, budget: Key, healthy: u32, needed: u32, unready: Option<Unready>, booked: Option<String> },
     BudgetNotComputed { pod: Key, budget: Key, detail: Option<String> },
     TwoBudgets { pod: Key, budgets: Vec<Key> },
     ImpliedBudget { pod: Key, app: Key, serving: u32, expected: u32, unready: Option<Unready> },
@@ -215,6 +215,9 @@ impl Cause {
             WaitCompleted { .. } => "wait for it to complete, or remove its label cluster.x-k8s.io/drain".into(),
             ComesBack { .. } => format!("remove the toleration or node name from its template, or {SKIP}"),
             Budget { unready: Some(unready), .. } => format!("the budget opens once {} is ready", unready.pod.name),
+            Budget { booked: Some(pod), .. } => {
+                format!("it counts an eviction of {pod} that has not happened, for two minutes at most")
+            }
             Budget { .. } => "add a replica, or relax the budget".into(),
             BudgetNotComputed { budget, .. } => {
                 format!("see `kubectl describe pdb -n {} {}`", budget.namespace, budget.name)
@@ -284,7 +287,7 @@ impl fmt::Display for Cause {
             Held { pod, mark } => write!(f, "{pod} is marked {mark}"),
             WaitCompleted { pod } => write!(f, "{pod} asks to run to completion"),
             ComesBack { pod } => write!(f, "{pod} ignores the cordon, and came back to this node when it was moved"),
-            Budget { pod, budget, healthy, needed, unready } => {
+            Budget { pod, budget, healthy, needed, unready, .. } => {
                 let pods = if *needed == 1 { "pod" } else { "pods" };
                 write!(f, "{pod}: budget {} needs {needed} healthy {pods}, has {healthy}", budget.name)?;
                 then(f, unready)

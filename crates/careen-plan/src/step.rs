@@ -26,6 +26,9 @@ pub enum Step {
     /// Marks a pod as not ready, which takes it out of its Services.
     Withdraw(Arc<Pod>),
     Evict(Arc<Pod>),
+    /// What has come of an eviction, past the cache: [`Outcome::Done`] if the pod is stopping,
+    /// [`Outcome::Stale`] if it has gone, and an [`Outcome::Answer`] if it still runs.
+    Find(Arc<Pod>),
     /// Creates the pod that reboots a node, which does nothing once the node has another boot ID.
     StartReboot {
         node: Arc<Node>,
@@ -117,6 +120,13 @@ pub enum Outcome {
     Failed(String),
 }
 
+impl Outcome {
+    /// The answer to [`Step::Find`], from the pod with that UID.
+    pub fn of_finding(pod: Option<&Pod>) -> Self {
+        pod.map_or(Self::Stale, |pod| if pod.deletion.is_some() { Self::Done } else { Self::Answer(true) })
+    }
+}
+
 impl fmt::Display for Step {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
@@ -129,6 +139,7 @@ impl fmt::Display for Step {
             Self::EndReboot { pod, .. } => write!(f, "delete pod {pod}"),
             Self::Unshield { machine, .. } => write!(f, "unshield Machine {machine}"),
             Self::Evict(pod) => write!(f, "evict pod {}", pod.key),
+            Self::Find(pod) => write!(f, "read pod {}", pod.key),
             Self::Recount { node } => write!(f, "list the pods of {node}"),
             Self::AskAutoscaler(pod) => write!(f, "read the Events of pod {}", pod.key),
             Self::Run { node, command } => write!(f, "run {command:?} for {node}"),

@@ -139,7 +139,9 @@ impl Drain {
                 let pods = leaving.filter_map(|leaving| fleet.pods_on(&node.name).find(|pod| pod.key == leaving.pod));
                 let asked = pods.map(async |pod| match performer.perform(&Step::Evict(Arc::clone(pod)), &()).await {
                     Outcome::Webhook(detail) => Some(Cause::Webhook { pod: pod.key.clone(), detail }),
-                    Outcome::Failed(detail) => Some(Cause::EvictionRefused { pod: pod.key.clone(), detail }),
+                    Outcome::Failed(detail) | Outcome::Unavailable { detail, .. } => {
+                        Some(Cause::EvictionRefused { pod: pod.key.clone(), detail })
+                    }
                     // Where the forecast has seen the budgets, it knows that a surge would open them.
                     Outcome::Budget(detail) if !self.abilities.watch => {
                         Some(Cause::EvictionRefused { pod: pod.key.clone(), detail })

@@ -8,7 +8,6 @@ use crate::{Actor, Session, reboot};
 
 pub(crate) struct Performer {
     pub(crate) session: Session,
-
     /// `None` deletes pods instead.
     eviction: Option<EvictionVersion>,
     pub(crate) delete_options: DeleteOptions,
@@ -37,6 +36,11 @@ impl Performer {
             }
             Step::Withdraw(pod) => self.withdraw(pod).await.map(|()| Outcome::Done),
             Step::Evict(pod) => return self.evict(pod).await,
+            Step::Find(pod) => {
+                let (pods, named) = (Resource::PODS.in_namespace(&pod.key.namespace), Selectors::named(&pod.key.name));
+                let found = client.list::<Pod>(&pods, &named).await;
+                found.map(|found| Outcome::of_finding(found.iter().find(|other| other.uid == pod.uid)))
+            }
             Step::StartReboot { node, pod, reboot } => {
                 reboot::start(client, node, pod, reboot).await.map(|()| Outcome::Done)
             }
@@ -120,7 +124,8 @@ fn classify(error: &careen_kube::Error) -> Outcome {
         Outcome::Budget(detail)
     } else if error.is_conflict() || error.is_not_found() {
         Outcome::Stale
-    } else if error.is_transient() || error.status().is_none() {
+    } else if error.is_transient() || matches!(error.code(), None | Some(401)) {
+        // Credentials that have lapsed say nothing about the request, so no surge is given up for them.
         Outcome::Unavailable { detail, retry_after: error.retry_after() }
     } else {
         Outcome::Failed(detail)

@@ -64,7 +64,9 @@ pub(super) async fn run<T: DeserializeOwned>(
                     Err(error) if can_resume_after(error) => {}
                     Err(_) => state = State::Listing { polls_left: 0 },
                 }
-                if opened.elapsed() > LONGEST_SILENCE / 4 {
+                // A proxy may cut every connection after a few seconds, and each pause leaves the cache behind.
+                let was_cut = matches!(result, Err(Error::Unreachable { .. }));
+                if opened.elapsed() > if was_cut { POLL } else { LONGEST_SILENCE / 4 } {
                     backoff = Backoff::new();
                 }
                 result

@@ -142,6 +142,7 @@ impl Model {
                     .filter(|found| pod.version_to_evict().is_none_or(|version| found.version == version));
                 found.map_or(Outcome::Stale, |pod| self.evict(&pod))
             }
+            Step::Find(pod) => Outcome::of_finding(self.fleet.current(pod).map(Arc::as_ref)),
             Step::Recount { node } => Outcome::Pods(self.fleet.pods_on(node).map(|pod| Pod::clone(pod)).collect()),
             Step::Unshield { .. } => Outcome::Done,
             Step::AskAutoscaler(_) => Outcome::Answer(false),

@@ -42,6 +42,7 @@ pub struct Planner {
     stopping: bool,
     pub(crate) most_in_flight: usize,
     outage: Option<String>,
+    last_outage: Timestamp,
     /// The run ends with this, once its pods are given back.
     halt: Option<Halt>,
 }
@@ -70,6 +71,7 @@ impl Planner {
             stopping: false,
             most_in_flight: MOST_IN_FLIGHT,
             outage: None,
+            last_outage: Timestamp::MIN,
             halt: None,
         }
     }
@@ -83,6 +85,7 @@ impl Planner {
             holder: &self.holder,
             now,
             stopping: self.stopping,
+            last_outage: self.last_outage,
             most_in_flight: self.most_in_flight,
             requests: &mut self.requests,
             board: &mut self.board,
@@ -110,7 +113,9 @@ impl Planner {
 
     pub fn feed(&mut self, step: &Step, outcome: Outcome, now: Timestamp) {
         match (&outcome, step) {
-            (Outcome::Unavailable { detail, .. }, _) => self.outage = Some(detail.clone()),
+            (Outcome::Unavailable { detail, .. }, _) => (self.outage, self.last_outage) = (Some(detail.clone()), now),
+            // The eviction that follows may fail as the last one did.
+            (Outcome::Answer(_), Step::Find(_)) => {}
             (_, Step::Run { .. } | Step::CallPlugin(_)) => {}
             _ => self.outage = None,
         }

@@ -43,7 +43,7 @@ impl<'a> Subject<'a> {
             Step::StartReboot { node, .. } => Self::Reboot(&node.name),
             Step::EndReboot { node, .. } => Self::Reboot(node),
             Step::Unshield { node, .. } => Self::Shield(node),
-            Step::Evict(pod) => Self::Eviction(&pod.uid),
+            Step::Evict(pod) | Step::Find(pod) => Self::Eviction(&pod.uid),
             Step::Recount { node } => Self::Recount(node),
             Step::AskAutoscaler(pod) => Self::Autoscaler(&pod.uid),
             Step::Run { node, command } => Self::Command(node, *command),
@@ -181,6 +181,7 @@ impl Requests {
                 let is_over = match &request.step {
                     Step::Withdraw(pod)
                     | Step::Evict(pod)
+                    | Step::Find(pod)
                     | Step::AskAutoscaler(pod)
                     | Step::WritePod { before: pod, .. } => fleet.current(pod).is_none(),
                     Step::WriteNode { before, .. }

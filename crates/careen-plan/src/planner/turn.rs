@@ -16,12 +16,17 @@ use crate::{
     units::after,
 };
 
+/// How often a refused write to a pod is sent again before careen does without it.
+const MOST_REPEATS: u32 = 2;
+
 pub(super) struct Turn<'a> {
     pub(super) fleet: &'a Fleet,
     pub(super) policy: &'a PodPolicy,
     pub(super) holder: &'a str,
     pub(super) now: Timestamp,
     pub(super) stopping: bool,
+    /// When a request last found the server away.
+    pub(super) last_outage: Timestamp,
     pub(super) most_in_flight: usize,
     pub(super) requests: &'a mut Requests,
     pub(super) board: &'a mut Board,
@@ -101,6 +106,14 @@ impl Turn<'_> {
         }
     }
 
+    /// One refusal may be no more than a webhook that restarts.
+    pub(super) fn keeps_refusing(&self, subject: Subject) -> bool {
+        self.requests.get(subject).is_some_and(|request| {
+            matches!(request.outcome(), Some(Outcome::Failed(_) | Outcome::Webhook(_)))
+                && request.repeats >= MOST_REPEATS
+        })
+    }
+
     /// Whether a write to an object that the cache has at `version` may have happened unseen.
     pub(super) fn is_unseen(&mut self, subject: Subject, version: &str) -> bool {
         let Some(request) = self.requests.get(subject) else { return false };
@@ -134,7 +147,7 @@ impl Turn<'_> {
                 _ if request.in_flight => true,
                 Some(Outcome::Done | Outcome::Unavailable { .. }) => true,
                 // It has gone or changed, and the cache does not show which yet.
-                Some(Outcome::Stale) => matches!(&request.step, Step::Evict(sent) if sent.version == pod.version),
+                Some(Outcome::Stale) => !matches!(&request.step, Step::Evict(sent) if sent.version != pod.version),
                 _ => false,
             })
     }

@@ -1,6 +1,7 @@
 //! The planner against the model: tables for its rules, and seeded random runs for its promises.
 
 mod fates;
+mod mishaps;
 mod parsers;
 mod promises;
 mod rules;

@@ -47,6 +47,12 @@ fn a_roll_does_not_take_the_place_of_another() {
     Simulation::new(5_197_100_697_854_950_054).with_plugins().run(false);
 }
 
+/// Here one roll surges a pod while the other's successor takes over its sibling.
+#[test]
+fn two_rolls_do_not_count_on_the_same_replacement() {
+    Simulation::new(2_870_079_976_023_557_941).run(false);
+}
+
 const ONE_AT_A_TIME: &str = "one-at-a-time";
 
 struct Simulation {

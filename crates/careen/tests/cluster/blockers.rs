@@ -38,6 +38,17 @@ async fn a_budget_with_its_counts_and_the_unready_pod_that_keeps_it_shut() {
 }
 
 #[tokio::test]
+async fn a_budget_that_counts_an_eviction_which_never_happened() {
+    let pool = Pool::new("booked", "aa").await;
+    pool.deploy_on(0, [App::stateful_set("db", 1).with_budget(one_at_a_time())]).await;
+    let now = format!("{:.0}", jiff::Timestamp::now());
+    let patch = json!({ "status": { "disruptionsAllowed": 0, "disruptedPods": { "db-0": now } } });
+    pool.run_kubectl(&format!("patch pdb db -n booked --subresource=status --type=merge -p {patch}")).await.exits(0);
+    let blocker = blocked(&pool, "", "budget db needs").await;
+    assert_eq!(blocker["remedy"], "it counts an eviction of db-0 that has not happened, for two minutes at most");
+}
+
+#[tokio::test]
 async fn two_budgets_on_one_pod() {
     let pool = Pool::new("overlap", "aa").await;
     let app = App::deployment("web", 2).with_budget(one_at_a_time());

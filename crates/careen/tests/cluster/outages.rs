@@ -5,7 +5,7 @@ use careen_sandbox::{App, Lookup};
 
 use crate::{
     client::connect,
-    harness::{Fault, Pool, Proxy, new_sandbox, one_at_a_time},
+    harness::{Fault, Pool, Proxy, eventually, new_sandbox, one_at_a_time},
     informers::{Slim, config_map, next},
 };
 
@@ -57,6 +57,32 @@ async fn throttling_and_cut_watches_are_waited_out() {
 }
 
 #[tokio::test]
+async fn rejected_credentials_are_no_reason_to_give_up_a_surge() {
+    let pool = Pool::new("rejected", "aa").await;
+    pool.deploy_on(0, [App::deployment("web", 2)]).await;
+    let (proxy, referee) = (Proxy::start(&pool).await, pool.referee().await);
+    proxy.state().script = vec![("PATCH /api/v1/namespaces/rejected/pods/", Fault::Refusal(401)); 4];
+    pool.run(&format!("drain N0 {}", proxy.flag())).await.exits(0);
+    assert_eq!(proxy.state().script, []);
+    assert_eq!(referee.finish().await.unwrap().apps["web"].fewest_ready, 2);
+}
+
+#[tokio::test]
+async fn an_eviction_whose_reply_was_lost_is_not_sent_to_the_pods_successor() {
+    let pool = Pool::new("successor", "aa").await;
+    pool.deploy_on(0, [App::stateful_set("db", 1).with_budget(one_at_a_time())]).await;
+    let proxy = Proxy::start(&pool).await;
+    proxy.state().script = vec![("/eviction", Fault::LostReply)];
+    proxy.state().stall_watches = true;
+    let drain = pool.start(&format!("drain N0 {}", proxy.flag()));
+    let tries = || proxy.count("/eviction") + proxy.count("db-0&") + proxy.count("db-0 ");
+    eventually("it has tried again", async || tries() > 1).await;
+    proxy.state().stall_watches = false;
+    drain.finish().await.exits(0);
+    assert_eq!(proxy.count("/eviction"), 1);
+}
+
+#[tokio::test]
 async fn a_roll_keeps_its_promises_through_every_kind_of_fault() {
     let pool = Pool::new("faults", "aaa").await;
     let apps = [
@@ -71,26 +97,22 @@ async fn a_roll_keeps_its_promises_through_every_kind_of_fault() {
     roll.args(pool.words(&format!("roll POOL --yes {} --exec", proxy.flag())))
         .arg(format!("export KUBECONFIG={}; {action}", pool.kubeconfig.display()));
     let mut roll = crate::harness::Running::start(&mut roll);
-    crate::harness::eventually("it has begun", async || proxy.state().writes > 0).await;
+    eventually("it has begun", async || proxy.state().writes > 0).await;
     proxy.state().dice = Some(fastrand::Rng::with_seed(1));
-    proxy.cut();
-    // The faults go on until there has been one of each kind, and for one node's whole way.
+    proxy.cut_watches();
+    // The faults go on for one node's whole way, and until the next is empty.
     let (mut cuts, start) = (0, std::time::Instant::now());
-    crate::harness::eventually("all has been suffered", async || {
+    eventually("two nodes are empty", async || {
         if start.elapsed().as_secs() / 5 > cuts {
             cuts += 1;
-            proxy.cut();
+            proxy.cut_watches();
         }
-        roll.has_ended() || (proxy.state().faults.len() == 8 && pool.acted().len() > 1)
+        roll.has_ended() || pool.acted().len() > 1
     })
     .await;
     proxy.state().dice = None;
     roll.finish().await.exits(0);
-    assert!(
-        [Fault::LostReply, Fault::CutWatch, Fault::StalledWatch, Fault::Refusal(410)]
-            .iter()
-            .all(|fault| proxy.state().faults.contains(fault))
-    );
+    assert_eq!(proxy.state().faults.len(), 8, "one of each kind");
     assert_eq!((pool.acted(), pool.lines("hit")), (vec![0, 1, 2], vec![]));
     let verdict = referee.finish().await.unwrap();
     assert_eq!(

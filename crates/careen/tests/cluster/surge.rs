@@ -81,24 +81,46 @@ async fn apps_keep_all_their_pods_within_max_surge() {
     pool.assert_no_trace().await;
 }
 
-#[tokio::test]
-async fn a_pod_leaves_its_service_before_it_is_evicted_and_its_budget_holds() {
-    let pool = Pool::new("surge-service", "aa").await;
+/// Returns the name of its one pod, on the first node.
+async fn deploy_behind_a_service(pool: &Pool) -> String {
     pool.deploy_on(0, [App::deployment("web", 1).with_budget(json!({ "minAvailable": 1 }))]).await;
     let spec = json!({ "selector": { "app": "web" }, "ports": [{ "port": 80 }] });
     pool.apply([json!({ "apiVersion": "v1", "kind": "Service", "metadata": { "name": "web", "namespace": pool.name }, "spec": spec })]).await;
-    let (old, referee, drain) =
-        (pool.pods_on(0).await.remove(0), pool.referee().await, pool.start("drain N0 --endpoint-wait 4s"));
+    pool.pods_on(0).await.remove(0)
+}
+
+async fn until_out_of_service(pool: &Pool, pod: &str) {
     eventually("it is out, and still runs", async || {
-        let pod = pool.client.get::<Value>(&pool.here(Resource::PODS), &old).await.unwrap();
+        let pod = pool.client.get::<Value>(&pool.here(Resource::PODS), pod).await.unwrap();
         assert!(pod["metadata"]["deletionTimestamp"].is_null(), "it was evicted first");
         let conditions = items(&pod["status"]["conditions"]);
         conditions.len() > 1 && conditions.iter().any(|it| it["type"] == "Ready" && it["status"] == "False")
     })
     .await;
+}
+
+#[tokio::test]
+async fn a_pod_leaves_its_service_before_it_is_evicted_and_its_budget_holds() {
+    let pool = Pool::new("surge-service", "aa").await;
+    let old = deploy_behind_a_service(&pool).await;
+    let (referee, drain) = (pool.referee().await, pool.start("drain N0 --endpoint-wait 4s"));
+    until_out_of_service(&pool, &old).await;
     drain.finish().await.exits(0);
     let verdict = referee.finish().await.unwrap();
     assert_eq!(verdict.apps["web"].fewest_ready, 1);
+}
+
+#[tokio::test]
+async fn a_successor_also_waits_for_a_pod_to_leave_its_service() {
+    let pool = Pool::new("surge-successor", "aa").await;
+    let old = deploy_behind_a_service(&pool).await;
+    let killed = pool.start("drain N0 --endpoint-wait 8s");
+    until_out_of_service(&pool, &old).await;
+    drop(killed);
+    let start = std::time::Instant::now();
+    pool.run("drain N0 --endpoint-wait 6s").await.exits(0);
+    assert!(start.elapsed().as_secs() >= 6, "it was evicted at once");
+    pool.assert_no_trace().await;
 }
 
 #[tokio::test]

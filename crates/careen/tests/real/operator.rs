@@ -40,7 +40,9 @@ async fn it_reboots_the_two_nodes_with_a_sentinel_its_own_among_them() {
         .await
         .exits(0);
     rig.kubectl("rollout status -n careen deployment/careen daemonset/careen-agent --timeout=3m").await;
-    let policy = json!({ "apiVersion": "careen.dev/v1alpha1", "kind": "MaintenancePolicy", "metadata": { "name": "patch" }, "spec": { "nodeSelector": {} } });
+    // The proxies share their cores with three more nodes and an unoptimised operator that is starting.
+    let spec = json!({ "nodeSelector": {}, "pods": { "endpointWait": "4s" } });
+    let policy = json!({ "apiVersion": "careen.dev/v1alpha1", "kind": "MaintenancePolicy", "metadata": { "name": "patch" }, "spec": spec });
     rig.put(&policy).await;
     rig.kubectl("wait maintenancepolicy/patch --for=condition=Ready --timeout=2m").await;
 

@@ -81,12 +81,17 @@ impl Evictions {
         self.await_answer(turn, pod)
     }
 
-    /// For a pod that counts as leaving: asks again if the answer was lost, until there is one.
+    /// For a pod that counts as leaving: finds out what has come of an eviction that is in doubt.
+    ///
+    /// It is not just sent again. The app may have lost other pods meanwhile. And the server books an
+    /// eviction before it compares the UID, so one that meets a successor of the same name shuts the
+    /// budget for two minutes.
     pub(super) fn follow_up(&self, turn: &mut Turn, pod: &Pod) -> Cause {
-        let request = turn.requests.get(Subject::Eviction(&pod.uid));
-        let unsettled =
-            request.filter(|request| matches!(request.outcome(), Some(Outcome::Unavailable { .. } | Outcome::Stale)));
-        if let Some((step, basis)) = unsettled.map(|request| (request.step.clone(), request.basis.clone())) {
+        if let Some(request) = turn.requests.get(Subject::Eviction(&pod.uid))
+            && let Some(Outcome::Unavailable { .. } | Outcome::Stale) = request.outcome()
+            && let Step::Evict(sent) | Step::Find(sent) = &request.step
+        {
+            let (step, basis) = (Step::Find(Arc::clone(sent)), request.basis.clone());
             turn.send(step, &basis);
         }
         self.await_answer(turn, pod)
@@ -147,6 +152,9 @@ fn shut(turn: &Turn, budget: &Budget, pod: &Pod) -> Option<Cause> {
     }
     (budget.allowed == 0).then(|| {
         let mut others = turn.fleet.unready_pods_in(&budget.key.namespace);
+        let runs = |name: &&String| {
+            turn.fleet.pods.get(&Key::new(&budget.key.namespace, *name)).is_some_and(|it| it.is_live())
+        };
         Cause::Budget {
             pod: pod.key.clone(),
             budget: budget.key.clone(),
@@ -154,6 +162,7 @@ fn shut(turn: &Turn, budget: &Budget, pod: &Pod) -> Option<Cause> {
             healthy: budget.healthy.min(budget.needed),
             needed: budget.needed,
             unready: others.find(|other| budget.covers(other)).map(|other| Unready::of(other)),
+            booked: budget.disrupted.iter().find(runs).cloned(),
         }
     })
 }

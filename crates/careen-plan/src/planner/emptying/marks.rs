@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::{Census, apps::serving};
+use super::{Census, apps::serving, census::is_available};
 use crate::{
     DETACHED_LABEL, Pod, Step, Stored, SurgeRecord, Workload,
     fleet::{HASH_LABEL, Owner},
@@ -30,6 +30,10 @@ pub(super) fn with_record(pod: &Pod, record: SurgeRecord) -> Pod {
     let mut pod = Pod { surge: Stored::Valid(Box::new(record)), ..pod.clone() };
     pod.labels.edit(|labels| drop(labels.insert(DETACHED_LABEL.into(), "true".into())));
     pod
+}
+
+pub(super) fn renewed(turn: &Turn, pod: &Pod, record: &SurgeRecord) -> Pod {
+    with_record(pod, SurgeRecord { holder: turn.holder.into(), expires: after(turn.now, LIFETIME), ..record.clone() })
 }
 
 pub(super) fn detached(pod: &Pod, app: &Workload, record: SurgeRecord) -> Pod {
@@ -64,4 +68,11 @@ pub(super) fn new_record(turn: &Turn, app: &Workload, census: &Census, pod: &Pod
 
 pub(super) fn detached_pods(turn: &Turn, census: &Census) -> usize {
     census.marked.iter().filter(|pod| pod.is_detached() && pod.is_serving() && !turn.is_leaving(pod)).count()
+}
+
+/// Those that still count as available. A dead run's successor takes them over with no claim, and may evict them at any moment.
+pub(super) fn detached_by_others(turn: &mut Turn, app: &Workload, census: &Census) -> usize {
+    let holder = turn.holder;
+    let is_theirs = |pod: &Pod| pod.surge_record().is_some_and(|record| record.detached && record.holder != holder);
+    census.marked.iter().filter(|pod| is_theirs(pod) && is_available(turn, app, pod) == Some(true)).count()
 }

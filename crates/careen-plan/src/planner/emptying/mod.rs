@@ -90,9 +90,14 @@ impl Emptier {
         self.mover.backends.update(turn, nodes);
     }
 
+    /// For a node whose emptying goes on in a moment. A pod that was given back would be stopped with no warning.
+    pub(super) fn keep_surges_on(&mut self, turn: &Turn, node: &str) {
+        turn.fleet.pods_on(node).filter(|pod| pod.is_detached()).for_each(|pod| self.mover.surge.keep(pod));
+    }
+
     /// Settles the surged pods that no node wanted moved in this turn. True once nothing is left to settle.
     pub(super) fn end_turn(&mut self, turn: &mut Turn) -> bool {
-        self.mover.surge.settle_the_rest(turn) & turn.has_seen_all_writes()
+        self.mover.surge.settle_the_rest(turn, &mut self.mover.withdrawals) & turn.has_seen_all_writes()
     }
 
     /// An app that this run has displaced, and whose pods are failing.

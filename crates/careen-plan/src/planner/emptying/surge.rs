@@ -16,7 +16,11 @@ use jiff::Timestamp;
 use super::{
     apps::serving,
     census::{Census, is_available},
-    marks::{LIFETIME, detached, detached_pods, is_being_given_back, is_too_early_to_return, new_record, with_record},
+    marks::{
+        LIFETIME, detached, detached_by_others, detached_pods, is_being_given_back, is_too_early_to_return, new_record,
+        renewed, with_record,
+    },
+    withdrawal::Withdrawals,
 };
 use crate::{
     Cause, Key, NoSurge, Note, Outcome, Pod, Step, SurgeRecord, Unready, Workload,
@@ -31,8 +35,6 @@ use crate::{
 const AUTOSCALER_PATIENCE: Duration = Duration::from_secs(15 * 60);
 /// The pause before a surge that found no room is tried again.
 const RETRY: Duration = Duration::from_secs(60);
-/// How often a refused give-back is repeated before the run may end without it.
-const MOST_REFUSALS: u32 = 2;
 
 pub(super) enum Next {
     Wait(Cause),
@@ -84,9 +86,7 @@ impl Surge {
         let next = if record.holder != turn.holder
             || turn.reached(record.expires.checked_sub(LIFETIME / 2).unwrap_or_default())
         {
-            let renewed =
-                SurgeRecord { holder: turn.holder.into(), expires: after(turn.now, LIFETIME), ..record.clone() };
-            Some(Next::Wait(turn.write_pod(pod, with_record(pod, renewed)).unwrap_or_else(starting)))
+            Some(Next::Wait(turn.write_pod(pod, renewed(turn, pod, record)).unwrap_or_else(starting)))
         } else if record.detached {
             self.await_replacement(turn, app, pod, record)
         } else {
@@ -124,7 +124,7 @@ impl Surge {
             turn.requests.forget(subject);
             turn.censuses.remove(&app.uid);
         }
-        if let Some(cause) = turn.refusal(subject, || format!("pod {}", pod.key)) {
+        if let Some(cause) = lasting_refusal(turn, pod) {
             self.given_up.insert(pod.uid.clone(), (turn.now, cause));
             return self.begin(turn, pod);
         }
@@ -159,7 +159,7 @@ impl Surge {
             return None;
         }
         if others.is_empty() {
-            if let Some(cause) = turn.refusal(Subject::Pod(&pod.uid), || format!("pod {}", pod.key)) {
+            if let Some(cause) = lasting_refusal(turn, pod) {
                 self.given_up.insert(pod.uid.clone(), (turn.now, cause));
                 return None;
             }
@@ -179,13 +179,15 @@ impl Surge {
         let (fleet, census) = (turn.fleet, Census::of(turn, app));
         let available = census.available.saturating_sub(usize::from(is_available(turn, app, pod) == Some(true)));
         let needed = record.serving.min(app.replicas) as usize;
-        if available >= needed || !pod.is_serving() {
+        if available >= needed + detached_by_others(turn, app, &census) || !pod.is_serving() {
             let starting = || Next::Wait(Cause::ReplacementStarting { pod: pod.key.clone() });
             return Some(if census.has_unseen_mark { starting() } else { Next::Evict });
         }
 
         let key = pod.key.clone();
-        let is_late = turn.elapsed(record.since, turn.policy.surge_timeout);
+        // While the server is away, the controllers and the scheduler can do nothing either.
+        let deadline = after(record.since.max(turn.last_outage), turn.policy.surge_timeout);
+        let is_late = turn.reached(deadline);
         let mut waiting = Vec::from_iter(census.waiting.iter().copied().filter(|other| !other.is_detached()));
         waiting.sort_by_key(|other| std::cmp::Reverse(other.created));
         // Pods that were unready before the surge are nobody's replacement.
@@ -208,7 +210,10 @@ impl Surge {
             None => fleet.workloads.get(&record.replica_set.uid).and_then(|set| set.failure.clone()),
         };
         let no_room = |detail| Cause::NoRoom { pod: key.clone(), detail };
-        if is_late && !unplaced.first().is_some_and(|other| awaits_autoscaler(turn, other, record.since)) {
+        if is_late
+            && is_seen_up_to(turn, pod, record, deadline)
+            && !unplaced.first().is_some_and(|other| awaits_autoscaler(turn, other, record.since))
+        {
             let detail = detail.unwrap_or_else(|| "it was not created and scheduled in time".into());
             self.given_up.insert(pod.uid.clone(), (turn.now, no_room(detail)));
             return None;
@@ -217,7 +222,7 @@ impl Surge {
     }
 
     /// Gives back our pods that are no longer wanted, and those of expired holders. True if there are none of either.
-    pub(super) fn settle_the_rest(&mut self, turn: &mut Turn) -> bool {
+    pub(super) fn settle_the_rest(&mut self, turn: &mut Turn, withdrawals: &mut Withdrawals) -> bool {
         let (fleet, wanted) = (turn.fleet, std::mem::take(&mut self.wanted));
         let mut is_settled = true;
         for (pod, record) in fleet.surged_pods().filter_map(|pod| Some((pod, pod.surge_record()?))) {
@@ -228,12 +233,14 @@ impl Surge {
             if record.detached && self.announced.insert(pod.uid.clone(), pod.key.clone()).is_none() && is_wanted {
                 turn.note(Note::Detached { pod: pod.key.clone() });
             }
-            let refusal = (!is_wanted && !is_too_early_to_return(turn, pod, record))
-                .then(|| turn.write_pod(pod, pod.given_back()));
+            // Its ReplicaSet will stop an unready pod as soon as it has it back.
+            let is_due = !(is_wanted
+                || is_too_early_to_return(turn, pod, record)
+                || (record.detached && withdrawals.is_only_just_out(turn, pod)));
+            let refusal = is_due.then(|| turn.write_pod(pod, pod.given_back()));
             // A webhook that keeps refusing must not keep every run from ending.
-            let refusals = turn.requests.get(Subject::Pod(&pod.uid)).map_or(0, |request| request.repeats);
             match refusal.flatten() {
-                Some(cause) if refusals >= MOST_REFUSALS => {
+                Some(cause) if turn.keeps_refusing(Subject::Pod(&pod.uid)) => {
                     if self.stranded.insert(pod.uid.clone()) {
                         turn.note(Note::Stranded { pod: pod.key.clone(), cause });
                     }
@@ -267,6 +274,16 @@ impl Surge {
         let marks = census.marked.iter().filter_map(|pod| pod.surge_record());
         marks.filter(|record| record.holder != turn.holder && self.is_held(turn, record)).collect()
     }
+}
+
+fn lasting_refusal(turn: &Turn, pod: &Pod) -> Option<Cause> {
+    let subject = Subject::Pod(&pod.uid);
+    turn.refusal(subject, || format!("pod {}", pod.key)).filter(|_| turn.keeps_refusing(subject))
+}
+
+/// A stalled watch looks like a replacement that does not come. So the mark is renewed, and the cache must show that.
+fn is_seen_up_to(turn: &mut Turn, pod: &Arc<Pod>, record: &SurgeRecord, time: Timestamp) -> bool {
+    record.expires >= after(time, LIFETIME) || turn.write_pod(pod, renewed(turn, pod, record)).is_some()
 }
 
 /// Whether the app stays above zero without one of its pods, or need not.

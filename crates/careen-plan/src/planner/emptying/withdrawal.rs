@@ -50,32 +50,34 @@ impl Withdrawals {
         uids.filter(|uid| **uid != pod.uid && self.marked.contains_key(*uid)).count() >= budget.allowed.max(1) as usize
     }
 
+    /// Whether the proxies may still send requests to a pod that is not ready. Who marked it does not
+    /// matter: that process may be gone.
+    pub(super) fn is_only_just_out(&mut self, turn: &mut Turn, pod: &Arc<Pod>) -> bool {
+        if pod.is_serving() || !needs_wait(turn, pod) {
+            return false;
+        }
+        let new = || Withdrawal { pod: Arc::clone(pod), tries: 0, out_since: None };
+        let withdrawal = self.marked.entry(pod.uid.clone()).or_insert_with(new);
+        !turn.elapsed(*withdrawal.out_since.get_or_insert(turn.now), turn.policy.endpoint_wait)
+    }
+
     /// For a pod whose replacement is available. False once its eviction may be considered.
     pub(super) fn holds(&mut self, turn: &mut Turn, evictions: &Evictions, pod: &Arc<Pod>) -> bool {
-        let (fleet, wait) = (turn.fleet, turn.policy.endpoint_wait);
-        if !pod.is_serving() {
-            let Some(withdrawal) = self.marked.get_mut(&pod.uid) else { return false };
-
-            return !turn.elapsed(*withdrawal.out_since.get_or_insert(turn.now), wait);
+        if !pod.is_serving() || !needs_wait(turn, pod) {
+            return self.is_only_just_out(turn, pod);
         }
+        self.marked.entry(pod.uid.clone()).and_modify(|withdrawal| withdrawal.out_since = None);
         let outcome = turn.requests.outcome(Subject::Withdrawal(&pod.uid));
         let was_put_right = outcome == Some(&Outcome::Done) && !is_unseen(turn, pod);
         let tries = self.marked.get(&pod.uid).map_or(0, |withdrawal| withdrawal.tries + u32::from(was_put_right));
-        let is_refused = matches!(outcome, Some(Outcome::Failed(_) | Outcome::Webhook(_)));
-        if is_refused {
+        if turn.keeps_refusing(Subject::Withdrawal(&pod.uid)) {
             self.marked.remove(&pod.uid);
-        }
-        let mut selectors =
-            in_namespace(&fleet.services, &pod.key.namespace).filter_map(|service| service.selector.as_ref());
-        if wait.is_zero()
-            || is_refused
-            || tries >= MOST_TRIES
-            || !selectors.any(|selector| selector.matches(&pod.labels))
-        {
+            return false;
+        } else if tries >= MOST_TRIES {
             return false;
         }
         // The server checks no budget for this write, so it waits for the room that an eviction would need.
-        let budget = fleet.budgets_of(pod).pop().filter(|_| !turn.policy.disable_eviction);
+        let budget = turn.fleet.budgets_of(pod).pop().filter(|_| !turn.policy.disable_eviction);
         if let Some(budget) = budget {
             if !budget.observed || budget.allowed == 0 {
                 return is_unseen(turn, pod);
@@ -93,6 +95,11 @@ impl Withdrawals {
         }
         true
     }
+}
+
+fn needs_wait(turn: &Turn, pod: &Pod) -> bool {
+    let mut selectors = in_namespace(&turn.fleet.services, &pod.key.namespace).filter_map(|it| it.selector.as_ref());
+    !turn.policy.endpoint_wait.is_zero() && selectors.any(|selector| selector.matches(&pod.labels))
 }
 
 /// Whether a pod that the cache shows as ready may be out already.

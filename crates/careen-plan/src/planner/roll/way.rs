@@ -155,6 +155,7 @@ impl Way<'_, '_> {
                     phase if has_acted => phase,
                     _ => Phase::Closed,
                 };
+                self.emptier.keep_surges_on(self.turn, name);
                 self.write(node, self.in_phase(node, phase));
             }
             None => match record.phase {

@@ -8,6 +8,7 @@ use std::{
     time::Duration,
 };
 
+use futures::future::OptionFuture;
 use serde_json::json;
 use tokio::{
     io::{AsyncReadExt, AsyncWriteExt},
@@ -29,10 +30,14 @@ pub(crate) struct State {
     pub(crate) throttle: usize,
     pub(crate) refuse_connections: bool,
     pub(crate) writes: usize,
-    /// With this, one request in three meets a fault.
+    /// With this, each kind of fault comes at the first chance, and then one request in three meets one.
     pub(crate) dice: Option<fastrand::Rng>,
     pub(crate) faults: BTreeSet<Fault>,
+    /// Each of these befalls the next request whose first line has its text.
+    pub(crate) script: Vec<(&'static str, Fault)>,
+    pub(crate) stall_watches: bool,
     connections: CancellationToken,
+    watches: CancellationToken,
 }
 
 pub(crate) struct Proxy {
@@ -82,9 +87,8 @@ impl Proxy {
         std::mem::take(&mut *self.state()).connections.cancel();
     }
 
-    /// Drops every connection, so that each watch begins anew.
-    pub(crate) fn cut(&self) {
-        std::mem::take(&mut self.state().connections).cancel();
+    pub(crate) fn cut_watches(&self) {
+        std::mem::take(&mut self.state().watches).cancel();
     }
 
     pub(crate) fn flag(&self) -> String {
@@ -130,7 +134,11 @@ impl State {
             ],
             false => &[Fault::Refusal(503)],
         };
-        let fault = self.dice.as_mut().and_then(|dice| dice.choice(choices).copied().filter(|_| dice.u8(..3) == 0));
+        let fresh = choices.iter().find(|fault| !self.faults.contains(fault));
+        let roll_dice = |dice: &mut fastrand::Rng| dice.choice(choices).filter(|_| dice.u8(..3) == 0);
+        let fault = self.dice.as_mut().and_then(|dice| fresh.or_else(|| roll_dice(dice))).copied();
+        let scripted = self.script.iter().position(|(text, _)| line.contains(text));
+        let fault = scripted.map(|index| self.script.remove(index).1).or(fault);
         self.faults.extend(fault);
         self.writes += usize::from(is_write);
         self.requests.push(line);
@@ -154,12 +162,16 @@ async fn relay(mut client: TcpStream, upstream: String, state: Arc<Mutex<State>>
     let mut server = TcpStream::connect(upstream).await?;
     client.set_nodelay(true).and(server.set_nodelay(true))?;
     let (mut up, mut down, mut is_last_write) = (vec![0; 1 << 16], vec![0; 1 << 16], false);
-    let mut suffered = None;
+    let (mut suffered, mut watch) = (None, None::<CancellationToken>);
     loop {
         tokio::select! {
+            Some(()) = OptionFuture::from(watch.clone().map(CancellationToken::cancelled_owned)) => return Ok(()),
             length = client.read(&mut up) => {
                 let bytes @ [_, ..] = &up[..length?] else { return Ok(()) };
                 let treatment = state.lock().unwrap().treat(bytes);
+                if String::from_utf8_lossy(bytes).contains("watch=true") {
+                    watch = Some(state.lock().unwrap().watches.clone());
+                }
                 match treatment {
                     Treatment::Pass => {}
                     Treatment::PassAndFreeze => is_last_write = true,
@@ -178,6 +190,9 @@ async fn relay(mut client: TcpStream, upstream: String, state: Arc<Mutex<State>>
                 if is_freezing {
                     state.lock().unwrap().frozen |= is_last_write;
                     return std::future::pending().await;
+                }
+                while watch.is_some() && state.lock().unwrap().stall_watches {
+                    tokio::time::sleep(Duration::from_millis(50)).await;
                 }
                 // A watch gets its headers first, and fails in the middle of an event.
                 suffered = match suffered {
