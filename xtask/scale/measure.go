@@ -154,7 +154,9 @@ func budgetLatencies(client *kubernetes.Clientset, relay *relay, careen string) 
 	relay.beforeCordon = func(node string) {
 		lock.Lock()
 		defer lock.Unlock()
-		for _, pod := range must(client.CoreV1().Pods("").List(background, meta.ListOptions{FieldSelector: "spec.nodeName=" + node})).Items {
+		// From the server's cache: an old etcd would go through every pod, and the cordon would time out.
+		onNode := meta.ListOptions{ResourceVersion: "0", FieldSelector: "spec.nodeName=" + node}
+		for _, pod := range must(client.CoreV1().Pods("").List(background, onNode)).Items {
 			budget := types.NamespacedName{Namespace: pod.Namespace, Name: pod.Labels["app"]}
 			if !shut[budget] && allow(budget, 0) == nil {
 				shut[budget] = true

@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 
 use careen_kube::{Resource, Selectors, patiently};
 use careen_plan::{DETACHED_LABEL, Debt, Fleet, Job, Lease, Limit, Node, Pod, PodPolicy, Report, RollRef, Stored};
+use jiff::Timestamp;
 use serde::{Serialize, de::IgnoredAny};
 
 use crate::{
@@ -41,7 +42,8 @@ impl Session {
         let leases = self.leases();
         Access::open(&self.client).await?.require(&[("patch", leases.clone())], None).await?;
         loop {
-            let fleet = self.read_records().await?;
+            // The nodes come after the write: while they are listed, a renewal could outdate the Lease every time.
+            let (now, fleet) = (Timestamp::now(), self.read_leases().await?);
             let name = self.choose(name, fleet.leases().filter_map(|lease| lease.roll_name()).collect())?;
             let mut lease = fleet.roll_lease(&name).map(|lease| Lease::clone(lease)).unwrap_or_default();
             let mut record = lease.readable_roll()?.clone();
@@ -59,7 +61,7 @@ impl Session {
                 Err(error) if error.is_conflict() || error.is_not_found() => continue,
                 result => result?,
             };
-            return Ok(self.roll_status(&fleet, &name, &lease, &record));
+            return Ok(self.roll_status(&self.with_nodes(fleet).await?, &name, &lease, &record, now));
         }
     }
 

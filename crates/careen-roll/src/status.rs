@@ -80,6 +80,8 @@ pub struct DetachedPod {
 impl Session {
     pub async fn status(&self, name: Option<&str>) -> Result<Status> {
         Access::open(&self.client).await?;
+        // The lists of a large cluster can outlast a Lease, so expiry is judged as of their start.
+        let now = Timestamp::now();
         let mut fleet = self.read_records().await?;
         match self.list::<Pod>(&Resource::PODS, &Selectors::default().labels(DETACHED_LABEL)).await {
             Err(Error::Kube(error)) if error.is_forbidden() => {
@@ -91,7 +93,7 @@ impl Session {
         for (roll, lease) in fleet.leases().filter_map(|lease| Some((lease.roll_name()?, lease))) {
             match lease.readable_roll() {
                 _ if name.is_some_and(|name| name != roll) => {}
-                Ok(record) => rolls.push(self.roll_status(&fleet, roll, lease, record)),
+                Ok(record) => rolls.push(self.roll_status(&fleet, roll, lease, record, now)),
                 Err(halt) => (self.observer)(Update::Notice(&halt.to_string())),
             }
         }
@@ -99,7 +101,6 @@ impl Session {
             return Err(Error::NoRoll { name: name.map(String::from), namespace: self.state_namespace.clone() });
         }
         let is_left = |node: &NodeStatus| node.phase == Phase::Abandoned || fleet.roll_lease(&node.roll).is_none();
-        let now = Timestamp::now();
         let detached = fleet.surged_pods().filter_map(|pod| {
             let record = pod.surge_record()?;
             let expired = record.expires <= now || holder::is_dead(&record.holder);
@@ -132,20 +133,24 @@ impl Session {
 
     /// The rolls that have a Lease.
     pub async fn roll_names(&self) -> Result<Vec<String>> {
-        let leases: Vec<Lease> = self.list(&self.leases(), &our_leases()).await?;
-        Ok(leases.iter().filter_map(|lease| Some(lease.roll_name()?.to_owned())).collect())
+        Ok(self.read_leases().await?.leases().filter_map(|lease| Some(lease.roll_name()?.to_owned())).collect())
+    }
+
+    pub(crate) async fn read_leases(&self) -> Result<Fleet> {
+        let mut fleet = Fleet::default();
+        self.list::<Lease>(&self.leases(), &our_leases()).await?.into_iter().for_each(|lease| fleet.insert(lease));
+        Ok(fleet)
+    }
+
+    pub(crate) async fn with_nodes(&self, mut fleet: Fleet) -> Result<Fleet> {
+        let nodes: Vec<Node> = self.list(&Resource::NODES, &Selectors::default()).await?;
+        nodes.into_iter().for_each(|node| fleet.insert(node));
+        Ok(fleet)
     }
 
     /// The Leases and the nodes.
     pub(crate) async fn read_records(&self) -> Result<Fleet> {
-        let mut fleet = Fleet::default();
-        let leases = self.leases();
-        self.list::<Lease>(&leases, &our_leases()).await?.into_iter().for_each(|lease| fleet.insert(lease));
-        self.list::<Node>(&Resource::NODES, &Selectors::default())
-            .await?
-            .into_iter()
-            .for_each(|node| fleet.insert(node));
-        Ok(fleet)
+        self.with_nodes(self.read_leases().await?).await
     }
 
     fn nodes_out(&self, fleet: &Fleet) -> impl Iterator<Item = NodeStatus> {
@@ -156,8 +161,15 @@ impl Session {
         })
     }
 
-    pub(crate) fn roll_status(&self, fleet: &Fleet, name: &str, lease: &Lease, record: &RollRecord) -> RollStatus {
-        let is_alive = lease.is_fresh(Timestamp::now()) && !lease.holder.as_deref().is_some_and(holder::is_dead);
+    pub(crate) fn roll_status(
+        &self,
+        fleet: &Fleet,
+        name: &str,
+        lease: &Lease,
+        record: &RollRecord,
+        now: Timestamp,
+    ) -> RollStatus {
+        let is_alive = lease.is_fresh(now) && !lease.holder.as_deref().is_some_and(holder::is_dead);
         let state = match record.outcome {
             Some(ending) => RollState::Ended(ending),
             None if !is_alive => RollState::Orphaned,

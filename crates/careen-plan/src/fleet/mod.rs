@@ -164,7 +164,7 @@ pub(crate) fn in_namespace<'a, T>(
 
 fn keys_in(namespace: &str) -> std::ops::Range<Key> {
     // No namespace sorts between this one and itself with a NUL appended.
-    Key::new(namespace, "")..Key::new(format!("{namespace}\0"), "")
+    Key::new(namespace, "")..Key::new([namespace, "\0"].concat(), "")
 }
 
 impl Fleet {

@@ -12,7 +12,7 @@ pub use self::answers::Answers;
 use self::chronicle::Chronicle;
 use crate::{
     Blocker, Ending, Fleet, Job, Key, Lease, Misfit, NoSurge, Node, NodeResult, Outcome, Planner, PodPolicy, Report,
-    Stay, Step, Stored, model::Model, units::after,
+    Stay, Step, Stored, between, model::Model, units::after,
 };
 
 /// From one request to the planner's seeing its effect.
@@ -20,6 +20,8 @@ const ROUND_TRIP: Duration = Duration::from_millis(40);
 /// With many pods on the nodes under way, requests queue. A turn then takes this long for each, and serves all that has happened meanwhile.
 const A_POD: Duration = Duration::from_micros(500);
 const MANY_PODS: u32 = 200;
+/// A rest for the rate limit stays well below the planner's time limits.
+const LONGEST_BACKLOG: Duration = Duration::from_secs(3);
 /// A run with no time limit would wait for ever at a blocker; its forecast waits this long.
 const HORIZON: Duration = Duration::from_secs(30 * 60);
 
@@ -167,6 +169,7 @@ pub fn forecast(
     let mut planner = Planner::new(job, policy.clone(), "forecast".into(), now);
     // The limit on requests is reckoned with at the end, which takes far fewer turns.
     planner.most_in_flight = usize::MAX;
+    let time_for = |requests: usize| Duration::from_secs_f64(requests as f64 / assumptions.requests_a_second);
     let mut requests = 0;
     let end = loop {
         let decision = planner.step(&model.fleet, model.now);
@@ -183,8 +186,8 @@ pub fn forecast(
         requests +=
             decision.steps.iter().filter(|step| !matches!(step, Step::Run { .. } | Step::CallPlugin(_))).count();
         let wake = if decision.steps.is_empty() { decision.wake } else { Some(after(model.now, ROUND_TRIP)) };
-        let pods = u32::try_from(planner.pods_left()).unwrap_or(u32::MAX);
-        let rested = after(model.now, A_POD * pods.saturating_sub(MANY_PODS));
+        let backlog = between(model.now, after(now, time_for(requests)));
+        let rested = after(model.now, rest(planner.pods_left(), backlog));
         let mut limit = wake.unwrap_or(after(model.now, HORIZON));
         loop {
             for step in model.advance(limit) {
@@ -206,8 +209,14 @@ pub fn forecast(
     // `RollSpec::check_records` has ruled out what could halt a run that has the cluster to itself.
     let mut forecast =
         chronicle.conclude(end.unwrap_or(Report { outcome: Ending::Incomplete, ..Report::default() }), ended);
-    forecast.stretch_to(Duration::from_secs_f64(requests as f64 / assumptions.requests_a_second));
+    forecast.stretch_to(time_for(requests));
     forecast
+}
+
+/// Between two turns. Time that the run would lose to its rate limit anyway buys fewer turns.
+fn rest(pods_under_way: usize, backlog: Duration) -> Duration {
+    let least = A_POD * u32::try_from(pods_under_way).unwrap_or(u32::MAX).saturating_sub(MANY_PODS);
+    backlog.min(least * 8).min(LONGEST_BACKLOG).max(least)
 }
 
 /// Renewals would take two turns for every five seconds of a roll that may last for days.

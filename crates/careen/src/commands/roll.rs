@@ -21,6 +21,9 @@ use crate::{
     ui::{page::Page, plan::Plan, summary},
 };
 
+/// A larger plan can take minutes, and with `--yes` nothing depends on it.
+const MOST_NODES_PLANNED_UNASKED: usize = 400;
+
 #[derive(Serialize)]
 pub(super) struct Rolled {
     pub(super) roll: String,
@@ -58,7 +61,14 @@ impl Invocation<'_> {
         let mut session = self.session_with(&flags.plugins, IfBroken::Refuse).await?;
         let recorder = page.is_some().then(|| Recorder::attach(&mut session, 1.0));
         let mut prepared = self.interruptibly(session.prepare_roll(spec.clone(), flags.policy())).await?;
-        self.show_plan(&session, &prepared, &spec, flags.assumptions(), !flags.yes).await?;
+        let nodes = prepared.fleet().nodes().filter(|node| spec.covers(node)).count();
+        if flags.yes && nodes > MOST_NODES_PLANNED_UNASKED {
+            let cluster = describe_cluster(&session);
+            self.ui.tell([format!("Rolling {nodes} nodes of {cluster}. For the plan of so many, run `careen plan`.")]);
+            self.ui.begin_live_view(None);
+        } else {
+            self.show_plan(&session, &prepared, &spec, flags.assumptions(), !flags.yes).await?;
+        }
         recorder.iter().for_each(|recorder| recorder.begin(&mut prepared));
         let rolled = self.run_roll(prepared, &spec, flags.commands(self.connection)).await?;
         self.ui.result(&rolled, || rolled.lines());

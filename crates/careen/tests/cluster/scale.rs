@@ -3,8 +3,9 @@
 use std::fmt::Debug;
 
 use careen_kube::{Informers, Resource, Selectors};
-use careen_plan::{Attachment, Budget, Claim, Kind, Node, Pod, Service, Volume, Workload};
+use careen_plan::{Attachment, Budget, Claim, Kind, Lease, Node, Pod, Service, Volume, Workload};
 use careen_sandbox::{App, Lookup};
+use jiff::Timestamp;
 use serde_json::json;
 
 use crate::harness::{Pool, Proxy, eventually, new_sandbox, one_at_a_time};
@@ -169,7 +170,7 @@ async fn a_drain_sees_the_app_of_a_pod_that_arrives_late_from_another_namespace(
 }
 
 #[tokio::test]
-async fn in_a_large_cluster_pods_are_first_listed_from_the_servers_cache_and_nodes_are_not() {
+async fn a_large_cluster_has_its_pods_first_listed_from_the_servers_cache_and_is_rolled_without_a_plan() {
     let sandbox = new_sandbox(Lookup::DEFAULT_VERSION).await;
     let pool = Pool::on(&sandbox, "large", "aa").await;
     pool.deploy_on(0, [App::deployment("single", 1)]).await;
@@ -191,4 +192,27 @@ async fn in_a_large_cluster_pods_are_first_listed_from_the_servers_cache_and_nod
     assert_eq!((cached("pods"), cached("nodes"), cached("leases")), (1, 0, 0));
     pool.run(&format!("drain N0 {}", proxy.flag())).await.exits(0).says("starting a replacement");
     assert_eq!((cached("pods"), cached("nodes")), (4, 0));
+
+    let mut roll = pool.start_roll("--all", Pool::HOLD);
+    roll.says("Rolling 401 nodes").await;
+    assert!(!roll.output().contains("Outlook"));
+}
+
+#[tokio::test]
+async fn status_and_pause_bear_a_list_of_nodes_that_outlasts_the_lease() {
+    let pool = Pool::new("slow-list", "aa").await;
+    let _roll = pool.start_roll("POOL --name night", Pool::HOLD);
+    pool.until_acted(1).await;
+    let proxy = Proxy::start(&pool).await;
+    proxy.state().delay = Some("GET /api/v1/nodes");
+    let [status, pause] = ["status -o json", "pause"].map(|line| pool.start(&format!("{line} {}", proxy.flag())));
+    eventually("both list the nodes", async || proxy.count("GET /api/v1/nodes") == 2).await;
+
+    let expiry = Timestamp::now() + std::time::Duration::from_secs(15);
+    let lease = async || pool.client.get::<Lease>(&pool.here(Resource::LEASES), "careen-roll-night").await.unwrap();
+    assert!(lease().await.roll.get().unwrap().paused);
+    eventually("what they have read is outdated", async || lease().await.renewed > expiry).await;
+    proxy.state().delay = None;
+    assert_eq!(status.finish().await.exits(0).json()["rolls"][0]["state"], "running");
+    pause.finish().await.exits(0).says("Roll night is paused");
 }

@@ -45,7 +45,8 @@ impl Withdrawals {
 
     /// Whether other pods that were marked have used up the room that this one's budget still shows.
     pub(super) fn take_the_room_of(&self, turn: &Turn, pod: &Pod) -> bool {
-        let Some(budget) = turn.fleet.budgets_of(pod).pop().filter(|_| pod.is_serving()) else { return false };
+        let may_lack_room = pod.is_serving() && !self.bookings.is_empty();
+        let Some(budget) = may_lack_room.then(|| turn.fleet.budgets_of(pod).pop()).flatten() else { return false };
         let uids = self.bookings.get(&budget.key).into_iter().flat_map(|(_, uids)| uids);
         uids.filter(|uid| **uid != pod.uid && self.marked.contains_key(*uid)).count() >= budget.allowed.max(1) as usize
     }

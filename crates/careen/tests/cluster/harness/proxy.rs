@@ -36,6 +36,8 @@ pub(crate) struct State {
     /// Each of these befalls the next request whose first line has its text.
     pub(crate) script: Vec<(&'static str, Fault)>,
     pub(crate) stall_watches: bool,
+    /// Requests with this text wait until it is taken away.
+    pub(crate) delay: Option<&'static str>,
     connections: CancellationToken,
     watches: CancellationToken,
 }
@@ -171,6 +173,9 @@ async fn relay(mut client: TcpStream, upstream: String, state: Arc<Mutex<State>>
                 let treatment = state.lock().unwrap().treat(bytes);
                 if String::from_utf8_lossy(bytes).contains("watch=true") {
                     watch = Some(state.lock().unwrap().watches.clone());
+                }
+                while state.lock().unwrap().delay.is_some_and(|text| String::from_utf8_lossy(bytes).contains(text)) {
+                    tokio::time::sleep(Duration::from_millis(50)).await;
                 }
                 match treatment {
                     Treatment::Pass => {}
