@@ -5,12 +5,9 @@ use std::{pin::pin, time::Duration};
 use careen_plan::{Job, Planner, PodPolicy, Report, between};
 use futures::{StreamExt, stream::FuturesUnordered};
 use jiff::Timestamp;
-use tokio::{
-    task::JoinSet,
-    time::{Instant, timeout},
-};
+use tokio::time::{Instant, timeout};
 
-use crate::{Actor, Error, Result, Update, events, holder, perform::Performer, view::View};
+use crate::{Actor, Error, Result, Update, events::Publisher, holder, perform::Performer, view::View};
 
 /// Timers do not run while a laptop sleeps, but the planner's clock does.
 const LONGEST_SLEEP: Duration = Duration::from_secs(1);
@@ -18,7 +15,6 @@ const LONGEST_SLEEP: Duration = Duration::from_secs(1);
 const SHORTEST_SLEEP: Duration = Duration::from_millis(5);
 /// No turn is taken meanwhile, and a pod's mark may have only 45 s left.
 const TIME_TO_WIDEN: Duration = Duration::from_secs(40);
-const TIME_FOR_LAST_EVENTS: Duration = Duration::from_secs(2);
 
 pub(crate) struct Executor {
     pub(crate) view: View,
@@ -37,7 +33,8 @@ impl Executor {
             Job::Abort(roll) => format!("abort of roll {roll}"),
         };
         let mut planner = Planner::new(job, self.policy.clone(), holder::identity(), Timestamp::now());
-        let (mut under_way, mut events, mut stopping) = (FuturesUnordered::new(), JoinSet::new(), false);
+        let events = Publisher::start(session.client.clone(), run);
+        let (mut under_way, mut stopping) = (FuturesUnordered::new(), false);
         // An object that cannot be read ends the run as a signal does, and then as an error.
         let mut failure = None;
         let end = loop {
@@ -63,8 +60,8 @@ impl Executor {
             let decision = planner.step(&self.view.fleet, now);
             for note in &decision.notes {
                 (session.observer)(Update::Note(note));
-                if let Some(event) = events::event_for(note, &run, now).filter(|_| self.publishes_events) {
-                    events.spawn(events::publish(session.client.clone(), event));
+                if self.publishes_events {
+                    events.publish(note, now);
                 }
             }
             (session.observer)(Update::Progress(&planner.progress()));
@@ -90,14 +87,13 @@ impl Executor {
                 }
                 wake = wake.min(rested);
             }
-            while events.try_join_next().is_some() {}
             failure = failure.or(self.view.catch_up().err());
             if stopping || failure.is_some() {
                 planner.stop();
             }
         };
         drop(under_way);
-        let _ = timeout(TIME_FOR_LAST_EVENTS, events.join_all()).await;
+        events.finish().await;
         failure.map_or(Ok(end?), Err)
     }
 }

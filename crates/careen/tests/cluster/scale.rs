@@ -8,7 +8,7 @@ use careen_sandbox::{App, Lookup};
 use jiff::Timestamp;
 use serde_json::json;
 
-use crate::harness::{Pool, Proxy, eventually, new_sandbox, one_at_a_time};
+use crate::harness::{Pool, Proxy, eventually, never, new_sandbox, one_at_a_time};
 
 /// From a list, and from the watch that was open while the objects came about.
 async fn assert_the_same_in_both_formats<T: Kind + PartialEq + Debug>(
@@ -215,4 +215,19 @@ async fn status_and_pause_bear_a_list_of_nodes_that_outlasts_the_lease() {
     proxy.state().delay = None;
     assert_eq!(status.finish().await.exits(0).json()["rolls"][0]["state"], "running");
     pause.finish().await.exits(0).says("Roll night is paused");
+}
+
+#[tokio::test]
+async fn events_go_one_at_a_time_and_hold_up_no_eviction() {
+    let pool = Pool::new("trickle", "aa").await;
+    pool.deploy_on(0, [App::deployment("web", 1).with_budget(never())]).await;
+    let proxy = Proxy::start(&pool).await;
+    proxy.state().delay = Some("/events");
+    let mut drain = pool.start(&format!("drain N0 --ignore-daemonsets --no-surge {}", proxy.flag()));
+    drain.says("budget web").await;
+    pool.delete(pool.here(Resource::new("policy", "v1", "poddisruptionbudgets")), "web").await;
+    eventually("it is empty", async || pool.pods_on(0).await.is_empty()).await;
+    assert_eq!(proxy.count("/events"), 1);
+    proxy.state().delay = None;
+    drain.finish().await.exits(0);
 }
