@@ -91,9 +91,10 @@ impl Crew<'_> {
         } else if !is_registered(api, machine).await? {
             // A kubelet registers its Node only when it starts.
             host.run(&["restart_kubelet"]).await?;
-            let late = || Error::Timeout(format!("{} to register", machine.name));
-            persist(async || is_registered(api, machine).await?.then_some(()).ok_or_else(late)).await?;
         }
+        // A join can end before the kubelet has registered.
+        let late = || Error::Timeout(format!("{} to register", machine.name));
+        persist(async || is_registered(api, machine).await?.then_some(()).ok_or_else(late)).await?;
         // kubeadm's reset takes some of careen's files along, if it had to start over.
         self.configure(&endpoint, machine).await?;
         if is_first {
