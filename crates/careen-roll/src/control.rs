@@ -38,12 +38,24 @@ pub struct Abort {
 
 impl Session {
     /// Changes the record only. The process that holds the roll sees that and follows.
-    pub async fn adjust(&self, name: Option<&str>, adjustment: Adjustment) -> Result<RollStatus> {
+    pub async fn adjust(&self, name: Option<&str>, adjustment: Adjustment) -> Result<()> {
+        self.write_adjustment(name, adjustment).await.map(drop)
+    }
+
+    /// Like [`Self::adjust`], and then reads how the roll stands.
+    pub async fn adjust_and_report(&self, name: Option<&str>, adjustment: Adjustment) -> Result<RollStatus> {
+        Access::open(&self.client).await?.require(&[("list", Resource::NODES)], None).await?;
+        // The nodes come after the write: while they are listed, a renewal could outdate the Lease every time.
+        let (name, lease) = self.write_adjustment(name, adjustment).await?;
+        let (now, fleet) = (Timestamp::now(), self.read_records().await?);
+        Ok(self.roll_status(&fleet, &name, &lease, lease.readable_roll()?, now))
+    }
+
+    async fn write_adjustment(&self, name: Option<&str>, adjustment: Adjustment) -> Result<(String, Lease)> {
         let leases = self.leases();
         Access::open(&self.client).await?.require(&[("patch", leases.clone())], None).await?;
         loop {
-            // The nodes come after the write: while they are listed, a renewal could outdate the Lease every time.
-            let (now, fleet) = (Timestamp::now(), self.read_leases().await?);
+            let fleet = self.read_leases().await?;
             let name = self.choose(name, fleet.leases().filter_map(|lease| lease.roll_name()).collect())?;
             let mut lease = fleet.roll_lease(&name).map(|lease| Lease::clone(lease)).unwrap_or_default();
             let mut record = lease.readable_roll()?.clone();
@@ -55,13 +67,13 @@ impl Session {
             if let Adjustment::Resume { max_unavailable: Some(limit) } | Adjustment::Limit(limit) = adjustment {
                 record.max_unavailable = limit;
             }
-            lease.roll = Stored::Valid(record.clone());
+            lease.roll = Stored::Valid(record);
             let patch = lease.manifest();
             match patiently(|| self.client.patch::<IgnoredAny>(&leases, &lease.name, &patch)).await {
                 Err(error) if error.is_conflict() || error.is_not_found() => continue,
                 result => result?,
             };
-            return Ok(self.roll_status(&self.with_nodes(fleet).await?, &name, &lease, &record, now));
+            return Ok((name, lease));
         }
     }
 

@@ -1,60 +1,70 @@
 //! Tells a node's story in Kubernetes Events, for `kubectl describe node`.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use careen_kube::{Client, Resource};
 use careen_plan::{NodeResult, Note, Stage};
+use futures::{FutureExt, future::join};
 use jiff::Timestamp;
 use serde::de::IgnoredAny;
 use serde_json::{Value, json};
-use tokio::{sync::mpsc, task::JoinSet};
+use tokio::{
+    sync::Semaphore,
+    task::JoinSet,
+    time::{sleep, timeout},
+};
 
 /// The API server's limit for a message.
 const LONGEST_MESSAGE: usize = 1024;
+/// No more than these are ever ahead of an eviction in the rate limit's queue.
+const LANES: u8 = 8;
 /// Past these, an Event is dropped. Blockers come by the hundred, and must not bury the stages.
-const LONGEST_QUEUE: usize = 2000;
-const LONGEST_QUEUE_FOR_BLOCKERS: usize = 50;
+const MOST_STAGES: usize = 2000;
+const MOST_BLOCKERS: usize = 100;
 const TIME_FOR_THE_LAST: Duration = Duration::from_secs(2);
 
-/// An Event is not worth failing or waiting for. They go one at a time, so that no eviction queues behind them.
+/// An Event is not worth failing or waiting for. Together they take half of the rate limit at most.
 pub(crate) struct Publisher {
+    client: Client,
     run: String,
-    queue: mpsc::Sender<Value>,
-    sending: JoinSet<()>,
+    lanes: Arc<Semaphore>,
+    stages: JoinSet<()>,
+    blockers: JoinSet<()>,
 }
 
 impl Publisher {
     /// `run` is "drain", or the roll by its name.
-    pub(crate) fn start(client: Client, run: String) -> Self {
-        let ((queue, mut waiting), mut sending) = (mpsc::channel(LONGEST_QUEUE), JoinSet::new());
-        sending.spawn(async move {
-            let at_half_the_rate = Duration::from_secs_f64(2.0 / client.rate_limit().qps());
-            while let Some(event) = waiting.recv().await {
-                let next = tokio::time::sleep(at_half_the_rate);
-                if let Err(error) = client.create::<IgnoredAny>(&Resource::EVENTS.in_namespace("default"), &event).await
-                {
-                    tracing::debug!(%error, "cannot publish an Event");
-                }
-                if !waiting.is_closed() {
-                    next.await;
-                }
-            }
-        });
-        Self { run, queue, sending }
+    pub(crate) fn new(client: Client, run: String) -> Self {
+        let lanes = Arc::new(Semaphore::new(LANES.into()));
+        Self { client, run, lanes, stages: JoinSet::new(), blockers: JoinSet::new() }
     }
 
-    pub(crate) fn publish(&self, note: &Note, now: Timestamp) {
-        let longest = if matches!(note, Note::Blocked { .. }) { LONGEST_QUEUE_FOR_BLOCKERS } else { LONGEST_QUEUE };
-        let has_room = LONGEST_QUEUE - self.queue.capacity() < longest;
-        if let Some(event) = event_for(note, &self.run, now).filter(|_| has_room) {
-            let _ = self.queue.try_send(event);
+    pub(crate) fn publish(&mut self, note: &Note, now: Timestamp) {
+        let (unsent, most) = match note {
+            Note::Blocked { .. } => (&mut self.blockers, MOST_BLOCKERS),
+            _ => (&mut self.stages, MOST_STAGES),
+        };
+        while unsent.try_join_next().is_some() {}
+        if let Some(event) = event_for(note, &self.run, now).filter(|_| unsent.len() < most) {
+            unsent.spawn(send(self.client.clone(), Arc::clone(&self.lanes), event));
         }
     }
 
+    /// No eviction is left to wait behind them, so the rest go at once.
     pub(crate) async fn finish(self) {
-        drop(self.queue);
-        let _ = tokio::time::timeout(TIME_FOR_THE_LAST, self.sending.join_all()).await;
+        self.lanes.close();
+        let _ = timeout(TIME_FOR_THE_LAST, join(self.stages.join_all(), self.blockers.join_all())).await;
     }
+}
+
+async fn send(client: Client, lanes: Arc<Semaphore>, event: Value) {
+    let lane = lanes.acquire_owned().await;
+    let rested = sleep(Duration::from_secs_f64(2.0 * f64::from(LANES) / client.rate_limit().qps()));
+    if let Err(error) = client.create::<IgnoredAny>(&Resource::EVENTS.in_namespace("default"), &event).await {
+        tracing::debug!(%error, "cannot publish an Event");
+    }
+    // Apart from this task, so that the end of a run does not wait for it.
+    tokio::spawn(rested.map(|()| drop(lane)));
 }
 
 fn event_for(note: &Note, run: &str, now: Timestamp) -> Option<Value> {

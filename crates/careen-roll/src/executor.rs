@@ -33,7 +33,7 @@ impl Executor {
             Job::Abort(roll) => format!("abort of roll {roll}"),
         };
         let mut planner = Planner::new(job, self.policy.clone(), holder::identity(), Timestamp::now());
-        let events = Publisher::start(session.client.clone(), run);
+        let mut events = Publisher::new(session.client.clone(), run);
         let (mut under_way, mut stopping) = (FuturesUnordered::new(), false);
         // An object that cannot be read ends the run as a signal does, and then as an error.
         let mut failure = None;

@@ -142,15 +142,12 @@ impl Session {
         Ok(fleet)
     }
 
-    pub(crate) async fn with_nodes(&self, mut fleet: Fleet) -> Result<Fleet> {
+    /// The Leases and the nodes.
+    pub(crate) async fn read_records(&self) -> Result<Fleet> {
+        let mut fleet = self.read_leases().await?;
         let nodes: Vec<Node> = self.list(&Resource::NODES, &Selectors::default()).await?;
         nodes.into_iter().for_each(|node| fleet.insert(node));
         Ok(fleet)
-    }
-
-    /// The Leases and the nodes.
-    pub(crate) async fn read_records(&self) -> Result<Fleet> {
-        self.with_nodes(self.read_leases().await?).await
     }
 
     fn nodes_out(&self, fleet: &Fleet) -> impl Iterator<Item = NodeStatus> {

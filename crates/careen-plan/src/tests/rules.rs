@@ -338,3 +338,30 @@ fn a_forecast_is_no_shorter_than_its_requests_take() {
     // A claim, a detachment, an eviction and a recount.
     assert_eq!((seconds(100.0), seconds(0.01)), (3, 400));
 }
+
+#[test]
+fn probes_of_shut_budgets_leave_room_for_an_eviction_that_may_go() {
+    let world = (0..100).map(|index| format!("db{index}")).fold(World::new("aa"), |world, name| {
+        world.with_stateful_set(&name, &[0]).with_budget(&name, json!({ "maxUnavailable": 0 }))
+    });
+    let World { fleet } = world.with_stateful_set("free", &[0]).with_node(0, |node| node.cordoned = true);
+    let mut planner = Planner::new(drain(600), PodPolicy::default(), "me".into(), start());
+    let first = planner.step(&fleet, start()).steps;
+    assert_eq!((first.len(), planner.step(&fleet, start()).steps.len()), (5, 0));
+    assert!(matches!(&first[4], Step::Evict(pod) if pod.key.name.starts_with("free")));
+
+    planner.feed(&first[0], Outcome::Budget("no".into()), start());
+    assert_eq!(planner.step(&fleet, start()).steps.len(), 1);
+}
+
+#[test]
+fn a_long_queue_of_requests_does_not_change_what_a_forecast_finds() {
+    let apps = (0..300).map(|index| format!("app{index}"));
+    let world = apps.fold(World::new("aaaaa"), |world, name| world.with_deployment(&name, &[0], json!({}), json!({})));
+    let assumptions = Assumptions { requests_a_second: 5.0, judges_room: false, ..Assumptions::default() };
+    let found = forecast(&world.fleet, drain(600), &PodPolicy::default(), &assumptions, start());
+    assert_eq!((found.outcome, found.downtime.len()), (Ending::Finished, 0));
+    assert!(found.nodes[0].pods.iter().all(|pod| pod.fate == PodFate::Surged));
+    // Three requests for each pod, and a recount.
+    assert_eq!(found.duration.as_secs(), 901 / 5);
+}

@@ -83,7 +83,7 @@ impl Invocation<'_> {
     }
 
     async fn adjust(&self, name: Option<String>, adjustment: Adjustment) -> Result<()> {
-        let roll = self.interruptibly(self.session().await?.adjust(name.as_deref(), adjustment)).await?;
+        let roll = self.interruptibly(self.session().await?.adjust_and_report(name.as_deref(), adjustment)).await?;
         self.ui.result(&roll, || summary::roll_status(&roll));
         Ok(())
     }

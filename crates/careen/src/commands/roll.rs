@@ -61,7 +61,7 @@ impl Invocation<'_> {
         let mut session = self.session_with(&flags.plugins, IfBroken::Refuse).await?;
         let recorder = page.is_some().then(|| Recorder::attach(&mut session, 1.0));
         let mut prepared = self.interruptibly(session.prepare_roll(spec.clone(), flags.policy())).await?;
-        let nodes = prepared.fleet().nodes().filter(|node| spec.covers(node)).count();
+        let nodes = prepared.fleet().nodes().filter(|node| spec.wants(node)).count();
         if flags.yes && nodes > MOST_NODES_PLANNED_UNASKED {
             let cluster = describe_cluster(&session);
             self.ui.tell([format!("Rolling {nodes} nodes of {cluster}. For the plan of so many, run `careen plan`.")]);

@@ -208,7 +208,7 @@ pub(crate) struct DrainFlags {
 
 #[derive(Args)]
 pub(crate) struct RollName {
-    /// The roll; needed only if there are several
+    /// The roll; without it, the only one, or for status all
     pub(crate) name: Option<String>,
 }
 

@@ -218,16 +218,19 @@ async fn status_and_pause_bear_a_list_of_nodes_that_outlasts_the_lease() {
 }
 
 #[tokio::test]
-async fn events_go_one_at_a_time_and_hold_up_no_eviction() {
+async fn only_a_few_events_are_under_way_at_once_and_the_rest_follow() {
     let pool = Pool::new("trickle", "aa").await;
-    pool.deploy_on(0, [App::deployment("web", 1).with_budget(never())]).await;
+    let names = Vec::from_iter((0..12).map(|index| format!("web{index:02}")));
+    pool.deploy_on(0, names.iter().map(|name| App::deployment(name, 1).with_budget(never()))).await;
     let proxy = Proxy::start(&pool).await;
     proxy.state().delay = Some("/events");
     let mut drain = pool.start(&format!("drain N0 --ignore-daemonsets --no-surge {}", proxy.flag()));
-    drain.says("budget web").await;
-    pool.delete(pool.here(Resource::new("policy", "v1", "poddisruptionbudgets")), "web").await;
-    eventually("it is empty", async || pool.pods_on(0).await.is_empty()).await;
-    assert_eq!(proxy.count("/events"), 1);
+    for name in &names {
+        drain.says(&format!("budget {name}")).await;
+    }
+    eventually("the first are under way", async || proxy.count("/events") >= 8).await;
+    assert_eq!(proxy.count("/events"), 8);
+
     proxy.state().delay = None;
-    drain.finish().await.exits(0);
+    eventually("the start and each blocker are sent", async || proxy.count("/events") > names.len()).await;
 }

@@ -16,6 +16,8 @@ use crate::{
 /// A shut budget is still asked now and then, because some operators (Strimzi, KubeVirt) move a
 /// pod only when they see an eviction attempt. One that is merely recovering gets this long first.
 const FIRST_PROBE: Duration = Duration::from_secs(30);
+/// Probes get one in so many of the requests in flight, because an eviction that may go queues behind them.
+const REQUESTS_FOR_A_PROBE: usize = 16;
 /// After this, a slow webhook or controller no longer holds up the next eviction under its budget.
 const LONGEST_BOOKING: Duration = Duration::from_secs(1);
 
@@ -25,11 +27,14 @@ pub(super) struct Evictions {
     held: BTreeMap<String, (Key, Timestamp, Cause)>,
     /// By budget: the UIDs of the pods whose evictions may still be being booked.
     recent: BTreeMap<Key, Vec<String>>,
+    probes_in_flight: usize,
 }
 
 impl Evictions {
     pub(super) fn forget_what_is_over(&mut self, turn: &Turn) {
         self.held.retain(|_, (key, ..)| turn.fleet.pods.contains_key(key));
+        self.probes_in_flight =
+            self.held.keys().filter(|uid| turn.requests.is_in_flight(Subject::Eviction(uid))).count();
         let is_recent = |request: &Request| turn.now < after(request.sent, LONGEST_BOOKING);
         self.recent.retain(|_, uids| {
             uids.retain(|uid| turn.requests.get(Subject::Eviction(uid)).is_some_and(is_recent));
@@ -64,9 +69,12 @@ impl Evictions {
                 let never_opens =
                     matches!(budgets[..], [budget] if budget.observed && budget.needed >= budget.expected);
                 // The basis never changes, so only the backoff's timer allows another try.
-                (never_opens || turn.elapsed(since, FIRST_PROBE))
+                let probes = (never_opens || turn.elapsed(since, FIRST_PROBE))
+                    && self.probes_in_flight < turn.most_in_flight / REQUESTS_FOR_A_PROBE
                     && !turn.is_congested()
-                    && turn.send(Step::Evict(Arc::clone(pod)), "shut")
+                    && turn.send(Step::Evict(Arc::clone(pod)), "shut");
+                self.probes_in_flight += usize::from(probes);
+                probes
             }
         };
         if sent {
