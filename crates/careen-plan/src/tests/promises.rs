@@ -53,6 +53,20 @@ fn two_rolls_do_not_count_on_the_same_replacement() {
     Simulation::new(2_870_079_976_023_557_941).run(false);
 }
 
+/// In these, a claim whose reply was lost shows only after a sibling has been claimed.
+#[test]
+fn a_late_claim_does_not_exceed_max_surge() {
+    Simulation::new(11_194_599_578_515_505_258).run(true);
+    Simulation::new(16_472_570_376_011_216_499).run(false);
+    Simulation::new(10_526_513_462_823_048_951).with_reboots_and_services().run(false);
+}
+
+/// Here a place whose reply was lost shows only after the abort is on record.
+#[test]
+fn a_late_place_does_not_outlive_its_roll() {
+    Simulation::new(17_216_011_510_034_512_018).with_plugins().run(true);
+}
+
 const ONE_AT_A_TIME: &str = "one-at-a-time";
 
 struct Simulation {

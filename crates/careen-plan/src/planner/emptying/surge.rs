@@ -131,7 +131,7 @@ impl Surge {
         if let Some(other) = self.other_marks(turn, app).first() {
             return Next::Wait(Cause::SurgedByOther { app: app.key.clone(), holder: other.holder.clone() });
         }
-        let max_surge = app.max_surge.as_ref().map_or(0, |share| share.of(app.replicas));
+        let max_surge = max_surge(app);
         let census = Census::of(turn, app);
         if census.extra >= max_surge {
             return Next::Wait(Cause::SurgeLimit { app: app.key.clone(), max_surge });
@@ -159,6 +159,10 @@ impl Surge {
             return None;
         }
         if others.is_empty() {
+            // A claim whose reply was lost may show only after another has taken its room.
+            if Census::of(turn, app).extra > max_surge(app) {
+                return None;
+            }
             if let Some(cause) = lasting_refusal(turn, pod) {
                 self.given_up.insert(pod.uid.clone(), (turn.now, cause));
                 return None;
@@ -274,6 +278,10 @@ impl Surge {
         let marks = census.marked.iter().filter_map(|pod| pod.surge_record());
         marks.filter(|record| record.holder != turn.holder && self.is_held(turn, record)).collect()
     }
+}
+
+fn max_surge(app: &Workload) -> u32 {
+    app.max_surge.as_ref().map_or(0, |share| share.of(app.replicas))
 }
 
 fn lasting_refusal(turn: &Turn, pod: &Pod) -> Option<Cause> {
