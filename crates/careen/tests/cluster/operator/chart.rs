@@ -3,7 +3,7 @@ use std::{fs, process::Command};
 use serde_json::{Value, json};
 
 use super::{DEPLOY, Installation};
-use crate::harness::{CAREEN, Running, eventually, find_or_fetch, helm, name_of};
+use crate::harness::{CAREEN, Running, eventually, helm, name_of, on_path, or_skip};
 
 #[tokio::test]
 async fn the_generated_files_are_current() {
@@ -30,12 +30,10 @@ async fn the_generated_files_are_current() {
 
 #[tokio::test]
 async fn the_alert_rules_pass_promtool() {
-    let Some(prometheus) = find_or_fetch("prometheus") else { return };
+    // conda-forge's Prometheus comes without it.
+    let Some(promtool) = or_skip("promtool", on_path("promtool")) else { return };
     for line in ["check rules alerts.yaml", "test rules alerts.test.yaml"] {
-        Running::start(Command::new(prometheus.with_file_name("promtool")).args(line.split(' ')).current_dir(DEPLOY))
-            .finish()
-            .await
-            .exits(0);
+        Running::start(Command::new(&promtool).args(line.split(' ')).current_dir(DEPLOY)).finish().await.exits(0);
     }
 }
 
