@@ -141,7 +141,7 @@ impl Recording {
     }
 }
 
-fn tenths(seconds: f64) -> f64 {
+pub(crate) fn tenths(seconds: f64) -> f64 {
     (seconds * 10.0).round() / 10.0
 }
 

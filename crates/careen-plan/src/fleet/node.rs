@@ -47,7 +47,6 @@ pub struct Node {
     pub(crate) taints: Vec<Taint>,
     pub ready: bool,
     pub boot_id: String,
-
     pub(crate) allocatable: Resources,
     pub record: Stored<NodeRecord>,
     pub report: Stored<RebootReport>,
@@ -254,7 +253,6 @@ impl From<Wire<Spec, Status>> for Node {
             taints: spec.taints,
             ready: condition(&status.conditions, "Ready", "True").is_some(),
             boot_id: status.node_info.boot_id,
-
             allocatable: status.allocatable,
             record,
             report,

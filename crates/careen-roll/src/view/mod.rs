@@ -105,7 +105,6 @@ impl View {
 
     fn watch_as<T: Kind>(&mut self, resource: Resource, selectors: Selectors, adapt: fn(Arc<T>) -> Arc<T>) {
         // The first turn must see the cordons, Leases, budgets and attachments as they are.
-
         let selectors = selectors.cached(self.from_cache && fields::is_bulky(&resource));
         let informer = self.informers.slim_informer::<T>(resource.clone(), selectors, fields::of(&resource));
         let changes = informer.subscribe().map(move |event| -> Change {

@@ -17,7 +17,7 @@ use crate::{
     Exit, UsageError, config,
     flags::{ReportFlag, RollFlags},
     snapshot::Snapshot,
-    timeline::Recorder,
+    timeline::{Recorder, tenths},
     ui::{page::Page, plan::Plan, summary},
 };
 
@@ -115,11 +115,7 @@ impl Invocation<'_> {
         let start = Instant::now();
         let report = prepared.run(commands).await?;
         self.ui.end_live_view();
-        Ok(Rolled {
-            roll: spec.roll.name.clone(),
-            seconds: (start.elapsed().as_secs_f64() * 10.0).round() / 10.0,
-            report,
-        })
+        Ok(Rolled { roll: spec.roll.name.clone(), seconds: tenths(start.elapsed().as_secs_f64()), report })
     }
 
     async fn ask_plugins(&self, session: &Session, spec: &RollSpec, fleet: &Fleet) -> Result<Answers> {

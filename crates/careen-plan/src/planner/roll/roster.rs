@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::admission;
+use super::{admission, record_of};
 use crate::{Blocker, Cause, Ending, NodeResult, Phase, RollRecord, RollSpec, planner::turn::Turn};
 
 #[derive(Default)]
@@ -45,8 +45,7 @@ impl Roster {
         let Self { mut members, mut queue, .. } = Self::default();
         for node in turn.fleet.nodes() {
             let is_done = node.is_done_in(&spec.roll.name, record);
-            let is_ours =
-                node.record.get().is_some_and(|found| found.roll == spec.roll && found.phase != Phase::Abandoned);
+            let is_ours = record_of(spec, node).is_some();
             if !(is_done || is_ours || (spec.covers(node) && node.created <= record.newest_node)) {
                 continue;
             }
