@@ -61,6 +61,12 @@ impl Resource {
         Self { plural: format!("{}/{name}", self.plural).into(), ..self.clone() }
     }
 
+    /// Such as `pods`.
+    #[doc(hidden)]
+    pub fn plural(&self) -> &str {
+        &self.plural
+    }
+
     /// The plural name and the subresource, which RBAC also writes with a slash between them.
     pub(crate) fn parts(&self) -> (&str, Option<&str>) {
         self.plural.split_once('/').map_or((&self.plural, None), |(plural, part)| (plural, Some(part)))

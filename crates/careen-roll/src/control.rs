@@ -39,21 +39,27 @@ pub struct Abort {
 impl Session {
     /// Changes the record only. The process that holds the roll sees that and follows.
     pub async fn adjust(&self, name: Option<&str>, adjustment: Adjustment) -> Result<()> {
-        self.write_adjustment(name, adjustment).await.map(drop)
+        self.write_adjustment(&Access::open(&self.client).await?, name, adjustment).await.map(drop)
     }
 
     /// Like [`Self::adjust`], and then reads how the roll stands.
     pub async fn adjust_and_report(&self, name: Option<&str>, adjustment: Adjustment) -> Result<RollStatus> {
-        Access::open(&self.client).await?.require(&[("list", Resource::NODES)], None).await?;
+        let access = Access::open(&self.client).await?;
+        access.require(&[("list", Resource::NODES)], None).await?;
         // The nodes come after the write: while they are listed, a renewal could outdate the Lease every time.
-        let (name, lease) = self.write_adjustment(name, adjustment).await?;
+        let (name, lease) = self.write_adjustment(&access, name, adjustment).await?;
         let (now, fleet) = (Timestamp::now(), self.read_records().await?);
         Ok(self.roll_status(&fleet, &name, &lease, lease.readable_roll()?, now))
     }
 
-    async fn write_adjustment(&self, name: Option<&str>, adjustment: Adjustment) -> Result<(String, Lease)> {
+    async fn write_adjustment(
+        &self,
+        access: &Access,
+        name: Option<&str>,
+        adjustment: Adjustment,
+    ) -> Result<(String, Lease)> {
         let leases = self.leases();
-        Access::open(&self.client).await?.require(&[("patch", leases.clone())], None).await?;
+        access.require(&[("patch", leases.clone())], None).await?;
         loop {
             let fleet = self.read_leases().await?;
             let name = self.choose(name, fleet.leases().filter_map(|lease| lease.roll_name()).collect())?;

@@ -7,7 +7,7 @@ use careen_kube::{
 
 /// With none, the kind is read as JSON. That is for those of which there are few.
 pub fn of(resource: &Resource) -> &'static [F] {
-    match &*plural(resource) {
+    match resource.plural() {
         "pods" => &[METADATA, F(2, "spec", POD_SPEC), F(3, "status", POD_STATUS)],
         "nodes" => &[METADATA, F(2, "spec", NODE_SPEC), F(3, "status", NODE_STATUS)],
         "deployments" => &[METADATA, F(2, "spec", DEPLOYMENT_SPEC), F(3, "status", WORKLOAD_STATUS)],
@@ -24,11 +24,7 @@ pub fn of(resource: &Resource) -> &'static [F] {
 
 /// The kinds that are most of a large cluster.
 pub(crate) fn is_bulky(resource: &Resource) -> bool {
-    matches!(&*plural(resource), "pods" | "deployments" | "replicasets")
-}
-
-fn plural(resource: &Resource) -> String {
-    resource.to_string().split(['.', ' ']).next().unwrap_or_default().to_owned()
+    matches!(resource.plural(), "pods" | "deployments" | "replicasets")
 }
 
 const PRESENT: Shape = Message(&[]);
