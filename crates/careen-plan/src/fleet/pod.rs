@@ -93,6 +93,9 @@ pub(crate) struct Hold {
 }
 
 impl Pod {
+    /// A pod that gives no sign of trouble counts as failing once it has been unready for this long.
+    pub const LONGEST_START: Duration = Duration::from_secs(120);
+
     pub(crate) fn controller(&self) -> Option<&Owner> {
         self.owners.iter().find(|owner| owner.controller)
     }

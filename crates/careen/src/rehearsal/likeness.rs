@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use careen_plan::{App, Key, Startups};
+use careen_plan::{App, Key, Pod, Startups, between};
 use careen_sandbox::{DRIVER, START_ANNOTATION};
 use jiff::{SignedDuration, Timestamp};
 use serde_json::{Value, json};
@@ -10,8 +10,6 @@ use serde_json::{Value, json};
 use crate::snapshot::Snapshot;
 
 const REVISION: &str = "deployment.kubernetes.io/revision";
-/// A pod that gives no sign of trouble is taken to be starting for this long.
-const LONGEST_START: SignedDuration = SignedDuration::from_mins(2);
 const STAND_IN: &str = "rehearsal.careen.dev/stands-in-for";
 
 pub(crate) struct Likeness {
@@ -222,7 +220,7 @@ impl Source<'_> {
         let mut reasons = statuses.map(|status| text(&status["state"]["waiting"]["reason"]));
         let created = text(&pod["metadata"]["creationTimestamp"]).parse::<Timestamp>().unwrap_or_default();
         reasons.any(|reason| !matches!(reason, "" | "ContainerCreating" | "PodInitializing"))
-            || self.then.duration_since(created) > LONGEST_START
+            || between(created, self.then) > Pod::LONGEST_START
     }
 
     /// `like` is the controller whose pods tell how long a start takes.

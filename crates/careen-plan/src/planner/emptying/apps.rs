@@ -3,15 +3,11 @@
 use std::{
     collections::{BTreeMap, BTreeSet},
     sync::Arc,
-    time::Duration,
 };
 
 use jiff::Timestamp;
 
 use crate::{Cause, Pod, Unready, Workload, planner::turn::Turn, units::after};
-
-/// A pod that gives no sign of trouble counts as failing once it has been unready for this long.
-const LONGEST_START: Duration = Duration::from_secs(120);
 
 pub(super) struct Apps {
     /// Pods that were unready by then are not careen's doing.
@@ -44,7 +40,7 @@ impl Apps {
         };
         // One that is still starting may be the work of the drain just before this one.
         let is_starting = |pod: &Pod| {
-            pod.created > self.began || (pod.trouble.is_none() && turn.now < after(pod.created, LONGEST_START))
+            pod.created > self.began || (pod.trouble.is_none() && turn.now < after(pod.created, Pod::LONGEST_START))
         };
         let was_sound = |pod: &&Arc<Pod>| {
             !pod.is_finished() && (pod.ready_since.is_some() || pod.deletion.is_some() || is_starting(pod))
@@ -73,13 +69,13 @@ impl Apps {
         let displaced = fleet
             .unready_pods()
             .filter(|pod| fleet.app_of(pod).is_some_and(|app| self.expected.contains_key(&app.uid)));
-        let troubled = displaced.filter(|pod| pod.trouble.is_some() || turn.elapsed(pod.created, LONGEST_START));
+        let troubled = displaced.filter(|pod| pod.trouble.is_some() || turn.elapsed(pod.created, Pod::LONGEST_START));
         let mut suspects = BTreeSet::from_iter(troubled.filter_map(|pod| fleet.app_of(pod)).map(|app| &app.uid));
         suspects.extend(fleet.failing_workloads().map(|it| it.deployment.as_ref().unwrap_or(&it.uid)));
         suspects.into_iter().filter_map(|uid| self.expected.get_key_value(uid)).find_map(|(uid, expected)| {
             let app = fleet.workloads.get(uid).filter(|app| serving(turn, app) < app.replicas.min(*expected))?;
             let mut waiting = fleet.pods_of(app).filter(|pod| pod.is_live() && !pod.is_serving());
-            let failing = waiting.find(|pod| pod.trouble.is_some() || turn.elapsed(pod.created, LONGEST_START));
+            let failing = waiting.find(|pod| pod.trouble.is_some() || turn.elapsed(pod.created, Pod::LONGEST_START));
             let uncreated = || {
                 let reason = fleet.replica_sets_of(app).chain([app]).find_map(|set| set.failure.clone())?;
                 Some(Unready { pod: app.key.clone(), reason: Some(reason) })
