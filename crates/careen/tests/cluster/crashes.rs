@@ -70,10 +70,10 @@ async fn sweep(lane: usize, aborts: bool) {
         pool.settle().await;
         let verdict = referee.finish().await.unwrap();
         let app = &verdict.apps["single"];
-        assert!(
-            verdict.most_closed() <= 1 && app.fewest_ready == 1 && app.most_pods <= 2,
-            "after write {write}: {verdict:?}"
-        );
+        // An abort may come before any node is closed, or any pod is surged.
+        let (most, least) = ((verdict.most_closed(), app.most_pods), if aborts { (0, 1) } else { (1, 2) });
+        assert!((least.0..=1).contains(&most.0) && (least.1..=2).contains(&most.1), "after write {write}: {verdict:?}");
+        assert_eq!(app.fewest_ready, 1, "after write {write}: {verdict:?}");
         pool.assert_as_new().await;
     }
 }
