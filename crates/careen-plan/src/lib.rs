@@ -38,7 +38,7 @@ pub use record::{
 };
 pub use report::{Halt, NodeProgress, NodeReport, NodeResult, Note, Progress, Report, Stage};
 pub use selector::Selector;
-pub use step::{Call, Command, Outcome, PluginCall, Step};
+pub use step::{Cached, Call, Command, Outcome, PluginCall, Step};
 pub use units::{Limit, ParseError, between, format_duration, parse_duration, parse_quantity};
 
 /// Its order differs from run to run, so no decision may depend on it.

@@ -29,6 +29,9 @@ pub enum Step {
     /// What has come of an eviction, past the cache: [`Outcome::Done`] if the pod is stopping,
     /// [`Outcome::Stale`] if it has gone, and an [`Outcome::Answer`] if it still runs.
     Find(Arc<Pod>),
+    /// Whether the server has the version that the cache has, and so has not taken a write that was
+    /// decided on it. Answered with [`Outcome::Answer`].
+    IsCurrent(Cached),
     /// Creates the pod that reboots a node, which does nothing once the node has another boot ID.
     StartReboot {
         node: Arc<Node>,
@@ -61,6 +64,37 @@ pub enum Step {
     },
     /// Answered with [`Outcome::Done`] for yes, [`Outcome::Veto`] or [`Outcome::Failed`].
     CallPlugin(PluginCall),
+}
+
+/// An object that careen writes, as the cache has it.
+#[derive(Debug, Clone)]
+pub enum Cached {
+    Node(Arc<Node>),
+    Pod(Arc<Pod>),
+    Lease { name: String, version: String },
+}
+
+impl Cached {
+    /// What a conditional write was decided on.
+    pub(crate) fn behind(write: &Step) -> Option<Self> {
+        let lease = |lease: &Lease| Self::Lease { name: lease.name.clone(), version: lease.version.clone() };
+        match write {
+            Step::WriteNode { before, .. } => Some(Self::Node(Arc::clone(before))),
+            Step::WritePod { before, .. } => Some(Self::Pod(Arc::clone(before))),
+            Step::WriteLease(written) => Some(lease(written)),
+            Step::DeleteLease(deleted) => Some(lease(deleted)),
+            _ => None,
+        }
+    }
+
+    /// Empty for an object that does not exist.
+    pub fn version(&self) -> &str {
+        match self {
+            Self::Node(node) => &node.version,
+            Self::Pod(pod) => &pod.version,
+            Self::Lease { version, .. } => version,
+        }
+    }
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -139,7 +173,9 @@ impl fmt::Display for Step {
             Self::EndReboot { pod, .. } => write!(f, "delete pod {pod}"),
             Self::Unshield { machine, .. } => write!(f, "unshield Machine {machine}"),
             Self::Evict(pod) => write!(f, "evict pod {}", pod.key),
-            Self::Find(pod) => write!(f, "read pod {}", pod.key),
+            Self::Find(pod) | Self::IsCurrent(Cached::Pod(pod)) => write!(f, "read pod {}", pod.key),
+            Self::IsCurrent(Cached::Node(node)) => write!(f, "read node {}", node.name),
+            Self::IsCurrent(Cached::Lease { name, .. }) => write!(f, "read Lease {name}"),
             Self::Recount { node } => write!(f, "list the pods of {node}"),
             Self::AskAutoscaler(pod) => write!(f, "read the Events of pod {}", pod.key),
             Self::Run { node, command } => write!(f, "run {command:?} for {node}"),

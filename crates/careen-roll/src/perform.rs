@@ -1,7 +1,7 @@
 //! Turns one step into one request, and the reply into an outcome.
 
 use careen_kube::{DeleteOptions, EvictionVersion, PodId, Resource, Selectors};
-use careen_plan::{Lease, Node, Outcome, Pod, PodPolicy, Step};
+use careen_plan::{Cached, Lease, Node, Outcome, Pod, PodPolicy, Step};
 use serde::{Deserialize, de::IgnoredAny};
 
 use crate::{Actor, Session, reboot};
@@ -11,6 +11,17 @@ pub(crate) struct Performer {
     /// `None` deletes pods instead.
     eviction: Option<EvictionVersion>,
     pub(crate) delete_options: DeleteOptions,
+}
+
+#[derive(Deserialize)]
+struct Versioned {
+    metadata: Version,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Version {
+    resource_version: String,
 }
 
 impl Performer {
@@ -41,6 +52,7 @@ impl Performer {
                 let found = client.list::<Pod>(&pods, &named).await;
                 found.map(|found| Outcome::of_finding(found.iter().find(|other| other.uid == pod.uid)))
             }
+            Step::IsCurrent(cached) => self.is_current(cached).await.map(Outcome::Answer),
             Step::StartReboot { node, pod, reboot } => {
                 reboot::start(client, node, pod, reboot).await.map(|()| Outcome::Done)
             }
@@ -67,6 +79,17 @@ impl Performer {
             (Err(error), Some(modest)) if error.is_forbidden() => patch(&modest).await,
             (result, _) => result,
         }
+    }
+
+    /// By a list, which needs no right beyond those of the watch.
+    async fn is_current(&self, cached: &Cached) -> careen_kube::Result<bool> {
+        let (resource, name) = match cached {
+            Cached::Node(node) => (Resource::NODES, &node.name),
+            Cached::Pod(pod) => (Resource::PODS.in_namespace(&pod.key.namespace), &pod.key.name),
+            Cached::Lease { name, .. } => (self.session.leases(), name),
+        };
+        let found: Vec<Versioned> = self.session.client.list(&resource, &Selectors::named(name)).await?;
+        Ok(found.first().map_or("", |it| &it.metadata.resource_version) == cached.version())
     }
 
     async fn withdraw(&self, pod: &Pod) -> careen_kube::Result<()> {

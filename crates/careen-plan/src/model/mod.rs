@@ -16,7 +16,7 @@ use jiff::Timestamp;
 use self::scheduler::Scheduler;
 pub use self::{scheduler::Misfit, startup::Startups};
 use crate::{
-    Assumptions, Attachment, Call, Command, Debt, Expect, Fleet, Key, Kind, Lease, Node, Outcome, Pod, Step,
+    Assumptions, Attachment, Cached, Call, Command, Debt, Expect, Fleet, Key, Kind, Lease, Node, Outcome, Pod, Step,
     units::after,
 };
 
@@ -143,6 +143,14 @@ impl Model {
                 found.map_or(Outcome::Stale, |pod| self.evict(&pod))
             }
             Step::Find(pod) => Outcome::of_finding(self.fleet.current(pod).map(Arc::as_ref)),
+            Step::IsCurrent(cached) => {
+                let version = match cached {
+                    Cached::Node(node) => self.fleet.node(&node.name).map(|node| &node.version),
+                    Cached::Pod(pod) => self.fleet.current(pod).map(|pod| &pod.version),
+                    Cached::Lease { name, .. } => self.fleet.leases.get(name).map(|lease| &lease.version),
+                };
+                Outcome::Answer(version.map_or("", String::as_str) == cached.version())
+            }
             Step::Recount { node } => Outcome::Pods(self.fleet.pods_on(node).map(|pod| Pod::clone(pod)).collect()),
             Step::Unshield { .. } => Outcome::Done,
             Step::AskAutoscaler(_) => Outcome::Answer(false),

@@ -114,8 +114,8 @@ impl Planner {
     pub fn feed(&mut self, step: &Step, outcome: Outcome, now: Timestamp) {
         match (&outcome, step) {
             (Outcome::Unavailable { detail, .. }, _) => (self.outage, self.last_outage) = (Some(detail.clone()), now),
-            // The eviction that follows may fail as the last one did.
-            (Outcome::Answer(_), Step::Find(_)) => {}
+            // The write that follows may fail as the last one did.
+            (Outcome::Answer(true), Step::Find(_) | Step::IsCurrent(_)) => {}
             (_, Step::Run { .. } | Step::CallPlugin(_)) => {}
             _ => self.outage = None,
         }

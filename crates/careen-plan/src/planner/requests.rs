@@ -4,10 +4,10 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 
-use crate::{Command, Fleet, HashMap, Outcome, Step, units::after};
+use crate::{Cached, Command, Fleet, HashMap, Outcome, Step, units::after};
 
 /// What a step is about. There is at most one request under way for each subject.
-#[derive(Debug, Clone, Copy)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Subject<'a> {
     Node(&'a str),
     Lease(&'a str),
@@ -25,12 +25,29 @@ pub(super) enum Subject<'a> {
     Autoscaler(&'a str),
 }
 
-// A turn looks up every sibling of a moving pod, so each kind of subject has a small table of its own.
-const NODES: usize = 0;
-const POD_WRITES: usize = 1;
-const EVICTIONS: usize = 2;
-const OF_PODS: std::ops::Range<usize> = 1..5;
-const TABLES: usize = 14;
+/// A turn looks up every sibling of a moving pod, so each kind of subject has a small table of its own.
+#[derive(Clone, Copy)]
+enum Kind {
+    Node,
+    Lease,
+    Recount,
+    GateBefore,
+    Action,
+    GateAfter,
+    Cordon,
+    Reboot,
+    Shield,
+    Plugins,
+    Withdrawal,
+    Pod,
+    Eviction,
+    Autoscaler,
+}
+
+impl Kind {
+    const COUNT: usize = Self::Autoscaler as usize + 1;
+    const OF_PODS: [Self; 4] = [Self::Withdrawal, Self::Pod, Self::Eviction, Self::Autoscaler];
+}
 
 impl<'a> Subject<'a> {
     pub(super) fn of(step: &'a Step) -> Self {
@@ -49,23 +66,28 @@ impl<'a> Subject<'a> {
             Step::Run { node, command } => Self::Command(node, *command),
             Step::IsCordoned { node } => Self::Cordon(node),
             Step::CallPlugin(_) => Self::Plugins,
+            Step::IsCurrent(Cached::Node(node)) => Self::Node(&node.name),
+            Step::IsCurrent(Cached::Pod(pod)) => Self::Pod(&pod.uid),
+            Step::IsCurrent(Cached::Lease { name, .. }) => Self::Lease(name),
         }
     }
 
-    fn table_and_key(self) -> (usize, &'a str) {
+    fn kind_and_key(self) -> (Kind, &'a str) {
         match self {
-            Self::Node(name) => (NODES, name),
-            Self::Pod(uid) => (POD_WRITES, uid),
-            Self::Eviction(uid) => (EVICTIONS, uid),
-            Self::Withdrawal(uid) => (3, uid),
-            Self::Autoscaler(uid) => (4, uid),
-            Self::Lease(name) => (5, name),
-            Self::Recount(node) => (6, node),
-            Self::Cordon(node) => (7, node),
-            Self::Reboot(node) => (8, node),
-            Self::Shield(node) => (9, node),
-            Self::Plugins => (10, ""),
-            Self::Command(node, command) => (11 + command as usize, node),
+            Self::Node(name) => (Kind::Node, name),
+            Self::Lease(name) => (Kind::Lease, name),
+            Self::Recount(node) => (Kind::Recount, node),
+            Self::Command(node, Command::GateBefore) => (Kind::GateBefore, node),
+            Self::Command(node, Command::Action) => (Kind::Action, node),
+            Self::Command(node, Command::GateAfter) => (Kind::GateAfter, node),
+            Self::Cordon(node) => (Kind::Cordon, node),
+            Self::Reboot(node) => (Kind::Reboot, node),
+            Self::Shield(node) => (Kind::Shield, node),
+            Self::Plugins => (Kind::Plugins, ""),
+            Self::Withdrawal(uid) => (Kind::Withdrawal, uid),
+            Self::Pod(uid) => (Kind::Pod, uid),
+            Self::Eviction(uid) => (Kind::Eviction, uid),
+            Self::Autoscaler(uid) => (Kind::Autoscaler, uid),
         }
     }
 }
@@ -74,11 +96,21 @@ pub(super) struct Request {
     pub(super) step: Step,
     pub(super) basis: String,
     pub(super) sent: Timestamp,
+    /// The step is under way, or the question whether it has landed.
     pub(super) in_flight: bool,
     /// Kept while the next try is under way, so that its blocker does not flicker.
     answer: Option<(Outcome, Timestamp)>,
     /// Answers of the same kind in a row, before this one.
     pub(super) repeats: u32,
+    pub(super) doubt: Option<Doubt>,
+}
+
+/// Some try on this basis has changed its object, or may have. No timer ends that, because a watch can
+/// stall for any length of time: the cache must show another version, or the server must say that there is none.
+#[derive(Clone, Copy)]
+pub(super) struct Doubt {
+    pub(super) ask_at: Timestamp,
+    times_asked: u32,
 }
 
 impl Request {
@@ -88,35 +120,68 @@ impl Request {
 
     /// When it may be sent again, now that its object is at version `basis`. `None` is at once.
     pub(super) fn next_try(&self, basis: &str) -> Option<Timestamp> {
-        let (outcome, answered) = self.answer.as_ref()?;
-        let has_changed = self.basis != basis;
-        let delay = match outcome {
-            Outcome::Done | Outcome::Stale | Outcome::Budget(_) if has_changed => return None,
-            // Both mean that a new version is on its way to the cache; the timer is for a stalled watch.
-            Outcome::Done | Outcome::Stale => self.backoff(5.0, 30.0),
-            Outcome::Pods(_) | Outcome::Answer(_) => self.backoff(1.0, 10.0),
-            Outcome::Unavailable { retry_after, .. } => self.backoff(0.25, 5.0).max(retry_after.unwrap_or_default()),
-            Outcome::Budget(_) => self.backoff(10.0, 120.0),
-            Outcome::Webhook(_) | Outcome::Veto(_) | Outcome::Failed(_) => self.backoff(2.0, 20.0),
-        };
-        Some(after(*answered, delay))
+        match self.answer.as_ref()? {
+            (Outcome::Done | Outcome::Stale | Outcome::Budget(_), _) if self.basis != basis => None,
+            (outcome, answered) => Some(after(*answered, backoff(outcome, self.repeats))),
+        }
     }
 
-    fn backoff(&self, first_seconds: f64, most_seconds: f64) -> Duration {
-        Duration::from_secs_f64((first_seconds * f64::from(1 << self.repeats.min(10))).min(most_seconds))
+    fn note_answer(&mut self, outcome: Outcome, now: Timestamp) {
+        let is_repeat = self.outcome().map(std::mem::discriminant) == Some(std::mem::discriminant(&outcome));
+        self.repeats = if is_repeat && outcome != Outcome::Done { self.repeats + 1 } else { 0 };
+        let ask_at = after(now, backoff(&outcome, self.repeats));
+        self.doubt = match outcome {
+            Outcome::Done | Outcome::Unavailable { .. } => Some(Doubt { ask_at, times_asked: 0 }),
+            // A conflict may be with an earlier try, and a refusal says nothing about one.
+            _ => self.doubt,
+        };
+        self.answer = Some((outcome, now));
+    }
+
+    fn note_whether_current(&mut self, outcome: &Outcome, now: Timestamp) {
+        // A question that the server refuses must not keep the run from ending.
+        let remains = matches!(outcome, Outcome::Answer(false) | Outcome::Unavailable { .. });
+        self.doubt = self.doubt.filter(|_| remains).map(|Doubt { times_asked, .. }| Doubt {
+            ask_at: after(now, backoff(outcome, times_asked)),
+            times_asked: times_asked + 1,
+        });
+    }
+}
+
+fn backoff(outcome: &Outcome, repeats: u32) -> Duration {
+    let doubling = |first: f64, most: f64| Duration::from_secs_f64((first * f64::from(1 << repeats.min(10))).min(most));
+    match outcome {
+        // Both mean that a new version is on its way to the cache; the timer is for a stalled watch.
+        Outcome::Done | Outcome::Stale => doubling(5.0, 30.0),
+        Outcome::Pods(_) | Outcome::Answer(_) => doubling(1.0, 10.0),
+        Outcome::Unavailable { retry_after, .. } => doubling(0.25, 5.0).max(retry_after.unwrap_or_default()),
+        Outcome::Budget(_) => doubling(10.0, 120.0),
+        Outcome::Webhook(_) | Outcome::Veto(_) | Outcome::Failed(_) => doubling(2.0, 20.0),
     }
 }
 
 #[derive(Default)]
-pub(super) struct Requests {
-    tables: [HashMap<String, Request>; TABLES],
-    in_flight: [usize; TABLES],
+pub(super) struct Requests([Table; Kind::COUNT]);
+
+#[derive(Default)]
+struct Table {
+    requests: HashMap<String, Request>,
+    in_flight: usize,
 }
 
 impl Requests {
+    fn table(&self, kind: Kind) -> &Table {
+        &self.0[kind as usize]
+    }
+
+    fn table_of<'a>(&mut self, subject: Subject<'a>) -> (&mut Table, &'a str) {
+        let (kind, key) = subject.kind_and_key();
+        (&mut self.0[kind as usize], key)
+    }
+
     pub(super) fn get(&self, subject: Subject) -> Option<&Request> {
-        let (table, key) = subject.table_and_key();
-        self.tables[table].get(key)
+        let (kind, key) = subject.kind_and_key();
+        self.table(kind).requests.get(key)
     }
 
     pub(super) fn outcome(&self, subject: Subject) -> Option<&Outcome> {
@@ -128,35 +193,43 @@ impl Requests {
     }
 
     pub(super) fn in_flight_to_nodes(&self) -> usize {
-        self.in_flight[NODES]
+        self.table(Kind::Node).in_flight
     }
 
     pub(super) fn in_flight_to_pods(&self) -> usize {
-        self.in_flight[OF_PODS].iter().sum()
+        Kind::OF_PODS.map(|kind| self.table(kind).in_flight).iter().sum()
     }
 
-    /// To nodes and to pods, in no order.
-    pub(super) fn writes(&self) -> impl Iterator<Item = &Request> {
-        self.tables[NODES].values().chain(self.tables[POD_WRITES].values())
+    /// Those to nodes and to pods that are under way or in doubt, in no order.
+    pub(super) fn open_writes(&self) -> impl Iterator<Item = &Request> {
+        let writes = [Kind::Node, Kind::Pod].into_iter().flat_map(|kind| self.table(kind).requests.values());
+        writes.filter(|request| request.in_flight || request.doubt.is_some())
     }
 
     pub(super) fn sent(&mut self, step: Step, basis: &str, now: Timestamp) {
-        let subject = Subject::of(&step);
-        let (answer, repeats) = self.take(subject).map_or((None, 0), |last| (last.answer, last.repeats));
-        let (table, key) = subject.table_and_key();
+        let last = self.take(Subject::of(&step));
+        let (table, key) = self.table_of(Subject::of(&step));
         let key = key.to_owned();
-        self.tables[table]
-            .insert(key, Request { step, basis: basis.to_owned(), sent: now, in_flight: true, answer, repeats });
-        self.in_flight[table] += 1;
+        let request = match last {
+            Some(write) if matches!(step, Step::IsCurrent(_)) => Request { in_flight: true, ..write },
+            last => {
+                let doubt = last.as_ref().filter(|last| last.basis == basis).and_then(|last| last.doubt);
+                let (answer, repeats) = last.map_or((None, 0), |last| (last.answer, last.repeats));
+                Request { step, basis: basis.to_owned(), sent: now, in_flight: true, answer, repeats, doubt }
+            }
+        };
+        table.requests.insert(key, request);
+        table.in_flight += 1;
     }
 
     pub(super) fn answer(&mut self, step: &Step, outcome: Outcome, now: Timestamp) {
-        let (table, key) = Subject::of(step).table_and_key();
-        let Some(request) = self.tables[table].get_mut(key) else { return };
-        let is_repeat = request.outcome().map(std::mem::discriminant) == Some(std::mem::discriminant(&outcome));
-        request.repeats = if is_repeat && outcome != Outcome::Done { request.repeats + 1 } else { 0 };
-        self.in_flight[table] -= usize::from(request.in_flight);
-        (request.in_flight, request.answer) = (false, Some((outcome, now)));
+        let (table, key) = self.table_of(Subject::of(step));
+        let Some(request) = table.requests.get_mut(key) else { return };
+        table.in_flight -= usize::from(std::mem::take(&mut request.in_flight));
+        match step {
+            Step::IsCurrent(_) => request.note_whether_current(&outcome, now),
+            _ => request.note_answer(outcome, now),
+        }
     }
 
     /// Hands over a request that has been answered, and forgets it.
@@ -170,20 +243,24 @@ impl Requests {
     }
 
     fn take(&mut self, subject: Subject) -> Option<Request> {
-        let (table, key) = subject.table_and_key();
-        self.tables[table].remove(key).inspect(|request| self.in_flight[table] -= usize::from(request.in_flight))
+        let (table, key) = self.table_of(subject);
+        table.requests.remove(key).inspect(|request| table.in_flight -= usize::from(request.in_flight))
     }
 
     /// Those about pods that are gone, and the writes to nodes that the fleet shows.
     pub(super) fn forget_what_is_over(&mut self, fleet: &Fleet) {
-        for table in [NODES].into_iter().chain(OF_PODS) {
-            self.tables[table].retain(|_, request| {
+        for kind in [Kind::Node].into_iter().chain(Kind::OF_PODS) {
+            let Table { requests, in_flight } = &mut self.0[kind as usize];
+            requests.retain(|_, request| {
                 let is_over = match &request.step {
-                    Step::Withdraw(pod)
-                    | Step::Evict(pod)
-                    | Step::Find(pod)
-                    | Step::AskAutoscaler(pod)
-                    | Step::WritePod { before: pod, .. } => fleet.current(pod).is_none(),
+                    Step::Withdraw(pod) | Step::Evict(pod) | Step::Find(pod) | Step::AskAutoscaler(pod) => {
+                        fleet.current(pod).is_none()
+                    }
+                    Step::WritePod { before, .. } => {
+                        let pod = fleet.current(before);
+                        request.doubt.take_if(|_| pod.is_some_and(|pod| pod.version != request.basis));
+                        pod.is_none()
+                    }
                     Step::WriteNode { before, .. }
                         if !request.in_flight && request.outcome() == Some(&Outcome::Done) =>
                     {
@@ -191,7 +268,7 @@ impl Requests {
                     }
                     _ => false,
                 };
-                self.in_flight[table] -= usize::from(is_over && request.in_flight);
+                *in_flight -= usize::from(is_over && request.in_flight);
                 !is_over
             });
         }

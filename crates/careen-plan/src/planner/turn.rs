@@ -11,7 +11,7 @@ use super::{
     requests::{Requests, Subject},
 };
 use crate::{
-    Cause, Fleet, HashMap, Node, Note, Outcome, Pod, PodPolicy, Step,
+    Cached, Cause, Fleet, HashMap, Node, Note, Outcome, Pod, PodPolicy, Step,
     fate::{Fate, fate},
     units::after,
 };
@@ -75,10 +75,14 @@ impl Turn<'_> {
             if let Step::WritePod { before: pod, .. } | Step::Withdraw(pod) | Step::Evict(pod) = &step {
                 self.fleet.app_of(pod).and_then(|app| self.censuses.remove(&app.uid));
             }
-            self.requests.sent(step.clone(), basis, self.now);
-            self.decision.steps.push(step);
+            self.dispatch(step, basis);
         }
         is_due
+    }
+
+    fn dispatch(&mut self, step: Step, basis: &str) {
+        self.requests.sent(step.clone(), basis, self.now);
+        self.decision.steps.push(step);
     }
 
     /// Whether no further pod's move should begin. Those that have begun go on.
@@ -114,26 +118,34 @@ impl Turn<'_> {
         })
     }
 
-    /// Whether a write to an object that the cache has at `version` may have happened unseen.
+    /// Whether a write to an object that the cache has at `version` may have happened unseen. If that lasts, the server is asked.
     pub(super) fn is_unseen(&mut self, subject: Subject, version: &str) -> bool {
         let Some(request) = self.requests.get(subject) else { return false };
-        let may_have_landed = matches!(request.outcome(), Some(Outcome::Done | Outcome::Unavailable { .. }));
-        let in_doubt_until = request.next_try(version).filter(|_| may_have_landed && request.basis == version);
-        request.in_flight || in_doubt_until.is_some_and(|time| !self.reached(time))
+        let Some(doubt) = request.doubt.filter(|_| !request.in_flight && request.basis == version) else {
+            return request.in_flight;
+        };
+        if let Some(cached) = Cached::behind(&request.step)
+            && self.reached(doubt.ask_at)
+        {
+            self.dispatch(Step::IsCurrent(cached), version);
+        }
+        true
     }
 
     /// Whether the cache shows every write to a node or a pod, so that the run may end.
     pub(super) fn has_seen_all_writes(&mut self) -> bool {
         let fleet = self.fleet;
-        let cached = self.requests.writes().filter_map(|request| match &request.step {
+        let cached = self.requests.open_writes().filter_map(|request| match &request.step {
             Step::WriteNode { before, .. } => {
                 fleet.node(&before.name).map(|node| (Subject::Node(&node.name), &node.version))
             }
             Step::WritePod { before, .. } => fleet.current(before).map(|pod| (Subject::Pod(&pod.uid), &pod.version)),
             _ => None,
         });
-        // All are looked at, so that the next wake does not depend on their order.
-        Vec::from_iter(cached).into_iter().filter(|(subject, version)| self.is_unseen(*subject, version)).count() == 0
+        // All are looked at, and in order, so that neither the steps nor the next wake depend on a hash.
+        let mut cached = Vec::from_iter(cached);
+        cached.sort_unstable();
+        cached.into_iter().filter(|(subject, version)| self.is_unseen(*subject, version)).count() == 0
     }
 
     pub(super) fn has_pods_to_move(&self, node: &str) -> bool {

@@ -1,21 +1,33 @@
-//! One mishap at a time, at the worst moment of a surge.
+//! One mishap at a time, at the worst moment.
 
 use std::{sync::Arc, time::Duration};
 
 use serde_json::json;
 
-use super::world::{Process, World, roll, start, tick};
+use super::{
+    process::{Lag, Process},
+    world::{World, roll, start, tick},
+};
 use crate::{model::Model, *};
 
-/// An app with no budget and two pods, one of them on the first node, which is cordoned.
+/// An app with no budget, and with pods on the first node, which is cordoned.
 struct Scene {
     model: Model,
     process: Process,
     fewest_serving: usize,
+    most_live: usize,
 }
 
 fn drain() -> Job {
-    Job::Drain { nodes: vec!["n0".into()], timeout: None }
+    drain_of("n0")
+}
+
+fn drain_of(node: &str) -> Job {
+    Job::Drain { nodes: vec![node.into()], timeout: None }
+}
+
+fn roll_of_the_first_node(name: &str) -> Job {
+    Job::Roll(Box::new(RollSpec { selection: Selection::Names(["n0".into()].into()), ..roll(name, "3") }))
 }
 
 fn away() -> Outcome {
@@ -23,31 +35,65 @@ fn away() -> Outcome {
 }
 
 impl Scene {
+    /// With two pods, one of them on that node.
     fn new(job: Job, has_service: bool) -> Self {
-        let mut world = World::new("aaa").with_web("web", &[0, 1]).with_node(0, |node| node.cordoned = true);
+        let mut world = World::new("aaa").with_web("web", &[0, 1]);
         if has_service {
             let spec = json!({ "selector": { "app": "web" } });
             world = world.with::<Service>(json!({ "metadata": { "namespace": "ns", "name": "web" }, "spec": spec }));
         }
-        let model = Model::new(world.fleet, Assumptions::default(), start());
-        Self { process: Process::new(job, PodPolicy::default(), "first".into(), &model), model, fewest_serving: 2 }
+        Self::of(world, job)
+    }
+
+    fn of(world: World, job: Job) -> Self {
+        let model = Model::new(world.with_node(0, |node| node.cordoned = true).fleet, Assumptions::default(), start());
+        let process = Process::new(job, PodPolicy::default(), "first".into(), &model);
+        Self { process, model, fewest_serving: usize::MAX, most_live: 0 }
     }
 
     /// `mishap` may answer a step in the server's place.
     fn turn(&mut self, lag: usize, mut mishap: impl FnMut(&Step) -> Option<Outcome>) {
-        self.process.turn(&mut self.model, lag, |model, step| {
-            (0, mishap(step).or_else(|| model.apply(step)).unwrap_or(Outcome::Done))
-        });
-        let serving = self.model.fleet.pods.values().filter(|pod| pod.is_serving()).count();
-        self.fewest_serving = self.fewest_serving.min(serving);
+        self.serve(Lag::of(lag), |model, step| mishap(step).or_else(|| model.apply(step)).unwrap_or(Outcome::Done));
+    }
+
+    fn serve(&mut self, lag: Lag, mut server: impl FnMut(&mut Model, &Step) -> Outcome) {
+        assert!(between(start(), self.model.now).as_secs() < 300, "{:#?}", self.process.planner.progress());
+        self.process.turn(&mut self.model, lag, |model, step| (0, server(model, step)));
+        self.fewest_serving = self.fewest_serving.min(self.count(Pod::is_serving));
+        self.most_live = self.most_live.max(self.count(Pod::is_live));
         tick(&mut self.model);
+    }
+
+    fn count(&self, test: fn(&Pod) -> bool) -> usize {
+        self.model.fleet.pods.values().filter(|pod| test(pod)).count()
+    }
+
+    /// Goes on until such a write has landed, and its reply is lost.
+    fn lose_the_reply_to(&mut self, is_it: impl Fn(&Step) -> bool) {
+        let mut outage = Some(away());
+        while outage.is_some() {
+            self.serve(Lag::default(), |model, step| {
+                let outcome = model.apply(step).unwrap();
+                outage.take_if(|_| is_it(step)).unwrap_or(outcome)
+            });
+        }
+    }
+
+    /// The cache shows nothing new for longer than any write waits to be sent again.
+    fn stall(&mut self) {
+        (1..40).for_each(|lag| self.turn(lag, |_| None));
+    }
+
+    fn until_the_end(&mut self) {
+        while self.process.end.is_none() {
+            self.turn(0, |_| None);
+        }
     }
 
     /// Returns how long that took.
     fn until(&mut self, is_so: impl Fn(Option<&Arc<Pod>>) -> bool) -> Duration {
         let began = self.model.now;
         while !is_so(self.model.fleet.pods_on("n0").find(|pod| pod.is_live())) {
-            assert!(between(began, self.model.now).as_secs() < 300, "{:#?}", self.process.planner.progress());
             self.turn(0, |_| None);
         }
         between(began, self.model.now)
@@ -73,8 +119,7 @@ impl Scene {
 
 #[test]
 fn a_successor_goes_on_with_the_surge_and_waits_for_the_proxies() {
-    let first_node = RollSpec { selection: Selection::Names(["n0".into()].into()), ..roll("one", "1") };
-    for job in [drain(), Job::Roll(Box::new(first_node))] {
+    for job in [drain(), roll_of_the_first_node("one")] {
         for moment in [Scene::until_detached, Scene::until_withdrawn] {
             let mut scene = Scene::new(job.clone(), true);
             moment(&mut scene);
@@ -106,11 +151,12 @@ fn a_cache_that_stalls_past_the_surge_timeout_ends_no_surge() {
         let replacement = view.unready_pods().next().unwrap().clone();
         view.insert(Pod { node: None, ..Pod::clone(&replacement) });
         let real = std::mem::replace(&mut scene.model.fleet, view);
-        scene.process.turn(&mut scene.model, 0, |_, step| panic!("{step}"));
+        scene.process.turn(&mut scene.model, Lag::default(), |_, step| panic!("{step}"));
         scene.model.fleet = real;
         for lag in 1..160 {
             scene.turn(lag, |step| {
-                assert!(matches!(step, Step::WritePod { after, .. } if after.is_detached()), "{step}");
+                let is_renewal = matches!(step, Step::WritePod { after, .. } if after.is_detached());
+                assert!(is_renewal || matches!(step, Step::IsCurrent(_)), "{step}");
                 answer.clone()
             });
         }
@@ -139,4 +185,177 @@ fn an_eviction_that_did_not_arrive_is_decided_on_again() {
     scene.model.apply(&Step::Withdraw(sibling));
     assert!(scene.until_stopping().as_secs() >= 9, "the sibling is unready for ten seconds");
     assert_eq!(scene.fewest_serving, 2);
+}
+
+#[test]
+fn a_detachment_counts_against_max_surge_while_it_is_in_doubt() {
+    let mut scene = Scene::of(World::new("aaa").with_web("web", &[0, 0, 0, 1, 1]), drain());
+    scene.lose_the_reply_to(|step| {
+        matches!(step, Step::WritePod { before, after } if before.surge_record().is_none() && after.is_detached())
+    });
+    scene.stall();
+    scene.until_the_end();
+    assert_eq!((scene.fewest_serving, scene.most_live), (5, 7));
+}
+
+#[test]
+fn an_interrupt_undoes_a_write_that_the_cache_shows_only_much_later() {
+    let writes: [fn(&Step) -> bool; 3] = [
+        |step| matches!(step, Step::WriteLease(lease) if lease.name == Lease::LEDGER),
+        |step| matches!(step, Step::WriteNode { .. }),
+        |step| matches!(step, Step::WritePod { .. }),
+    ];
+    for (index, is_it) in writes.into_iter().enumerate() {
+        let mut scene = Scene::new(if index == 2 { drain() } else { Job::Roll(Box::new(roll("one", "1"))) }, false);
+        scene.lose_the_reply_to(is_it);
+        scene.process.interrupt();
+        scene.stall();
+        scene.until_the_end();
+        let fleet = &scene.model.fleet;
+        let records = fleet.nodes().filter(|node| node.record.get().is_some()).count();
+        assert_eq!((fleet.ledger().get(), records, fleet.surged_pods().count()), (None, 0, 0), "write {index}");
+    }
+}
+
+#[test]
+fn a_write_that_did_not_arrive_does_not_keep_a_run_from_ending() {
+    for answer in [None, Some(Outcome::Failed("forbidden".into()))] {
+        let mut scene = Scene::new(drain(), false);
+        scene.turn(0, |_| Some(away()));
+        scene.process.interrupt();
+        while scene.process.end.is_none() {
+            scene.turn(0, |step| {
+                assert!(matches!(step, Step::IsCurrent(_)), "{step}");
+                answer.clone()
+            });
+        }
+    }
+}
+
+#[test]
+fn an_interrupt_does_not_give_back_a_pod_whose_eviction_is_on_its_way() {
+    let mut scene = Scene::new(drain(), false);
+    scene.process.latency = 4;
+    while !scene.process.requests.iter().any(|(_, step)| matches!(step, Step::Evict(_))) {
+        scene.turn(0, |_| None);
+    }
+    scene.process.latency = 0;
+    scene.process.interrupt();
+    while scene.process.end.is_none() {
+        scene.turn(0, |step| {
+            assert!(matches!(step, Step::Evict(_)), "{step}");
+            None
+        });
+    }
+    assert_eq!(scene.fewest_serving, 2);
+}
+
+#[test]
+fn a_sibling_whose_eviction_fails_is_not_taken_for_a_replacement() {
+    let mut world = World::new("aaa").with_web("web", &[0, 0, 1]);
+    let sibling = world.fleet.pods_on("n0").next().unwrap().clone();
+    world.fleet.insert(Pod { surge_choice: Some(false), ..Pod::clone(&sibling) });
+    let mut scene = Scene::of(world, drain());
+    while scene.model.fleet.pods_on("n0").count() == 2 {
+        let is_refused = |step: &Step| matches!(step, Step::Evict(pod) if pod.uid == sibling.uid);
+        scene.turn(0, |step| is_refused(step).then(|| Outcome::Webhook("not yet".into())));
+    }
+    assert_eq!(scene.fewest_serving, 3);
+}
+
+#[test]
+fn a_pod_is_not_evicted_as_unready_once_it_is_ready() {
+    let mut scene = Scene::new(drain(), false);
+    let pod = scene.model.fleet.pods_on("n0").next().unwrap().clone();
+    scene.model.apply(&Step::Withdraw(pod));
+    // Longer than the pod stays unready.
+    scene.process.latency = 48;
+    while !scene.process.requests.iter().any(|(_, step)| matches!(step, Step::Evict(_))) {
+        scene.turn(0, |_| None);
+    }
+    scene.process.latency = 0;
+    scene.until(|pod| pod.unwrap().is_serving());
+    scene.fewest_serving = usize::MAX;
+    scene.until_the_end();
+    assert_eq!(scene.fewest_serving, 2);
+}
+
+#[test]
+fn a_pod_that_is_being_given_back_is_not_evicted() {
+    let mut scene = Scene::new(drain(), false);
+    scene.until_detached();
+    // For one turn the app is scaled to zero, and the write that answers this is slow.
+    let app = scene.model.fleet.workloads["web"].clone();
+    scene.process.cache.insert(Workload { replicas: 0, ..Workload::clone(&app) });
+    scene.process.latency = 40;
+    scene.turn(0, |_| None);
+    scene.process.cache.insert(Workload::clone(&app));
+    scene.process.latency = 0;
+    while scene.model.fleet.surged_pods().count() == 1 {
+        scene.turn(0, |step| {
+            assert!(matches!(step, Step::WritePod { after, .. } if after.surge_record().is_none()), "{step}");
+            None
+        });
+    }
+}
+
+fn is_write_to(step: &Step, pod: &str) -> bool {
+    matches!(step, Step::WritePod { before, .. } if before.key.name == pod)
+}
+
+#[test]
+fn the_marks_of_a_dead_run_count_against_max_surge_even_if_they_show_late() {
+    let world = World::new("aaa").with_web("web", &[0, 1]).with_node(1, |node| node.cordoned = true);
+    let mut scene = Scene::of(world, drain());
+    let second = Process::new(drain_of("n1"), PodPolicy::default(), "second".into(), &scene.model);
+    scene.until_detached();
+    scene.model.fleet.dead_holders.insert(std::mem::replace(&mut scene.process, second).holder);
+    scene.turn(1, |_| None);
+    assert_eq!(scene.model.fleet.surged_pods().count(), 2, "it has claimed its pod");
+    (0..8).for_each(|_| scene.turn(0, |step| is_write_to(step, "web-0").then(away)));
+    assert_eq!(scene.most_live, 3);
+}
+
+#[test]
+fn two_runs_do_not_count_on_the_same_replacement() {
+    let world = World::new("aaa").with_web("web", &[0, 1, 2, 2, 2]).with_node(1, |node| node.cordoned = true);
+    let mut scene = Scene::of(world, drain());
+    scene.until_detached();
+    // The first run's pod cannot be given back, and its successor could evict it at any moment.
+    scene.take_over(drain_of("n1"));
+    while scene.model.fleet.pods.values().any(|pod| pod.key.name == "web-1" && pod.is_live()) {
+        scene.turn(0, |step| is_write_to(step, "web-0").then(away));
+    }
+    assert_eq!(scene.count(|pod| pod.is_serving() && !pod.is_detached()), 5);
+}
+
+#[test]
+fn a_roll_does_not_take_the_place_of_another() {
+    let mut scene = Scene::new(roll_of_the_first_node("one"), false);
+    scene.lose_the_reply_to(|step| matches!(step, Step::WriteLease(lease) if lease.name == Lease::LEDGER));
+    scene.process = Process::new(roll_of_the_first_node("two"), PodPolicy::default(), "second".into(), &scene.model);
+    (0..20).for_each(|_| scene.turn(0, |_| None));
+    assert_eq!(scene.model.fleet.ledger().get().unwrap().out["n0"].roll, "one");
+}
+
+#[test]
+fn a_node_that_may_be_open_again_is_not_emptied_when_a_plugin_changes_its_mind() {
+    let (job, policy) =
+        (roll_of_the_first_node("one"), PodPolicy { plugins: vec!["it".into()], ..PodPolicy::default() });
+    let mut scene = Scene::new(job.clone(), false);
+    scene.lose_the_reply_to(|step| matches!(step, Step::WriteNode { after, .. } if after.record.get().is_some()));
+    scene.model.fleet.dead_holders.insert("first".into());
+    scene.process = Process::new(job, policy, "second".into(), &scene.model);
+    let is_call = |step: &Step, call| matches!(step, Step::CallPlugin(it) if it.call == call);
+    let is_closed = |model: &Model| model.fleet.nodes["n0"].record.get().is_some();
+    while is_closed(&scene.model) {
+        scene.turn(0, |step| is_call(step, Call::IsDrainOk).then_some(Outcome::Veto(None)));
+    }
+    for nodes in 1..160 {
+        scene.serve(Lag { nodes, ..Lag::default() }, |model, step| {
+            let begins = matches!(step, Step::WritePod { .. }) || is_call(step, Call::PreDrain);
+            assert!(!begins || is_closed(model), "{step}");
+            model.apply(step).unwrap_or(Outcome::Done)
+        });
+    }
 }

@@ -3,6 +3,8 @@
 mod fates;
 mod mishaps;
 mod parsers;
+mod process;
 mod promises;
 mod rules;
+mod weather;
 mod world;

@@ -7,7 +7,11 @@ use fastrand::Rng;
 use proptest::test_runner::{Config, RngSeed};
 use serde_json::json;
 
-use super::world::{Process, World, roll, start, tick};
+use super::{
+    process::Process,
+    weather::Weather,
+    world::{World, roll, start, tick},
+};
 use crate::{model::Model, *};
 
 proptest::proptest! {
@@ -34,39 +38,6 @@ proptest::proptest! {
     }
 }
 
-/// In these, a replacement turns ready between the decision to evict it and the eviction.
-#[test]
-fn a_pod_is_not_evicted_as_unready_once_it_is_ready() {
-    Simulation::new(16_709_315_015_495_950_417).run(false);
-    Simulation::new(16_931_740_268_705_022_715).run(true);
-}
-
-/// Here both rolls want the same node while it waits for the plugins.
-#[test]
-fn a_roll_does_not_take_the_place_of_another() {
-    Simulation::new(5_197_100_697_854_950_054).with_plugins().run(false);
-}
-
-/// Here one roll surges a pod while the other's successor takes over its sibling.
-#[test]
-fn two_rolls_do_not_count_on_the_same_replacement() {
-    Simulation::new(2_870_079_976_023_557_941).run(false);
-}
-
-/// In these, a claim whose reply was lost shows only after a sibling has been claimed.
-#[test]
-fn a_late_claim_does_not_exceed_max_surge() {
-    Simulation::new(11_194_599_578_515_505_258).run(true);
-    Simulation::new(16_472_570_376_011_216_499).run(false);
-    Simulation::new(10_526_513_462_823_048_951).with_reboots_and_services().run(false);
-}
-
-/// Here a place whose reply was lost shows only after the abort is on record.
-#[test]
-fn a_late_place_does_not_outlive_its_roll() {
-    Simulation::new(17_216_011_510_034_512_018).with_plugins().run(true);
-}
-
 const ONE_AT_A_TIME: &str = "one-at-a-time";
 
 struct Simulation {
@@ -76,6 +47,8 @@ struct Simulation {
     policy: PodPolicy,
     referee: Referee,
     processes_started: usize,
+    /// By holder.
+    weather: BTreeMap<String, Weather>,
 }
 
 struct Referee {
@@ -134,6 +107,7 @@ impl Simulation {
             policy: PodPolicy::default(),
             referee,
             processes_started: 0,
+            weather: BTreeMap::new(),
         }
     }
 
@@ -220,16 +194,19 @@ impl Simulation {
 
     fn turn(&mut self, process: &mut Process) {
         let (rng, referee) = (&mut self.rng, &mut self.referee);
-        process.turn(&mut self.model, rng.usize(..3), |model, step| {
+        let weather = self.weather.entry(process.holder.clone()).or_insert_with(|| Weather::random(rng));
+        process.latency = weather.latency(rng);
+        process.turn(&mut self.model, weather.lag(rng), |model, step| {
             let outage = Outcome::Unavailable { detail: "away".into(), retry_after: None };
-            let outcome = match (step, rng.u8(..20)) {
+            let outcome = match (step, rng.u8(..weather.odds_of_loss)) {
                 (Step::Run { node, command }, _) => {
                     if *command == Command::Action {
                         referee.check_action(&model.fleet, node);
                     }
                     return (rng.u32(..8), Outcome::Done);
                 }
-                (Step::CallPlugin(call), dice) => {
+                (Step::CallPlugin(call), _) => {
+                    let dice = rng.u8(..20);
                     // A call may fail before it has had its effect, or after.
                     let answer = (dice > 0).then(|| referee.answer(&model.fleet, call)).filter(|_| dice > 1);
                     return (rng.u32(..3), answer.unwrap_or(Outcome::Failed("it crashed".into())));

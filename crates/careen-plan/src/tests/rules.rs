@@ -2,7 +2,10 @@ use std::time::Duration;
 
 use serde_json::json;
 
-use super::world::{Process, World, owned_by, pod, roll, start, tick};
+use super::{
+    process::{Lag, Process},
+    world::{World, owned_by, pod, roll, start, tick},
+};
 use crate::{model::Model, *};
 
 /// The nodes in the order in which they start, such as "n0 n2 | n1": a bar where one had to end first.
@@ -107,7 +110,7 @@ fn run(world: World, job: Job, mut serve: impl FnMut(&mut Model, &Step) -> Optio
     let mut model = Model::new(world.fleet, Assumptions::default(), start());
     let mut process = Process::new(job, PodPolicy::default(), "me".into(), &model);
     while process.end.is_none() {
-        process.turn(&mut model, 0, |model, step| {
+        process.turn(&mut model, Lag::default(), |model, step| {
             (0, serve(model, step).or_else(|| model.apply(step)).unwrap_or(Outcome::Done))
         });
         tick(&mut model);
@@ -240,7 +243,7 @@ fn after_a_crash() -> World {
     let mut model = Model::new(closed("aa").with_web("web", &[0]).fleet, Assumptions::default(), start());
     let mut process = Process::new(drain(60), PodPolicy::default(), "killed".into(), &model);
     while !model.fleet.surged_pods().any(|pod| pod.is_detached()) {
-        process.turn(&mut model, 0, |model, step| (0, model.apply(step).unwrap()));
+        process.turn(&mut model, Lag::default(), |model, step| (0, model.apply(step).unwrap()));
     }
     model.fleet.dead_holders.insert(process.holder);
     World { fleet: model.fleet }

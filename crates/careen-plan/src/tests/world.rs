@@ -1,6 +1,6 @@
 //! Builds fleets from the JSON that a server would send, and drives planners over them.
 
-use std::{collections::VecDeque, time::Duration};
+use std::time::Duration;
 
 use jiff::Timestamp;
 use serde_json::{Value, json};
@@ -131,63 +131,6 @@ pub(super) fn roll(name: &str, max_unavailable: &str) -> RollSpec {
 }
 
 pub(super) const TICK: Duration = Duration::from_millis(250);
-
-/// One careen process. Its cache lags behind the model, and so do the replies to its requests.
-pub(super) struct Process {
-    pub(super) holder: String,
-    pub(super) planner: Planner,
-    pub(super) end: Option<Result<Report, Halt>>,
-    interrupted: bool,
-    views: VecDeque<Fleet>,
-    replies: Vec<(Timestamp, Step, Outcome)>,
-}
-
-impl Process {
-    pub(super) fn new(job: Job, policy: PodPolicy, holder: String, model: &Model) -> Self {
-        let planner = Planner::new(job, policy, holder.clone(), model.now);
-        Self {
-            holder,
-            planner,
-            end: None,
-            interrupted: false,
-            views: VecDeque::from([model.fleet.clone()]),
-            replies: Vec::new(),
-        }
-    }
-
-    pub(super) fn interrupt(&mut self) {
-        self.interrupted = true;
-        self.planner.stop();
-    }
-
-    /// It has ended on an interrupt, with work left.
-    pub(super) fn was_cut_short(&self) -> bool {
-        self.interrupted && matches!(&self.end, Some(Ok(report)) if report.outcome != Ending::Finished)
-    }
-
-    /// One turn on a cache that is at most `lag` ticks old. `serve` answers each step, after some ticks.
-    pub(super) fn turn(
-        &mut self,
-        model: &mut Model,
-        lag: usize,
-        mut serve: impl FnMut(&mut Model, &Step) -> (u32, Outcome),
-    ) {
-        if self.end.is_some() {
-            return;
-        }
-        self.views.push_back(model.fleet.clone());
-        self.views.drain(..self.views.len().saturating_sub(lag + 1));
-        for (_, step, outcome) in self.replies.extract_if(.., |(due, ..)| *due <= model.now) {
-            self.planner.feed(&step, outcome, model.now);
-        }
-        let decision = self.planner.step(&self.views[0], model.now);
-        self.end = decision.end;
-        for step in decision.steps.into_iter().filter(|_| self.end.is_none()) {
-            let (ticks, outcome) = serve(model, &step);
-            self.replies.push((after(model.now, TICK * ticks), step, outcome));
-        }
-    }
-}
 
 pub(super) fn tick(model: &mut Model) {
     let next = after(model.now, TICK);

@@ -89,19 +89,9 @@ impl Evictions {
         self.await_answer(turn, pod)
     }
 
-    /// For a pod that counts as leaving: finds out what has come of an eviction that is in doubt.
-    ///
-    /// It is not just sent again. The app may have lost other pods meanwhile. And the server books an
-    /// eviction before it compares the UID, so one that meets a successor of the same name shuts the
-    /// budget for two minutes.
+    /// For a pod that counts as leaving.
     pub(super) fn follow_up(&self, turn: &mut Turn, pod: &Pod) -> Cause {
-        if let Some(request) = turn.requests.get(Subject::Eviction(&pod.uid))
-            && let Some(Outcome::Unavailable { .. } | Outcome::Stale) = request.outcome()
-            && let Step::Evict(sent) | Step::Find(sent) = &request.step
-        {
-            let (step, basis) = (Step::Find(Arc::clone(sent)), request.basis.clone());
-            turn.send(step, &basis);
-        }
+        look_up_if_in_doubt(turn, pod);
         self.await_answer(turn, pod)
     }
 
@@ -141,6 +131,21 @@ impl Evictions {
         };
         retry.into_iter().for_each(|time| _ = turn.reached(time));
         cause
+    }
+}
+
+/// Finds out what has come of an eviction.
+///
+/// It is not just sent again. The app may have lost other pods meanwhile. And the server books an
+/// eviction before it compares the UID, so one that meets a successor of the same name shuts the
+/// budget for two minutes.
+pub(super) fn look_up_if_in_doubt(turn: &mut Turn, pod: &Pod) {
+    if let Some(request) = turn.requests.get(Subject::Eviction(&pod.uid))
+        && let Some(Outcome::Unavailable { .. } | Outcome::Stale) = request.outcome()
+        && let Step::Evict(sent) | Step::Find(sent) = &request.step
+    {
+        let (step, basis) = (Step::Find(Arc::clone(sent)), request.basis.clone());
+        turn.send(step, &basis);
     }
 }
 

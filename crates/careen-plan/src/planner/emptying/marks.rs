@@ -2,9 +2,9 @@
 
 use std::time::Duration;
 
-use super::{Census, apps::serving, census::is_available};
+use super::{Census, census::is_available};
 use crate::{
-    DETACHED_LABEL, Pod, Step, Stored, SurgeRecord, Workload,
+    DETACHED_LABEL, Outcome, Pod, Step, Stored, SurgeRecord, Workload,
     fleet::{HASH_LABEL, Owner},
     planner::{requests::Subject, turn::Turn},
     units::after,
@@ -46,9 +46,11 @@ pub(super) fn detached(pod: &Pod, app: &Workload, record: SurgeRecord) -> Pod {
     pod
 }
 
-pub(super) fn is_being_given_back(turn: &Turn, pod: &Pod) -> bool {
-    let step = turn.requests.get(Subject::Pod(&pod.uid)).map(|request| &request.step);
+pub(super) fn is_being_given_back(turn: &mut Turn, pod: &Pod) -> bool {
+    let subject = Subject::Pod(&pod.uid);
+    let step = turn.requests.get(subject).map(|request| &request.step);
     matches!(step, Some(Step::WritePod { after, .. }) if after.surge_record().is_none())
+        && turn.is_unseen(subject, &pod.version)
 }
 
 pub(super) fn new_record(turn: &Turn, app: &Workload, census: &Census, pod: &Pod) -> Option<SurgeRecord> {
@@ -60,10 +62,17 @@ pub(super) fn new_record(turn: &Turn, app: &Workload, census: &Census, pod: &Pod
         expires: after(turn.now, LIFETIME),
         since: turn.now,
         detached: false,
-        serving: marked.map(|other| other.serving).min().unwrap_or_else(|| serving(turn, app).min(app.replicas)),
+        serving: marked.map(|other| other.serving).min().unwrap_or_else(|| at_most_serving(turn, app)),
         hash: hash.clone(),
         replica_set: replica_set.clone(),
     })
+}
+
+/// A pod whose eviction is in doubt counts here, though nowhere else: it may still serve, and the app must not settle for less.
+fn at_most_serving(turn: &Turn, app: &Workload) -> u32 {
+    let is_evicted = |pod: &Pod| turn.requests.outcome(Subject::Eviction(&pod.uid)) == Some(&Outcome::Done);
+    let serving = turn.fleet.pods_of(app).filter(|pod| pod.is_serving() && !is_evicted(pod));
+    (serving.count() as u32).min(app.replicas)
 }
 
 pub(super) fn detached_pods(turn: &Turn, census: &Census) -> usize {

@@ -16,6 +16,7 @@ use jiff::Timestamp;
 use super::{
     apps::serving,
     census::{Census, is_available},
+    eviction::look_up_if_in_doubt,
     marks::{
         LIFETIME, detached, detached_by_others, detached_pods, is_being_given_back, is_too_early_to_return, new_record,
         renewed, with_record,
@@ -77,6 +78,9 @@ impl Surge {
         }
         if let Some((_, cause)) = self.given_up.get(&pod.uid) {
             return Next::Wait(cause.clone());
+        }
+        if is_being_given_back(turn, pod) {
+            return Next::Wait(starting());
         }
         // Whatever is not kept below goes back to its ReplicaSet at the end of the turn. That is
         // also the answer to a rollout or a scale to zero: the ReplicaSet then does what is due.
@@ -159,7 +163,7 @@ impl Surge {
             return None;
         }
         if others.is_empty() {
-            // A claim whose reply was lost may show only after another has taken its room.
+            // When the claim was made, the cache may have lacked the last marks of a run that has died.
             if Census::of(turn, app).extra > max_surge(app) {
                 return None;
             }
@@ -236,6 +240,12 @@ impl Surge {
             let is_wanted = wanted.contains(&pod.uid);
             if record.detached && self.announced.insert(pod.uid.clone(), pod.key.clone()).is_none() && is_wanted {
                 turn.note(Note::Detached { pod: pod.key.clone() });
+            }
+            // Were it both given back and evicted, its ReplicaSet might drop the replacement too.
+            if turn.is_leaving(pod) {
+                look_up_if_in_doubt(turn, pod);
+                is_settled = false;
+                continue;
             }
             // Its ReplicaSet will stop an unready pod as soon as it has it back.
             let is_due = !(is_wanted

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use jiff::Timestamp;
 
 use crate::{
-    Cause, Debt, Debts, Lease, Outcome, Step, Stored,
+    Cause, Debt, Debts, Lease, Step, Stored,
     planner::{requests::Subject, turn::Turn},
 };
 
@@ -55,18 +55,14 @@ impl Floor {
             };
         }
         // A version that we have tried to replace no longer says who has the floor.
-        let last_write = turn.requests.get(subject).filter(|request| request.basis == version);
-        let may_have_landed = last_write.filter(|request| {
-            request.in_flight || matches!(request.outcome(), Some(Outcome::Done | Outcome::Unavailable { .. }))
-        });
-        let (is_spent, in_doubt_since) = (last_write.is_some(), may_have_landed.map(|request| request.sent));
+        let is_spent = turn.requests.get(subject).is_some_and(|request| request.basis == version);
         let step = match lease {
             Some(lease) if !hold && owed.is_empty() => Step::DeleteLease(Arc::clone(lease)),
             _ if is_as_wanted && !hold => {
-                return if in_doubt_since.is_none_or(|sent| turn.elapsed(sent, Lease::RENEWAL)) {
-                    Progress::Arranged
-                } else {
+                return if is_spent && turn.is_unseen(subject, version) {
                     Progress::Writing
+                } else {
+                    Progress::Arranged
                 };
             }
             Some(lease) if is_as_wanted && !is_spent && !turn.elapsed(lease.renewed, Lease::RENEWAL) => {

@@ -184,6 +184,10 @@ impl Way<'_, '_> {
         if self.turn.timed_out(since, spec.node_timeout.map(|limit| limit + lb_wait.unwrap_or_default())) {
             return self.give_up(node, record);
         }
+        // The plugins may change their minds, but the node may be open by now.
+        if self.is_being_opened(node) {
+            return self.write(node, node.released());
+        }
         match self.consent(node, true) {
             Consent::Given => {}
             // An earlier process had closed it. Now it goes back to wait with the others.
@@ -204,6 +208,11 @@ impl Way<'_, '_> {
                 None => self.write(node, self.in_phase(node, Phase::Acting)),
             },
         }
+    }
+
+    fn is_being_opened(&self, node: &Node) -> bool {
+        let request = self.turn.requests.get(Subject::Node(&node.name)).filter(|it| it.basis == node.version);
+        request.is_some_and(|it| matches!(&it.step, Step::WriteNode { after, .. } if after.record.get().is_none()))
     }
 
     fn act(&mut self, node: &Arc<Node>, record: &NodeRecord) {

@@ -1,0 +1,134 @@
+//! One careen process. Its cache lags behind the model, and its requests and their replies take time.
+
+use std::{
+    collections::{BTreeMap, VecDeque},
+    sync::Arc,
+};
+
+use jiff::Timestamp;
+
+use super::world::TICK;
+use crate::{model::Model, units::after, *};
+
+/// How many ticks each watch may be behind.
+#[derive(Debug, Clone, Copy, Default)]
+pub(super) struct Lag {
+    pub(super) pods: usize,
+    pub(super) nodes: usize,
+    pub(super) leases: usize,
+    pub(super) budgets: usize,
+}
+
+impl Lag {
+    pub(super) fn of(ticks: usize) -> Self {
+        Self { pods: ticks, nodes: ticks, leases: ticks, budgets: ticks }
+    }
+}
+
+pub(super) struct Process {
+    pub(super) holder: String,
+    pub(super) planner: Planner,
+    pub(super) end: Option<Result<Report, Halt>>,
+    /// How many ticks the requests of its next turn take to reach the server.
+    pub(super) latency: u32,
+    interrupted: bool,
+    pub(super) cache: Fleet,
+    watches: Watches,
+    pub(super) requests: Vec<(Timestamp, Step)>,
+    replies: Vec<(Timestamp, Step, Outcome)>,
+}
+
+struct Watches {
+    pods: Watch<Key, Pod>,
+    nodes: Watch<String, Node>,
+    leases: Watch<String, Lease>,
+    budgets: Watch<Key, Budget>,
+}
+
+/// The states of one kind, from the one that the cache has on.
+struct Watch<K, T>(VecDeque<BTreeMap<K, Arc<T>>>);
+
+impl<K: Ord + Clone, T: Kind> Watch<K, T> {
+    fn from(listed: &BTreeMap<K, Arc<T>>) -> Self {
+        Self(VecDeque::from([listed.clone()]))
+    }
+
+    fn deliver(&mut self, latest: &BTreeMap<K, Arc<T>>, lag: usize, cache: &mut Fleet) {
+        self.0.push_back(latest.clone());
+        while self.0.len() > lag + 1 {
+            let (old, new) = (self.0.pop_front().unwrap(), &self.0[0]);
+            let gone = old.iter().filter(|(key, _)| !new.contains_key(key));
+            gone.for_each(|(_, object)| Arc::clone(object).store(cache, false));
+            let changed = new.iter().filter(|(key, object)| old.get(key).is_none_or(|old| !Arc::ptr_eq(old, object)));
+            changed.for_each(|(_, object)| Arc::clone(object).store(cache, true));
+        }
+    }
+}
+
+impl Process {
+    pub(super) fn new(job: Job, policy: PodPolicy, holder: String, model: &Model) -> Self {
+        let fleet = &model.fleet;
+        Self {
+            planner: Planner::new(job, policy, holder.clone(), model.now),
+            holder,
+            end: None,
+            latency: 0,
+            interrupted: false,
+            cache: fleet.clone(),
+            watches: Watches {
+                pods: Watch::from(&fleet.pods),
+                nodes: Watch::from(&fleet.nodes),
+                leases: Watch::from(&fleet.leases),
+                budgets: Watch::from(&fleet.budgets),
+            },
+            requests: Vec::new(),
+            replies: Vec::new(),
+        }
+    }
+
+    pub(super) fn interrupt(&mut self) {
+        self.interrupted = true;
+        self.planner.stop();
+    }
+
+    /// It has ended on an interrupt, with work left.
+    pub(super) fn was_cut_short(&self) -> bool {
+        self.interrupted && matches!(&self.end, Some(Ok(report)) if report.outcome != Ending::Finished)
+    }
+
+    /// One turn. `serve` answers each step that reaches the server, and says after how many ticks.
+    pub(super) fn turn(
+        &mut self,
+        model: &mut Model,
+        lag: Lag,
+        mut serve: impl FnMut(&mut Model, &Step) -> (u32, Outcome),
+    ) {
+        if self.end.is_some() {
+            return;
+        }
+        self.watch(&model.fleet, lag);
+        let now = model.now;
+        for (_, step, outcome) in self.replies.extract_if(.., |(due, ..)| *due <= now) {
+            self.planner.feed(&step, outcome, now);
+        }
+        let decision = self.planner.step(&self.cache, now);
+        self.end = decision.end;
+        self.requests.extend(decision.steps.into_iter().map(|step| match step {
+            Step::Run { .. } | Step::CallPlugin(_) => (now, step),
+            _ => (after(now, TICK * self.latency), step),
+        }));
+        for (_, step) in self.requests.extract_if(.., |(due, _)| *due <= now && self.end.is_none()) {
+            let (ticks, outcome) = serve(model, &step);
+            self.replies.push((after(now, TICK * ticks), step, outcome));
+        }
+    }
+
+    fn watch(&mut self, fleet: &Fleet, lag: Lag) {
+        let (cache, Watches { pods, nodes, leases, budgets }) = (&mut self.cache, &mut self.watches);
+        pods.deliver(&fleet.pods, lag.pods, cache);
+        nodes.deliver(&fleet.nodes, lag.nodes, cache);
+        leases.deliver(&fleet.leases, lag.leases, cache);
+        budgets.deliver(&fleet.budgets, lag.budgets, cache);
+        cache.dead_holders.clone_from(&fleet.dead_holders);
+    }
+}
