@@ -83,12 +83,13 @@ impl Performer {
 
     /// By a list, which needs no right beyond those of the watch.
     async fn is_current(&self, cached: &Cached) -> careen_kube::Result<bool> {
-        let (resource, name) = match cached {
-            Cached::Node(node) => (Resource::NODES, &node.name),
-            Cached::Pod(pod) => (Resource::PODS.in_namespace(&pod.key.namespace), &pod.key.name),
-            Cached::Lease { name, .. } => (self.session.leases(), name),
+        let client = &self.session.client;
+        let (client, resource, name) = match cached {
+            Cached::Node(node) => (client.clone(), Resource::NODES, &node.name),
+            Cached::Pod(pod) => (client.clone(), Resource::PODS.in_namespace(&pod.key.namespace), &pod.key.name),
+            Cached::Lease { name, .. } => (client.past_the_rate_limit(), self.session.leases(), name),
         };
-        let found: Vec<Versioned> = self.session.client.list(&resource, &Selectors::named(name)).await?;
+        let found: Vec<Versioned> = client.list(&resource, &Selectors::named(name)).await?;
         Ok(found.first().map_or("", |it| &it.metadata.resource_version) == cached.version())
     }
 

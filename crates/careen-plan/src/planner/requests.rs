@@ -6,6 +6,10 @@ use jiff::Timestamp;
 
 use crate::{Cached, Command, Fleet, HashMap, Outcome, Step, units::after};
 
+/// How often a refused request is sent again before careen does without it. One refusal may be no more
+/// than a webhook that restarts, or a server that has yet to load its roles.
+const MOST_REPEATS: u32 = 2;
+
 /// What a step is about. There is at most one request under way for each subject.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Subject<'a> {
@@ -107,15 +111,22 @@ pub(super) struct Request {
 
 /// Some try on this basis has changed its object, or may have. No timer ends that, because a watch can
 /// stall for any length of time: the cache must show another version, or the server must say that there is none.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 pub(super) struct Doubt {
     pub(super) ask_at: Timestamp,
+    /// The server has another version, so it is the watch that is behind.
+    pub(super) is_behind: bool,
     times_asked: u32,
+    refusals_in_a_row: u32,
 }
 
 impl Request {
     pub(super) fn outcome(&self) -> Option<&Outcome> {
         self.answer.as_ref().map(|(outcome, _)| outcome)
+    }
+
+    pub(super) fn keeps_being_refused(&self) -> bool {
+        matches!(self.outcome(), Some(Outcome::Failed(_) | Outcome::Webhook(_))) && self.repeats >= MOST_REPEATS
     }
 
     /// When it may be sent again, now that its object is at version `basis`. `None` is at once.
@@ -131,7 +142,7 @@ impl Request {
         self.repeats = if is_repeat && outcome != Outcome::Done { self.repeats + 1 } else { 0 };
         let ask_at = after(now, backoff(&outcome, self.repeats));
         self.doubt = match outcome {
-            Outcome::Done | Outcome::Unavailable { .. } => Some(Doubt { ask_at, times_asked: 0 }),
+            Outcome::Done | Outcome::Unavailable { .. } => Some(Doubt { ask_at, ..Doubt::default() }),
             // A conflict may be with an earlier try, and a refusal says nothing about one.
             _ => self.doubt,
         };
@@ -139,12 +150,14 @@ impl Request {
     }
 
     fn note_whether_current(&mut self, outcome: &Outcome, now: Timestamp) {
-        // A question that the server refuses must not keep the run from ending.
-        let remains = matches!(outcome, Outcome::Answer(false) | Outcome::Unavailable { .. });
-        self.doubt = self.doubt.filter(|_| remains).map(|Doubt { times_asked, .. }| Doubt {
-            ask_at: after(now, backoff(outcome, times_asked)),
-            times_asked: times_asked + 1,
-        });
+        let Some(doubt) = &mut self.doubt else { return };
+        doubt.ask_at = after(now, backoff(outcome, doubt.times_asked));
+        doubt.times_asked += 1;
+        doubt.is_behind |= *outcome == Outcome::Answer(false);
+        let is_refused = !matches!(outcome, Outcome::Answer(_) | Outcome::Unavailable { .. });
+        doubt.refusals_in_a_row = if is_refused { doubt.refusals_in_a_row + 1 } else { 0 };
+        // A question that the server keeps refusing must not keep the run from ending.
+        self.doubt.take_if(|doubt| *outcome == Outcome::Answer(true) || doubt.refusals_in_a_row > MOST_REPEATS);
     }
 }
 

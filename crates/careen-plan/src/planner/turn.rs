@@ -8,16 +8,13 @@ use super::{
     Decision,
     board::Board,
     emptying::Census,
-    requests::{Requests, Subject},
+    requests::{Request, Requests, Subject},
 };
 use crate::{
     Cached, Cause, Fleet, HashMap, Node, Note, Outcome, Pod, PodPolicy, Step,
     fate::{Fate, fate},
     units::after,
 };
-
-/// How often a refused write to a pod is sent again before careen does without it.
-const MOST_REPEATS: u32 = 2;
 
 pub(super) struct Turn<'a> {
     pub(super) fleet: &'a Fleet,
@@ -110,21 +107,19 @@ impl Turn<'_> {
         }
     }
 
-    /// One refusal may be no more than a webhook that restarts.
     pub(super) fn keeps_refusing(&self, subject: Subject) -> bool {
-        self.requests.get(subject).is_some_and(|request| {
-            matches!(request.outcome(), Some(Outcome::Failed(_) | Outcome::Webhook(_)))
-                && request.repeats >= MOST_REPEATS
-        })
+        self.requests.get(subject).is_some_and(Request::keeps_being_refused)
     }
 
     /// Whether a write to an object that the cache has at `version` may have happened unseen. If that lasts, the server is asked.
     pub(super) fn is_unseen(&mut self, subject: Subject, version: &str) -> bool {
         let Some(request) = self.requests.get(subject) else { return false };
-        let Some(doubt) = request.doubt.filter(|_| !request.in_flight && request.basis == version) else {
-            return request.in_flight;
-        };
-        if let Some(cached) = Cached::behind(&request.step)
+        let Some(doubt) = request.doubt.filter(|_| request.basis == version) else { return request.in_flight };
+        if doubt.is_behind {
+            self.holds.push(Cause::ApiServer { detail: "a watch on the API server has fallen behind".into() });
+        }
+        if !request.in_flight
+            && let Some(cached) = Cached::behind(&request.step)
             && self.reached(doubt.ask_at)
         {
             self.dispatch(Step::IsCurrent(cached), version);
@@ -160,6 +155,7 @@ impl Turn<'_> {
                 Some(Outcome::Done | Outcome::Unavailable { .. }) => true,
                 // It has gone or changed, and the cache does not show which yet.
                 Some(Outcome::Stale) => !matches!(&request.step, Step::Evict(sent) if sent.version != pod.version),
+                Some(Outcome::Failed(_)) => matches!(request.step, Step::Find(_)) && !request.keeps_being_refused(),
                 _ => false,
             })
     }

@@ -81,7 +81,7 @@ impl Scene {
 
     /// The cache shows nothing new for longer than any write waits to be sent again.
     fn stall(&mut self) {
-        (1..40).for_each(|lag| self.turn(lag, |_| None));
+        (1..140).for_each(|lag| self.turn(lag, |_| None));
     }
 
     fn until_the_end(&mut self) {
@@ -358,4 +358,62 @@ fn a_node_that_may_be_open_again_is_not_emptied_when_a_plugin_changes_its_mind()
             model.apply(step).unwrap_or(Outcome::Done)
         });
     }
+}
+
+#[test]
+fn a_run_that_waits_for_its_watch_says_so() {
+    let mut scene = Scene::new(drain(), false);
+    scene.lose_the_reply_to(|step| matches!(step, Step::WritePod { .. }));
+    scene.process.interrupt();
+    scene.stall();
+    let causes = Vec::from_iter(scene.process.planner.progress().blockers.iter().map(|it| it.cause.to_string()));
+    assert_eq!(causes, ["a watch on the API server has fallen behind"]);
+}
+
+#[test]
+fn one_refused_look_up_ends_no_doubt() {
+    let writes: [fn(&Step) -> bool; 2] =
+        [|step| matches!(step, Step::WritePod { .. }), |step| matches!(step, Step::Evict(_))];
+    for is_it in writes {
+        let (mut scene, mut refusal) = (Scene::new(drain(), false), Some(Outcome::Failed("forbidden".into())));
+        scene.lose_the_reply_to(is_it);
+        scene.process.interrupt();
+        for lag in 1..80 {
+            scene.turn(lag, |step| {
+                assert!(matches!(step, Step::IsCurrent(_) | Step::Find(_)), "{step}");
+                refusal.take()
+            });
+        }
+        assert!(refusal.is_none() && scene.process.end.is_none());
+    }
+}
+
+#[test]
+fn a_pod_that_outlives_a_granted_eviction_is_given_back() {
+    let (mut scene, mut grant) = (Scene::new(drain(), false), Some(Outcome::Done));
+    while grant.is_some() {
+        scene.turn(0, |step| grant.take_if(|_| matches!(step, Step::Evict(_))));
+    }
+    scene.process.interrupt();
+    scene.until_the_end();
+    assert_eq!((scene.model.fleet.surged_pods().count(), scene.fewest_serving), (0, 2));
+}
+
+#[test]
+fn a_place_that_is_written_late_does_not_outlive_its_roll() {
+    let RollSpec { roll, .. } = roll("one", "1");
+    let (mut scene, mut late) = (Scene::new(roll_of_the_first_node("one"), false), None);
+    while late.is_none() {
+        scene.turn(0, |step| {
+            let is_place = matches!(step, Step::WriteLease(lease) if lease.name == Lease::LEDGER);
+            is_place.then(|| late = Some(step.clone())).map(|()| away())
+        });
+    }
+    scene.take_over(Job::Abort(roll));
+    while scene.model.fleet.roll_lease("one").unwrap().roll.get().unwrap().outcome.is_none() {
+        scene.turn(0, |_| None);
+    }
+    assert_eq!(scene.model.apply(&late.unwrap()), Some(Outcome::Done));
+    scene.until_the_end();
+    assert_eq!(scene.model.fleet.leases.len(), 0);
 }

@@ -75,45 +75,46 @@ async fn an_eviction_whose_reply_was_lost_is_not_sent_to_the_pods_successor() {
     pool.deploy_on(0, [App::stateful_set("db", 1).with_budget(one_at_a_time())]).await;
     let proxy = Proxy::start(&pool).await;
     proxy.state().script = vec![("/eviction", Fault::LostReply)];
-    proxy.state().stall_watches = true;
+    proxy.state().stall_watches = Some("");
     let drain = pool.start(&format!("drain N0 {}", proxy.flag()));
     let tries = || proxy.count("/eviction") + proxy.count("db-0&") + proxy.count("db-0 ");
     eventually("it has tried again", async || tries() > 1).await;
-    proxy.state().stall_watches = false;
+    proxy.state().stall_watches = None;
     drain.finish().await.exits(0);
     assert_eq!(proxy.count("/eviction"), 1);
 }
 
-/// How a roll's first write to each kind begins, and how the name of its object does.
-fn first_writes(pool: &str) -> [(String, String); 3] {
-    [
-        (format!("POST /apis/coordination.k8s.io/v1/namespaces/{pool}/leases"), "careen-roll".into()),
-        ("PATCH /api/v1/nodes/".into(), format!("{pool}-n")),
-        (format!("PATCH /api/v1/namespaces/{pool}/pods/"), "web".into()),
-    ]
+const WRITTEN_KINDS: [&str; 3] = ["/leases", "/nodes", "/pods"];
+
+/// How a roll's first write to that kind begins, and how a request begins that looks its object up.
+fn write_and_look_up(pool: &str, kind: &str) -> (&'static str, String) {
+    let (write, object) = match kind {
+        "/leases" => (format!("POST /apis/coordination.k8s.io/v1/namespaces/{pool}/leases"), "careen-roll"),
+        "/nodes" => ("PATCH /api/v1/nodes/".into(), pool),
+        _ => (format!("PATCH /api/v1/namespaces/{pool}/pods/"), "web"),
+    };
+    (write.leak(), format!("metadata.name%3D{object}"))
 }
 
 #[tokio::test]
 async fn an_interrupt_undoes_a_write_that_neither_its_reply_nor_a_watch_has_shown() {
-    join_all((0..3).map(async |kind| {
-        let pool = Pool::new(&format!("unseen{kind}"), "aa").await;
+    join_all(WRITTEN_KINDS.map(async |kind| {
+        let pool = Pool::new(&format!("unseen{}", &kind[1..]), "aa").await;
         pool.deploy_on(0, [App::deployment("web", 1)]).await;
-        let (proxy, (write, object)) = (Proxy::start(&pool).await, first_writes(&pool.name)[kind].clone());
-        let write: &str = write.leak();
+        let (proxy, (write, look_up)) = (Proxy::start(&pool).await, write_and_look_up(&pool.name, kind));
         proxy.state().script = vec![(write, Fault::LostReply)];
         proxy.state().delay = Some(write);
         let mut roll = pool.start_roll(&format!("N0 {}", proxy.flag()), Pool::NOTE);
         eventually("the write is sent", async || proxy.count(write) > 0).await;
-        proxy.state().stall_watches = true;
+        proxy.state().stall_watches = Some(kind);
         roll.signal(Signal::INT);
         roll.says("stopping").await;
         proxy.state().requests.clear();
         proxy.state().delay = None;
 
-        let look_ups = || proxy.count(&format!("metadata.name%3D{object}"));
-        eventually("it has asked the server twice", async || look_ups() > 1 || roll.has_ended()).await;
-        assert!(!roll.has_ended(), "{write}: {}", roll.output());
-        proxy.state().stall_watches = false;
+        eventually("it has asked the server twice", async || proxy.count(&look_up) > 1 || roll.has_ended()).await;
+        assert!(!roll.has_ended(), "{kind}: {}", roll.output());
+        proxy.state().stall_watches = None;
         roll.finish().await.exits(3);
         assert_eq!((pool.cordons().await, pool.acted()), (vec![false, false], vec![]));
         assert!(pool.pods().await.iter().all(|pod| pod["metadata"]["labels"]["careen.dev/detached"].is_null()));
@@ -125,15 +126,18 @@ async fn an_interrupt_undoes_a_write_that_neither_its_reply_nor_a_watch_has_show
 
 #[tokio::test]
 async fn an_interrupt_does_not_wait_for_a_write_that_never_arrived() {
-    let pool = Pool::new("unarrived", "aa").await;
-    pool.deploy_on(0, [App::deployment("web", 1)]).await;
-    let (proxy, write) = (Proxy::start(&pool).await, "PATCH /api/v1/namespaces/unarrived/pods/");
-    proxy.state().script = vec![(write, Fault::Refusal(503)); 1000];
-    let drain = pool.start(&format!("drain N0 {}", proxy.flag()));
-    eventually("the write is sent", async || proxy.count(write) > 0).await;
-    drain.interrupt().await.exits(3);
-    assert!(proxy.count("metadata.name%3Dweb") > 0);
-    pool.assert_no_trace().await;
+    join_all(WRITTEN_KINDS.map(async |kind| {
+        let pool = Pool::new(&format!("unarrived{}", &kind[1..]), "aa").await;
+        pool.deploy_on(0, [App::deployment("web", 1)]).await;
+        let (proxy, (write, look_up)) = (Proxy::start(&pool).await, write_and_look_up(&pool.name, kind));
+        proxy.state().script = vec![(write, Fault::Refusal(503)); 1000];
+        let roll = pool.start_roll(&format!("N0 {}", proxy.flag()), Pool::NOTE);
+        eventually("the write is sent", async || proxy.count(write) > 0).await;
+        roll.interrupt().await.exits(3);
+        assert!(proxy.count(&look_up) > 0, "{kind}");
+        assert_eq!(pool.cordons().await, [false, false]);
+    }))
+    .await;
 }
 
 #[tokio::test]

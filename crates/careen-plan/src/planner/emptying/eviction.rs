@@ -134,14 +134,15 @@ impl Evictions {
     }
 }
 
-/// Finds out what has come of an eviction.
+/// Finds out what has come of the eviction of a pod that counts as leaving. Even one that was granted may
+/// have left the pod running: a webhook can make it a dry run.
 ///
 /// It is not just sent again. The app may have lost other pods meanwhile. And the server books an
 /// eviction before it compares the UID, so one that meets a successor of the same name shuts the
 /// budget for two minutes.
 pub(super) fn look_up_if_in_doubt(turn: &mut Turn, pod: &Pod) {
     if let Some(request) = turn.requests.get(Subject::Eviction(&pod.uid))
-        && let Some(Outcome::Unavailable { .. } | Outcome::Stale) = request.outcome()
+        && (pod.deletion.is_none() || matches!(request.outcome(), Some(Outcome::Unavailable { .. })))
         && let Step::Evict(sent) | Step::Find(sent) = &request.step
     {
         let (step, basis) = (Step::Find(Arc::clone(sent)), request.basis.clone());

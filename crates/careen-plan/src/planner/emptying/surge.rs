@@ -244,6 +244,7 @@ impl Surge {
             // Were it both given back and evicted, its ReplicaSet might drop the replacement too.
             if turn.is_leaving(pod) {
                 look_up_if_in_doubt(turn, pod);
+                turn.holds.extend((!is_wanted).then(|| Cause::Stopping { pod: pod.key.clone() }));
                 is_settled = false;
                 continue;
             }

@@ -118,7 +118,7 @@ impl Roll {
             Roster::enlist(turn, &self.spec, record)
         });
         if let Some(ending) = record.outcome {
-            if ending::clean_up(turn, &self.spec.roll) {
+            if ending::clean_up(turn, &self.spec.roll) && give_up_unused_places(turn, &self.spec, &ledger) {
                 self.tenure.delete(turn, lease, ending);
             }
             return Ok(None);
@@ -224,6 +224,14 @@ fn own_nodes(turn: &Turn, spec: &RollSpec, held: &RollRecord, ledger: &Ledger) -
     let mut own = Vec::from_iter(own);
     own.sort_by_key(|(_, since)| *since);
     Ok(own.into_iter().map(|(name, _)| name.clone()).collect())
+}
+
+/// A place that the server has written late may show only once the roll is over. True if none is left.
+fn give_up_unused_places(turn: &mut Turn, spec: &RollSpec, ledger: &Ledger) -> bool {
+    let mut next = ledger.clone();
+    let is_used = |name: &str| turn.fleet.node(name).is_some_and(|node| record_of(spec, node).is_some());
+    next.out.retain(|name, place| place.roll != spec.roll.name || is_used(name));
+    !write_ledger(turn, ledger, &next) && ending::drop_empty_ledger(turn)
 }
 
 /// A compare-and-swap on the Lease that all rolls share. True while the cache does not show the result.

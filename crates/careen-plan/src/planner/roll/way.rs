@@ -210,9 +210,11 @@ impl Way<'_, '_> {
         }
     }
 
-    fn is_being_opened(&self, node: &Node) -> bool {
-        let request = self.turn.requests.get(Subject::Node(&node.name)).filter(|it| it.basis == node.version);
-        request.is_some_and(|it| matches!(&it.step, Step::WriteNode { after, .. } if after.record.get().is_none()))
+    fn is_being_opened(&mut self, node: &Node) -> bool {
+        let subject = Subject::Node(&node.name);
+        let step = self.turn.requests.get(subject).map(|request| &request.step);
+        matches!(step, Some(Step::WriteNode { after, .. }) if after.record.get().is_none())
+            && self.turn.is_unseen(subject, &node.version)
     }
 
     fn act(&mut self, node: &Arc<Node>, record: &NodeRecord) {

@@ -35,7 +35,8 @@ pub(crate) struct State {
     pub(crate) faults: BTreeSet<Fault>,
     /// Each of these befalls the next request whose first line has its text.
     pub(crate) script: Vec<(&'static str, Fault)>,
-    pub(crate) stall_watches: bool,
+    /// Watches with this text get no events.
+    pub(crate) stall_watches: Option<&'static str>,
     /// Requests with this text wait until it is taken away.
     pub(crate) delay: Option<&'static str>,
     connections: CancellationToken,
@@ -164,17 +165,18 @@ async fn relay(mut client: TcpStream, upstream: String, state: Arc<Mutex<State>>
     let mut server = TcpStream::connect(upstream).await?;
     client.set_nodelay(true).and(server.set_nodelay(true))?;
     let (mut up, mut down, mut is_last_write) = (vec![0; 1 << 16], vec![0; 1 << 16], false);
-    let (mut suffered, mut watch) = (None, None::<CancellationToken>);
+    let (mut request, mut suffered, mut watch) = (String::new(), None, None::<CancellationToken>);
     loop {
         tokio::select! {
             Some(()) = OptionFuture::from(watch.clone().map(CancellationToken::cancelled_owned)) => return Ok(()),
             length = client.read(&mut up) => {
                 let bytes @ [_, ..] = &up[..length?] else { return Ok(()) };
                 let treatment = state.lock().unwrap().treat(bytes);
-                if String::from_utf8_lossy(bytes).contains("watch=true") {
+                request = String::from_utf8_lossy(bytes).into_owned();
+                if request.contains("watch=true") {
                     watch = Some(state.lock().unwrap().watches.clone());
                 }
-                while state.lock().unwrap().delay.is_some_and(|text| String::from_utf8_lossy(bytes).contains(text)) {
+                while state.lock().unwrap().delay.is_some_and(|text| request.contains(text)) {
                     tokio::time::sleep(Duration::from_millis(50)).await;
                 }
                 match treatment {
@@ -196,7 +198,7 @@ async fn relay(mut client: TcpStream, upstream: String, state: Arc<Mutex<State>>
                     state.lock().unwrap().frozen |= is_last_write;
                     return std::future::pending().await;
                 }
-                while watch.is_some() && state.lock().unwrap().stall_watches {
+                while watch.is_some() && state.lock().unwrap().stall_watches.is_some_and(|text| request.contains(text)) {
                     tokio::time::sleep(Duration::from_millis(50)).await;
                 }
                 // A watch gets its headers first, and fails in the middle of an event.
