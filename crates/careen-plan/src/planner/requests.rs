@@ -116,6 +116,8 @@ pub(super) struct Doubt {
     pub(super) ask_at: Timestamp,
     /// The server has another version, so it is the watch that is behind.
     pub(super) is_behind: bool,
+    /// The server has said that it happened, so only its word to the contrary ends the doubt.
+    is_confirmed: bool,
     times_asked: u32,
     refusals_in_a_row: u32,
 }
@@ -127,6 +129,10 @@ impl Request {
 
     pub(super) fn keeps_being_refused(&self) -> bool {
         matches!(self.outcome(), Some(Outcome::Failed(_) | Outcome::Webhook(_))) && self.repeats >= MOST_REPEATS
+    }
+
+    pub(super) fn is_confirmed(&self) -> bool {
+        self.doubt.is_some_and(|doubt| doubt.is_confirmed)
     }
 
     /// When it may be sent again, now that its object is at version `basis`. `None` is at once.
@@ -141,8 +147,11 @@ impl Request {
         let is_repeat = self.outcome().map(std::mem::discriminant) == Some(std::mem::discriminant(&outcome));
         self.repeats = if is_repeat && outcome != Outcome::Done { self.repeats + 1 } else { 0 };
         let ask_at = after(now, backoff(&outcome, self.repeats));
+        let is_confirmed = outcome == Outcome::Done || self.is_confirmed();
         self.doubt = match outcome {
-            Outcome::Done | Outcome::Unavailable { .. } => Some(Doubt { ask_at, ..Doubt::default() }),
+            Outcome::Done | Outcome::Unavailable { .. } => Some(Doubt { ask_at, is_confirmed, ..Doubt::default() }),
+            // The pod was looked up, and runs.
+            Outcome::Answer(true) => None,
             // A conflict may be with an earlier try, and a refusal says nothing about one.
             _ => self.doubt,
         };
@@ -154,10 +163,12 @@ impl Request {
         doubt.ask_at = after(now, backoff(outcome, doubt.times_asked));
         doubt.times_asked += 1;
         doubt.is_behind |= *outcome == Outcome::Answer(false);
+        doubt.is_confirmed |= doubt.is_behind;
         let is_refused = !matches!(outcome, Outcome::Answer(_) | Outcome::Unavailable { .. });
         doubt.refusals_in_a_row = if is_refused { doubt.refusals_in_a_row + 1 } else { 0 };
         // A question that the server keeps refusing must not keep the run from ending.
-        self.doubt.take_if(|doubt| *outcome == Outcome::Answer(true) || doubt.refusals_in_a_row > MOST_REPEATS);
+        let is_hopeless = doubt.refusals_in_a_row > MOST_REPEATS && !doubt.is_confirmed;
+        self.doubt.take_if(|_| *outcome == Outcome::Answer(true) || is_hopeless);
     }
 }
 

@@ -115,16 +115,20 @@ impl Turn<'_> {
     pub(super) fn is_unseen(&mut self, subject: Subject, version: &str) -> bool {
         let Some(request) = self.requests.get(subject) else { return false };
         let Some(doubt) = request.doubt.filter(|_| request.basis == version) else { return request.in_flight };
-        if doubt.is_behind {
-            self.holds.push(Cause::ApiServer { detail: "a watch on the API server has fallen behind".into() });
-        }
         if !request.in_flight
             && let Some(cached) = Cached::behind(&request.step)
             && self.reached(doubt.ask_at)
         {
             self.dispatch(Step::IsCurrent(cached), version);
         }
+        if doubt.is_behind {
+            self.wait_for_the_watch();
+        }
         true
+    }
+
+    pub(super) fn wait_for_the_watch(&mut self) {
+        self.holds.push(Cause::ApiServer { detail: "a watch on the API server has fallen behind".into() });
     }
 
     /// Whether the cache shows every write to a node or a pod, so that the run may end.
@@ -155,7 +159,9 @@ impl Turn<'_> {
                 Some(Outcome::Done | Outcome::Unavailable { .. }) => true,
                 // It has gone or changed, and the cache does not show which yet.
                 Some(Outcome::Stale) => !matches!(&request.step, Step::Evict(sent) if sent.version != pod.version),
-                Some(Outcome::Failed(_)) => matches!(request.step, Step::Find(_)) && !request.keeps_being_refused(),
+                Some(Outcome::Failed(_)) if matches!(request.step, Step::Find(_)) => {
+                    request.is_confirmed() || !request.keeps_being_refused()
+                }
                 _ => false,
             })
     }

@@ -18,6 +18,9 @@ struct Scene {
     most_live: usize,
 }
 
+const DETACHMENT_AND_EVICTION: [fn(&Step) -> bool; 2] =
+    [|step| matches!(step, Step::WritePod { .. }), |step| matches!(step, Step::Evict(_))];
+
 fn drain() -> Job {
     drain_of("n0")
 }
@@ -362,19 +365,20 @@ fn a_node_that_may_be_open_again_is_not_emptied_when_a_plugin_changes_its_mind()
 
 #[test]
 fn a_run_that_waits_for_its_watch_says_so() {
-    let mut scene = Scene::new(drain(), false);
-    scene.lose_the_reply_to(|step| matches!(step, Step::WritePod { .. }));
-    scene.process.interrupt();
-    scene.stall();
-    let causes = Vec::from_iter(scene.process.planner.progress().blockers.iter().map(|it| it.cause.to_string()));
-    assert_eq!(causes, ["a watch on the API server has fallen behind"]);
+    for is_it in DETACHMENT_AND_EVICTION {
+        let mut scene = Scene::new(drain(), false);
+        scene.lose_the_reply_to(is_it);
+        scene.process.interrupt();
+        scene.stall();
+        let causes = scene.process.planner.progress().blockers.into_iter().map(|it| it.cause);
+        let causes = Vec::from_iter(causes.filter(|it| !it.is_routine()).map(|it| it.to_string()));
+        assert_eq!(causes, ["a watch on the API server has fallen behind"]);
+    }
 }
 
 #[test]
 fn one_refused_look_up_ends_no_doubt() {
-    let writes: [fn(&Step) -> bool; 2] =
-        [|step| matches!(step, Step::WritePod { .. }), |step| matches!(step, Step::Evict(_))];
-    for is_it in writes {
+    for is_it in DETACHMENT_AND_EVICTION {
         let (mut scene, mut refusal) = (Scene::new(drain(), false), Some(Outcome::Failed("forbidden".into())));
         scene.lose_the_reply_to(is_it);
         scene.process.interrupt();
@@ -385,6 +389,31 @@ fn one_refused_look_up_ends_no_doubt() {
             });
         }
         assert!(refusal.is_none() && scene.process.end.is_none());
+    }
+}
+
+#[test]
+fn no_number_of_refused_look_ups_undoes_what_the_server_has_confirmed() {
+    for (is_it, is_reply_lost) in DETACHMENT_AND_EVICTION.into_iter().flat_map(|it| [(it, false), (it, true)]) {
+        let (mut scene, mut is_sent) = (Scene::new(drain(), false), false);
+        while !is_sent {
+            scene.serve(Lag::default(), |model, step| {
+                is_sent |= is_it(step);
+                model.apply(step).filter(|_| !(is_reply_lost && is_it(step))).unwrap_or_else(away)
+            });
+        }
+        scene.process.interrupt();
+        // The reply confirms it, or else the first look-up. Then the server restarts, and has yet to load its roles.
+        let mut answers = is_reply_lost.then_some(None).into_iter().chain([Some(away())]);
+        for lag in 1..140 {
+            scene.turn(lag, |step| {
+                assert!(matches!(step, Step::IsCurrent(_) | Step::Find(_)), "{step}");
+                answers.next().unwrap_or(Some(Outcome::Failed("forbidden".into())))
+            });
+        }
+        assert!(scene.process.end.is_none());
+        scene.until_the_end();
+        assert_eq!((scene.model.fleet.surged_pods().count(), scene.fewest_serving), (0, 2));
     }
 }
 

@@ -136,6 +136,9 @@ async fn an_interrupt_does_not_wait_for_a_write_that_never_arrived() {
         roll.interrupt().await.exits(3);
         assert!(proxy.count(&look_up) > 0, "{kind}");
         assert_eq!(pool.cordons().await, [false, false]);
+        // Without its Lease, no roll began.
+        pool.run("abort").await.exits(i32::from(kind == "/leases"));
+        pool.assert_as_new().await;
     }))
     .await;
 }

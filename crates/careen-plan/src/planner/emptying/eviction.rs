@@ -141,12 +141,15 @@ impl Evictions {
 /// eviction before it compares the UID, so one that meets a successor of the same name shuts the
 /// budget for two minutes.
 pub(super) fn look_up_if_in_doubt(turn: &mut Turn, pod: &Pod) {
-    if let Some(request) = turn.requests.get(Subject::Eviction(&pod.uid))
-        && (pod.deletion.is_none() || matches!(request.outcome(), Some(Outcome::Unavailable { .. })))
-        && let Step::Evict(sent) | Step::Find(sent) = &request.step
-    {
-        let (step, basis) = (Step::Find(Arc::clone(sent)), request.basis.clone());
-        turn.send(step, &basis);
+    let Some(request) = turn.requests.get(Subject::Eviction(&pod.uid)).filter(|it| !it.in_flight) else { return };
+    match (&request.step, request.outcome()) {
+        // A pod that was found stopping or gone does not come back.
+        (Step::Find(_), Some(Outcome::Done | Outcome::Stale)) => turn.wait_for_the_watch(),
+        (Step::Evict(sent) | Step::Find(sent), _) => {
+            let (step, basis) = (Step::Find(Arc::clone(sent)), request.basis.clone());
+            turn.send(step, &basis);
+        }
+        _ => {}
     }
 }
 
