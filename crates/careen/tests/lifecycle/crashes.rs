@@ -77,7 +77,11 @@ async fn live(
     for (run, writes) in upgrade.into_iter().enumerate() {
         was_killed |= kill_after(place, APPLY, writes).await;
         if aborts(run) {
-            place.run("abort").await.exits(0);
+            let abort = place.run("abort").await;
+            // The first and the last writes of an upgrade are outside its rolls.
+            if !(sweep::is_exhaustive() && abort.stderr.contains("there is no roll")) {
+                abort.exits(0);
+            }
         }
     }
     place.run(APPLY).await.exits(0);
