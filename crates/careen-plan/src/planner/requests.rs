@@ -162,11 +162,11 @@ impl Request {
         let Some(doubt) = &mut self.doubt else { return };
         doubt.ask_at = after(now, backoff(outcome, doubt.times_asked));
         doubt.times_asked += 1;
-        doubt.is_behind |= *outcome == Outcome::Answer(false);
-        doubt.is_confirmed |= doubt.is_behind;
         let is_refused = !matches!(outcome, Outcome::Answer(_) | Outcome::Unavailable { .. });
+        doubt.is_behind |= *outcome == Outcome::Answer(false) || (is_refused && doubt.is_confirmed);
+        doubt.is_confirmed |= doubt.is_behind;
         doubt.refusals_in_a_row = if is_refused { doubt.refusals_in_a_row + 1 } else { 0 };
-        // A question that the server keeps refusing must not keep the run from ending.
+        // A write that may never have happened must not keep the run from ending for good.
         let is_hopeless = doubt.refusals_in_a_row > MOST_REPEATS && !doubt.is_confirmed;
         self.doubt.take_if(|_| *outcome == Outcome::Answer(true) || is_hopeless);
     }

@@ -151,6 +151,14 @@ impl Turn<'_> {
         self.fleet.pods_on(node).any(|pod| !matches!(fate(self.fleet, self.policy, pod, self.now), Fate::Stays(_)))
     }
 
+    /// An eviction from this node that the server has yet to answer.
+    pub(super) fn eviction_under_way(&self, node: &str) -> Option<Cause> {
+        let is_under_way = |request: &Request| request.in_flight && matches!(request.step, Step::Evict(_));
+        let mut pods = self.fleet.pods_on(node);
+        let pod = pods.find(|pod| self.requests.get(Subject::Eviction(&pod.uid)).is_some_and(is_under_way))?;
+        Some(Cause::Stopping { pod: pod.key.clone() })
+    }
+
     /// Whether a pod must be counted as lost: it is being deleted, or our eviction may have got through.
     pub(super) fn is_leaving(&self, pod: &Pod) -> bool {
         pod.deletion.is_some()

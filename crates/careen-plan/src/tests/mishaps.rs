@@ -411,7 +411,7 @@ fn no_number_of_refused_look_ups_undoes_what_the_server_has_confirmed() {
                 answers.next().unwrap_or(Some(Outcome::Failed("forbidden".into())))
             });
         }
-        assert!(scene.process.end.is_none());
+        assert!(scene.process.end.is_none() && !scene.process.planner.progress().blockers.is_empty());
         scene.until_the_end();
         assert_eq!((scene.model.fleet.surged_pods().count(), scene.fewest_serving), (0, 2));
     }
@@ -445,4 +445,79 @@ fn a_place_that_is_written_late_does_not_outlive_its_roll() {
     assert_eq!(scene.model.apply(&late.unwrap()), Some(Outcome::Done));
     scene.until_the_end();
     assert_eq!(scene.model.fleet.leases.len(), 0);
+}
+
+#[test]
+fn a_node_is_not_closed_on_a_place_that_may_have_been_given_up() {
+    let has_place = |model: &Model| model.fleet.ledger().get().is_some_and(|ledger| ledger.out.contains_key("n0"));
+    let set_paused = |model: &mut Model, paused| {
+        let mut lease = Lease::clone(model.fleet.roll_lease("one").unwrap());
+        lease.roll.get_mut().unwrap().paused = paused;
+        assert_eq!(model.apply(&Step::WriteLease(Box::new(lease))), Some(Outcome::Done));
+    };
+    // The write that gives it up is slow, or the watch that shows it is.
+    for (latency, leases) in [(8, 0), (0, 8)] {
+        let mut scene = Scene::new(roll_of_the_first_node("one"), false);
+        while !has_place(&scene.model) {
+            scene.turn(0, |_| None);
+        }
+        set_paused(&mut scene.model, true);
+        scene.process.latency = latency;
+        let mut late = None;
+        scene.turn(0, |step| {
+            late = Some(step.clone());
+            Some(Outcome::Done)
+        });
+        scene.process.latency = 0;
+        set_paused(&mut scene.model, false);
+        // The cache is to show the end of the pause, and no more.
+        scene.process.watch(&scene.model.fleet, Lag::default());
+        assert!(late.is_none_or(|step| scene.model.apply(&step) == Some(Outcome::Done)));
+        while scene.process.end.is_none() {
+            scene.serve(Lag { leases, ..Lag::default() }, |model, step| model.apply(step).unwrap_or(Outcome::Done));
+            assert!(has_place(&scene.model) || scene.model.fleet.nodes["n0"].record.get().is_none());
+        }
+        assert_eq!(scene.process.end.unwrap().unwrap().outcome, Ending::Finished);
+    }
+}
+
+#[test]
+fn an_eviction_arrives_before_its_node_is_opened_or_plugins_hear_that_it_is() {
+    let interrupt: fn(&mut Scene) = |scene| scene.process.interrupt();
+    let uncordon: fn(&mut Scene) = |scene| scene.model.fleet.insert(scene.model.fleet.nodes["n0"].set_by_hand(false));
+    for (job, mishap, expected) in [
+        (drain(), interrupt, &["eviction", "PostDrain", "PostDrain"][..]),
+        (drain(), uncordon, &["eviction", "PostDrain", "PostDrain"]),
+        (roll_of_the_first_node("one"), interrupt, &["eviction", "opening", "PostDrain", "PostDrain"]),
+    ] {
+        let mut scene = Scene::of(World::new("aaa").with_stateful_set("db", &[0]), job.clone());
+        let policy = PodPolicy { plugins: vec!["it".into()], ..PodPolicy::default() };
+        scene.process = Process::new(job, policy, "first".into(), &scene.model);
+        scene.process.latency = 1;
+        let arrival = loop {
+            scene.turn(0, |_| None);
+            if let Some((due, _)) = scene.process.requests.iter_mut().find(|(_, step)| matches!(step, Step::Evict(_))) {
+                break due;
+            }
+        };
+        // Longer than a run that must end repeats a PostDrain.
+        *arrival += Duration::from_secs(6);
+        mishap(&mut scene);
+        scene.turn(0, |_| None);
+        let progress = format!("{:?}", scene.process.planner.progress());
+        assert!(progress.contains("Stopping"), "{progress}");
+        let mut order = Vec::new();
+        while scene.process.end.is_none() {
+            scene.turn(0, |step| {
+                order.push(match step {
+                    Step::Evict(_) => "eviction",
+                    Step::WriteNode { .. } => "opening",
+                    Step::CallPlugin(it) if it.call == Call::PostDrain => "PostDrain",
+                    _ => return None,
+                });
+                order.ends_with(&expected[..expected.len() - 1]).then(|| Outcome::Failed("it crashed".into()))
+            });
+        }
+        assert_eq!(order, expected);
+    }
 }

@@ -123,7 +123,7 @@ impl Process {
         }
     }
 
-    fn watch(&mut self, fleet: &Fleet, lag: Lag) {
+    pub(super) fn watch(&mut self, fleet: &Fleet, lag: Lag) {
         let (cache, Watches { pods, nodes, leases, budgets }) = (&mut self.cache, &mut self.watches);
         pods.deliver(&fleet.pods, lag.pods, cache);
         nodes.deliver(&fleet.nodes, lag.nodes, cache);

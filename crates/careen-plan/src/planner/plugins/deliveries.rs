@@ -81,7 +81,8 @@ impl Deliveries {
         let mut debts = turn.fleet.debts().to_vec();
         debts.retain(|debt| !self.delivered.contains(&debt.id()));
         for debt in debts.iter_mut().filter(|debt| turn.policy.plugins.contains(&debt.plugin)) {
-            if self.back.get(&debt.id()) == Some(&true) || is_over(debt) {
+            let is_due = self.back.get(&debt.id()) == Some(&true) || is_over(debt);
+            if is_due && turn.eviction_under_way(&debt.node).is_none() {
                 debt.stage = DebtStage::Releasing;
             }
             if let Some(Retry { cause: Cause::PostDrainOwed { detail, .. }, .. }) = self.failed.get(&debt.id()) {

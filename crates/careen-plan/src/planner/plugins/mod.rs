@@ -183,7 +183,10 @@ impl Plugins {
         let is_under_way = |node: &str| under_way.iter().any(|name| *name == node);
         self.unconcerned.retain(|node, _| is_under_way(node));
         self.round = self.round.take().filter(|round| is_under_way(round.node()));
-        if leaving.as_ref().is_some_and(|leaving| leaving.is_in_a_hurry) {
+        // A PostDrain waits for this, and the time for its retries begins only then.
+        let eviction =
+            leaving.as_ref().and_then(|_| payable(turn).find_map(|debt| turn.eviction_under_way(&debt.node)));
+        if eviction.is_none() && leaving.as_ref().is_some_and(|leaving| leaving.is_in_a_hurry) {
             self.hurried_since.get_or_insert(turn.now);
         }
         let mut is_past = |limit| self.hurried_since.is_some_and(|since| turn.elapsed(since, limit));
@@ -218,7 +221,7 @@ impl Plugins {
         let running = call_under_way(turn).cloned();
         let is_in_hook = running.as_ref().is_some_and(|running| running.call.is_hook());
         let is_in_round = self.round.as_ref().is_some_and(|round| !round.is_over());
-        let has_open_debts = !open.is_empty();
+        let has_open_debts = !open.is_empty() || eviction.is_some();
         let hold = is_in_hook || is_in_round || delivery.is_some() || next_up.is_some();
         let (is_arranged, refusal) = match self.floor.arrange(turn, debts, hold) {
             Progress::Arranged => (true, None),
@@ -238,7 +241,7 @@ impl Plugins {
         }
         let working = call_under_way(turn).cloned().map(Cause::PluginWorking);
         self.obstacle = refusal.clone().or(self.deliveries.troubles().next().cloned()).or(working);
-        turn.holds.extend(self.obstacle.clone().filter(|_| leaving.is_some()));
+        turn.holds.extend(self.obstacle.clone().filter(|_| leaving.is_some()).or(eviction));
         let is_settled = is_arranged && !hold && !has_open_debts && (is_clear || !waits);
         is_settled || (!waits && !is_in_hook && refusal.is_some())
     }

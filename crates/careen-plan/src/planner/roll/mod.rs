@@ -26,8 +26,8 @@ use super::{
     turn::Turn,
 };
 use crate::{
-    Blocker, Debt, Halt, Lease, Ledger, Node, NodeRecord, NodeResult, Phase, Report, RollRecord, RollRef, RollSpec,
-    Selection, Step, Stored,
+    Blocker, Debt, Fleet, Halt, Lease, Ledger, Node, NodeRecord, NodeResult, Phase, Report, RollRecord, RollRef,
+    RollSpec, Selection, Step, Stored,
 };
 
 pub(super) struct Roll {
@@ -236,15 +236,22 @@ fn give_up_unused_places(turn: &mut Turn, spec: &RollSpec, ledger: &Ledger) -> b
 
 /// A compare-and-swap on the Lease that all rolls share. True while the cache does not show the result.
 fn write_ledger(turn: &mut Turn, before: &Ledger, after: &Ledger) -> bool {
-    let lease = turn.fleet.leases.get(Lease::LEDGER);
-    let (subject, version) = (Subject::Lease(Lease::LEDGER), lease.map_or("", |lease| &lease.version));
     if before == after {
-        return turn.is_unseen(subject, version);
+        return is_ledger_unseen(turn);
     }
+    let (subject, version) = (Subject::Lease(Lease::LEDGER), ledger_version(turn.fleet));
     let ledger = Stored::Valid(after.clone());
     let written = Lease { name: Lease::LEDGER.into(), version: version.into(), ledger, ..Lease::default() };
     turn.send(Step::WriteLease(Box::new(written)), version);
     let refusal = turn.refusal(subject, || format!("Lease {}", Lease::LEDGER));
     turn.holds.extend(refusal);
     true
+}
+
+fn is_ledger_unseen(turn: &mut Turn) -> bool {
+    turn.is_unseen(Subject::Lease(Lease::LEDGER), ledger_version(turn.fleet))
+}
+
+fn ledger_version(fleet: &Fleet) -> &str {
+    fleet.leases.get(Lease::LEDGER).map_or("", |lease| &lease.version)
 }

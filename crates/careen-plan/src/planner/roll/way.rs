@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use super::{
     Context,
     admission::{Admission, control_plane_trouble, objections},
-    health, reboot,
+    health, is_ledger_unseen, reboot,
 };
 use crate::{
     Cause, Command, Expect, Key, Node, NodeRecord, NodeResult, Outcome, Phase, Place, Stage, Step, Stored,
@@ -80,6 +80,8 @@ impl Way<'_, '_> {
         }
         if self.passes_gate(name, name, Command::GateBefore) {
             match self.consent(node, false) {
+                // The write that the cache does not show may be one that gave up this place.
+                Consent::Given if is_ledger_unseen(self.turn) => {}
                 Consent::Given => self.write(node, self.closed(node)),
                 Consent::Pending(causes) => self.turn.show(name, 0, causes),
                 // Its place is of more use to a node that the plugins may let go.
@@ -431,6 +433,10 @@ impl Way<'_, '_> {
     }
 
     fn write(&mut self, node: &Arc<Node>, after: Node) {
+        // An eviction that this overtook would take a pod from a node that is back in service.
+        if let Some(cause) = self.turn.eviction_under_way(&node.name) {
+            return self.turn.holds.push(cause);
+        }
         // The write shields its Machine anew.
         self.turn.requests.forget(Subject::Shield(&node.name));
         if let Some(refusal) = self.turn.write_node(node, after) {
