@@ -44,6 +44,7 @@ impl SqliteStore {
     pub(crate) fn open(folder: &Path) -> Result<Self> {
         let path = folder.join(FILE);
         let connection = open(&path, &MIGRATIONS).doing(format_args!("open the store {}", path.display()))?;
+        remove_abandoned_locks(folder);
         Ok(Self { folder: folder.to_owned(), connection: Arc::new(Mutex::new(connection)) })
     }
 
@@ -85,6 +86,16 @@ fn open(path: &Path, migrations: &[&str]) -> Result<Connection, Box<dyn std::err
     }
     transaction.commit()?;
     Ok(connection)
+}
+
+/// A deletion that is killed after its last write leaves a lock that nobody would take again.
+fn remove_abandoned_locks(folder: &Path) {
+    let is_digest = |stem: &str| stem.len() == 16 && stem.bytes().all(|digit| digit.is_ascii_hexdigit());
+    for entry in folder.read_dir().into_iter().flatten().flatten() {
+        if entry.file_name().to_str().and_then(|name| name.strip_suffix(".lock")).is_some_and(is_digest) {
+            drop(Lock::try_take(&entry.path()));
+        }
+    }
 }
 
 /// serde's own message could quote a secret.
@@ -185,6 +196,19 @@ mod tests {
         let text: String = store.run(|db| db.query_row("SELECT record FROM clusters", [], |row| row.get(0))).unwrap();
         assert_eq!(json!(store.get(&key()).await.unwrap()), text.parse::<Value>().unwrap());
         assert_eq!(store.note_health(&key(), Health::Critical).await.unwrap(), Health::Ok);
+    }
+
+    #[tokio::test]
+    async fn opening_removes_the_lock_of_a_killed_process_and_no_other() {
+        let folder = tempfile::tempdir().unwrap();
+        let store = SqliteStore::open(folder.path()).unwrap();
+        let _held = store.claim(&key()).await.unwrap().unwrap();
+        let abandoned = store.lock_file(&Key { name: "gone".into(), ..key() });
+        let foreign = folder.path().join("Cargo.lock");
+        File::create(&abandoned).and(File::create(&foreign)).unwrap();
+        let reopened = SqliteStore::open(folder.path()).unwrap();
+        assert!(!abandoned.exists() && foreign.exists());
+        assert!(reopened.claim(&key()).await.unwrap().is_none());
     }
 
     #[test]
