@@ -521,3 +521,38 @@ fn an_eviction_arrives_before_its_node_is_opened_or_plugins_hear_that_it_is() {
         assert_eq!(order, expected);
     }
 }
+
+#[test]
+fn a_post_drain_that_waits_for_an_eviction_still_comes_before_the_next_node() {
+    let job = Job::Drain { nodes: vec!["n0".into(), "n1".into()], timeout: None };
+    let world = World::new("aaa").with_stateful_set("db", &[0]).with_node(1, |node| node.cordoned = true);
+    let mut scene = Scene::of(world, job.clone());
+    let policy = PodPolicy { plugins: vec!["it".into()], ..PodPolicy::default() };
+    scene.process = Process::new(job, policy, "first".into(), &scene.model);
+    scene.process.latency = 1;
+    let (mut is_evicting, mut has_just_refused) = (false, false);
+    while !(is_evicting && has_just_refused) {
+        has_just_refused = false;
+        scene.turn(0, |step| {
+            let refuses = matches!(step, Step::CallPlugin(it) if it.call == Call::IsDrainOk && it.node == "n1");
+            has_just_refused |= refuses;
+            refuses.then_some(Outcome::Veto(None))
+        });
+        if let Some((arrival, _)) = scene.process.requests.iter_mut().find(|(_, step)| matches!(step, Step::Evict(_))) {
+            // Longer than the refused node waits to ask again.
+            (*arrival, is_evicting) = (start() + Duration::from_secs(30), true);
+        }
+    }
+    scene.model.fleet.insert(scene.model.fleet.nodes["n0"].set_by_hand(false));
+    let mut hooks = Vec::new();
+    while hooks.len() < 2 {
+        scene.turn(0, |step| {
+            hooks.extend(match step {
+                Step::CallPlugin(it) if it.call.is_hook() => Some((it.call, it.node.clone())),
+                _ => None,
+            });
+            None
+        });
+    }
+    assert_eq!(hooks, [(Call::PostDrain, "n0".into()), (Call::PreDrain, "n1".into())]);
+}

@@ -202,6 +202,9 @@ impl Plugins {
         };
         let is_released = |debt: &Debt| debt.stay.is_some() && released.contains(&debt.node);
         let is_over = |debt: &Debt| gives_up(debt) || is_cut_off(debt) || is_outdated(debt) || is_released(debt);
+        let is_held_back = payable(turn)
+            .filter(|debt| self.deliveries.is_back(debt) || is_over(debt))
+            .any(|debt| turn.eviction_under_way(&debt.node).is_some());
         let mut debts = self.deliveries.update(turn, is_over);
         for debt in debts.iter_mut().filter(|debt| debt.stay.is_none() && self.drained.contains(&debt.node)) {
             if debt.stage == DebtStage::Prepared {
@@ -214,7 +217,7 @@ impl Plugins {
         }
         let open = self.deliveries.open(turn, &debts, retries);
         let delivery = self.deliveries.next(turn, &open).cloned();
-        let is_clear = open.is_empty() && !self.deliveries.any_in_doubt();
+        let is_clear = open.is_empty() && !is_held_back && !self.deliveries.any_in_doubt();
         let next_up = applicants.into_iter().filter(|applicant| is_clear && is_under_way(&applicant.node));
         let next_up = next_up.min_by_key(|applicant| self.refusals.time_of(&applicant.node));
 
