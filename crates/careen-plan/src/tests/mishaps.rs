@@ -54,6 +54,15 @@ impl Scene {
         Self { process, model, fewest_serving: usize::MAX, most_live: 0 }
     }
 
+    /// Its requests take a turn to arrive, so a test can hold one up.
+    fn with_plugin(world: World, job: Job) -> Self {
+        let mut scene = Self::of(world, job.clone());
+        let policy = PodPolicy { plugins: vec!["it".into()], ..PodPolicy::default() };
+        scene.process = Process::new(job, policy, "first".into(), &scene.model);
+        scene.process.latency = 1;
+        scene
+    }
+
     /// `mishap` may answer a step in the server's place.
     fn turn(&mut self, lag: usize, mut mishap: impl FnMut(&Step) -> Option<Outcome>) {
         self.serve(Lag::of(lag), |model, step| mishap(step).or_else(|| model.apply(step)).unwrap_or(Outcome::Done));
@@ -490,10 +499,7 @@ fn an_eviction_arrives_before_its_node_is_opened_or_plugins_hear_that_it_is() {
         (drain(), uncordon, &["eviction", "PostDrain", "PostDrain"]),
         (roll_of_the_first_node("one"), interrupt, &["eviction", "opening", "PostDrain", "PostDrain"]),
     ] {
-        let mut scene = Scene::of(World::new("aaa").with_stateful_set("db", &[0]), job.clone());
-        let policy = PodPolicy { plugins: vec!["it".into()], ..PodPolicy::default() };
-        scene.process = Process::new(job, policy, "first".into(), &scene.model);
-        scene.process.latency = 1;
+        let mut scene = Scene::with_plugin(World::new("aaa").with_stateful_set("db", &[0]), job);
         let arrival = loop {
             scene.turn(0, |_| None);
             if let Some((due, _)) = scene.process.requests.iter_mut().find(|(_, step)| matches!(step, Step::Evict(_))) {
@@ -526,10 +532,7 @@ fn an_eviction_arrives_before_its_node_is_opened_or_plugins_hear_that_it_is() {
 fn a_post_drain_that_waits_for_an_eviction_still_comes_before_the_next_node() {
     let job = Job::Drain { nodes: vec!["n0".into(), "n1".into()], timeout: None };
     let world = World::new("aaa").with_stateful_set("db", &[0]).with_node(1, |node| node.cordoned = true);
-    let mut scene = Scene::of(world, job.clone());
-    let policy = PodPolicy { plugins: vec!["it".into()], ..PodPolicy::default() };
-    scene.process = Process::new(job, policy, "first".into(), &scene.model);
-    scene.process.latency = 1;
+    let mut scene = Scene::with_plugin(world, job);
     let (mut is_evicting, mut has_just_refused) = (false, false);
     while !(is_evicting && has_just_refused) {
         has_just_refused = false;

@@ -76,20 +76,23 @@ impl Deliveries {
         self.failed.values().map(|retry| &retry.cause)
     }
 
-    /// The debts as they should be stored. `is_over` picks those that are due though their node is not back.
-    pub(super) fn update(&self, turn: &Turn, is_over: impl Fn(&Debt) -> bool) -> Vec<Debt> {
-        let mut debts = turn.fleet.debts().to_vec();
+    /// The debts as they should be stored, and whether an eviction holds back one that is due.
+    /// `is_over` picks those that are due though their node is not back.
+    pub(super) fn update(&self, turn: &Turn, is_over: impl Fn(&Debt) -> bool) -> (Vec<Debt>, bool) {
+        let (mut debts, mut is_held_back) = (turn.fleet.debts().to_vec(), false);
         debts.retain(|debt| !self.delivered.contains(&debt.id()));
         for debt in debts.iter_mut().filter(|debt| turn.policy.plugins.contains(&debt.plugin)) {
-            let is_due = self.back.get(&debt.id()) == Some(&true) || is_over(debt);
-            if is_due && turn.eviction_under_way(&debt.node).is_none() {
-                debt.stage = DebtStage::Releasing;
+            if self.back.get(&debt.id()) == Some(&true) || is_over(debt) {
+                match turn.eviction_under_way(&debt.node) {
+                    Some(_) => is_held_back = true,
+                    None => debt.stage = DebtStage::Releasing,
+                }
             }
             if let Some(Retry { cause: Cause::PostDrainOwed { detail, .. }, .. }) = self.failed.get(&debt.id()) {
                 debt.failure = detail.as_ref().map(|text| text.chars().take(LONGEST_FAILURE).collect());
             }
         }
-        debts
+        (debts, is_held_back)
     }
 
     /// Those that are still worth a call. Without `retries`, none gets a second one.

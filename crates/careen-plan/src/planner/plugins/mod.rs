@@ -202,10 +202,7 @@ impl Plugins {
         };
         let is_released = |debt: &Debt| debt.stay.is_some() && released.contains(&debt.node);
         let is_over = |debt: &Debt| gives_up(debt) || is_cut_off(debt) || is_outdated(debt) || is_released(debt);
-        let is_held_back = payable(turn)
-            .filter(|debt| self.deliveries.is_back(debt) || is_over(debt))
-            .any(|debt| turn.eviction_under_way(&debt.node).is_some());
-        let mut debts = self.deliveries.update(turn, is_over);
+        let (mut debts, is_held_back) = self.deliveries.update(turn, is_over);
         for debt in debts.iter_mut().filter(|debt| debt.stay.is_none() && self.drained.contains(&debt.node)) {
             if debt.stage == DebtStage::Prepared {
                 debt.stage = DebtStage::Drained;
