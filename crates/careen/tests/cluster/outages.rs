@@ -131,13 +131,13 @@ async fn an_interrupt_does_not_wait_for_a_write_that_never_arrived() {
         pool.deploy_on(0, [App::deployment("web", 1)]).await;
         let (proxy, (write, look_up)) = (Proxy::start(&pool).await, write_and_look_up(&pool.name, kind));
         proxy.state().script = vec![(write, Fault::Refusal(503)); 1000];
-        let roll = pool.start_roll(&format!("N0 {}", proxy.flag()), Pool::NOTE);
+        let roll = pool.start_roll(&format!("N0 --name unarrived {}", proxy.flag()), Pool::NOTE);
         eventually("the write is sent", async || proxy.count(write) > 0).await;
         roll.interrupt().await.exits(3);
         assert!(proxy.count(&look_up) > 0, "{kind}");
         assert_eq!(pool.cordons().await, [false, false]);
-        // Without its Lease, no roll began.
-        pool.run("abort").await.exits(i32::from(kind == "/leases"));
+        // Without its Lease, no roll began. Unnamed, an abort would also find other tests' detached pods.
+        pool.run("abort unarrived").await.exits(i32::from(kind == "/leases"));
         pool.assert_as_new().await;
     }))
     .await;
