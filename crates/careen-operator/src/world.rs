@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use careen_kube::{Client, Informer, Informers, Resource, Selectors};
 use careen_plan::{DETACHED_LABEL, Lease, NodeRecord, Phase, Pod, RollRecord};
-use serde::{Deserialize, Serialize};
+use serde::Deserialize;
 use serde_json::Value;
 
 use crate::{
@@ -12,27 +12,11 @@ use crate::{
     resources::{Kind, Object},
 };
 
-/// It is written in the same request as the cordon.
-pub(crate) const HOLD: &str = careen_plan::Node::MAINTENANCE;
-
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Hold {
-    pub(crate) version: u64,
-    pub(crate) name: String,
-    /// The cordon is careen's to undo.
-    pub(crate) cordon: bool,
-}
-
-impl Hold {
-    pub(crate) const VERSION: u64 = 1;
-}
-
 #[derive(Debug, Clone, Deserialize)]
 #[serde(try_from = "Value")]
 pub(crate) struct Node {
     pub(crate) core: careen_plan::Node,
-    /// `None` also for one that is damaged or newer, which is left alone.
-    pub(crate) hold: Option<Hold>,
+
     /// The conditions that careen has set to True, with their messages.
     pub(crate) conditions: BTreeMap<String, String>,
 }
@@ -43,12 +27,9 @@ impl TryFrom<Value> for Node {
     type Error = serde_json::Error;
 
     fn try_from(node: Value) -> Result<Self, Self::Error> {
-        let hold =
-            node["metadata"]["annotations"][HOLD].as_str().and_then(|text| serde_json::from_str::<Hold>(text).ok());
         let conditions = node["status"]["conditions"].as_array().into_iter().flatten();
         let ours = conditions.filter(|it| it["status"] == "True" && it["reason"] == CONDITION_REASON);
         Ok(Self {
-            hold: hold.filter(|hold| hold.version == Hold::VERSION),
             conditions: ours
                 .filter_map(|it| Some((it["type"].as_str()?.into(), it["message"].as_str()?.into())))
                 .collect(),

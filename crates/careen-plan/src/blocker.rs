@@ -59,6 +59,8 @@ pub enum Cause {
     DaemonSetPod { pod: Key },
     Held { pod: Key, mark: &'static str },
     WaitCompleted { pod: Key },
+    JobWouldFail { pod: Key, job: Key },
+    Finishing { pod: Key },
     ComesBack { pod: Key },
 
     // A pod that may not go yet.
@@ -93,7 +95,11 @@ pub enum Cause {
     Owned { node: String, roll: String },
     ControlPlane { node: String, detail: String },
     DisplacedFailing { app: Key, unready: Unready },
-    Gate { node: String, detail: String },
+    Maintenance { node: String, holder: String, reason: Option<String> },
+    BeingRemoved { node: String, taint: Option<&'static str> },
+    LocalVolume { node: String, claim: Key },
+    // With no detail, it has not answered yet.
+    Gate { node: String, detail: Option<String> },
     Window { node: String, needs: String },
     Paused { roll: String },
     OtherHolder { roll: String, holder: String },
@@ -152,6 +158,9 @@ impl Cause {
             WaitCompleted { pod } | ComesBack { pod } | TwoBudgets { pod, .. } | Webhook { pod, .. } => About::Key(pod),
             EvictionRefused { pod, .. } | ReplacementStarting { pod } | NoRoom { pod, .. } => About::Key(pod),
             ReplacementNeverReady { pod, .. } | Stopping { pod } | Overdue { pod } => About::Key(pod),
+            JobWouldFail { pod, .. } | Finishing { pod } => About::Key(pod),
+            LocalVolume { claim, .. } => About::Key(claim),
+            Maintenance { node, .. } | BeingRemoved { node, .. } => About::Name(node),
             LeavingServices { pod } | RebootPod { pod, .. } | Finalizer { pod, .. } | DeadKubelet { pod, .. } => {
                 About::Key(pod)
             }
@@ -185,6 +194,7 @@ impl Cause {
         use Cause::*;
         matches!(self, Stopping { .. } | ReplacementStarting { .. } | SurgeLimit { .. } | Volume { detail: None, .. })
             || matches!(self, LeavingServices { .. } | PluginWorking(_) | PluginsBusy { .. } | RateLimit)
+            || matches!(self, Gate { detail: None, .. })
     }
 
     /// Waiting will not clear it: a person must act, or give another flag.
@@ -198,6 +208,9 @@ impl Cause {
                 | ComesBack { .. }
                 | UnreadableRecord { .. }
                 | Window { .. }
+                | Maintenance { .. }
+                | BeingRemoved { .. }
+                | LocalVolume { .. }
         )
     }
 
@@ -213,7 +226,14 @@ impl Cause {
             DaemonSetPod { .. } => "leave out --ignore-daemonsets=false".into(),
             Held { .. } => "wait until its owner removes the mark, or give --ignore-holds".into(),
             WaitCompleted { .. } => "wait for it to complete, or remove its label cluster.x-k8s.io/drain".into(),
-            ComesBack { .. } => format!("remove the toleration or node name from its template, or {SKIP}"),
+            JobWouldFail { .. } => "wait for it to complete, or give --ignore-holds".into(),
+Finishing { .. } => "it clears when the pod completes, or after --finish-wait".into(),
+Maintenance { .. } => "run the same command again once that maintenance is over".into(),
+BeingRemoved { .. } => "nothing is needed: the node goes away".into(),
+LocalVolume { .. } => {
+"move the data and delete the claim, or accept the loss with --delete-local-volumes (in a spec, deleteLocalVolumes)".into()
+}
+ComesBack { .. } => format!("remove the toleration or node name from its template, or {SKIP}"),
             Budget { unready: Some(unready), .. } => format!("the budget opens once {} is ready", unready.pod.name),
             Budget { booked: Some(pod), .. } => {
                 format!("it counts an eviction of {pod} that has not happened, for two minutes at most")
@@ -245,7 +265,8 @@ impl Cause {
             Owned { roll, .. } => format!("let that roll finish, or end it with `careen abort {roll}`"),
             ControlPlane { .. } => "make the rest of the control plane healthy".into(),
             DisplacedFailing { unready, .. } => format!("get {} ready, or give --allow-downtime", unready.pod.name),
-            Gate { .. } => "careen runs it again until it succeeds".into(),
+            Gate { detail: None, .. } => "it clears when the gate succeeds; --exec-timeout limits each run of it".into(),
+Gate { .. } => "careen runs it again until it succeeds".into(),
             PluginVeto { .. } => "careen asks again until the plugin agrees".into(),
             PluginFailed { .. } => {
                 "careen keeps trying; see the plugin's log and config, or try a program with `careen plugin check PATH`"
@@ -265,7 +286,7 @@ impl Cause {
             RebootPod { .. } => "give --reboot-image an image with sh and nsenter that the node can pull".into(),
             Window { .. } => "it goes in the next window; a longer one has room for more".into(),
             LeavingServices { .. } => "it clears after --endpoint-wait".into(),
-            NotReplaced { .. } => "the Node must go, and a new one must join in its domain and selection".into(),
+            NotReplaced { .. } => "the Node must go, and a new one must join in its pool, domain and selection, with no other taints and its daemons ready".into(),
             DaemonNotReady { .. } => "see that pod's events and logs".into(),
             ActionFailed { node, .. } => {
                 format!("fix the cause and run the same command again, or give it back with `careen uncordon {node}`")
@@ -286,6 +307,10 @@ impl fmt::Display for Cause {
             DaemonSetPod { pod } => write!(f, "{pod} belongs to a DaemonSet"),
             Held { pod, mark } => write!(f, "{pod} is marked {mark}"),
             WaitCompleted { pod } => write!(f, "{pod} asks to run to completion"),
+            JobWouldFail { pod, job } => {
+                write!(f, "{pod} is still running, and its eviction would fail Job {}", job.name)
+            }
+            Finishing { pod } => write!(f, "{pod} is given time to finish"),
             ComesBack { pod } => write!(f, "{pod} ignores the cordon, and came back to this node when it was moved"),
             Budget { pod, budget, healthy, needed, unready, .. } => {
                 let pods = if *needed == 1 { "pod" } else { "pods" };
@@ -329,7 +354,15 @@ impl fmt::Display for Cause {
             Owned { node, roll } => write!(f, "{node} belongs to roll {roll}"),
             ControlPlane { node, detail } => write!(f, "control-plane node {node} {detail}"),
             DisplacedFailing { app, unready } => write!(f, "{app} has not recovered from being moved: {unready}"),
-            Gate { detail, .. } => write!(f, "the gate said no: {detail}"),
+            Maintenance { node, holder, reason } => {
+                write!(f, "{node} is held for maintenance by {holder}")?;
+                reason.iter().try_for_each(|reason| write!(f, ": {reason}"))
+            }
+            BeingRemoved { node, taint: Some(taint) } => write!(f, "{node} is being removed: it has the taint {taint}"),
+            BeingRemoved { node, taint: None } => write!(f, "{node} is being deleted"),
+            LocalVolume { node, claim } => write!(f, "the data of claim {claim} would be destroyed with {node}"),
+            Gate { detail: Some(detail), .. } => write!(f, "the gate said no: {detail}"),
+            Gate { node, detail: None } => write!(f, "the gate for {node} has not answered"),
             PluginVeto { plugin, node, detail } => {
                 match node {
                     Some(node) => write!(f, "plugin {plugin} does not let {node} go"),
@@ -353,7 +386,9 @@ impl fmt::Display for Cause {
             NotReady { node } => write!(f, "{node} is not Ready"),
             NotRebooted { node } => write!(f, "{node} still has its old boot ID"),
             NotReplaced { node } => write!(f, "{node} has not given way to a Ready successor"),
-            DaemonNotReady { node, daemon } => write!(f, "{daemon} was ready on {node} before, and is not now"),
+            DaemonNotReady { node, daemon } => {
+                write!(f, "{daemon} was ready on {node} before, and has not become ready again")
+            }
             ActionFailed { detail, .. } => f.write_str(detail),
             Uncordoned { node } => write!(f, "someone uncordoned {node}, so careen let go of it"),
             UnreadableRecord { object, detail } => write!(f, "cannot read careen's record on {object}: {detail}"),

@@ -7,11 +7,11 @@ use serde::Serialize;
 
 use crate::{
     Cause, Fleet, Key, Pod, PodPolicy, Stored, Workload,
+    completion::reason_to_await,
     fleet::{HASH_LABEL, in_namespace},
+    spread::HardSpread,
     units::{Share, after},
 };
-
-const DRAIN_LABEL: &str = "cluster.x-k8s.io/drain";
 
 #[derive(Debug, Clone, PartialEq)]
 pub(crate) enum Fate {
@@ -32,15 +32,23 @@ pub enum Stay {
     SkipLabel,
     NotSelected,
     LongDeleted,
+    /// It holds nothing on the node, and its controller may have yet to read its result.
+    Finished,
 }
 
 pub(crate) fn fate(fleet: &Fleet, policy: &PodPolicy, pod: &Pod, now: Timestamp) -> Fate {
+    fate_with(fleet, policy, pod, now, false)
+}
+
+/// `has_waited` says that the node's `--finish-wait` is over.
+pub(crate) fn fate_with(fleet: &Fleet, policy: &PodPolicy, pod: &Pod, now: Timestamp, has_waited: bool) -> Fate {
     let key = || pod.key.clone();
-    let drain_label = pod.labels.get(DRAIN_LABEL).map(String::as_str);
     let daemon_set = pod.daemon_set().filter(|_| !pod.is_finished());
     let is_orphan = daemon_set.as_ref().is_some_and(|owner| fleet.missing_daemon_sets.contains(owner));
     let kept: Vec<_> = pod.empty_dirs.iter().filter(|name| !policy.emptydir_ok.contains(*name)).cloned().collect();
-    let hold = pod.hold.filter(|hold| hold.until.is_none_or(|until| now < until));
+    let gets_time_to_finish = pod.runs_to_completion && policy.finish_wait.is_some() && !has_waited;
+    let awaited =
+        || reason_to_await(fleet, policy, pod, now).or(gets_time_to_finish.then(|| Cause::Finishing { pod: key() }));
 
     if !policy.pod_selector.matches(&pod.labels) {
         Fate::Stays(Stay::NotSelected)
@@ -54,23 +62,31 @@ pub(crate) fn fate(fleet: &Fleet, policy: &PodPolicy, pod: &Pod, now: Timestamp)
         }
     } else if pod.mirror {
         Fate::Stays(Stay::Static)
-    } else if drain_label == Some("skip") {
+    } else if pod.drain_label() == Some("skip") {
         Fate::Stays(Stay::SkipLabel)
+    } else if is_over(pod) && (!policy.delete_finished_pods || pod.deletion.is_some() || awaited().is_some()) {
+        Fate::Stays(Stay::Finished)
     } else if !pod.is_live() {
         Fate::Leaves
-    } else if drain_label == Some("wait-completed") {
-        Fate::Awaited(Cause::WaitCompleted { pod: key() })
+    } else if let Some(cause) = awaited() {
+        Fate::Awaited(cause)
     } else if let Stored::Unreadable(detail) = &pod.surge {
         Fate::Refused(Cause::UnreadableRecord { object: format!("pod {}", pod.key), detail: detail.clone() })
     } else if !kept.is_empty() && !policy.delete_emptydir_data {
         Fate::Refused(Cause::EmptyDir { pod: key(), volumes: kept })
     } else if (pod.home().is_none() || is_orphan) && !policy.force {
         Fate::Refused(Cause::Unmanaged { pod: key() })
-    } else if let (Some(hold), false) = (hold, policy.ignore_holds) {
-        Fate::Refused(Cause::Held { pod: key(), mark: hold.mark })
+    } else if let Some(mark) = policy.heeded_mark(pod, now) {
+        Fate::Refused(Cause::Held { pod: key(), mark })
     } else {
         Fate::Leaves
     }
+}
+
+/// Whether the pod has finished, and nothing needs it to be gone. An evicted pod of an app also ends as finished,
+/// but its replacement may be made only once it is gone.
+fn is_over(pod: &Pod) -> bool {
+    pod.is_finished() && pod.deletion.is_none_or(|deletion| deletion.stopped && pod.runs_to_completion)
 }
 
 fn not_awaited_from(policy: &PodPolicy, pod: &Pod) -> Option<Timestamp> {
@@ -101,6 +117,8 @@ pub enum NoSurge {
         budget: Key,
     },
     RollingOut,
+    /// The scheduler would count the old pod when it spreads the new one.
+    Spread,
     /// It was tried, and the replacement found no room or never became ready.
     GivenUp,
 }
@@ -118,6 +136,7 @@ impl fmt::Display for NoSurge {
             Self::SelectsOnHash { object } => write!(f, "{object} selects on pod-template-hash"),
             Self::Budget { budget } => write!(f, "budget {} would not let it go even with a replacement", budget.name),
             Self::RollingOut => f.write_str("it is in mid-rollout"),
+            Self::Spread => f.write_str("a second pod could break its topology spread"),
             Self::GivenUp => f.write_str("a replacement cannot run beside it"),
         }
     }
@@ -146,13 +165,12 @@ pub(crate) fn may_surge<'a>(fleet: &'a Fleet, policy: &PodPolicy, pod: &Pod) -> 
     for budget in &budgets {
         let is_beyond_reach =
             budget.observed && matches!(budget.min_available, Some(Share::Count(needed)) if needed > budget.expected);
-        let forbids = budgets.len() > 1
-            || budget.needs_controllers
-            || is_beyond_reach
-            || (budget.says_never() && choice != Some(true));
+        let forbids = budgets.len() > 1 || is_beyond_reach || (budget.says_never() && choice != Some(true));
         require(!forbids, NoSurge::Budget { budget: budget.key.clone() })?;
     }
     require(!is_rolling_out(fleet, app, pod), NoSurge::RollingOut)?;
+    let mut spreads = HardSpread::counting_when_detached(fleet, pod);
+    require(!spreads.any(|spread| spread.could_be_broken_by_surge(app)), NoSurge::Spread)?;
     Ok(app)
 }
 

@@ -7,6 +7,7 @@
 //! This crate serves the `careen` program. Its Rust interface is not stable.
 
 mod blocker;
+mod completion;
 mod debt;
 mod fate;
 mod fleet;
@@ -17,6 +18,7 @@ mod policy;
 mod record;
 mod report;
 mod selector;
+mod spread;
 mod step;
 #[cfg(test)]
 mod tests;
@@ -26,15 +28,18 @@ pub use blocker::{Blocker, Cause, Unready, some_of};
 pub use debt::{Debt, Debts};
 pub use fate::{NoSurge, Stay};
 pub use fleet::{
-    App, Attachment, Budget, Claim, DETACHED_LABEL, Fleet, Key, Kind, Lease, NetworkPolicy, Node, Pod, Service, Volume,
-    Webhooks, Workload,
+    App, Attachment, BatchJob, Budget, Claim, Container, DETACHED_LABEL, Fleet, Key, Kind, Lease, NetworkPolicy, Node,
+    Pod, Service, Volume, Webhooks, Workload,
 };
-pub use forecast::{Answers, Assumptions, Downtime, Forecast, NoRoom, NodeForecast, PodFate, PodForecast, forecast};
+pub use forecast::{
+    Answers, Assumptions, Downtime, Forecast, NoRoom, NodeForecast, PodFate, PodForecast, Work, WorkFate, forecast,
+};
 pub use model::{Misfit, Startups};
 pub use planner::{Decision, Planner};
 pub use policy::{Expect, Job, PodPolicy, Reboot, RollSpec, Selection, SelectionError, Window};
 pub use record::{
-    Ending, Ledger, NodeRecord, Phase, Place, RebootReport, RollRecord, RollRef, Stored, SurgeRecord, Waiting,
+    Ending, Ledger, MaintenanceRecord, NodeRecord, Phase, Place, RebootReport, RollRecord, RollRef, Stored,
+    SurgeRecord, Waiting,
 };
 pub use report::{Halt, NodeProgress, NodeReport, NodeResult, Note, Progress, Report, Stage};
 pub use selector::Selector;

@@ -11,7 +11,7 @@ use jiff::Timestamp;
 use serde::Serialize;
 
 use crate::{
-    Cause, Fleet, Halt, Limit, Node, Pod, RollRecord, RollRef, Selector, between,
+    Cause, Fleet, Halt, Limit, Node, Pod, RollRecord, RollRef, Selector, Stored, between,
     fate::{Fate, fate},
     format_duration,
 };
@@ -33,7 +33,14 @@ pub struct PodPolicy {
     /// Delete instead of evicting, whatever budgets say.
     pub disable_eviction: bool,
     pub grace_period: Option<Duration>,
+    /// Evict pods that ask autoscalers not to, and those whose Job would fail of it.
     pub ignore_holds: bool,
+    /// Evict pods that ask autoscalers not to, and only warn of it.
+    pub ignore_autoscaler_marks: bool,
+    /// Remove finished pods as kubectl does, unless they were to be waited for.
+    pub delete_finished_pods: bool,
+    /// How long, on each node, the other pods that run to completion get to finish.
+    pub finish_wait: Option<Duration>,
     pub surge: bool,
     /// Without this right, pods that another run left detached cannot be given back.
     pub may_patch_pods: bool,
@@ -58,6 +65,9 @@ impl Default for PodPolicy {
             disable_eviction: false,
             grace_period: None,
             ignore_holds: false,
+            ignore_autoscaler_marks: false,
+            delete_finished_pods: false,
+            finish_wait: None,
             surge: true,
             may_patch_pods: true,
             surge_timeout: Duration::from_secs(30),
@@ -71,6 +81,17 @@ impl Default for PodPolicy {
 impl PodPolicy {
     /// A kubelet marks a pod as ready again every ten seconds, so a longer wait would never end.
     pub const LONGEST_ENDPOINT_WAIT: Duration = Duration::from_secs(8);
+
+    /// A drain is of nodes that the user has named, and does with their pods what kubectl does.
+    #[must_use]
+    pub fn for_a_drain(self) -> Self {
+        Self { ignore_autoscaler_marks: true, delete_finished_pods: true, ..self }
+    }
+
+    /// The annotation by which the pod asks not to be disrupted, if that counts.
+    pub(crate) fn heeded_mark(&self, pod: &Pod, now: Timestamp) -> Option<&'static str> {
+        pod.hold_mark(now).filter(|_| !self.ignore_holds && !self.ignore_autoscaler_marks)
+    }
 
     /// Whether the pod stays on its node, as far as the pod alone can tell.
     pub fn leaves_alone(&self, pod: &Pod, now: Timestamp) -> bool {
@@ -114,6 +135,12 @@ pub struct RollSpec {
     pub has_action: bool,
     /// The action is to delete the node's Machine. It goes with [`Expect::Replacement`].
     pub deletes_machines: bool,
+    /// The nodes' machines do not survive the action, and nor does the data on them.
+    pub destroys_machines: bool,
+    /// The user accepts the loss of the PersistentVolumes on those machines.
+    pub delete_local_volumes: bool,
+    /// The roll is a NodeMaintenance's own, so that hold does not keep it away.
+    pub is_for_maintenance: bool,
     /// After the action. It goes with [`Expect::Reboot`].
     pub reboot: Option<Reboot>,
     /// Only nodes that report that they need a reboot get their turn. The others still count against the limit.
@@ -150,6 +177,9 @@ impl RollSpec {
             expect: None,
             has_action: true,
             deletes_machines: false,
+            destroys_machines: false,
+            delete_local_volumes: false,
+            is_for_maintenance: false,
             reboot: None,
             if_required: false,
             exempt: None,
@@ -163,7 +193,13 @@ impl RollSpec {
 
     pub fn covers(&self, node: &Node) -> bool {
         let is_named = matches!(self.selection, Selection::Names(_));
-        self.selection.matches(node) && (is_named || self.include_control_plane || !node.is_control_plane())
+        let is_left_out = || node.is_virtual() || (node.is_control_plane() && !self.include_control_plane);
+        self.selection.matches(node) && (is_named || !is_left_out())
+    }
+
+    /// Whether a node must have no local PersistentVolume, for its turn to come.
+    pub fn loses_local_volumes_unasked(&self) -> bool {
+        self.destroys_machines && !self.delete_local_volumes
     }
 
     /// Whether it is covered, and is to have a turn.
@@ -172,7 +208,8 @@ impl RollSpec {
     }
 
     pub(crate) fn spares(&self, node: &Node) -> bool {
-        let is_exempt = self.exempt.as_ref().is_some_and(|names| node.under_maintenance || names.contains(&node.name));
+        let is_held = node.maintenance != Stored::Absent;
+        let is_exempt = self.exempt.as_ref().is_some_and(|names| is_held || names.contains(&node.name));
         is_exempt || (self.if_required && node.needs_reboot() != Some(true))
     }
 
@@ -187,11 +224,17 @@ impl RollSpec {
 
     /// Checks that a new roll would cover some node. One that goes on may have replaced or relabelled them all.
     pub fn check_selection(&self, fleet: &Fleet) -> Result<(), SelectionError> {
-        if fleet.roll_lease(&self.roll.name).is_some() || self.selection.resolve(fleet)?.iter().any(|n| self.covers(n))
-        {
+        if fleet.roll_lease(&self.roll.name).is_some() {
             return Ok(());
         }
-        Err(SelectionError::OnlyControlPlane)
+        let selected = self.selection.resolve(fleet)?;
+        if selected.iter().any(|node| self.covers(node)) {
+            Ok(())
+        } else if selected.iter().all(|node| node.is_virtual()) {
+            Err(SelectionError::OnlyVirtual)
+        } else {
+            Err(SelectionError::OnlyControlPlane)
+        }
     }
 
     /// The record of the roll that this one would continue, if the Leases allow it to run at all.
@@ -204,13 +247,9 @@ impl RollSpec {
         }
     }
 
-    /// The control-plane nodes that the selection matches but the roll leaves out.
-    pub fn left_out<'a>(&self, fleet: &'a Fleet) -> Vec<&'a str> {
-        fleet
-            .nodes()
-            .filter(|node| self.selection.matches(node) && !self.covers(node))
-            .map(|node| &*node.name)
-            .collect()
+    /// The control-plane nodes and the virtual nodes that the selection matches, but that the roll leaves out.
+    pub fn left_out<'a>(&self, fleet: &'a Fleet) -> impl Iterator<Item = &'a Arc<Node>> {
+        fleet.nodes().filter(|node| self.selection.matches(node) && !self.covers(node))
     }
 }
 
@@ -270,6 +309,8 @@ pub enum SelectionError {
     NoMatch(String),
     #[error("only control-plane nodes match; name them, or give --include-control-plane")]
     OnlyControlPlane,
+    #[error("only virtual nodes match, and they have no machine to act on")]
+    OnlyVirtual,
 }
 
 impl Selection {

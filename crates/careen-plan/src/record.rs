@@ -52,7 +52,8 @@ impl<T: Serialize + DeserializeOwned> Stored<T> {
         read.map_or_else(Self::Unreadable, Self::Valid)
     }
 
-    pub(crate) fn write(&self) -> Option<String> {
+    /// The annotation's value, or `None` to remove it.
+    pub fn write(&self) -> Option<String> {
         let mut value = serde_json::to_value(self.get()?).ok()?;
         value["version"] = FORMAT_VERSION.into();
         Some(value.to_string())
@@ -91,6 +92,9 @@ pub struct NodeRecord {
     pub(crate) reboots: bool,
     /// The DaemonSet and static pods that were ready when the node was closed.
     pub(crate) daemons: BTreeSet<Daemon>,
+    /// What those pods showed just before the reboot. The same readiness afterwards is left over from that boot.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(crate) ready_before: Vec<Readiness>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub failure: Option<String>,
 }
@@ -133,6 +137,27 @@ pub(crate) enum Mark {
 pub(crate) enum Daemon {
     DaemonSet(crate::Key),
     StaticPod(crate::Key),
+}
+
+/// Tells one time that a pod was ready from another, without comparing the node's clock to any other.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Readiness {
+    pub(crate) uid: String,
+    pub(crate) since: Timestamp,
+    /// When its newest container started.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) started: Option<Timestamp>,
+    pub(crate) restarts: u32,
+}
+
+/// On a node that a NodeMaintenance holds. It is written in the same request as the cordon.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct MaintenanceRecord {
+    pub name: String,
+    /// The cordon is careen's to undo.
+    pub cordon: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub reason: Option<String>,
 }
 
 /// On a node that a roll has finished, until that roll ends.
@@ -217,6 +242,20 @@ pub struct Place {
     /// It may outlive the Node.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) machine: Option<crate::Key>,
+    /// For a node that is to be replaced.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) profile: Option<NodeProfile>,
+}
+
+/// What a successor has in common with the node that it replaces. It outlives that Node.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) struct NodeProfile {
+    /// Those that name its pool and its roles.
+    pub(crate) labels: BTreeMap<String, String>,
+    /// Those that keep pods off it, as kubectl writes them.
+    pub(crate) taints: BTreeSet<String>,
+    /// The DaemonSets that had a ready pod on it.
+    pub(crate) daemons: BTreeSet<crate::Key>,
 }
 
 /// On a node, from the operator's agent there.
@@ -265,6 +304,18 @@ mod tests {
         survives::<NodeRecord>(
             r#"{"version":1,"roll":{"namespace":"kube-system","name":"r"},"epoch":1,"phase":"acted","reboots":true,
                 "since":"2026-01-01T00:00:00Z","touched":true,"bootId":"b","undo":{"cordon":true,"marks":{}},"daemons":[]}"#,
+        );
+        survives::<NodeRecord>(
+            r#"{"version":1,"roll":{"namespace":"kube-system","name":"r"},"epoch":1,"phase":"acting",
+            "since":"2026-01-01T00:00:00Z","touched":true,"bootId":"b","undo":{"cordon":true,"marks":{}},"daemons":[],
+            "readyBefore":[{"uid":"u","since":"2025-01-01T00:00:00Z","started":"2025-01-01T00:00:00Z","restarts":2}]}"#,
+        );
+        survives::<MaintenanceRecord>(r#"{"version":1,"name":"fan","cordon":true}"#);
+        survives::<MaintenanceRecord>(r#"{"version":1,"name":"fan","cordon":false,"reason":"it is loud"}"#);
+        survives::<Ledger>(
+            r#"{"version":1,"out":{"n1":{"roll":"r","uid":"u","since":"2026-01-01T00:00:00Z","limit":2,"domain":null,
+            "newestNode":"2025-01-01T00:00:00Z","profile":{"labels":{"agentpool":"a"},"taints":["k=v:NoSchedule"],
+            "daemons":["kube-system/cni"]}}}}"#,
         );
         survives::<RebootReport>(r#"{"version":1,"bootId":"b","required":true}"#);
         survives::<DoneRecord>(r#"{"version":1,"namespace":"kube-system","rollId":"i","replaces":"n1"}"#);

@@ -135,7 +135,7 @@ pub enum NodeResult {
     Done,
     /// It was deleted meanwhile.
     Gone,
-    /// It was down when the roll began.
+    /// It was down when the roll began, or something else is removing it.
     Skipped,
     /// It needs no reboot.
     NotNeeded,

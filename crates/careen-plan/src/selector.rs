@@ -79,6 +79,13 @@ impl Requirement {
         }
     }
 
+    pub(crate) fn only_value(&self) -> Option<&String> {
+        match (self.operator, &self.values[..]) {
+            (Operator::In, [value]) => Some(value),
+            _ => None,
+        }
+    }
+
     fn parse(text: &str) -> Option<Self> {
         let is_plain = |c: char| c.is_ascii_alphanumeric() || "-_.".contains(c);
         let (negated, text) = text.trim().strip_prefix('!').map_or((false, text.trim()), |rest| (true, rest.trim()));

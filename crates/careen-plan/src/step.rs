@@ -25,6 +25,8 @@ pub enum Step {
     DeleteLease(Arc<Lease>),
     /// Marks a pod as not ready, which takes it out of its Services.
     Withdraw(Arc<Pod>),
+    /// Takes that mark back, without waiting for the kubelet to do so.
+    Restore(Arc<Pod>),
     Evict(Arc<Pod>),
     /// What has come of an eviction, past the cache: [`Outcome::Done`] if the pod is stopping,
     /// [`Outcome::Stale`] if it has gone, and an [`Outcome::Answer`] if it still runs.
@@ -169,6 +171,7 @@ impl fmt::Display for Step {
             Self::WriteLease(lease) => write!(f, "write Lease {}", lease.name),
             Self::DeleteLease(lease) => write!(f, "delete Lease {}", lease.name),
             Self::Withdraw(pod) => write!(f, "withdraw pod {}", pod.key),
+            Self::Restore(pod) => write!(f, "restore pod {}", pod.key),
             Self::StartReboot { pod, .. } => write!(f, "create pod {pod}"),
             Self::EndReboot { pod, .. } => write!(f, "delete pod {pod}"),
             Self::Unshield { machine, .. } => write!(f, "unshield Machine {machine}"),

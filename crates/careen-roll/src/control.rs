@@ -118,16 +118,6 @@ impl Session {
         Ok(Abort { roll, report, still_held })
     }
 
-    /// Gives the detached pods of holders that have expired back to their ReplicaSets.
-    pub async fn settle_pods(&self) -> Result<()> {
-        let (mut view, policy) = (View::new(&self.client), PodPolicy::default());
-        view.watch::<Pod>(Resource::PODS, Selectors::default().labels(DETACHED_LABEL));
-        view.sync(self).await?;
-        let executor =
-            Executor { view, performer: Performer::new(self, None, &policy), policy, publishes_events: false };
-        executor.run(Job::Drain { nodes: Vec::new(), timeout: None }, &()).await.map(drop)
-    }
-
     /// The roll of that name, or the only one.
     fn choose(&self, name: Option<&str>, rolls: BTreeSet<&str>) -> Result<String> {
         let matching: Vec<_> =

@@ -176,7 +176,7 @@ impl Drain {
             view.watch_cluster(&self.access, self.abilities);
         }
         if for_forecast {
-            view.watch_topology(self.abilities);
+            view.watch_persistent_volumes(self.abilities);
         }
         if has_leases {
             view.watch_leases(&self.session.state_namespace);

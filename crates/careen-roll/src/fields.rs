@@ -14,7 +14,8 @@ pub fn of(resource: &Resource) -> &'static [F] {
         "replicasets" => &[METADATA, F(2, "spec", REPLICA_SET_SPEC), F(3, "status", WORKLOAD_STATUS)],
         "statefulsets" => &[METADATA, F(2, "spec", STATEFUL_SET_SPEC)],
         "poddisruptionbudgets" => &[METADATA, F(2, "spec", BUDGET_SPEC), F(3, "status", BUDGET_STATUS)],
-        "services" => &[METADATA, F(2, "spec", Message(&[F(2, "selector", Map(&Text))]))],
+        "jobs" => &[METADATA, F(2, "spec", JOB_SPEC), F(3, "status", JOB_STATUS)],
+        "services" => &[METADATA, F(2, "spec", SERVICE_SPEC)],
         "persistentvolumeclaims" => &[METADATA, F(2, "spec", CLAIM_SPEC)],
         "persistentvolumes" => &[METADATA, F(2, "spec", VOLUME_SPEC)],
         "volumeattachments" => &[METADATA, F(2, "spec", ATTACHMENT_SPEC), F(3, "status", ATTACHMENT_STATUS)],
@@ -66,6 +67,7 @@ const METADATA_FIELDS: &[F] = &[
 const POD_SPEC: Shape = Message(&[
     F(1, "volumes", List(&Message(&[F(1, "name", Text), F(2, "", VOLUME_SOURCE)]))),
     F(2, "containers", CONTAINERS),
+    F(3, "restartPolicy", Text),
     F(4, "terminationGracePeriodSeconds", Integer),
     F(7, "nodeSelector", Map(&Text)),
     F(10, "nodeName", Text),
@@ -75,6 +77,7 @@ const POD_SPEC: Shape = Message(&[
     F(24, "priorityClassName", Text),
     F(32, "overhead", RESOURCES),
     F(33, "topologySpreadConstraints", List(&SPREAD)),
+    F(40, "resources", REQUESTS),
 ]);
 const VOLUME_SOURCE: Shape = Inline(&[
     F(2, "emptyDir", Message(&[F(1, "medium", Text)])),
@@ -90,9 +93,15 @@ const VOLUME_SOURCE: Shape = Inline(&[
     F(24, "portworxVolume", PRESENT),
     F(29, "ephemeral", PRESENT),
 ]);
+const REQUESTS: Shape = Message(&[F(2, "requests", RESOURCES)]);
+const HOOK: Shape = Message(&[
+    F(1, "exec", Message(&[F(1, "command", List(&Text))])),
+    F(4, "sleep", Message(&[F(1, "seconds", Integer)])),
+]);
 const CONTAINERS: Shape = List(&Message(&[
     F(6, "ports", List(&Message(&[F(2, "hostPort", Integer), F(4, "protocol", Text)]))),
-    F(8, "resources", Message(&[F(2, "requests", RESOURCES)])),
+    F(8, "resources", REQUESTS),
+    F(12, "lifecycle", Message(&[F(2, "preStop", HOOK)])),
     F(24, "restartPolicy", Text),
 ]));
 const TOLERATIONS: Shape =
@@ -130,6 +139,7 @@ const POD_STATUS: Shape = Message(&[
 ]);
 const STATE: Shape = Message(&[
     F(1, "waiting", Message(&[F(1, "reason", Text)])),
+    F(2, "running", Message(&[F(1, "startedAt", Time)])),
     F(3, "terminated", Message(&[F(1, "exitCode", Integer)])),
 ]);
 const CONTAINER_STATUSES: Shape = List(&Message(&[F(2, "state", STATE), F(5, "restartCount", Integer)]));
@@ -139,7 +149,7 @@ const NODE_SPEC: Shape = Message(&[F(4, "unschedulable", Boolean), F(5, "taints"
 const NODE_STATUS: Shape = Message(&[
     F(2, "allocatable", RESOURCES),
     F(4, "conditions", CONDITIONS),
-    F(7, "nodeInfo", Message(&[F(3, "bootID", Text)])),
+    F(7, "nodeInfo", Message(&[F(3, "bootID", Text), F(5, "osImage", Text)])),
 ]);
 
 const TEMPLATE: F = F(3, "template", Message(&[F(2, "spec", Message(&[F(10, "nodeName", Text)]))]));
@@ -150,6 +160,25 @@ const REPLICA_SET_SPEC: Shape = Message(&[F(1, "replicas", Integer), TEMPLATE, F
 const STATEFUL_SET_SPEC: Shape = Message(&[F(1, "replicas", Integer), TEMPLATE, F(9, "minReadySeconds", Integer)]);
 const WORKLOAD_STATUS: Shape =
     Message(&[F(6, "conditions", List(&Message(&[F(1, "type", Text), F(2, "status", Text), F(5, "message", Text)])))]);
+
+const FAILURE_RULE: Shape = Message(&[
+    F(1, "action", Text),
+    F(2, "onExitCodes", Message(&[F(2, "operator", Text), F(3, "values", List(&Integer))])),
+    F(3, "onPodConditions", List(&Message(&[F(1, "type", Text), F(2, "status", Text)]))),
+]);
+const JOB_SPEC: Shape = Message(&[
+    F(7, "backoffLimit", Integer),
+    F(11, "podFailurePolicy", Message(&[F(1, "rules", List(&FAILURE_RULE))])),
+    F(12, "backoffLimitPerIndex", Integer),
+]);
+const JOB_STATUS: Shape =
+    Message(&[F(6, "failed", Integer), F(8, "uncountedTerminatedPods", Message(&[F(2, "failed", List(&Text))]))]);
+
+const SERVICE_SPEC: Shape = Message(&[
+    F(2, "selector", Map(&Text)),
+    F(11, "externalTrafficPolicy", Text),
+    F(22, "internalTrafficPolicy", Text),
+]);
 
 const BUDGET_SPEC: Shape = Message(&[
     F(1, "minAvailable", IntOrString),
@@ -168,7 +197,10 @@ const BUDGET_STATUS: Shape = Message(&[
 ]);
 
 const CLAIM_SPEC: Shape = Message(&[F(1, "accessModes", List(&Text)), F(3, "volumeName", Text)]);
-const VOLUME_SPEC: Shape = Message(&[F(9, "nodeAffinity", NODE_AFFINITY)]);
+const VOLUME_SPEC: Shape = Message(&[
+    F(2, "", Inline(&[F(3, "hostPath", PRESENT), F(20, "local", PRESENT)])),
+    F(9, "nodeAffinity", NODE_AFFINITY),
+]);
 const ATTACHMENT_SPEC: Shape = Message(&[
     F(1, "attacher", Text),
     F(2, "source", Message(&[F(1, "persistentVolumeName", Text)])),

@@ -5,6 +5,7 @@
 //!
 //! This crate serves the `careen` program. Its Rust interface is not stable.
 
+mod abandoned;
 mod command;
 mod control;
 mod cordon;

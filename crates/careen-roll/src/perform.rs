@@ -2,7 +2,9 @@
 
 use careen_kube::{DeleteOptions, EvictionVersion, PodId, Resource, Selectors};
 use careen_plan::{Cached, Lease, Node, Outcome, Pod, PodPolicy, Step};
+use jiff::Timestamp;
 use serde::{Deserialize, de::IgnoredAny};
+use serde_json::Value;
 
 use crate::{Actor, Session, reboot};
 
@@ -45,7 +47,8 @@ impl Performer {
                 options.resource_version = Some(lease.version.clone());
                 client.delete(&leases, &lease.name, &options).await.map(|()| Outcome::Done)
             }
-            Step::Withdraw(pod) => self.withdraw(pod).await.map(|()| Outcome::Done),
+            Step::Withdraw(pod) => self.write_status(pod, Pod::withdrawal).await.map(|()| Outcome::Done),
+            Step::Restore(pod) => self.write_status(pod, Pod::restoration).await.map(|()| Outcome::Done),
             Step::Evict(pod) => return self.evict(pod).await,
             Step::Find(pod) => {
                 let (pods, named) = (Resource::PODS.in_namespace(&pod.key.namespace), Selectors::named(&pod.key.name));
@@ -93,9 +96,9 @@ impl Performer {
         Ok(found.first().map_or("", |it| &it.metadata.resource_version) == cached.version())
     }
 
-    async fn withdraw(&self, pod: &Pod) -> careen_kube::Result<()> {
+    async fn write_status(&self, pod: &Pod, patch: fn(&Pod, Timestamp) -> Value) -> careen_kube::Result<()> {
         let statuses = Resource::PODS.subresource("status").in_namespace(&pod.key.namespace);
-        self.session.client.patch_strategically(&statuses, &pod.key.name, &pod.withdrawal(jiff::Timestamp::now())).await
+        self.session.client.patch_strategically(&statuses, &pod.key.name, &patch(pod, Timestamp::now())).await
     }
 
     async fn write_lease(&self, leases: &Resource, lease: &Lease) -> Outcome {

@@ -7,7 +7,8 @@ use serde_json::{Value, json};
 
 use crate::{Error, Result};
 
-const USUAL_IMAGE: &str = "busybox:1.37";
+/// In full, because CRI-O refuses a short name that could mean more than one registry.
+const USUAL_IMAGE: &str = "docker.io/library/busybox:1.37";
 /// careen's own nodes have this label and this image, and perhaps no way to a registry.
 const OWN_NODES: (&str, &str) = ("careen.dev/pool", "localhost/careen/busybox:latest");
 
@@ -48,17 +49,30 @@ fn manifest(node: &Node, name: &str, reboot: &Reboot) -> Value {
     })
 }
 
+/// Refuses hosts on which the pod could not run its command.
+pub(crate) fn check_hosts(fleet: &Fleet, spec: &RollSpec) -> Result<()> {
+    for node in fleet.nodes().filter(|node| spec.reboot.is_some() && spec.covers(node)) {
+        let name = &node.name;
+        if node.labels.get("kubernetes.io/os").is_some_and(|os| os != "linux") {
+            return Err(Error::CannotReboot(format!(
+                "{name} does not run Linux; leave it out with -l kubernetes.io/os=linux"
+            )));
+        }
+        if let Some(system) = node.system_without_a_shell() {
+            return Err(Error::CannotReboot(format!(
+                "{name} runs {system}, which has no shell; reboot it through its API, with --exec and --expect reboot"
+            )));
+        }
+    }
+    Ok(())
+}
+
 /// Finds out before any node is drained whether the cluster would take such pods.
 pub(crate) async fn rehearse(client: &Client, fleet: &Fleet, spec: &RollSpec) -> Result<()> {
-    let Some(reboot) = &spec.reboot else { return Ok(()) };
-    let nodes = || fleet.nodes().filter(|node| spec.covers(node));
-    if let Some(node) = nodes().find(|node| node.labels.get("kubernetes.io/os").is_some_and(|os| os != "linux")) {
-        return Err(Error::CannotReboot(format!(
-            "{} does not run Linux; leave it out with -l kubernetes.io/os=linux",
-            node.name
-        )));
-    }
-    let Some(pod) = nodes().next().map(|node| manifest(node, "careen-reboot", reboot)) else { return Ok(()) };
+    let Some((reboot, node)) = spec.reboot.as_ref().zip(fleet.nodes().find(|node| spec.covers(node))) else {
+        return Ok(());
+    };
+    let pod = manifest(node, "careen-reboot", reboot);
     let pods = Resource::PODS.in_namespace(&spec.roll.namespace);
     let tried = patiently(|| client.create_dry_run(&pods, &pod)).await;
     tried.map_err(|error| {

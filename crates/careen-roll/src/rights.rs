@@ -25,6 +25,10 @@ pub(crate) fn network_policies() -> Resource {
     Resource::new("networking.k8s.io", "v1", "networkpolicies")
 }
 
+pub(crate) fn jobs() -> Resource {
+    Resource::new("batch", "v1", "jobs")
+}
+
 /// The right by which pods leave.
 pub(crate) fn to_remove_pods(policy: &PodPolicy) -> Right {
     if policy.disable_eviction {
@@ -43,12 +47,14 @@ pub(crate) struct Abilities {
     pub(crate) is_large: bool,
     pub(crate) volumes: bool,
     pub(crate) workloads: bool,
+    pub(crate) jobs: bool,
     pub(crate) webhooks: bool,
     /// To read all that decides whether a pod may be surged.
     pub(crate) judge_surge: bool,
     pub(crate) patch_pods: bool,
     pub(crate) withdraw: bool,
-    pub(crate) topology: bool,
+    /// To read claims and their PersistentVolumes.
+    pub(crate) persistent_volumes: bool,
     pub(crate) events: bool,
 }
 
@@ -118,7 +124,8 @@ impl Access {
             judge_surge: workloads && services && claims && may_read(&[network_policies()]).await?,
             patch_pods: self.has(&[("patch", Resource::PODS)]).await?,
             withdraw: self.has(&[("patch", Resource::PODS.subresource("status"))]).await?,
-            topology: claims && may_read(&[Resource::PERSISTENT_VOLUMES]).await?,
+            jobs: may_read(&[jobs()]).await?,
+            persistent_volumes: claims && may_read(&[Resource::PERSISTENT_VOLUMES]).await?,
             events,
         })
     }
@@ -137,6 +144,7 @@ impl Abilities {
             ),
             (!self.volumes, "does not wait for volumes to detach"),
             (!self.workloads && !policy.allow_downtime, "does not pace apps that have no budget"),
+            (!self.jobs && !policy.ignore_holds, "does not wait for Jobs that an eviction would fail"),
             (!self.webhooks, "does not move webhook backends first"),
         ];
         let losses: Vec<_> = losses.into_iter().filter_map(|(is_lost, what)| is_lost.then_some(what)).collect();

@@ -70,6 +70,9 @@ impl Session {
         if spec.reboot.is_some() {
             needed.extend(rights::to(&["create", "delete"], &[Resource::PODS.in_namespace(&spec.roll.namespace)]));
         }
+        if spec.loses_local_volumes_unasked() {
+            needed.extend(rights::to(&["list", "watch"], &[Resource::CLAIMS, Resource::PERSISTENT_VOLUMES]));
+        }
         access.require(&needed, None).await?;
         let abilities = access.abilities(&["list", "watch"]).await?;
         abilities.restrict(&mut policy, self);
@@ -77,7 +80,7 @@ impl Session {
 
         let mut view = View::new(&self.client);
         view.watch_cluster(&access, abilities);
-        view.watch_topology(abilities);
+        view.watch_persistent_volumes(abilities);
         view.watch_leases(&self.state_namespace);
         self.survey(&mut view, &spec).await?;
         reboot::rehearse(&self.client, &view.fleet, &spec).await?;
@@ -97,7 +100,10 @@ impl Session {
 
         let mut view = View::new(&self.client);
         view.watch_cluster(&access, abilities);
-        view.watch_topology(abilities);
+        view.watch_persistent_volumes(abilities);
+        if spec.loses_local_volumes_unasked() && !abilities.persistent_volumes {
+            (self.observer)(Update::Notice("for lack of rights, careen cannot see which nodes have local volumes"));
+        }
         if access.has(&[("list", self.leases())]).await? {
             view.watch_leases(&self.state_namespace);
         } else {
@@ -111,6 +117,7 @@ impl Session {
         view.sync(self).await?;
         spec.check_selection(&view.fleet)?;
         spec.check_records(&view.fleet)?;
+        reboot::check_hosts(&view.fleet, spec)?;
         if spec.if_required {
             let (silent, reported): (Vec<_>, Vec<_>) =
                 view.fleet.nodes().filter(|node| spec.covers(node)).partition(|node| node.needs_reboot().is_none());

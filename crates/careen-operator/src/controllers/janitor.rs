@@ -3,18 +3,18 @@
 use std::time::Duration;
 
 use careen_kube::{Resource, patiently};
-use careen_plan::{NodeRecord, Phase, between};
+use careen_plan::{MaintenanceRecord, NodeRecord, Phase, Stored, between};
 use careen_roll::OPERATOR_PREFIX;
 use jiff::Timestamp;
 use serde::de::IgnoredAny;
-use serde_json::{Value, json};
+use serde_json::json;
 use tokio::time::sleep;
 
 use crate::{
     Error, Result,
     operator::{Operator, TICK},
     resources::Kind,
-    world::{HOLD, Node},
+    world::Node,
 };
 
 const TIME_TO_COME_BACK: Duration = Duration::from_secs(30 * 60);
@@ -52,7 +52,7 @@ impl Operator {
     }
 
     async fn release_orphaned_nodes(&self) -> Result<()> {
-        for node in self.world.nodes.list().iter().filter(|node| node.hold.is_some()) {
+        for node in self.world.nodes.list().iter().filter(|node| node.core.maintenance.get().is_some()) {
             let name = &node.core.name;
             // A drain that is still putting pods back keeps its node a little longer.
             let is_draining = self.standings.borrow().values().any(|standing| standing.draining.as_ref() == Some(name));
@@ -72,7 +72,7 @@ impl Operator {
             .any(|pod| pod.surge_record().is_some_and(|it| it.expires <= Timestamp::now()))
         {
             tracing::info!("settling detached pods whose holder has expired");
-            self.session().settle_pods().await?;
+            self.session().reattach_abandoned_pods().await?;
             // One that is refused stays, and shows in the metrics.
             sleep(AFTER_FAILURE).await;
         }
@@ -98,12 +98,12 @@ impl Operator {
 
     /// Undoes a NodeMaintenance's cordon. False while the node is not known to be back.
     pub(super) async fn release(&self, node: &Node) -> Result<bool> {
-        let Some(hold) = &node.hold else { return Ok(true) };
+        let Some(hold) = node.core.maintenance.get() else { return Ok(true) };
         // A roll that has the node counts on its cordon.
         if node.core.record.get().is_some() {
             return Ok(false);
         }
-        if self.write_hold(node, node.core.cordoned && !hold.cordon, Value::Null).await? {
+        if self.write_hold(node, node.core.cordoned && !hold.cordon, Stored::Absent).await? {
             tracing::info!(node = node.core.name, "given back");
             if !self.settings.plugins.is_empty() {
                 self.with_plugins(self.session(), async |session| Ok(session.pay_debts().await?)).await?;
@@ -113,9 +113,14 @@ impl Operator {
     }
 
     /// False if the cache was behind.
-    pub(super) async fn write_hold(&self, node: &Node, cordoned: bool, hold: Value) -> Result<bool> {
+    pub(super) async fn write_hold(
+        &self,
+        node: &Node,
+        cordoned: bool,
+        hold: Stored<MaintenanceRecord>,
+    ) -> Result<bool> {
         let (nodes, mut patch) = (Resource::NODES, node.core.patch_to(&node.core.set_by_hand(cordoned)));
-        patch["metadata"]["annotations"][HOLD] = json!((!hold.is_null()).then(|| hold.to_string()));
+        patch["metadata"]["annotations"][careen_plan::Node::MAINTENANCE] = json!(hold.write());
         match patiently(|| self.client.patch::<IgnoredAny>(&nodes, &node.core.name, &patch)).await {
             Err(error) if error.is_conflict() || error.is_not_found() => Ok(false),
             written => Ok(written.map(|_| true)?),

@@ -1,14 +1,13 @@
 //! `NodeMaintenance`: one node, in the state that the spec names.
 
-use careen_plan::{Ending, Expect, NodeResult, PodPolicy, RollSpec, Selection};
+use careen_plan::{Ending, Expect, MaintenanceRecord, NodeResult, Phase, PodPolicy, RollSpec, Selection, Stored};
 use careen_roll::Commands;
-use serde_json::json;
 
 use super::{Controller, Standing};
 use crate::{
     Error, Result,
     resources::{Kind, MaintenanceSpec, Object, Reason, State},
-    world::{Hold, Node},
+    world::Node,
 };
 
 impl Controller<'_> {
@@ -32,7 +31,14 @@ impl Controller<'_> {
         match spec.state {
             State::Active => self.give_back(&node, "it is not held").await,
             State::RebootIfRequired => self.reboot_if_required(&node, policy).await,
-            _ if !self.hold(&node, &object.metadata.name).await? => Ok(()),
+            _ if !self.hold(&node, &object.metadata.name, spec.reason.clone()).await? => Ok(()),
+            // A roll lets go of a held node, unless its action or reboot has begun.
+            _ if let Some(record) = node.core.record.get()
+                && matches!(record.phase, Phase::Acting | Phase::Acted) =>
+            {
+                self.rest(Reason::InProgress, &format!("it is out in roll {}", record.roll));
+                Ok(())
+            }
             State::Cordoned => {
                 self.stand(|standing| standing.planned = [name.clone()].into());
                 self.rest(Reason::Reached, "it is cordoned");
@@ -43,17 +49,18 @@ impl Controller<'_> {
     }
 
     /// True once the cache shows the node closed.
-    async fn hold(&self, node: &Node, name: &str) -> Result<bool> {
+    async fn hold(&self, node: &Node, name: &str, reason: Option<String>) -> Result<bool> {
+        let stored = node.core.maintenance.get();
         // This also takes over the cordon of a roll, which would otherwise open the node.
-        let is_ours = node.core.set_by_hand(true) != node.core || node.hold.as_ref().is_some_and(|hold| hold.cordon);
-        let hold = Hold { version: Hold::VERSION, name: name.to_owned(), cordon: is_ours };
-        if node.core.cordoned && node.hold.as_ref() == Some(&hold) {
+        let is_ours = node.core.set_by_hand(true) != node.core || stored.is_some_and(|hold| hold.cordon);
+        let hold = MaintenanceRecord { name: name.to_owned(), cordon: is_ours, reason };
+        if node.core.cordoned && stored == Some(&hold) {
             return Ok(true);
         }
         // Pods may have come while it was open, so it no longer counts as drained.
         self.rest(Reason::InProgress, "it is being cordoned");
         self.store_status().await?;
-        self.operator.write_hold(node, true, json!(hold)).await.map(|_| false)
+        self.operator.write_hold(node, true, Stored::Valid(hold)).await.map(|_| false)
     }
 
     async fn give_back(&self, node: &Node, message: &str) -> Result<()> {
@@ -71,9 +78,7 @@ impl Controller<'_> {
     async fn drain(&self, name: &str, policy: PodPolicy) -> Result<()> {
         if self.reason() != Some(Reason::Reached) {
             self.stand(|standing| standing.draining = Some(name.to_owned()));
-            // As for `careen drain`, the node was named, so a pod's hold is only worth a warning.
-            let (selection, policy) =
-                (Selection::Names([name.to_owned()].into()), PodPolicy { ignore_holds: true, ..policy });
+            let (selection, policy) = (Selection::Names([name.to_owned()].into()), policy.for_a_drain());
             let work = async |session: &careen_roll::Session| {
                 Ok(session.prepare_drain(&selection, policy, None, None).await?.run().await?)
             };
@@ -113,6 +118,7 @@ impl Controller<'_> {
             reboot: Some(self.operator.settings.reboot.clone()),
             expect: Some(Expect::Reboot),
             if_required: true,
+            is_for_maintenance: true,
             keeps_failures: self.reason().is_some(),
             continues_only: is_begun,
             ..self.roll_spec(Selection::Names([name.clone()].into()))

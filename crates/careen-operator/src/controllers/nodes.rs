@@ -51,7 +51,7 @@ fn wanted<'s>(node: &Node, standings: impl Iterator<Item = &'s Standing>) -> BTr
 fn phase(node: &Node, conditions: &BTreeMap<String, String>) -> String {
     match node.core.record.get() {
         Some(record) => json!(record.phase).as_str().unwrap_or_default().to_owned(),
-        None if node.hold.is_some() => "maintenance".into(),
+        None if node.core.maintenance.get().is_some() => "maintenance".into(),
         None if conditions.contains_key(PLANNED) => "pending".into(),
         None => "idle".into(),
     }

@@ -107,7 +107,7 @@ impl Controller<'_> {
         };
         let phase =
             |node: &Node| node.core.record.get().filter(|record| record.roll == spec.roll).map(|record| record.phase);
-        let is_exempt = |node: &Node| node.hold.is_some() || cooling.contains(&node.core.name);
+        let is_exempt = |node: &Node| node.core.maintenance.get().is_some() || cooling.contains(&node.core.name);
         let situation = Situation {
             now,
             opening,

@@ -72,6 +72,8 @@ impl Controller<'_> {
         Ok(RollSpec {
             has_action: wanted.job.is_some() || wanted.replace,
             deletes_machines: wanted.replace,
+            destroys_machines: expect == Some(Expect::Replacement),
+            delete_local_volumes: wanted.delete_local_volumes,
             // The gate before a node also puts on record that the roll has begun.
             has_gate: true,
             if_required: wanted.reboot.as_ref().is_some_and(|it| it.if_required),

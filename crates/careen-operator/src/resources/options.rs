@@ -148,8 +148,10 @@ pub(crate) struct PodOptions {
     delete_emptydir_data: bool,
     /// Names of emptyDir volumes whose data may go.
     emptydir_ok: Vec<String>,
-    /// Also evict pods that ask autoscalers not to disrupt them.
+    /// Also evict pods that ask autoscalers not to disrupt them, and pods whose Job would fail of it.
     ignore_holds: bool,
+    /// How long any other pod that runs to completion gets to finish. By default no time.
+    finish_wait: Option<Span>,
     /// Move only the pods with these labels.
     selector: Labels,
     /// How long each pod gets to stop. By default its own grace period.
@@ -172,6 +174,7 @@ impl PodOptions {
             delete_emptydir_data: self.delete_emptydir_data,
             emptydir_ok: BTreeSet::from_iter(self.emptydir_ok.clone()),
             ignore_holds: self.ignore_holds,
+            finish_wait: time_limit(self.finish_wait, None),
             pod_selector: self.selector.0.clone(),
             grace_period: duration(self.grace_period),
             skip_wait_after: time_limit(self.skip_wait_for_delete_timeout, None),

@@ -52,6 +52,8 @@ pub(crate) struct RollResourceSpec {
     pub(crate) reboot: Option<RebootAction>,
     /// Delete each empty node's Cluster API Machine, and wait for its successor.
     pub(crate) replace: bool,
+    /// Also replace nodes that have local PersistentVolumes, whose data is then lost.
+    pub(crate) delete_local_volumes: bool,
     /// What the job does to the machine, and so what to wait for after it.
     pub(crate) expect: Option<Expectation>,
     /// Start no more nodes.

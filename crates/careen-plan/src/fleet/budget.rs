@@ -19,8 +19,7 @@ pub struct Budget {
     pub(crate) min_available: Option<Share>,
     pub(crate) max_unavailable: Option<Share>,
     pub(crate) always_allows_unready: bool,
-    /// Up to Kubernetes 1.21, one pod with no controller shuts a budget that goes by its apps' scale.
-    pub(crate) needs_controllers: bool,
+
     /// The controller has seen its latest spec. Until then the server refuses evictions.
     pub(crate) observed: bool,
     pub(crate) sync_failure: Option<String>,
@@ -50,11 +49,7 @@ impl Budget {
 
     /// The budget as the servers of `policy/v1beta1` treat it. There, an empty selector selects no pod.
     pub fn as_v1beta1(&self) -> Self {
-        Self {
-            selector: self.selector.clone().filter(|selector| !selector.0.is_empty()),
-            needs_controllers: !matches!(self.min_available, Some(Share::Count(_))),
-            ..self.clone()
-        }
+        Self { selector: self.selector.clone().filter(|selector| !selector.0.is_empty()), ..self.clone() }
     }
 }
 
@@ -90,7 +85,7 @@ impl From<Wire<Spec, Status>> for Budget {
             min_available: spec.min_available,
             max_unavailable: spec.max_unavailable,
             always_allows_unready: spec.unhealthy_pod_eviction_policy == "AlwaysAllow",
-            needs_controllers: false,
+
             observed: status.observed_generation >= metadata.generation,
             sync_failure: failure.map(|condition| condition.message.clone()),
             allowed: count(status.disruptions_allowed),

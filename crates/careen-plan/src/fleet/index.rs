@@ -62,7 +62,7 @@ impl PodIndex {
 
 #[derive(Debug, Clone, Default)]
 pub(super) struct NodeIndex {
-    /// Down, cordoned, or with a record.
+    /// Down, cordoned, being removed, or with a record.
     pub(super) unusual: BTreeSet<String>,
     pub(super) steered: BTreeSet<String>,
     pub(super) by_age: BTreeSet<(Timestamp, String)>,
@@ -74,7 +74,8 @@ pub(super) struct NodeIndex {
 impl NodeIndex {
     pub(super) fn set(&mut self, node: &Node, present: bool) {
         let name = &node.name;
-        set_member(&mut self.unusual, name, present && (!node.ready || node.cordoned || node.record.get().is_some()));
+        let is_unusual = !node.ready || node.cordoned || node.is_being_removed() || node.record.get().is_some();
+        set_member(&mut self.unusual, name, present && is_unusual);
         set_member(&mut self.steered, name, present && node.steered_by().is_some());
         set_member(&mut self.by_age, &(node.created, name.clone()), present);
         let number = self.changes.last_key_value().map_or(0, |(last, _)| last + 1);

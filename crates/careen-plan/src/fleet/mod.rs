@@ -2,8 +2,11 @@
 //! what a decision needs.
 
 mod budget;
+mod container;
 mod index;
+mod job;
 mod lease;
+mod local_volumes;
 mod meta;
 mod network;
 mod node;
@@ -11,6 +14,7 @@ pub(crate) mod placement;
 mod pod;
 mod shared;
 mod storage;
+mod well_known;
 mod workload;
 
 use std::{
@@ -23,6 +27,8 @@ use jiff::Timestamp;
 use self::index::{Index, NodeIndex, PodIndex, set_member};
 pub use self::{
     budget::Budget,
+    container::Container,
+    job::BatchJob,
     lease::Lease,
     meta::Key,
     network::{NetworkPolicy, Service, Webhooks},
@@ -32,9 +38,11 @@ pub use self::{
     workload::Workload,
 };
 pub(crate) use self::{
+    job::Disruption,
     meta::Owner,
     node::Taint,
     pod::{Deletion, HASH_LABEL, PodPhase, Trouble},
+    well_known::Component,
 };
 use crate::{Debt, Halt, HashMap, Ledger, Stored};
 
@@ -45,6 +53,8 @@ pub struct Fleet {
     pub(crate) budgets: Table<Key, Budget>,
     /// By UID.
     pub(crate) workloads: HashMap<String, Arc<Workload>>,
+    /// By UID.
+    pub(crate) jobs: Table<String, BatchJob>,
     pub(crate) claims: Table<Key, Claim>,
     pub(crate) volumes: Table<String, Volume>,
     /// By node, in place of a namespace.
@@ -57,6 +67,10 @@ pub struct Fleet {
     pods_by_node: PodIndex,
     pods_by_home: PodIndex,
     attachments_by_volume: Index<Key>,
+    claims_by_volume: Index<Key>,
+    /// By each value that their node affinity requires.
+    volumes_by_required_value: Index<String>,
+    volumes_on_unnamed_hosts: BTreeSet<String>,
     replica_sets_by_deployment: Index<String>,
     surged: BTreeSet<Key>,
     /// Live, and not serving.
@@ -101,10 +115,31 @@ macro_rules! unindexed {
 }
 
 unindexed!(
-    Budget => budgets by key, Claim => claims by key, Volume => volumes by name,
+    Budget => budgets by key, BatchJob => jobs by uid,
     Service => services by key, NetworkPolicy => network_policies by key, Webhooks => webhooks by uid,
     Lease => leases by name
 );
+
+impl Kind for Claim {
+    fn store(self: Arc<Self>, fleet: &mut Fleet, exists: bool) {
+        if let Some(old) = store(&mut fleet.claims, self.key.clone(), &self, exists) {
+            fleet.claims_by_volume.set(old.volume.as_ref(), &old.key, false);
+        }
+        fleet.claims_by_volume.set(self.volume.as_ref(), &self.key, exists);
+    }
+}
+
+impl Kind for Volume {
+    fn store(self: Arc<Self>, fleet: &mut Fleet, exists: bool) {
+        let old = store(&mut fleet.volumes, self.name.clone(), &self, exists);
+        for (volume, present) in old.iter().map(|old| (old, false)).chain([(&self, exists)]) {
+            for value in volume.required_values() {
+                fleet.volumes_by_required_value.set(Some(value), &volume.name, present);
+            }
+        }
+        set_member(&mut fleet.volumes_on_unnamed_hosts, &self.name, exists && self.is_on_unnamed_host());
+    }
+}
 
 impl Kind for Attachment {
     fn store(self: Arc<Self>, fleet: &mut Fleet, exists: bool) {
@@ -188,7 +223,7 @@ impl Fleet {
         unchanged.or_else(|| self.pods.get(&pod.key).filter(|found| found.uid == pod.uid))
     }
 
-    /// Those that are down or cordoned, or have a record.
+    /// Those that are down, cordoned or being removed, or have a record.
     pub(crate) fn unusual_nodes(&self) -> impl Iterator<Item = &Arc<Node>> {
         self.node_index.unusual.iter().filter_map(|name| self.node(name))
     }
@@ -327,6 +362,15 @@ impl Fleet {
     pub fn take_serving_changes(&mut self) -> Vec<(App, bool)> {
         let changes = self.serving_changes.as_mut().map(std::mem::take).unwrap_or_default();
         changes.into_iter().filter_map(|(pod, serves)| Some((self.app_name_of(&pod)?, serves))).collect()
+    }
+
+    pub(crate) fn job_of(&self, pod: &Pod) -> Option<&Arc<BatchJob>> {
+        self.jobs.get(&pod.controller()?.uid)
+    }
+
+    pub(crate) fn services_of<'a>(&'a self, pod: &'a Pod) -> impl Iterator<Item = &'a Arc<Service>> {
+        let services = in_namespace(&self.services, &pod.key.namespace);
+        services.filter(|service| service.selector.iter().any(|selector| selector.matches(&pod.labels)))
     }
 
     pub(crate) fn replica_sets_of(&self, app: &Workload) -> impl Iterator<Item = &Arc<Workload>> + use<'_> {

@@ -14,17 +14,25 @@ pub struct Service {
     pub(crate) key: Key,
     /// `None` if its endpoints are set by hand.
     pub(crate) selector: Option<Selector>,
+    /// One of its traffic policies is `Local`, so a node's proxy sends some traffic only to pods on that node.
+    pub(crate) is_node_local: bool,
 }
 
 #[derive(Default, Deserialize)]
-#[serde(default)]
+#[serde(default, rename_all = "camelCase")]
 struct ServiceSpec {
     selector: Labels,
+    external_traffic_policy: String,
+    internal_traffic_policy: String,
 }
 
 impl From<Wire<ServiceSpec, Unread>> for Service {
     fn from(Wire { metadata, spec, .. }: Wire<ServiceSpec, Unread>) -> Self {
-        Self { key: metadata.key(), selector: (!spec.selector.is_empty()).then(|| Selector::equal_to(spec.selector)) }
+        Self {
+            key: metadata.key(),
+            selector: (!spec.selector.is_empty()).then(|| Selector::equal_to(spec.selector)),
+            is_node_local: spec.external_traffic_policy == "Local" || spec.internal_traffic_policy == "Local",
+        }
     }
 }
 

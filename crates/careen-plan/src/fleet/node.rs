@@ -1,4 +1,4 @@
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, fmt};
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
@@ -10,15 +10,17 @@ use super::{
 };
 use crate::{
     Key,
-    record::{DoneRecord, Mark, NodeRecord, Phase, RebootReport, Stored},
+    record::{DoneRecord, MaintenanceRecord, Mark, NodeRecord, Phase, RebootReport, Stored},
     selector::Labels,
 };
 
+pub(super) const HOSTNAME_LABEL: &str = "kubernetes.io/hostname";
 const RECORD: &str = "careen.dev/node";
 /// Followed by the roll's name, so that rolls over the same nodes do not forget each other's progress.
 const DONE_PREFIX: &str = "careen.dev/done.";
 const REPORT: &str = "careen.dev/reboot-required";
 const MACHINE: [&str; 2] = ["cluster.x-k8s.io/cluster-namespace", "cluster.x-k8s.io/machine"];
+const CORDON_TAINT: &str = "node.kubernetes.io/unschedulable";
 const STEERING_TAINT: &str = "careen.dev/pending";
 
 impl Mark {
@@ -46,15 +48,17 @@ pub struct Node {
     pub cordoned: bool,
     pub(crate) taints: Vec<Taint>,
     pub ready: bool,
+    /// Its Node is being deleted, and a finalizer keeps it.
+    pub(crate) deleting: bool,
     pub boot_id: String,
+    pub(crate) os_image: String,
     pub(crate) allocatable: Resources,
     pub record: Stored<NodeRecord>,
     pub report: Stored<RebootReport>,
     /// The Cluster API Machine that it says it belongs to.
     pub machine: Option<Key>,
     pub(crate) machine_owner: Option<String>,
-    /// A NodeMaintenance holds it.
-    pub(crate) under_maintenance: bool,
+    pub maintenance: Stored<MaintenanceRecord>,
     pub(crate) done: BTreeMap<String, Stored<DoneRecord>>,
 }
 
@@ -68,9 +72,15 @@ pub(crate) struct Taint {
     time_added: Option<Timestamp>,
 }
 
+impl fmt::Display for Taint {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}={}:{}", self.key, self.value, self.effect)
+    }
+}
+
 impl Taint {
     pub(crate) fn cordon() -> Self {
-        Self { key: "node.kubernetes.io/unschedulable".into(), effect: "NoSchedule".into(), ..Self::default() }
+        Self { key: CORDON_TAINT.into(), effect: "NoSchedule".into(), ..Self::default() }
     }
 
     pub(crate) fn steering(roll: &str) -> Self {
@@ -92,9 +102,9 @@ impl Node {
         self.record.get().is_some_and(|record| !matches!(record.phase, Phase::Opened | Phase::Abandoned))
     }
 
-    pub fn is_control_plane(&self) -> bool {
-        let has_role = |role| self.labels.contains_key(&format!("node-role.kubernetes.io/{role}"));
-        has_role("control-plane") || has_role("master")
+    /// Those that keep pods off it, but for the one that stands for its cordon.
+    pub(crate) fn hard_taints(&self) -> impl Iterator<Item = &Taint> {
+        self.taints.iter().filter(|taint| taint.effect != "PreferNoSchedule" && taint.key != CORDON_TAINT)
     }
 
     /// `None` if no agent has ever said.
@@ -227,6 +237,8 @@ struct Status {
 struct NodeInfo {
     #[serde(rename = "bootID")]
     boot_id: String,
+    #[serde(rename = "osImage")]
+    os_image: String,
 }
 
 impl From<Wire<Spec, Status>> for Node {
@@ -236,7 +248,7 @@ impl From<Wire<Spec, Status>> for Node {
         let [namespace, machine] = MACHINE.map(|key| annotations.get(key));
         let machine = namespace.zip(machine).map(|(namespace, name)| Key::new(namespace, name));
         let machine_owner = annotations.get("cluster.x-k8s.io/owner-name").cloned();
-        let under_maintenance = annotations.contains_key(Self::MAINTENANCE);
+        let maintenance = Stored::read(annotations.get(Self::MAINTENANCE));
         let done = annotations
             .iter()
             .filter_map(|(key, text)| Some((key.strip_prefix(DONE_PREFIX)?.to_owned(), Stored::read(Some(text)))))
@@ -252,13 +264,15 @@ impl From<Wire<Spec, Status>> for Node {
             cordoned: spec.unschedulable,
             taints: spec.taints,
             ready: condition(&status.conditions, "Ready", "True").is_some(),
+            deleting: metadata.deletion_timestamp.is_some(),
             boot_id: status.node_info.boot_id,
+            os_image: status.node_info.os_image,
             allocatable: status.allocatable,
             record,
             report,
             machine,
             machine_owner,
-            under_maintenance,
+            maintenance,
             done,
         }
     }

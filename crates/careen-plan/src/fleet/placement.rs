@@ -4,7 +4,10 @@ use std::collections::BTreeMap;
 
 use serde::Deserialize;
 
-use super::node::{Node, Taint};
+use super::{
+    container::Container,
+    node::{Node, Taint},
+};
 use crate::{
     Selector,
     selector::{Labels, Requirement},
@@ -30,6 +33,15 @@ impl Placement {
         })
     }
 
+    /// The cordon's own taint may linger in a snapshot, so [`Node::cordoned`] stands for it.
+    pub(crate) fn tolerates_taints(&self, node: &Node) -> bool {
+        node.hard_taints().all(|taint| self.tolerates(taint))
+    }
+
+    pub(crate) fn hard_spreads(&self) -> impl Iterator<Item = &Spread> {
+        self.spread.iter().filter(|spread| spread.when_unsatisfiable == "DoNotSchedule")
+    }
+
     /// Whether its node selector and required node affinity allow this node.
     pub(crate) fn selects(&self, node: &Node) -> bool {
         self.node_selector.iter().all(|(key, value)| node.labels.get(key) == Some(value))
@@ -51,41 +63,34 @@ impl Resources {
         }
     }
 
-    /// Containers and sidecars run together; other init containers run one by one before them.
-    pub(super) fn requested(containers: &[Container], init: &[Container], overhead: &Self) -> Self {
-        let (sidecars, before): (Vec<_>, Vec<_>) = init.iter().partition(|init| init.restart_policy == "Always");
-        let mut total = Self(BTreeMap::from([("pods".to_owned(), Quantity(1000))]));
-        containers.iter().chain(sidecars).for_each(|one| total.merge(&one.resources.requests, u64::saturating_add));
-        before.iter().for_each(|one| total.merge(&one.resources.requests, u64::max));
+    /// A pod's requests, as the scheduler sums them.
+    pub(super) fn requested(containers: &[Container], init: &[Container], of_pod: &Self, overhead: &Self) -> Self {
+        // Init containers start in order. Each runs beside the sidecars before it, and only sidecars stay.
+        let (mut total, mut peak_while_starting) = (Self::default(), Self::default());
+        for container in init {
+            let mut running = total.clone();
+            running.merge(&container.resources.requests, u64::saturating_add);
+            peak_while_starting.merge(&running, u64::max);
+            if container.is_sidecar() {
+                total = running;
+            }
+        }
+        for container in containers {
+            total.merge(&container.resources.requests, u64::saturating_add);
+        }
+        total.merge(&peak_while_starting, u64::max);
+        // What the pod as a whole requests takes the place of its containers' sum.
+        total.0.extend(of_pod.0.clone());
         total.merge(overhead, u64::saturating_add);
+        total.0.insert("pods".to_owned(), Quantity(1000));
         total
     }
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-pub(super) struct Container {
-    resources: Requests,
-    restart_policy: String,
-    ports: Vec<Port>,
-}
-
-impl Container {
-    pub(super) fn host_ports(&self) -> impl Iterator<Item = Port> {
-        self.ports.iter().filter(|port| port.host_port != 0).cloned()
-    }
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct Requests {
-    requests: Resources,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Eq, Hash, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub(crate) struct Port {
-    host_port: u16,
+    pub(super) host_port: u16,
     protocol: String,
 }
 
@@ -133,6 +138,14 @@ impl NodeSelector {
                 && term.match_expressions.iter().all(|rule| rule.holds(node.labels.get(&rule.key)))
                 && term.match_fields.iter().all(|rule| rule.holds(Some(&node.name)))
         })
+    }
+
+    /// The labels and fields that it requires to have one certain value, with that value.
+    pub(crate) fn required_values(&self) -> impl Iterator<Item = (&String, &String)> {
+        // Terms are alternatives, so of several none is required.
+        let terms = self.node_selector_terms.iter().filter(|_| self.node_selector_terms.len() == 1);
+        let rules = terms.flat_map(|term| term.match_expressions.iter().chain(&term.match_fields));
+        rules.filter_map(|rule| Some((&rule.key, rule.only_value()?)))
     }
 }
 

@@ -5,13 +5,14 @@ use serde::{Deserialize, de::IgnoredAny};
 use serde_json::{Value, json};
 
 use super::{
+    container::{Container, Requests},
     meta::{Condition, Key, Owner, Wire, changes, condition},
-    placement::{Affinity, Container, Placement, Resources, Spread, Toleration},
+    placement::{Affinity, Placement, Resources, Spread, Toleration},
     shared::Shared,
 };
 use crate::{
     parse_duration,
-    record::{Daemon, Stored, SurgeRecord},
+    record::{Daemon, Readiness, Stored, SurgeRecord},
     selector::Labels,
     units::{after, between},
 };
@@ -20,6 +21,9 @@ pub(crate) const HASH_LABEL: &str = "pod-template-hash";
 /// On every pod that has a [`SurgeRecord`], so that such pods can be listed.
 pub const DETACHED_LABEL: &str = "careen.dev/detached";
 const RECORD: &str = "careen.dev/detached";
+/// The reason in the Ready condition of a pod that careen has marked as not ready.
+const WITHDRAWN: &str = "Draining";
+const INDEX_FAILURES: &str = "batch.kubernetes.io/job-index-failure-count";
 
 #[derive(Debug, Clone, Default, PartialEq, Deserialize)]
 #[serde(from = "Wire<Spec, Status>")]
@@ -35,6 +39,16 @@ pub struct Pod {
     pub(crate) owners: Shared<Vec<Owner>>,
     pub(crate) phase: PodPhase,
     pub(crate) ready_since: Option<Timestamp>,
+    /// It is not ready only because careen has marked it so.
+    pub(crate) is_withdrawn: bool,
+    /// When the newest of its running containers started.
+    pub(crate) container_started: Option<Timestamp>,
+    /// Of all its containers.
+    pub(crate) restarts: u32,
+    /// Its containers are not started again once they have succeeded, as for a Job or a CI runner.
+    pub(crate) runs_to_completion: bool,
+    /// In an indexed Job: how often its index has failed before.
+    pub(crate) index_failures: u32,
     /// How long it took from being scheduled to being ready, if it has not restarted since.
     pub(crate) startup: Option<Duration>,
     pub(crate) trouble: Option<Trouble>,
@@ -42,6 +56,8 @@ pub struct Pod {
     pub(crate) exit_code: Option<i32>,
     pub(crate) deletion: Option<Deletion>,
     pub(crate) grace_period: Duration,
+    /// The longest of its containers' `preStop` sleeps.
+    pub(crate) pre_stop_sleep: Duration,
     pub(crate) finalizers: Vec<String>,
     pub(crate) mirror: bool,
     pub(crate) critical: bool,
@@ -100,9 +116,31 @@ impl Pod {
         self.owners.iter().find(|owner| owner.controller)
     }
 
-    /// Its controller, or the one that it is detached from.
+    /// Its controller. For a detached pod, that is the ReplicaSet that it is detached from.
     pub(crate) fn home(&self) -> Option<&Owner> {
-        self.controller().or(self.surge_record().map(|surge| &surge.replica_set))
+        match self.surge_record() {
+            Some(surge) if surge.detached && !self.is_adopted() => Some(&surge.replica_set),
+            _ => self.controller(),
+        }
+    }
+
+    /// For a detached pod: whether it has a controller other than the Deployment that careen gave it.
+    fn is_adopted(&self) -> bool {
+        self.controller().is_some_and(|owner| !owner.is_apps("Deployment"))
+    }
+
+    /// Whether the scheduler goes by the other nodes' labels to spread its replacement.
+    pub fn has_hard_spread(&self) -> bool {
+        self.placement.hard_spreads().next().is_some()
+    }
+
+    pub(crate) fn readiness(&self) -> Option<Readiness> {
+        Some(Readiness {
+            uid: self.uid.clone(),
+            since: self.ready_since?,
+            started: self.container_started,
+            restarts: self.restarts,
+        })
     }
 
     pub fn controller_kind(&self) -> Option<&str> {
@@ -120,6 +158,24 @@ impl Pod {
 
     pub(crate) fn is_finished(&self) -> bool {
         matches!(self.phase, PodPhase::Succeeded | PodPhase::Failed)
+    }
+
+    pub fn is_being_deleted(&self) -> bool {
+        self.deletion.is_some()
+    }
+
+    pub(crate) fn has_succeeded(&self) -> bool {
+        self.phase == PodPhase::Succeeded
+    }
+
+    /// What Cluster API's label says about draining it.
+    pub(crate) fn drain_label(&self) -> Option<&str> {
+        self.labels.get("cluster.x-k8s.io/drain").map(String::as_str)
+    }
+
+    /// The annotation by which it asks autoscalers not to disrupt it, while that holds.
+    pub(crate) fn hold_mark(&self, now: Timestamp) -> Option<&'static str> {
+        self.hold.filter(|hold| hold.until.is_none_or(|until| now < until)).map(|hold| hold.mark)
     }
 
     /// Neither finished nor being deleted.
@@ -156,8 +212,7 @@ impl Pod {
         {
             let SurgeRecord { hash, replica_set, .. } = *surge;
             pod.labels.edit(|labels| drop(labels.insert(HASH_LABEL.into(), hash)));
-            // Another controller may have adopted it meanwhile, and there can be only one.
-            if pod.controller().is_none() {
+            if !self.is_adopted() {
                 pod.owners = vec![replica_set].into();
             }
         }
@@ -182,9 +237,23 @@ impl Pod {
 
     /// The strategic patch that marks it as not ready, if nobody has changed it meanwhile.
     pub fn withdrawal(&self, now: Timestamp) -> Value {
+        self.ready_patch(
+            "False",
+            Some((WITHDRAWN, "careen is about to evict it, and its replacement is available")),
+            now,
+        )
+    }
+
+    /// The strategic patch that takes that mark back, if nobody has changed it meanwhile.
+    pub fn restoration(&self, now: Timestamp) -> Value {
+        self.ready_patch("True", None, now)
+    }
+
+    fn ready_patch(&self, status: &str, why: Option<(&str, &str)>, now: Timestamp) -> Value {
+        let (reason, message) = why.unzip();
         let ready = json!({
-         "type": "Ready", "status": "False", "lastTransitionTime": format!("{now:.0}"),
-         "reason": "Draining", "message": "careen is about to evict it, and its replacement is available",
+            "type": "Ready", "status": status, "lastTransitionTime": format!("{now:.0}"),
+            "reason": reason, "message": message,
         });
         json!({ "metadata": { "resourceVersion": self.version }, "status": { "conditions": [ready] } })
     }
@@ -206,6 +275,8 @@ struct Spec {
     volumes: Vec<Volume>,
     containers: Vec<Container>,
     init_containers: Vec<Container>,
+    restart_policy: String,
+    resources: Requests,
     overhead: Resources,
     node_selector: Labels,
     tolerations: Vec<Toleration>,
@@ -258,7 +329,14 @@ struct ContainerStatus {
 #[serde(default)]
 struct ContainerState {
     waiting: Option<Condition>,
+    running: Running,
     terminated: Option<Termination>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Running {
+    started_at: Option<Timestamp>,
 }
 
 #[derive(Default, Deserialize)]
@@ -295,7 +373,9 @@ impl From<Wire<Spec, Status>> for Pod {
     fn from(Wire { metadata, spec, status }: Wire<Spec, Status>) -> Self {
         let since =
             |kind| condition(&status.conditions, kind, "True").map(|c| c.last_transition_time.unwrap_or_default());
-        let restarted = status.container_statuses.iter().any(|container| container.restart_count > 0);
+        let restarts =
+            status.container_statuses.iter().map(|container| container.restart_count).fold(0, u32::saturating_add);
+        let running = || spec.containers.iter().chain(spec.init_containers.iter().filter(|init| init.is_sidecar()));
         let volumes = || spec.volumes.iter();
         let on_disk = |volume: &&Volume| volume.empty_dir.as_ref().is_some_and(|dir| dir.medium != "Memory");
         let ephemeral = volumes().filter(|volume| volume.ephemeral.is_some());
@@ -307,7 +387,13 @@ impl From<Wire<Spec, Status>> for Pod {
             created: metadata.creation_timestamp.unwrap_or_default(),
             phase: status.phase,
             ready_since: since("Ready"),
-            startup: since("PodScheduled").zip(since("Ready")).filter(|_| !restarted).map(|(a, b)| between(a, b)),
+            is_withdrawn: condition(&status.conditions, "Ready", "False").is_some_and(|it| it.reason == WITHDRAWN),
+            container_started: status.container_statuses.iter().filter_map(|it| it.state.running.started_at).max(),
+            restarts,
+            runs_to_completion: matches!(spec.restart_policy.as_str(), "Never" | "OnFailure"),
+            index_failures: metadata.annotations.get(INDEX_FAILURES).and_then(|text| text.parse().ok()).unwrap_or(0),
+            pre_stop_sleep: spec.containers.iter().map(Container::pre_stop_sleep).max().unwrap_or_default(),
+            startup: since("PodScheduled").zip(since("Ready")).filter(|_| restarts == 0).map(|(a, b)| between(a, b)),
             trouble: status.trouble(),
             exit_code: status.container_statuses.first().and_then(|it| Some(it.state.terminated.as_ref()?.exit_code)),
             deletion: metadata.deletion_timestamp.map(|due| Deletion { due, stopped }),
@@ -322,8 +408,13 @@ impl From<Wire<Spec, Status>> for Pod {
             ephemeral_claims: ephemeral.map(|volume| format!("{}-{}", metadata.name, volume.name)).collect(),
             inline_disk: volumes().any(|volume| volume.disk.is_some()),
             placement: Shared::from(Placement {
-                requests: Resources::requested(&spec.containers, &spec.init_containers, &spec.overhead),
-                host_ports: spec.containers.iter().flat_map(Container::host_ports).collect(),
+                requests: Resources::requested(
+                    &spec.containers,
+                    &spec.init_containers,
+                    &spec.resources.requests,
+                    &spec.overhead,
+                ),
+                host_ports: running().flat_map(Container::host_ports).collect(),
                 node_selector: spec.node_selector,
                 tolerations: spec.tolerations,
                 affinity: spec.affinity,

@@ -1,7 +1,8 @@
-use serde::Deserialize;
+use serde::{Deserialize, de::IgnoredAny};
 
 use super::{
     meta::{Condition, Key, Unread, Wire},
+    node::HOSTNAME_LABEL,
     placement::{NodeSelector, Required},
 };
 
@@ -13,6 +14,10 @@ pub struct Claim {
     pub(crate) volume: Option<String>,
     /// Pods on two nodes can mount it at once.
     pub(crate) shareable: bool,
+    /// It belongs to a pod, and is deleted with it.
+    pub(crate) is_ephemeral: bool,
+    /// The node that its volume was provisioned for.
+    pub(crate) selected_node: Option<String>,
 }
 
 #[derive(Default, Deserialize)]
@@ -26,7 +31,13 @@ impl From<Wire<ClaimSpec, Unread>> for Claim {
     fn from(Wire { metadata, spec, .. }: Wire<ClaimSpec, Unread>) -> Self {
         let has = |wanted: &str| spec.access_modes.iter().any(|mode| mode == wanted);
         let shareable = has("ReadWriteMany") || (has("ReadOnlyMany") && spec.access_modes.len() == 1);
-        Self { key: metadata.key(), volume: spec.volume_name, shareable }
+        Self {
+            key: metadata.key(),
+            volume: spec.volume_name,
+            shareable,
+            is_ephemeral: metadata.owner_references.iter().any(|owner| owner.controller && owner.kind == "Pod"),
+            selected_node: metadata.annotations.get("volume.kubernetes.io/selected-node").cloned(),
+        }
     }
 }
 
@@ -37,17 +48,39 @@ pub struct Volume {
     pub(crate) name: String,
     /// The nodes that can reach it.
     pub(crate) topology: Option<NodeSelector>,
+    /// It is a `local` or `hostPath` volume.
+    pub(crate) is_on_host: bool,
+}
+
+impl Volume {
+    /// The values that its node affinity requires. Where one is a node's name, the volume is of that node alone,
+    /// whatever the label: drivers of local storage each have their own.
+    pub(super) fn required_values(&self) -> impl Iterator<Item = &String> {
+        self.topology.iter().flat_map(NodeSelector::required_values).map(|(_, value)| value)
+    }
+
+    /// It is on some node's disk, and does not name that node.
+    pub(super) fn is_on_unnamed_host(&self) -> bool {
+        let mut keys = self.topology.iter().flat_map(NodeSelector::required_values).map(|(key, _)| key);
+        self.is_on_host && !keys.any(|key| key == HOSTNAME_LABEL)
+    }
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 struct VolumeSpec {
     node_affinity: Required<Option<NodeSelector>>,
+    local: Option<IgnoredAny>,
+    host_path: Option<IgnoredAny>,
 }
 
 impl From<Wire<VolumeSpec, Unread>> for Volume {
     fn from(Wire { metadata, spec, .. }: Wire<VolumeSpec, Unread>) -> Self {
-        Self { name: metadata.name, topology: spec.node_affinity.required }
+        Self {
+            name: metadata.name,
+            topology: spec.node_affinity.required,
+            is_on_host: spec.local.is_some() || spec.host_path.is_some(),
+        }
     }
 }
 

@@ -4,9 +4,9 @@ use std::{collections::BTreeMap, time::Duration};
 
 use jiff::Timestamp;
 
-use super::{Downtime, Forecast, NoRoom, NodeForecast, PodFate, PodForecast};
+use super::{Downtime, Forecast, NoRoom, NodeForecast, PodFate, PodForecast, Work, WorkFate};
 use crate::{
-    App, Fleet, Job, Key, Misfit, NoSurge, NodeResult, Note, Pod, PodPolicy, Report, RollSpec, Stage, between,
+    App, Cause, Fleet, Job, Key, Misfit, NoSurge, NodeResult, Note, Pod, PodPolicy, Report, RollSpec, Stage, between,
     fate::{Fate, fate, may_surge},
     model::{Event, Model},
 };
@@ -84,7 +84,8 @@ impl<'a> Chronicle<'a> {
     }
 
     fn serving(&mut self, pod: &Pod, is_serving: bool, now: Timestamp) {
-        let Some(app) = self.fleet.app_name_of(pod) else { return };
+        // A pod that has completed is no outage.
+        let Some(app) = self.fleet.app_name_of(pod).filter(|_| !pod.has_succeeded()) else { return };
         let app = self.apps.entry(app).or_default();
         app.serving = app.serving.saturating_add_signed(if is_serving { 1 } else { -1 });
         if app.serving > 0 {
@@ -118,6 +119,19 @@ impl<'a> Chronicle<'a> {
         }
     }
 
+    fn work_on(&self, node: &str) -> impl Iterator<Item = Work> {
+        let running = self.fleet.pods_on(node).filter(|pod| pod.runs_to_completion && pod.is_live());
+        running.filter_map(move |pod| {
+            let fate = match fate(self.fleet, self.policy, pod, self.began) {
+                Fate::Awaited(Cause::Finishing { .. }) => WorkFate::GivenTime,
+                Fate::Awaited(_) => WorkFate::Awaited,
+                Fate::Leaves if self.evictions.contains_key(&(node.to_owned(), pod.key.clone())) => WorkFate::CutShort,
+                Fate::Leaves | Fate::Stays(_) | Fate::Refused(_) => return None,
+            };
+            Some(Work { pod: pod.key.clone(), node: node.to_owned(), fate })
+        })
+    }
+
     pub(super) fn conclude(mut self, report: Report, ended: Timestamp) -> Forecast {
         for uid in Vec::from_iter(self.pending.keys().cloned()) {
             self.end_wait(&uid, Timestamp::MAX);
@@ -142,6 +156,7 @@ impl<'a> Chronicle<'a> {
         });
         let mut nodes: Vec<_> = nodes.collect();
         nodes.sort_by_key(|node| node.start.unwrap_or(Duration::MAX));
+        let work = nodes.iter().filter(|node| node.start.is_some()).flat_map(|node| self.work_on(&node.name)).collect();
         let downtime = self.apps.into_iter().filter_map(|(App { kind, key: app }, found)| {
             Some(Downtime {
                 kind,
@@ -155,6 +170,7 @@ impl<'a> Chronicle<'a> {
             duration: between(self.began, ended),
             nodes,
             downtime: downtime.collect(),
+            work,
             owed: report.owed,
             no_room: self.no_room.into_iter().map(|(pod, nodes)| NoRoom { pod, nodes }).collect(),
         }

@@ -11,8 +11,11 @@ use serde::{Serialize, Serializer};
 pub use self::answers::Answers;
 use self::chronicle::Chronicle;
 use crate::{
-    Blocker, Ending, Fleet, Job, Key, Lease, Misfit, NoSurge, Node, NodeResult, Outcome, Planner, PodPolicy, Report,
-    Stay, Step, Stored, between, model::Model, units::after,
+    Blocker, Ending, Fleet, Job, Key, Lease, Misfit, NoSurge, Node, NodeResult, Note, Outcome, Planner, PodPolicy,
+    Report, Stage, Stay, Step, Stored, between,
+    fate::{Fate, fate},
+    model::Model,
+    units::after,
 };
 
 /// From one request to the planner's seeing its effect.
@@ -72,6 +75,7 @@ pub struct Forecast {
     pub nodes: Vec<NodeForecast>,
     pub downtime: Vec<Downtime>,
     pub no_room: Vec<NoRoom>,
+    pub work: Vec<Work>,
     pub owed: Vec<Blocker>,
 }
 
@@ -110,7 +114,7 @@ pub enum PodFate {
     },
     /// careen will not evict it. The node's blockers say why.
     Refused,
-    /// It asks to run to completion, and nobody can tell when that will be.
+    /// It is to run to completion, and nobody can tell when that will be.
     Awaited,
 }
 
@@ -123,6 +127,24 @@ pub struct Downtime {
     #[serde(rename = "seconds", serialize_with = "optional_seconds")]
     pub duration: Option<Duration>,
     pub reason: NoSurge,
+}
+
+/// A running pod that would complete by itself, on a node that is drained.
+#[derive(Debug, Clone, Serialize)]
+pub struct Work {
+    pub pod: Key,
+    pub node: String,
+    pub fate: WorkFate,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub enum WorkFate {
+    /// Until it has finished.
+    Awaited,
+    /// For `--finish-wait` at most, and then it is cut short.
+    GivenTime,
+    CutShort,
 }
 
 /// A pod whose replacement will wait for a node.
@@ -151,6 +173,7 @@ impl Forecast {
         self.nodes.extend(next.nodes);
         self.downtime.extend(next.downtime);
         self.no_room.extend(next.no_room);
+        self.work.extend(next.work);
         self.owed.extend(next.owed);
     }
 }
@@ -174,6 +197,11 @@ pub fn forecast(
     let end = loop {
         let decision = planner.step(&model.fleet, model.now);
         decision.notes.iter().for_each(|note| chronicle.note(note, model.now));
+        for note in &decision.notes {
+            if let Note::Entered { node, stage: Stage::Emptying } = note {
+                finish_awaited_work(&mut model, policy, node);
+            }
+        }
         if let Some(end) = decision.end {
             break end;
         }
@@ -211,6 +239,16 @@ pub fn forecast(
         chronicle.conclude(end.unwrap_or(Report { outcome: Ending::Incomplete, ..Report::default() }), ended);
     forecast.stretch_to(time_for(requests));
     forecast
+}
+
+/// Nobody can tell how long it will run, so the forecast lists it and leaves its time out.
+fn finish_awaited_work(model: &mut Model, policy: &PodPolicy, node: &str) {
+    let (fleet, now) = (&model.fleet, model.now);
+    let work = fleet.pods_on(node).filter(|pod| pod.runs_to_completion);
+    let awaited = Vec::from_iter(work.filter(|pod| matches!(fate(fleet, policy, pod, now), Fate::Awaited(_))).cloned());
+    for pod in awaited {
+        model.complete_after(&pod, Duration::ZERO);
+    }
 }
 
 /// Between two turns. Time that the run would lose to its rate limit anyway buys fewer turns.

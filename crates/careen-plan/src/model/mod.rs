@@ -23,6 +23,9 @@ use crate::{
 /// For a reboot that is under way. A forecast has any other happen in the action.
 const REBOOT: Duration = Duration::from_secs(2);
 
+/// For a node that an autoscaler has begun to remove.
+const REMOVAL: Duration = Duration::from_secs(60);
+
 pub(crate) struct Model {
     pub(crate) fleet: Fleet,
     pub(crate) now: Timestamp,
@@ -59,7 +62,9 @@ pub(crate) enum Event {
 enum Timer {
     Ready(Arc<Pod>),
     Gone(Arc<Pod>),
+    Completed(Arc<Pod>),
     Booted(Arc<Node>),
+    Removed(Arc<Node>),
     Detached(Arc<Attachment>),
     CommandEnds(Step),
 }
@@ -86,6 +91,9 @@ impl Model {
 
         for node in Vec::from_iter(model.fleet.nodes().filter(|node| node.is_rebooting()).cloned()) {
             model.set_timer(after(now, REBOOT), Timer::Booted(node));
+        }
+        for node in Vec::from_iter(model.fleet.unusual_nodes().filter(|node| node.is_being_removed()).cloned()) {
+            model.set_timer(after(now, REMOVAL), Timer::Removed(node));
         }
         model
     }
@@ -127,6 +135,10 @@ impl Model {
             Step::Withdraw(pod) => {
                 let found = self.current(pod).filter(|found| found.version == pod.version);
                 if_current(found.inspect(|pod| self.withdraw(pod)).is_some())
+            }
+            Step::Restore(pod) => {
+                let found = self.current(pod).filter(|found| found.version == pod.version);
+                if_current(found.inspect(|pod| self.become_ready(pod)).is_some())
             }
             Step::StartReboot { node, .. } => {
                 self.set_timer(after(self.now, REBOOT), Timer::Booted(Arc::clone(node)));
@@ -182,14 +194,15 @@ impl Model {
             match entry.remove() {
                 Timer::Ready(pod) => self.become_ready(&pod),
                 Timer::Gone(pod) => self.disappear(&pod),
+                Timer::Completed(pod) => self.complete(&pod),
                 Timer::Booted(before) => {
                     if let Some(node) =
                         self.fleet.node(&before.name).filter(|node| node.boot_id == before.boot_id).cloned()
                     {
-                        let boot_id = self.next_id();
-                        self.put_node(Node { boot_id, ..Node::clone(&node) });
+                        self.boot(&node);
                     }
                 }
+                Timer::Removed(node) => node.store(&mut self.fleet, false),
                 Timer::Detached(attachment) => attachment.store(&mut self.fleet, false),
                 Timer::CommandEnds(step) => {
                     match &step {
@@ -205,6 +218,14 @@ impl Model {
         ended
     }
 
+    fn boot(&mut self, node: &Node) {
+        let boot_id = self.next_id();
+        self.put_node(Node { boot_id, ..node.clone() });
+        for pod in Vec::from_iter(self.fleet.pods_on(&node.name).filter(|pod| pod.is_serving()).cloned()) {
+            self.put_pod(Pod { restarts: pod.restarts.saturating_add(1), ..Pod::clone(&pod) });
+        }
+    }
+
     fn add_successor(&mut self, name: &str) {
         if let Some(successor) = self.assumptions.retirements.get_mut(name).and_then(Option::take) {
             self.put_node(successor);
@@ -213,12 +234,12 @@ impl Model {
 
     fn finish_action(&mut self, name: &str) {
         let Some(node) = self.fleet.node(name).cloned() else { return };
-        let id = self.next_id();
         match self.expect {
             _ if self.assumptions.retirements.contains_key(name) => node.store(&mut self.fleet, false),
             None => {}
-            Some(Expect::Reboot) => self.put_node(Node { boot_id: id, ..Node::clone(&node) }),
+            Some(Expect::Reboot) => self.boot(&node),
             Some(Expect::Replacement) => {
+                let id = self.next_id();
                 let youngest =
                     self.fleet.youngest_nodes_first().take(1).map(|node| node.created).fold(self.now, Timestamp::max);
                 self.put_node(Node { uid: id, created: after(youngest, Duration::from_millis(1)), ..node.released() });

@@ -4,7 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use super::{Event, Model, Timer};
 use crate::{
-    Attachment, Budget, Fleet, Key, Kind, Outcome, Pod,
+    Attachment, BatchJob, Budget, Fleet, Key, Kind, Outcome, Pod,
     fleet::{Deletion, PodPhase, Trouble, in_namespace},
     units::after,
 };
@@ -48,7 +48,12 @@ impl Model {
             return Outcome::Budget("its disruption budget is shut".into());
         }
         self.delete(pod);
-        if !is_stateful(pod) {
+        if let Some(job) = self.fleet.job_of(pod).filter(|_| !pod.is_finished()) {
+            let mut job = BatchJob::clone(job);
+            job.failed = job.failed.saturating_add(1);
+            self.fleet.insert(job);
+        }
+        if !is_stateful(pod) && !pod.is_detached() {
             self.replace(pod);
         }
         Outcome::Done
@@ -93,6 +98,9 @@ impl Model {
             created: self.now,
             phase: PodPhase::Pending,
             ready_since: None,
+            is_withdrawn: false,
+            restarts: 0,
+            index_failures: original.index_failures.saturating_add(1),
             trouble: None,
             deletion: None,
             ephemeral_claims: Vec::new(),
@@ -146,19 +154,35 @@ impl Model {
     }
 
     pub(super) fn withdraw(&mut self, pod: &Pod) {
-        let pod = self.put_pod(Pod { ready_since: None, ..pod.clone() });
+        let pod = self.put_pod(Pod { ready_since: None, is_withdrawn: true, ..pod.clone() });
         self.set_timer(after(self.now, KUBELET_PERIOD), Timer::Ready(pod));
     }
 
     pub(super) fn become_ready(&mut self, pod: &Pod) {
-        if let Some(pod) = self.current(pod).filter(|pod| pod.is_live()) {
-            self.put_pod(Pod { ready_since: Some(self.now), phase: PodPhase::Running, ..Pod::clone(&pod) });
+        if let Some(pod) = self.current(pod).filter(|pod| pod.is_live() && !pod.is_serving()) {
+            self.put_pod(Pod {
+                ready_since: Some(self.now),
+                is_withdrawn: false,
+                phase: PodPhase::Running,
+                ..Pod::clone(&pod)
+            });
         }
+    }
+
+    /// Has a pod that runs to completion succeed, after this long.
+    pub(crate) fn complete_after(&mut self, pod: &Arc<Pod>, duration: Duration) {
+        self.set_timer(after(self.now, duration), Timer::Completed(Arc::clone(pod)));
+    }
+
+    pub(super) fn complete(&mut self, pod: &Pod) {
+        let Some(pod) = self.current(pod).filter(|pod| pod.is_live()) else { return };
+        let pod = self.put_pod(Pod { phase: PodPhase::Succeeded, ready_since: None, ..Pod::clone(&pod) });
+        self.free_resources_of(&pod);
     }
 
     fn delete(&mut self, pod: &Pod) {
         let deletion = Some(Deletion { due: after(self.now, pod.grace_period), stopped: false });
-        let pod = self.put_pod(Pod { deletion, ..pod.clone() });
+        let pod = self.put_pod(Pod { deletion, finalizers: Vec::new(), ..pod.clone() });
         self.events.push(Event::NoLongerPending(pod.uid.clone()));
         self.stop(&pod);
     }
@@ -178,20 +202,28 @@ impl Model {
         let Some(pod) = self.current(pod) else { return };
         Arc::clone(&pod).store(&mut self.fleet, false);
         self.scheduler.account(Some(&pod), None);
-        self.should_schedule = true;
-
-        self.detach_unused(pod.node.as_deref().unwrap_or_default(), |attachment, fleet| {
-            fleet.volumes_of(&pod).any(|volume| Some(volume) == attachment.volume.as_ref())
-        });
+        self.free_resources_of(&pod);
         if is_stateful(&pod) {
             self.replace(&pod);
         }
     }
 
+    fn free_resources_of(&mut self, pod: &Pod) {
+        self.should_schedule = true;
+        self.detach_unused(pod.node.as_deref().unwrap_or_default(), |attachment, fleet| {
+            fleet.volumes_of(pod).any(|volume| Some(volume) == attachment.volume.as_ref())
+        });
+    }
+
     /// A volume that no pod on its node uses comes off, unless that is failing already.
     fn detach_unused(&mut self, node: &str, is_due: impl Fn(&Attachment, &Fleet) -> bool) {
         let fleet = &self.fleet;
-        let is_used = |volume: &String| fleet.pods_on(node).any(|pod| fleet.volumes_of(pod).any(|used| used == volume));
+        let is_used = |volume: &String| {
+            fleet
+                .pods_on(node)
+                .filter(|pod| !pod.is_finished())
+                .any(|pod| fleet.volumes_of(pod).any(|used| used == volume))
+        };
         let due = fleet
             .attachments_on(node)
             .filter(|attachment| is_due(attachment, fleet) && attachment.detach_error.is_none());
@@ -201,7 +233,7 @@ impl Model {
     }
 
     /// Stores a pod, and keeps the scheduler's books and the budgets in step with it.
-    fn put_pod(&mut self, pod: Pod) -> Arc<Pod> {
+    pub(crate) fn put_pod(&mut self, pod: Pod) -> Arc<Pod> {
         let old = self.current(&pod);
         let pod = Arc::new(Pod { version: self.next_id(), ..pod });
         Arc::clone(&pod).store(&mut self.fleet, true);

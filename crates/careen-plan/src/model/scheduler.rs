@@ -10,12 +10,10 @@ use std::{
 use serde::Serialize;
 
 use crate::{
-    Fleet, HashMap, Key, Node, Pod, RollSpec, Selector,
-    fleet::{
-        Taint, in_namespace,
-        placement::{PodTerm, Spread},
-    },
+    Fleet, HashMap, Key, Node, Pod, RollSpec,
+    fleet::{Taint, in_namespace, placement::PodTerm},
     selector::Labels,
+    spread::HardSpread,
     units::Quantity,
 };
 
@@ -116,8 +114,8 @@ impl Scheduler {
         let wanted: Vec<_> =
             placement.affinity.pod_affinity.required.iter().map(|term| (term, domains(fleet, pod, term))).collect();
         let shunned = self.shunned(fleet, pod);
-        let hard = placement.spread.iter().filter(|spread| spread.when_unsatisfiable == "DoNotSchedule");
-        let spreads: Vec<_> = hard.map(|spread| (&spread.topology_key, roomy_domains(fleet, pod, spread))).collect();
+        let spreads = HardSpread::all_of(fleet, pod).map(|spread| (spread.topology_key(), spread.allowed_domains()));
+        let spreads = Vec::from_iter(spreads);
 
         let misfit = |node: &Node| {
             let is_in = |(key, value): &Domain| node.labels.get(*key) == Some(value);
@@ -135,7 +133,7 @@ impl Scheduler {
             let rules: [(Misfit, &dyn Fn() -> bool); 9] = [
                 (Misfit::Closed, &|| node.ready && (!node.cordoned || placement.tolerates(&Taint::cordon()))),
                 (Misfit::NodeSelector, &|| placement.selects(node)),
-                (Misfit::Taint, &|| tolerates_taints(pod, node)),
+                (Misfit::Taint, &|| placement.tolerates_taints(node)),
                 (Misfit::VolumeTopology, &|| volumes.iter().all(|topology| topology.matches(node))),
                 (Misfit::HostPort, &|| placement.host_ports.is_empty() || !fleet.pods_on(&node.name).any(takes_port)),
                 (Misfit::Requests, &|| placement.requests.0.iter().all(has_room)),
@@ -208,13 +206,6 @@ impl Scheduler {
     }
 }
 
-/// The cordon's own taint may linger in a snapshot, so the flag stands for it.
-fn tolerates_taints(pod: &Pod, node: &Node) -> bool {
-    let mut hard =
-        node.taints.iter().filter(|taint| taint.effect != "PreferNoSchedule" && taint.key != Taint::cordon().key);
-    hard.all(|taint| pod.placement.tolerates(taint))
-}
-
 fn domain<'a>(fleet: &'a Fleet, pod: &Pod, key: &String) -> Option<Domain<'a>> {
     fleet.node(pod.node.as_ref()?)?.labels.get_key_value(key)
 }
@@ -240,28 +231,4 @@ fn term_matches(term: &PodTerm, owner: &Pod, pod: &Pod) -> bool {
         None => term.namespaces.is_empty() && *namespace == owner.key.namespace,
     };
     is_in_scope && term.label_selector.as_ref().is_some_and(|selector| selector.matches(&pod.labels))
-}
-
-/// The domains that could take one more pod within `maxSkew`. A cordoned node's domain still counts.
-fn roomy_domains<'a>(fleet: &'a Fleet, pod: &Pod, spread: &Spread) -> BTreeSet<&'a String> {
-    let counts_node = |node: &Node| {
-        (spread.node_affinity_policy == "Ignore" || pod.placement.selects(node))
-            && (spread.node_taints_policy != "Honor" || (!node.cordoned && tolerates_taints(pod, node)))
-    };
-    let nodes = fleet.nodes().filter(|node| counts_node(node));
-    let mut counts: BTreeMap<&String, usize> =
-        nodes.filter_map(|node| Some((node.labels.get(&spread.topology_key)?, 0))).collect();
-    let own_values = spread.match_label_keys.iter().filter_map(|key| Some((key.clone(), pod.labels.get(key)?.clone())));
-    let same = Selector::equal_to(own_values.collect());
-    let matches =
-        |other: &Pod| spread.label_selector.iter().any(|s| s.matches(&other.labels)) && same.matches(&other.labels);
-    for other in in_namespace(&fleet.pods, &pod.key.namespace).filter(|other| other.is_live() && matches(other)) {
-        let node = other.node.as_ref().and_then(|name| fleet.node(name)).filter(|node| counts_node(node));
-        if let Some(count) = node.and_then(|node| counts.get_mut(node.labels.get(&spread.topology_key)?)) {
-            *count += 1;
-        }
-    }
-    let least = counts.values().min().filter(|_| counts.len() >= spread.min_domains).copied().unwrap_or(0);
-    let fits = |count: usize| count + usize::from(matches(pod)) - least <= spread.max_skew;
-    counts.into_iter().filter(|(_, count)| fits(*count)).map(|(domain, _)| domain).collect()
 }

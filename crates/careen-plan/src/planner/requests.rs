@@ -60,7 +60,7 @@ impl<'a> Subject<'a> {
             Step::WritePod { before, .. } => Self::Pod(&before.uid),
             Step::WriteLease(lease) => Self::Lease(&lease.name),
             Step::DeleteLease(lease) => Self::Lease(&lease.name),
-            Step::Withdraw(pod) => Self::Withdrawal(&pod.uid),
+            Step::Withdraw(pod) | Step::Restore(pod) => Self::Withdrawal(&pod.uid),
             Step::StartReboot { node, .. } => Self::Reboot(&node.name),
             Step::EndReboot { node, .. } => Self::Reboot(node),
             Step::Unshield { node, .. } => Self::Shield(node),
@@ -277,9 +277,11 @@ impl Requests {
             let Table { requests, in_flight } = &mut self.0[kind as usize];
             requests.retain(|_, request| {
                 let is_over = match &request.step {
-                    Step::Withdraw(pod) | Step::Evict(pod) | Step::Find(pod) | Step::AskAutoscaler(pod) => {
-                        fleet.current(pod).is_none()
-                    }
+                    Step::Withdraw(pod)
+                    | Step::Restore(pod)
+                    | Step::Evict(pod)
+                    | Step::Find(pod)
+                    | Step::AskAutoscaler(pod) => fleet.current(pod).is_none(),
                     Step::WritePod { before, .. } => {
                         let pod = fleet.current(before);
                         request.doubt.take_if(|_| pod.is_some_and(|pod| pod.version != request.basis));

@@ -69,7 +69,9 @@ impl Turn<'_> {
             None => true,
         };
         if is_due {
-            if let Step::WritePod { before: pod, .. } | Step::Withdraw(pod) | Step::Evict(pod) = &step {
+            if let Step::WritePod { before: pod, .. } | Step::Withdraw(pod) | Step::Restore(pod) | Step::Evict(pod) =
+                &step
+            {
                 self.fleet.app_of(pod).and_then(|app| self.censuses.remove(&app.uid));
             }
             self.dispatch(step, basis);

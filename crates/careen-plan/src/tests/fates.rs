@@ -33,11 +33,15 @@ fn each_pod_gets_its_fate_with_and_without_the_flags() {
     };
     let drain_label = |value: &str| metadata("labels", json!({ "cluster.x-k8s.io/drain": value }));
     let daemon = |name| metadata("ownerReferences", owned_by("DaemonSet", name));
+    let completes = |extra: Value| merged(extra, &json!({ "spec": { "restartPolicy": "Never" } }));
+    let kept_by_a_finalizer =
+        json!({ "metadata": { "deletionTimestamp": "2026-01-01T11:59:50Z", "deletionGracePeriodSeconds": 0 } });
     let plain = PodPolicy { emptydir_ok: ["tmp".to_owned()].into(), ..PodPolicy::default() };
     let flagged = PodPolicy {
         force: true,
         delete_emptydir_data: true,
         ignore_holds: true,
+        delete_finished_pods: true,
         skip_wait_after: Some(Duration::from_secs(60)),
         pod_selector: "!spared".parse().unwrap(),
         ..PodPolicy::default()
@@ -46,17 +50,22 @@ fn each_pod_gets_its_fate_with_and_without_the_flags() {
         (json!({}), "leaves", "leaves"),
         (daemon("agent"), "stays: DaemonSet", "stays: DaemonSet"),
         (daemon("gone"), "refused: unmanaged", "leaves"),
-        (finished(daemon("agent")), "leaves", "leaves"),
+        (finished(daemon("agent")), "stays: Finished", "leaves"),
         (metadata("annotations", json!({ "kubernetes.io/config.mirror": "" })), "stays: Static", "stays: Static"),
         (metadata("ownerReferences", json!([])), "refused: unmanaged", "leaves"),
-        (finished(metadata("ownerReferences", json!([]))), "leaves", "leaves"),
+        (finished(metadata("ownerReferences", json!([]))), "stays: Finished", "leaves"),
         (empty_dir("data", json!({})), "refused: emptyDir", "leaves"),
         (empty_dir("data", json!({ "medium": "Memory" })), "leaves", "leaves"),
         (empty_dir("tmp", json!({})), "leaves", "leaves"),
-        (finished(empty_dir("data", json!({}))), "leaves", "leaves"),
+        (finished(completes(kept_by_a_finalizer.clone())), "stays: Finished", "stays: Finished"),
+        (finished(kept_by_a_finalizer), "leaves", "leaves"),
+        (finished(empty_dir("data", json!({}))), "stays: Finished", "leaves"),
         (drain_label("skip"), "stays: SkipLabel", "stays: SkipLabel"),
         (drain_label("wait-completed"), "awaited", "awaited"),
-        (finished(drain_label("wait-completed")), "leaves", "leaves"),
+        (finished(drain_label("wait-completed")), "stays: Finished", "stays: Finished"),
+        (completes(held("true")), "awaited", "leaves"),
+        (completes(merged(held("true"), &empty_dir("data", json!({})))), "awaited", "leaves"),
+        (completes(held("30m")), "leaves", "leaves"),
         (held("true"), "refused: held", "leaves"),
         (held("2h"), "refused: held", "leaves"),
         (held("30m"), "leaves", "leaves"),

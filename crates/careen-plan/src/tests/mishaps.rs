@@ -42,8 +42,7 @@ impl Scene {
     fn new(job: Job, has_service: bool) -> Self {
         let mut world = World::new("aaa").with_web("web", &[0, 1]);
         if has_service {
-            let spec = json!({ "selector": { "app": "web" } });
-            world = world.with::<Service>(json!({ "metadata": { "namespace": "ns", "name": "web" }, "spec": spec }));
+            world = world.with_service("web", json!({}));
         }
         Self::of(world, job)
     }
@@ -178,6 +177,33 @@ fn a_cache_that_stalls_past_the_surge_timeout_ends_no_surge() {
 }
 
 #[test]
+fn a_replacement_that_fails_behind_a_stalled_watch_is_found_before_the_eviction() {
+    let mut scene = Scene::new(drain(), true);
+    scene.until_withdrawn();
+    scene.turn(0, |_| None);
+    let replacement = scene.model.fleet.pods.values().max_by_key(|pod| pod.created).unwrap();
+    scene.model.put_pod(Pod { ready_since: None, ..Pod::clone(replacement) });
+    for lag in (1..24).chain([0; 4]) {
+        scene.turn(lag, |step| {
+            assert!(!matches!(step, Step::Evict(_)), "{step}");
+            None
+        });
+    }
+    assert!(scene.model.fleet.pods_on("n0").all(|pod| pod.is_serving()));
+}
+
+#[test]
+fn an_interrupt_keeps_a_marked_pod_whose_replacement_has_failed() {
+    let mut scene = Scene::new(drain(), true);
+    scene.until_withdrawn();
+    let replacement = scene.model.fleet.pods.values().max_by_key(|pod| pod.created).unwrap();
+    scene.model.put_pod(Pod { ready_since: None, ..Pod::clone(replacement) });
+    scene.process.interrupt();
+    scene.until_the_end();
+    assert!(scene.model.fleet.pods_on("n0").any(|pod| pod.is_serving() && !pod.is_detached()));
+}
+
+#[test]
 fn one_refusal_ends_no_surge() {
     let (mut scene, mut refusal) = (Scene::new(drain(), false), Some(Outcome::Webhook("it timed out".into())));
     while refusal.is_some() {
@@ -279,7 +305,9 @@ fn a_sibling_whose_eviction_fails_is_not_taken_for_a_replacement() {
 fn a_pod_is_not_evicted_as_unready_once_it_is_ready() {
     let mut scene = Scene::new(drain(), false);
     let pod = scene.model.fleet.pods_on("n0").next().unwrap().clone();
-    scene.model.apply(&Step::Withdraw(pod));
+    scene.model.apply(&Step::Withdraw(Arc::clone(&pod)));
+    // By its own probe, and not by a mark.
+    scene.model.put_pod(Pod { ready_since: None, ..Pod::clone(&pod) });
     // Longer than the pod stays unready.
     scene.process.latency = 48;
     while !scene.process.requests.iter().any(|(_, step)| matches!(step, Step::Evict(_))) {

@@ -1,10 +1,14 @@
 //! The planner against the model: tables for its rules, and seeded random runs for its promises.
 
+mod completion;
 mod fates;
 mod mishaps;
+mod nodes;
 mod parsers;
 mod process;
 mod promises;
 mod rules;
+mod surges;
 mod weather;
+mod workloads;
 mod world;

@@ -7,8 +7,33 @@ use std::{
 
 use jiff::Timestamp;
 
-use super::world::TICK;
+use super::world::{TICK, World, start, tick};
 use crate::{model::Model, units::after, *};
+
+/// Runs one process until it ends, with `serve` in place of the model where it answers.
+pub(super) fn run(world: World, job: Job, serve: impl FnMut(&mut Model, &Step) -> Option<Outcome>) -> (Report, Model) {
+    run_with(world, job, PodPolicy::default(), |_| {}, serve)
+}
+
+/// `meanwhile` changes the cluster after each tick.
+pub(super) fn run_with(
+    world: World,
+    job: Job,
+    policy: PodPolicy,
+    mut meanwhile: impl FnMut(&mut Model),
+    mut serve: impl FnMut(&mut Model, &Step) -> Option<Outcome>,
+) -> (Report, Model) {
+    let mut model = Model::new(world.fleet, Assumptions::default(), start());
+    let mut process = Process::new(job, policy, "me".into(), &model);
+    while process.end.is_none() {
+        process.turn(&mut model, Lag::default(), |model, step| {
+            (0, serve(model, step).or_else(|| model.apply(step)).unwrap_or(Outcome::Done))
+        });
+        tick(&mut model);
+        meanwhile(&mut model);
+    }
+    (process.end.unwrap().unwrap(), model)
+}
 
 /// How many ticks each watch may be behind.
 #[derive(Debug, Clone, Copy, Default)]
@@ -40,6 +65,7 @@ pub(super) struct Process {
 
 struct Watches {
     pods: Watch<Key, Pod>,
+    jobs: Watch<String, BatchJob>,
     nodes: Watch<String, Node>,
     leases: Watch<String, Lease>,
     budgets: Watch<Key, Budget>,
@@ -77,6 +103,7 @@ impl Process {
             cache: fleet.clone(),
             watches: Watches {
                 pods: Watch::from(&fleet.pods),
+                jobs: Watch::from(&fleet.jobs),
                 nodes: Watch::from(&fleet.nodes),
                 leases: Watch::from(&fleet.leases),
                 budgets: Watch::from(&fleet.budgets),
@@ -124,8 +151,9 @@ impl Process {
     }
 
     pub(super) fn watch(&mut self, fleet: &Fleet, lag: Lag) {
-        let (cache, Watches { pods, nodes, leases, budgets }) = (&mut self.cache, &mut self.watches);
+        let (cache, Watches { pods, jobs, nodes, leases, budgets }) = (&mut self.cache, &mut self.watches);
         pods.deliver(&fleet.pods, lag.pods, cache);
+        jobs.deliver(&fleet.jobs, lag.pods, cache);
         nodes.deliver(&fleet.nodes, lag.nodes, cache);
         leases.deliver(&fleet.leases, lag.leases, cache);
         budgets.deliver(&fleet.budgets, lag.budgets, cache);

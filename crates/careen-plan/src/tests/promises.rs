@@ -1,21 +1,25 @@
 //! Random fleets, rolled by one or two processes that lag, lose replies, crash and are interrupted.
 //! The design's promises are checked after every request.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
 
 use fastrand::Rng;
 use proptest::test_runner::{Config, RngSeed};
 use serde_json::json;
 
 use super::{
-    process::Process,
+    process::{Process, run_with},
     weather::Weather,
+    workloads::{self, Workloads},
     world::{World, roll, start, tick},
 };
 use crate::{model::Model, *};
 
 proptest::proptest! {
-    #![proptest_config(Config { cases: std::env::var("CAREEN_SEEDS").map_or(96, |seeds| seeds.parse::<u32>().unwrap() / 4), rng_seed: RngSeed::Fixed(1), failure_persistence: None, max_shrink_iters: 0, ..Config::default() })]
+    #![proptest_config(Config { cases: std::env::var("CAREEN_SEEDS").map_or(96, |seeds| seeds.parse::<u32>().unwrap() / 5), rng_seed: RngSeed::Fixed(1), failure_persistence: None, max_shrink_iters: 0, ..Config::default() })]
 
     #[test]
     fn a_roll_keeps_its_promises_and_finishes(seed: u64) {
@@ -36,6 +40,11 @@ proptest::proptest! {
     fn plugins_get_one_node_at_a_time_and_every_post_drain(seed: u64, aborts: bool) {
         Simulation::new(seed).with_plugins().run(aborts);
     }
+
+    #[test]
+    fn no_surged_app_ends_up_worse_than_after_plain_evictions(seed: u64) {
+        Simulation::new(seed).with_difficult_workloads().run_beside_plain_evictions();
+    }
 }
 
 const ONE_AT_A_TIME: &str = "one-at-a-time";
@@ -46,6 +55,7 @@ struct Simulation {
     specs: Vec<RollSpec>,
     policy: PodPolicy,
     referee: Referee,
+    workloads: Option<Workloads>,
     processes_started: usize,
     /// By holder.
     weather: BTreeMap<String, Weather>,
@@ -106,6 +116,7 @@ impl Simulation {
             specs,
             policy: PodPolicy::default(),
             referee,
+            workloads: None,
             processes_started: 0,
             weather: BTreeMap::new(),
         }
@@ -121,12 +132,48 @@ impl Simulation {
         for spec in &mut self.specs {
             (spec.reboot, spec.expect) = (Some(Reboot { image: None, command: String::new() }), Some(Expect::Reboot));
         }
-        for app in (0..4).map(|index| format!("app{index}")) {
-            let service =
-                json!({ "metadata": { "namespace": "ns", "name": app }, "spec": { "selector": { "app": app } } });
-            self.model.fleet.insert(serde_json::from_value::<Service>(service).unwrap());
-        }
+        let apps = (0..4).map(|index| format!("app{index}"));
+        self.model.fleet =
+            apps.fold(World { fleet: self.model.fleet }, |world, app| world.with_service(&app, json!({}))).fleet;
         self
+    }
+
+    /// Some nodes cannot be drained then, so the roll gives up on them soon.
+    fn with_difficult_workloads(mut self) -> Self {
+        let (world, workloads) = Workloads::add_to(World { fleet: self.model.fleet }, &mut self.rng);
+        self.referee.before = world.fleet.clone();
+        self.model = Model::new(world.fleet, Assumptions::default(), start());
+        self.workloads = Some(workloads);
+        self.specs.truncate(1);
+        self.specs[0].destroys_machines = true;
+        self.specs[0].node_timeout = Some(Duration::from_secs(60));
+        self
+    }
+
+    fn run_beside_plain_evictions(mut self) {
+        let (world, mut workloads) = (World { fleet: self.model.fleet.clone() }, self.workloads.clone().unwrap());
+        let (job, policy) =
+            (Job::Roll(Box::new(self.specs[0].clone())), PodPolicy { surge: false, ..PodPolicy::default() });
+        let (_, mut plain) = run_with(world, job, policy, |model| workloads.tick(model), |_, _| None);
+        workloads.settle(&mut plain);
+
+        self.drive(false);
+        // It ends a roll that has nodes left over.
+        let mut abort = self.spawn(Job::Abort(self.specs[0].roll.clone()));
+        while abort.end.is_none() {
+            self.turn(&mut abort);
+            self.tick();
+        }
+        self.workloads.take().unwrap().settle(&mut self.model);
+        self.referee.check_the_end(&self.model.fleet, &self.specs, true);
+        workloads::assert_no_worse(&self.model.fleet, &plain.fleet);
+    }
+
+    fn tick(&mut self) {
+        tick(&mut self.model);
+        if let Some(workloads) = &mut self.workloads {
+            workloads.tick(&mut self.model);
+        }
     }
 
     fn spawn(&mut self, job: Job) -> Process {
@@ -143,6 +190,14 @@ impl Simulation {
     }
 
     fn run(mut self, aborts: bool) {
+        for end in self.drive(aborts).iter().filter_map(|process| process.end.as_ref()).filter(|_| !aborts) {
+            assert!(end.as_ref().is_ok_and(|report| report.outcome == Ending::Finished), "{end:?}");
+        }
+        self.referee.check_the_end(&self.model.fleet, &self.specs, aborts);
+    }
+
+    /// Runs the rolls through their faults, until every process has ended.
+    fn drive(&mut self, aborts: bool) -> Vec<Process> {
         let mut processes: Vec<_> = (0..self.specs.len()).map(|index| self.spawn_roll(index)).collect();
         let abort_at = if aborts { self.rng.usize(..150) } else { usize::MAX };
         for ticks in 0.. {
@@ -174,16 +229,13 @@ impl Simulation {
                 }
             }
             processes.iter_mut().for_each(|process| self.turn(process));
-            tick(&mut self.model);
+            self.tick();
             let has_ended = |process: &Process| process.end.is_some() && (aborts || !process.was_cut_short());
             if processes.iter().all(has_ended) && (!aborts || ticks >= abort_at) {
                 break;
             }
         }
-        for end in processes.iter().filter_map(|process| process.end.as_ref()).filter(|_| !aborts) {
-            assert!(end.as_ref().is_ok_and(|report| report.outcome == Ending::Finished), "{end:?}");
-        }
-        self.referee.check_the_end(&self.model.fleet, &self.specs, aborts);
+        processes
     }
 
     /// Its successor knows at once that it died, as on the same machine.
@@ -245,10 +297,15 @@ impl Referee {
             let count = |test: &dyn Fn(&Pod) -> bool| fleet.pods_of(app).filter(|pod| test(pod)).count() as u32;
             let most_extra = app.max_surge.as_ref().map_or(0, |share| share.of(app.replicas));
             assert!(count(&Pod::is_live) <= app.replicas + most_extra, "{} has too many pods", app.key);
-            if app.is_deployment {
-                assert!(count(&Pod::is_serving) >= app.replicas, "{} is below its replicas", app.key);
+            // A marked pod can serve again at once.
+            let may_serve = |pod: &Pod| {
+                pod.is_serving() || (pod.is_live() && pod.is_withdrawn && app.key.name == workloads::CRASHING)
+            };
+            if app.is_deployment && app.key.name != workloads::SPREAD {
+                assert!(count(&may_serve) >= app.replicas, "{} is below its replicas", app.key);
             }
         }
+        workloads::assert_no_job_has_failed(fleet);
     }
 
     fn note(&mut self, fleet: &Fleet, step: &Step) {
@@ -264,7 +321,9 @@ impl Referee {
                 }
             }
             Step::EndReboot { pod, .. } => drop(self.reboot_pods.remove(pod)),
-            Step::Evict(pod) if pod.is_detached() && !fleet.services.is_empty() && fleet.budgets_of(pod).is_empty() => {
+            Step::Evict(pod)
+                if pod.is_detached() && fleet.services_of(pod).count() > 0 && fleet.budgets_of(pod).is_empty() =>
+            {
                 assert!(!pod.is_serving(), "{} is still in its Service", pod.key);
             }
             _ => {}
@@ -294,7 +353,12 @@ impl Referee {
     fn check_action(&mut self, fleet: &Fleet, node: &str) {
         assert!(self.is_prepared(node), "the action on {node} is too early");
         let record = fleet.nodes[node].record.get().unwrap();
-        assert!(fleet.nodes[node].cordoned && record.phase == Phase::Acting && fleet.pods_on(node).count() == 0);
+        assert!(
+            fleet.nodes[node].cordoned
+                && record.phase == Phase::Acting
+                && fleet.pods_on(node).all(|pod| pod.is_finished())
+        );
+        assert!(!fleet.volumes.contains_key(&workloads::volume_on(node)), "{node} has a local volume");
         let key = (record.roll.name.clone(), node.to_owned());
         assert!(!self.on_record.contains(&key), "{key:?} is acted on again");
         self.acted.insert(key);

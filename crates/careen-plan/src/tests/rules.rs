@@ -3,8 +3,8 @@ use std::time::Duration;
 use serde_json::json;
 
 use super::{
-    process::{Lag, Process},
-    world::{World, owned_by, pod, roll, start, tick},
+    process::{Lag, Process, run},
+    world::{World, closed, drain, owned_by, pod, roll, start, tick},
 };
 use crate::{model::Model, *};
 
@@ -97,33 +97,31 @@ fn a_plan_names_the_rule_that_leaves_no_room() {
 }
 
 #[test]
+fn requests_are_summed_as_the_scheduler_does() {
+    let app = |cpu: &str| json!({ "resources": { "requests": { "cpu": cpu, "memory": "1" } } });
+    let sidecar = |cpu: &str| json!({ "restartPolicy": "Always", "resources": { "requests": { "cpu": cpu } } });
+    for (spec, expected) in [
+        (json!({ "containers": [app("1"), app("2")], "overhead": { "cpu": "1" } }), [4, 2]),
+        (json!({ "containers": [app("1")], "initContainers": [app("5"), sidecar("2")] }), [5, 1]),
+        (json!({ "containers": [app("1")], "initContainers": [sidecar("2"), app("5")] }), [7, 1]),
+        (json!({ "containers": [app("4")], "initContainers": [app("5"), sidecar("2")] }), [6, 1]),
+        (
+            json!({ "containers": [app("1")], "resources": { "requests": { "cpu": "8" } }, "overhead": { "cpu": "1" } }),
+            [9, 1],
+        ),
+    ] {
+        let pod: Pod = serde_json::from_value(pod("p", "n0", &json!({ "spec": spec }))).unwrap();
+        assert_eq!(["cpu", "memory"].map(|name| pod.placement.requests.get(name) / 1000), expected, "{spec}");
+    }
+}
+
+#[test]
 fn a_pod_that_was_broken_before_holds_nothing_up() {
     let broken =
         json!({ "metadata": { "ownerReferences": owned_by("StatefulSet", "db") }, "status": { "conditions": [] } });
     let world = World::new("aaa").with_stateful_set("db", &[0, 1, 2]).with::<Pod>(pod("db-0", "n0", &broken));
     let forecast = world.forecast(roll("r", "3"));
     assert_eq!(forecast.outcome, Ending::Finished);
-}
-
-/// Runs one process until it ends, with `serve` in place of the model where it answers.
-fn run(world: World, job: Job, mut serve: impl FnMut(&mut Model, &Step) -> Option<Outcome>) -> (Report, Model) {
-    let mut model = Model::new(world.fleet, Assumptions::default(), start());
-    let mut process = Process::new(job, PodPolicy::default(), "me".into(), &model);
-    while process.end.is_none() {
-        process.turn(&mut model, Lag::default(), |model, step| {
-            (0, serve(model, step).or_else(|| model.apply(step)).unwrap_or(Outcome::Done))
-        });
-        tick(&mut model);
-    }
-    (process.end.unwrap().unwrap(), model)
-}
-
-fn drain(seconds: u64) -> Job {
-    Job::Drain { nodes: vec!["n0".into()], timeout: Some(Duration::from_secs(seconds)) }
-}
-
-fn closed(zones: &str) -> World {
-    World::new(zones).with_node(0, |node| node.cordoned = true)
 }
 
 #[test]
@@ -232,7 +230,9 @@ fn a_critical_webhook_backend_moves_once() {
         .with::<Webhooks>(json!({ "metadata": {}, "webhooks": [{ "clientConfig": { "service": hook } }] }));
     let mut patches = 0;
     let (report, _) = run(world, drain(60), |_, step| {
-        patches += u32::from(matches!(step, Step::WritePod { .. }));
+        patches += u32::from(
+            matches!(step, Step::WritePod { before, after } if !(before.is_detached() && after.is_detached())),
+        );
         None
     });
     assert_eq!((report.outcome, patches), (Ending::Finished, 2), "a claim and a detach, and no give-back");

@@ -39,6 +39,30 @@ pub(super) fn owned_by(kind: &str, name: &str) -> Value {
     json!([{ "apiVersion": "apps/v1", "kind": kind, "name": name, "uid": name, "controller": true }])
 }
 
+/// The part of a volume's spec that keeps it to the nodes with one of these values in a label.
+pub(super) fn only_on(key: &str, values: &[&str]) -> Value {
+    let term = json!({ "matchExpressions": [{ "key": key, "operator": "In", "values": values }] });
+    json!({ "nodeAffinity": { "required": { "nodeSelectorTerms": [term] } } })
+}
+
+/// The part of a pod that spreads its app over the zones.
+pub(super) fn spread_over_zones(app: &str, extra: Value) -> Value {
+    let spread = json!({
+        "maxSkew": 1, "topologyKey": RollSpec::ZONE_LABEL, "whenUnsatisfiable": "DoNotSchedule",
+        "labelSelector": { "matchLabels": { "app": app } },
+    });
+    json!({ "spec": { "topologySpreadConstraints": [merged(spread, &extra)] } })
+}
+
+/// How many more live pods of the app one zone has than another.
+pub(super) fn skew(fleet: &Fleet, app: &str) -> usize {
+    let zone_of = |node: &str| &fleet.nodes[node].labels[RollSpec::ZONE_LABEL];
+    let pods = || fleet.pods.values().filter(|pod| pod.is_live() && pod.labels["app"] == app);
+    let in_zone_of = |node| pods().filter(|pod| pod.node.as_deref().map(zone_of) == Some(zone_of(node))).count();
+    let counts = Vec::from_iter(fleet.nodes.keys().map(|node| in_zone_of(node)));
+    counts.iter().max().unwrap() - counts.iter().min().unwrap()
+}
+
 #[derive(Clone, Default)]
 pub(super) struct World {
     pub(super) fleet: Fleet,
@@ -48,8 +72,9 @@ impl World {
     /// A node `nN` for each letter of `zones`.
     pub(super) fn new(zones: &str) -> Self {
         zones.chars().enumerate().fold(Self::default(), |world, (index, zone)| {
-            world.with::<Node>(json!({
-                "metadata": { "name": format!("n{index}"), "uid": format!("n{index}"), "labels": { RollSpec::ZONE_LABEL: zone } },
+            let labels = json!({ RollSpec::ZONE_LABEL: zone, "kubernetes.io/hostname": format!("n{index}") });
+world.with::<Node>(json!({
+                "metadata": { "name": format!("n{index}"), "uid": format!("n{index}"), "labels": labels },
                 "status": { "conditions": [{ "type": "Ready", "status": "True" }], "allocatable": { "cpu": "100", "pods": "110" } },
             }))
         })
@@ -93,6 +118,41 @@ impl World {
         self.with::<Workload>(workload(name, nodes)).with_pods(name, nodes, &pods)
     }
 
+    /// `spec` is the Job's.
+    pub(super) fn with_job(self, name: &str, nodes: &[usize], spec: Value) -> Self {
+        let pods =
+            json!({ "metadata": { "ownerReferences": owned_by("Job", name) }, "spec": { "restartPolicy": "Never" } });
+        self.with::<BatchJob>(json!({ "metadata": { "namespace": "ns", "name": name, "uid": name }, "spec": spec }))
+            .with_pods(name, nodes, &pods)
+    }
+
+    /// `extra` is merged into its spec.
+    pub(super) fn with_service(self, app: &str, extra: Value) -> Self {
+        let spec = merged(json!({ "selector": { "app": app } }), &extra);
+        self.with::<Service>(json!({ "metadata": { "namespace": "ns", "name": app }, "spec": spec }))
+    }
+
+    /// A volume with this spec, and a claim of the same name that is bound to it.
+    pub(super) fn with_volume(self, name: &str, spec: Value) -> Self {
+        self.with::<Volume>(json!({ "metadata": { "name": name }, "spec": spec }))
+            .with::<Claim>(json!({ "metadata": { "namespace": "ns", "name": name }, "spec": { "volumeName": name } }))
+    }
+
+    pub(super) fn with_labels(self, index: usize, labels: &[(&str, &str)]) -> Self {
+        self.with_node(index, |node| {
+            node.labels.extend(labels.iter().map(|(key, value)| (key.to_string(), value.to_string())))
+        })
+    }
+
+    pub(super) fn with_taint(self, index: usize, key: &str) -> Self {
+        let taint = serde_json::from_value(json!({ "key": key, "effect": "NoSchedule" })).unwrap();
+        self.with_node(index, |node| node.taints.push(taint))
+    }
+
+    pub(super) fn with_daemon(self, name: &str, nodes: &[usize]) -> Self {
+        self.with_pods(name, nodes, &json!({ "metadata": { "ownerReferences": owned_by("DaemonSet", name) } }))
+    }
+
     fn with_pods(self, app: &str, nodes: &[usize], extra: &Value) -> Self {
         let extra = merged(json!({ "metadata": { "labels": { "app": app } } }), extra);
         let pods =
@@ -128,6 +188,20 @@ fn workload(name: &str, nodes: &[usize]) -> Value {
 pub(super) fn roll(name: &str, max_unavailable: &str) -> RollSpec {
     let roll = RollRef { namespace: "kube-system".into(), name: name.into() };
     RollSpec { max_unavailable: max_unavailable.parse().ok(), ..RollSpec::new(roll, Selection::All) }
+}
+
+pub(super) fn drain(seconds: u64) -> Job {
+    Job::Drain { nodes: vec!["n0".into()], timeout: Some(Duration::from_secs(seconds)) }
+}
+
+/// With the first node cordoned, as a drain finds it.
+pub(super) fn closed(zones: &str) -> World {
+    World::new(zones).with_node(0, |node| node.cordoned = true)
+}
+
+/// The kinds of a node's blockers, as JSON has them.
+pub(super) fn kinds(blockers: &[Blocker]) -> Vec<String> {
+    blockers.iter().map(|blocker| json!(blocker)["kind"].as_str().unwrap().to_owned()).collect()
 }
 
 pub(super) const TICK: Duration = Duration::from_millis(250);

@@ -6,7 +6,8 @@ use std::{collections::BTreeSet, sync::Arc};
 
 use careen_kube::{Client, Event, EvictionVersion, Informers, Resource, Selectors, patiently};
 use careen_plan::{
-    Attachment, Budget, Claim, Fleet, Kind, Lease, NetworkPolicy, Node, Pod, Service, Volume, Webhooks, Workload,
+    Attachment, BatchJob, Budget, Claim, Fleet, Kind, Lease, NetworkPolicy, Node, Pod, Service, Volume, Webhooks,
+    Workload,
 };
 use futures::{
     FutureExt, StreamExt,
@@ -18,7 +19,7 @@ use serde::de::IgnoredAny;
 pub(crate) use self::narrow::{Narrowing, Neighbourhood};
 use crate::{
     Error, Result, Session, fields, holder,
-    rights::{Abilities, Access, network_policies, webhook_configurations},
+    rights::{Abilities, Access, jobs, network_policies, webhook_configurations},
 };
 
 type Change = Box<dyn FnOnce(&mut Fleet) -> Result<()> + Send>;
@@ -60,7 +61,11 @@ impl View {
             abilities.workloads,
             [Resource::DEPLOYMENTS, Resource::REPLICA_SETS, Resource::STATEFUL_SETS],
         );
-        self.watch_all::<Claim>(abilities.volumes || abilities.judge_surge, [Resource::CLAIMS]);
+        self.watch_all::<BatchJob>(abilities.jobs, [jobs()]);
+        self.watch_all::<Claim>(
+            abilities.volumes || abilities.judge_surge || abilities.persistent_volumes,
+            [Resource::CLAIMS],
+        );
         self.watch_all::<Attachment>(abilities.volumes, [Resource::VOLUME_ATTACHMENTS]);
         self.watch_all::<Service>(abilities.webhooks || abilities.judge_surge, [Resource::SERVICES]);
         self.watch_rules(abilities);
@@ -81,9 +86,9 @@ impl View {
         self.watch_all::<Webhooks>(abilities.webhooks, webhook_configurations());
     }
 
-    /// What only a forecast looks at.
-    pub(crate) fn watch_topology(&mut self, abilities: Abilities) {
-        self.watch_all::<Volume>(abilities.topology, [Resource::PERSISTENT_VOLUMES]);
+    /// For a forecast, and for a roll that destroys machines.
+    pub(crate) fn watch_persistent_volumes(&mut self, abilities: Abilities) {
+        self.watch_all::<Volume>(abilities.persistent_volumes, [Resource::PERSISTENT_VOLUMES]);
     }
 
     pub(crate) fn watch_node(&mut self, node: &str) {

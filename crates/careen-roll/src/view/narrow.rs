@@ -3,13 +3,13 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use careen_kube::{Resource, Selectors};
-use careen_plan::{Attachment, Claim, Node, Pod, PodPolicy, Service, Workload};
+use careen_plan::{Attachment, BatchJob, Claim, Node, Pod, PodPolicy, Service, Workload};
 use jiff::Timestamp;
 
 use super::View;
 use crate::{
     Result, Session,
-    rights::{Abilities, Access},
+    rights::{Abilities, Access, jobs},
 };
 
 /// Where the pods of some nodes are at home.
@@ -18,6 +18,8 @@ pub(crate) struct Neighbourhood {
     /// Those of the pods that are to leave, each with the kinds of workload that they belong to.
     pub(crate) namespaces: BTreeMap<String, BTreeSet<String>>,
     with_claims: BTreeSet<String>,
+    /// A pod that is to leave is spread over topology domains, and only all the nodes tell which those are.
+    needs_all_nodes: bool,
 }
 
 impl Neighbourhood {
@@ -25,8 +27,11 @@ impl Neighbourhood {
         self.with_claims.extend(pod.claims().map(|claim| claim.namespace));
         // One that a killed run has detached is given back, whether or not it is to leave.
         if leaves || pod.surge_record().is_some() {
+            self.needs_all_nodes |= pod.has_hard_spread();
             self.namespaces.entry(pod.key.namespace.clone()).or_default().extend(
-                pod.controller_kind().filter(|kind| ["ReplicaSet", "StatefulSet"].contains(kind)).map(String::from),
+                pod.controller_kind()
+                    .filter(|kind| ["ReplicaSet", "StatefulSet", "Job"].contains(kind))
+                    .map(String::from),
             );
         }
     }
@@ -49,8 +54,11 @@ impl View {
         // Two watches of one pod could deliver its versions out of order, so none overlaps another.
         let elsewhere =
             String::from_iter(neighbourhood.namespaces.keys().map(|name| format!(",metadata.namespace!={name}")));
+        self.watch_all::<Node>(neighbourhood.needs_all_nodes, [Resource::NODES]);
         for node in nodes {
-            self.watch::<Node>(Resource::NODES, Selectors::named(node));
+            if !neighbourhood.needs_all_nodes {
+                self.watch::<Node>(Resource::NODES, Selectors::named(node));
+            }
             self.watch::<Pod>(Resource::PODS, Selectors::default().fields(format!("spec.nodeName={node}{elsewhere}")));
         }
         for (namespace, controllers) in &neighbourhood.namespaces {
@@ -65,6 +73,7 @@ impl View {
                 [Resource::DEPLOYMENTS, Resource::REPLICA_SETS].into_iter().flat_map(here),
             );
             self.watch_all::<Workload>(has("StatefulSet"), here(Resource::STATEFUL_SETS));
+            self.watch_all::<BatchJob>(abilities.jobs && controllers.contains("Job"), here(jobs()));
             self.watch_all::<Service>(abilities.webhooks || abilities.judge_surge, here(Resource::SERVICES));
         }
         let claims = neighbourhood.with_claims.iter().map(|namespace| Resource::CLAIMS.in_namespace(namespace));

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use careen_kube::{DeleteOptions, PodId, Resource, Result, patiently};
+use careen_kube::{DeleteOptions, Event, PodId, Resource, Result, patiently};
 use jiff::Timestamp;
 use serde::de::IgnoredAny;
 use serde_json::{Value, json};
@@ -29,6 +29,24 @@ pub(super) async fn run(world: Arc<World>) {
     let informers = &world.informers;
     let _ = (informers.nodes::<Node>(), informers.claims::<Claim>(), informers.persistent_volumes::<Volume>());
     pursue(informers.pods(), goal, |pod, goal| reach(Arc::clone(&world), pod, goal)).await;
+}
+
+/// After a reboot, the pods of the node start again.
+pub(super) async fn follow_reboots(world: Arc<World>) {
+    let mut events = world.informers.nodes::<Node>().subscribe();
+    while let Some(event) = events.next().await {
+        if let Event::Updated { old, new } = event
+            && old.boot_id() != new.boot_id()
+        {
+            for pod in world.informers.pods::<Pod>().on_node(&new.metadata.name).iter().filter(|pod| pod.is_ready()) {
+                let mut status = running(pod, Goal::NeverReady);
+                status["containerStatuses"] = container_statuses(pod.restarts() + 1, json!({ "running": {} }));
+                write_status(&world, pod, status)
+                    .await
+                    .unwrap_or_else(|error| tracing::debug!(%error, "a pod did not restart"));
+            }
+        }
+    }
 }
 
 fn goal(pod: &Pod) -> Option<Goal> {
@@ -61,8 +79,13 @@ async fn reach(world: Arc<World>, pod: Arc<Pod>, goal: Goal) -> Result<()> {
     } else if goal == Goal::Ready {
         take_time(metadata, START_ANNOTATION, world.delays.pod_start).await;
     }
+    write_status(&world, &pod, running(&pod, goal)).await
+}
+
+async fn write_status(world: &World, pod: &Pod, status: Value) -> Result<()> {
+    let metadata = &pod.metadata;
     let statuses = Resource::PODS.subresource("status").in_namespace(&metadata.namespace);
-    let patch = json!({ "metadata": { "uid": metadata.uid }, "status": running(&pod, goal) });
+    let patch = json!({ "metadata": { "uid": metadata.uid }, "status": status });
     patiently(|| world.client.patch::<IgnoredAny>(&statuses, &metadata.name, &patch)).await.map(drop)
 }
 
@@ -91,10 +114,11 @@ fn running(pod: &Pod, goal: Goal) -> Value {
         "conditions": [condition("PodScheduled", true, scheduled), condition("Ready", ready, now)],
     });
     if goal == Goal::Crashing {
-        status["containerStatuses"] = json!([{
-            "name": "app", "image": "app", "imageID": "", "ready": false, "restartCount": 3,
-            "state": { "waiting": { "reason": "CrashLoopBackOff" } },
-        }]);
+        status["containerStatuses"] = container_statuses(3, json!({ "waiting": { "reason": "CrashLoopBackOff" } }));
     }
     status
+}
+
+fn container_statuses(restarts: u32, state: Value) -> Value {
+    json!([{ "name": "app", "image": "app", "imageID": "", "ready": false, "restartCount": restarts, "state": state }])
 }

@@ -46,6 +46,7 @@ impl Simulator {
         world.informers.pods::<objects::Pod>().synced().await?;
         let mut tasks = JoinSet::new();
         tasks.spawn(kubelet::run(Arc::clone(&world)));
+        tasks.spawn(kubelet::follow_reboots(Arc::clone(&world)));
         tasks.spawn(attacher::run(world));
         Ok(Self { _tasks: tasks })
     }

@@ -36,10 +36,39 @@ pub(crate) type Volume = Object<VolumeSpec, Conditions>;
 pub(crate) type Attachment = Object<AttachmentSpec, AttachmentStatus>;
 
 #[derive(Debug, Default, Deserialize)]
-#[serde(default)]
+#[serde(default, rename_all = "camelCase")]
 pub(crate) struct Conditions {
     pub(crate) phase: String,
     conditions: Vec<Condition>,
+    /// Of a node.
+    node_info: NodeInfo,
+    /// Of a pod.
+    container_statuses: Vec<ContainerStatus>,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default)]
+struct NodeInfo {
+    #[serde(rename = "bootID")]
+    boot_id: String,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct ContainerStatus {
+    restart_count: u32,
+}
+
+impl Node {
+    pub(crate) fn boot_id(&self) -> Option<&str> {
+        self.status.as_ref().map(|status| status.node_info.boot_id.as_str())
+    }
+}
+
+impl Pod {
+    pub(crate) fn restarts(&self) -> u32 {
+        self.status.iter().flat_map(|status| &status.container_statuses).map(|it| it.restart_count).sum()
+    }
 }
 
 #[derive(Debug, Deserialize)]

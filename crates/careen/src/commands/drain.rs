@@ -17,6 +17,9 @@ impl Invocation<'_> {
         self.ui.speak(Voice::Kubectl { dry_run: flags.dry_run(), deletes: false });
         let (session, selection) = (self.session().await?, flags.nodes.selection());
         let nodes = self.interruptibly(session.set_cordon(&selection, cordoned, flags.dry_run())).await?;
+        if flags.dry_run().is_none() {
+            self.reattach_abandoned_pods(&session).await;
+        }
         Ok((session, nodes))
     }
 
@@ -47,8 +50,7 @@ impl Invocation<'_> {
     }
 
     pub(super) async fn drain(&self, flags: &DrainFlags) -> Result<Exit> {
-        // The user named these nodes, so a pod's hold is only worth a warning.
-        let (policy, dry_run) = (flags.pods.policy(true), flags.cordon.dry_run());
+        let (policy, dry_run) = (flags.pods.policy().for_a_drain(), flags.cordon.dry_run());
         let deletes = policy.disable_eviction;
         self.ui.speak(Voice::Kubectl { dry_run, deletes });
         let (session, selection) =
@@ -59,6 +61,8 @@ impl Invocation<'_> {
             self.ui.begin_live_view(None);
             let report = drain.run().await?;
             self.ui.end_live_view();
+            // Only now: those on its own nodes were the drain's to move.
+            self.reattach_abandoned_pods(&session).await;
             self.ui.tell(summary::drain(&report));
             self.ui.result(&report, Vec::new);
             return Ok(Exit::after(report.outcome, report.nodes.iter().map(|node| node.result)));

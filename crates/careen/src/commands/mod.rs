@@ -82,8 +82,17 @@ impl Invocation<'_> {
         result
     }
 
+    /// Every command that writes does this. Its own work is done by then, so a failure here is only a warning.
+    async fn reattach_abandoned_pods(&self, session: &Session) {
+        if let Some(Err(error)) = self.stop.run_until_cancelled(session.reattach_abandoned_pods()).await {
+            self.ui.notice(&format!("cannot reattach the pods that a killed run may have left detached: {error}"));
+        }
+    }
+
     async fn adjust(&self, name: Option<String>, adjustment: Adjustment) -> Result<()> {
-        let roll = self.interruptibly(self.session().await?.adjust_and_report(name.as_deref(), adjustment)).await?;
+        let session = self.session().await?;
+        let roll = self.interruptibly(session.adjust_and_report(name.as_deref(), adjustment)).await?;
+        self.reattach_abandoned_pods(&session).await;
         self.ui.result(&roll, || summary::roll_status(&roll));
         Ok(())
     }

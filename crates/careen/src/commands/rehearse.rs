@@ -53,6 +53,7 @@ fn as_rehearsed(spec: RollSpec, policy: PodPolicy, speed: f64) -> (RollSpec, Pod
         PodPolicy {
             surge_timeout: scaled(policy.surge_timeout),
             endpoint_wait: scaled(policy.endpoint_wait),
+            finish_wait: policy.finish_wait.map(scaled),
             ..policy
         },
     )

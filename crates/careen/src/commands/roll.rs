@@ -18,7 +18,11 @@ use crate::{
     flags::{ReportFlag, RollFlags},
     snapshot::Snapshot,
     timeline::{Recorder, tenths},
-    ui::{page::Page, plan::Plan, summary},
+    ui::{
+        page::Page,
+        plan::{LeftOut, Plan},
+        summary,
+    },
 };
 
 /// A larger plan can take minutes, and with `--yes` nothing depends on it.
@@ -65,6 +69,7 @@ impl Invocation<'_> {
         if flags.yes && nodes > MOST_NODES_PLANNED_UNASKED {
             let cluster = describe_cluster(&session);
             self.ui.tell([format!("Rolling {nodes} nodes of {cluster}. For the plan of so many, run `careen plan`.")]);
+            self.ui.tell(LeftOut::of(&spec, prepared.fleet()).lines().map(|line| format!("The roll {line}")));
             self.ui.begin_live_view(None);
         } else {
             self.show_plan(&session, &prepared, &spec, flags.assumptions(), !flags.yes).await?;

@@ -18,6 +18,12 @@ pub(crate) struct PodFlags {
     /// How long a surged pod is out of its Services before it is evicted; 0 skips that
     #[arg(long, value_name = "DURATION", default_value = "2s", value_parser = endpoint_wait)]
     endpoint_wait: Duration,
+    /// Do not wait for pods whose Job an eviction would fail, or that ask autoscalers not to disrupt them
+    #[arg(long)]
+    ignore_holds: bool,
+    /// How long any other pod that runs to completion, such as a CI runner, gets to finish
+    #[arg(long, value_name = "DURATION", default_value = "0", value_parser = parse_duration)]
+    finish_wait: Duration,
     /// Also evict pods that no controller would replace
     #[arg(long, switch = "false")]
     force: bool,
@@ -79,7 +85,7 @@ impl Switch for Arg {
 }
 
 impl PodFlags {
-    pub(crate) fn policy(&self, ignore_holds: bool) -> PodPolicy {
+    pub(crate) fn policy(&self) -> PodPolicy {
         let seconds = |value: i32| u64::try_from(value).ok().map(Duration::from_secs);
         PodPolicy {
             force: self.force,
@@ -90,13 +96,13 @@ impl PodFlags {
             skip_wait_after: seconds(self.skip_wait_for_delete_timeout).and_then(super::limit),
             disable_eviction: self.disable_eviction,
             grace_period: seconds(self.grace_period),
-            ignore_holds,
+            ignore_holds: self.ignore_holds,
+            finish_wait: super::limit(self.finish_wait),
             surge: !self.no_surge,
-            may_patch_pods: true,
             surge_timeout: self.surge_timeout,
             endpoint_wait: self.endpoint_wait,
             allow_downtime: self.allow_downtime,
-            plugins: Vec::new(),
+            ..PodPolicy::default()
         }
     }
 }

@@ -18,7 +18,7 @@ pub(crate) struct RollFlags {
     /// Nodes by label, such as pool=web,zone!=a
     #[arg(short = 'l', long, value_parser = super::node_selector)]
     selector: Option<Selector>,
-    /// Every node but the control plane's
+    /// Every node but the control plane's and virtual ones
     #[arg(long)]
     all: bool,
     /// Run this under sh -c for each empty node, with its name in CAREEN_NODE
@@ -84,9 +84,9 @@ pub(crate) struct RollFlags {
     /// Take an empty node out of external load balancers this long before its action
     #[arg(long, value_name = "DURATION", default_value = "0", value_parser = parse_duration, help_heading = "Safety")]
     lb_wait: Duration,
-    /// Also evict pods that ask autoscalers not to disrupt them
+    /// Also replace nodes that have local PersistentVolumes, whose data is then lost
     #[arg(long, help_heading = "Safety")]
-    ignore_holds: bool,
+    delete_local_volumes: bool,
 
     /// For a node to empty, and for a roll in which no node can start
     #[arg(long, value_name = "DURATION", default_value = "30m", value_parser = parse_duration, help_heading = TIME_LIMITS)]
@@ -175,6 +175,9 @@ impl RollFlags {
             }),
             has_action: self.exec.is_some() || self.replace,
             deletes_machines: self.replace,
+            destroys_machines: matches!(self.expect.or(implied), Some(Expectation::Replacement)),
+            delete_local_volumes: self.delete_local_volumes,
+            is_for_maintenance: false,
             reboot: self
                 .reboot
                 .then(|| Reboot { image: self.reboot_image.clone(), command: self.reboot_command.clone() }),
@@ -191,7 +194,7 @@ impl RollFlags {
     }
 
     pub(crate) fn policy(&self) -> PodPolicy {
-        self.pods.policy(self.ignore_holds)
+        self.pods.policy()
     }
 
     pub(crate) fn commands(&self, connection: &Connection) -> Commands {

@@ -137,9 +137,8 @@ impl Likeness {
                 pick(spec, "accessModes resources volumeName", json!({ "storageClassName": "" }))
             }));
         // Quotas come last, or they would keep out the pods that they are to count.
-        let rules = with_spec("Service", |spec| pick(spec, "selector", json!({ "clusterIP": "None" })))
-            .chain(with_spec("NetworkPolicy", likeness_of_policy))
-            .chain(
+        let rules =
+            with_spec("Service", likeness_of_service).chain(with_spec("NetworkPolicy", likeness_of_policy)).chain(
                 ["PodDisruptionBudget", "ResourceQuota", "LimitRange"]
                     .into_iter()
                     .flat_map(|kind| with_spec(kind, Value::clone)),
@@ -164,19 +163,25 @@ fn revision_of(workload: &Value) -> &str {
 }
 
 fn likeness_of_volume(volume: &Value, claim: &Value, attaches: bool) -> Value {
-    let source = match attaches {
-        true => json!({ "csi": { "driver": DRIVER, "volumeHandle": volume["metadata"]["uid"] } }),
-        false => json!({ "hostPath": { "path": "/rehearsal" } }),
+    let spec = &volume["spec"];
+    let source = if attaches {
+        json!({ "csi": { "driver": DRIVER, "volumeHandle": volume["metadata"]["uid"] } })
+    } else if spec["local"].is_object() || spec["hostPath"].is_object() {
+        json!({ "hostPath": { "path": "/rehearsal" } })
+    } else {
+        json!({ "nfs": { "server": "rehearsal.invalid", "path": "/" } })
     };
     let binding = json!({
         "claimRef": pick(&claim["metadata"], "namespace name", json!({})),
         "capacity": { "storage": claim["spec"]["resources"]["requests"]["storage"] },
     });
-    rebuilt(
-        volume,
-        json!({}),
-        json!({ "spec": pick(&volume["spec"], "accessModes nodeAffinity", all_and(&source, binding)) }),
-    )
+    rebuilt(volume, json!({}), json!({ "spec": pick(spec, "accessModes nodeAffinity", all_and(&source, binding)) }))
+}
+
+/// Either traffic policy has the same effect on a roll, and only the internal one fits a Service with no address.
+fn likeness_of_service(spec: &Value) -> Value {
+    let is_local = spec["externalTrafficPolicy"] == "Local" || spec["internalTrafficPolicy"] == "Local";
+    pick(spec, "selector", json!({ "clusterIP": "None", "internalTrafficPolicy": is_local.then_some("Local") }))
 }
 
 /// Only its selectors matter here. A peer that was a range of addresses has none.
@@ -316,6 +321,11 @@ impl Source<'_> {
         {
             marks["careen.dev/surge"] = "false".into();
         }
+        // A simulated pod never completes, so a roll must not wait for that.
+        if let (Some("Never" | "OnFailure"), Some(marks)) = (spec["restartPolicy"].as_str(), marks.as_object_mut()) {
+            marks.remove("karpenter.sh/do-not-disrupt");
+            marks.remove("cluster-autoscaler.kubernetes.io/safe-to-evict");
+        }
         // A volume that no container mounts is not attached.
         let names =
             BTreeSet::from_iter(volumes.iter().map(|volume| &volume["name"]).chain(claims.iter().copied()).map(text));
@@ -331,7 +341,7 @@ impl Source<'_> {
         let more = json!({ "containers": containers("containers"), "initContainers": containers("initContainers"), "volumes": volumes, "priorityClassName": class });
         json!({
             "metadata": pick(&template["metadata"], "labels", json!({ "annotations": marks })),
-            "spec": pick(spec, "nodeName nodeSelector affinity tolerations topologySpreadConstraints terminationGracePeriodSeconds", more),
+            "spec": pick(spec, "nodeName nodeSelector affinity tolerations topologySpreadConstraints terminationGracePeriodSeconds resources", more),
         })
     }
 }

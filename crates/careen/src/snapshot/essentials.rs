@@ -2,6 +2,8 @@
 
 use std::sync::LazyLock;
 
+use careen_plan::Container;
+use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
 /// `true` keeps a field whole. A list is treated as each of its elements.
@@ -13,7 +15,8 @@ static KEPT: LazyLock<Value> = LazyLock::new(|| {
     };
     let annotations = whole(
         "careen.dev/surge careen.dev/detached careen.dev/reboot-required karpenter.sh/do-not-disrupt kubernetes.io/config.mirror
-         cluster-autoscaler.kubernetes.io/safe-to-evict deployment.kubernetes.io/revision",
+         cluster-autoscaler.kubernetes.io/safe-to-evict deployment.kubernetes.io/revision careen.dev/maintenance
+        batch.kubernetes.io/job-index-failure-count volume.kubernetes.io/selected-node",
     );
     let metadata = whole(
         "name namespace uid generation creationTimestamp deletionTimestamp deletionGracePeriodSeconds labels finalizers ownerReferences",
@@ -26,19 +29,24 @@ static KEPT: LazyLock<Value> = LazyLock::new(|| {
     let volumes =
         with(whole("name emptyDir persistentVolumeClaim"), sources.split(' ').map(|name| (name, json!({}))).collect());
     let pod = whole(
-        "nodeName nodeSelector affinity tolerations topologySpreadConstraints overhead priorityClassName terminationGracePeriodSeconds",
+        "nodeName nodeSelector affinity tolerations topologySpreadConstraints overhead priorityClassName terminationGracePeriodSeconds restartPolicy",
     );
-    let pod = with(pod, json!({ "containers": containers, "initContainers": containers, "volumes": volumes }));
+    let pod = with(
+        pod,
+        json!({ "containers": containers, "initContainers": containers, "volumes": volumes, "resources": whole("requests") }),
+    );
 
     let spec = whole(
         "unschedulable taints replicas selector strategy minReadySeconds paused podManagementPolicy ordinals minAvailable maxUnavailable
-         unhealthyPodEvictionPolicy accessModes volumeName nodeAffinity attacher podSelector hard scopes scopeSelector limits",
+         unhealthyPodEvictionPolicy accessModes volumeName nodeAffinity attacher podSelector hard scopes scopeSelector limits
+        externalTrafficPolicy internalTrafficPolicy backoffLimit backoffLimitPerIndex podFailurePolicy",
     );
     let peers = whole("podSelector namespaceSelector");
     let parts = json!({
         "template": { "metadata": metadata, "spec": pod },
         "volumeClaimTemplates": { "metadata": { "name": true } },
-        "resources": whole("requests"),
+        "local": {},
+        "hostPath": {},
         "source": whole("persistentVolumeName"),
         "ingress": { "from": peers },
         "egress": { "to": peers },
@@ -46,7 +54,8 @@ static KEPT: LazyLock<Value> = LazyLock::new(|| {
     let states =
         json!({ "restartCount": true, "state": { "waiting": whole("reason"), "terminated": whole("exitCode") } });
     let status = whole(
-        "phase startTime allocatable observedGeneration disruptionsAllowed currentHealthy desiredHealthy expectedPods disruptedPods",
+        "phase startTime allocatable observedGeneration disruptionsAllowed currentHealthy desiredHealthy expectedPods disruptedPods
+        failed uncountedTerminatedPods",
     );
     let status_parts = json!({
         "conditions": whole("type status reason lastTransitionTime"),
@@ -68,14 +77,32 @@ pub(crate) fn of(object: &Value) -> Value {
             volumes.retain(|volume| volume.as_object().is_some_and(|fields| fields.len() > 1));
         }
     }
-    // The holder names a user and a host.
-    if let Some(record) = kept.pointer_mut("/metadata/annotations/careen.dev~1detached") {
+    // Of a preStop hook only the length of its sleep is kept, because its command may hold anything.
+    for path in ["/spec/containers", "/spec/template/spec/containers"] {
+        if let (Some(Value::Array(originals)), Some(Value::Array(copies))) =
+            (object.pointer(path), kept.pointer_mut(path))
+        {
+            for (original, copy) in originals.iter().zip(copies) {
+                let seconds = Container::deserialize(original).unwrap_or_default().pre_stop_sleep().as_secs();
+                if seconds > 0 {
+                    copy["lifecycle"] = json!({ "preStop": { "exec": { "command": ["sleep", seconds.to_string()] } } });
+                }
+            }
+        }
+    }
+    // The holder names a user and a host, and a reason is anybody's text.
+    set_in_record(&mut kept, "detached", "holder", json!(""));
+    set_in_record(&mut kept, "maintenance", "reason", Value::Null);
+    kept
+}
+
+fn set_in_record(object: &mut Value, record: &str, field: &str, value: Value) {
+    if let Some(record) = object.pointer_mut(&format!("/metadata/annotations/careen.dev~1{record}")) {
         let mut fields: Map<_, _> =
             record.as_str().and_then(|text| serde_json::from_str(text).ok()).unwrap_or_default();
-        fields.insert("holder".into(), "".into());
+        fields.insert(field.into(), value);
         *record = Value::from(fields).to_string().into();
     }
-    kept
 }
 
 fn keep(value: &Value, kept: &Value) -> Value {

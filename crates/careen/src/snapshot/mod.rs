@@ -10,7 +10,8 @@ use std::{
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use careen_plan::{
-    Attachment, Budget, Claim, Fleet, Kind, Lease, NetworkPolicy, Node, Pod, Service, Volume, Webhooks, Workload,
+    Attachment, BatchJob, Budget, Claim, Fleet, Kind, Lease, NetworkPolicy, Node, Pod, Service, Volume, Webhooks,
+    Workload,
 };
 use serde::Serialize;
 use serde_json::Value;
@@ -24,13 +25,14 @@ const FORMAT_VERSION: u64 = 1;
 const LARGEST: u64 = 2 << 30;
 
 /// Kinds that a plan reads, and what it cannot do without them.
-const OPTIONAL: [(&[&str], &str); 10] = [
+const OPTIONAL: [(&[&str], &str); 11] = [
     (&["PodDisruptionBudget"], "budgets were not checked"),
     (&["Deployment"], "no pod can be planned as surged"),
     (&["ReplicaSet"], "pods cannot be traced to their Deployment, so none is planned as surged"),
     (&["StatefulSet"], "StatefulSets without a budget are not paced"),
+    (&["Job"], "Jobs that an eviction would fail were not looked for"),
     (&["PersistentVolumeClaim"], "pods with a claim are not planned as surged, and their volumes are ignored"),
-    (&["PersistentVolume"], "volume topology was not checked"),
+    (&["PersistentVolume"], "volume topology and local volumes were not checked"),
     (&["VolumeAttachment"], "the wait for volumes to detach is not counted"),
     (&["Service"], "Services that select on pod-template-hash, and webhook backends, were not looked for"),
     (&["NetworkPolicy"], "policies that select on pod-template-hash were not looked for"),
@@ -130,6 +132,7 @@ impl Snapshot {
                 decode::<Budget>(object).map(|budget| fleet.insert(budget.as_v1beta1()))
             }
             ("policy", "PodDisruptionBudget") => insert::<Budget>(fleet, object),
+            ("batch", "Job") => insert::<BatchJob>(fleet, object),
             ("storage.k8s.io", "VolumeAttachment") => insert::<Attachment>(fleet, object),
             ("networking.k8s.io", "NetworkPolicy") => insert::<NetworkPolicy>(fleet, object),
             ("admissionregistration.k8s.io", "ValidatingWebhookConfiguration" | "MutatingWebhookConfiguration") => {

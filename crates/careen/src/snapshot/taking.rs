@@ -11,13 +11,14 @@ use serde_json::{Value, json};
 use super::{FORMAT_VERSION, HEADER, essentials};
 
 /// Budgets are added in the version that the cluster has.
-pub(crate) const KINDS: [(&str, &str); 16] = [
+pub(crate) const KINDS: [(&str, &str); 17] = [
     ("v1", "Node"),
     ("v1", "Pod"),
     ("apps/v1", "Deployment"),
     ("apps/v1", "ReplicaSet"),
     ("apps/v1", "StatefulSet"),
     ("apps/v1", "DaemonSet"),
+    ("batch/v1", "Job"),
     ("v1", "PersistentVolumeClaim"),
     ("v1", "PersistentVolume"),
     ("storage.k8s.io/v1", "VolumeAttachment"),

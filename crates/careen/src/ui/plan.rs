@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, time::Duration};
 
 use careen_plan::{
-    Assumptions, Ending, Fleet, Forecast, Limit, Misfit, NodeForecast, NodeResult, PodFate, RollSpec, Stay,
+    Assumptions, Ending, Fleet, Forecast, Limit, Misfit, NodeForecast, NodeResult, PodFate, RollSpec, Stay, WorkFate,
     format_duration, some_of,
 };
 use console::style;
@@ -21,12 +21,39 @@ pub(crate) struct Plan {
     pub(crate) roll: String,
     pub(crate) continues: bool,
     pub(crate) max_unavailable: Limit,
-    pub(crate) left_out: Vec<String>,
+    #[serde(flatten)]
+    pub(crate) left_out: LeftOut,
     pub(crate) plugins: Vec<String>,
     pub(crate) assumptions: Assumptions,
     pub(crate) unchecked: Vec<Unchecked>,
     #[serde(flatten)]
     pub(crate) forecast: Forecast,
+}
+
+/// The nodes that the selection matches, and that are not rolled.
+#[derive(Serialize)]
+pub(crate) struct LeftOut {
+    #[serde(rename = "leftOut")]
+    control_plane: Vec<String>,
+    #[serde(rename = "virtualNodes")]
+    virtual_nodes: Vec<String>,
+}
+
+impl LeftOut {
+    pub(crate) fn of(spec: &RollSpec, fleet: &Fleet) -> Self {
+        let names = |is_virtual| {
+            spec.left_out(fleet).filter(move |node| node.is_virtual() == is_virtual).map(|node| node.name.clone())
+        };
+        Self { control_plane: names(false).collect(), virtual_nodes: names(true).collect() }
+    }
+
+    pub(crate) fn lines(&self) -> impl Iterator<Item = String> {
+        let kinds = [("the control plane", &self.control_plane), ("virtual nodes", &self.virtual_nodes)];
+        kinds
+            .into_iter()
+            .filter(|(_, names)| !names.is_empty())
+            .map(|(kind, names)| format!("leaves out {kind}: {}", some_of(names)))
+    }
 }
 
 impl Plan {
@@ -44,7 +71,7 @@ impl Plan {
             roll: spec.roll.name.clone(),
             continues: earlier.is_some(),
             max_unavailable: spec.max_unavailable.or(earlier.map(|record| record.max_unavailable)).unwrap_or_default(),
-            left_out: spec.left_out(fleet).into_iter().map(String::from).collect(),
+            left_out: LeftOut::of(spec, fleet),
             plugins: Vec::new(),
             assumptions,
             unchecked: Vec::new(),
@@ -81,16 +108,18 @@ impl Plan {
         let note = |text: String| format!("        {text}");
         lines
             .extend(self.continues.then(|| note(format!("goes on from an earlier run, which finished {done_before}"))));
-        lines.extend(
-            (!self.left_out.is_empty())
-                .then(|| note(format!("leaves out the control plane: {}", some_of(&self.left_out)))),
-        );
+        lines.extend(self.left_out.lines().map(note));
         lines.extend(
             (!self.plugins.is_empty()).then(|| format!("{} {}", style("Plugins").bold(), self.plugins.join(", "))),
         );
         let waits = if blocked > 0 { ", and any wait for blocked nodes to time out" } else { "" };
+        let cut_short = forecast.work.iter().filter(|work| work.fate == WorkFate::CutShort).count();
+        let work = match forecast.work.len() - cut_short {
+            0 => String::new(),
+            awaited => format!(", and the wait for {} to finish", counted(awaited, "pod")),
+        };
         lines.push(format!(
-            "{}    about {}, {action}{waits}",
+            "{}    about {}, {action}{work}{waits}",
             style("Time").bold(),
             format_duration(forecast.duration)
         ));
@@ -106,7 +135,11 @@ impl Plan {
             0 => style("no app will be down".to_owned()).green(),
             apps => style(format!("{} will be down for a time", counted(apps, "app"))).yellow(),
         };
-        lines.push(format!("{} {blocking}; {downtime}", style("Outlook").bold()));
+        let loss = match cut_short {
+            0 => String::new(),
+            pods => format!("; {}", style(format!("the work of {} will be cut short", counted(pods, "pod"))).yellow()),
+        };
+        lines.push(format!("{} {blocking}; {downtime}{loss}", style("Outlook").bold()));
         lines
     }
 }
@@ -124,10 +157,19 @@ pub(crate) fn problems(forecast: &Forecast) -> Vec<String> {
             down.duration.map_or("does not come back".into(), |time| format!("about {}", format_duration(time)));
         format!("  {} {}: {how_long}; not surged, because {}", down.kind, down.app, down.reason)
     });
+    let work = forecast.work.iter().map(|work| {
+        let fate = match work.fate {
+            WorkFate::Awaited => "is waited for",
+            WorkFate::GivenTime => "is cut short if it outlasts --finish-wait",
+            WorkFate::CutShort => "is cut short; --finish-wait gives it time",
+        };
+        format!("  {} on {}: {fate}", work.pod, work.node)
+    });
     let blockers = summary::unfinished(forecast.nodes.iter().map(|node| (&node.name, node.result, &node.blockers)));
     [
         section("No room for a replacement", no_room),
         section("Downtime", downtime),
+        section("Work that runs to completion", work),
         section("Blockers", [blockers, summary::owed(&forecast.owed)].concat()),
     ]
     .concat()
@@ -163,6 +205,7 @@ fn describe_stay(reason: Stay) -> &'static str {
     match reason {
         Stay::DaemonSet => "DaemonSet",
         Stay::Static => "static pod",
+        Stay::Finished => "finished",
         Stay::SkipLabel => "cluster.x-k8s.io/drain=skip",
         Stay::NotSelected => "outside --pod-selector",
         Stay::LongDeleted => "--skip-wait-for-delete-timeout",

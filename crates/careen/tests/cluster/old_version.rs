@@ -2,7 +2,10 @@ use careen_kube::EvictionVersion;
 use careen_sandbox::App;
 use serde_json::json;
 
-use crate::harness::{Pool, new_sandbox, one_at_a_time};
+use crate::{
+    harness::{Pool, new_sandbox, one_at_a_time},
+    surge_harm::daemon_set_that_selects,
+};
 
 #[tokio::test]
 async fn kubernetes_1_20_is_drained_through_v1beta1() {
@@ -20,6 +23,7 @@ async fn kubernetes_1_20_is_drained_through_v1beta1() {
         App::stateful_set("db", 2).with_volumes().with_budget(one_at_a_time()),
         App::deployment("single", 1),
         App::deployment("web", 2).with_budget(one_at_a_time()),
+        daemon_set_that_selects("web"),
     ];
     let mut objects: Vec<_> = apps.iter().flat_map(|app| app.manifests("old")).collect();
     objects
@@ -34,6 +38,6 @@ async fn kubernetes_1_20_is_drained_through_v1beta1() {
     let referee = pool.referee().await;
     pool.run("drain N0").await.exits(0).says("node/old-n0 drained");
     let verdict = referee.finish().await.unwrap();
-    assert_eq!([verdict.apps["db"].fewest_ready, verdict.apps["single"].fewest_ready], [1, 1]);
+    assert_eq!(["db", "single", "web"].map(|app| verdict.apps[app].fewest_ready), [1, 1, 2]);
     assert_eq!(careen_sandbox::Referee::still_on(&pool.client, &pool.node(0)).await.unwrap(), [""; 0]);
 }

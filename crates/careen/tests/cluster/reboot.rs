@@ -1,6 +1,7 @@
 //! `roll --reboot`, with the test in the part of the machine. The tests on real nodes run the pod itself.
 
 use careen_kube::{Resource, Selectors};
+use careen_sandbox::{App, START_ANNOTATION};
 use serde_json::{Value, json};
 
 use crate::harness::{Pool, eventually, name_of};
@@ -41,10 +42,45 @@ async fn a_node_that_came_back_too_late_is_not_rebooted_again() {
 }
 
 #[tokio::test]
+async fn the_next_node_waits_for_daemons_to_be_ready_in_the_new_boot() {
+    let pool = Pool::new("reboot-daemon", "aa").await;
+    pool.deploy([App::daemon_set("cni")]).await;
+    let daemon = pool.pods_on(0).await.remove(0);
+    let start = |how: &str| json!({ "metadata": { "annotations": { START_ANNOTATION: how } } });
+    pool.patch(pool.here(Resource::PODS), &daemon, start("1000")).await;
+
+    let mut roll = pool.start(ROLL);
+    next_pod(&pool, 0).await;
+    boot(&pool, 0).await;
+    roll.says(&format!("{daemon} was ready on reboot-daemon-n0 before")).await;
+    assert_eq!(pool.cordons().await, [true, false]);
+
+    for how in ["crash", "0"] {
+        pool.patch(pool.here(Resource::PODS), &daemon, start(how)).await;
+    }
+    next_pod(&pool, 1).await;
+    boot(&pool, 1).await;
+    roll.finish().await.exits(0);
+}
+
+#[tokio::test]
+async fn a_host_with_no_shell_is_refused_before_any_node_is_cordoned() {
+    let pool = Pool::new("reboot-talos", "aa").await;
+    for system in ["Talos (v1.9.0)", "Bottlerocket (EKS Auto, Standard) 2025.7.18"] {
+        let status = json!({ "status": { "nodeInfo": { "osImage": system } } });
+        pool.patch(Resource::NODES.subresource("status"), &pool.node(1), status).await;
+        pool.run(ROLL).await.exits(1).says("which has no shell");
+        pool.run("plan POOL --reboot").await.exits(1).says("which has no shell");
+    }
+    pool.assert_as_new().await;
+}
+
+#[tokio::test]
 async fn a_command_that_fails_halts_the_roll_at_once() {
     let pool = Pool::new("reboot-fails", "aa").await;
     let roll = pool.start(ROLL);
     let pod = next_pod(&pool, 0).await;
+    assert_eq!(pod["spec"]["containers"][0]["image"], "docker.io/library/busybox:1.37");
     let ended =
         json!({ "name": "reboot", "image": "it", "imageID": "", "state": { "terminated": { "exitCode": 99 } } });
     let (statuses, status) =

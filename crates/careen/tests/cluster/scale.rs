@@ -49,6 +49,7 @@ async fn protobuf_gives_the_fleet_just_what_json_does() {
     let (mut sidecar, mut main) = (container("side"), container("main"));
     (sidecar["restartPolicy"], main["ports"]) =
         ("Always".into(), json!([{ "containerPort": 1, "hostPort": 2, "protocol": "UDP" }]));
+    main["lifecycle"] = json!({ "preStop": { "sleep": { "seconds": 3 } } });
     let spread = json!({ "maxSkew": 2, "minDomains": 3, "topologyKey": "k", "whenUnsatisfiable": "DoNotSchedule", "labelSelector": selector,
         "matchLabelKeys": ["z"], "nodeAffinityPolicy": "Ignore", "nodeTaintsPolicy": "Honor" });
     let claim =
@@ -59,15 +60,33 @@ async fn protobuf_gives_the_fleet_just_what_json_does() {
     ]);
     let spec = json!({
         "containers": [main], "initContainers": [sidecar, container("first")], "volumes": volumes, "nodeSelector": { "no": "where" },
-        "terminationGracePeriodSeconds": 0, "priorityClassName": "system-node-critical", "topologySpreadConstraints": [spread],
+        "restartPolicy": "OnFailure", "resources": { "requests": { "cpu": "3" } },
+        "terminationGracePeriodSeconds": 4, "priorityClassName": "system-node-critical", "topologySpreadConstraints": [spread],
         "tolerations": [{ "operator": "Exists" }, { "key": "k", "value": "v", "effect": "NoSchedule" }],
         "affinity": { "nodeAffinity": required(&nodes), "podAffinity": required(&term), "podAntiAffinity": required(&term) },
     });
     let metadata = json!({ "namespace": pool.name, "name": "rich", "annotations": { "karpenter.sh/do-not-disrupt": "true", "note": "\"é\n" } });
-    let service = json!({ "selector": { "app": "web" }, "clusterIP": "None" });
+    let service = json!({ "selector": { "app": "web" }, "clusterIP": "None", "internalTrafficPolicy": "Local" });
+    let outside = json!({ "type": "NodePort", "ports": [{ "port": 80 }], "externalTrafficPolicy": "Local" });
+    let rules = json!([
+        { "action": "FailJob", "onExitCodes": { "operator": "NotIn", "values": [0, 42] } },
+        { "action": "Ignore", "onPodConditions": [{ "type": "DisruptionTarget" }] },
+    ]);
+    let job = json!({
+        "suspend": true, "completionMode": "Indexed", "completions": 2, "backoffLimit": 3, "backoffLimitPerIndex": 1,
+        "podFailurePolicy": { "rules": rules }, "template": { "spec": { "restartPolicy": "Never", "containers": [container("job")] } },
+    });
+    let on_host = |name: &str, source: &str| {
+        let spec = json!({
+            source: { "path": "/data" }, "accessModes": ["ReadWriteOnce"], "capacity": { "storage": "1" },
+            "storageClassName": "none", "nodeAffinity": { "required": nodes },
+        });
+        json!({ "apiVersion": "v1", "kind": "PersistentVolume", "metadata": { "name": name }, "spec": spec })
+    };
     pool.deploy([
         App::deployment("web", 2)
             .with("/spec/minReadySeconds", 1.into())
+            .with("/spec/template/spec/containers/0/lifecycle/preStop/exec/command", json!(["sleep", "5"]))
             .with("/spec/strategy/rollingUpdate/maxSurge", 2.into())
             .with_budget(json!({ "minAvailable": "50%", "unhealthyPodEvictionPolicy": "AlwaysAllow" })),
         App::deployment("whole", 1)
@@ -79,11 +98,25 @@ async fn protobuf_gives_the_fleet_just_what_json_does() {
     pool.apply([
         json!({ "apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec }),
         json!({ "apiVersion": "v1", "kind": "Service", "metadata": metadata, "spec": service }),
+json!({ "apiVersion": "v1", "kind": "Service", "metadata": { "namespace": pool.name, "name": "outside" }, "spec": outside }),
+json!({ "apiVersion": "batch/v1", "kind": "Job", "metadata": metadata, "spec": job }),
+on_host("formats-local", "local"),
+on_host("formats-host-path", "hostPath"),
     ])
     .await;
     pool.add_pod("crashing", json!({ "metadata": { "annotations": { careen_sandbox::START_ANNOTATION: "crash" }, "finalizers": ["a.example/b"] } })).await;
     pool.delete(pods.clone(), "crashing").await;
     pool.patch_node(1, json!({ "spec": { "unschedulable": true, "taints": [{ "key": "k", "value": "v", "effect": "PreferNoSchedule" }] } })).await;
+    let started = json!([{ "name": "app", "image": "i", "imageID": "", "state": { "running": { "startedAt": "2026-01-01T00:00:00Z" } } }]);
+    pool.patch(pods.subresource("status"), "db-0", json!({ "status": { "containerStatuses": started } })).await;
+    pool.patch(
+        Resource::NODES.subresource("status"),
+        &pool.node(1),
+        json!({ "status": { "nodeInfo": { "osImage": "an OS" } } }),
+    )
+    .await;
+    let jobs = pool.here(Resource::new("batch", "v1", "jobs"));
+    pool.patch(jobs.subresource("status"), "rich", json!({ "status": { "failed": 1 } })).await;
     let volume = "formats-data-db-0";
     pool.patch(Resource::PERSISTENT_VOLUMES, volume, json!({ "spec": { "nodeAffinity": { "required": nodes } } }))
         .await;
@@ -102,8 +135,11 @@ async fn protobuf_gives_the_fleet_just_what_json_does() {
     .await;
     assert_the_same_in_both_formats::<Service>(&pool, &early, pool.here(Resource::SERVICES), all.clone()).await;
     assert_the_same_in_both_formats::<Claim>(&pool, &early, pool.here(Resource::CLAIMS), all.clone()).await;
-    assert_the_same_in_both_formats::<Volume>(&pool, &early, Resource::PERSISTENT_VOLUMES, Selectors::named(volume))
-        .await;
+    assert_the_same_in_both_formats::<careen_plan::BatchJob>(&pool, &early, jobs, all.clone()).await;
+    for name in [volume, "formats-local", "formats-host-path"] {
+        assert_the_same_in_both_formats::<Volume>(&pool, &early, Resource::PERSISTENT_VOLUMES, Selectors::named(name))
+            .await;
+    }
     assert_the_same_in_both_formats::<Attachment>(&pool, &early, Resource::VOLUME_ATTACHMENTS, all).await;
 }
 

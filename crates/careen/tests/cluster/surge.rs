@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use crate::harness::{Pool, Running, Webhook, eventually, items, name_of, never, one_at_a_time};
 
 /// An app whose pods become ready only when [`release`] says so.
-fn slow(app: App) -> App {
+pub(crate) fn slow(app: App) -> App {
     app.with_pod_annotation(START_ANNOTATION, "never")
 }
 
@@ -19,7 +19,7 @@ async fn release(pool: &Pool) {
 }
 
 /// Releases pods for as long as `work` runs.
-async fn releasing<T>(pool: &Pool, work: impl Future<Output = T>) -> T {
+pub(crate) async fn releasing<T>(pool: &Pool, work: impl Future<Output = T>) -> T {
     let for_ever = eventually("the work ends", async || {
         release(pool).await;
         false
@@ -48,7 +48,7 @@ async fn detached_by(name: &str, line: &str) -> (Pool, Value, Running) {
     (pool, original, drain)
 }
 
-async fn assert_given_back(pool: &Pool, original: &Value) {
+pub(crate) async fn assert_given_back(pool: &Pool, original: &Value) {
     eventually("the ReplicaSet drops a pod", async || live_pods(pool).await.len() == 1).await;
     let kept = live_pods(pool).await.remove(0);
     for field in ["uid", "labels", "annotations", "ownerReferences"] {
@@ -82,14 +82,14 @@ async fn apps_keep_all_their_pods_within_max_surge() {
 }
 
 /// Returns the name of its one pod, on the first node.
-async fn deploy_behind_a_service(pool: &Pool) -> String {
+pub(crate) async fn deploy_behind_a_service(pool: &Pool) -> String {
     pool.deploy_on(0, [App::deployment("web", 1).with_budget(json!({ "minAvailable": 1 }))]).await;
     let spec = json!({ "selector": { "app": "web" }, "ports": [{ "port": 80 }] });
     pool.apply([json!({ "apiVersion": "v1", "kind": "Service", "metadata": { "name": "web", "namespace": pool.name }, "spec": spec })]).await;
     pool.pods_on(0).await.remove(0)
 }
 
-async fn until_out_of_service(pool: &Pool, pod: &str) {
+pub(crate) async fn until_out_of_service(pool: &Pool, pod: &str) {
     eventually("it is out, and still runs", async || {
         let pod = pool.client.get::<Value>(&pool.here(Resource::PODS), pod).await.unwrap();
         assert!(pod["metadata"]["deletionTimestamp"].is_null(), "it was evicted first");
@@ -244,7 +244,8 @@ async fn a_replacement_that_never_becomes_ready_is_a_blocker_and_ctrl_c_gives_th
     let pod = pool.client.get::<Value>(&pool.here(Resource::PODS), &name_of(&original)).await.unwrap();
     let (labels, owners) = (&pod["metadata"]["labels"], items(&pod["metadata"]["ownerReferences"]));
     assert_eq!(*labels, json!({ "app": "web", "careen.dev/detached": "true" }));
-    assert!(owners.len() == 1 && owners[0]["kind"] == "Deployment" && owners[0]["controller"] != true);
+    assert!(owners.len() == 1 && owners[0]["kind"] == "Deployment" && owners[0]["controller"] == true);
+    assert_ne!(owners[0]["blockOwnerDeletion"], true);
     drain.interrupt().await.exits(3).says("fix the replacement, or give --allow-downtime");
     assert_given_back(&pool, &original).await;
 }
@@ -280,7 +281,7 @@ async fn the_deployment_is_scaled_down_meanwhile() {
 }
 
 #[tokio::test]
-async fn after_kill_9_status_lists_the_pod_and_abort_or_the_next_run_settles_it() {
+async fn after_kill_9_status_lists_the_pod_and_any_command_that_writes_reattaches_it() {
     // Every run settles the pods of the dead, wherever they are, so this one needs a cluster to itself.
     let sandbox = crate::harness::new_sandbox(careen_sandbox::Lookup::DEFAULT_VERSION).await;
     let pool = Pool::on(&sandbox, "killed", "aa").await;
@@ -298,6 +299,12 @@ async fn after_kill_9_status_lists_the_pod_and_abort_or_the_next_run_settles_it(
     pool.run("abort").await.exits(0).says("What earlier runs had left is settled");
     assert_given_back(&pool, &original).await;
 
+    for line in ["uncordon N0", "cordon N0", "drain N1 --pod-selector none"] {
+        crash().await;
+        pool.run(line).await.exits(0).says(&format!("had left detached: killed/{}", name_of(&original)));
+        assert_given_back(&pool, &original).await;
+    }
+    pool.run("uncordon N1").await.exits(0);
     crash().await;
     releasing(&pool, pool.run("drain N0")).await.exits(0);
     assert_eq!(referee.finish().await.unwrap().apps["web"].fewest_ready, 1);

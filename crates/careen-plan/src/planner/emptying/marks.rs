@@ -1,6 +1,8 @@
 //! The marks that surge puts on pods: making them, and counting them.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
+
+use jiff::Timestamp;
 
 use super::{Census, census::is_available};
 use crate::{
@@ -39,11 +41,36 @@ pub(super) fn renewed(turn: &Turn, pod: &Pod, record: &SurgeRecord) -> Pod {
 pub(super) fn detached(pod: &Pod, app: &Workload, record: SurgeRecord) -> Pod {
     let mut pod = with_record(pod, SurgeRecord { detached: true, ..record });
     pod.labels.edit(|labels| drop(labels.remove(HASH_LABEL)));
-    // Not a controller: deleting the app still collects the pod, and nothing takes it for a stray.
-    let (name, uid) = (app.key.name.clone(), app.uid.clone());
-    pod.owners =
-        vec![Owner { api_version: "apps/v1".into(), kind: "Deployment".into(), name, uid, ..Owner::default() }].into();
+    // With a controller, no other workload whose selector matches can adopt it. The Deployment itself ignores such a
+    // pod, its budget finds the app's scale through it, and deleting the app still collects it.
+    let owner = Owner {
+        api_version: "apps/v1".into(),
+        kind: "Deployment".into(),
+        name: app.key.name.clone(),
+        uid: app.uid.clone(),
+        controller: true,
+        block_owner_deletion: false,
+    };
+    pod.owners = vec![owner].into();
     pod
+}
+
+/// Whether the cache shows the pods as they were at `time`, or later. A stalled watch looks like a quiet one, so the
+/// pod's mark is renewed, and the cache must show that.
+pub(super) fn is_seen_up_to(turn: &mut Turn, pod: &Arc<Pod>, record: &SurgeRecord, time: Timestamp) -> bool {
+    record.expires >= after(time, LIFETIME) || turn.write_pod(pod, renewed(turn, pod, record)).is_some()
+}
+
+/// Whether the app has as many available pods without this one as it had with it.
+pub(super) fn is_replaced(turn: &mut Turn, app: &Workload, pod: &Pod, record: &SurgeRecord) -> bool {
+    let census = Census::of(turn, app);
+    available_without(turn, app, pod)
+        >= record.serving.min(app.replicas) as usize + detached_by_others(turn, app, &census)
+}
+
+pub(super) fn available_without(turn: &mut Turn, app: &Workload, pod: &Pod) -> usize {
+    let available = Census::of(turn, app).available;
+    available.saturating_sub(usize::from(is_available(turn, app, pod) == Some(true)))
 }
 
 pub(super) fn is_being_given_back(turn: &mut Turn, pod: &Pod) -> bool {
@@ -80,7 +107,7 @@ pub(super) fn detached_pods(turn: &Turn, census: &Census) -> usize {
 }
 
 /// Those that still count as available. A dead run's successor takes them over with no claim, and may evict them at any moment.
-pub(super) fn detached_by_others(turn: &mut Turn, app: &Workload, census: &Census) -> usize {
+fn detached_by_others(turn: &mut Turn, app: &Workload, census: &Census) -> usize {
     let holder = turn.holder;
     let is_theirs = |pod: &Pod| pod.surge_record().is_some_and(|record| record.detached && record.holder != holder);
     census.marked.iter().filter(|pod| is_theirs(pod) && is_available(turn, app, pod) == Some(true)).count()

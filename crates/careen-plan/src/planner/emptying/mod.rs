@@ -24,8 +24,9 @@ use self::{
 use super::{requests::Subject, turn::Turn};
 use crate::{
     Cause, Node, Note, Outcome, Pod, Step,
-    fate::{Fate, fate, turning_points},
+    fate::{Fate, fate, fate_with, turning_points},
     fleet::Deletion,
+    spread::HardSpread,
 };
 
 /// The scheduler may have chosen the node just before the cordon; this lets that pod arrive.
@@ -116,9 +117,10 @@ impl Emptier {
         };
         let memory = self.nodes.entry(node.name.clone()).or_insert_with(new);
         let (mut staying, mut leaving, mut refusals, mut causes) = (Vec::new(), Vec::new(), Vec::new(), Vec::new());
+        let has_waited = turn.timed_out(memory.since, turn.policy.finish_wait);
         for pod in fleet.pods_on(&node.name) {
             turning_points(turn.policy, pod).for_each(|time| _ = turn.reached(time));
-            match fate(fleet, turn.policy, pod, turn.now) {
+            match fate_with(fleet, turn.policy, pod, turn.now, has_waited) {
                 Fate::Stays(_) => staying.push(pod),
                 Fate::Leaves => leaving.push(pod),
                 Fate::Refused(cause) => refusals.push(cause),
@@ -175,7 +177,11 @@ impl NodeMemory {
     fn announce_departures(&mut self, turn: &mut Turn, node: &Node, leaving: &[&Arc<Pod>]) {
         let awaited = leaving.iter().copied().cloned().collect();
         for pod in std::mem::replace(&mut self.awaited, awaited) {
-            if !leaving.iter().any(|other| Arc::ptr_eq(other, &pod)) && turn.fleet.current(&pod).is_none() {
+            if leaving.iter().any(|other| other.uid == pod.uid) {
+                continue;
+            }
+            // A finalizer may keep a finished pod, which is not waited for.
+            if turn.fleet.current(&pod).is_none_or(|found| found.is_finished() && found.deletion.is_some()) {
                 turn.note(Note::PodGone { node: node.name.clone(), pod: pod.key.clone() });
             }
         }
@@ -195,7 +201,8 @@ impl Mover {
             return self.evictions.follow_up(turn, pod);
         }
         let has_begun = pod.surge_record().is_some();
-        if let Some(cause) = self.backends.holds_back(pod).filter(|_| !has_begun) {
+        if !has_begun && let Some(cause) = self.backends.holds_back(pod).or_else(|| move_ahead_in_its_spread(turn, pod))
+        {
             return cause;
         }
 
@@ -213,6 +220,23 @@ impl Mover {
             },
         }
     }
+}
+
+/// The pods of one hard topology spread begin their moves one after another. While one of them is surged, the
+/// scheduler counts a pod that is about to go, and would misplace the replacement of any other.
+fn move_ahead_in_its_spread(turn: &mut Turn, pod: &Pod) -> Option<Cause> {
+    let fleet = turn.fleet;
+    for spread in HardSpread::counting_when_detached(fleet, pod).filter(|_| turn.policy.surge) {
+        for other in spread.pods().filter(|other| other.uid != pod.uid) {
+            if turn.is_leaving(other) {
+                return Some(Cause::Stopping { pod: other.key.clone() });
+            }
+            if other.surge_record().is_some() || turn.is_unseen(Subject::Pod(&other.uid), &other.version) {
+                return Some(Cause::ReplacementStarting { pod: other.key.clone() });
+            }
+        }
+    }
+    None
 }
 
 /// A pod that has had a turn keeps it, and so keeps the blocker that it shows.
@@ -234,7 +258,9 @@ fn stopping(turn: &mut Turn, node: &Node, pod: &Pod, deletion: Deletion) -> Caus
 }
 
 fn attached_volumes(turn: &Turn, node: &Node, staying: &[&Arc<Pod>]) -> Vec<Cause> {
-    let kept: Vec<&String> = staying.iter().flat_map(|pod| turn.fleet.volumes_of(pod)).collect();
+    // The volumes of a finished pod come off, though the pod stays.
+    let kept: Vec<&String> =
+        staying.iter().filter(|pod| !pod.is_finished()).flat_map(|pod| turn.fleet.volumes_of(pod)).collect();
     let causes = turn.fleet.attachments_on(&node.name).filter_map(|attachment| {
         let volume = attachment.volume.clone().filter(|volume| !kept.contains(&volume))?;
         Some(Cause::Volume { volume, driver: attachment.driver.clone(), detail: attachment.detach_error.clone() })

@@ -15,13 +15,13 @@ use jiff::Timestamp;
 
 use super::{
     apps::serving,
-    census::{Census, is_available},
+    census::Census,
     eviction::look_up_if_in_doubt,
     marks::{
-        LIFETIME, detached, detached_by_others, detached_pods, is_being_given_back, is_too_early_to_return, new_record,
-        renewed, with_record,
+        LIFETIME, available_without, detached, detached_pods, is_being_given_back, is_replaced, is_seen_up_to,
+        is_too_early_to_return, new_record, renewed, with_record,
     },
-    withdrawal::Withdrawals,
+    withdrawal::{self, Withdrawals},
 };
 use crate::{
     Cause, Key, NoSurge, Note, Outcome, Pod, Step, SurgeRecord, Unready, Workload,
@@ -36,6 +36,9 @@ use crate::{
 const AUTOSCALER_PATIENCE: Duration = Duration::from_secs(15 * 60);
 /// The pause before a surge that found no room is tried again.
 const RETRY: Duration = Duration::from_secs(60);
+
+/// A replacement that has failed before must stay ready this long before it is relied on.
+const PROBATION: Duration = Duration::from_secs(10);
 
 pub(super) enum Next {
     Wait(Cause),
@@ -56,6 +59,8 @@ pub(super) struct Surge {
     rollout_since: BTreeMap<String, Timestamp>,
     /// Our detached pods, by UID, so that each change is announced once.
     announced: BTreeMap<String, Key>,
+    /// Pods that were put back into their Services because their replacement failed, by UID.
+    restored: BTreeSet<String>,
     /// Pods that could not be given back, by UID.
     stranded: BTreeSet<String>,
 }
@@ -104,7 +109,7 @@ impl Surge {
     fn begin(&mut self, turn: &mut Turn, pod: &Arc<Pod>) -> Next {
         let starting = Cause::ReplacementStarting { pod: pod.key.clone() };
         let subject = Subject::Pod(&pod.uid);
-        if turn.is_unseen(subject, &pod.version) {
+        if turn.is_unseen(subject, &pod.version) || withdrawal::restore(turn, pod) {
             return Next::Wait(starting);
         }
         let app = match (may_surge(turn.fleet, turn.policy, pod), turn.fleet.app_of(pod)) {
@@ -185,9 +190,9 @@ impl Surge {
         record: &SurgeRecord,
     ) -> Option<Next> {
         let (fleet, census) = (turn.fleet, Census::of(turn, app));
-        let available = census.available.saturating_sub(usize::from(is_available(turn, app, pod) == Some(true)));
-        let needed = record.serving.min(app.replicas) as usize;
-        if available >= needed + detached_by_others(turn, app, &census) || !pod.is_serving() {
+        let (available, needed) = (available_without(turn, app, pod), record.serving.min(app.replicas) as usize);
+        let is_unhealthy = !pod.is_serving() && !pod.is_withdrawn;
+        if is_unhealthy || (is_replaced(turn, app, pod, record) && !self.is_on_probation(turn, app, pod)) {
             let starting = || Next::Wait(Cause::ReplacementStarting { pod: pod.key.clone() });
             return Some(if census.has_unseen_mark { starting() } else { Next::Evict });
         }
@@ -203,7 +208,7 @@ impl Surge {
         let (placed, unplaced): (Vec<_>, Vec<_>) = waiting.into_iter().partition(|other| other.node.is_some());
         if let Some(replacement) = placed.iter().find(|other| other.trouble.is_some()).or(placed.first()) {
             if is_late && turn.policy.allow_downtime {
-                return Some(Next::Evict);
+                return Some(Next::EvictPlainly(NoSurge::GivenUp));
             }
             let is_failing = !replacement.is_serving() && (is_late || replacement.trouble.is_some());
             return Some(Next::Wait(match is_failing {
@@ -219,6 +224,7 @@ impl Surge {
         };
         let no_room = |detail| Cause::NoRoom { pod: key.clone(), detail };
         if is_late
+            && !self.is_on_probation(turn, app, pod)
             && is_seen_up_to(turn, pod, record, deadline)
             && !unplaced.first().is_some_and(|other| awaits_autoscaler(turn, other, record.since))
         {
@@ -227,6 +233,14 @@ impl Surge {
             return None;
         }
         Some(Next::Wait(detail.map_or(Cause::ReplacementStarting { pod: key.clone() }, no_room)))
+    }
+
+    /// A crash-looping replacement is ready for a moment after each restart.
+    fn is_on_probation(&self, turn: &mut Turn, app: &Workload, pod: &Pod) -> bool {
+        let has_failed = |other: &Pod| other.restarts > 0 || self.restored.contains(&pod.uid);
+        let suspects =
+            turn.fleet.pods_of(app).filter(|other| other.is_live() && !other.is_detached() && has_failed(other));
+        suspects.filter_map(|other| other.ready_since).max().is_some_and(|since| !turn.elapsed(since, PROBATION))
     }
 
     /// Gives back our pods that are no longer wanted, and those of expired holders. True if there are none of either.
@@ -245,6 +259,13 @@ impl Surge {
             if turn.is_leaving(pod) {
                 look_up_if_in_doubt(turn, pod);
                 turn.holds.extend((!is_wanted).then(|| Cause::Stopping { pod: pod.key.clone() }));
+                is_settled = false;
+                continue;
+            }
+            let is_needed =
+                pod.is_withdrawn && !fleet.app_of(pod).is_some_and(|app| is_replaced(turn, app, pod, record));
+            if is_needed && withdrawal::restore(turn, pod) {
+                self.restored.insert(pod.uid.clone());
                 is_settled = false;
                 continue;
             }
@@ -298,11 +319,6 @@ fn max_surge(app: &Workload) -> u32 {
 fn lasting_refusal(turn: &Turn, pod: &Pod) -> Option<Cause> {
     let subject = Subject::Pod(&pod.uid);
     turn.refusal(subject, || format!("pod {}", pod.key)).filter(|_| turn.keeps_refusing(subject))
-}
-
-/// A stalled watch looks like a replacement that does not come. So the mark is renewed, and the cache must show that.
-fn is_seen_up_to(turn: &mut Turn, pod: &Arc<Pod>, record: &SurgeRecord, time: Timestamp) -> bool {
-    record.expires >= after(time, LIFETIME) || turn.write_pod(pod, renewed(turn, pod, record)).is_some()
 }
 
 /// Whether the app stays above zero without one of its pods, or need not.

@@ -1,8 +1,8 @@
 //! Takes a surged pod out of its Services a moment before it is evicted.
 //!
 //! An eviction tells the pod to stop and the proxies to forget it at the same instant, and the proxies
-//! are slower. So the pod is first marked as not ready. There is nothing to undo: its kubelet puts
-//! the mark right within ten seconds.
+//! are slower. So the pod is first marked as not ready. careen takes the mark back if the replacement
+//! fails meanwhile. After a crash, the kubelet does so within ten seconds.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -11,11 +11,11 @@ use std::{
 
 use jiff::Timestamp;
 
-use super::eviction::Evictions;
+use super::{eviction::Evictions, marks::is_seen_up_to};
 use crate::{
     Fleet, Key, Outcome, Pod, Step,
-    fleet::in_namespace,
     planner::{requests::Subject, turn::Turn},
+    units::after,
 };
 
 /// A kubelet may put the mark right before the wait is over, and it then begins again.
@@ -62,10 +62,21 @@ impl Withdrawals {
         !turn.elapsed(*withdrawal.out_since.get_or_insert(turn.now), turn.policy.endpoint_wait)
     }
 
+    /// The replacement may have failed during the wait, so the eviction is decided on a cache that is no older.
+    fn is_replacement_rechecked(&self, turn: &mut Turn, pod: &Arc<Pod>) -> bool {
+        let out_since = self.marked.get(&pod.uid).and_then(|withdrawal| withdrawal.out_since);
+        match (out_since, pod.surge_record()) {
+            (Some(since), Some(record)) if pod.is_withdrawn => {
+                is_seen_up_to(turn, pod, record, after(since, turn.policy.endpoint_wait))
+            }
+            _ => true,
+        }
+    }
+
     /// For a pod whose replacement is available. False once its eviction may be considered.
     pub(super) fn holds(&mut self, turn: &mut Turn, evictions: &Evictions, pod: &Arc<Pod>) -> bool {
         if !pod.is_serving() || !needs_wait(turn, pod) {
-            return self.is_only_just_out(turn, pod);
+            return self.is_only_just_out(turn, pod) || !self.is_replacement_rechecked(turn, pod);
         }
         self.marked.entry(pod.uid.clone()).and_modify(|withdrawal| withdrawal.out_since = None);
         let outcome = turn.requests.outcome(Subject::Withdrawal(&pod.uid));
@@ -98,9 +109,25 @@ impl Withdrawals {
     }
 }
 
+/// Puts a pod that careen has marked back into its Services. True while that is under way.
+pub(super) fn restore(turn: &mut Turn, pod: &Arc<Pod>) -> bool {
+    let is_due = pod.is_withdrawn && !turn.keeps_refusing(Subject::Withdrawal(&pod.uid));
+    if is_due {
+        turn.send(Step::Restore(Arc::clone(pod)), &pod.version);
+    }
+    is_due
+}
+
 fn needs_wait(turn: &Turn, pod: &Pod) -> bool {
-    let mut selectors = in_namespace(&turn.fleet.services, &pod.key.namespace).filter_map(|it| it.selector.as_ref());
-    !turn.policy.endpoint_wait.is_zero() && selectors.any(|selector| selector.matches(&pod.labels))
+    // A pod that sleeps before it stops needs no mark, and older Cilium resets the connections of a marked pod.
+    let sleep = pod.pre_stop_sleep.min(turn.policy.grace_period.unwrap_or(pod.grace_period));
+    if sleep >= turn.policy.endpoint_wait {
+        return false;
+    }
+    // Where kube-proxy has only this node's pods to choose from, it still serves a terminating pod, but drops the
+    // traffic for one that is not ready.
+    let services = Vec::from_iter(turn.fleet.services_of(pod));
+    !services.is_empty() && !services.iter().any(|service| service.is_node_local)
 }
 
 /// Whether a pod that the cache shows as ready may be out already.

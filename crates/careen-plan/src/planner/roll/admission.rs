@@ -5,10 +5,10 @@ use std::{
     sync::Arc,
 };
 
-use super::{Context, roster::Tier};
+use super::{Context, objections, roster::Tier, successor};
 use crate::{
-    Cause, Ledger, Node, NodeResult, Phase, Place, Pod, RollSpec, Stored,
-    fate::{Fate, fate, may_surge, turning_points},
+    Cause, Expect, Ledger, Node, NodeResult, Phase, Place, Pod,
+    fate::{Fate, fate, may_surge},
     planner::{emptying::Emptier, plugins::Plugins, turn::Turn},
 };
 
@@ -45,7 +45,7 @@ impl<'a> Admission<'a> {
         let members = turn.fleet.unusual_nodes().filter(|node| context.roster.members.contains_key(&node.name));
         let unavailable = members.filter(|node| {
             node.record.get().is_some_and(|found| found.phase != Phase::Abandoned)
-                || (!node.ready && !record.down_at_start.contains(&node.name))
+                || ((!node.ready || node.is_being_removed()) && !record.down_at_start.contains(&node.name))
                 || (node.cordoned && !record.closed_at_start.contains(&node.name))
         });
         let out = unavailable.map(|node| &node.name).chain(next.out.keys()).cloned().collect();
@@ -97,6 +97,7 @@ impl<'a> Admission<'a> {
             }
             let chosen = self.choose(turn, plugins, &under_way);
             let Some(node) = chosen.filter(|node| plugins.would_hear(turn, &node.name)) else { break };
+            let is_replaced = self.context.spec.expect == Some(Expect::Replacement);
             let place = Place {
                 roll: self.context.spec.roll.name.clone(),
                 uid: node.uid.clone(),
@@ -107,6 +108,7 @@ impl<'a> Admission<'a> {
                 is_control_plane: node.is_control_plane(),
                 machine_owner: node.machine_owner.clone().filter(|_| self.context.spec.deletes_machines),
                 machine: node.machine.clone(),
+                profile: is_replaced.then(|| successor::profile_of(turn.fleet, node)),
             };
             self.ledger.out.insert(node.name.clone(), place);
             self.out.insert(node.name.clone());
@@ -166,7 +168,7 @@ impl<'a> Admission<'a> {
         let mut causes = match self.ledger.out.get(&node.name) {
             // Its place shows that another roll has it, even before the cordon does.
             Some(place) => vec![Cause::Owned { node: node.name.clone(), roll: place.roll.clone() }],
-            None => objections(turn, node, self.context.spec, &self.ledger),
+            None => objections::to_starting(turn, node, self.context.spec, &self.ledger),
         };
         match &causes[..] {
             [cause @ Cause::ControlPlane { .. }] => search.held_control_plane = Some(cause.clone()),
@@ -219,58 +221,6 @@ impl<'a> Admission<'a> {
         };
         self.pending(turn).all(|node| self.waiting.get(&node.name).is_some_and(|causes| causes.iter().any(is_final)))
     }
-}
-
-/// What speaks against starting this node, whatever else is out.
-pub(super) fn objections(turn: &mut Turn, node: &Node, spec: &RollSpec, ledger: &Ledger) -> Vec<Cause> {
-    let (fleet, name) = (turn.fleet, node.name.clone());
-    match &node.record {
-        Stored::Unreadable(detail) => {
-            return vec![Cause::UnreadableRecord { object: format!("node {name}"), detail: detail.clone() }];
-        }
-        Stored::Valid(record) if record.phase != Phase::Abandoned => {
-            return vec![Cause::Owned { node: name, roll: record.roll.name.clone() }];
-        }
-        _ if !node.ready => return vec![Cause::NotReady { node: name }],
-        _ => {}
-    }
-    let mut causes = Vec::from_iter(control_plane_trouble(turn, node, ledger));
-    causes.extend(spec.window.as_ref().and_then(|window| window.objection(&name, turn.now)));
-    for pod in fleet.pods_on(&name) {
-        if let Fate::Refused(cause) = fate(fleet, turn.policy, pod, turn.now) {
-            turning_points(turn.policy, pod).for_each(|time| _ = turn.reached(time));
-            causes.push(cause);
-        }
-    }
-    causes
-}
-
-/// For a control-plane node: why the others could not carry the cluster without it.
-pub(super) fn control_plane_trouble(turn: &Turn, node: &Node, ledger: &Ledger) -> Option<Cause> {
-    if !node.is_control_plane() {
-        return None;
-    }
-    let fleet = turn.fleet;
-    let members: Vec<_> = fleet.nodes().filter(|node| node.is_control_plane()).collect();
-    let pod_of = |member: &Node, component: &str| {
-        let is_it = |pod: &&Arc<Pod>| pod.labels.get("component").is_some_and(|label| label == component);
-        fleet.pods_on(&member.name).filter(|pod| pod.key.namespace == "kube-system").find(is_it)
-    };
-    members.iter().filter(|other| other.name != node.name).find_map(|other| {
-        // A component that runs as a pod on any member is expected on all.
-        let is_unwell = |component: &&str| match pod_of(other, component) {
-            Some(pod) => !pod.is_serving(),
-            None => members.iter().any(|member| pod_of(member, component).is_some()),
-        };
-        let detail = if !other.ready {
-            "is not Ready".to_owned()
-        } else if other.record.get().is_some() || ledger.out.contains_key(&other.name) {
-            "is out".to_owned()
-        } else {
-            format!("has no ready {} pod", ["etcd", "kube-apiserver"].into_iter().find(is_unwell)?)
-        };
-        Some(Cause::ControlPlane { node: other.name.clone(), detail })
-    })
 }
 
 fn leaving_pods<'f>(turn: &Turn<'f>, node: &Node) -> impl Iterator<Item = &'f Arc<Pod>> + use<'f> {

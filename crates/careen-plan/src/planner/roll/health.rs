@@ -2,22 +2,32 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
-    sync::Arc,
     time::Duration,
 };
 
 use jiff::Timestamp;
 
-use super::Context;
 use crate::{
-    Cause, Expect, Fleet, Node, NodeRecord, Place, Pod, RollSpec, Selection, planner::turn::Turn, record::Daemon,
+    Cause, Expect, Fleet, Node, NodeRecord, Pod, RollSpec,
+    planner::turn::Turn,
+    record::{Daemon, Readiness},
 };
 
 /// A DaemonSet that has put no pod on a Ready node for this long is gone, or no longer wants the node.
-const DAEMON_PATIENCE: Duration = Duration::from_secs(30);
+pub(super) const DAEMON_PATIENCE: Duration = Duration::from_secs(30);
 
 pub(super) fn ready_daemons(fleet: &Fleet, node: &Node) -> BTreeSet<Daemon> {
     fleet.pods_on(&node.name).filter(|pod| pod.is_serving()).filter_map(|pod| pod.daemon()).collect()
+}
+
+pub(super) fn readiness_of_daemons(fleet: &Fleet, node: &Node) -> Vec<Readiness> {
+    fleet.pods_on(&node.name).filter(|pod| pod.daemon().is_some()).filter_map(|pod| pod.readiness()).collect()
+}
+
+/// A pod's status outlasts a reboot, and the kubelet may report the node before its pods.
+fn is_ready_in_this_boot(pod: &Pod, node: &Node, record: &NodeRecord) -> bool {
+    let is_from_before = pod.readiness().is_some_and(|readiness| record.ready_before.contains(&readiness));
+    pod.is_serving() && !(node.boot_id != record.boot_id && is_from_before)
 }
 
 /// The error lists what is missing. It is empty while only `--min-ready` has yet to pass.
@@ -41,7 +51,8 @@ pub(super) fn check(
     }
     let since = *ready_since.entry(name.clone()).or_insert(turn.now);
     let fleet = turn.fleet;
-    let ready = ready_daemons(fleet, node);
+    let ready = fleet.pods_on(&name).filter(|pod| is_ready_in_this_boot(pod, node, record));
+    let ready = BTreeSet::from_iter(ready.filter_map(|pod| pod.daemon()));
     let lagging = record.daemons.difference(&ready).filter_map(|daemon| {
         let pod = fleet.pods_on(&name).find(|pod| pod.daemon().as_ref() == Some(daemon));
         let daemon = match (pod, daemon) {
@@ -53,36 +64,4 @@ pub(super) fn check(
     });
     let causes: Vec<_> = lagging.collect();
     if turn.elapsed(since, spec.min_ready) && causes.is_empty() { Ok(()) } else { Err(causes) }
-}
-
-/// The node that stands in for `name`: one marked as such, or else a new and healthy one, in the
-/// same domain and selection, that stands in for no other.
-pub(super) fn successor<'f>(
-    turn: &mut Turn<'f>,
-    context: &Context,
-    name: &str,
-    place: &Place,
-    ready_since: &mut BTreeMap<String, Timestamp>,
-) -> Option<&'f Arc<Node>> {
-    let (fleet, spec) = (turn.fleet, context.spec);
-    let replaced =
-        |node: &'f Node| node.done_in(&spec.roll.name, &context.record.id).map(|done| done.replaces.as_deref());
-    let newer = Vec::from_iter(fleet.youngest_nodes_first().take_while(|node| node.created > place.newest_node));
-    newer.iter().copied().find(|node| replaced(node) == Some(Some(name))).or_else(|| {
-        let is_selected = |node: &Node| matches!(spec.selection, Selection::Names(_)) || spec.selection.matches(node);
-        let is_alike = |node: &Node| {
-            (spec.topology_key.is_none() || spec.domain_of(node) == place.domain)
-                && node.is_control_plane() == place.is_control_plane
-                && (place.machine_owner.is_none() || node.machine_owner == place.machine_owner)
-        };
-        let new = newer.iter().rev().copied().filter(|node| replaced(node).is_none());
-        new.filter(|node| is_selected(node) && is_alike(node)).find(|node| {
-            let is_starting = |pod: &Arc<Pod>| pod.daemon().is_some() && !pod.is_serving();
-            if !node.ready || node.cordoned || fleet.pods_on(&node.name).any(is_starting) {
-                ready_since.remove(&node.uid);
-                return false;
-            }
-            turn.elapsed(*ready_since.entry(node.uid.clone()).or_insert(turn.now), spec.min_ready)
-        })
-    })
 }

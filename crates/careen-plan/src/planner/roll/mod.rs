@@ -3,9 +3,11 @@
 mod admission;
 mod ending;
 mod health;
+mod objections;
 mod reboot;
 mod roster;
 mod steering;
+mod successor;
 mod tenure;
 mod way;
 
@@ -196,7 +198,8 @@ impl Roll {
                 let causes = causes.unwrap_or_else(|| plugins.objections_to(&node.name));
                 let since = self.stalled.as_ref().map_or(turn.now, |(_, since)| *since);
                 let blockers = causes.into_iter().map(|cause| Blocker { cause, since }).collect();
-                turn.board.record(&node.name, NodeResult::LeftOver, blockers);
+                let result = if node.is_being_removed() { NodeResult::Skipped } else { NodeResult::LeftOver };
+                turn.board.record(&node.name, result, blockers);
             }
             if is_settled && is_unsteered && ending::drop_empty_ledger(turn) {
                 self.tenure.conclude(turn, lease, record, ending::outcome(turn, &context));

@@ -4,11 +4,7 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use jiff::Timestamp;
 
-use super::{
-    Context,
-    admission::{Admission, control_plane_trouble, objections},
-    health, is_ledger_unseen, reboot,
-};
+use super::{Context, admission::Admission, health, is_ledger_unseen, objections, reboot, successor};
 use crate::{
     Cause, Command, Expect, Key, Node, NodeRecord, NodeResult, Outcome, Phase, Place, Stage, Step, Stored,
     debt::StayInRoll,
@@ -64,12 +60,17 @@ impl Way<'_, '_> {
             self.turn.end_node(name, NodeResult::NotNeeded, None);
             return Hold::Released;
         }
+        // The run ends, and its report must say what this node was waiting for.
+        if context.retreating && self.turn.requests.get(Subject::Command(name, Command::GateBefore)).is_some() {
+            self.turn.end_node(name, NodeResult::LeftOver, None);
+            return Hold::Released;
+        }
         // A gate or a crash can put much time between the admission and the cordon.
         let is_crowded = Admission::new(self.turn, context, context.ledger.clone()).crowding(self.turn, node).is_some();
         if context.closed
             || context.record.paused
             || is_crowded
-            || !objections(self.turn, node, context.spec, context.ledger).is_empty()
+            || !objections::to_starting(self.turn, node, context.spec, context.ledger).is_empty()
         {
             return self.put_back(name);
         }
@@ -120,6 +121,7 @@ impl Way<'_, '_> {
             boot_id: String::new(),
             reboots: false,
             daemons: health::ready_daemons(self.turn.fleet, node),
+            ready_before: Vec::new(),
             failure: None,
         };
         let mut closed = Node { cordoned: true, record: Stored::Valid(record), ..node.clone() };
@@ -180,6 +182,11 @@ impl Way<'_, '_> {
         let lb_wait = spec.lb_wait.filter(|_| record.phase == Phase::Emptied);
         let since =
             self.turn.enter(name, if lb_wait.is_some() { Stage::LeavingLoadBalancers } else { Stage::Emptying });
+        let objections = objections::to_the_action(self.turn.fleet, node, spec);
+        if !objections.is_empty() {
+            self.turn.show(name, 0, objections);
+            return self.give_up(node, record);
+        }
         if lb_wait.is_some_and(|wait| !self.turn.elapsed(since, wait)) {
             return self.turn.requests.forget(Subject::Recount(name));
         }
@@ -204,7 +211,7 @@ impl Way<'_, '_> {
                 emptied.mark(Mark::LoadBalancers);
                 self.write(node, emptied);
             }
-            State::Empty => match control_plane_trouble(self.turn, node, self.context.ledger) {
+            State::Empty => match objections::control_plane_trouble(self.turn.fleet, node, self.context.ledger) {
                 Some(cause) => self.turn.show(name, 0, [cause]),
                 // This conditional write is the fence: the action starts only once the cache shows it.
                 None => self.write(node, self.in_phase(node, Phase::Acting)),
@@ -313,7 +320,7 @@ impl Way<'_, '_> {
             _ => {}
         }
         let since = self.turn.enter(name, Stage::Recovering);
-        match health::successor(self.turn, self.context, name, place, self.ready_since) {
+        match successor::find(self.turn, self.context, name, place, self.ready_since) {
             Some(successor) if self.context.is_done(successor) => {
                 self.turn.end_node(name, NodeResult::Done, None);
                 return Hold::Released;
@@ -395,12 +402,12 @@ impl Way<'_, '_> {
             self.turn.show(place, 0, causes);
             return false;
         }
-        let cause = match self.turn.requests.outcome(Subject::Command(node, command)) {
+        let detail = match self.turn.requests.outcome(Subject::Command(node, command)) {
             Some(Outcome::Done) => return true,
-            Some(Outcome::Failed(detail)) => Some(Cause::Gate { node: node.to_owned(), detail: detail.clone() }),
+            Some(Outcome::Failed(detail)) => Some(detail.clone()),
             _ => None,
         };
-        self.turn.show(place, 0, cause);
+        self.turn.show(place, 0, [Cause::Gate { node: node.to_owned(), detail }]);
         self.turn.send(Step::Run { node: node.to_owned(), command }, "");
         false
     }
@@ -408,6 +415,13 @@ impl Way<'_, '_> {
     fn in_phase(&self, node: &Node, phase: Phase) -> Node {
         let mut after = node.clone();
         if let Some(record) = after.record.get_mut() {
+            // The action may have restarted daemons, so their readiness is noted again just before careen's own reboot.
+            let is_about_to_reboot = (record.phase, phase) == (Phase::Acting, Phase::Acted)
+                && self.context.spec.reboot.is_some()
+                && node.boot_id == record.boot_id;
+            if phase == Phase::Acting || is_about_to_reboot {
+                record.ready_before = health::readiness_of_daemons(self.turn.fleet, node);
+            }
             (record.phase, record.since, record.epoch) = (phase, self.turn.now, self.context.record.epoch);
             record.reboots = match phase {
                 Phase::Closed | Phase::Acting => false,

@@ -52,6 +52,13 @@ async fn a_node_goes_through_each_state_and_is_given_back() {
         assert!(metrics.contains(line), "no {line} in {metrics}");
     }
 
+    let held = "op-n0 is held for maintenance by NodeMaintenance fan: a loud fan";
+    assert_eq!(it.roll("N0", "true").await.exits(3).says(held).results(), ["leftOver"]);
+    it.run("abort").await.exits(0);
+    it.put("Roll", "beside", json!({ "nodeNames": [it.node(0)], "reboot": {} })).await;
+    it.until("rolls/beside", "Blocked", held).await;
+    it.run_kubectl("delete roll beside").await.exits(0);
+
     want("RebootIfRequired").await;
     it.until(IT, "NoReport", "op-n0").await;
     it.report(0, true).await;

@@ -1,0 +1,75 @@
+//! What a pod's containers ask for, and how they stop.
+
+use std::time::Duration;
+
+use serde::Deserialize;
+
+use super::placement::{Port, Resources};
+use crate::parse_duration;
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Container {
+    pub(super) resources: Requests,
+    restart_policy: String,
+    ports: Vec<Port>,
+    lifecycle: Lifecycle,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub(super) struct Requests {
+    pub(super) requests: Resources,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Lifecycle {
+    pre_stop: Hook,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Hook {
+    exec: Exec,
+    sleep: Sleep,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Exec {
+    command: Vec<String>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Sleep {
+    seconds: i64,
+}
+
+impl Container {
+    /// For an init container: whether it goes on running beside the others.
+    pub(super) fn is_sidecar(&self) -> bool {
+        self.restart_policy == "Always"
+    }
+
+    pub(super) fn host_ports(&self) -> impl Iterator<Item = Port> {
+        self.ports.iter().filter(|port| port.host_port != 0).cloned()
+    }
+
+    /// How long its `preStop` hook sleeps: by the `sleep` action, or by a `sleep` in its command.
+    pub fn pre_stop_sleep(&self) -> Duration {
+        let Hook { exec, sleep } = &self.lifecycle.pre_stop;
+        let is_separator = |c: char| c.is_whitespace() || ";&|'\"()".contains(c);
+        let words = exec.command.iter().flat_map(|argument| argument.split(is_separator));
+        let words = Vec::from_iter(words.filter(|word| !word.is_empty()));
+        let in_command = words.windows(2).filter_map(|pair| match pair {
+            [program, time] if program.rsplit('/').next() == Some("sleep") => {
+                // Without a unit, it is seconds.
+                parse_duration(time).or_else(|_| parse_duration(&format!("{time}s"))).ok()
+            }
+            _ => None,
+        });
+        in_command.fold(Duration::from_secs(sleep.seconds.try_into().unwrap_or(0)), Duration::max)
+    }
+}

@@ -1,0 +1,172 @@
+//! The labels and taints by which distributions, clouds and autoscalers say what a node is.
+
+use super::{Node, Pod};
+use crate::selector::Labels;
+
+/// It runs an API server, and etcd too unless the cluster has nodes with the etcd role.
+const CONTROL_PLANE_ROLES: [&str; 4] = [
+    "node-role.kubernetes.io/control-plane",
+    // kubeadm before 1.24, and OpenShift.
+    "node-role.kubernetes.io/master",
+    // RKE.
+    "node-role.kubernetes.io/controlplane",
+    "node.kubernetes.io/microk8s-controlplane",
+];
+/// RKE, RKE2, k3s and kOps.
+const ETCD_ROLE: &str = "node-role.kubernetes.io/etcd";
+/// OpenShift's third member of etcd, beside two control-plane nodes.
+const ARBITER_ROLE: &str = "node-role.kubernetes.io/arbiter";
+/// kOps' nodes with an API server and no etcd.
+const API_SERVER_ROLE: &str = "node-role.kubernetes.io/api-server";
+
+/// With `None`, any value will do.
+const VIRTUAL_NODE_LABELS: [(&str, Option<&str>); 6] = [
+    ("eks.amazonaws.com/compute-type", Some("fargate")),
+    // AKS virtual nodes, Alibaba's ECI and Admiralty.
+    ("type", Some("virtual-kubelet")),
+    ("virtual-kubelet.io/provider", None),
+    // Tencent's super nodes.
+    ("node.kubernetes.io/instance-type", Some("eklet")),
+    // Oracle's OKE.
+    ("node-role.kubernetes.io/virtual-node", None),
+    ("liqo.io/type", Some("virtual-node")),
+];
+const VIRTUAL_NODE_TAINT: &str = "virtual-kubelet.io/provider";
+
+const REMOVAL_TAINTS: [&str; 7] = [
+    "ToBeDeletedByClusterAutoscaler",
+    "karpenter.sh/disrupted",
+    // Karpenter before 1.0.
+    "karpenter.sh/disruption",
+    "aws-node-termination-handler/spot-itn",
+    "aws-node-termination-handler/asg-lifecycle-termination",
+    "cloud.google.com/impending-node-termination",
+    "autoscaling.cast.ai/draining",
+];
+
+/// On a node that a NodeMaintenance of Medik8s or KubeVirt holds.
+const MAINTENANCE_TAINTS: [&str; 2] = ["medik8s.io/drain", "kubevirt.io/drain"];
+
+/// Only those that stay the same when a pool gets a new image or version.
+const POOL_LABELS: [&str; 21] = [
+    "careen.dev/pool",
+    "eks.amazonaws.com/nodegroup",
+    "alpha.eksctl.io/nodegroup-name",
+    "karpenter.sh/nodepool",
+    "karpenter.sh/provisioner-name",
+    "cloud.google.com/gke-nodepool",
+    "kubernetes.azure.com/agentpool",
+    "agentpool",
+    "kops.k8s.io/instancegroup",
+    "worker.gardener.cloud/pool",
+    "hypershift.openshift.io/nodePool",
+    "doks.digitalocean.com/node-pool",
+    "lke.linode.com/pool-id",
+    "k8s.scaleway.com/pool-name",
+    "ibm-cloud.kubernetes.io/worker-pool-name",
+    "alibabacloud.com/nodepool-id",
+    "vke.vultr.com/node-pool",
+    "kubernetes.civo.com/civo-node-pool",
+    "node.exoscale.net/nodepool-id",
+    "hcloud/node-group",
+    // OVHcloud.
+    "nodepool",
+];
+
+/// How the `osImage` of a host with no shell begins.
+const SYSTEMS_WITHOUT_A_SHELL: [&str; 2] = ["Talos", "Bottlerocket"];
+
+/// A part of the control plane that most distributions run as a static pod.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Component {
+    Etcd,
+    ApiServer,
+}
+
+impl Component {
+    pub(crate) fn name(self) -> &'static str {
+        match self {
+            Self::Etcd => "etcd",
+            Self::ApiServer => "kube-apiserver",
+        }
+    }
+
+    pub(crate) fn is(self, pod: &Pod) -> bool {
+        let has = |key: &str, value: &str| pod.labels.get(key).is_some_and(|found| found == value);
+        match (self, pod.key.namespace.as_str()) {
+            (Self::Etcd, "kube-system") => has("component", "etcd") || has("k8s-app", "etcd-manager-main"),
+            (Self::Etcd, "openshift-etcd") => has("app", "etcd"),
+            (Self::ApiServer, "kube-system") => has("component", "kube-apiserver") || has("k8s-app", "kube-apiserver"),
+            (Self::ApiServer, "openshift-kube-apiserver") => has("apiserver", "true"),
+            _ => false,
+        }
+    }
+}
+
+impl Node {
+    fn has_role(&self, label: &str) -> bool {
+        self.labels.get(label).is_some_and(|value| value != "false")
+    }
+
+    fn has_control_plane_role(&self) -> bool {
+        CONTROL_PLANE_ROLES.iter().any(|role| self.has_role(role))
+    }
+
+    pub(crate) fn has_etcd_role(&self) -> bool {
+        self.has_role(ETCD_ROLE)
+    }
+
+    /// Whether it has any role in the control plane, etcd's included.
+    pub fn is_control_plane(&self) -> bool {
+        self.should_run(Component::ApiServer, false) || self.should_run(Component::Etcd, false)
+    }
+
+    /// `has_etcd_nodes` says whether any node of the cluster has the etcd role.
+    pub(crate) fn should_run(&self, component: Component, has_etcd_nodes: bool) -> bool {
+        match component {
+            Component::ApiServer => self.has_control_plane_role() || self.has_role(API_SERVER_ROLE),
+            Component::Etcd => {
+                self.has_etcd_role()
+                    || self.has_role(ARBITER_ROLE)
+                    || (self.has_control_plane_role() && !has_etcd_nodes)
+            }
+        }
+    }
+
+    /// It stands for a service that runs pods, and has no machine to act on.
+    pub fn is_virtual(&self) -> bool {
+        let has_label = |(key, wanted): &(&str, Option<&str>)| {
+            self.labels.get(*key).is_some_and(|value| wanted.is_none_or(|wanted| value == wanted))
+        };
+        VIRTUAL_NODE_LABELS.iter().any(has_label) || self.first_taint_of(&[VIRTUAL_NODE_TAINT]).is_some()
+    }
+
+    /// The taint by which an autoscaler or a cloud says that it is about to remove the node.
+    pub(crate) fn removal_taint(&self) -> Option<&'static str> {
+        self.first_taint_of(&REMOVAL_TAINTS)
+    }
+
+    pub(crate) fn is_being_removed(&self) -> bool {
+        self.deleting || self.removal_taint().is_some()
+    }
+
+    /// The taint by which another tool holds it for maintenance.
+    pub(crate) fn maintenance_taint(&self) -> Option<&'static str> {
+        self.first_taint_of(&MAINTENANCE_TAINTS)
+    }
+
+    fn first_taint_of(&self, keys: &[&'static str]) -> Option<&'static str> {
+        keys.iter().copied().find(|key| self.taints.iter().any(|taint| taint.key == *key))
+    }
+
+    /// The labels that name its pool, and its part in a control plane whose roles are split.
+    pub(crate) fn pool_labels(&self) -> Labels {
+        let keys = POOL_LABELS.into_iter().chain([ETCD_ROLE, ARBITER_ROLE, API_SERVER_ROLE]);
+        keys.filter_map(|key| Some((key.to_owned(), self.labels.get(key)?.clone()))).collect()
+    }
+
+    /// Its operating system, if that is known to have no shell.
+    pub fn system_without_a_shell(&self) -> Option<&'static str> {
+        SYSTEMS_WITHOUT_A_SHELL.into_iter().find(|system| self.os_image.starts_with(system))
+    }
+}
