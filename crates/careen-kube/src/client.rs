@@ -9,13 +9,17 @@ use std::{
 use bytes::Bytes;
 use http::{Method, header};
 use http_body_util::BodyExt;
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 use kube::client::Body;
 use serde::de::DeserializeOwned;
 use tokio::{sync::Mutex, time::Instant};
 
 use crate::{
-    ConnectOptions, Error, RateLimit, Result, Status, config, credentials, error::root_cause, rate_limit::Limiter,
+    ConnectOptions, Error, RateLimit, Result, Status,
+    clock::{Clock, Sample, uptime},
+    config, credentials,
+    error::root_cause,
+    rate_limit::Limiter,
 };
 
 const JSON: &str = "application/json";
@@ -42,6 +46,7 @@ struct Inner {
     limiter: Limiter,
     timeout: Duration,
     page_size: u32,
+    clock: std::sync::Mutex<Clock>,
     counts: std::sync::Mutex<BTreeMap<(String, u16), u64>>,
 }
 
@@ -123,6 +128,7 @@ impl Client {
                 rate_limit,
                 timeout: options.request_timeout,
                 page_size: options.page_size,
+                clock: std::sync::Mutex::new(Clock::new(Timestamp::now(), uptime())),
                 counts: std::sync::Mutex::default(),
             }),
             Pace::Limited,
@@ -137,6 +143,14 @@ impl Client {
     /// The API server's URL.
     pub fn server(&self) -> String {
         server_of(&self.0.config)
+    }
+
+    /// The API server's time, to within about a second. Until the first reply, it is the local time.
+    ///
+    /// It goes on while the machine sleeps, and takes no notice when the local clock is set, so it also measures
+    /// durations. It steps only if the server's time has moved by more than five seconds, and stays there.
+    pub fn now(&self) -> Timestamp {
+        self.0.clock.lock().unwrap_or_else(PoisonError::into_inner).read(uptime())
     }
 
     /// How many requests it has sent, by HTTP method and status. The status is 0 where no answer came.
@@ -201,10 +215,22 @@ impl Client {
     }
 
     async fn send(&self, session: &Session, request: &Request) -> Result<http::Response<Body>> {
+        let sent = uptime();
         let response = self.in_time(session.transport.send(request.to_http()?)).await;
+        if let Ok(response) = &response {
+            self.follow_date(response, sent);
+        }
         let key = (request.method.to_string(), response.as_ref().map_or(0, |response| response.status().as_u16()));
         *self.0.counts.lock().unwrap_or_else(PoisonError::into_inner).entry(key).or_default() += 1;
         response
+    }
+
+    fn follow_date(&self, response: &http::Response<Body>, sent: SignedDuration) {
+        // Locked first, so that samples and readings come in the order of their uptimes.
+        let mut clock = self.0.clock.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some(sample) = Sample::of(response, sent) {
+            clock.follow(&sample);
+        }
     }
 
     /// The current session, renewed first if it has expired or is the one that was `rejected`.
@@ -212,6 +238,7 @@ impl Client {
         let mut session = self.0.session.lock().await;
         let rested = session.opened.elapsed() > RENEWAL_PAUSE;
         let rejected = rejected == Some(session.opened) && (rested || !session.after_rejection);
+        // A plugin runs here, and goes by the local clock when it decides whether to issue anew.
         let expired = rested && session.expires.is_some_and(|expires| expires <= Timestamp::now());
         if rejected || expired {
             *session = Session::open(&self.0.config, rejected).await?;

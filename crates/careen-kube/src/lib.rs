@@ -28,6 +28,7 @@
 
 mod access;
 mod client;
+mod clock;
 mod config;
 mod credentials;
 mod error;

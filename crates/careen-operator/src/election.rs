@@ -3,7 +3,6 @@
 use std::time::Duration;
 
 use careen_kube::{Client, Informers, Resource, Selectors};
-use jiff::Timestamp;
 use serde::Deserialize;
 use serde_json::json;
 use tokio::time::{Instant, sleep, sleep_until, timeout, timeout_at};
@@ -83,7 +82,7 @@ impl Leadership {
 
     async fn write(&mut self, holds: bool) -> careen_kube::Result<()> {
         let (sent, holder) = (Instant::now(), if holds { &*self.identity } else { "" });
-        let spec = json!({ "holderIdentity": holder, "leaseDurationSeconds": DURATION.as_secs(), "renewTime": format!("{:.6}", Timestamp::now()) });
+        let spec = json!({ "holderIdentity": holder, "leaseDurationSeconds": DURATION.as_secs(), "renewTime": format!("{:.6}", self.client.now()) });
         let lease = json!({ "metadata": { "name": NAME, "resourceVersion": self.version }, "spec": spec });
         let written: Lease = match self.version.is_empty() {
             true => self.client.create(&self.leases, &lease).await?,

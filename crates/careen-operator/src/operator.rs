@@ -151,7 +151,7 @@ impl Operator {
     pub(crate) fn now(&self) -> Timestamp {
         let injected =
             self.settings.clock.as_ref().and_then(|file| std::fs::read_to_string(file).ok()?.trim().parse().ok());
-        injected.unwrap_or_else(Timestamp::now)
+        injected.unwrap_or_else(|| self.client.now())
     }
 
     /// With no plugins, and nobody listening.

@@ -57,12 +57,11 @@ impl Heard {
     }
 
     /// What is part of every healthy drain counts only once it lasts.
-    fn obstacles(&self) -> Vec<Obstacle> {
+    fn obstacles(&self, now: Timestamp) -> Vec<Obstacle> {
         let of_nodes =
             self.progress.under_way.iter().flat_map(|row| row.blockers.iter().map(|it| (Some(&row.node), it)));
         let all = self.progress.blockers.iter().map(|it| (None, it)).chain(of_nodes);
-        let lasting =
-            all.filter(|(_, it)| !it.cause.is_routine() || between(it.since, Timestamp::now()).as_secs() > 45);
+        let lasting = all.filter(|(_, it)| !it.cause.is_routine() || between(it.since, now).as_secs() > 45);
         lasting.take(MOST_BLOCKERS).map(|(node, blocker)| Obstacle::of(node, blocker)).collect()
     }
 }
@@ -111,9 +110,10 @@ impl Controller<'_> {
         let watch = async {
             loop {
                 tokio::time::sleep(TICK).await;
+                let now = operator.client.now();
                 let (progress, done, obstacles) = {
                     let heard = lock(&heard);
-                    (heard.progress.clone(), heard.done.clone(), aged(heard.obstacles(), &earlier))
+                    (heard.progress.clone(), heard.done.clone(), aged(heard.obstacles(now), &earlier))
                 };
                 let rows: Vec<_> =
                     progress.under_way.iter().map(|row| format!("{} is {}", row.node, row.stage)).collect();
@@ -122,7 +122,7 @@ impl Controller<'_> {
                 }
                 obstacles
                     .iter()
-                    .filter(|it| between(it.since, Timestamp::now()) >= operator.settings.notify_after)
+                    .filter(|it| between(it.since, now) >= operator.settings.notify_after)
                     .for_each(&mut tell);
                 if progress.total > 0 {
                     let is_paused = obstacles.iter().any(|it| it.kind == "paused");

@@ -4,7 +4,6 @@ use std::collections::BTreeSet;
 
 use careen_kube::{Resource, Selectors, patiently};
 use careen_plan::{DETACHED_LABEL, Debt, Fleet, Job, Lease, Limit, Node, Pod, PodPolicy, Report, RollRef, Stored};
-use jiff::Timestamp;
 use serde::{Serialize, de::IgnoredAny};
 
 use crate::{
@@ -48,7 +47,7 @@ impl Session {
         access.require(&[("list", Resource::NODES)], None).await?;
         // The nodes come after the write: while they are listed, a renewal could outdate the Lease every time.
         let (name, lease) = self.write_adjustment(&access, name, adjustment).await?;
-        let (now, fleet) = (Timestamp::now(), self.read_records().await?);
+        let (now, fleet) = (self.client.now(), self.read_records().await?);
         Ok(self.roll_status(&fleet, &name, &lease, lease.readable_roll()?, now))
     }
 

@@ -4,7 +4,6 @@ use std::{pin::pin, time::Duration};
 
 use careen_plan::{Job, Planner, PodPolicy, Report, between};
 use futures::{StreamExt, stream::FuturesUnordered};
-use jiff::Timestamp;
 use tokio::time::{Instant, timeout};
 
 use crate::{Actor, Error, Result, Update, events::Publisher, holder, perform::Performer, view::View};
@@ -32,7 +31,7 @@ impl Executor {
             Job::Roll(spec) => format!("roll {}", spec.roll),
             Job::Abort(roll) => format!("abort of roll {roll}"),
         };
-        let mut planner = Planner::new(job, self.policy.clone(), holder::identity(), Timestamp::now());
+        let mut planner = Planner::new(job, self.policy.clone(), holder::identity(), session.client.now());
         let mut events = Publisher::new(session.client.clone(), run);
         let (mut under_way, mut stopping) = (FuturesUnordered::new(), false);
         // An object that cannot be read ends the run as a signal does, and then as an error.
@@ -45,7 +44,7 @@ impl Executor {
                         biased;
                         widened = &mut widening => break widened.unwrap_or(Err(Error::LatePod)),
                         // They may hold the client's credentials, which the new watches need.
-                        Some((step, outcome)) = under_way.next() => planner.feed(&step, outcome, Timestamp::now()),
+                        Some((step, outcome)) = under_way.next() => planner.feed(&step, outcome, session.client.now()),
                     }
                 };
                 if let Err(error) = widened {
@@ -53,7 +52,7 @@ impl Executor {
                     planner.stop();
                 }
             }
-            let now = Timestamp::now();
+            let now = session.client.now();
             for (app, serves) in self.view.fleet.take_serving_changes() {
                 (session.observer)(Update::Serving { app: &app, serves });
             }
@@ -82,7 +81,7 @@ impl Executor {
                     biased;
                     () = tokio::time::sleep_until(wake) => break,
                     () = session.stop.cancelled(), if !stopping => stopping = true,
-                    Some((step, outcome)) = under_way.next() => planner.feed(&step, outcome, Timestamp::now()),
+                    Some((step, outcome)) = under_way.next() => planner.feed(&step, outcome, session.client.now()),
                     changed = self.view.next_change() => failure = failure.or(changed.err()),
                 }
                 wake = wake.min(rested);

@@ -98,7 +98,8 @@ impl Performer {
 
     async fn write_status(&self, pod: &Pod, patch: fn(&Pod, Timestamp) -> Value) -> careen_kube::Result<()> {
         let statuses = Resource::PODS.subresource("status").in_namespace(&pod.key.namespace);
-        self.session.client.patch_strategically(&statuses, &pod.key.name, &patch(pod, Timestamp::now())).await
+        let client = &self.session.client;
+        client.patch_strategically(&statuses, &pod.key.name, &patch(pod, client.now())).await
     }
 
     async fn write_lease(&self, leases: &Resource, lease: &Lease) -> Outcome {

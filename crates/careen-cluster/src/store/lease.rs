@@ -46,11 +46,11 @@ impl Lease {
         self.client.find(&self.resource(), &self.name).await
     }
 
-    /// Only for showing: this does go by the clock.
+    /// Only for showing: this does go by the server's clock.
     pub(super) async fn looks_held(&self) -> Result<bool> {
         Ok(patiently(|| self.find()).await?.is_some_and(|lease| {
             let renewed = lease["spec"]["renewTime"].as_str().and_then(|time| time.parse::<Timestamp>().ok());
-            renewed.is_some_and(|time| time > Timestamp::now() - DURATION) && !careen_roll::is_dead(holder_of(&lease))
+            renewed.is_some_and(|time| time > self.client.now() - DURATION) && !careen_roll::is_dead(holder_of(&lease))
         }))
     }
 
@@ -116,7 +116,7 @@ impl Lease {
     async fn write(&self, holder: &str, over: Option<&Value>) -> Result<()> {
         let metadata =
             json!({ "name": self.name, "resourceVersion": over.map(|it| &it["metadata"]["resourceVersion"]) });
-        let spec = json!({ "holderIdentity": holder, "leaseDurationSeconds": DURATION.as_secs(), "renewTime": format!("{:.6}", Timestamp::now()) });
+        let spec = json!({ "holderIdentity": holder, "leaseDurationSeconds": DURATION.as_secs(), "renewTime": format!("{:.6}", self.client.now()) });
         let lease = json!({ "metadata": metadata, "spec": spec });
         let IgnoredAny = match over {
             None => self.client.create(&self.resource(), &lease).await?,

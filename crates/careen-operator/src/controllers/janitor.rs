@@ -5,7 +5,6 @@ use std::time::Duration;
 use careen_kube::{Resource, patiently};
 use careen_plan::{MaintenanceRecord, NodeRecord, Phase, Stored, between};
 use careen_roll::OPERATOR_PREFIX;
-use jiff::Timestamp;
 use serde::de::IgnoredAny;
 use serde_json::json;
 use tokio::time::sleep;
@@ -69,7 +68,7 @@ impl Operator {
             .detached
             .list()
             .iter()
-            .any(|pod| pod.surge_record().is_some_and(|it| it.expires <= Timestamp::now()))
+            .any(|pod| pod.surge_record().is_some_and(|it| it.expires <= self.client.now()))
         {
             tracing::info!("settling detached pods whose holder has expired");
             self.session().reattach_abandoned_pods().await?;
@@ -82,7 +81,7 @@ impl Operator {
     /// It does nothing yet while a node is coming back from its reboot, which an abort would leave closed.
     pub(super) async fn abort(&self, roll: &str) -> Result<()> {
         let is_recent = |it: &NodeRecord| {
-            it.roll.name == roll && it.phase == Phase::Acted && between(it.since, Timestamp::now()) < TIME_TO_COME_BACK
+            it.roll.name == roll && it.phase == Phase::Acted && between(it.since, self.client.now()) < TIME_TO_COME_BACK
         };
         let is_away =
             |node: &careen_plan::Node| node.record.get().is_some_and(is_recent) && (node.is_rebooting() || !node.ready);

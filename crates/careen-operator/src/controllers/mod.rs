@@ -17,7 +17,6 @@ use std::{
 use careen_kube::{Resource, patiently};
 use careen_plan::{RollRef, RollSpec, Selection};
 use careen_roll::Commands;
-use jiff::Timestamp;
 use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 use tokio::time::{Instant, sleep};
@@ -134,7 +133,7 @@ impl Controller<'_> {
     }
 
     pub(crate) fn say(&self, reason: Reason, message: &str) {
-        self.status.borrow_mut().set(self.generation(), reason, message, Timestamp::now());
+        self.status.borrow_mut().set(self.generation(), reason, message, self.operator.client.now());
     }
 
     /// Like [`Self::say`], when nothing is under way or in the way.

@@ -4,7 +4,6 @@ use std::collections::BTreeMap;
 
 use careen_kube::Resource;
 use careen_plan::Phase;
-use jiff::Timestamp;
 use serde_json::json;
 use tokio::time::sleep;
 
@@ -74,7 +73,7 @@ pub(crate) async fn work(operator: &Operator) {
             snapshot.blockers = standings.values().flat_map(|standing| standing.blockers.clone()).collect();
         }
         for record in operator.world.detached.list().iter().filter_map(|pod| pod.surge_record()) {
-            snapshot.detached[usize::from(record.expires <= Timestamp::now())] += 1;
+            snapshot.detached[usize::from(record.expires <= operator.client.now())] += 1;
         }
         operator.probes.show(snapshot);
         outdated.sort_by_key(|(node, conditions)| {
@@ -90,7 +89,7 @@ pub(crate) async fn work(operator: &Operator) {
 }
 
 async fn write(operator: &Operator, node: &Node, wanted: &BTreeMap<String, String>) -> careen_kube::Result<()> {
-    let now = format!("{:.0}", Timestamp::now());
+    let now = format!("{:.0}", operator.client.now());
     let changed = [PLANNED, DRAINING, DRAINED, IN_PROGRESS]
         .into_iter()
         .filter(|kind| wanted.get(*kind) != node.conditions.get(*kind));

@@ -215,12 +215,12 @@ impl Controller<'_> {
         spec.timeout = left;
         self.status.borrow_mut().roll = Some(spec.roll.name.clone());
         let work = async |session: &Session| {
-            let closes = left.and_then(|left| Timestamp::now().checked_add(left).ok());
+            let closes = left.and_then(|left| session.client.now().checked_add(left).ok());
             let mut prepared = session.prepare_roll(spec, policy).await?;
             if let Some(closes) = closes {
                 let (fleet, policy, usual) = (prepared.fleet().clone(), prepared.policy().clone(), assumptions.action);
-                let plan =
-                    move || forecast(&fleet, Job::Roll(Box::new(unbounded)), &policy, &assumptions, Timestamp::now());
+                let now = session.client.now();
+                let plan = move || forecast(&fleet, Job::Roll(Box::new(unbounded)), &policy, &assumptions, now);
                 let nodes = tokio::task::spawn_blocking(plan).await.map(|plan| plan.nodes).unwrap_or_default();
                 let done = nodes.into_iter().filter(|node| node.result == NodeResult::Done);
                 let durations =

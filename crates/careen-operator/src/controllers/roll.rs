@@ -4,7 +4,6 @@ use std::{cell::Cell, collections::BTreeSet};
 
 use careen_plan::{Command, Ending, Expect, Limit, NodeResult, Outcome, Progress, Reboot, RollSpec, Selection};
 use careen_roll::{Actor, Adjustment, Session};
-use jiff::Timestamp;
 
 use super::Controller;
 use crate::{
@@ -166,7 +165,7 @@ struct Worker<'w, G> {
 impl<G: Actor> Actor for Worker<'_, G> {
     async fn act(&self, command: Command, node: &str) -> Outcome {
         if command == Command::GateBefore {
-            self.controller.status.borrow_mut().start_time.get_or_insert_with(Timestamp::now);
+            self.controller.status.borrow_mut().start_time.get_or_insert(self.controller.operator.client.now());
             if let Err(error) = self.controller.store_status().await {
                 return Outcome::Failed(format!("cannot write the Roll's status: {error}"));
             }

@@ -2,7 +2,6 @@ use std::{collections::BTreeMap, time::Duration};
 
 use careen_kube::Client;
 use careen_plan::{Ending, Stage, between};
-use jiff::Timestamp;
 use prometheus_client::{
     encoding::text,
     metrics::{
@@ -69,7 +68,7 @@ impl Metrics {
                 let oldest = ages
                     .get_or_create(&vec![("kind", kind.clone()), ("node", node.clone().unwrap_or_default())])
                     .clone();
-                oldest.set(oldest.get().max(between(*since, Timestamp::now()).as_secs().cast_signed()));
+                oldest.set(oldest.get().max(between(*since, client.now()).as_secs().cast_signed()));
             }
             for (is_expired, count) in [false, true].into_iter().zip(snapshot.detached) {
                 detached.get_or_create(&vec![("expired", is_expired.to_string())]).set(count);

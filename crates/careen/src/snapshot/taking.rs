@@ -4,7 +4,6 @@ use std::io::Write;
 
 use anyhow::{Context, Result};
 use careen_kube::{Client, EvictionVersion, Selectors, patiently};
-use jiff::Timestamp;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
@@ -44,7 +43,7 @@ impl From<Value> for Essentials {
 
 /// Returns how many objects it has. `lacks` hears of each kind that the user may not list.
 pub(crate) async fn take(client: &Client, out: &mut impl Write, lacks: impl Fn(&str)) -> Result<usize> {
-    let (kubernetes, taken) = (client.server_version().await?, Timestamp::now());
+    let (kubernetes, taken) = (client.server_version().await?, client.now());
     let policy = format!("policy/{}", patiently(|| client.eviction_version()).await?.unwrap_or(EvictionVersion::V1));
     let (mut lists, mut kinds) = (Vec::new(), Vec::new());
     for (api_version, kind) in KINDS.into_iter().chain([(&*policy, "PodDisruptionBudget")]) {

@@ -6,6 +6,7 @@
 mod bad_input;
 mod blockers;
 mod client;
+mod clock;
 mod completion;
 mod control;
 mod crashes;

@@ -61,14 +61,15 @@ impl Plugin for RookCeph {
             let Metadata { namespace, name, .. } = &cluster.metadata;
             let pods = Resource::PODS.in_namespace(namespace);
             let daemons: Vec<Daemon> = self.session.client.list(&pods, &Selectors::default().labels(DAEMONS)).await?;
-            let trouble = self.config.trouble(&cluster.status.ceph, &daemons, &out, last_hook, Timestamp::now());
+            let trouble =
+                self.config.trouble(&cluster.status.ceph, &daemons, &out, last_hook, self.session.client.now());
             reasons.extend(trouble.map(|trouble| format!("{namespace}/{name} {trouble}")));
         }
         Ok(unless_any(reasons))
     }
 
     async fn pre_drain(&self, _: &str) -> Result<()> {
-        *self.last_hook.lock().unwrap_or_else(PoisonError::into_inner) = Timestamp::now();
+        *self.last_hook.lock().unwrap_or_else(PoisonError::into_inner) = self.session.client.now();
         Ok(())
     }
 

@@ -16,7 +16,7 @@ use careen_sandbox::{Delays, Lookup, Programs, Sandbox};
 pub(crate) use peers::{example_plugin, go_program};
 pub(crate) use pool::Pool;
 pub(crate) use process::{CAREEN, Finished, Running, is_alive};
-pub(crate) use programs::{find_or_fetch, helm, on_path, or_skip};
+pub(crate) use programs::{find_or_fetch, helm, libfaketime, on_path, or_skip};
 pub(crate) use proxy::{Fault, Proxy};
 use serde_json::{Value, json};
 pub(crate) use webhook::Webhook;

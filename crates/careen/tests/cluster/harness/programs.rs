@@ -15,6 +15,13 @@ pub(crate) fn helm() -> Option<PathBuf> {
     from_package("kubernetes-helm", "helm")
 }
 
+/// The value of `LD_PRELOAD` that gives one process a wrong clock.
+pub(crate) fn libfaketime() -> Option<String> {
+    let faketime = or_skip("faketime", on_path("faketime"))?;
+    let output = Command::new(faketime).args(["-m", "-f", "+0", "printenv", "LD_PRELOAD"]).output().unwrap();
+    Some(String::from_utf8(output.stdout).unwrap().trim().to_owned())
+}
+
 fn from_package(package: &str, name: &str) -> Option<PathBuf> {
     static FETCHING: Mutex<()> = Mutex::new(());
     let fetch = || {
