@@ -43,6 +43,10 @@ pub(super) fn unpack(document: &Value, visit: Visit) -> Result<()> {
         "it is cut off in item {}: no `kind: List` follows the items",
         items.len()
     );
+    ensure!(
+        !has_more_pages(&document["metadata"]),
+        "it is only one page of a list, and the server has more items; get the list with `kubectl get`, or with no `limit`"
+    );
     for (index, item) in items.iter().enumerate() {
         let visited = match (kind, item.as_object()) {
             // In a list straight from the API, only the list says what its items are.
@@ -56,6 +60,11 @@ pub(super) fn unpack(document: &Value, visit: Visit) -> Result<()> {
         visited.with_context(|| format!("item {}", index + 1))?;
     }
     Ok(())
+}
+
+fn has_more_pages(metadata: &Value) -> bool {
+    let has_token = metadata["continue"].as_str().is_some_and(|token| !token.is_empty());
+    has_token || metadata["remainingItemCount"].as_u64().is_some_and(|count| count > 0)
 }
 
 fn json(text: &str) -> Result<Vec<(usize, Value)>> {

@@ -73,6 +73,22 @@ fn a_list_that_is_cut_off_anywhere_is_refused() {
 }
 
 #[test]
+fn one_page_of_a_list_is_refused() {
+    let list =
+        |metadata| json!({ "apiVersion": "v1", "kind": "NodeList", "metadata": metadata, "items": [node("n1")] });
+    let page = list(json!({ "continue": "token" }));
+    for text in [
+        page.to_string(),
+        json!([page]).to_string(),
+        list(json!({ "remainingItemCount": 7 })).to_string(),
+        format!("{YAML}metadata:\n  continue: token\n"),
+    ] {
+        assert!(read(text.clone()).is_err_and(|error| error.contains("only one page of a list")), "{text}");
+    }
+    assert_eq!(read(list(json!({ "continue": "", "remainingItemCount": 0 })).to_string()).as_deref(), Ok("n1"));
+}
+
+#[test]
 fn errors_say_what_is_wrong_and_where() {
     let deep = format!("{}1{}", "[".repeat(5000), "]".repeat(5000));
     let aliases: String =
