@@ -174,6 +174,9 @@ impl Walk<'_> {
                 Some(value.clone())
             }
             _ if is("string") => self.refuse(path, "expected text"),
+            Content::Scalar(Value::String(text)) if is("integer") && text.parse::<u64>().is_ok() => {
+                self.refuse(path, "expected a number, with no quotes around it")
+            }
             _ if is("integer") => self.refuse(path, format!("expected a whole number from 0 to {}", schema["maximum"])),
             _ if is("boolean") => self.refuse(path, "expected true or false"),
             _ if is("array") => self.refuse(path, "expected a list"),
@@ -206,7 +209,13 @@ impl Walk<'_> {
                 Some(schema) if is_given(value) => {
                     map.extend(self.value(&path, value, schema).map(|it| (key.value.clone(), it)))
                 }
-                Some(_) => {}
+                Some(field) if self.is_unset_on_purpose(value, field) => {}
+                // A template with a missing variable leaves a blank, and the default in its place could remove nodes.
+                Some(_) => {
+                    let is_required = strings(&schema["required"]).contains(&&*key.value);
+                    let remedy = if is_required { "give it a value" } else { "give it a value, or remove the key" };
+                    self.refuse::<()>(&path, format!("it is blank; {remedy}"));
+                }
                 None => {
                     let hint = hint_for(&key.value, &known);
                     self.refuse::<()>(&path, format!("unknown key{hint}"));
@@ -216,11 +225,18 @@ impl Walk<'_> {
         }
         for key in strings(&schema["required"]) {
             let is_misspelt = meant.iter().any(|hint| hint.ends_with(&format!("`{key}`?")));
-            if !is_misspelt && !entries.iter().any(|(found, value)| found.value == key && is_given(value)) {
+            if !is_misspelt && !entries.iter().any(|(found, _)| found.value == key) {
                 self.refuse::<()>(&below(key), "it is missing");
             }
         }
         map
+    }
+
+    /// A field that has no default may be `null`, as it is in a stored spec and in what `cluster get` prints.
+    fn is_unset_on_purpose(&self, null: &Tree, schema: &Value) -> bool {
+        let is_from_file = self.read_file.is_some();
+        let is_spelt_out = !is_from_file || tree::as_written(self.text, null) == Some("null");
+        is_spelt_out && strings(&schema["type"]).contains(&"null")
     }
 
     fn text(&mut self, path: &str, text: &str, schema: &Value) -> Option<Value> {

@@ -78,6 +78,7 @@ fn one_mistake_is_one_problem() {
         ("nodePools: [{type: ControlPlane}, {replicas: 5000}]", "that is 5001 nodes"),
         ("network: {podCidr: 'fd00::/56'}", "expected an IPv4 range"),
         ("network: {loadBalancerVip: 10.96.0.9}", "it lies in clusterCidr"),
+        ("nodePools: [{type: ControlPlane, replicas: '3'}]", "expected a number, with no quotes"),
         ("provider: aws", "expected one of sim, local, ssh, imported"),
         ("nodePools: [{type: ControlPlane, hosts: [a]}]", "only `provider: ssh` takes hosts"),
         ("csi: ./gone.yaml", "spec.csi: cannot read ./gone.yaml"),
@@ -99,11 +100,38 @@ fn one_mistake_is_one_problem() {
         ("", "the file is empty"),
         ("a: 1\n---\nb: 2", "second document"),
         ("a: [", "not valid YAML"),
+        ("a:\u{a0}1\nb: 2", "line 1 has a no-break space"),
         ("- a", "expected keys"),
         (&format!("{HEAD}metadata: {{name: a}}\nspec: {{verison: 1.34}}"), "did you mean `version`?"),
     ] {
         assert!(matches!(&read(text).unwrap_err()[..], [only] if only.contains(problem)), "{:?}", read(text));
     }
+}
+
+#[test]
+fn a_blank_value_is_a_problem_and_not_the_default() {
+    let with_lines = |lines: &str| read(&format!("{HEAD}metadata: {{name: dev}}\nspec:\n  version: 1.34\n  {lines}\n"));
+    let pools = "nodePools:\n  - type: ControlPlane\n  - ";
+    for (lines, place) in [
+        ("nodePools:", "6 spec.nodePools"),
+        ("nodePools: null", "6 spec.nodePools"),
+        (&format!("{pools}replicas:"), "8 spec.nodePools[1].replicas"),
+        (&format!("{pools}replicas: # later\n    name: web"), "8 spec.nodePools[1].replicas"),
+        (&format!("{pools}{{name: , replicas: 3}}"), "8 spec.nodePools[1].name"),
+        (&format!("{pools}hosts:"), "8 spec.nodePools[1].hosts"),
+        ("containerRegistry:\n  location: null", "6 spec.containerRegistry"),
+        ("containerRegistry: {name: r, username: u, password: }", "6 spec.containerRegistry.password"),
+        ("managementStrategy: ~", "6 spec.managementStrategy"),
+        ("tags: {team: }", "6 spec.tags.team"),
+    ] {
+        let problems = with_lines(lines).unwrap_err();
+        assert!(matches!(&problems[..], [only] if only.starts_with(&format!("{place}: it is blank"))), "{problems:?}");
+    }
+
+    let cluster = with_lines("").unwrap();
+    let printed = serde_json::to_string_pretty(&cluster).unwrap();
+    assert!(printed.contains(r#""containerRegistry": null"#));
+    assert_eq!(read(&printed), Ok(cluster));
 }
 
 #[test]

@@ -30,7 +30,7 @@ pub(super) fn parse(text: &str) -> Result<Tree, Problem> {
     let mut documents: Vec<Tree> =
         serde_saphyr::from_multiple_with_options(text, options).map_err(|error| Problem {
             place: error.location().and_then(place),
-            ..Problem::at("", format!("this is not valid YAML: {error}"))
+            ..Problem::at("", format!("this is not valid YAML: {error}{}", no_break_space_hint(text)))
         })?;
     documents.retain(|document| !matches!(document.value, Content::Scalar(Value::Null)));
     match documents.get(1) {
@@ -39,6 +39,14 @@ pub(super) fn parse(text: &str) -> Result<Tree, Problem> {
             ..Problem::at("", "a file holds one cluster, and this is a second document")
         }),
         None => documents.pop().ok_or(Problem::at("", "the file is empty")),
+    }
+}
+
+/// Text that is copied from a web page has them, and no editor shows them.
+fn no_break_space_hint(text: &str) -> String {
+    match text.lines().position(|line| line.contains('\u{a0}')) {
+        Some(index) => format!("; line {} has a no-break space, which YAML does not take for a space", index + 1),
+        None => String::new(),
     }
 }
 

@@ -34,6 +34,11 @@ pub(in crate::plugins) struct Config {
 
 impl Config {
     pub(super) fn parse(config: &Value, setup: &PluginSetup) -> Result<Self, String> {
+        // A blank command would pass for a check that always says yes.
+        let is_blank = |command: &Value| command.is_null() || command.as_str().is_some_and(|it| it.trim().is_empty());
+        if let Some((call, _)) = config.as_object().into_iter().flatten().find(|(_, command)| is_blank(command)) {
+            return Err(format!("`{call}`: it is blank; give a command, or remove the key"));
+        }
         match parse_config(config)? {
             config if config == Self::default() => {
                 Err("give a command for isSupported, isHealthy, isDrainOk, preDrain or postDrain".into())
@@ -86,6 +91,21 @@ impl Exec {
             End::Exited(status) if status.code() == no && !call.is_hook() => Ok(Answer::No(reason)),
             end if reason.is_empty() => Err(end.to_string().into()),
             end => Err(format!("{end}: {reason}").into()),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_blank_command_is_refused() {
+        for blank in [Value::Null, json!(" ")] {
+            let parsed = Config::parse(&json!({ "isHealthy": blank, "preDrain": "true" }), &PluginSetup::default());
+            assert!(parsed.is_err_and(|error| error.starts_with("`isHealthy`: it is blank")));
         }
     }
 }
