@@ -1,6 +1,7 @@
 //! The way in for every front end: the clusters of one store.
 
 use std::{
+    collections::BTreeMap,
     path::{Path, PathBuf},
     sync::Arc,
 };
@@ -45,6 +46,8 @@ pub struct Clusters {
     pub providers: Providers,
     /// Asked whenever a node is drained.
     pub plugins: PluginSetup,
+    /// Variables for Cluster API's providers. A spec's author can read them, so a server leaves this empty.
+    pub environment: BTreeMap<String, Secret>,
     pub(crate) observer: Observer,
     pub(crate) definition: Value,
     pub(crate) tasks: TaskTracker,
@@ -65,7 +68,17 @@ impl Clusters {
             }),
             None => Box::new(SqliteStore::open(&folder)?),
         };
-        Ok(Self { store, providers, plugins: PluginSetup::default(), observer, definition, tasks, is_shared, folder })
+        Ok(Self {
+            store,
+            providers,
+            plugins: PluginSetup::default(),
+            environment: BTreeMap::new(),
+            observer,
+            definition,
+            tasks,
+            is_shared,
+            folder,
+        })
     }
 
     pub async fn keys(&self) -> Result<Vec<Key>> {

@@ -1074,7 +1074,9 @@ spec:
                       required:
                       - secretKeyRef
                       type: object
-                    description: For the providers' components. Others come from careen's environment.
+                    description: >-
+                      For the providers' components. `careen cluster apply` takes others from its
+                      environment.
                     type: object
                 type: object
               containerRegistry:

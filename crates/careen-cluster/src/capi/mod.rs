@@ -7,13 +7,13 @@ mod repository;
 mod tests;
 mod variables;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use self::{
     release::{Release, Role},
     repository::Repository,
 };
-use crate::{CapiConfig, manifest::Object};
+use crate::{CapiConfig, Secret, manifest::Object};
 
 pub(crate) const CERT_MANAGER: &str = "cert-manager";
 
@@ -36,16 +36,21 @@ pub(crate) struct Bundle {
 }
 
 /// In the order in which they are installed. All are read and checked before the first is.
-pub(crate) async fn bundles(config: &CapiConfig, wants_cert_manager: bool) -> Result<Vec<Bundle>, Trouble> {
+pub(crate) async fn bundles(
+    config: &CapiConfig,
+    environment: &BTreeMap<String, Secret>,
+    wants_cert_manager: bool,
+) -> Result<Vec<Bundle>, Trouble> {
     let repository = Repository::open(config.configuration_endpoint.as_deref()).await.map_err(Trouble::NoRepository)?;
     let core = Release::core(&repository, config.core_provider_version.as_deref()).await;
     let core = core.map_err(if repository.labels().is_empty() { Trouble::NoRepository } else { Trouble::Fault })?;
-    assemble(&repository, config, core, wants_cert_manager).await.map_err(Trouble::Fault)
+    assemble(&repository, config, environment, core, wants_cert_manager).await.map_err(Trouble::Fault)
 }
 
 async fn assemble(
     repository: &Repository,
     config: &CapiConfig,
+    environment: &BTreeMap<String, Secret>,
     core: Release,
     wants_cert_manager: bool,
 ) -> Result<Vec<Bundle>, String> {
@@ -60,10 +65,10 @@ async fn assemble(
     releases.insert(0, core);
 
     let value_of = |name: &str| {
-        let given = config.variables.get(name).map(|value| value.expose().to_owned());
         // careen's own variables may hold its secrets, and are no provider's business.
-        let inherited = || std::env::var(name).ok().filter(|_| !name.starts_with("CAREEN_"));
-        given.or_else(inherited).or_else(|| repository.settings.variable(name))
+        let inherited = || environment.get(name).filter(|_| !name.starts_with("CAREEN_"));
+        let value = config.variables.get(name).or_else(inherited);
+        value.map(|value| value.expose().to_owned()).or_else(|| repository.settings.variable(name))
     };
     let (mut texts, mut missing) = (Vec::new(), BTreeSet::new());
     for release in &releases {

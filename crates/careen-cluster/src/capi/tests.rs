@@ -67,8 +67,9 @@ async fn providers_are_chosen_and_checked_before_any_is_installed() {
     ] {
         publish(root.path(), "infrastructure-toy", version, contract, more);
     }
+    let environment = BTreeMap::from([("CAREEN_X".to_owned(), "hunter2".into())]);
     let choose = async |core, infrastructure| {
-        let bundles = bundles(&config(root.path().to_str().unwrap(), core, infrastructure), true).await?;
+        let bundles = bundles(&config(root.path().to_str().unwrap(), core, infrastructure), &environment, true).await?;
         Ok(Vec::from_iter(bundles[1..].iter().map(|it| format!("{} {}", it.label, it.version))).join(", "))
     };
     assert_eq!(
@@ -122,7 +123,7 @@ async fn an_endpoint_that_is_no_repository_is_told_from_a_fault() {
         (&serve("200 OK", b"", Duration::ZERO), "is not clusterctl's metadata"),
         (&serve("200 OK", &[b'a'; 1 << 16], Duration::ZERO), "larger than the limit of 16 MiB"),
     ] {
-        let result = bundles(&config(endpoint, Some("v1.9.0"), None), true).await;
+        let result = bundles(&config(endpoint, Some("v1.9.0"), None), &BTreeMap::new(), true).await;
         assert!(matches!(&result, Err(Trouble::NoRepository(why)) if why.contains(expected)), "{result:?}");
     }
 }

@@ -93,7 +93,7 @@ impl Reconciler<'_> {
             // One that came by other means is not careen's to upgrade.
             let wants_cert_manager = installed.inventories.contains_key(CERT_MANAGER)
                 || patiently(|| self.client.group_versions("cert-manager.io")).await?.is_empty();
-            match capi::bundles(config, wants_cert_manager).await {
+            match capi::bundles(config, &self.clusters.environment, wants_cert_manager).await {
                 Err(Trouble::NoRepository(why)) => {
                     warning = Some(format!("capiConfig names no provider repository: {why}"))
                 }

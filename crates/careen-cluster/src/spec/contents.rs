@@ -20,7 +20,7 @@ pub struct CapiConfig {
     /// By default kubeadm, in the core's version. A hyphen is none.
     pub control_plane_provider_version: Option<String>,
     pub infrastructure_provider_version: Option<String>,
-    /// For the providers' components. Others come from careen's environment.
+    /// For the providers' components. `careen cluster apply` takes others from its environment.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub variables: BTreeMap<String, Secret>,
 }

@@ -1,9 +1,11 @@
 //! `cluster apply`, `validate`, `get`, `kubeconfig` and `delete`.
 
-use std::{io::IsTerminal, path::Path, time::Instant};
+use std::{collections::BTreeMap, io::IsTerminal, path::Path, time::Instant};
 
 use anyhow::{Context, Result, anyhow, bail};
-use careen_cluster::{Changes, Cluster, Clusters, Draft, Error, Key, LARGEST_SPEC, Problems, Proposal, Strategy};
+use careen_cluster::{
+    Changes, Cluster, Clusters, Draft, Error, Key, LARGEST_SPEC, Problems, Proposal, Secret, Strategy,
+};
 use careen_plan::{NodeResult, format_duration};
 use careen_roll::PluginSetup;
 
@@ -86,6 +88,8 @@ impl Invocation<'_> {
         let mut clusters = self.clusters_with(&key, state, is_pivoted).await?;
         let Some((yes, plugins)) = go_on else { return self.change(&clusters, (file, &draft), cluster, None).await };
         clusters.plugins = self.checked_plugins(plugins).await?;
+        // Only here is the spec known to be the user's own. A stored one may have come from a client of the agent.
+        clusters.environment = environment();
         let exit = self.change(&clusters, (file, &draft), cluster, Some(yes)).await;
         if !matches!(exit, Ok(Exit::Done))
             && let Err(error) = clusters.restore_autoscaler(&key).await
@@ -219,4 +223,9 @@ impl Invocation<'_> {
         self.ui.result(&json!({ "cluster": key.to_string() }), || vec![format!("Cluster {key} is {verb}.")]);
         Ok(())
     }
+}
+
+fn environment() -> BTreeMap<String, Secret> {
+    let variables = std::env::vars_os();
+    variables.filter_map(|(name, value)| Some((name.into_string().ok()?, value.to_str()?.into()))).collect()
 }

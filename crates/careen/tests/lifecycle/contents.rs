@@ -10,7 +10,10 @@ use std::{
 use careen_sandbox::App;
 use serde_json::{Value, json};
 
-use crate::workplace::Workplace;
+use crate::{
+    process::{CAREEN, Running},
+    workplace::Workplace,
+};
 
 fn object(api_version: &str, kind: &str, name: &str) -> Value {
     let (namespace, name) = name.split_once('/').map_or((None, name), |(namespace, name)| (Some(namespace), name));
@@ -142,7 +145,11 @@ async fn a_manifest_is_applied_in_order_changed_and_pruned() {
     assert_eq!(left, [false, false, true]);
 }
 
-fn publish(place: &Workplace, label: &str, version: &str, contract: &str, more: &[Value]) {
+pub(crate) fn secret_from_variable() -> Value {
+    with(object("v1", "Secret", "login"), "stringData", json!({ "token": "${TOY_TOKEN}" }))
+}
+
+pub(crate) fn publish(place: &Workplace, label: &str, version: &str, contract: &str, more: &[Value]) {
     let (folder, namespace) = (format!("providers/{label}/{version}"), format!("{label}-system"));
     fs::create_dir_all(place.path(&folder)).unwrap();
     let numbers: Vec<u32> = version[1..].split('.').map(|number| number.parse().unwrap()).collect();
@@ -180,7 +187,7 @@ async fn cluster_api_is_installed_and_upgraded_as_by_clusterctl() {
     for label in ["cluster-api", "bootstrap-kubeadm", "control-plane-kubeadm"] {
         publish(&place, label, "v1.9.0", "v1beta1", &[]);
     }
-    let login = with(object("v1", "Secret", "login"), "stringData", json!({ "token": "${TOY_TOKEN}" }));
+    let login = secret_from_variable();
     let (machines, role) =
         (definition("toy.example", "ToyMachine"), object("rbac.authorization.k8s.io/v1", "ClusterRole", "toy"));
     publish(&place, "infrastructure-toy", "v0.1.0", "v1beta1", &[login.clone(), machines, role]);
@@ -207,8 +214,11 @@ async fn cluster_api_is_installed_and_upgraded_as_by_clusterctl() {
     spec["capiConfig"]["configurationEndpoint"] = "providers".into();
     place.apply(&spec).await.exits(1).says("these variables have no value: TOY_TOKEN");
     assert!(!place.has("namespace cert-manager").await);
+    let mut apply = place.command(CAREEN);
+    apply.args(["cluster", "apply", "-f", "dev.yaml"]).env("TOY_TOKEN", "hunter2");
+    let said = Running::start(&mut apply).finish().await.exits(0).stderr;
     spec["capiConfig"]["variables"] = json!({ "TOY_TOKEN": "hunter2" });
-    let said = place.apply(&spec).await.exits(0).stderr;
+    place.apply(&spec).await.exits(0);
     let order: Vec<_> = said.lines().filter_map(|line| line.strip_prefix("installing ")?.split(' ').next()).collect();
     assert_eq!(
         order,
