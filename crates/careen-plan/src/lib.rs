@@ -34,6 +34,7 @@ pub use fleet::{
 pub use forecast::{
     Answers, Assumptions, Downtime, Forecast, NoRoom, NodeForecast, PodFate, PodForecast, Work, WorkFate, forecast,
 };
+pub use model::capacity::{Unplaced, unplaced_apps};
 pub use model::{Misfit, Startups};
 pub use planner::{Decision, Planner};
 pub use policy::{Expect, Job, PodPolicy, Reboot, RollSpec, Selection, SelectionError, Window};

@@ -6,7 +6,9 @@ use std::{
 };
 
 use careen_kube::{Client, patiently};
-use careen_plan::{Assumptions, Ending, Job, Selection, forecast, format_duration, some_of};
+use careen_plan::{
+    App, Assumptions, Ending, Forecast, Job, Selection, Unplaced, forecast, format_duration, some_of, unplaced_apps,
+};
 use careen_roll::{APPLY_PREFIX, Session};
 use jiff::Timestamp;
 use tokio::time::{Instant, sleep};
@@ -16,7 +18,7 @@ use super::{
     rolls::{pod_policy, roll_spec},
 };
 use crate::{
-    Error, Problem, Result, Role, Spec,
+    Error, NodePool, Problem, ProviderName, Result, Role, Size, Spec,
     error::Doing,
     nodes::{self, Nodes},
     providers::{Provider, Site},
@@ -132,7 +134,8 @@ pub(crate) async fn plan(session: &Session, spec: &Spec, changes: &[PoolChange],
         .filter(|change| change.role.is_node())
         .filter_map(|change| Some((change, spec.node_pools.iter().find(|pool| pool.name == change.pool)?)))
     {
-        let node_for = |name: String, old: Option<&nodes::Node>| nodes::as_it_will_be(pool, spec.version, name, old);
+        let pool = NodePool { size: expected_size(spec, pool, nodes), ..pool.clone() };
+        let node_for = |name: String, old: Option<&nodes::Node>| nodes::as_it_will_be(&pool, spec.version, name, old);
         (0..change.add)
             .filter_map(|index| node_for(format!("{}-new{index}", pool.name), None))
             .for_each(|node| fleet.insert(node));
@@ -140,10 +143,22 @@ pub(crate) async fn plan(session: &Session, spec: &Spec, changes: &[PoolChange],
         retirements.extend(replaced);
     }
     let assumptions = Assumptions { retirements, ..Assumptions::default() };
-    let work = move || forecast(&fleet, Job::Roll(Box::new(roll)), &policy, &assumptions, Timestamp::now());
-    let forecast = tokio::task::spawn_blocking(work).await.doing("plan the roll")?;
-    if forecast.outcome != Ending::Finished && !spec.rollout.skip_checks.contains(&Check::Plan) {
-        return Err(Error::WouldBlock(Box::new(forecast)));
+    let work = move || {
+        let now = Timestamp::now();
+        let forecast = forecast(&fleet, Job::Roll(Box::new(roll)), &policy, &assumptions, now);
+        // The roll moves pods node by node. If each finds room that way, another order of packing them does not matter.
+        let unplaced = match forecast.no_room.is_empty() {
+            true => BTreeMap::new(),
+            false => unplaced_apps(&fleet, &assumptions.retirements, now),
+        };
+        (forecast, unplaced)
+    };
+    let (forecast, unplaced) = tokio::task::spawn_blocking(work).await.doing("plan the roll")?;
+    if !spec.rollout.skip_checks.contains(&Check::Plan) {
+        if forecast.outcome != Ending::Finished {
+            return Err(Error::WouldBlock(Box::new(forecast)));
+        }
+        require_room(&forecast, &unplaced)?;
     }
     let describe = |down: &careen_plan::Downtime| {
         format!(
@@ -156,11 +171,55 @@ pub(crate) async fn plan(session: &Session, spec: &Spec, changes: &[PoolChange],
     Ok(forecast.downtime.iter().map(describe).collect())
 }
 
+/// A host is as large as it is, whatever its pool says. Unless the spec gives a size, a new one is taken to be like the
+/// largest node of its type.
+fn expected_size(spec: &Spec, pool: &NodePool, nodes: &Nodes) -> Size {
+    if spec.provider != ProviderName::Ssh || pool.size != Size::default() {
+        return pool.size.clone();
+    }
+    let sizes = nodes.values().filter(|node| node.role() == pool.role).map(nodes::Node::size);
+    sizes.max_by_key(|size| (size.gibibytes, size.cpus)).unwrap_or_default()
+}
+
+/// Stops a change after which an app would lack pods for good.
+fn require_room(forecast: &Forecast, unplaced: &BTreeMap<App, Unplaced>) -> Result<()> {
+    let mut losses = BTreeMap::new();
+    // A pod with no controller is evicted only with `force`, which accepts its loss.
+    for down in forecast.downtime.iter().filter(|down| down.duration.is_none() && down.kind != "Pod") {
+        losses.insert((&down.kind, &down.app), "all its pods".to_owned());
+    }
+    for (app, Unplaced { pods, reason }) in unplaced {
+        let noun = if *pods == 1 { "pod" } else { "pods" };
+        losses.insert((&app.kind, &app.key), format!("{pods} {noun}: {reason}"));
+    }
+    if losses.is_empty() {
+        return Ok(());
+    }
+    let apps = some_of(losses.iter().map(|((kind, name), loss)| format!("{kind} {name} ({loss})")));
+    Err(Error::Checks(vec![format!(
+        "no node would have room for {apps}; check the pools' names and replicas, or scale those apps down first. `rollout.skipChecks: [plan]` goes on all the same"
+    )]))
+}
+
 #[cfg(test)]
 mod tests {
     use serde_json::json;
 
     use super::*;
+
+    #[test]
+    fn a_new_host_is_expected_to_be_like_the_others_unless_the_spec_says_otherwise() {
+        let node = serde_json::from_value(json!({ "status": { "capacity": { "cpu": "32", "memory": "128Gi" } } }));
+        let nodes = Nodes::from([("n".into(), node.unwrap())]);
+        for (provider, size, expected) in [
+            (ProviderName::Ssh, Size::default(), "32x128"),
+            (ProviderName::Ssh, Size::custom(2, 8), "2x8"),
+            (ProviderName::Sim, Size::default(), "Default"),
+        ] {
+            let (spec, pool) = (Spec { provider, ..Spec::default() }, NodePool { size, ..NodePool::default() });
+            assert_eq!(expected_size(&spec, &pool, &nodes).to_string(), expected);
+        }
+    }
 
     #[test]
     fn a_version_may_rise_by_one_minor_and_never_fall() {

@@ -1,6 +1,7 @@
 //! A cluster in miniature: the API server's rules, the controllers, the scheduler and the kubelets,
 //! on a clock of its own. The real planner runs against it, for forecasts and for tests.
 
+pub(crate) mod capacity;
 mod pods;
 mod scheduler;
 mod startup;

@@ -1,5 +1,6 @@
 //! The planner against the model: tables for its rules, and seeded random runs for its promises.
 
+mod capacity;
 mod completion;
 mod fates;
 mod mishaps;

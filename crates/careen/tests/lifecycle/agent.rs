@@ -7,8 +7,9 @@ use careen_sandbox::App;
 use serde_json::{Value, json};
 
 use crate::{
+    contents::{publish, secret_from_variable},
     eventually, items,
-    process::{Finished, Running},
+    process::{CAREEN, Finished, Running},
     programs::find_or_fetch,
     workplace::Workplace,
 };
@@ -24,7 +25,9 @@ struct Client<'a> {
 
 impl Client<'_> {
     async fn start_agent(&mut self, flags: &str) -> Running {
-        let mut agent = self.place.start(&format!("agent --listen 127.0.0.1:0 {flags}"));
+        let mut command = self.place.command(CAREEN);
+        command.args(["agent", "--listen", "127.0.0.1:0"]).args(flags.split_whitespace());
+        let mut agent = Running::start(command.env("TOY_TOKEN", "the agent's own"));
         agent.says("\n").await;
         self.address = agent.output().lines().next().unwrap().rsplit(' ').next().unwrap().to_owned();
         agent
@@ -240,4 +243,31 @@ async fn of_two_agents_on_one_management_cluster_the_second_finishes_what_the_fi
     second.interrupt().await.exits(0);
     assert_eq!(management.kubectl("get secrets,leases -n careen -o name").await.stdout, "");
     place.assert_nothing_left_but(&[]);
+}
+
+#[tokio::test]
+async fn a_client_gets_nothing_of_the_agents_environment_and_cannot_strand_an_app() {
+    let Some(grpcurl) = find_or_fetch("grpcurl") else { return };
+    let place = Workplace::new(&["1.34"]).await;
+    place.run("agent credentials me --out me").await.exits(0);
+    let mut client = Client { place: &place, grpcurl, address: String::new() };
+    let _agent = client.start_agent("").await;
+    let created = client.invoke("POST", &with(dev(), "cluster/version", "v1.34".into())).await;
+    place.write("kubeconfig", decoded(&created["kubeConfig"]));
+    place.deploy([App::stateful_set("db", 1)]).await;
+
+    let no_replicas = json!([{ "NodeType": "ControlPlane", "replicas": 1 }, { "NodeType": "LinuxWorker" }]);
+    client
+        .refusal("UPDATE", json!([with(dev(), "compute/NodePools", no_replicas)]), "Unknown", "Invalid Configuration")
+        .await
+        .says("no node would have room for StatefulSet default/db");
+    assert_eq!(place.nodes("linux").await.len(), 2);
+
+    publish(&place, "cluster-api", "v1.9.0", "v1beta1", &[secret_from_variable()]);
+    let capi = json!({ "ConfigurationEndpoint": place.path("providers"), "BootstrapProviderVersion": "-", "ControlPlaneProviderVersion": "-" });
+    client
+        .refusal("UPDATE", json!([with(dev(), "capiConfig", capi)]), "Unknown", "Failed")
+        .await
+        .says("these variables have no value: TOY_TOKEN");
+    client.invoke("DELETE", &dev()).await;
 }

@@ -1,5 +1,6 @@
 //! What is refused before anything is changed.
 
+use careen_sandbox::App;
 use serde_json::json;
 
 use crate::workplace::Workplace;
@@ -67,5 +68,34 @@ async fn an_upgrade_is_checked_first() {
     validate(spec("1.25", json!({ "rollout": { "skipChecks": ["removedApis", "podSecurityPolicies"] } })))
         .await
         .exits(0);
+    place.run("cluster delete dev --yes").await.exits(0);
+}
+
+#[tokio::test]
+async fn a_change_that_leaves_an_app_with_nowhere_to_run_is_stopped() {
+    let place = Workplace::new(&["1.34"]).await;
+    let pool = |name: &str, replicas: u32| json!({ "version": "1.34", "nodePools": [{ "type": "ControlPlane" }, { "name": name, "replicas": replicas }] });
+    place.create(&pool("web", 2)).await;
+    let in_pool = json!({ "matchExpressions": [{ "key": "careen.dev/pool", "operator": "In", "values": ["web"] }] });
+    let affinity = json!({ "nodeAffinity": { "requiredDuringSchedulingIgnoredDuringExecution": { "nodeSelectorTerms": [in_pool] } } });
+    // Each of its pods takes most of a node.
+    let large = App::deployment("large", 2).with("/spec/template/spec/containers/0/resources/requests/cpu", "3".into());
+    place.deploy([App::stateful_set("db", 1).with_pod_spec("affinity", affinity), large]).await;
+    let before = place.status().await;
+
+    place.apply(&pool("web", 1)).await.exits(3).says("no node would have room for Deployment default/large (1 pod: ");
+    place.kubectl("delete deployment large --cascade=foreground").await;
+    for spec in [pool("web", 0), pool("wbe", 2)] {
+        place.apply(&spec).await.exits(3).says("no node would have room for StatefulSet default/db (1 pod: ");
+    }
+    let after = place.status().await;
+    assert_eq!([&after["revision"], &after["nodes"]], [&before["revision"], &before["nodes"]]);
+
+    let mut accepted = pool("web", 0);
+    accepted["rollout"] = json!({ "skipChecks": ["plan"] });
+    place.apply(&accepted).await.exits(0).says("default/db, for good");
+    // It is pending now, and holds up no further change.
+    place.apply(&pool("other", 1)).await.exits(0);
+    place.apply(&pool("other", 0)).await.exits(0);
     place.run("cluster delete dev --yes").await.exits(0);
 }
