@@ -61,9 +61,9 @@ pub fn between(from: Timestamp, to: Timestamp) -> Duration {
     to.duration_since(from).try_into().unwrap_or_default()
 }
 
-/// How many nodes may be out at once.
+/// How many nodes may be out at once. It is read from a number or from text, and always written as text.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(try_from = "String", into = "String")]
+#[serde(try_from = "serde_json::Value", into = "String")]
 pub enum Limit {
     Nodes(usize),
     Percent(usize),
@@ -97,12 +97,17 @@ impl FromStr for Limit {
     }
 }
 
-impl TryFrom<String> for Limit {
+impl TryFrom<serde_json::Value> for Limit {
     type Error = ParseError;
 
-    fn try_from(text: String) -> Result<Self, ParseError> {
-        text.parse()
+    fn try_from(value: serde_json::Value) -> Result<Self, ParseError> {
+        as_text(&value).parse()
     }
+}
+
+/// For a field that people write with or without quotes.
+fn as_text(value: &serde_json::Value) -> String {
+    value.as_str().map_or_else(|| value.to_string(), String::from)
 }
 
 impl From<Limit> for String {
@@ -147,7 +152,7 @@ impl TryFrom<serde_json::Value> for Quantity {
     type Error = ParseError;
 
     fn try_from(value: serde_json::Value) -> Result<Self, ParseError> {
-        let text = value.as_str().map_or_else(|| value.to_string(), String::from);
+        let text = as_text(&value);
         let binary = ["Ki", "Mi", "Gi", "Ti", "Pi", "Ei"].into_iter().zip((1..).map(|power| 1024_f64.powi(power)));
         let decimal = ["n", "u", "m", "k", "M", "G", "T", "P", "E", ""]
             .into_iter()
@@ -189,6 +194,17 @@ mod tests {
         }
         for text in ["0", "0%", "101%", "-1", "1.5", "%", "ten", ""] {
             assert!(text.parse::<Limit>().is_err(), "{text}");
+        }
+    }
+
+    #[test]
+    fn a_limit_is_read_with_or_without_quotes_and_written_with_them() {
+        for (json, written) in [("2", r#""2""#), (r#""2""#, r#""2""#), (r#""25%""#, r#""25%""#)] {
+            let limit: Limit = serde_json::from_str(json).unwrap();
+            assert_eq!(serde_json::to_string(&limit).unwrap(), written);
+        }
+        for json in ["0", "-1", "1.5", "true", "null"] {
+            assert!(serde_json::from_str::<Limit>(json).is_err(), "{json}");
         }
     }
 

@@ -57,7 +57,7 @@ fn definition(kind: Kind) -> Value {
     json!({
         "apiVersion": "apiextensions.k8s.io/v1",
         "kind": "CustomResourceDefinition",
-        "metadata": { "name": format!("{}.{GROUP}", kind.plural()) },
+        "metadata": { "name": kind.crd_name() },
         "spec": {
             "group": GROUP,
             "scope": if kind == Kind::Cluster { "Namespaced" } else { "Cluster" },

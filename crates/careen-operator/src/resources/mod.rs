@@ -14,6 +14,7 @@ use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::Value;
 
 pub use self::crds::{cluster_crd, crds};
+use self::options::RollOptions;
 pub(crate) use self::{
     options::duration,
     specs::{Expectation, JobAction, MaintenanceSpec, PolicySpec, RollResourceSpec, State},
@@ -42,6 +43,10 @@ impl Kind {
             Self::MaintenancePolicy => "maintenancepolicies",
             Self::Cluster => "clusters",
         }
+    }
+
+    pub(crate) fn crd_name(self) -> String {
+        format!("{}.{GROUP}", self.plural())
     }
 
     /// Clusters are in the operator's `namespace`, beside their Secrets.
@@ -74,7 +79,14 @@ pub(crate) struct Metadata {
 
 impl Object {
     pub(crate) fn spec<T: DeserializeOwned>(&self) -> Result<T> {
-        serde_path_to_error::deserialize(&self.spec).map_err(|error| Error::Invalid(error.to_string()))
+        serde_path_to_error::deserialize(&self.spec).map_err(|error| {
+            // serde loses the path inside a flattened struct, so those options are read once more on their own.
+            let error = match error.path().iter().next() {
+                Some(_) => error,
+                None => serde_path_to_error::deserialize::<_, RollOptions>(&self.spec).err().unwrap_or(error),
+            };
+            Error::Invalid(error.to_string())
+        })
     }
 
     /// Where two objects want one node, the senior has it.
@@ -87,5 +99,27 @@ impl Object {
     pub(crate) fn roll_name(&self) -> String {
         let start = |text: &str, length| String::from_iter(text.chars().take(length)).replace('.', "-");
         format!("{OPERATOR_PREFIX}{}-{}", start(&self.metadata.name, 32), start(&self.metadata.uid, 6))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn an_error_in_a_spec_names_its_field() {
+        for (spec, field) in [
+            (json!({ "maxUnavailable": 0 }), "maxUnavailable: "),
+            (json!({ "nodeTimeout": "99999h" }), "nodeTimeout: "),
+            (json!({ "pods": { "gracePeriod": "99999h" } }), "pods.gracePeriod: "),
+            (json!({ "nodeSelector": { "matchLabels": 1 } }), "nodeSelector.matchLabels: "),
+        ] {
+            let object = Object { spec, ..Object::default() };
+            for error in [object.spec::<PolicySpec>().unwrap_err(), object.spec::<RollResourceSpec>().unwrap_err()] {
+                assert!(error.to_string().starts_with(field), "{error}");
+            }
+        }
     }
 }

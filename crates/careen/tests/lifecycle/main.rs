@@ -10,6 +10,9 @@ mod apply;
 mod checks;
 mod contents;
 mod crashes;
+mod documented;
+#[path = "../cluster/harness/examples.rs"]
+mod examples;
 mod pivot;
 #[allow(dead_code, reason = "it is shared with the other test program")]
 #[path = "../cluster/harness/process.rs"]

@@ -1,4 +1,5 @@
 mod admission;
+pub(crate) mod examples;
 mod peers;
 mod pool;
 mod process;
