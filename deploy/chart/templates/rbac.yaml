@@ -27,6 +27,11 @@ rules:
   - apiGroups: [admissionregistration.k8s.io]
     resources: [validatingwebhookconfigurations, mutatingwebhookconfigurations]
     verbs: [list, watch]
+  {{- if .Values.clusters.enabled }}
+  # A Cluster that is deleted along with its CRD or its namespace leaves its cluster running.
+  - {apiGroups: [apiextensions.k8s.io], resources: [customresourcedefinitions], resourceNames: [clusters.careen.dev], verbs: [get]}
+  - {apiGroups: [""], resources: [namespaces], resourceNames: [{{ .Release.Namespace | quote }}], verbs: [get]}
+  {{- end }}
   {{- with .Values.extraRules }}
   {{- toYaml . | nindent 2 }}
   {{- end }}

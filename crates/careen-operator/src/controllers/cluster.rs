@@ -7,7 +7,7 @@ use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 use tokio_util::sync::CancellationToken;
 
-use super::Controller;
+use super::{Controller, cluster_deletion::cascaded_from};
 use crate::{
     Error, Result,
     operator::TICK,
@@ -47,7 +47,11 @@ impl Controller<'_> {
             (Some(_), false) => Ok(()),
             // An operator never deletes the cluster that it runs in.
             (_, true) if is_own => guard(false).await,
-            (Some(_), true) => {
+            (Some(deleted), true) => {
+                if let Some(owner) = cascaded_from(&self.operator.client, &settings.namespace, deleted).await? {
+                    tracing::warn!(object = self.title(), "it goes with {owner}, so its cluster is left running");
+                    return guard(false).await;
+                }
                 self.rest(Reason::InProgress, "it is being deleted");
                 self.publish().await;
                 match clusters.propose_deletion(&key, None, false).await {
@@ -89,7 +93,7 @@ impl Controller<'_> {
             ));
         }
         let mut spec = object.spec.clone();
-        self.resolve_secrets(&mut spec, !is_own).await?;
+        self.resolve_secrets("spec", &mut spec, !is_own).await?;
         spec["group"] = json!(key.group);
         let mut draft = Draft::from_value(
             json!({ "apiVersion": "careen.dev/v1alpha1", "kind": "Cluster", "metadata": { "name": key.name }, "spec": spec }),
@@ -137,19 +141,20 @@ impl Controller<'_> {
     }
 
     /// `trims` line ends, as for a file. Those that careen has written are exact.
-    async fn resolve_secrets(&self, value: &mut Value, trims: bool) -> Result<()> {
+    async fn resolve_secrets(&self, path: &str, value: &mut Value, trims: bool) -> Result<()> {
         let (secrets, reference) = (self.secrets(), &value["secretKeyRef"]);
         let (Some(name), Some(key)) = (reference["name"].as_str(), reference["key"].as_str()) else {
-            for child in value.as_object_mut().into_iter().flat_map(|fields| fields.values_mut()) {
-                Box::pin(self.resolve_secrets(child, trims)).await?;
+            for (field, child) in value.as_object_mut().into_iter().flatten() {
+                Box::pin(self.resolve_secrets(&format!("{path}.{field}"), child, trims)).await?;
             }
             return Ok(());
         };
         let secret = patiently(|| self.operator.client.find::<Value>(&secrets, name)).await?;
-        let secret = secret.ok_or_else(|| Error::Invalid(format!("there is no Secret {name}")))?;
+        let secret = secret.ok_or_else(|| Error::Invalid(format!("{path}: there is no Secret {name}")))?;
         let text =
             secret["data"][key].as_str().and_then(|data| String::from_utf8(BASE64_STANDARD.decode(data).ok()?).ok());
-        let text = text.ok_or_else(|| Error::Invalid(format!("Secret {name} has no text under the key {key}")))?;
+        let text =
+            text.ok_or_else(|| Error::Invalid(format!("{path}: Secret {name} has no text under the key {key}")))?;
         *value = if trims { text.trim_end_matches(['\r', '\n']) } else { &text }.into();
         Ok(())
     }

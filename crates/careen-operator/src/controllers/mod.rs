@@ -1,6 +1,7 @@
 //! A controller attends to one object for as long as that exists. Its trouble is that object's condition, and nobody else's.
 
 mod cluster;
+mod cluster_deletion;
 pub(crate) mod janitor;
 mod maintenance;
 pub(crate) mod nodes;

@@ -2,7 +2,9 @@
 //! control plane of its own, and they take turns.
 
 mod chart;
+mod cluster_deletion;
 mod clusters;
+mod documented;
 mod maintenance;
 mod policies;
 mod rolls;
