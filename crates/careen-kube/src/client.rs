@@ -17,9 +17,12 @@ use tokio::{sync::Mutex, time::Instant};
 use crate::{
     ConnectOptions, Error, RateLimit, Result, Status,
     clock::{Clock, Sample, uptime},
-    config, credentials,
+    config::{self, Settings},
+    credentials,
     error::root_cause,
+    proxy::Proxy,
     rate_limit::Limiter,
+    tls, transport,
 };
 
 const JSON: &str = "application/json";
@@ -40,6 +43,7 @@ enum Pace {
 
 struct Inner {
     config: kube::Config,
+    proxy: Option<Proxy>,
     context: String,
     session: Mutex<Session>,
     rate_limit: RateLimit,
@@ -60,10 +64,11 @@ struct Session {
 }
 
 impl Session {
-    async fn open(config: &kube::Config, after_rejection: bool) -> Result<Self> {
+    async fn open(config: &kube::Config, proxy: Option<&Proxy>, after_rejection: bool) -> Result<Self> {
         let mut config = config.clone();
         let expires = credentials::resolve(&mut config.auth_info).await?;
-        let transport = config.try_into().map_err(|error: kube::Error| Error::Config(error.to_string()))?;
+        credentials::trim_token_file(&mut config.auth_info);
+        let transport = transport::open(&config, proxy)?;
         Ok(Self { transport, expires, opened: Instant::now(), after_rejection })
     }
 }
@@ -114,16 +119,15 @@ impl Request {
 impl Client {
     /// Loads the configuration and the credentials. It sends no request.
     pub async fn connect(options: &ConnectOptions) -> Result<Self> {
-        // An error only says that the program has chosen its provider already.
-        #[allow(deprecated, reason = "ring lacks post-quantum key exchange, but builds without CMake")]
-        let _ = rustls::crypto::ring::default_provider().install_default();
-        let (config, context) = config::load(options)?;
+        tls::install_provider();
+        let Settings { config, proxy, context } = config::load(options)?;
         let rate_limit = options.rate_limit.unwrap_or_else(RateLimit::from_env);
         Ok(Self(
             Arc::new(Inner {
-                session: Mutex::new(Session::open(&config, false).await?),
+                session: Mutex::new(Session::open(&config, proxy.as_ref(), false).await?),
                 context: context.unwrap_or_else(|| server_of(&config)),
                 config,
+                proxy,
                 limiter: Limiter::new(rate_limit),
                 rate_limit,
                 timeout: options.request_timeout,
@@ -241,7 +245,7 @@ impl Client {
         // A plugin runs here, and goes by the local clock when it decides whether to issue anew.
         let expired = rested && session.expires.is_some_and(|expires| expires <= Timestamp::now());
         if rejected || expired {
-            *session = Session::open(&self.0.config, rejected).await?;
+            *session = Session::open(&self.0.config, self.0.proxy.as_ref(), rejected).await?;
         }
         Ok(session.clone())
     }

@@ -1,16 +1,16 @@
 //! Finds the cluster and the user as kubectl does, and never ends up on another one.
 
-use std::{
-    path::{Path, PathBuf},
-    time::Duration,
-};
+use std::{path::PathBuf, time::Duration};
 
-use kube::config::{
-    AuthInfo, Cluster, Context, Kubeconfig, KubeconfigError, NamedAuthInfo, NamedCluster, NamedContext,
-};
+use kube::config::{AuthInfo, Cluster, Context, Kubeconfig};
 use secrecy::{ExposeSecret, SecretString};
 
-use crate::{Error, RateLimit, Result};
+use crate::{
+    Error, RateLimit, Result,
+    kubeconfig::{merge, read, self_contained},
+    proxy::Proxy,
+    tls,
+};
 
 /// Where to connect, as whom, and how fast. The fields mean what kubectl's flags of the same
 /// names do; the default reads `KUBECONFIG` or `~/.kube/config`.
@@ -70,8 +70,15 @@ impl Default for ConnectOptions {
     }
 }
 
-/// The connection settings, and the name of the context that they came from.
-pub(crate) fn load(options: &ConnectOptions) -> Result<(kube::Config, Option<String>)> {
+/// What the kubeconfig, the flags and the environment come to.
+pub(crate) struct Settings {
+    pub(crate) config: kube::Config,
+    pub(crate) proxy: Option<Proxy>,
+    /// The name of the context that they came from.
+    pub(crate) context: Option<String>,
+}
+
+pub(crate) fn load(options: &ConnectOptions) -> Result<Settings> {
     let listed: Vec<_> = std::env::split_paths(&std::env::var_os("KUBECONFIG").unwrap_or_default())
         .filter(|path| !path.as_os_str().is_empty())
         .collect();
@@ -86,73 +93,28 @@ pub(crate) fn load(options: &ConnectOptions) -> Result<(kube::Config, Option<Str
         None => merge(listed)?,
     };
 
-    let (mut config, context) = if !names_a_cluster && files.clusters.is_empty() {
+    let mut settings = if !names_a_cluster && files.clusters.is_empty() {
         let mut config = kube::Config::incluster().map_err(|_| no_cluster())?;
         override_user(&mut config.auth_info, options);
-        (config, Some("in-cluster".to_owned()))
+        let proxy = Proxy::choose(&config.cluster_url, None, variable)?;
+        Settings { config, proxy, context: Some("in-cluster".to_owned()) }
     } else {
-        let (kubeconfig, context) = select(&files, options)?;
-        let config =
-            kubeconfig.try_into().map_err(|error| Error::Config(format!("cannot use the kubeconfig: {error}")))?;
-        (config, context)
+        select(&files, options)?
     };
-    config.default_retry = false;
-    config.disable_compression |= options.disable_compression;
-    config.connect_timeout = Some(Duration::from_secs(10));
-    Ok((config, context))
+    settings.config.disable_compression |= options.disable_compression;
+    Ok(settings)
+}
+
+fn variable(name: &str) -> Option<String> {
+    std::env::var(name).ok()
 }
 
 fn no_cluster() -> Error {
     Error::Config("no cluster is configured: set KUBECONFIG, or give --kubeconfig or --context".into())
 }
 
-fn read(path: &Path) -> Result<Kubeconfig> {
-    Kubeconfig::read_from(path).map_err(|error| {
-        let cause = match error {
-            KubeconfigError::ReadConfig(cause, _) => cause.to_string(),
-            // The parser's own message quotes the lines round the fault, tokens and all.
-            KubeconfigError::Parse(cause) => match cause.location() {
-                Some(at) => format!("not a valid kubeconfig at line {}, column {}", at.line(), at.column()),
-                None => "not a valid kubeconfig".to_owned(),
-            },
-            other => other.to_string(),
-        };
-        Error::Config(format!("cannot read {}: {cause}", path.display()))
-    })
-}
-
-fn self_contained(text: &str) -> Result<Kubeconfig> {
-    let config = Kubeconfig::from_yaml(text).map_err(|_| Error::Config("it is not a valid kubeconfig".into()))?;
-    let clusters = config.clusters.iter().filter_map(|named| named.cluster.as_ref());
-    let in_clusters = clusters.flat_map(|it| {
-        [("certificate-authority", it.certificate_authority.is_some()), ("proxy-url", it.proxy_url.is_some())]
-    });
-    let in_users = config.auth_infos.iter().filter_map(|named| named.auth_info.as_ref()).flat_map(|user| {
-        [
-            ("exec", user.exec.is_some()),
-            ("auth-provider", user.auth_provider.is_some()),
-            ("tokenFile", user.token_file.is_some()),
-            ("client-certificate", user.client_certificate.is_some()),
-            ("client-key", user.client_key.is_some()),
-        ]
-    });
-    let outside = in_clusters.chain(in_users).find(|(_, is_there)| *is_there);
-    outside.map_or(Ok(config), |(key, _)| {
-        Err(Error::Config(format!("the kubeconfig must hold its credentials itself, and may not have `{key}`")))
-    })
-}
-
-/// Missing files are skipped; among the others, the first to set a value wins.
-fn merge(paths: impl IntoIterator<Item = PathBuf>) -> Result<Kubeconfig> {
-    paths.into_iter().filter(|path| path.exists()).try_fold(Kubeconfig::default(), |merged, path| {
-        let mut next = read(&path)?;
-        next.current_context.take_if(|name| name.is_empty());
-        merged.merge(next).map_err(|error| Error::Config(format!("cannot merge {}: {error}", path.display())))
-    })
-}
-
-/// Boils the files and the flags down to a kubeconfig with one context.
-fn select(files: &Kubeconfig, options: &ConnectOptions) -> Result<(Kubeconfig, Option<String>)> {
+/// Boils the files and the flags down to one cluster and one user.
+fn select(files: &Kubeconfig, options: &ConnectOptions) -> Result<Settings> {
     let missing = |what: &str, name: &str| Error::Config(format!("the kubeconfig has no {what} named {name:?}"));
     let name = options.context.as_ref().or(files.current_context.as_ref()).filter(|name| !name.is_empty());
     let context = match name {
@@ -170,7 +132,7 @@ fn select(files: &Kubeconfig, options: &ConnectOptions) -> Result<(Kubeconfig, O
         None => return Err(missing("cluster", cluster_name)),
     };
     override_cluster(&mut cluster, options);
-    let server = cluster.server.clone().ok_or_else(no_cluster)?;
+    let server = parse_server(cluster.server.as_deref().ok_or_else(no_cluster)?)?;
 
     let user_name = options.user.as_ref().or(context.user.as_ref());
     let mut user = match (files.auth_infos.iter().find(|user| Some(&user.name) == user_name), &options.user) {
@@ -179,23 +141,33 @@ fn select(files: &Kubeconfig, options: &ConnectOptions) -> Result<(Kubeconfig, O
         (None, None) => AuthInfo::default(),
     };
     override_user(&mut user, options);
-    if server.starts_with("http://") {
+    if server.scheme_str() != Some("https") {
         // As in kubectl, no credential goes out unencrypted.
         let AuthInfo { impersonate, impersonate_groups, impersonate_uid, .. } = user;
         user = AuthInfo { impersonate, impersonate_groups, impersonate_uid, ..AuthInfo::default() };
     }
 
-    let key = String::from("selected");
-    let context = Context { cluster: key.clone(), user: Some(key.clone()), ..Context::default() };
-    let selected = Kubeconfig {
-        clusters: vec![NamedCluster { name: key.clone(), cluster: Some(cluster), ..Default::default() }],
-        auth_infos: vec![NamedAuthInfo { name: key.clone(), auth_info: Some(user), ..Default::default() }],
-        contexts: vec![NamedContext { name: key.clone(), context: Some(context), ..Default::default() }],
-        current_context: Some(key),
-        ..Default::default()
-    };
+    if let Some(plugin) = user.exec.as_mut().filter(|plugin| plugin.provide_cluster_info) {
+        plugin.cluster = Some((&cluster).try_into().map_err(Error::config)?);
+    }
+
+    // `kube`'s own conversion would read the proxy variables by other rules, and fail on some.
+    let proxy = Proxy::choose(&server, cluster.proxy_url.as_deref(), variable)?;
+    let mut config = kube::Config::new(server);
+    config.root_cert = tls::certificate_authorities(&cluster)?;
+    config.accept_invalid_certs = cluster.insecure_skip_tls_verify.unwrap_or(false);
+    config.disable_compression = cluster.disable_compression.unwrap_or(false);
+    config.tls_server_name = cluster.tls_server_name;
+    config.auth_info = user;
     // With another cluster in its place, the context's name would point at the wrong one.
-    Ok((selected, name.filter(|_| options.cluster.is_none() && options.server.is_none()).cloned()))
+    let context = name.filter(|_| options.cluster.is_none() && options.server.is_none()).cloned();
+    Ok(Settings { config, proxy, context })
+}
+
+/// As in kubectl, a bare `host:port` means plain HTTP.
+fn parse_server(server: &str) -> Result<http::Uri> {
+    let url = if server.contains("://") { server.parse() } else { format!("http://{server}").parse() };
+    url.map_err(|error| Error::Config(format!("the server's URL is not valid: {error}")))
 }
 
 fn override_cluster(cluster: &mut Cluster, options: &ConnectOptions) {
@@ -228,6 +200,8 @@ fn override_user(user: &mut AuthInfo, options: &ConnectOptions) {
 
 #[cfg(test)]
 mod tests {
+    use std::path::Path;
+
     use super::*;
 
     fn file(folder: &Path, name: &str, current: &str) -> PathBuf {
@@ -248,8 +222,8 @@ mod tests {
         let files = merge([at.join("absent"), file(at, "a", ""), file(at, "b", "b"), file(at, "c", "c")]).unwrap();
         let server = |context: Option<&str>| {
             let options = ConnectOptions { context: context.map(String::from), ..Default::default() };
-            let (selected, _) = select(&files, &options).map_err(|error| error.to_string())?;
-            Ok(kube::Config::try_from(selected).unwrap().cluster_url.to_string())
+            let selected = select(&files, &options).map_err(|error| error.to_string())?;
+            Ok(selected.config.cluster_url.to_string())
         };
         assert_eq!(server(None), Ok("https://b.test/".to_owned()));
         assert_eq!(server(Some("a")), Ok("https://a.test/".to_owned()));
@@ -260,19 +234,15 @@ mod tests {
     fn another_server_gets_neither_the_contexts_name_nor_a_token_in_clear() {
         let folder = tempfile::tempdir().unwrap();
         let files = merge([file(folder.path(), "prod", "prod")]).unwrap();
-        for (server, has_token) in [("https://other.test", true), ("http://other.test", false)] {
+        for (server, has_token) in [
+            ("https://other.test", true),
+            ("http://other.test", false),
+            ("HTTP://other.test", false),
+            ("other.test:80", false),
+        ] {
             let options = ConnectOptions { server: Some(server.into()), token: Some("t".into()), ..Default::default() };
-            let (selected, name) = select(&files, &options).unwrap();
-            assert_eq!((name, kube::Config::try_from(selected).unwrap().auth_info.token.is_some()), (None, has_token));
+            let Settings { config, context, .. } = select(&files, &options).unwrap();
+            assert_eq!((context, config.auth_info.token.is_some()), (None, has_token));
         }
-    }
-
-    #[test]
-    fn a_broken_kubeconfig_is_not_quoted() {
-        let folder = tempfile::tempdir().unwrap();
-        let path = folder.path().join("config");
-        std::fs::write(&path, "users:\n- name: a\n  user: {token: hunter2\nclusters: [\n").unwrap();
-        let message = read(&path).unwrap_err().to_string();
-        assert!(message.contains("at line") && !message.contains("hunter2"), "{message}");
     }
 }

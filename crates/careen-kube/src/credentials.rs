@@ -31,12 +31,26 @@ pub(crate) async fn resolve(user: &mut AuthInfo) -> Result<Option<Timestamp>> {
     let Some(plugin) = user.exec.take().filter(|_| user.token.is_none()) else { return Ok(None) };
     let command = plugin.command.clone().unwrap_or_default();
     let issued = run(&command, &plugin).await.map_err(|cause| Error::Credentials { command, cause })?;
-    user.token = issued.token;
-    if let (Some(certificate), Some(key)) = (issued.client_certificate_data, issued.client_key_data) {
+    user.token = issued.token.filter(|token| !token.expose_secret().is_empty());
+    if let (Some(certificate), Some(key)) = (issued.client_certificate_data, issued.client_key_data)
+        && !certificate.is_empty()
+    {
         user.client_certificate_data = Some(BASE64_STANDARD.encode(certificate));
         user.client_key_data = Some(BASE64_STANDARD.encode(key.expose_secret()).into());
     }
     Ok(issued.expiration_timestamp)
+}
+
+/// kubectl trims a token file, and `kube` would put its newline into the header. So such a file is read here,
+/// and again when its token is rejected.
+pub(crate) fn trim_token_file(user: &mut AuthInfo) {
+    if user.token.is_none()
+        && let Some(file) = &user.token_file
+        && let Ok(text) = std::fs::read_to_string(file)
+        && text.trim() != text
+    {
+        user.token = Some(text.trim().into());
+    }
 }
 
 async fn run(command: &str, plugin: &ExecConfig) -> Result<Issued, String> {

@@ -59,6 +59,10 @@ impl Error {
         self.status()?.retry_after
     }
 
+    pub(crate) fn config(cause: impl ToString) -> Self {
+        Self::Config(cause.to_string())
+    }
+
     /// Names the place only: serde's own message quotes the value, which may be a secret.
     pub(crate) fn decode(error: &serde_json::Error) -> Self {
         let what = if error.is_data() { "a field has an unexpected shape" } else { "it is not whole JSON" };

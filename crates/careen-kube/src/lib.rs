@@ -34,12 +34,16 @@ mod credentials;
 mod error;
 mod eviction;
 mod informer;
+mod kubeconfig;
 mod operations;
 mod pages;
 mod protobuf;
+mod proxy;
 mod rate_limit;
 mod resource;
 mod retry;
+mod tls;
+mod transport;
 mod verbs;
 
 pub use client::Client;

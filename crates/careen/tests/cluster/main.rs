@@ -8,6 +8,7 @@ mod blockers;
 mod client;
 mod clock;
 mod completion;
+mod connecting;
 mod control;
 mod crashes;
 mod drain;

@@ -6,6 +6,7 @@ mod process;
 mod programs;
 mod proxy;
 pub(crate) mod sweep;
+mod tunnel;
 mod webhook;
 
 use std::{
@@ -20,6 +21,7 @@ pub(crate) use process::{CAREEN, Finished, Running, is_alive};
 pub(crate) use programs::{find_or_fetch, helm, libfaketime, on_path, or_skip};
 pub(crate) use proxy::{Fault, Proxy};
 use serde_json::{Value, json};
+pub(crate) use tunnel::Tunnel;
 pub(crate) use webhook::Webhook;
 
 /// Only a failing test waits this long.
