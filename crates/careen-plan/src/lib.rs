@@ -36,7 +36,7 @@ pub use forecast::{
 };
 pub use model::capacity::{Unplaced, unplaced_apps};
 pub use model::{Misfit, Startups};
-pub use planner::{Decision, Planner};
+pub use planner::{Decision, LeaseState, Planner};
 pub use policy::{Expect, Job, PodPolicy, Reboot, RollSpec, Selection, SelectionError, Window};
 pub use record::{
     Ending, Ledger, MaintenanceRecord, NodeRecord, Phase, Place, RebootReport, RollRecord, RollRef, Stored,

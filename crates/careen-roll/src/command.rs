@@ -1,4 +1,4 @@
-//! Runs the user's action and gate, so that they cannot outlive careen.
+//! Runs the user's action and gate, so that they cannot outlive careen or go on while it is stopped.
 
 use std::{
     ffi::OsString,
@@ -10,20 +10,23 @@ use std::{
 use careen_plan::{Command, Outcome, format_duration};
 use rustix::process::{Pid, Signal, kill_process_group};
 use tokio::{
-    io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, BufReader},
+    io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, AsyncWriteExt, BufReader},
     time::timeout,
 };
 
-use crate::{Session, Update};
+use crate::{Session, Update, watchdog::Watchdog};
 
 /// Leads the command's process group and reads a pipe from us. However careen ends, the pipe
 /// closes, and it kills the group. It does the same, and says so, if the command turns to the
 /// terminal: the kernel would stop the whole group for that, for good.
 const GUARD: &str = "trap '' TERM; trap 'echo terminal; kill -s KILL 0' TTIN TTOU; read -r _; kill -s KILL 0";
 
+/// Holds a command back until the watchdog has been told of it, in case careen is stopped in between.
+const START_ON_REQUEST: &str = r#"read -r _ && exec "$@" </dev/null"#;
+
 const TIME_TO_CLEAN_UP: Duration = Duration::from_secs(5);
 /// A child left in the background can keep the pipes open for ever.
-const TIME_TO_FLUSH: Duration = Duration::from_millis(200);
+const TIME_TO_FLUSH: Duration = Duration::from_secs(1);
 const LONGEST_LINE: u64 = 4096;
 
 /// The user's shell commands. They come from the command line and never from the cluster.
@@ -110,7 +113,7 @@ impl fmt::Display for End {
 
 /// Dropping the future kills the command, and its children.
 pub(crate) async fn guarded(
-    mut shell: tokio::process::Command,
+    command: tokio::process::Command,
     limit: Option<Duration>,
     print: impl Fn(Stream, &str),
 ) -> io::Result<End> {
@@ -120,18 +123,32 @@ pub(crate) async fn guarded(
     let mut guard = guard.spawn()?;
     let lifeline = guard.stdin.take();
     let group = guard.id().and_then(|id| Pid::from_raw(id.cast_signed())).ok_or(io::ErrorKind::NotFound)?;
-    shell.process_group(group.as_raw_pid()).stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());
+    let mut killer = KillOnDrop(Some(group));
+
+    let (command, mut shell) = (command.as_std(), tokio::process::Command::new("sh"));
+    shell.args(["-c", START_ON_REQUEST, "sh"]).arg(command.get_program()).args(command.get_args());
+    shell.envs(command.get_envs().filter_map(|(name, value)| Some((name, value?))));
+    shell.process_group(group.as_raw_pid()).stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
     let mut child = shell.spawn()?;
+    let watched = Watchdog::current().map(|watchdog| watchdog.watch(group)).transpose()?;
+    child.stdin.take().ok_or(io::ErrorKind::BrokenPipe)?.write_all(b"\n").await?;
 
     let (stdout, stderr) = (child.stdout.take(), child.stderr.take());
     let run = async {
         let _lifeline = lifeline;
-        let Ok(status) = timeout(limit.unwrap_or(Duration::MAX), child.wait()).await else {
-            kill_process_group(group, Signal::TERM)?;
-            let _ = timeout(TIME_TO_CLEAN_UP, child.wait()).await;
-            kill_process_group(group, Signal::KILL)?;
-            return Ok(End::TimedOut(limit.unwrap_or_default()));
+        let status = tokio::select! {
+            biased;
+            status = child.wait() => status,
+            () = sleep_while_running(limit.unwrap_or(Duration::MAX)) => {
+                kill_process_group(group, Signal::TERM)?;
+                let _ = timeout(TIME_TO_CLEAN_UP, child.wait()).await;
+                drop(killer);
+                return Ok(End::TimedOut(limit.unwrap_or_default()));
+            }
         };
+        // What a command that has ended left in the background may stay.
+        killer.disarm();
+        drop(watched);
         guard.start_kill()?;
         let (status, has_prompted) = (status?, !guard.wait_with_output().await?.stdout.is_empty());
         Ok(if has_prompted && !status.success() { End::Prompted } else { End::Exited(status) })
@@ -152,6 +169,32 @@ pub(crate) async fn guarded(
     }
 }
 
+/// The guard cannot kill its group while that is stopped.
+struct KillOnDrop(Option<Pid>);
+
+impl KillOnDrop {
+    fn disarm(&mut self) {
+        self.0 = None;
+    }
+}
+
+impl Drop for KillOnDrop {
+    fn drop(&mut self) {
+        if let Some(group) = self.0 {
+            let _ = kill_process_group(group, Signal::KILL);
+        }
+    }
+}
+
+/// In short steps, so that the time for which careen and the command are stopped counts as one step at most.
+async fn sleep_while_running(mut left: Duration) {
+    while !left.is_zero() {
+        let step = left.min(Duration::from_millis(500));
+        tokio::time::sleep(step).await;
+        left -= step;
+    }
+}
+
 /// Cuts long lines into pieces, so that no output can fill memory.
 async fn relay(pipe: Option<impl AsyncRead + Unpin>, hear: impl Fn(&str)) {
     let Some(mut pipe) = pipe.map(BufReader::new) else { return };
@@ -159,6 +202,10 @@ async fn relay(pipe: Option<impl AsyncRead + Unpin>, hear: impl Fn(&str)) {
     while let Ok(1..) = (&mut pipe).take(LONGEST_LINE).read_until(b'\n', &mut line).await {
         hear(String::from_utf8_lossy(&line).trim_end());
         line.clear();
+        // This shares its task with the run, which a command that prints without end would starve.
+        if !pipe.buffer().contains(&b'\n') {
+            tokio::task::yield_now().await;
+        }
     }
 }
 

@@ -6,7 +6,9 @@ use careen_plan::{Job, Planner, PodPolicy, Report, between};
 use futures::{StreamExt, stream::FuturesUnordered};
 use tokio::time::{Instant, timeout};
 
-use crate::{Actor, Error, Result, Update, events::Publisher, holder, perform::Performer, view::View};
+use crate::{
+    Actor, Error, Result, Update, events::Publisher, holder, perform::Performer, view::View, watchdog::Watchdog,
+};
 
 /// Timers do not run while a laptop sleeps, but the planner's clock does.
 const LONGEST_SLEEP: Duration = Duration::from_secs(1);
@@ -33,6 +35,8 @@ impl Executor {
         };
         let mut planner = Planner::new(job, self.policy.clone(), holder::identity(), session.client.now());
         let mut events = Publisher::new(session.client.clone(), run);
+        let client = session.client.clone();
+        let watchdog = &Watchdog::new(move || client.now());
         let (mut under_way, mut stopping) = (FuturesUnordered::new(), false);
         // An object that cannot be read ends the run as a signal does, and then as an error.
         let mut failure = None;
@@ -52,11 +56,13 @@ impl Executor {
                     planner.stop();
                 }
             }
+            let were_stopped = watchdog.has_stopped_commands();
             let now = session.client.now();
             for (app, serves) in self.view.fleet.take_serving_changes() {
                 (session.observer)(Update::Serving { app: &app, serves });
             }
             let decision = planner.step(&self.view.fleet, now);
+            watchdog.follow(decision.lease, were_stopped);
             for note in &decision.notes {
                 (session.observer)(Update::Note(note));
                 if self.publishes_events {
@@ -68,7 +74,7 @@ impl Executor {
                 break end;
             }
             under_way.extend(decision.steps.into_iter().map(|step| async move {
-                let outcome = performer.perform(&step, actor).await;
+                let outcome = watchdog.oversee(performer.perform(&step, actor)).await;
                 tracing::debug!(%step, %outcome);
                 (step, outcome)
             }));

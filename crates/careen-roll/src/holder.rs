@@ -15,10 +15,25 @@ pub fn identity() -> String {
 
 /// Whether a holder ran on this very machine and is gone, so that a rerun need not wait for it to expire.
 pub fn is_dead(holder: &str) -> bool {
+    local_process(holder).is_some_and(|pid| test_kill_process(pid) == Err(Errno::SRCH))
+}
+
+/// The process ID of a holder that runs on this very machine and is stopped, as by Ctrl-Z.
+pub(crate) fn stopped_process(holder: &str) -> Option<i32> {
+    local_process(holder).filter(|pid| is_process_stopped(*pid)).map(Pid::as_raw_pid)
+}
+
+pub(crate) fn is_process_stopped(pid: Pid) -> bool {
+    let status = fs::read_to_string(format!("/proc/{}/status", pid.as_raw_pid())).unwrap_or_default();
+    status.lines().any(|line| line.starts_with("State:\tT"))
+}
+
+fn local_process(holder: &str) -> Option<Pid> {
     let mut parts = holder.rsplit('_').skip(1);
-    let is_here = parts.next().is_some_and(|theirs| Some(theirs) == scope().as_deref());
-    let pid = parts.next().and_then(|pid| Pid::from_raw(pid.parse::<u32>().ok()?.try_into().ok()?));
-    is_here && pid.is_some_and(|pid| test_kill_process(pid) == Err(Errno::SRCH))
+    if parts.next()? != scope()? {
+        return None;
+    }
+    Pid::from_raw(parts.next()?.parse::<u32>().ok()?.try_into().ok()?)
 }
 
 /// A process ID means something only within one boot and one PID namespace.

@@ -24,6 +24,7 @@ mod rights;
 mod roll;
 mod status;
 mod view;
+mod watchdog;
 
 use std::sync::Arc;
 

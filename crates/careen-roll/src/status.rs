@@ -38,6 +38,9 @@ pub struct RollStatus {
     pub state: RollState,
     pub paused: bool,
     pub holder: Option<String>,
+    /// The holder's process ID, while the state is [`RollState::Stopped`].
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub stopped_pid: Option<i32>,
     pub started: Timestamp,
     pub max_unavailable: Limit,
     pub total: usize,
@@ -52,6 +55,8 @@ pub struct RollStatus {
 pub enum RollState {
     Running,
     Aborting,
+    /// Its process is on this machine, and is stopped, as by Ctrl-Z.
+    Stopped,
     /// Its process died without a word.
     Orphaned,
     #[serde(untagged)]
@@ -167,8 +172,11 @@ impl Session {
         now: Timestamp,
     ) -> RollStatus {
         let is_alive = lease.is_fresh(now) && !lease.holder.as_deref().is_some_and(holder::is_dead);
+        let stopped_pid =
+            lease.holder.as_deref().filter(|_| record.outcome.is_none()).and_then(holder::stopped_process);
         let state = match record.outcome {
             Some(ending) => RollState::Ended(ending),
+            None if stopped_pid.is_some() => RollState::Stopped,
             None if !is_alive => RollState::Orphaned,
             None if record.abort => RollState::Aborting,
             None => RollState::Running,
@@ -185,6 +193,7 @@ impl Session {
             state,
             paused: record.paused,
             holder: lease.holder.clone(),
+            stopped_pid,
             started: record.started,
             max_unavailable: record.max_unavailable,
             total: record.nodes,

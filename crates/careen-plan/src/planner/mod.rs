@@ -29,6 +29,17 @@ pub struct Decision {
     /// When to ask again even if nothing has changed.
     pub wake: Option<Timestamp>,
     pub end: Option<Result<Report, Halt>>,
+    pub lease: LeaseState,
+}
+
+/// Whether this process still holds its roll. A drain has none to lose, and counts as held.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum LeaseState {
+    Held,
+    /// It was not renewed in time, so another process may have taken over.
+    Unconfirmed,
+    /// Another process has taken over, or the run halts for another reason.
+    Lost,
 }
 
 pub struct Planner {
@@ -91,7 +102,7 @@ impl Planner {
             board: &mut self.board,
             censuses: Default::default(),
             holds: self.outage.iter().map(|detail| Cause::ApiServer { detail: detail.clone() }).collect(),
-            decision: Decision { steps: Vec::new(), notes: Vec::new(), wake: None, end: None },
+            decision: Decision { steps: Vec::new(), notes: Vec::new(), wake: None, end: None, lease: LeaseState::Held },
         };
         let mut end = match &mut self.work {
             _ if self.halt.is_some() => None,
@@ -101,6 +112,9 @@ impl Planner {
                 advanced.map_err(|halt| self.halt = Some(halt)).ok().flatten().map(Ok)
             }
         };
+        if self.halt.is_some() {
+            turn.decision.lease = LeaseState::Lost;
+        }
         if self.halt.is_some() && self.emptier.end_turn(&mut turn) {
             end = self.halt.take().map(Err);
         }

@@ -148,6 +148,7 @@ pub(crate) fn roll_status(roll: &RollStatus) -> Vec<String> {
         RollState::Running if roll.paused => "is paused",
         RollState::Running => "is running",
         RollState::Aborting => "is being aborted",
+        RollState::Stopped => "has a stopped process",
         RollState::Orphaned => "has lost its process",
         RollState::Ended(ending) => describe_ending(ending),
     };
@@ -173,7 +174,9 @@ pub(crate) fn roll_status(roll: &RollStatus) -> Vec<String> {
         let node = waiting.node.iter().map(|node| format!("{node}: ")).collect::<String>();
         lines.push(format!("  {node}{}\n    → {}", waiting.message, waiting.remedy));
     }
-    if is_idle {
+    if let Some(pid) = roll.stopped_pid {
+        lines.push(format!("  Continue it with `fg` in its shell, or with `kill -CONT {pid}`."));
+    } else if is_idle {
         lines.push(format!("  Run the same command to go on, or `careen abort {}` to end it.", roll.name));
     }
     lines

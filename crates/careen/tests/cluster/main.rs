@@ -30,3 +30,4 @@ mod roll;
 mod scale;
 mod surge;
 mod surge_harm;
+mod suspension;

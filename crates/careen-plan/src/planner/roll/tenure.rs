@@ -6,7 +6,7 @@ use jiff::Timestamp;
 
 use crate::{
     Cause, Ending, Halt, Lease, Node, NodeRecord, Outcome, Phase, RollRecord, RollSpec, Step, Stored, Waiting,
-    planner::{requests::Subject, turn::Turn},
+    planner::{LeaseState, requests::Subject, turn::Turn},
 };
 
 /// Enough for `status`, and far from an annotation's size limit.
@@ -37,6 +37,9 @@ impl Tenure {
         let (roll, name) = (spec.roll.name.clone(), Lease::name_for(&spec.roll.name));
         let lease = turn.fleet.leases.get(&name);
         let is_ours = lease.is_some_and(|lease| lease.holder.as_deref() == Some(turn.holder));
+        if !is_ours || !lease.is_some_and(|lease| lease.is_fresh(turn.now)) {
+            turn.decision.lease = LeaseState::Unconfirmed;
+        }
         let subject = Subject::Lease(&name);
         match (self.leaving, turn.requests.outcome(subject).cloned()) {
             _ if is_ours => {}

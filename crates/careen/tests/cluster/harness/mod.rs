@@ -17,7 +17,7 @@ use std::{
 use careen_sandbox::{Delays, Lookup, Programs, Sandbox};
 pub(crate) use peers::{example_plugin, go_program};
 pub(crate) use pool::Pool;
-pub(crate) use process::{CAREEN, Finished, Running, is_alive};
+pub(crate) use process::{CAREEN, Finished, Running, is_alive, is_stopped};
 pub(crate) use programs::{find_or_fetch, helm, libfaketime, on_path, or_skip};
 pub(crate) use proxy::{Fault, Proxy};
 use serde_json::{Value, json};

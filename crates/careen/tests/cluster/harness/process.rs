@@ -1,9 +1,9 @@
 use std::{
-    io::{Read, Seek},
+    io::{PipeWriter, Read, Seek},
     process::{Child, Command, Stdio},
 };
 
-use rustix::process::{Pid, Signal, kill_process};
+use rustix::process::{Pid, Signal, kill_process, kill_process_group};
 use serde_json::Value;
 
 use super::{PATIENCE, items};
@@ -25,9 +25,24 @@ pub(crate) struct Finished {
 
 impl Running {
     pub(crate) fn start(command: &mut Command) -> Self {
+        Self::spawn(command, [None, None])
+    }
+
+    /// With pipes of the test's own for standard output or standard error. It takes the command, which holds them open.
+    pub(crate) fn start_piped(mut command: Command, pipes: [Option<PipeWriter>; 2]) -> Self {
+        Self::spawn(&mut command, pipes)
+    }
+
+    fn spawn(command: &mut Command, [output, error]: [Option<PipeWriter>; 2]) -> Self {
         let streams = [(); 2].map(|()| tempfile::NamedTempFile::new().unwrap());
-        command.stdin(Stdio::null()).stdout(streams[0].reopen().unwrap()).stderr(streams[1].reopen().unwrap());
+        let file = |stream: usize| Stdio::from(streams[stream].reopen().unwrap());
+        command.stdin(Stdio::null());
+        command.stdout(output.map_or_else(|| file(0), Stdio::from)).stderr(error.map_or_else(|| file(1), Stdio::from));
         Self { child: command.spawn().unwrap(), streams }
+    }
+
+    pub(crate) fn id(&self) -> u32 {
+        self.child.id()
     }
 
     fn read(&self, stream: usize) -> String {
@@ -62,6 +77,11 @@ impl Running {
 
     pub(crate) fn signal(&self, signal: Signal) {
         kill_process(Pid::from_child(&self.child), signal).unwrap();
+    }
+
+    /// As a terminal sends it. The process must lead its group.
+    pub(crate) fn signal_group(&self, signal: Signal) {
+        kill_process_group(Pid::from_child(&self.child), signal).unwrap();
     }
 
     pub(crate) async fn interrupt(self) -> Finished {
@@ -117,4 +137,8 @@ impl Finished {
 /// A process that has ended, but that nobody has reaped, is not alive.
 pub(crate) fn is_alive(pid: &str) -> bool {
     std::fs::read_to_string(format!("/proc/{pid}/stat")).is_ok_and(|stat| !stat.contains(") Z "))
+}
+
+pub(crate) fn is_stopped(pid: &str) -> bool {
+    std::fs::read_to_string(format!("/proc/{pid}/stat")).is_ok_and(|stat| stat.contains(") T "))
 }
