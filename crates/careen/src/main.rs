@@ -15,7 +15,7 @@ use std::process::ExitCode;
 
 use careen_plan::{Ending, NodeResult};
 
-use crate::{flags::Cli, ui::Ui};
+use crate::{flags::Cli, signals::Signals, ui::Ui};
 
 /// The exit statuses that scripts rely on.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -44,16 +44,21 @@ struct UsageError(&'static str);
 fn main() -> ExitCode {
     let cli = Cli::from_arguments();
     let ui = Ui::new(cli.output.format, cli.output.verbosity, matches!(cli.command, flags::Command::Operator(_)));
-    let result = tokio::runtime::Runtime::new().map_err(anyhow::Error::from).and_then(|runtime| {
-        let result = runtime.block_on(signals::supervise(&ui, |stop| commands::run(cli, &ui, stop)));
-        // A prompt may still be reading the terminal.
-        runtime.shutdown_background();
-        result
-    });
-    let written = ui.finish();
-    let exit = result.and_then(|exit| written.map(|()| exit)).unwrap_or_else(|error| {
+    let report = |error: anyhow::Error| {
         ui.error(&format!("{error:#}"));
         if error.is::<UsageError>() { Exit::Usage } else { Exit::Error }
-    });
+    };
+    let exit = run(cli, &ui).unwrap_or_else(report);
+    let exit = ui.flush_result().map_or_else(report, |()| exit);
+    ui.flush_progress();
     ExitCode::from(exit as u8)
+}
+
+fn run(cli: Cli, ui: &Ui) -> anyhow::Result<Exit> {
+    let signals = Signals::listen(ui)?;
+    let runtime = tokio::runtime::Runtime::new()?;
+    let result = runtime.block_on(signals.second.run_until_cancelled(commands::run(cli, ui, signals.first)));
+    // A prompt may still be reading the terminal.
+    runtime.shutdown_background();
+    result.unwrap_or(Ok(Exit::Error))
 }

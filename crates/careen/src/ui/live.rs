@@ -4,17 +4,16 @@ use std::time::{Duration, Instant};
 
 use careen_plan::{Blocker, Forecast, NodeProgress, Progress, Stage, between, format_duration};
 use console::{Term, style, truncate_str};
-use indicatif::{ProgressBar, ProgressStyle};
 use jiff::Timestamp;
 
-use super::{counted, printable};
+use super::{bar::Bar, counted, printable, printer::Printer};
 
 const BLOCKERS_PER_NODE: usize = 3;
 /// A wait this long is worth the line that says how to end it.
 const REMEDY_AFTER: Duration = Duration::from_secs(5);
 
 pub(super) struct Live {
-    bar: ProgressBar,
+    bar: Bar,
     started: Instant,
     /// When each node is forecast to end, in order.
     expected: Vec<Duration>,
@@ -23,36 +22,27 @@ pub(super) struct Live {
 }
 
 impl Live {
-    /// `None` without a terminal.
-    fn new(template: &str, length: u64) -> Option<Self> {
-        let bar =
-            ProgressBar::new(length).with_style(ProgressStyle::with_template(template).ok()?.progress_chars("█░"));
-        (!bar.is_hidden()).then(|| Self { bar, started: Instant::now(), expected: Vec::new(), ended: None })
+    fn new(bar: Bar) -> Self {
+        Self { bar, started: Instant::now(), expected: Vec::new(), ended: None }
     }
 
-    pub(super) fn busy(what: &str, bytes: Option<u64>) -> Option<Self> {
+    /// `None` without a terminal.
+    pub(super) fn busy(printer: &Printer, what: &str, bytes: Option<u64>) -> Option<Self> {
         let template =
             if bytes.is_some() { "{msg} {bar:30} {bytes}/{total_bytes}" } else { "{spinner} {msg} ({elapsed})" };
-        let live = Self::new(template, bytes.unwrap_or(0))?;
-        live.bar.set_message(what.to_owned());
-        live.bar.enable_steady_tick(Duration::from_millis(100));
-        Some(live)
+        Bar::new(printer, template, what, bytes.unwrap_or(0)).map(Self::new)
     }
 
-    pub(super) fn run(forecast: Option<&Forecast>) -> Option<Self> {
-        let mut live = Self::new("{msg}{bar:30.cyan} {prefix}", 0)?;
+    /// `None` without a terminal.
+    pub(super) fn run(printer: &Printer, forecast: Option<&Forecast>) -> Option<Self> {
+        let mut live = Self::new(Bar::new(printer, "{msg}{bar:30.cyan} {prefix}", "", 0)?);
         live.expected = forecast.iter().flat_map(|forecast| &forecast.nodes).filter_map(|node| node.end).collect();
         live.expected.sort();
-        live.bar.enable_steady_tick(Duration::from_millis(100));
         Some(live)
-    }
-
-    pub(super) fn suspend<T>(&self, write: impl FnOnce() -> T) -> T {
-        self.bar.suspend(write)
     }
 
     pub(super) fn set_position(&self, position: u64) {
-        self.bar.set_position(position);
+        self.bar.change(|frame| frame.position = position);
     }
 
     pub(super) fn show(&mut self, progress: &Progress) {
@@ -71,13 +61,16 @@ impl Live {
         let fit = |line: &String| {
             truncate_str(&printable(line).replace(['\n', '\t'], " "), columns.into(), "…").into_owned() + "\n"
         };
-        self.bar.set_message(lines.iter().map(fit).collect::<String>());
-        self.bar.set_length(progress.total.max(1) as u64);
-        self.bar.set_position(progress.ended as u64);
+        let message = lines.iter().map(fit).collect();
         let left =
             self.time_left(progress).map(|left| format!(", about {} left", format_duration(left))).unwrap_or_default();
         let elapsed = format_duration(self.started.elapsed());
-        self.bar.set_prefix(format!("{}/{}, {elapsed}{left}", progress.ended, counted(progress.total, "node")));
+        self.bar.change(|frame| {
+            frame.message = message;
+            frame.prefix = format!("{}/{}, {elapsed}{left}", progress.ended, counted(progress.total, "node"));
+            frame.position = progress.ended as u64;
+            frame.length = progress.total.max(1) as u64;
+        });
     }
 
     /// The forecast, stretched by how the nodes so far compare with it. Without one, their pace alone.
@@ -98,12 +91,6 @@ impl Live {
             (None, _) => at.as_secs_f64() * progress.total.saturating_sub(*at_first) as f64 / done as f64,
         };
         Duration::try_from_secs_f64(total).ok()?.checked_sub(elapsed)
-    }
-}
-
-impl Drop for Live {
-    fn drop(&mut self) {
-        self.bar.finish_and_clear();
     }
 }
 

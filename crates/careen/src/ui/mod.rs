@@ -1,16 +1,21 @@
 //! Results go to standard output and progress to standard error: a live view on a terminal, plain lines elsewhere.
 
+mod bar;
 pub(crate) mod cluster;
 mod live;
 mod narration;
 pub(crate) mod page;
 pub(crate) mod plan;
 pub(crate) mod plugins;
+mod printer;
 pub(crate) mod summary;
 
 use std::{
-    io::{self, Write},
+    fs::{File, Metadata},
+    io::{self, IsTerminal},
+    os::{fd::AsFd, unix::fs::MetadataExt},
     sync::{Arc, Mutex, MutexGuard, PoisonError},
+    time::Duration,
 };
 
 use careen_plan::Forecast;
@@ -20,8 +25,14 @@ use serde::Serialize;
 use tracing::Level;
 use tracing_subscriber::{Layer, filter::Targets, layer::SubscriberExt, util::SubscriberInitExt};
 
-use self::live::Live;
+use self::{
+    live::Live,
+    printer::{Kind, Printer},
+};
 use crate::flags::Format;
+
+/// How long the program waits at its end for a reader of standard error alone that takes nothing.
+const PATIENCE_WITH_PROGRESS: Duration = Duration::from_secs(5);
 
 /// How a run is told.
 #[derive(Clone, Copy, Default)]
@@ -36,6 +47,10 @@ pub(crate) enum Voice {
 pub(crate) struct Ui {
     format: Format,
     is_service: bool,
+    results: Printer,
+    /// The same printer, unless one stream can stall without the other.
+    progress: Printer,
+    progress_kind: Kind,
     state: Arc<Mutex<State>>,
 }
 
@@ -47,7 +62,6 @@ struct State {
     busy_with: String,
     /// The live view is that of a run.
     shows_run: bool,
-    lost_output: Option<io::Error>,
 }
 
 impl Ui {
@@ -58,13 +72,26 @@ impl Ui {
             console::set_colors_enabled(false);
             console::set_colors_enabled_stderr(false);
         }
-        let ui = Self { format, is_service, state: Arc::default() };
+        let describe_gap = if is_service { gap_as_json } else { gap_as_text };
+        let progress = Printer::start(describe_gap);
+        let results = if streams_can_share_a_printer() { progress.clone() } else { Printer::start(describe_gap) };
+        let ui = Self {
+            format,
+            is_service,
+            results,
+            progress: progress.clone(),
+            progress_kind: Kind::Progress,
+            state: Arc::default(),
+        };
         // Only our own crates: those below them log replies and headers.
         let usual = if is_service { Level::INFO } else { Level::WARN };
         let (ours, plugins) = if verbosity > 0 { (Level::DEBUG, Level::DEBUG) } else { (usual, Level::INFO) };
         let filter = Targets::new().with_target("careen", ours).with_target(careen_plugin::host::LOG_TARGET, plugins);
-        let json =
-            tracing_subscriber::fmt::layer().json().flatten_event(true).with_target(false).with_writer(io::stderr);
+        let json = tracing_subscriber::fmt::layer()
+            .json()
+            .flatten_event(true)
+            .with_target(false)
+            .with_writer(move || progress.clone());
         let layer = if is_service { json.boxed() } else { narration::Logs(ui.clone()).boxed() };
         tracing_subscriber::registry().with(layer.with_filter(filter)).init();
         ui
@@ -80,37 +107,34 @@ impl Ui {
 
     pub(crate) fn observer(&self) -> Arc<dyn Fn(Update) + Send + Sync> {
         let ui = self.clone();
-        Arc::new(move |update| ui.narrate(update))
+        let for_commands = Self { progress_kind: Kind::CommandOutput, ..self.clone() };
+        Arc::new(move |update| match update {
+            Update::Output { .. } => for_commands.narrate(update),
+            _ => ui.narrate(update),
+        })
     }
 
     pub(crate) fn width(&self) -> usize {
         Term::stderr().size_checked().map_or(100, |(_, columns)| columns.into())
     }
 
-    fn write(&self, mut stream: impl Write, line: &str) -> io::Result<()> {
-        let mut write = || writeln!(stream, "{}", printable(line));
-        match &self.state().live {
-            Some(live) => live.suspend(write),
-            None => write(),
-        }
-    }
-
-    /// A write that fails must not end a run halfway, so it is only remembered for [`Self::finish`].
     pub(crate) fn out(&self, line: &str) {
-        let error = self.write(io::stdout(), line).err().filter(|error| error.kind() != io::ErrorKind::BrokenPipe);
-        if error.is_some() {
-            self.state().lost_output = error;
-        }
+        self.results.print(Kind::Result, printable(line) + "\n");
     }
 
-    /// Fails if any of the result could not be written.
-    pub(crate) fn finish(&self) -> anyhow::Result<()> {
+    /// Waits for as long as the result's reader takes. A write that fails must not end a run halfway, so it shows only here.
+    pub(crate) fn flush_result(&self) -> anyhow::Result<()> {
         self.end_live_view();
-        self.state().lost_output.take().map_or(Ok(()), |error| Err(anyhow::anyhow!("cannot write the result: {error}")))
+        self.results.flush(Duration::MAX);
+        self.results.take_error().map_or(Ok(()), |error| Err(anyhow::anyhow!("cannot write the result: {error}")))
+    }
+
+    pub(crate) fn flush_progress(&self) {
+        self.progress.flush(PATIENCE_WITH_PROGRESS);
     }
 
     pub(crate) fn tell(&self, lines: impl IntoIterator<Item = String>) {
-        lines.into_iter().for_each(|line| drop(self.write(io::stderr(), &line)));
+        lines.into_iter().for_each(|line| self.progress.print(self.progress_kind, printable(&line) + "\n"));
     }
 
     pub(crate) fn notice(&self, text: &str) {
@@ -124,7 +148,7 @@ impl Ui {
         if self.is_service {
             return tracing::error!("{text}");
         }
-        self.tell([format!("{} {text}", style("error:").red().bold())]);
+        self.progress.print(Kind::Essential, printable(&format!("{} {text}\n", style("error:").red().bold())));
     }
 
     /// A command's result, as JSON or as the lines of `text`.
@@ -148,8 +172,13 @@ impl Ui {
     }
 
     pub(crate) async fn confirm(&self, question: &str) -> io::Result<bool> {
-        write!(io::stderr(), "\n{} [y/N] ", printable(question))?;
-        let answer = tokio::task::spawn_blocking(|| io::stdin().lines().next().transpose()).await??;
+        self.progress.print(Kind::Essential, format!("\n{} [y/N] ", printable(question)));
+        let progress = self.progress.clone();
+        let ask = move || {
+            progress.flush(Duration::MAX);
+            io::stdin().lines().next().transpose()
+        };
+        let answer = tokio::task::spawn_blocking(ask).await??;
         Ok(matches!(answer.unwrap_or_default().trim().to_lowercase().as_str(), "y" | "yes"))
     }
 
@@ -157,7 +186,7 @@ impl Ui {
     pub(crate) fn busy(&self, what: &str, done: u64, total: Option<u64>) {
         if self.state().busy_with != what {
             self.end_live_view();
-            let live = Live::busy(what, total);
+            let live = Live::busy(&self.progress, what, total);
             self.tell(live.is_none().then(|| what.to_owned()));
             let mut state = self.state();
             (state.live, state.busy_with) = (live, what.to_owned());
@@ -167,7 +196,7 @@ impl Ui {
 
     pub(crate) fn begin_live_view(&self, forecast: Option<&Forecast>) {
         let mut state = self.state();
-        (state.live, state.shows_run) = (Live::run(forecast), true);
+        (state.live, state.shows_run) = (Live::run(&self.progress, forecast), true);
     }
 
     fn show_run(&self) {
@@ -182,7 +211,7 @@ impl Ui {
         let mut state = self.state();
         if !state.shows_run {
             state.live = None;
-            state.live = Live::busy("", None);
+            state.live = Live::busy(&self.progress, "", None);
         }
     }
 
@@ -190,6 +219,31 @@ impl Ui {
         let mut state = self.state();
         (state.live, state.shows_run) = (None, false);
     }
+}
+
+/// One printer keeps the order of lines across both streams, but a reader that stalls then holds up both.
+fn streams_can_share_a_printer() -> bool {
+    fn metadata(stream: impl AsFd) -> io::Result<Metadata> {
+        File::from(stream.as_fd().try_clone_to_owned()?).metadata()
+    }
+    let (Ok(output), Ok(error)) = (metadata(io::stdout()), metadata(io::stderr())) else { return false };
+    let are_the_same = (output.dev(), output.ino()) == (error.dev(), error.ino());
+    let are_terminals = io::stdout().is_terminal() && io::stderr().is_terminal();
+    let have_no_reader = output.is_file() && error.is_file();
+    are_the_same || are_terminals || have_no_reader
+}
+
+fn describe_gap(lines: usize) -> String {
+    format!("dropped {} here, because standard error was not read in time", counted(lines, "line"))
+}
+
+fn gap_as_text(lines: usize) -> String {
+    format!("{} {}", style("warning:").yellow().bold(), describe_gap(lines))
+}
+
+fn gap_as_json(lines: usize) -> String {
+    let (timestamp, message) = (jiff::Timestamp::now(), describe_gap(lines));
+    serde_json::json!({ "timestamp": timestamp, "level": "WARN", "message": message, "dropped": lines }).to_string()
 }
 
 /// Text from the cluster must not steer the terminal. Only line ends, tabs and colours get through.

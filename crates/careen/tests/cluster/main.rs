@@ -28,6 +28,7 @@ mod reboot;
 mod rehearsal;
 mod roll;
 mod scale;
+mod stalled_output;
 mod surge;
 mod surge_harm;
 mod suspension;
