@@ -29,6 +29,7 @@ mod rehearsal;
 mod roll;
 mod scale;
 mod stalled_output;
+mod stored_formats;
 mod surge;
 mod surge_harm;
 mod suspension;

@@ -20,6 +20,7 @@ mod process;
 #[allow(dead_code, reason = "it is shared with the other test programs")]
 #[path = "../cluster/harness/programs.rs"]
 mod programs;
+mod stored_formats;
 #[path = "../cluster/harness/sweep.rs"]
 mod sweep;
 mod waiting;
