@@ -102,7 +102,7 @@ async fn a_drain_goes_on_while_nobody_reads_standard_output_and_loses_no_line() 
 #[tokio::test]
 async fn a_roll_goes_on_while_its_terminal_is_stopped_with_ctrl_s() {
     const TYPE_AND_RUN: &str = r#"
-        after() { until [ -e "$1" ]; do sleep 0.05; done; }
+        after() { until [ -e "$1" ] || [ ! -d "$HOME" ]; do sleep 0.05; done; }
         { after acted; printf '\023'; touch go; after resume; printf '\021'; } |
             script -qec '"$CAREEN" roll --yes ctrls-n0 ctrls-n1 --exec "$ACTION"' /dev/null"#;
     let pool = Pool::new("ctrls", "aa").await;
