@@ -62,6 +62,7 @@ rules:
   - {apiGroups: [""], resources: [services, persistentvolumeclaims, persistentvolumes], verbs: [list, watch]}
   - {apiGroups: [apps], resources: [deployments, replicasets, statefulsets], verbs: [list, watch]}
   - {apiGroups: [apps], resources: [daemonsets], verbs: [get]}
+  - {apiGroups: [batch], resources: [jobs], verbs: [list, watch]}
   - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [list, watch]}
   - {apiGroups: [storage.k8s.io], resources: [volumeattachments], verbs: [list, watch]}
   - {apiGroups: [networking.k8s.io], resources: [networkpolicies], verbs: [list, watch]}
@@ -102,6 +103,15 @@ rules:
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata:
+  name: careen-heartbeats
+  namespace: kube-node-lease
+rules:
+  - {apiGroups: ["coordination.k8s.io"], resources: [leases], verbs: [get]}
+---
+# Source: careen/templates/rbac.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
   name: careen-events
   namespace: default
 rules:
@@ -114,6 +124,16 @@ metadata:
   name: careen-state
   namespace: kube-system
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: careen-state}
+subjects:
+  - {kind: ServiceAccount, name: careen, namespace: careen}
+---
+# Source: careen/templates/rbac.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: careen-heartbeats
+  namespace: kube-node-lease
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: careen-heartbeats}
 subjects:
   - {kind: ServiceAccount, name: careen, namespace: careen}
 ---

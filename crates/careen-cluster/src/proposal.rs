@@ -7,7 +7,7 @@ use crate::{
     Changes, Cluster, Clusters, Error, Job, Key, Problem, Problems, ProviderName, Provisioning, Result, Role, Strategy,
     custody::{Custody, TIME_TO_ANSWER},
     nodes,
-    reconciler::{autoscaler, checks, compare},
+    reconciler::{autoscaler, checks, compare, local_volumes},
     record::{Home, Record},
 };
 
@@ -104,7 +104,10 @@ impl Clusters {
         record.machines.iter_mut().for_each(|machine| machine.is_lost = lost.contains(&machine.name));
         let site = self.site(record);
         checks::removals(&client, provider, &site).await?;
-        changes.pools = compare(spec, &record.machines, Some(&nodes));
+        let session = self.session(client, &CancellationToken::new());
+        let machines = local_volumes::look_up(&session, record.machines.clone()).await?;
+        changes.pools = compare(spec, &machines, Some(&nodes));
+        local_volumes::check(spec, &changes.pools, &machines)?;
         // What only goes on has been checked before, and is half done.
         if changes.continues && changes.fields.is_empty() {
             return Ok(changes);
@@ -113,8 +116,7 @@ impl Clusters {
             let is_unsettled = |name: &str| change.remove.iter().chain(&change.finish).any(|it| it == name);
             checks::etcd(provider, &site, is_unsettled).await?;
         }
-        changes.downtime =
-            checks::plan(&self.session(client, &CancellationToken::new()), spec, &changes.pools, &nodes).await?;
+        changes.downtime = checks::plan(&session, spec, &changes.pools, &nodes).await?;
         Ok(changes)
     }
 

@@ -155,6 +155,9 @@ pub(crate) struct Machine {
     /// Its host is gone for good, so it is neither drained nor reset.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub(crate) is_lost: bool,
+    /// The claims whose data is on it. They are looked up for each decision, and never stored.
+    #[serde(skip)]
+    pub(crate) local_claims: Vec<careen_plan::Key>,
     /// Its certificates are still to be renewed.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub(crate) renews_certificates: bool,
@@ -271,6 +274,7 @@ impl Machine {
             inheritance: None,
             place: None,
             is_lost: false,
+            local_claims: Vec::new(),
             renews_certificates: false,
             certificates_expire: None,
         }

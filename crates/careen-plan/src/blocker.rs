@@ -113,6 +113,7 @@ pub enum Cause {
 
     // A node after its action.
     NotReady { node: String },
+    NoHeartbeat { node: String },
     NotRebooted { node: String },
     RebootPod { node: String, pod: Key, detail: String },
     NotReplaced { node: String },
@@ -160,7 +161,7 @@ impl Cause {
             ReplacementNeverReady { pod, .. } | Stopping { pod } | Overdue { pod } => About::Key(pod),
             JobWouldFail { pod, .. } | Finishing { pod } => About::Key(pod),
             LocalVolume { claim, .. } => About::Key(claim),
-            Maintenance { node, .. } | BeingRemoved { node, .. } => About::Name(node),
+            Maintenance { node, .. } | BeingRemoved { node, .. } | NoHeartbeat { node } => About::Name(node),
             LeavingServices { pod } | RebootPod { pod, .. } | Finalizer { pod, .. } | DeadKubelet { pod, .. } => {
                 About::Key(pod)
             }
@@ -194,7 +195,7 @@ impl Cause {
         use Cause::*;
         matches!(self, Stopping { .. } | ReplacementStarting { .. } | SurgeLimit { .. } | Volume { detail: None, .. })
             || matches!(self, LeavingServices { .. } | PluginWorking(_) | PluginsBusy { .. } | RateLimit)
-            || matches!(self, Gate { detail: None, .. })
+            || matches!(self, Gate { detail: None, .. } | NoHeartbeat { .. })
     }
 
     /// Waiting will not clear it: a person must act, or give another flag.
@@ -281,7 +282,7 @@ Gate { .. } => "careen runs it again until it succeeds".into(),
             }
             Paused { roll } => format!("`careen resume {roll}`"),
             OtherHolder { .. } => "careen takes over if that process stops renewing its Lease".into(),
-            NotReady { .. } => "check the machine and its kubelet".into(),
+            NotReady { .. } | NoHeartbeat { .. } => "check the machine and its kubelet".into(),
             NotRebooted { .. } => "it clears once the machine is back; otherwise see its console".into(),
             RebootPod { .. } => "give --reboot-image an image with sh and nsenter that the node can pull".into(),
             Window { .. } => "it goes in the next window; a longer one has room for more".into(),
@@ -384,6 +385,7 @@ impl fmt::Display for Cause {
             Paused { .. } => f.write_str("the roll is paused"),
             OtherHolder { roll, holder } => write!(f, "roll {roll} is held by {holder}"),
             NotReady { node } => write!(f, "{node} is not Ready"),
+            NoHeartbeat { node } => write!(f, "the kubelet of {node} has sent no heartbeat since the action"),
             NotRebooted { node } => write!(f, "{node} still has its old boot ID"),
             NotReplaced { node } => write!(f, "{node} has not given way to a Ready successor"),
             DaemonNotReady { node, daemon } => {

@@ -133,6 +133,8 @@ pub struct RollSpec {
     pub lb_wait: Option<Duration>,
     pub expect: Option<Expect>,
     pub has_action: bool,
+    /// After the action, a node is healthy only once its kubelet has renewed its Lease.
+    pub awaits_heartbeat: bool,
     /// The action is to delete the node's Machine. It goes with [`Expect::Replacement`].
     pub deletes_machines: bool,
     /// The nodes' machines do not survive the action, and nor does the data on them.
@@ -176,6 +178,7 @@ impl RollSpec {
             lb_wait: None,
             expect: None,
             has_action: true,
+            awaits_heartbeat: false,
             deletes_machines: false,
             destroys_machines: false,
             delete_local_volumes: false,

@@ -50,6 +50,7 @@ pub enum Note {
     Detached {
         pod: Key,
     },
+
     GivenBack {
         pod: Key,
     },
@@ -77,6 +78,8 @@ pub enum Note {
 
 #[derive(Debug, Clone, Default)]
 pub struct Progress {
+    /// When the planner last looked, by the clock that dates the stages and blockers.
+    pub now: Timestamp,
     pub total: usize,
     /// Nodes that this run is through with, in whatever way.
     pub ended: usize,

@@ -2,6 +2,7 @@
 
 use std::{fmt, sync::Arc, time::Duration};
 
+use jiff::Timestamp;
 use serde::Serialize;
 
 use crate::{Key, Lease, Node, Pod, Reboot};
@@ -52,6 +53,10 @@ pub enum Step {
     },
     /// Lists a node's pods past the cache. Answered with [`Outcome::Pods`].
     Recount {
+        node: String,
+    },
+    /// Reads the Lease that a node's kubelet renews. Answered with [`Outcome::Heartbeat`].
+    ReadHeartbeat {
         node: String,
     },
     /// Whether a node autoscaler is making room for this pod. Answered with [`Outcome::Answer`].
@@ -139,6 +144,8 @@ pub enum Outcome {
     Done,
     Pods(Vec<Pod>),
     Answer(bool),
+    /// When the kubelet last renewed its Lease, if it has one.
+    Heartbeat(Option<Timestamp>),
     /// The object has changed or gone since the planner saw it.
     Stale,
     /// The server is away or busy. A write may have happened all the same.
@@ -180,6 +187,7 @@ impl fmt::Display for Step {
             Self::IsCurrent(Cached::Node(node)) => write!(f, "read node {}", node.name),
             Self::IsCurrent(Cached::Lease { name, .. }) => write!(f, "read Lease {name}"),
             Self::Recount { node } => write!(f, "list the pods of {node}"),
+            Self::ReadHeartbeat { node } => write!(f, "read the Lease of node {node}"),
             Self::AskAutoscaler(pod) => write!(f, "read the Events of pod {}", pod.key),
             Self::Run { node, command } => write!(f, "run {command:?} for {node}"),
             Self::IsCordoned { node } => write!(f, "read node {node}"),
@@ -194,6 +202,8 @@ impl fmt::Display for Outcome {
             Self::Done => f.write_str("done"),
             Self::Pods(pods) => write!(f, "{} pods", pods.len()),
             Self::Answer(answer) => write!(f, "{answer}"),
+            Self::Heartbeat(Some(renewed)) => write!(f, "renewed at {renewed}"),
+            Self::Heartbeat(None) => f.write_str("no Lease"),
             Self::Stale => f.write_str("stale"),
             Self::Veto(reason) => f.write_str(reason.as_deref().unwrap_or("no")),
             Self::Unavailable { detail, .. } | Self::Budget(detail) | Self::Webhook(detail) | Self::Failed(detail) => {

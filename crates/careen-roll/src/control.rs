@@ -106,9 +106,12 @@ impl Session {
             // Every run settles the pods of expired holders, even one with no nodes.
             None => Job::Drain { nodes: Vec::new(), timeout: None },
         };
+        let abandoned =
+            Vec::from_iter(view.fleet.surged_pods().filter(|pod| self.is_abandoned(pod)).map(|pod| Pod::clone(pod)));
         let policy = PodPolicy { plugins: self.plugins.ids(), ..PodPolicy::default() };
         let performer = Performer::new(self, access.eviction, &policy);
         let mut report = Executor { view, performer, policy, publishes_events: true }.run(job, &()).await?;
+        self.tell_of_reattached(&abandoned).await?;
         // The roll's own process may have done the work, so the record has the last word.
         let fleet = self.read_records().await?;
         let is_left = |debt: &&Debt| roll.as_deref().map_or(debt.is_due(&fleet), |roll| debt.roll() == Some(roll));

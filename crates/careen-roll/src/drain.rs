@@ -8,7 +8,6 @@ use careen_plan::{
     Selection, Step, forecast,
 };
 use futures::future::join_all;
-use jiff::Timestamp;
 
 use crate::{
     DryRun, Error, Result, Session,
@@ -69,7 +68,7 @@ impl Session {
         let mut namespaces = BTreeSet::new();
         for node in nodes {
             let pods: Vec<Pod> = self.list(&Resource::PODS, &Selectors::on_node(&node.name)).await?;
-            let leaving = pods.into_iter().filter(|pod| !policy.leaves_alone(pod, Timestamp::now()));
+            let leaving = pods.into_iter().filter(|pod| !policy.leaves_alone(pod, self.client.now()));
             namespaces.extend(leaving.map(|pod| pod.key.namespace));
         }
         let rights: Vec<_> = namespaces.iter().map(|namespace| (verb, resource.in_namespace(namespace))).collect();
@@ -128,10 +127,9 @@ impl Drain {
             let requests_a_second = self.session.client.rate_limit().qps();
             let assumptions =
                 Assumptions { judges_room: self.abilities.watch, answers, requests_a_second, ..Assumptions::default() };
-            let (seen, policy) = (fleet.clone(), self.policy.clone());
+            let (seen, policy, now) = (fleet.clone(), self.policy.clone(), self.session.client.now());
             // On a thread of its own, so that Ctrl-C is heard meanwhile.
-            let work =
-                tokio::task::spawn_blocking(move || forecast(&seen, job, &policy, &assumptions, Timestamp::now()));
+            let work = tokio::task::spawn_blocking(move || forecast(&seen, job, &policy, &assumptions, now));
             let mut part = work.await.unwrap_or_else(|error| std::panic::resume_unwind(error.into_panic()));
             for node in part.nodes.iter_mut().filter(|_| self.dry_run == Some(DryRun::Server)) {
                 let leaving =
@@ -149,7 +147,7 @@ impl Drain {
                     _ => None,
                 });
                 for cause in join_all(asked).await.into_iter().flatten() {
-                    node.blockers.push(Blocker { cause, since: Timestamp::now() });
+                    node.blockers.push(Blocker { cause, since: now });
                     (node.result, part.outcome) = (NodeResult::LeftOver, Ending::Incomplete);
                 }
             }
@@ -195,7 +193,7 @@ impl Drain {
         for node in &self.nodes {
             let on_it = Selectors::on_node(&node.name).cached(self.abilities.is_large);
             for pod in self.session.list::<Pod>(&Resource::PODS, &on_it).await? {
-                neighbourhood.add(&pod, !self.policy.leaves_alone(&pod, Timestamp::now()));
+                neighbourhood.add(&pod, !self.policy.leaves_alone(&pod, self.session.client.now()));
             }
         }
         Ok(Some(neighbourhood).filter(|it| self.nodes.len() == 1 || it.namespaces.len() <= FEW_NAMESPACES))

@@ -16,6 +16,7 @@ mod events;
 mod executor;
 mod fields;
 mod holder;
+mod local_volumes;
 mod machines;
 mod perform;
 mod plugins;

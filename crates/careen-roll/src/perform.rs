@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, de::IgnoredAny};
 use serde_json::Value;
 
-use crate::{Actor, Session, reboot};
+use crate::{Actor, Session, reboot, rights};
 
 pub(crate) struct Performer {
     pub(crate) session: Session,
@@ -62,6 +62,10 @@ impl Performer {
             Step::EndReboot { pod, .. } => reboot::end(client, pod).await.map(|()| Outcome::Done),
             Step::Unshield { node, machine } => self.session.unshield(node, machine).await.map(|()| Outcome::Done),
             Step::Recount { node } => client.list(&Resource::PODS, &Selectors::on_node(node)).await.map(Outcome::Pods),
+            Step::ReadHeartbeat { node } => {
+                let found = client.find::<Lease>(&rights::node_leases(), node).await;
+                found.map(|lease| Outcome::Heartbeat(lease.map(|lease| lease.renewed)))
+            }
             Step::AskAutoscaler(pod) => self.is_node_coming_for(pod).await.map(Outcome::Answer),
             Step::IsCordoned { node } => {
                 let found = client.list::<Node>(&Resource::NODES, &Selectors::named(node)).await;

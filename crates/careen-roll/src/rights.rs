@@ -25,6 +25,10 @@ pub(crate) fn network_policies() -> Resource {
     Resource::new("networking.k8s.io", "v1", "networkpolicies")
 }
 
+pub(crate) fn node_leases() -> Resource {
+    Resource::LEASES.in_namespace("kube-node-lease")
+}
+
 pub(crate) fn jobs() -> Resource {
     Resource::new("batch", "v1", "jobs")
 }

@@ -61,7 +61,7 @@ pub struct PreparedRoll {
 }
 
 impl Session {
-    pub async fn prepare_roll(&self, spec: RollSpec, mut policy: PodPolicy) -> Result<PreparedRoll> {
+    pub async fn prepare_roll(&self, mut spec: RollSpec, mut policy: PodPolicy) -> Result<PreparedRoll> {
         let access = Access::open(&self.client).await?;
         access.require_eviction(&policy)?;
         let mut needed = self.rights_to_drive();
@@ -74,6 +74,15 @@ impl Session {
             needed.extend(rights::to(&["list", "watch"], &[Resource::CLAIMS, Resource::PERSISTENT_VOLUMES]));
         }
         access.require(&needed, None).await?;
+        // With `--expect`, there is a surer sign to wait for.
+        if spec.has_action && spec.expect.is_none() {
+            spec.awaits_heartbeat = access.has(&[("get", rights::node_leases())]).await?;
+            if !spec.awaits_heartbeat {
+                (self.observer)(Update::Notice(
+                    "for lack of rights, careen does not wait for a node's heartbeat after its action",
+                ));
+            }
+        }
         let abilities = access.abilities(&["list", "watch"]).await?;
         abilities.restrict(&mut policy, self);
         policy.plugins = self.plugins.ids();

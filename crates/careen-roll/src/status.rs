@@ -86,7 +86,7 @@ impl Session {
     pub async fn status(&self, name: Option<&str>) -> Result<Status> {
         Access::open(&self.client).await?;
         // The lists of a large cluster can outlast a Lease, so expiry is judged as of their start.
-        let now = Timestamp::now();
+        let now = self.client.now();
         let mut fleet = self.read_records().await?;
         match self.list::<Pod>(&Resource::PODS, &Selectors::default().labels(DETACHED_LABEL)).await {
             Err(Error::Kube(error)) if error.is_forbidden() => {

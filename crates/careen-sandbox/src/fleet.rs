@@ -197,6 +197,16 @@ fn bound_volume(namespace: &str, claim: &str) -> [Value; 2] {
     ]
 }
 
+/// The claim `data`, bound to a `local` volume on this node.
+pub fn local_volume(namespace: &str, node: &str) -> [Value; 2] {
+    let [mut volume, claim] = bound_volume(namespace, "data");
+    let term = json!({ "matchExpressions": [{ "key": "kubernetes.io/hostname", "operator": "In", "values": [node] }] });
+    volume["spec"]["csi"] = Value::Null;
+    volume["spec"]["local"] = json!({ "path": "/data" });
+    volume["spec"]["nodeAffinity"] = json!({ "required": { "nodeSelectorTerms": [term] } });
+    [volume, claim]
+}
+
 pub async fn create_namespace(client: &Client, name: &str) -> Result<()> {
     apply(client, [json!({ "apiVersion": "v1", "kind": "Namespace", "metadata": { "name": name } })]).await
 }

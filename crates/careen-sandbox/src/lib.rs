@@ -28,7 +28,9 @@ use std::path::{Path, PathBuf};
 pub use audit::AuditEntry;
 use careen_kube::{Client, ConnectOptions, RateLimit};
 pub use error::{Error, Result};
-pub use fleet::{App, NodeSpec, POOL_LABEL, apply, create_namespace, resource_of, set_node_ready, wait_until_ready};
+pub use fleet::{
+    App, NodeSpec, POOL_LABEL, apply, create_namespace, local_volume, resource_of, set_node_ready, wait_until_ready,
+};
 pub use kept::{Keeper, keep};
 pub use machines::{Machine, Network, Yard, base_tree};
 pub use pki::{Authority, Identity, signing_keys};

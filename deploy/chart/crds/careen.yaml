@@ -74,6 +74,11 @@ spec:
                     maxLength: 20
                     pattern: ^(0|([0-9]+(\.[0-9]+)?(ms|s|m|h))+)$
                     type: string
+                  finishWait:
+                    description: How long any other pod that runs to completion gets to finish. By default none.
+                    maxLength: 20
+                    pattern: ^(0|([0-9]+(\.[0-9]+)?(ms|s|m|h))+)$
+                    type: string
                   force:
                     description: Also evict pods that no controller would replace.
                     type: boolean
@@ -83,7 +88,9 @@ spec:
                     pattern: ^(0|([0-9]+(\.[0-9]+)?(ms|s|m|h))+)$
                     type: string
                   ignoreHolds:
-                    description: Also evict pods that ask autoscalers not to disrupt them.
+                    description: >-
+                      Also evict pods that ask autoscalers not to disrupt them, and pods whose Job
+                      would fail of it.
                     type: boolean
                   noSurge:
                     description: Evict without starting a replacement first.
@@ -268,6 +275,9 @@ spec:
                 maximum: 65535
                 minimum: 0
                 type: integer
+              deleteLocalVolumes:
+                description: Also replace nodes that have local PersistentVolumes, whose data is then lost.
+                type: boolean
               expect:
                 description: What the job does to the machine, and so what to wait for after it.
                 enum:
@@ -418,6 +428,11 @@ spec:
                     maxLength: 20
                     pattern: ^(0|([0-9]+(\.[0-9]+)?(ms|s|m|h))+)$
                     type: string
+                  finishWait:
+                    description: How long any other pod that runs to completion gets to finish. By default none.
+                    maxLength: 20
+                    pattern: ^(0|([0-9]+(\.[0-9]+)?(ms|s|m|h))+)$
+                    type: string
                   force:
                     description: Also evict pods that no controller would replace.
                     type: boolean
@@ -427,7 +442,9 @@ spec:
                     pattern: ^(0|([0-9]+(\.[0-9]+)?(ms|s|m|h))+)$
                     type: string
                   ignoreHolds:
-                    description: Also evict pods that ask autoscalers not to disrupt them.
+                    description: >-
+                      Also evict pods that ask autoscalers not to disrupt them, and pods whose Job
+                      would fail of it.
                     type: boolean
                   noSurge:
                     description: Evict without starting a replacement first.
@@ -789,6 +806,11 @@ spec:
                     maxLength: 20
                     pattern: ^(0|([0-9]+(\.[0-9]+)?(ms|s|m|h))+)$
                     type: string
+                  finishWait:
+                    description: How long any other pod that runs to completion gets to finish. By default none.
+                    maxLength: 20
+                    pattern: ^(0|([0-9]+(\.[0-9]+)?(ms|s|m|h))+)$
+                    type: string
                   force:
                     description: Also evict pods that no controller would replace.
                     type: boolean
@@ -798,7 +820,9 @@ spec:
                     pattern: ^(0|([0-9]+(\.[0-9]+)?(ms|s|m|h))+)$
                     type: string
                   ignoreHolds:
-                    description: Also evict pods that ask autoscalers not to disrupt them.
+                    description: >-
+                      Also evict pods that ask autoscalers not to disrupt them, and pods whose Job
+                      would fail of it.
                     type: boolean
                   noSurge:
                     description: Evict without starting a replacement first.
@@ -1303,6 +1327,12 @@ spec:
                     type: boolean
                   deleteEmptydirData:
                     type: boolean
+                  deleteLocalVolumes:
+                    description: Also remove machines that have local PersistentVolumes, whose data is then lost.
+                    type: boolean
+                  finishWait:
+                    description: How long pods that run to completion get to finish, such as 10m.
+                    x-kubernetes-int-or-string: true
                   force:
                     type: boolean
                   ignoreHolds:

@@ -47,6 +47,7 @@ subjects:
   (list "careen-state" .Values.stateNamespace (list
     (list "coordination.k8s.io" "leases" "get, list, watch, create, patch, delete")
     (list "" "pods" "create, delete")))
+  (list "careen-heartbeats" "kube-node-lease" (list (list "coordination.k8s.io" "leases" "get")))
   (list "careen-events" "default" (list (list "" "events" "create"))) }}
 {{- if .Values.jobs.enabled }}
 {{- $roles = append $roles (list "careen-jobs" .Release.Namespace (list (list "batch" "jobs" "list, watch, create"))) }}

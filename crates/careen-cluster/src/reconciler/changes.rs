@@ -147,7 +147,8 @@ fn compare_pool(spec: &Spec, pool: &NodePool, machines: &[Machine], nodes: Optio
     staying.sort_by_cached_key(|machine| {
         let is_unwell = nodes.is_some() && node(machine).is_none_or(|node| !node.is_ready());
         let is_retiring = node(machine).is_some_and(|node| node.roll().is_some());
-        Reverse((!is_current(machine), has_successor(machine), is_retiring, is_unwell))
+        let has_no_data = machine.local_claims.is_empty();
+        Reverse((!is_current(machine), has_successor(machine), has_no_data, is_retiring, is_unwell))
     });
     let wanted = pool.replicas as usize;
     let (surplus, kept) = staying.split_at(staying.len().saturating_sub(wanted));
@@ -204,7 +205,7 @@ mod tests {
     use super::*;
 
     /// Each machine is `POOL-N:MINOR`, with marks: `+` half made, `-` drained, `?` no Node, `!` not ready, `x` lost,
-    /// `o` of another image, `>OLD` a successor.
+    /// `d` with a local volume, `o` of another image, `>OLD` a successor.
     fn next(provider: ProviderName, pools: &str, machines: &str) -> String {
         let pool = |name: &str, replicas| NodePool {
             name: name.into(),
@@ -235,6 +236,7 @@ mod tests {
                 phase: phase.map_or(Phase::Running, |(_, phase)| phase),
                 replaces: old,
                 is_lost: marks.contains('x'),
+                local_claims: Vec::from_iter(marks.contains('d').then(|| careen_plan::Key::new("ns", "data"))),
                 image: if marks.contains('o') { "other" } else { "default" }.into(),
                 ..machine
             });
@@ -268,6 +270,7 @@ mod tests {
             // Scaling down takes what is outdated, then what is unwell, then the newest.
             ("cp=1 a=1", "cp-1:34 a-1:34! a-2:33 a-3:34 a-4:34", "remove [a-2, a-1, a-4], replace []"),
             ("cp=1 a=1", "cp-1:34 a-1:34 a-2:34+?", "destroy a-2"),
+            ("cp=1 a=2", "cp-1:34 a-1:34 a-2:34d! a-3:34d", "remove [a-1], replace []"),
             // A pool that is renamed grows before the old one goes.
             ("cp=1 b=1", "cp-1:34 a-1:34", "b+1"),
             ("cp=1 b=1", "cp-1:34 a-1:34 b-1:34", "remove [a-1], replace []"),

@@ -10,7 +10,6 @@ use careen_plan::{
     App, Assumptions, Ending, Forecast, Job, Selection, Unplaced, forecast, format_duration, some_of, unplaced_apps,
 };
 use careen_roll::{APPLY_PREFIX, Session};
-use jiff::Timestamp;
 use tokio::time::{Instant, sleep};
 
 use super::{
@@ -142,9 +141,12 @@ pub(crate) async fn plan(session: &Session, spec: &Spec, changes: &[PoolChange],
         let replaced = change.replace.iter().map(|old| (old.clone(), node_for(format!("{old}-new"), nodes.get(old))));
         retirements.extend(replaced);
     }
+    // The user has accepted that these lose their volumes, and so that their pods cannot run.
+    let retiring = retirements.keys().filter_map(|name| fleet.node(name));
+    let excused = BTreeSet::from_iter(retiring.flat_map(|node| fleet.apps_with_local_volumes(node)));
     let assumptions = Assumptions { retirements, ..Assumptions::default() };
+    let now = session.client.now();
     let work = move || {
-        let now = Timestamp::now();
         let forecast = forecast(&fleet, Job::Roll(Box::new(roll)), &policy, &assumptions, now);
         // The roll moves pods node by node. If each finds room that way, another order of packing them does not matter.
         let unplaced = match forecast.no_room.is_empty() {
@@ -158,7 +160,7 @@ pub(crate) async fn plan(session: &Session, spec: &Spec, changes: &[PoolChange],
         if forecast.outcome != Ending::Finished {
             return Err(Error::WouldBlock(Box::new(forecast)));
         }
-        require_room(&forecast, &unplaced)?;
+        require_room(&forecast, &unplaced, &excused)?;
     }
     let describe = |down: &careen_plan::Downtime| {
         format!(
@@ -182,7 +184,7 @@ fn expected_size(spec: &Spec, pool: &NodePool, nodes: &Nodes) -> Size {
 }
 
 /// Stops a change after which an app would lack pods for good.
-fn require_room(forecast: &Forecast, unplaced: &BTreeMap<App, Unplaced>) -> Result<()> {
+fn require_room(forecast: &Forecast, unplaced: &BTreeMap<App, Unplaced>, excused: &BTreeSet<App>) -> Result<()> {
     let mut losses = BTreeMap::new();
     // A pod with no controller is evicted only with `force`, which accepts its loss.
     for down in forecast.downtime.iter().filter(|down| down.duration.is_none() && down.kind != "Pod") {
@@ -191,6 +193,9 @@ fn require_room(forecast: &Forecast, unplaced: &BTreeMap<App, Unplaced>) -> Resu
     for (app, Unplaced { pods, reason }) in unplaced {
         let noun = if *pods == 1 { "pod" } else { "pods" };
         losses.insert((&app.kind, &app.key), format!("{pods} {noun}: {reason}"));
+    }
+    for app in excused {
+        losses.remove(&(&app.kind, &app.key));
     }
     if losses.is_empty() {
         return Ok(());

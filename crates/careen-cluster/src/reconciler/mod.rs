@@ -4,6 +4,7 @@ pub(crate) mod autoscaler;
 mod changes;
 pub(crate) mod checks;
 mod contents;
+pub(crate) mod local_volumes;
 mod machines;
 mod renewal;
 mod retirement;
@@ -103,7 +104,13 @@ impl<'a> Reconciler<'a> {
                 self.interruptibly(self.restore_balancers()).await?;
             }
             let nodes = self.interruptibly(self.look()).await?;
-            let machines = self.record.lock().await.machines.clone();
+            let mut machines = self.record.lock().await.machines.clone();
+            if nodes.is_some() {
+                let session = self.clusters.session(self.client.clone(), &self.stop);
+                machines = self.interruptibly(local_volumes::look_up(&session, machines)).await?;
+                // A claim may have been bound since the change was checked.
+                local_volumes::check(self.spec(), &compare(self.spec(), &machines, nodes.as_ref()), &machines)?;
+            }
             // Before the first machine of a new kind joins, even one that only adds to its pool.
             let is_risky = |pool: &PoolChange| !pool.replace.is_empty() || !pool.renew.is_empty();
             if nodes.is_some() && compare(self.spec(), &machines, None).iter().any(is_risky) {

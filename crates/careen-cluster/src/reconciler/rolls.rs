@@ -19,6 +19,7 @@ pub(super) fn pod_policy(Spec { rollout, .. }: &Spec) -> PodPolicy {
         force: rollout.force,
         delete_emptydir_data: rollout.delete_emptydir_data,
         ignore_holds: rollout.ignore_holds,
+        finish_wait: rollout.finish_wait(),
         allow_downtime: rollout.allow_downtime,
         ..PodPolicy::default()
     }
@@ -31,6 +32,7 @@ pub(super) fn roll_spec(session: &Session, spec: &Spec, name: &str, selection: S
         max_unavailable: Some(spec.rollout.max_unavailable),
         node_timeout: spec.rollout.node_timeout(),
         has_gate: true,
+        delete_local_volumes: spec.rollout.delete_local_volumes,
         ..RollSpec::new(roll, selection)
     }
 }
@@ -76,6 +78,7 @@ impl Reconciler<'_> {
         self.label(wanted.nodes.iter().copied().filter(|name| nodes.contains_key(*name)), Some(&wanted.name)).await?;
         let selector = format!("{APPLY_LABEL}={}", wanted.name).parse().doing("select the pool's nodes")?;
         let spec = roll_spec(session, self.spec(), &wanted.name, Selection::Labels(selector));
+        let spec = RollSpec { destroys_machines: !wanted.keeps_nodes, ..spec };
         let prepare = async { Ok(session.prepare_roll(spec, pod_policy(self.spec())).await?) };
         Ok(self.interruptibly(prepare).await?.run_with(actor).await?)
     }

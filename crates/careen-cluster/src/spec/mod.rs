@@ -309,6 +309,11 @@ pub struct Rollout {
     node_timeout: String,
     pub allow_downtime: bool,
     pub delete_emptydir_data: bool,
+    /// Also remove machines that have local PersistentVolumes, whose data is then lost.
+    pub delete_local_volumes: bool,
+    /// How long pods that run to completion get to finish, such as 10m.
+    #[schemars(extend("type" = ["string", "integer"], "format" = "time-limit"))]
+    finish_wait: String,
     pub force: bool,
     pub ignore_holds: bool,
     /// Checks that are not to stop a change.
@@ -322,6 +327,8 @@ impl Default for Rollout {
             node_timeout: "30m".into(),
             allow_downtime: false,
             delete_emptydir_data: false,
+            delete_local_volumes: false,
+            finish_wait: "0".into(),
             force: false,
             ignore_holds: false,
             skip_checks: Vec::new(),
@@ -330,6 +337,10 @@ impl Default for Rollout {
 }
 
 impl Rollout {
+    pub(crate) fn finish_wait(&self) -> Option<Duration> {
+        careen_plan::parse_duration(&self.finish_wait).ok().filter(|wait| !wait.is_zero())
+    }
+
     pub(crate) fn node_timeout(&self) -> Option<Duration> {
         parse_duration(&self.node_timeout).ok().filter(|limit| !limit.is_zero())
     }

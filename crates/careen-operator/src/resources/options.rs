@@ -150,7 +150,7 @@ pub(crate) struct PodOptions {
     emptydir_ok: Vec<String>,
     /// Also evict pods that ask autoscalers not to disrupt them, and pods whose Job would fail of it.
     ignore_holds: bool,
-    /// How long any other pod that runs to completion gets to finish. By default no time.
+    /// How long any other pod that runs to completion gets to finish. By default none.
     finish_wait: Option<Span>,
     /// Move only the pods with these labels.
     selector: Labels,

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use super::{Claim, Fleet, Key, Node, Volume, in_namespace, node::HOSTNAME_LABEL};
+use super::{App, Claim, Fleet, Key, Node, Pod, Volume, in_namespace, node::HOSTNAME_LABEL};
 
 impl Fleet {
     /// The bound claims whose volume is on this node, whether or not a pod uses them now.
@@ -17,6 +17,24 @@ impl Fleet {
             found.extend(at_risk.map(|claim| &claim.key));
         }
         found
+    }
+
+    /// Then it may take the pods to tell where they are.
+    pub fn has_volumes_on_unnamed_hosts(&self) -> bool {
+        !self.volumes_on_unnamed_hosts.is_empty()
+    }
+
+    /// The apps that have a pod on this node with a local volume.
+    pub fn apps_with_local_volumes(&self, node: &Node) -> BTreeSet<App> {
+        let local = self.local_claims(node);
+        let users = self.pods_on(&node.name).filter(|pod| pod.claims().any(|claim| local.contains(&claim)));
+        users.filter_map(|pod| self.app_name_of(pod)).collect()
+    }
+
+    /// Whether no node can reach one of its volumes, so that it cannot run until its claim is deleted.
+    pub(crate) fn has_lost_a_volume(&self, pod: &Pod) -> bool {
+        let mut topologies = self.volumes_of(pod).filter_map(|name| self.volumes.get(name)?.topology.as_ref());
+        topologies.any(|topology| !self.nodes().any(|node| topology.matches(node)))
     }
 
     fn may_be_on(&self, node: &Node, volume: &Volume, claim: &Claim) -> bool {

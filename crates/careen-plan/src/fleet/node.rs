@@ -92,6 +92,11 @@ impl Node {
     /// The annotation on a node that a NodeMaintenance has closed.
     pub const MAINTENANCE: &str = "careen.dev/maintenance";
 
+    /// As much as is known of a node whose Node object is gone.
+    pub fn named(name: &str) -> Self {
+        Self { name: name.to_owned(), labels: [(HOSTNAME_LABEL.to_owned(), name.to_owned())].into(), ..Self::default() }
+    }
+
     /// A roll has asked it to reboot, and it still has the old boot ID.
     pub fn is_rebooting(&self) -> bool {
         self.record.get().is_some_and(|record| record.reboots && record.boot_id == self.boot_id)

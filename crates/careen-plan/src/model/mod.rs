@@ -18,7 +18,7 @@ use self::scheduler::Scheduler;
 pub use self::{scheduler::Misfit, startup::Startups};
 use crate::{
     Assumptions, Attachment, Cached, Call, Command, Debt, Expect, Fleet, Key, Kind, Lease, Node, Outcome, Pod, Step,
-    units::after,
+    Volume, fleet::placement::NodeSelector, units::after,
 };
 
 /// For a reboot that is under way. A forecast has any other happen in the action.
@@ -166,6 +166,7 @@ impl Model {
             }
             Step::Recount { node } => Outcome::Pods(self.fleet.pods_on(node).map(|pod| Pod::clone(pod)).collect()),
             Step::Unshield { .. } => Outcome::Done,
+            Step::ReadHeartbeat { .. } => Outcome::Heartbeat(None),
             Step::AskAutoscaler(_) => Outcome::Answer(false),
             Step::IsCordoned { node } => Outcome::Answer(self.fleet.node(node).is_some_and(|node| node.cordoned)),
             Step::CallPlugin(call) => {
@@ -240,6 +241,14 @@ impl Model {
             None => {}
             Some(Expect::Reboot) => self.boot(&node),
             Some(Expect::Replacement) => {
+                // The successor has the same name here, and must not pass for the machine that had these.
+                for claim in Vec::from_iter(self.fleet.local_claims(&node).into_iter().cloned()) {
+                    let volume =
+                        self.fleet.claims.get(&claim).and_then(|claim| self.fleet.volumes.get(claim.volume.as_ref()?));
+                    if let Some(volume) = volume.filter(|volume| volume.topology.is_some()) {
+                        self.fleet.insert(Volume { topology: Some(NodeSelector::default()), ..Volume::clone(volume) });
+                    }
+                }
                 let id = self.next_id();
                 let youngest =
                     self.fleet.youngest_nodes_first().take(1).map(|node| node.created).fold(self.now, Timestamp::max);

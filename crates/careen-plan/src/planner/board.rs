@@ -13,6 +13,7 @@ const QUIET_IF_ROUTINE: Duration = Duration::from_secs(45);
 
 #[derive(Default)]
 pub(super) struct Board {
+    pub(super) now: Timestamp,
     pub(super) total: usize,
     pub(super) owed: Vec<Blocker>,
     under_way: BTreeMap<String, Row>,
@@ -78,6 +79,7 @@ impl Board {
             blockers: blockers(&row.blockers),
         });
         Progress {
+            now: self.now,
             total: self.total,
             ended: self.ended.len(),
             under_way: under_way.collect(),

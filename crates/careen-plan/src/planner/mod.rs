@@ -90,6 +90,7 @@ impl Planner {
     /// Call it after every change to the fleet, after every outcome, and at [`Decision::wake`].
     pub fn step(&mut self, fleet: &Fleet, now: Timestamp) -> Decision {
         self.requests.forget_what_is_over(fleet);
+        self.board.now = now;
         let mut turn = Turn {
             fleet,
             policy: &self.policy,

@@ -20,6 +20,7 @@ pub(super) enum Subject<'a> {
     Cordon(&'a str),
     Reboot(&'a str),
     Shield(&'a str),
+    Heartbeat(&'a str),
     /// All calls to plugins, which go one at a time.
     Plugins,
     // These four hold a pod's UID.
@@ -41,6 +42,7 @@ enum Kind {
     Cordon,
     Reboot,
     Shield,
+    Heartbeat,
     Plugins,
     Withdrawal,
     Pod,
@@ -65,6 +67,7 @@ impl<'a> Subject<'a> {
             Step::EndReboot { node, .. } => Self::Reboot(node),
             Step::Unshield { node, .. } => Self::Shield(node),
             Step::Evict(pod) | Step::Find(pod) => Self::Eviction(&pod.uid),
+            Step::ReadHeartbeat { node } => Self::Heartbeat(node),
             Step::Recount { node } => Self::Recount(node),
             Step::AskAutoscaler(pod) => Self::Autoscaler(&pod.uid),
             Step::Run { node, command } => Self::Command(node, *command),
@@ -87,6 +90,7 @@ impl<'a> Subject<'a> {
             Self::Cordon(node) => (Kind::Cordon, node),
             Self::Reboot(node) => (Kind::Reboot, node),
             Self::Shield(node) => (Kind::Shield, node),
+            Self::Heartbeat(node) => (Kind::Heartbeat, node),
             Self::Plugins => (Kind::Plugins, ""),
             Self::Withdrawal(uid) => (Kind::Withdrawal, uid),
             Self::Pod(uid) => (Kind::Pod, uid),
@@ -179,6 +183,7 @@ fn backoff(outcome: &Outcome, repeats: u32) -> Duration {
         Outcome::Done | Outcome::Stale => doubling(5.0, 30.0),
         Outcome::Pods(_) | Outcome::Answer(_) => doubling(1.0, 10.0),
         Outcome::Unavailable { retry_after, .. } => doubling(0.25, 5.0).max(retry_after.unwrap_or_default()),
+        Outcome::Heartbeat(_) => Duration::from_secs(1),
         Outcome::Budget(_) => doubling(10.0, 120.0),
         Outcome::Webhook(_) | Outcome::Veto(_) | Outcome::Failed(_) => doubling(2.0, 20.0),
     }

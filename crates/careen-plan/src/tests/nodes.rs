@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use super::{
     process::{Lag, Process, run, run_with},
-    world::{World, kinds, merged, only_on, pod, roll, start, tick},
+    world::{World, kinds, merged, only_on, owned_by, pod, roll, start, tick},
 };
 use crate::{model::Model, units::after, *};
 
@@ -164,6 +164,31 @@ fn a_node_with_a_local_volume_is_not_destroyed() {
             assert_eq!(world.forecast(spec).outcome, Ending::Finished, "case {index}");
         }
     }
+}
+
+#[test]
+fn a_pod_whose_volume_was_given_up_holds_back_its_own_app_and_no_other_node() {
+    let on_disk = |index: usize| {
+        let volumes = json!([{ "persistentVolumeClaim": { "claimName": format!("data-{index}") } }]);
+        let metadata = json!({ "labels": { "app": "db" }, "ownerReferences": owned_by("StatefulSet", "db") });
+        pod(
+            &format!("db-{index}"),
+            &format!("n{index}"),
+            &json!({ "metadata": metadata, "spec": { "volumes": volumes } }),
+        )
+    };
+    let world = (0..2).fold(World::new("aaa").with_stateful_set("db", &[0, 1]), |world, index| {
+        let volume = only_on("kubernetes.io/hostname", &[&format!("n{index}")]);
+        world.with_volume(&format!("data-{index}"), volume).with::<Pod>(on_disk(index))
+    });
+    let spec = RollSpec {
+        expect: Some(Expect::Replacement),
+        destroys_machines: true,
+        delete_local_volumes: true,
+        ..roll("r", "1")
+    };
+    let results = Vec::from_iter(world.forecast(spec).nodes.iter().map(|node| node.result));
+    assert_eq!(results, [NodeResult::Done, NodeResult::LeftOver, NodeResult::Done]);
 }
 
 /// The action removes `n0`, and `newcomer` joins. Returns after how many seconds that counted as its successor.

@@ -4,7 +4,6 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use careen_kube::{Resource, Selectors};
 use careen_plan::{Attachment, BatchJob, Claim, Node, Pod, PodPolicy, Service, Workload};
-use jiff::Timestamp;
 
 use super::View;
 use crate::{
@@ -89,7 +88,7 @@ impl View {
         while let Some(narrowing) = &self.narrowing {
             let mut neighbourhood = narrowing.neighbourhood.clone();
             for pod in narrowing.nodes.iter().flat_map(|node| self.fleet.pods_on(node)) {
-                neighbourhood.add(pod, !policy.leaves_alone(pod, Timestamp::now()));
+                neighbourhood.add(pod, !policy.leaves_alone(pod, session.client.now()));
             }
             if neighbourhood == narrowing.neighbourhood {
                 break;

@@ -7,7 +7,6 @@ use careen_kube::ConnectOptions;
 use careen_plan::{Assumptions, Forecast, Limit, PodPolicy, RollRef, RollSpec, Selection, some_of};
 use careen_roll::Commands;
 use careen_sandbox::{App, Delays, Lookup, NodeSpec, Programs, Referee, Sandbox, Verdict};
-use jiff::Timestamp;
 use serde_json::json;
 
 use super::Invocation;
@@ -51,7 +50,7 @@ impl Invocation<'_> {
         let assumptions =
             Assumptions { action: ACTION, stop: DELAYS.pod_stop, detach: DELAYS.detach, ..Assumptions::default() };
         let as_kubectl = PodPolicy { surge: false, allow_downtime: true, ..PodPolicy::default() };
-        let plain = self.foresee(prepared.fleet(), &spec, &as_kubectl, &assumptions, Timestamp::now()).await?;
+        let plain = self.foresee(prepared.fleet(), &spec, &as_kubectl, &assumptions, session.client.now()).await?;
 
         self.show_plan(&session, &prepared, &spec, assumptions, false).await?;
         let referee = Referee::start(sandbox.client(), NAMESPACE).await?;

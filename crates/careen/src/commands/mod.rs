@@ -93,7 +93,7 @@ impl Invocation<'_> {
         let session = self.session().await?;
         let roll = self.interruptibly(session.adjust_and_report(name.as_deref(), adjustment)).await?;
         self.reattach_abandoned_pods(&session).await;
-        self.ui.result(&roll, || summary::roll_status(&roll));
+        self.ui.result(&roll, || summary::roll_status(&roll, session.client.now()));
         Ok(())
     }
 }
@@ -134,12 +134,14 @@ async fn dispatch(this: &Invocation<'_>, command: Command) -> Result<Exit> {
             this.adjust(roll.name, Adjustment::Resume { max_unavailable }).await?
         }
         Command::Status(roll) => {
-            let status = this.interruptibly(this.session().await?.status(roll.name.as_deref())).await?;
-            ui.result(&status, || summary::status(&status));
+            let session = this.session().await?;
+            let status = this.interruptibly(session.status(roll.name.as_deref())).await?;
+            ui.result(&status, || summary::status(&status, session.client.now()));
         }
         Command::Abort { roll, plugins } => {
-            let abort = this.session_with(&plugins, IfBroken::GoOn).await?.abort(roll.name.as_deref()).await?;
-            ui.result(&abort, || summary::abort(&abort));
+            let session = this.session_with(&plugins, IfBroken::GoOn).await?;
+            let abort = session.abort(roll.name.as_deref()).await?;
+            ui.result(&abort, || summary::abort(&abort, session.client.now()));
             if abort.report.outcome == careen_plan::Ending::Interrupted
                 || !abort.report.owed.is_empty()
                 || (abort.roll.is_none() && !abort.still_held.is_empty())

@@ -28,7 +28,9 @@ impl Invocation<'_> {
             PluginCommand::List(flags) => self.list_plugins(&flags).await,
             PluginCommand::Check { path, node, config } => self.check_plugin(&path, node.as_deref(), &config).await,
             PluginCommand::Forget { id } => {
-                let dropped = self.interruptibly(self.session().await?.forget_debts(&id)).await?;
+                let session = self.session().await?;
+                let dropped = self.interruptibly(session.forget_debts(&id)).await?;
+                self.reattach_abandoned_pods(&session).await;
                 let nodes: Vec<_> = dropped.iter().map(|debt| &debt.node).collect();
                 let line = format!("Dropped {} owed to plugin {id}.", counted(nodes.len(), "PostDrain call"));
                 self.ui.result(&json!({ "nodes": nodes }), || vec![line]);

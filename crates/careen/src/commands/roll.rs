@@ -80,7 +80,7 @@ impl Invocation<'_> {
         if let Some((file, recorder)) = page.zip(recorder) {
             let (title, subtitle) = (
                 format!("Roll {}", spec.roll),
-                format!("On {}, until {:.0}.", session.client.context(), Timestamp::now()),
+                format!("On {}, until {:.0}.", session.client.context(), session.client.now()),
             );
             file.write(Page {
                 title: &title,
@@ -102,7 +102,8 @@ impl Invocation<'_> {
     ) -> Result<()> {
         let answers = self.ask_plugins(session, spec, prepared.fleet()).await?;
         let assumptions = Assumptions { answers, requests_a_second: session.client.rate_limit().qps(), ..assumptions };
-        let forecast = self.foresee(prepared.fleet(), spec, prepared.policy(), &assumptions, Timestamp::now()).await?;
+        let forecast =
+            self.foresee(prepared.fleet(), spec, prepared.policy(), &assumptions, session.client.now()).await?;
         let plan = Plan {
             plugins: session.plugins.ids(),
             ..Plan::new(describe_cluster(session), spec, prepared.fleet(), assumptions, forecast)
@@ -146,12 +147,12 @@ impl Invocation<'_> {
     pub(super) async fn plan(&self, flags: &RollFlags, files: &[PathBuf]) -> Result<Exit> {
         let (spec, mut policy) = (flags.spec(&self.connection.state_namespace), flags.policy());
         let mut assumptions = flags.assumptions();
-        let (cluster, fleet, unchecked) = if files.is_empty() {
+        let (cluster, now, fleet, unchecked) = if files.is_empty() {
             let session = self.session_with(&flags.plugins, IfBroken::Refuse).await?;
             let fleet = self.interruptibly(session.look(&spec, &mut policy)).await?;
             assumptions.answers = self.ask_plugins(&session, &spec, &fleet).await?;
             assumptions.requests_a_second = session.client.rate_limit().qps();
-            (describe_cluster(&session), fleet, Vec::new())
+            (describe_cluster(&session), session.client.now(), fleet, Vec::new())
         } else {
             if !config::plugin_setup(&flags.plugins)?.is_empty() {
                 self.ui.notice("plugins speak of a running cluster, so a plan from files does not ask them");
@@ -164,9 +165,8 @@ impl Invocation<'_> {
             assumptions.requests_a_second = self.connection.options().rate_limit.unwrap_or_default().qps();
             let names: Vec<_> = files.iter().map(|file| crate::snapshot::name_of(file)).collect();
             let unchecked = snapshot.unchecked();
-            (names.join(", "), snapshot.fleet, unchecked)
+            (names.join(", "), snapshot.fleet.last_change(), snapshot.fleet, unchecked)
         };
-        let now = if files.is_empty() { Timestamp::now() } else { fleet.last_change() };
         let forecast = self.foresee(&fleet, &spec, &policy, &assumptions, now).await?;
         let plan =
             Plan { unchecked, plugins: policy.plugins, ..Plan::new(cluster, &spec, &fleet, assumptions, forecast) };

@@ -47,7 +47,7 @@ impl Live {
 
     pub(super) fn show(&mut self, progress: &Progress) {
         let (rows, columns) = Term::stderr().size();
-        let now = Timestamp::now();
+        let now = progress.now;
         let width = progress.under_way.iter().map(|node| node.node.len()).max().unwrap_or(0);
         let mut lines: Vec<_> =
             progress.blockers.iter().take(BLOCKERS_PER_NODE).flat_map(|b| blocker_lines(b, now)).collect();

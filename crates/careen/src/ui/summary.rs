@@ -113,7 +113,7 @@ pub(crate) fn roll(name: &str, report: &Report, took: Duration) -> Vec<String> {
     lines
 }
 
-pub(crate) fn abort(abort: &Abort) -> Vec<String> {
+pub(crate) fn abort(abort: &Abort, now: Timestamp) -> Vec<String> {
     let closed = abort.report.nodes.iter().filter(|node| node.result == NodeResult::Failed);
     let heading = match &abort.roll {
         _ if abort.report.outcome == Ending::Interrupted => {
@@ -135,15 +135,15 @@ pub(crate) fn abort(abort: &Abort) -> Vec<String> {
         .chain(nodes)
         .chain(owed(&abort.report.owed))
         .chain(held)
-        .chain(abort.still_held.iter().map(detached_pod))
+        .chain(abort.still_held.iter().map(|pod| detached_pod(pod, now)))
         .collect()
 }
 
-fn ago(time: Timestamp) -> String {
-    format_duration(between(time, Timestamp::now()))
+fn ago(time: Timestamp, now: Timestamp) -> String {
+    format_duration(between(time, now))
 }
 
-pub(crate) fn roll_status(roll: &RollStatus) -> Vec<String> {
+pub(crate) fn roll_status(roll: &RollStatus, now: Timestamp) -> Vec<String> {
     let state = match roll.state {
         RollState::Running if roll.paused => "is paused",
         RollState::Running => "is running",
@@ -165,10 +165,10 @@ pub(crate) fn roll_status(roll: &RollStatus) -> Vec<String> {
             roll.done,
             counted(roll.total, "node")
         ),
-        format!("  {selection}; at most {} out; begun {} ago", roll.max_unavailable, ago(roll.started)),
+        format!("  {selection}; at most {} out; begun {} ago", roll.max_unavailable, ago(roll.started, now)),
     ];
     lines.extend(roll.holder.iter().map(|holder| format!("  held by {holder}")));
-    lines.extend(roll.nodes.iter().map(node_status));
+    lines.extend(roll.nodes.iter().map(|node| node_status(node, now)));
     let has_failed = |name| roll.nodes.iter().any(|node| Some(&node.name) == name && node.failure.is_some());
     for waiting in roll.waiting.iter().filter(|waiting| !has_failed(waiting.node.as_ref())) {
         let node = waiting.node.iter().map(|node| format!("{node}: ")).collect::<String>();
@@ -182,7 +182,7 @@ pub(crate) fn roll_status(roll: &RollStatus) -> Vec<String> {
     lines
 }
 
-fn node_status(node: &NodeStatus) -> String {
+fn node_status(node: &NodeStatus, now: Timestamp) -> String {
     let phase = match node.phase {
         Phase::Closed => "emptying",
         Phase::Emptied => "leaving load balancers",
@@ -192,39 +192,40 @@ fn node_status(node: &NodeStatus) -> String {
         Phase::Failed | Phase::Abandoned => "failed",
     };
     let why = node.failure.iter().map(|failure| format!(": {failure}")).collect::<String>();
-    format!("  {}: {phase} for {}{why}", node.name, ago(node.since))
+    format!("  {}: {phase} for {}{why}", node.name, ago(node.since, now))
 }
 
-fn detached_pod(pod: &DetachedPod) -> String {
+fn detached_pod(pod: &DetachedPod, now: Timestamp) -> String {
     let state =
         if pod.expired { "who is gone; the next run or `careen abort` settles it" } else { "who may still be at work" };
-    format!("  {}: for {}, by {}, {state}", pod.pod, ago(pod.since), pod.holder)
+    format!("  {}: for {}, by {}, {state}", pod.pod, ago(pod.since, now), pod.holder)
 }
 
-fn debt(debt: &Owed) -> String {
+fn debt(debt: &Owed, now: Timestamp) -> String {
     let state = match &debt.failure {
         Some(failure) => format!("failed: {failure}"),
         None if debt.due => "due".into(),
         None => "due once the node is uncordoned".into(),
     };
-    format!("  {}: to plugin {}, for {}; {state}", debt.node, debt.plugin, ago(debt.since))
+    format!("  {}: to plugin {}, for {}; {state}", debt.node, debt.plugin, ago(debt.since, now))
 }
 
-pub(crate) fn status(status: &Status) -> Vec<String> {
-    let mut lines: Vec<_> = status.rolls.iter().flat_map(roll_status).collect();
+pub(crate) fn status(status: &Status, now: Timestamp) -> Vec<String> {
+    let mut lines: Vec<_> = status.rolls.iter().flat_map(|roll| roll_status(roll, now)).collect();
     if lines.is_empty() {
         lines.push("No roll is under way.".into());
     }
     if !status.closed_nodes.is_empty() {
         lines.push("Left closed by a roll that is over (`careen uncordon` gives a node back):".into());
-        lines.extend(status.closed_nodes.iter().map(node_status));
+        lines.extend(status.closed_nodes.iter().map(|node| node_status(node, now)));
     }
     if !status.detached_pods.is_empty() {
         lines.push("Pods detached from their ReplicaSet:".into());
-        lines.extend(status.detached_pods.iter().map(detached_pod));
+        lines.extend(status.detached_pods.iter().map(|pod| detached_pod(pod, now)));
     }
     // What a roll owes for a node that is under way is no news.
-    let notable: Vec<_> = status.owed.iter().filter(|debt| debt.due || debt.roll.is_none()).map(debt).collect();
+    let notable: Vec<_> =
+        status.owed.iter().filter(|debt| debt.due || debt.roll.is_none()).map(|owed| debt(owed, now)).collect();
     if !notable.is_empty() {
         lines.push("PostDrain calls that are owed (any run that has the plugin sends those that are due):".into());
         lines.extend(notable);

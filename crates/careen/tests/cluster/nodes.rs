@@ -1,20 +1,40 @@
 //! Nodes that a roll must not take.
 
+use careen_kube::Resource;
+use careen_sandbox::local_volume;
 use serde_json::json;
 
-use crate::harness::{CAREEN, Pool, Running};
+use crate::harness::{CAREEN, Pool, Running, eventually};
 
 #[tokio::test]
-async fn etcd_nodes_and_virtual_nodes_are_left_out_and_named() {
-    let pool = Pool::new("roles", "aaa").await;
+async fn virtual_nodes_are_left_out_and_named() {
+    let pool = Pool::new("fargate", "aa").await;
     pool.patch_node(0, json!({ "metadata": { "labels": { "eks.amazonaws.com/compute-type": "fargate" } } })).await;
-    pool.patch_node(1, json!({ "metadata": { "labels": { "node-role.kubernetes.io/etcd": "true" } } })).await;
     let plan = pool.run("plan POOL -o json").await.exits(0).json();
-    assert_eq!([&plan["virtualNodes"], &plan["leftOut"]], [&json!(["roles-n0"]), &json!(["roles-n1"])]);
-    pool.roll("POOL", Pool::NOTE).await.exits(0).says("leaves out virtual nodes: roles-n0");
-    assert_eq!(pool.acted(), [2]);
-    // Other tests roll control planes on this cluster, and would count it as a member.
-    pool.patch_node(1, json!({ "metadata": { "labels": null } })).await;
+    assert_eq!([&plan["virtualNodes"], &plan["leftOut"]], [&json!(["fargate-n0"]), &json!([])]);
+    pool.roll("POOL", Pool::NOTE).await.exits(0).says("leaves out virtual nodes: fargate-n0");
+    assert_eq!(pool.acted(), [1]);
+}
+
+#[tokio::test]
+async fn a_node_that_is_silent_after_its_action_holds_the_roll_though_it_is_still_ready() {
+    let pool = Pool::new("silent", "aa").await;
+    let renewal = || json!({ "renewTime": format!("{:.6}", jiff::Timestamp::now()) });
+    let metadata = json!({ "namespace": "kube-node-lease", "name": pool.node(0) });
+    pool.apply([
+        json!({ "apiVersion": "coordination.k8s.io/v1", "kind": "Lease", "metadata": metadata, "spec": renewal() }),
+    ])
+    .await;
+    let halted = pool.roll("POOL --health-timeout 5s", Pool::NOTE).await.exits(1);
+    assert_eq!(halted.says("has sent no heartbeat since the action").results(), ["failed", "leftOver"]);
+
+    let mut roll = pool.start_roll("POOL", Pool::NOTE);
+    eventually("the roll ends", async || {
+        pool.patch(Resource::LEASES.in_namespace("kube-node-lease"), &pool.node(0), json!({ "spec": renewal() })).await;
+        roll.has_ended()
+    })
+    .await;
+    roll.finish().await.exits(0);
 }
 
 #[tokio::test]
@@ -27,25 +47,14 @@ async fn a_node_that_an_autoscaler_taints_in_mid_roll_counts_as_out() {
     pool.touch("go");
     roll.says("the limit is 1, and out already: scaledown-n2").await;
     assert_eq!(pool.acted(), [0]);
-    pool.delete(careen_kube::Resource::NODES, &pool.node(2)).await;
+    pool.delete(Resource::NODES, &pool.node(2)).await;
     assert_eq!(roll.finish().await.exits(0).results(), ["done", "done", "gone"]);
 }
 
 #[tokio::test]
 async fn a_machine_with_a_local_volume_is_not_destroyed_even_if_no_pod_uses_it() {
     let pool = Pool::new("localpv", "a").await;
-    let term = json!({ "matchExpressions": [{ "key": "kubernetes.io/hostname", "operator": "In", "values": [pool.node(0)] }] });
-    let (modes, size) = (json!(["ReadWriteOnce"]), json!({ "storage": "1Gi" }));
-    pool.apply([
-        json!({ "apiVersion": "v1", "kind": "PersistentVolume", "metadata": { "name": "localpv" }, "spec": {
-            "local": { "path": "/data" }, "nodeAffinity": { "required": { "nodeSelectorTerms": [term] } },
-            "accessModes": modes, "capacity": size, "claimRef": { "namespace": "localpv", "name": "data" },
-        }}),
-        json!({ "apiVersion": "v1", "kind": "PersistentVolumeClaim", "metadata": { "namespace": "localpv", "name": "data" }, "spec": {
-            "volumeName": "localpv", "accessModes": modes, "resources": { "requests": size },
-        }}),
-    ])
-    .await;
+    pool.apply(local_volume(&pool.name, &pool.node(0))).await;
 
     let loss = "the data of claim localpv/data would be destroyed with localpv-n0";
     pool.run("snapshot it.json").await.exits(0);

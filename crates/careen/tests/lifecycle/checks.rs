@@ -1,9 +1,9 @@
 //! What is refused before anything is changed.
 
-use careen_sandbox::App;
+use careen_sandbox::{App, local_volume};
 use serde_json::json;
 
-use crate::workplace::Workplace;
+use crate::workplace::{Workplace, name_of};
 
 #[tokio::test]
 async fn a_bad_spec_gets_all_its_problems_with_their_places_and_nothing_is_made() {
@@ -68,6 +68,33 @@ async fn an_upgrade_is_checked_first() {
     validate(spec("1.25", json!({ "rollout": { "skipChecks": ["removedApis", "podSecurityPolicies"] } })))
         .await
         .exits(0);
+    place.run("cluster delete dev --yes").await.exits(0);
+}
+
+#[tokio::test]
+async fn a_machine_with_a_local_volume_goes_only_if_the_spec_accepts_the_loss() {
+    let place = Workplace::new(&["1.34"]).await;
+    let pool = |replicas: u32, size: &str| json!({ "version": "1.34", "nodePools": [{ "type": "ControlPlane" }, { "replicas": replicas, "size": size }] });
+    place.create(&pool(2, "4x4")).await;
+    // The newest machine, which a scale-down would take first.
+    let newest = place.status().await["nodes"].as_array().unwrap().last().unwrap()["name"].as_str().unwrap().to_owned();
+    careen_sandbox::apply(&place.client().await, local_volume("default", &newest)).await.unwrap();
+
+    let loss = format!("destroyed with their machines: default/data on {newest}");
+    let mut unchecked = pool(0, "4x4");
+    unchecked["rollout"] = json!({ "skipChecks": ["plan"] });
+    for spec in [pool(2, "8x8"), unchecked] {
+        place.apply(&spec).await.exits(3).says(&loss);
+    }
+    place.apply(&pool(1, "4x4")).await.exits(0);
+    assert_eq!(Vec::from_iter(place.nodes("linux").await.iter().map(name_of)), [&newest]);
+
+    let mounting = json!([{ "name": "data", "persistentVolumeClaim": { "claimName": "data" } }]);
+    place.deploy([App::stateful_set("db", 1).with_pod_spec("volumes", mounting)]).await;
+    let mut accepted = pool(1, "8x8");
+    accepted["rollout"] = json!({ "deleteLocalVolumes": true });
+    place.apply(&accepted).await.exits(0).says("default/db, for good");
+    assert_ne!(name_of(&place.nodes("linux").await[0]), newest);
     place.run("cluster delete dev --yes").await.exits(0);
 }
 

@@ -5,7 +5,7 @@ use std::{fs, path::Path};
 use careen_kube::{Client, Resource, patiently};
 use careen_sandbox::{Lookup, Programs};
 use futures::{StreamExt, future::ready};
-use jiff::{SignedDuration, Timestamp};
+use jiff::SignedDuration;
 use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 
@@ -121,7 +121,7 @@ impl Crew<'_> {
         let name = format!("bootstrap-token-{id}");
         let token = json!({ "metadata": { "name": name }, "type": "bootstrap.kubernetes.io/token", "stringData": {
             "token-id": id, "token-secret": secret,
-            "expiration": format!("{:.0}", Timestamp::now() + SignedDuration::from_mins(30)),
+            "expiration": format!("{:.0}", api.now() + SignedDuration::from_mins(30)),
             "usage-bootstrap-authentication": "true",
             "auth-extra-groups": "system:bootstrappers:kubeadm:default-node-token",
         }});

@@ -64,7 +64,8 @@ impl Apps {
         })
     }
 
-    pub(super) fn failing(&self, turn: &mut Turn) -> Option<Cause> {
+    /// With `accepts_lost_volumes`, a pod whose local volume went with its node is no failure: the user expects that.
+    pub(super) fn failing(&self, turn: &mut Turn, accepts_lost_volumes: bool) -> Option<Cause> {
         let fleet = turn.fleet;
         let displaced = fleet
             .unready_pods()
@@ -74,7 +75,8 @@ impl Apps {
         suspects.extend(fleet.failing_workloads().map(|it| it.deployment.as_ref().unwrap_or(&it.uid)));
         suspects.into_iter().filter_map(|uid| self.expected.get_key_value(uid)).find_map(|(uid, expected)| {
             let app = fleet.workloads.get(uid).filter(|app| serving(turn, app) < app.replicas.min(*expected))?;
-            let mut waiting = fleet.pods_of(app).filter(|pod| pod.is_live() && !pod.is_serving());
+            let waiting = fleet.pods_of(app).filter(|pod| pod.is_live() && !pod.is_serving());
+            let mut waiting = waiting.filter(|pod| !(accepts_lost_volumes && fleet.has_lost_a_volume(pod)));
             let failing = waiting.find(|pod| pod.trouble.is_some() || turn.elapsed(pod.created, Pod::LONGEST_START));
             let uncreated = || {
                 let reason = fleet.replica_sets_of(app).chain([app]).find_map(|set| set.failure.clone())?;

@@ -102,8 +102,8 @@ impl Emptier {
     }
 
     /// An app that this run has displaced, and whose pods are failing.
-    pub(super) fn failing_app(&mut self, turn: &mut Turn) -> Option<Cause> {
-        self.mover.apps.failing(turn)
+    pub(super) fn failing_app(&mut self, turn: &mut Turn, accepts_lost_volumes: bool) -> Option<Cause> {
+        self.mover.apps.failing(turn, accepts_lost_volumes)
     }
 
     /// Takes the next steps to empty a node, and shows what it waits for.

@@ -77,7 +77,9 @@ impl<'a> Admission<'a> {
             turn.holds.push(Cause::Paused { roll: self.context.spec.roll.name.clone() });
             return;
         }
-        if let Some(cause) = (!turn.policy.allow_downtime).then(|| emptier.failing_app(turn)).flatten() {
+        if !turn.policy.allow_downtime
+            && let Some(cause) = emptier.failing_app(turn, self.context.spec.delete_local_volumes)
+        {
             if active.is_empty() {
                 self.waiting = self.pending(turn).map(|node| (node.name.clone(), vec![cause.clone()])).collect();
             }

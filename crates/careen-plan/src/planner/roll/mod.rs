@@ -3,6 +3,7 @@
 mod admission;
 mod ending;
 mod health;
+mod heartbeat;
 mod objections;
 mod reboot;
 mod roster;
@@ -17,6 +18,7 @@ use jiff::Timestamp;
 
 use self::{
     admission::Admission,
+    heartbeat::Heartbeats,
     roster::Roster,
     tenure::{Standing, Tenure},
     way::{Hold, Way},
@@ -40,6 +42,7 @@ pub(super) struct Roll {
     roster: Option<Roster>,
     /// Since when each recovering node has been Ready.
     ready_since: BTreeMap<String, Timestamp>,
+    heartbeats: Heartbeats,
     last_done: Option<Timestamp>,
     /// While no node is under way and none can start: the nodes that are out, and since when.
     stalled: Option<(BTreeSet<String>, Timestamp)>,
@@ -88,6 +91,7 @@ impl Roll {
             tenure: Tenure::default(),
             roster: None,
             ready_since: BTreeMap::new(),
+            heartbeats: Heartbeats::default(),
             last_done: None,
             stalled: None,
             refused_since: None,
@@ -148,7 +152,14 @@ impl Roll {
         let (mut next, mut active) = (ledger.clone(), Vec::new());
         for name in &own {
             let place = ledger.out.get(name).filter(|place| place.roll == self.spec.roll.name);
-            let mut way = Way { turn, context: &context, emptier, plugins, ready_since: &mut self.ready_since };
+            let mut way = Way {
+                turn,
+                context: &context,
+                emptier,
+                plugins,
+                ready_since: &mut self.ready_since,
+                heartbeats: &mut self.heartbeats,
+            };
             match way.advance(name, place) {
                 Hold::Active => active.push(name),
                 Hold::Parked => {}

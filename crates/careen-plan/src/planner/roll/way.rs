@@ -4,7 +4,9 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use jiff::Timestamp;
 
-use super::{Context, admission::Admission, health, is_ledger_unseen, objections, reboot, successor};
+use super::{
+    Context, admission::Admission, health, heartbeat::Heartbeats, is_ledger_unseen, objections, reboot, successor,
+};
 use crate::{
     Cause, Command, Expect, Key, Node, NodeRecord, NodeResult, Outcome, Phase, Place, Stage, Step, Stored,
     debt::StayInRoll,
@@ -31,6 +33,7 @@ pub(super) struct Way<'w, 'f> {
     pub(super) emptier: &'w mut Emptier,
     pub(super) plugins: &'w mut Plugins,
     pub(super) ready_since: &'w mut BTreeMap<String, Timestamp>,
+    pub(super) heartbeats: &'w mut Heartbeats,
 }
 
 impl Way<'_, '_> {
@@ -273,7 +276,12 @@ impl Way<'_, '_> {
         {
             return;
         }
-        let health = health::check(self.turn, spec, node, record, self.ready_since);
+        let may_be_going_down = spec.awaits_heartbeat && node.ready && node.boot_id == record.boot_id;
+        let health = if may_be_going_down && !self.heartbeats.has_one_since(self.turn, name, since) {
+            Err(vec![Cause::NoHeartbeat { node: name.clone() }])
+        } else {
+            health::check(self.turn, spec, node, record, self.ready_since)
+        };
         if self.context.record.abort || (health.is_ok() && !spec.has_gate) {
             self.write(node, self.done(&node.released(), None));
         } else if let Err(causes) = health {
