@@ -172,6 +172,11 @@ impl Node {
         self.is_ready() && self.spec.taints.iter().all(|taint| taint.key != NOT_READY)
     }
 
+    /// By a NodeMaintenance.
+    pub(crate) fn is_held(&self) -> bool {
+        self.metadata.annotations.contains_key(careen_plan::Node::MAINTENANCE)
+    }
+
     pub(crate) fn is_cordoned(&self) -> bool {
         self.spec.unschedulable
     }

@@ -7,7 +7,7 @@ use crate::{
     Changes, Cluster, Clusters, Error, Job, Key, Problem, Problems, ProviderName, Provisioning, Result, Role, Strategy,
     custody::{Custody, TIME_TO_ANSWER},
     nodes,
-    reconciler::{autoscaler, checks, compare, local_volumes},
+    reconciler::{autoscaler, checks, compare, protection},
     record::{Home, Record},
 };
 
@@ -105,9 +105,9 @@ impl Clusters {
         let site = self.site(record);
         checks::removals(&client, provider, &site).await?;
         let session = self.session(client, &CancellationToken::new());
-        let machines = local_volumes::look_up(&session, record.machines.clone()).await?;
+        let machines = protection::look_up(&session, record.machines.clone()).await?;
         changes.pools = compare(spec, &machines, Some(&nodes));
-        local_volumes::check(spec, &changes.pools, &machines)?;
+        protection::check(spec, &changes.pools, &machines, &nodes)?;
         // What only goes on has been checked before, and is half done.
         if changes.continues && changes.fields.is_empty() {
             return Ok(changes);

@@ -51,6 +51,8 @@ struct Inner {
     timeout: Duration,
     page_size: u32,
     clock: std::sync::Mutex<Clock>,
+    /// Each has a clone of this.
+    steady_clock_users: Arc<()>,
     counts: std::sync::Mutex<BTreeMap<(String, u16), u64>>,
 }
 
@@ -132,6 +134,7 @@ impl Client {
                 rate_limit,
                 timeout: options.request_timeout,
                 page_size: options.page_size,
+                steady_clock_users: Arc::default(),
                 clock: std::sync::Mutex::new(Clock::new(Timestamp::now(), uptime())),
                 counts: std::sync::Mutex::default(),
             }),
@@ -155,6 +158,12 @@ impl Client {
     /// durations. It steps only if the server's time has moved by more than five seconds, and stays there.
     pub fn now(&self) -> Timestamp {
         self.0.clock.lock().unwrap_or_else(PoisonError::into_inner).read(uptime())
+    }
+
+    /// For as long as the result is kept, [`Self::now`] does not step when a server's clock does.
+    #[doc(hidden)]
+    pub fn keep_clock_steady(&self) -> impl Send + use<> {
+        Arc::clone(&self.0.steady_clock_users)
     }
 
     /// How many requests it has sent, by HTTP method and status. The status is 0 where no answer came.
@@ -233,7 +242,7 @@ impl Client {
         // Locked first, so that samples and readings come in the order of their uptimes.
         let mut clock = self.0.clock.lock().unwrap_or_else(PoisonError::into_inner);
         if let Some(sample) = Sample::of(response, sent) {
-            clock.follow(&sample);
+            clock.follow(&sample, Arc::strong_count(&self.0.steady_clock_users) > 1);
         }
     }
 

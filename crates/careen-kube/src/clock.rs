@@ -1,7 +1,8 @@
 //! The API server's time, as far as the `Date` header of its replies tells it.
 //!
 //! The first reply sets the clock. From then on it runs on the machine's uptime, which nobody can set, and
-//! later replies only make it run a little faster or slower. It steps only to end a large, confirmed error.
+//! later replies only make it run a little faster or slower. It steps only to end a large, confirmed error,
+//! and while durations are measured on it, only over time that has really passed.
 
 use std::time::Duration;
 
@@ -74,11 +75,24 @@ pub(crate) struct Clock {
     /// The uptime since which every reply has shown a large error.
     far_off_since: Option<SignedDuration>,
     has_sample: bool,
+    /// The local wall clock's time of boot, when this clock was last set.
+    local_boot: Timestamp,
+}
+
+fn time_of_boot(time: Timestamp, uptime: SignedDuration) -> Timestamp {
+    time.saturating_sub(uptime).unwrap_or(time)
 }
 
 impl Clock {
     pub(crate) fn new(time: Timestamp, uptime: SignedDuration) -> Self {
-        Self { time, uptime, error: SignedDuration::ZERO, far_off_since: None, has_sample: false }
+        Self {
+            time,
+            uptime,
+            error: SignedDuration::ZERO,
+            far_off_since: None,
+            has_sample: false,
+            local_boot: time_of_boot(time, uptime),
+        }
     }
 
     pub(crate) fn read(&self, uptime: SignedDuration) -> Timestamp {
@@ -87,17 +101,24 @@ impl Clock {
         self.advanced_by(elapsed + self.error.clamp(-most, most))
     }
 
-    pub(crate) fn follow(&mut self, sample: &Sample) {
+    /// `must_be_steady` says that durations are being measured.
+    pub(crate) fn follow(&mut self, sample: &Sample, must_be_steady: bool) {
         let time = self.read(sample.received);
         let expected = self.advanced_by(sample.received - self.uptime + self.error);
         let error = sample.nearest_to(expected).duration_since(time);
         let far_off_since = (error.abs() > LARGE_ERROR).then(|| self.far_off_since.unwrap_or(sample.received));
         let is_confirmed = far_off_since
             .is_some_and(|since| sample.agrees_with_local_clock() || sample.received - since >= TIME_TO_CONFIRM);
-        *self = if self.has_sample && !is_confirmed {
-            Self { time, uptime: sample.received, error, far_off_since, has_sample: true }
+        // The server's clock and the local one have both left the uptime behind, so this machine was paused.
+        let local_boot = time_of_boot(sample.local, sample.received);
+        let has_time_passed = error.is_positive()
+            && sample.agrees_with_local_clock()
+            && local_boot.duration_since(self.local_boot) > LARGE_ERROR;
+        let steps = !self.has_sample || (is_confirmed && (has_time_passed || !must_be_steady));
+        *self = if steps {
+            Self { has_sample: true, local_boot, ..Self::new(sample.best_guess(), sample.received) }
         } else {
-            Self { has_sample: true, ..Self::new(sample.best_guess(), sample.received) }
+            Self { time, uptime: sample.received, error, far_off_since, ..*self }
         };
     }
 
@@ -133,7 +154,7 @@ mod tests {
 
     fn started(local: i64) -> Clock {
         let mut clock = Clock::new(time(0, local), SignedDuration::ZERO);
-        clock.follow(&reply(0, 0, local));
+        clock.follow(&reply(0, 0, local), false);
         clock
     }
 
@@ -152,7 +173,7 @@ mod tests {
     fn a_stepped_local_clock_changes_nothing() {
         let mut clock = started(0);
         for (uptime, local) in [(SECOND, HOUR), (2 * MINUTE, HOUR), (4 * MINUTE, -HOUR), (6 * MINUTE, 0)] {
-            clock.follow(&reply(uptime, 0, local));
+            clock.follow(&reply(uptime, 0, local), false);
             assert_eq!(offset(&clock, uptime + 500), 0);
         }
     }
@@ -161,7 +182,7 @@ mod tests {
     fn later_replies_refine_the_time_without_passing_the_servers() {
         let mut clock = started(2 * MINUTE);
         for uptime in (1..100).map(|index| index * 1010) {
-            clock.follow(&reply(uptime, 0, 2 * MINUTE));
+            clock.follow(&reply(uptime, 0, 2 * MINUTE), false);
             assert!(offset(&clock, uptime) <= 0);
         }
         assert_eq!(offset(&clock, 5 * MINUTE), 0);
@@ -174,17 +195,34 @@ mod tests {
             for second in 1..600 {
                 let (uptime, server) = (second * SECOND, if second % 3 == 0 { 0 } else { other });
                 let before = offset(&clock, uptime - SECOND);
-                clock.follow(&reply(uptime, server, HOUR));
+                clock.follow(&reply(uptime, server, HOUR), false);
                 assert!((offset(&clock, uptime) - before).abs() <= 10, "at {second} s, with one off by {other}");
             }
         }
     }
 
     #[test]
+    fn while_durations_are_measured_it_steps_only_over_a_pause_of_the_machine() {
+        // The first server was wrong, or the server's clock is set.
+        for (first, later) in [(2 * MINUTE, 0), (-2 * MINUTE, 0), (0, 2 * MINUTE), (0, -2 * MINUTE)] {
+            let mut clock = Clock::new(time(0, 0), SignedDuration::ZERO);
+            clock.follow(&reply(0, first, 0), true);
+            for uptime in (1..200).map(|second| second * SECOND) {
+                let before = offset(&clock, uptime - SECOND);
+                clock.follow(&reply(uptime, later, 0), true);
+                assert!((offset(&clock, uptime) - before).abs() <= 10, "from {first} to {later}");
+            }
+        }
+        let mut clock = started(0);
+        clock.follow(&reply(SECOND, HOUR, HOUR), true);
+        assert_eq!(offset(&clock, SECOND), HOUR);
+    }
+
+    #[test]
     fn drift_is_followed_for_as_long_as_the_process_lives() {
         for drift_an_hour in [SECOND, -SECOND] {
             let mut clock = started(0);
-            (1..=1000).for_each(|hour| clock.follow(&reply(hour * HOUR, hour * drift_an_hour, 0)));
+            (1..=1000).for_each(|hour| clock.follow(&reply(hour * HOUR, hour * drift_an_hour, 0), false));
             assert!((offset(&clock, 1001 * HOUR) - 1000 * drift_an_hour).abs() <= SECOND);
         }
     }
@@ -192,14 +230,14 @@ mod tests {
     #[test]
     fn time_that_uptime_has_missed_counts_once_the_local_clock_or_a_minute_of_replies_confirms_it() {
         let mut clock = started(0);
-        clock.follow(&reply(SECOND, HOUR, HOUR));
+        clock.follow(&reply(SECOND, HOUR, HOUR), false);
         assert_eq!(offset(&clock, SECOND), HOUR);
 
         let mut clock = started(0);
-        clock.follow(&reply(SECOND, HOUR, 0));
-        clock.follow(&reply(MINUTE, HOUR, 0));
+        clock.follow(&reply(SECOND, HOUR, 0), false);
+        clock.follow(&reply(MINUTE, HOUR, 0), false);
         assert!(offset(&clock, MINUTE) < SECOND);
-        clock.follow(&reply(MINUTE + SECOND, HOUR, 0));
+        clock.follow(&reply(MINUTE + SECOND, HOUR, 0), false);
         assert_eq!(offset(&clock, MINUTE + SECOND), HOUR - 400);
     }
 

@@ -80,6 +80,7 @@ pub enum Cause {
     RateLimit,
     SurgedByOther { app: Key, holder: String },
     RollingOut { pod: Key, app: Key },
+    SpreadUnsettled { pod: Key },
     LeavingServices { pod: Key },
 
     // A pod or volume on its way out.
@@ -159,7 +160,7 @@ impl Cause {
             WaitCompleted { pod } | ComesBack { pod } | TwoBudgets { pod, .. } | Webhook { pod, .. } => About::Key(pod),
             EvictionRefused { pod, .. } | ReplacementStarting { pod } | NoRoom { pod, .. } => About::Key(pod),
             ReplacementNeverReady { pod, .. } | Stopping { pod } | Overdue { pod } => About::Key(pod),
-            JobWouldFail { pod, .. } | Finishing { pod } => About::Key(pod),
+            JobWouldFail { pod, .. } | Finishing { pod } | SpreadUnsettled { pod } => About::Key(pod),
             LocalVolume { claim, .. } => About::Key(claim),
             Maintenance { node, .. } | BeingRemoved { node, .. } | NoHeartbeat { node } => About::Name(node),
             LeavingServices { pod } | RebootPod { pod, .. } | Finalizer { pod, .. } | DeadKubelet { pod, .. } => {
@@ -228,13 +229,12 @@ impl Cause {
             Held { .. } => "wait until its owner removes the mark, or give --ignore-holds".into(),
             WaitCompleted { .. } => "wait for it to complete, or remove its label cluster.x-k8s.io/drain".into(),
             JobWouldFail { .. } => "wait for it to complete, or give --ignore-holds".into(),
-Finishing { .. } => "it clears when the pod completes, or after --finish-wait".into(),
-Maintenance { .. } => "run the same command again once that maintenance is over".into(),
-BeingRemoved { .. } => "nothing is needed: the node goes away".into(),
-LocalVolume { .. } => {
-"move the data and delete the claim, or accept the loss with --delete-local-volumes (in a spec, deleteLocalVolumes)".into()
-}
-ComesBack { .. } => format!("remove the toleration or node name from its template, or {SKIP}"),
+            SpreadUnsettled { .. } => "it clears once they have nodes; or give --allow-downtime".into(),
+            Finishing { .. } => "it clears when the pod completes, or after --finish-wait".into(),
+            Maintenance { .. } => "run the same command again once that maintenance is over".into(),
+            BeingRemoved { .. } => "nothing is needed: the node goes away".into(),
+            LocalVolume { .. } => "move the data and delete the claim, or give --delete-local-volumes".into(),
+            ComesBack { .. } => format!("remove the toleration or node name from its template, or {SKIP}"),
             Budget { unready: Some(unready), .. } => format!("the budget opens once {} is ready", unready.pod.name),
             Budget { booked: Some(pod), .. } => {
                 format!("it counts an eviction of {pod} that has not happened, for two minutes at most")
@@ -266,8 +266,10 @@ ComesBack { .. } => format!("remove the toleration or node name from its templat
             Owned { roll, .. } => format!("let that roll finish, or end it with `careen abort {roll}`"),
             ControlPlane { .. } => "make the rest of the control plane healthy".into(),
             DisplacedFailing { unready, .. } => format!("get {} ready, or give --allow-downtime", unready.pod.name),
-            Gate { detail: None, .. } => "it clears when the gate succeeds; --exec-timeout limits each run of it".into(),
-Gate { .. } => "careen runs it again until it succeeds".into(),
+            Gate { detail: None, .. } => {
+                "it clears when the gate succeeds; --exec-timeout limits each run of it".into()
+            }
+            Gate { .. } => "careen runs it again until it succeeds".into(),
             PluginVeto { .. } => "careen asks again until the plugin agrees".into(),
             PluginFailed { .. } => {
                 "careen keeps trying; see the plugin's log and config, or try a program with `careen plugin check PATH`"
@@ -287,7 +289,9 @@ Gate { .. } => "careen runs it again until it succeeds".into(),
             RebootPod { .. } => "give --reboot-image an image with sh and nsenter that the node can pull".into(),
             Window { .. } => "it goes in the next window; a longer one has room for more".into(),
             LeavingServices { .. } => "it clears after --endpoint-wait".into(),
-            NotReplaced { .. } => "the Node must go, and a new one must join in its pool, domain and selection, with no other taints and its daemons ready".into(),
+            NotReplaced { .. } => {
+                "the Node must go, and a like one must join, with no new taint and its daemons ready".into()
+            }
             DaemonNotReady { .. } => "see that pod's events and logs".into(),
             ActionFailed { node, .. } => {
                 format!("fix the cause and run the same command again, or give it back with `careen uncordon {node}`")
@@ -310,6 +314,9 @@ impl fmt::Display for Cause {
             WaitCompleted { pod } => write!(f, "{pod} asks to run to completion"),
             JobWouldFail { pod, job } => {
                 write!(f, "{pod} is still running, and its eviction would fail Job {}", job.name)
+            }
+            SpreadUnsettled { pod } => {
+                write!(f, "{pod} is its app's last pod, and others of its topology spread have no node yet")
             }
             Finishing { pod } => write!(f, "{pod} is given time to finish"),
             ComesBack { pod } => write!(f, "{pod} ignores the cordon, and came back to this node when it was moved"),

@@ -12,10 +12,10 @@ pub(crate) fn reason_to_await(fleet: &Fleet, policy: &PodPolicy, pod: &Pod, now:
     if pod.drain_label() == Some("wait-completed") {
         return Some(Cause::WaitCompleted { pod: pod.key.clone() });
     }
-    if !pod.runs_to_completion || policy.ignore_holds {
+    if !pod.is_working() || policy.ignore_holds {
         return None;
     }
-    if let Some(mark) = policy.heeded_mark(pod, now) {
+    if let Some(mark) = policy.heeded_hold(pod, now) {
         return Some(Cause::Held { pod: pod.key.clone(), mark });
     }
     let job = fleet.job_of(pod)?;

@@ -46,7 +46,7 @@ pub(crate) fn fate_with(fleet: &Fleet, policy: &PodPolicy, pod: &Pod, now: Times
     let daemon_set = pod.daemon_set().filter(|_| !pod.is_finished());
     let is_orphan = daemon_set.as_ref().is_some_and(|owner| fleet.missing_daemon_sets.contains(owner));
     let kept: Vec<_> = pod.empty_dirs.iter().filter(|name| !policy.emptydir_ok.contains(*name)).cloned().collect();
-    let gets_time_to_finish = pod.runs_to_completion && policy.finish_wait.is_some() && !has_waited;
+    let gets_time_to_finish = pod.is_working() && policy.finish_wait.is_some() && !has_waited;
     let awaited =
         || reason_to_await(fleet, policy, pod, now).or(gets_time_to_finish.then(|| Cause::Finishing { pod: key() }));
 
@@ -76,7 +76,7 @@ pub(crate) fn fate_with(fleet: &Fleet, policy: &PodPolicy, pod: &Pod, now: Times
         Fate::Refused(Cause::EmptyDir { pod: key(), volumes: kept })
     } else if (pod.home().is_none() || is_orphan) && !policy.force {
         Fate::Refused(Cause::Unmanaged { pod: key() })
-    } else if let Some(mark) = policy.heeded_mark(pod, now) {
+    } else if let Some(mark) = policy.heeded_hold(pod, now) {
         Fate::Refused(Cause::Held { pod: key(), mark })
     } else {
         Fate::Leaves
@@ -170,7 +170,7 @@ pub(crate) fn may_surge<'a>(fleet: &'a Fleet, policy: &PodPolicy, pod: &Pod) -> 
     }
     require(!is_rolling_out(fleet, app, pod), NoSurge::RollingOut)?;
     let mut spreads = HardSpread::counting_when_detached(fleet, pod);
-    require(!spreads.any(|spread| spread.could_be_broken_by_surge(app)), NoSurge::Spread)?;
+    require(!spreads.any(|spread| spread.is_unsettled(app) || spread.could_be_broken_by_surge()), NoSurge::Spread)?;
     Ok(app)
 }
 

@@ -36,7 +36,7 @@ pub struct PodPolicy {
     /// Evict pods that ask autoscalers not to, and those whose Job would fail of it.
     pub ignore_holds: bool,
     /// Evict pods that ask autoscalers not to, and only warn of it.
-    pub ignore_autoscaler_marks: bool,
+    pub ignore_do_not_disrupt: bool,
     /// Remove finished pods as kubectl does, unless they were to be waited for.
     pub delete_finished_pods: bool,
     /// How long, on each node, the other pods that run to completion get to finish.
@@ -65,7 +65,7 @@ impl Default for PodPolicy {
             disable_eviction: false,
             grace_period: None,
             ignore_holds: false,
-            ignore_autoscaler_marks: false,
+            ignore_do_not_disrupt: false,
             delete_finished_pods: false,
             finish_wait: None,
             surge: true,
@@ -85,12 +85,12 @@ impl PodPolicy {
     /// A drain is of nodes that the user has named, and does with their pods what kubectl does.
     #[must_use]
     pub fn for_a_drain(self) -> Self {
-        Self { ignore_autoscaler_marks: true, delete_finished_pods: true, ..self }
+        Self { ignore_do_not_disrupt: true, delete_finished_pods: true, ..self }
     }
 
     /// The annotation by which the pod asks not to be disrupted, if that counts.
-    pub(crate) fn heeded_mark(&self, pod: &Pod, now: Timestamp) -> Option<&'static str> {
-        pod.hold_mark(now).filter(|_| !self.ignore_holds && !self.ignore_autoscaler_marks)
+    pub(crate) fn heeded_hold(&self, pod: &Pod, now: Timestamp) -> Option<&'static str> {
+        pod.hold_annotation(now).filter(|_| !self.ignore_holds && !self.ignore_do_not_disrupt)
     }
 
     /// Whether the pod stays on its node, as far as the pod alone can tell.
@@ -155,6 +155,8 @@ pub struct RollSpec {
     pub keeps_failures: bool,
     pub window: Option<Window>,
     pub has_gate: bool,
+    /// The gate is a step of careen's own, and says by itself what it is doing.
+    pub gate_reports_progress: bool,
     pub steer: bool,
 }
 
@@ -190,6 +192,7 @@ impl RollSpec {
             keeps_failures: false,
             window: None,
             has_gate: false,
+            gate_reports_progress: false,
             steer: false,
         }
     }
@@ -200,8 +203,8 @@ impl RollSpec {
         self.selection.matches(node) && (is_named || !is_left_out())
     }
 
-    /// Whether a node must have no local PersistentVolume, for its turn to come.
-    pub fn loses_local_volumes_unasked(&self) -> bool {
+    /// Whether it leaves over the nodes that have a local PersistentVolume.
+    pub fn protects_local_volumes(&self) -> bool {
         self.destroys_machines && !self.delete_local_volumes
     }
 

@@ -80,14 +80,25 @@ impl<'a> HardSpread<'a> {
         counts.iter().filter(|(_, count)| fits(**count)).map(|(domain, _)| *domain).collect()
     }
 
+    /// Whether every domain that the pod may go to has only nodes that are cordoned or down.
+    pub(crate) fn awaits_a_cordoned_node(&self) -> bool {
+        let allowed = self.allowed_domains();
+        let mut open = self.fleet.nodes().filter(|node| node.ready && !node.cordoned);
+        !open.any(|node| self.domain_of(node).is_some_and(|domain| allowed.contains(domain)))
+    }
+
+    /// Whether pods are still to be created or scheduled, so that nobody can tell where a replacement would go.
+    pub(crate) fn is_unsettled(&self, app: &Workload) -> bool {
+        let attached = self.fleet.pods_of(app).filter(|pod| pod.is_live() && !pod.is_detached());
+        // Those that the scheduler has given up on must not keep an app's last pod from being surged.
+        let is_last = self.fleet.pods_of(app).all(|other| other.uid == self.pod.uid || !other.is_serving());
+        attached.count() < app.replicas as usize
+            || self.pods().any(|other| other.node.is_none() && !(is_last && other.is_unschedulable()))
+    }
+
     /// The scheduler counts a detached pod. So it may put the replacement where it would not after a plain
     /// eviction, and nothing moves it back once the old pod has gone.
-    pub(crate) fn could_be_broken_by_surge(&self, app: &Workload) -> bool {
-        // Nobody can tell where the pods will go that are still to be created or scheduled.
-        let attached = self.fleet.pods_of(app).filter(|pod| pod.is_live() && !pod.is_detached());
-        if attached.count() < app.replicas as usize || self.pods().any(|other| other.node.is_none()) {
-            return true;
-        }
+    pub(crate) fn could_be_broken_by_surge(&self) -> bool {
         let with_the_pod = self.pods_by_domain();
         let mut without_it = with_the_pod.clone();
         if let Some(count) = self.domain_of_pod(self.pod).and_then(|domain| without_it.get_mut(domain)) {

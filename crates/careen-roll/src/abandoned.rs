@@ -8,16 +8,19 @@ use crate::{
 };
 
 impl Session {
-    /// A user who may not list pods sees none, and that is no error.
-    pub async fn reattach_abandoned_pods(&self) -> Result<()> {
+    /// Returns the detached pods whose holder may still be at work. A user who may not list pods sees none, and that
+    /// is no error.
+    pub async fn reattach_abandoned_pods(&self) -> Result<Vec<Pod>> {
         let marked = Selectors::default().labels(DETACHED_LABEL);
         // There are almost never any, so the API server's cache is asked first.
-        let abandoned = match self.abandoned_pods(&marked.clone().cached(true)).await {
-            Err(error) if error.is_forbidden() => return Ok(()),
+        let pods: Vec<Pod> = match self.list(&Resource::PODS, &marked.clone().cached(true)).await {
+            Err(error) if error.is_forbidden() => return Ok(Vec::new()),
             found => found?,
         };
+        let (abandoned, held): (Vec<_>, Vec<_>) =
+            pods.into_iter().filter(|pod| !pod.is_being_deleted()).partition(|pod| self.is_abandoned(pod));
         if abandoned.is_empty() {
-            return Ok(());
+            return Ok(held);
         }
         let access = Access::open(&self.client).await?;
         access.require(&rights::to(&["watch", "patch"], &[Resource::PODS]), None).await?;
@@ -30,7 +33,7 @@ impl Session {
         // Every run does this, even one with no nodes.
         executor.run(Job::Drain { nodes: Vec::new(), timeout: None }, &()).await?;
 
-        self.tell_of_reattached(&abandoned).await
+        self.tell_of_reattached(&abandoned).await.map(|()| held)
     }
 
     /// Names those of `abandoned` that are no longer detached.
@@ -38,19 +41,14 @@ impl Session {
         if abandoned.is_empty() {
             return Ok(());
         }
-        let left = self.abandoned_pods(&Selectors::default().labels(DETACHED_LABEL)).await?;
+        let mut left: Vec<Pod> = self.list(&Resource::PODS, &Selectors::default().labels(DETACHED_LABEL)).await?;
+        left.retain(|pod| self.is_abandoned(pod));
         let reattached = Vec::from_iter(abandoned.iter().filter(|pod| left.iter().all(|other| other.uid != pod.uid)));
         if !reattached.is_empty() {
             let pods = some_of(reattached.iter().map(|pod| &pod.key));
             (self.observer)(Update::Notice(&format!("reattached what a killed run had left detached: {pods}")));
         }
         Ok(())
-    }
-
-    async fn abandoned_pods(&self, selectors: &Selectors) -> Result<Vec<Pod>> {
-        let mut pods: Vec<Pod> = self.list(&Resource::PODS, selectors).await?;
-        pods.retain(|pod| self.is_abandoned(pod));
-        Ok(pods)
     }
 
     pub(crate) fn is_abandoned(&self, pod: &Pod) -> bool {

@@ -187,11 +187,13 @@ impl Drop for KillOnDrop {
 }
 
 /// In short steps, so that the time for which careen and the command are stopped counts as one step at most.
-async fn sleep_while_running(mut left: Duration) {
+pub(crate) async fn sleep_while_running(mut left: Duration) {
     while !left.is_zero() {
         let step = left.min(Duration::from_millis(500));
         tokio::time::sleep(step).await;
-        left -= step;
+        if !Watchdog::current().is_some_and(|watchdog| watchdog.has_stopped_commands()) {
+            left -= step;
+        }
     }
 }
 

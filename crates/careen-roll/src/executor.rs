@@ -2,7 +2,7 @@
 
 use std::{pin::pin, time::Duration};
 
-use careen_plan::{Job, Planner, PodPolicy, Report, between};
+use careen_plan::{Job, LeaseState, Planner, PodPolicy, Report, between};
 use futures::{StreamExt, stream::FuturesUnordered};
 use tokio::time::{Instant, timeout};
 
@@ -16,6 +16,10 @@ const LONGEST_SLEEP: Duration = Duration::from_secs(1);
 const SHORTEST_SLEEP: Duration = Duration::from_millis(5);
 /// No turn is taken meanwhile, and a pod's mark may have only 45 s left.
 const TIME_TO_WIDEN: Duration = Duration::from_secs(40);
+
+/// The action may be what is to bring the API server back, and then only the user can go on.
+const KEPT_STOPPED: &str = "any running action stays stopped until the API server confirms that careen still holds the roll; \
+    if the server is away because of that action, continue its processes with `kill -CONT`";
 
 pub(crate) struct Executor {
     pub(crate) view: View,
@@ -33,6 +37,7 @@ impl Executor {
             Job::Roll(spec) => format!("roll {}", spec.roll),
             Job::Abort(roll) => format!("abort of roll {roll}"),
         };
+        let _steady = session.client.keep_clock_steady();
         let mut planner = Planner::new(job, self.policy.clone(), holder::identity(), session.client.now());
         let mut events = Publisher::new(session.client.clone(), run);
         let client = session.client.clone();
@@ -40,6 +45,7 @@ impl Executor {
         let (mut under_way, mut stopping) = (FuturesUnordered::new(), false);
         // An object that cannot be read ends the run as a signal does, and then as an error.
         let mut failure = None;
+        let mut was_kept_stopped = false;
         let end = loop {
             if !stopping && failure.is_none() {
                 let mut widening = pin!(timeout(TIME_TO_WIDEN, self.view.widen(session, &self.policy)));
@@ -63,6 +69,11 @@ impl Executor {
             }
             let decision = planner.step(&self.view.fleet, now);
             watchdog.follow(decision.lease, were_stopped);
+            let is_kept_stopped = were_stopped && decision.lease == LeaseState::Unconfirmed && !under_way.is_empty();
+            if is_kept_stopped && !was_kept_stopped {
+                (session.observer)(Update::Notice(KEPT_STOPPED));
+            }
+            was_kept_stopped = is_kept_stopped;
             for note in &decision.notes {
                 (session.observer)(Update::Note(note));
                 if self.publishes_events {

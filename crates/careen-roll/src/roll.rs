@@ -70,7 +70,7 @@ impl Session {
         if spec.reboot.is_some() {
             needed.extend(rights::to(&["create", "delete"], &[Resource::PODS.in_namespace(&spec.roll.namespace)]));
         }
-        if spec.loses_local_volumes_unasked() {
+        if spec.protects_local_volumes() {
             needed.extend(rights::to(&["list", "watch"], &[Resource::CLAIMS, Resource::PERSISTENT_VOLUMES]));
         }
         access.require(&needed, None).await?;
@@ -110,7 +110,7 @@ impl Session {
         let mut view = View::new(&self.client);
         view.watch_cluster(&access, abilities);
         view.watch_persistent_volumes(abilities);
-        if spec.loses_local_volumes_unasked() && !abilities.persistent_volumes {
+        if spec.protects_local_volumes() && !abilities.persistent_volumes {
             (self.observer)(Update::Notice("for lack of rights, careen cannot see which nodes have local volumes"));
         }
         if access.has(&[("list", self.leases())]).await? {

@@ -179,7 +179,8 @@ fn send(mut requests: &PipeWriter, request: &str) -> io::Result<()> {
     requests.write_all(format!("{request}\n").as_bytes())
 }
 
-#[cfg(all(test, target_os = "linux"))]
+#[cfg(test)]
+#[cfg(target_os = "linux")]
 mod tests {
     use std::{io::BufRead, time::Instant};
 

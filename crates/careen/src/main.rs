@@ -56,7 +56,8 @@ fn main() -> ExitCode {
 
 fn run(cli: Cli, ui: &Ui) -> anyhow::Result<Exit> {
     let signals = Signals::listen(ui)?;
-    let runtime = tokio::runtime::Runtime::new()?;
+    // The agent and the operator run the engine on worker threads, which need as much stack as the main one has.
+    let runtime = tokio::runtime::Builder::new_multi_thread().enable_all().thread_stack_size(8 << 20).build()?;
     let result = runtime.block_on(signals.second.run_until_cancelled(commands::run(cli, ui, signals.first)));
     // A prompt may still be reading the terminal.
     runtime.shutdown_background();

@@ -147,8 +147,8 @@ fn compare_pool(spec: &Spec, pool: &NodePool, machines: &[Machine], nodes: Optio
     staying.sort_by_cached_key(|machine| {
         let is_unwell = nodes.is_some() && node(machine).is_none_or(|node| !node.is_ready());
         let is_retiring = node(machine).is_some_and(|node| node.roll().is_some());
-        let has_no_data = machine.local_claims.is_empty();
-        Reverse((!is_current(machine), has_successor(machine), has_no_data, is_retiring, is_unwell))
+        let is_unprotected = machine.local_claims.is_empty() && !node(machine).is_some_and(|node| node.is_held());
+        Reverse((!is_current(machine), has_successor(machine), is_unprotected, is_retiring, is_unwell))
     });
     let wanted = pool.replicas as usize;
     let (surplus, kept) = staying.split_at(staying.len().saturating_sub(wanted));

@@ -4,8 +4,8 @@ pub(crate) mod autoscaler;
 mod changes;
 pub(crate) mod checks;
 mod contents;
-pub(crate) mod local_volumes;
 mod machines;
+pub(crate) mod protection;
 mod renewal;
 mod retirement;
 mod rolls;
@@ -105,11 +105,11 @@ impl<'a> Reconciler<'a> {
             }
             let nodes = self.interruptibly(self.look()).await?;
             let mut machines = self.record.lock().await.machines.clone();
-            if nodes.is_some() {
+            if let Some(nodes) = &nodes {
                 let session = self.clusters.session(self.client.clone(), &self.stop);
-                machines = self.interruptibly(local_volumes::look_up(&session, machines)).await?;
+                machines = self.interruptibly(protection::look_up(&session, machines)).await?;
                 // A claim may have been bound since the change was checked.
-                local_volumes::check(self.spec(), &compare(self.spec(), &machines, nodes.as_ref()), &machines)?;
+                protection::check(self.spec(), &compare(self.spec(), &machines, Some(nodes)), &machines, nodes)?;
             }
             // Before the first machine of a new kind joins, even one that only adds to its pool.
             let is_risky = |pool: &PoolChange| !pool.replace.is_empty() || !pool.renew.is_empty();

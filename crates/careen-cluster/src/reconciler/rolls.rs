@@ -32,6 +32,7 @@ pub(super) fn roll_spec(session: &Session, spec: &Spec, name: &str, selection: S
         max_unavailable: Some(spec.rollout.max_unavailable),
         node_timeout: spec.rollout.node_timeout(),
         has_gate: true,
+        gate_reports_progress: true,
         delete_local_volumes: spec.rollout.delete_local_volumes,
         ..RollSpec::new(roll, selection)
     }

@@ -310,10 +310,14 @@ pub struct Rollout {
     pub allow_downtime: bool,
     pub delete_emptydir_data: bool,
     /// Also remove machines that have local PersistentVolumes, whose data is then lost.
+    // These two are written only if they are set, because an installed CRD may lack them.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub delete_local_volumes: bool,
     /// How long pods that run to completion get to finish, such as 10m.
     #[schemars(extend("type" = ["string", "integer"], "format" = "time-limit"))]
-    finish_wait: String,
+    #[schemars(with = "String")]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    finish_wait: Option<String>,
     pub force: bool,
     pub ignore_holds: bool,
     /// Checks that are not to stop a change.
@@ -328,7 +332,7 @@ impl Default for Rollout {
             allow_downtime: false,
             delete_emptydir_data: false,
             delete_local_volumes: false,
-            finish_wait: "0".into(),
+            finish_wait: None,
             force: false,
             ignore_holds: false,
             skip_checks: Vec::new(),
@@ -338,7 +342,7 @@ impl Default for Rollout {
 
 impl Rollout {
     pub(crate) fn finish_wait(&self) -> Option<Duration> {
-        careen_plan::parse_duration(&self.finish_wait).ok().filter(|wait| !wait.is_zero())
+        careen_plan::parse_duration(self.finish_wait.as_ref()?).ok().filter(|wait| !wait.is_zero())
     }
 
     pub(crate) fn node_timeout(&self) -> Option<Duration> {

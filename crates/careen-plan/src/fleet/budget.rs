@@ -19,7 +19,6 @@ pub struct Budget {
     pub(crate) min_available: Option<Share>,
     pub(crate) max_unavailable: Option<Share>,
     pub(crate) always_allows_unready: bool,
-
     /// The controller has seen its latest spec. Until then the server refuses evictions.
     pub(crate) observed: bool,
     pub(crate) sync_failure: Option<String>,
@@ -85,7 +84,6 @@ impl From<Wire<Spec, Status>> for Budget {
             min_available: spec.min_available,
             max_unavailable: spec.max_unavailable,
             always_allows_unready: spec.unhealthy_pod_eviction_policy == "AlwaysAllow",
-
             observed: status.observed_generation >= metadata.generation,
             sync_failure: failure.map(|condition| condition.message.clone()),
             allowed: count(status.disruptions_allowed),

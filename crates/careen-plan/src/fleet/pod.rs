@@ -164,6 +164,15 @@ impl Pod {
         self.deletion.is_some()
     }
 
+    /// It runs to completion, and is not stuck before its start, as for an image that cannot be pulled.
+    pub(crate) fn is_working(&self) -> bool {
+        self.runs_to_completion && !(self.phase == PodPhase::Pending && self.trouble.is_some())
+    }
+
+    pub(crate) fn is_unschedulable(&self) -> bool {
+        matches!(self.trouble, Some(Trouble::Unschedulable(_)))
+    }
+
     pub(crate) fn has_succeeded(&self) -> bool {
         self.phase == PodPhase::Succeeded
     }
@@ -174,7 +183,7 @@ impl Pod {
     }
 
     /// The annotation by which it asks autoscalers not to disrupt it, while that holds.
-    pub(crate) fn hold_mark(&self, now: Timestamp) -> Option<&'static str> {
+    pub(crate) fn hold_annotation(&self, now: Timestamp) -> Option<&'static str> {
         self.hold.filter(|hold| hold.until.is_none_or(|until| now < until)).map(|hold| hold.mark)
     }
 

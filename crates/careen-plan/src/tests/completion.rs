@@ -64,6 +64,11 @@ fn a_pod_is_awaited_if_its_eviction_would_fail_its_job() {
         &PodPolicy::default()
     ));
 
+    let mut stuck = World::new("a").with_job("job", &[0], json!({ "backoffLimit": 0 }));
+    let trouble = Some(fleet::Trouble::Container("ImagePullBackOff".into()));
+    stuck.fleet.insert(Pod { phase: fleet::PodPhase::Pending, trouble, ..first_pod(&stuck) });
+    assert!(!is_awaited(&stuck, &PodPolicy::default()), "it would never finish");
+
     let mut retried = World::new("a").with_job("job", &[0], per_index(1));
     retried.fleet.insert(Pod { index_failures: 1, ..first_pod(&retried) });
     assert!(is_awaited(&retried, &PodPolicy::default()));

@@ -95,6 +95,51 @@ fn a_node_that_is_held_for_maintenance_is_left_over() {
 }
 
 #[test]
+fn a_held_member_keeps_the_rest_of_the_control_plane_up() {
+    let world = World::new("aaa").with_labels(0, &[ETCD]).with_labels(1, &[ETCD]).with_node(0, hold);
+    let (_, acted) = roll_out(world, RollSpec { include_control_plane: true, ..roll("r", "3") });
+    assert!(!acted.contains(&"n1".into()), "{acted:?}");
+}
+
+#[test]
+fn a_node_that_is_held_after_its_reboot_failed_is_not_rebooted_by_the_next_run() {
+    let reboot = Some(Reboot { image: None, command: String::new() });
+    let spec = RollSpec {
+        reboot,
+        expect: Some(Expect::Reboot),
+        health_timeout: Some(Duration::from_secs(5)),
+        ..roll("r", "1")
+    };
+    let stay_up = |_: &mut Model, step: &Step| matches!(step, Step::StartReboot { .. }).then_some(Outcome::Done);
+    let (_, model) = run(World::new("a"), job(spec.clone()), stay_up);
+    let (report, _) = run(World { fleet: model.fleet }.with_node(0, hold), job(spec), |_, step| {
+        assert!(!matches!(step, Step::StartReboot { .. }));
+        None
+    });
+    assert_eq!(kinds(&report.nodes[0].blockers), ["maintenance"]);
+}
+
+#[test]
+fn readiness_that_the_action_brought_about_before_its_reboot_is_doubted() {
+    let mut model = Model::new(World::new("a").with_daemon("etcd", &[0]).fleet, Assumptions::default(), start());
+    let spec = RollSpec { expect: Some(Expect::Reboot), ..roll("r", "1") };
+    let mut process = Process::new(job(spec), PodPolicy::default(), "me".into(), &model);
+    while process.end.is_none() {
+        process.turn(&mut model, Lag::default(), |model, step| {
+            let Step::Run { .. } = step else { return (0, model.apply(step).unwrap()) };
+            let daemon = Pod::clone(model.fleet.pods_on("n0").next().unwrap());
+            model.put_pod(Pod { restarts: 1, ..daemon });
+            (40, Outcome::Done)
+        });
+        tick(&mut model);
+        if between(start(), model.now) == Duration::from_secs(8) {
+            model.put_node(Node { boot_id: "new".into(), ..Node::clone(&model.fleet.nodes["n0"]) });
+        }
+    }
+    assert_eq!(between(start(), model.now).as_secs() / 10 * 10, 40, "ten seconds for the action, and thirty more");
+}
+
+#[test]
 fn a_node_that_comes_under_maintenance_while_it_drains_is_not_acted_on() {
     let world = World::new("aa").with_stateful_set("db", &[0]);
     let (report, model) = run(world, job(roll("r", "2")), |model, step| {

@@ -25,17 +25,19 @@ fn a_detached_pod_has_its_deployment_as_controller_and_gets_its_replica_set_back
 
 #[test]
 fn the_last_good_pod_outlasts_a_replacement_that_crash_loops() {
-    let world = closed("aa").with_web("web", &[0]).with_service("web", json!({}));
-    let mut ticks_down = 0;
-    let crash = |model: &mut Model| {
-        ticks_down += u32::from(!model.fleet.pods.values().any(|pod| pod.is_serving()));
-        for replacement in Vec::from_iter(model.fleet.pods_on("n1").filter(|pod| pod.is_live()).cloned()) {
-            crash_loop(model, &replacement);
-        }
-    };
-    let (report, model) = run_with(world, drain(120), PodPolicy::default(), crash, |_, _| None);
-    assert!(model.fleet.pods[&Key::new("ns", "web-0")].is_serving());
-    assert_eq!((report.outcome, ticks_down), (Ending::Incomplete, 0), "{:?}", kinds(&report.nodes[0].blockers));
+    for service in [json!({}), json!({ "externalTrafficPolicy": "Local" })] {
+        let world = closed("aa").with_web("web", &[0]).with_service("web", service);
+        let mut ticks_down = 0;
+        let crash = |model: &mut Model| {
+            ticks_down += u32::from(!model.fleet.pods.values().any(|pod| pod.is_serving()));
+            for replacement in Vec::from_iter(model.fleet.pods_on("n1").filter(|pod| pod.is_live()).cloned()) {
+                crash_loop(model, &replacement);
+            }
+        };
+        let (report, model) = run_with(world, drain(120), PodPolicy::default(), crash, |_, _| None);
+        assert!(model.fleet.pods[&Key::new("ns", "web-0")].is_serving());
+        assert_eq!((report.outcome, ticks_down), (Ending::Incomplete, 0), "{:?}", kinds(&report.nodes[0].blockers));
+    }
 }
 
 #[test]
@@ -87,6 +89,25 @@ fn a_pod_is_evicted_plainly_where_a_surge_could_break_its_spread() {
         let why_not = may_surge(&fleet, &PodPolicy::default(), &fleet.pods[&Key::new("ns", "web-0")]).err();
         assert_eq!(why_not, (!is_surged).then_some(NoSurge::Spread), "{zones} {nodes:?} {extra}");
     }
+}
+
+#[test]
+fn replacements_that_only_the_cordoned_node_can_take_do_not_hold_up_its_drain() {
+    let pods = spread_over_zones("web", json!({}));
+    let world = World::new("abc").with_deployment("web", &[0, 0, 1, 1, 2, 2], json!({}), pods);
+    let plan = world.forecast(roll("r", "1"));
+    assert_eq!((plan.outcome, plan.downtime.len()), (Ending::Finished, 0));
+    assert!(plan.duration.as_secs() < 60, "{:?}", plan.duration);
+}
+
+#[test]
+fn a_pending_pod_of_its_spread_does_not_send_an_app_to_zero() {
+    let pods = spread_over_zones("web", json!({}));
+    let mut world = closed("ab").with_deployment("web", &[0, 1], json!({}), pods).with_taint(1, "full");
+    let sibling = Pod::clone(&world.fleet.pods[&Key::new("ns", "web-1")]);
+    world.fleet.insert(Pod { node: None, ready_since: None, ..sibling });
+    let (report, model) = run(world, drain(120), |_, _| None);
+    assert!(model.fleet.pods[&Key::new("ns", "web-0")].is_serving(), "{report:?}");
 }
 
 #[test]

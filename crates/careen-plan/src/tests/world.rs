@@ -73,7 +73,7 @@ impl World {
     pub(super) fn new(zones: &str) -> Self {
         zones.chars().enumerate().fold(Self::default(), |world, (index, zone)| {
             let labels = json!({ RollSpec::ZONE_LABEL: zone, "kubernetes.io/hostname": format!("n{index}") });
-world.with::<Node>(json!({
+            world.with::<Node>(json!({
                 "metadata": { "name": format!("n{index}"), "uid": format!("n{index}"), "labels": labels },
                 "status": { "conditions": [{ "type": "Ready", "status": "True" }], "allocatable": { "cpu": "100", "pods": "110" } },
             }))

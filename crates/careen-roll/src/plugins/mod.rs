@@ -20,7 +20,7 @@ pub use self::{
     loading::{Found, FoundPlugin},
     setup::PluginSetup,
 };
-use crate::{Session, Update};
+use crate::{Session, Update, command::sleep_while_running};
 
 #[derive(Debug, Clone, thiserror::Error)]
 #[non_exhaustive]
@@ -55,7 +55,12 @@ impl Backend {
             Self::Hosted(hosted) => hosted.lock().await.call(call).await,
             Self::Gate(gate, deadlines) => {
                 let limit: Duration = deadlines.of(call);
-                let answer = tokio::time::timeout(limit, gate.call(call)).await.map_err(|_| Failure::Hung(limit))?;
+                // A gate's command stops with careen, and so must its deadline.
+                let answer = tokio::select! {
+                biased;
+                answer = gate.call(call) => answer,
+                () = sleep_while_running(limit) => return Err(Failure::Hung(limit)),
+                };
                 answer.map_err(|error| Failure::Said(host::brief(&host::describe(&*error))))
             }
         }

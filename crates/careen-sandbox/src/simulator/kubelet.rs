@@ -49,12 +49,15 @@ pub(super) async fn follow_reboots(world: Arc<World>) {
     }
 }
 
+fn has_ended(pod: &Pod) -> bool {
+    pod.status.as_ref().is_some_and(|status| matches!(status.phase.as_str(), "Succeeded" | "Failed"))
+}
+
 fn goal(pod: &Pod) -> Option<Goal> {
-    let finished = pod.status.as_ref().is_some_and(|status| matches!(status.phase.as_str(), "Succeeded" | "Failed"));
     match pod.metadata.annotations.get(START_ANNOTATION).map(String::as_str) {
         _ if pod.spec.node_name.is_empty() => None,
         _ if pod.metadata.deletion_timestamp.is_some() => Some(Goal::Stopped),
-        _ if finished => None,
+        _ if has_ended(pod) => None,
         Some("never") => Some(Goal::NeverReady),
         Some("crash") => Some(Goal::Crashing),
         _ => (!pod.is_ready()).then_some(Goal::Ready),
@@ -67,6 +70,10 @@ async fn reach(world: Arc<World>, pod: Arc<Pod>, goal: Goal) -> Result<()> {
     let metadata = &pod.metadata;
     if goal == Goal::Stopped {
         take_time(metadata, STOP_ANNOTATION, world.delays.pod_stop).await;
+        // The Job controller keeps its finalizer on a pod until the pod has ended.
+        if !metadata.finalizers.is_empty() && !has_ended(&pod) {
+            write_status(&world, &pod, json!({ "phase": "Failed" })).await?;
+        }
         let id =
             PodId { namespace: metadata.namespace.clone(), name: metadata.name.clone(), uid: metadata.uid.clone() };
         let mut at_once = DeleteOptions::default();

@@ -22,6 +22,7 @@ pub(crate) struct Metadata {
     pub(crate) annotations: BTreeMap<String, String>,
     pub(crate) deletion_timestamp: Option<Timestamp>,
     pub(crate) owner_references: Vec<Owner>,
+    pub(crate) finalizers: Vec<String>,
 }
 
 #[derive(Debug, Deserialize)]

@@ -18,7 +18,15 @@ impl Invocation<'_> {
         let (session, selection) = (self.session().await?, flags.nodes.selection());
         let nodes = self.interruptibly(session.set_cordon(&selection, cordoned, flags.dry_run())).await?;
         if flags.dry_run().is_none() {
-            self.reattach_abandoned_pods(&session).await;
+            for pod in self.reattach_abandoned_pods(&session).await {
+                let is_uncordoned = !cordoned && nodes.iter().any(|node| pod.node.as_ref() == Some(&node.name));
+                if let Some(record) = pod.surge_record().filter(|_| is_uncordoned) {
+                    self.ui.notice(&format!(
+                        "{} is detached by {}; if that run has died, `careen abort` reattaches the pod from {:.0} on",
+                        pod.key, record.holder, record.expires
+                    ));
+                }
+            }
         }
         Ok((session, nodes))
     }

@@ -15,6 +15,7 @@ use std::{cell::RefCell, sync::Arc, time::Duration};
 
 use anyhow::{Context, Result, anyhow};
 use careen_kube::{Client, ConnectOptions};
+use careen_plan::Pod;
 use careen_roll::{Adjustment, Machines, Plugins, Session};
 use clap::CommandFactory;
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
@@ -83,10 +84,13 @@ impl Invocation<'_> {
     }
 
     /// Every command that writes does this. Its own work is done by then, so a failure here is only a warning.
-    async fn reattach_abandoned_pods(&self, session: &Session) {
-        if let Some(Err(error)) = self.stop.run_until_cancelled(session.reattach_abandoned_pods()).await {
+    /// Returns the detached pods that it has left to their holders.
+    async fn reattach_abandoned_pods(&self, session: &Session) -> Vec<Pod> {
+        let result = self.stop.run_until_cancelled(session.reattach_abandoned_pods()).await.unwrap_or(Ok(Vec::new()));
+        result.unwrap_or_else(|error| {
             self.ui.notice(&format!("cannot reattach the pods that a killed run may have left detached: {error}"));
-        }
+            Vec::new()
+        })
     }
 
     async fn adjust(&self, name: Option<String>, adjustment: Adjustment) -> Result<()> {

@@ -178,6 +178,7 @@ impl RollFlags {
             destroys_machines: matches!(self.expect.or(implied), Some(Expectation::Replacement)),
             delete_local_volumes: self.delete_local_volumes,
             is_for_maintenance: false,
+            gate_reports_progress: false,
             awaits_heartbeat: false,
             reboot: self
                 .reboot

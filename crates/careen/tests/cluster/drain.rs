@@ -103,7 +103,8 @@ async fn ordinary_pods_go_before_critical_ones_and_a_job_may_finish() {
     assert_eq!(pool.pods_on(0).await, ["critical", "job"]);
     pool.patch(pool.here(Resource::PODS.subresource("status")), "job", json!({ "status": { "phase": "Succeeded" } }))
         .await;
-    drain.finish().await.exits(0).says("pod/job evicted\nevicting pod tiers/critical\n");
+    drain.finish().await.exits(0).says("pod/plain evicted\nevicting pod tiers/critical\n");
+    assert_eq!(pool.pods_on(0).await, ["job"], "its controller may have yet to read its result");
 }
 
 #[tokio::test]

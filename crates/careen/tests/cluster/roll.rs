@@ -192,7 +192,7 @@ async fn a_node_opens_only_with_a_new_boot_id_and_its_daemons_ready() {
     start("crash").await;
     eventually("the daemon crashes", async || pool.pods().await[0].to_string().contains("CrashLoopBackOff")).await;
     pool.set_ready(0, true).await;
-    roll.says("was ready on reboot-n0 before, and is not now").await;
+    roll.says("was ready on reboot-n0 before, and has not become ready again").await;
     assert_eq!(pool.cordons().await, [true]);
     start("0").await;
     roll.finish().await.exits(0);

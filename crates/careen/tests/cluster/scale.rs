@@ -98,10 +98,10 @@ async fn protobuf_gives_the_fleet_just_what_json_does() {
     pool.apply([
         json!({ "apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec }),
         json!({ "apiVersion": "v1", "kind": "Service", "metadata": metadata, "spec": service }),
-json!({ "apiVersion": "v1", "kind": "Service", "metadata": { "namespace": pool.name, "name": "outside" }, "spec": outside }),
-json!({ "apiVersion": "batch/v1", "kind": "Job", "metadata": metadata, "spec": job }),
-on_host("formats-local", "local"),
-on_host("formats-host-path", "hostPath"),
+        json!({ "apiVersion": "v1", "kind": "Service", "metadata": { "namespace": pool.name, "name": "outside" }, "spec": outside }),
+        json!({ "apiVersion": "batch/v1", "kind": "Job", "metadata": metadata, "spec": job }),
+        on_host("formats-local", "local"),
+        on_host("formats-host-path", "hostPath"),
     ])
     .await;
     pool.add_pod("crashing", json!({ "metadata": { "annotations": { careen_sandbox::START_ANNOTATION: "crash" }, "finalizers": ["a.example/b"] } })).await;
@@ -159,6 +159,7 @@ async fn a_drain_of_one_node_reads_its_pods_namespaces_and_not_the_cluster() {
             "webhookconfigurations",
             "networkpolicies",
             "volumeattachments",
+            "careen.dev%2Fdetached",
         ]
         .iter()
         .any(|part| line.contains(part))
@@ -227,7 +228,7 @@ async fn a_large_cluster_has_its_pods_first_listed_from_the_servers_cache_and_is
     pool.run(&format!("plan POOL {}", proxy.flag())).await.exits(0).says("surged   large/single");
     assert_eq!((cached("pods"), cached("nodes"), cached("leases")), (1, 0, 0));
     pool.run(&format!("drain N0 {}", proxy.flag())).await.exits(0).says("starting a replacement");
-    assert_eq!((cached("pods"), cached("nodes")), (4, 0));
+    assert_eq!((cached("pods"), cached("nodes")), (5, 0));
 
     let mut roll = pool.start_roll("--all", Pool::HOLD);
     roll.says("Rolling 401 nodes").await;

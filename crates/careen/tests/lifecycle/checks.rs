@@ -86,6 +86,10 @@ async fn a_machine_with_a_local_volume_goes_only_if_the_spec_accepts_the_loss() 
     for spec in [pool(2, "8x8"), unchecked] {
         place.apply(&spec).await.exits(3).says(&loss);
     }
+    let other = place.nodes("linux").await.iter().map(name_of).find(|name| *name != newest).unwrap().to_owned();
+    place.kubectl(&format!("annotate node {other} careen.dev/maintenance=held")).await;
+    place.apply(&pool(0, "4x4")).await.exits(3).says(&format!("a NodeMaintenance holds {other}"));
+    place.kubectl(&format!("annotate node {other} careen.dev/maintenance-")).await;
     place.apply(&pool(1, "4x4")).await.exits(0);
     assert_eq!(Vec::from_iter(place.nodes("linux").await.iter().map(name_of)), [&newest]);
 

@@ -7,7 +7,7 @@ use std::{
 
 use jiff::Timestamp;
 
-use crate::{Cause, Pod, Unready, Workload, planner::turn::Turn, units::after};
+use crate::{Cause, Pod, Unready, Workload, planner::turn::Turn, spread::HardSpread, units::after};
 
 pub(super) struct Apps {
     /// Pods that were unready by then are not careen's doing.
@@ -18,6 +18,13 @@ pub(super) struct Apps {
 
 pub(super) fn serving(turn: &Turn, app: &Workload) -> u32 {
     turn.fleet.pods_of(app).filter(|pod| pod.is_serving() && !turn.is_leaving(pod)).count() as u32
+}
+
+/// The replacements that a hard spread keeps pending until a cordoned node is back.
+fn awaiting_a_cordoned_node(turn: &Turn, app: &Workload) -> u32 {
+    let pending = turn.fleet.pods_of(app).filter(|pod| pod.is_live() && pod.is_unschedulable());
+    pending.filter(|pod| HardSpread::all_of(turn.fleet, pod).any(|spread| spread.awaits_a_cordoned_node())).count()
+        as u32
 }
 
 impl Apps {
@@ -55,7 +62,10 @@ impl Apps {
         let is_exempt = turn.policy.allow_downtime || turn.policy.disable_eviction || !pod.is_serving();
         let app = turn.fleet.app_of(pod).filter(|_| !is_exempt && turn.fleet.budgets_of(pod).is_empty())?;
         let (expected, serving) = (*self.expected.get(&app.uid)?, serving(turn, app));
-        (expected.saturating_sub(serving) >= (expected / 4).max(1)).then(|| Cause::ImpliedBudget {
+        let (missing, most) = (expected.saturating_sub(serving), (expected / 4).max(1));
+        // Waiting for those would be for ever, because they wait for this drain to end.
+        let excused = || if serving > 1 { awaiting_a_cordoned_node(turn, app) } else { 0 };
+        (missing >= most && missing.saturating_sub(excused()) >= most).then(|| Cause::ImpliedBudget {
             pod: pod.key.clone(),
             app: app.key.clone(),
             serving,

@@ -79,7 +79,7 @@ impl Evictions {
         };
         if sent {
             booked.iter().for_each(|budget| self.recent.entry(budget.key.clone()).or_default().push(pod.uid.clone()));
-            let mark = pod.hold_mark(turn.now);
+            let mark = pod.hold_annotation(turn.now);
             let overridden = mark.or(pod.home().is_none().then_some("no controller")).filter(|_| pod.is_live());
             if let Some(what) = overridden.filter(|_| is_first) {
                 turn.note(Note::Overridden { pod: pod.key.clone(), what });

@@ -201,14 +201,16 @@ impl Mover {
             return self.evictions.follow_up(turn, pod);
         }
         let has_begun = pod.surge_record().is_some();
-        if !has_begun && let Some(cause) = self.backends.holds_back(pod).or_else(|| move_ahead_in_its_spread(turn, pod))
-        {
+        if !has_begun && let Some(cause) = self.backends.holds_back(pod).or_else(|| wait_for_its_spread(turn, pod)) {
             return cause;
         }
 
         self.apps.track(turn, pod);
         match self.surge.advance(turn, pod) {
-            surge::Next::Wait(cause) => cause,
+            surge::Next::Wait(cause) => {
+                self.withdrawals.restart_wait(pod);
+                cause
+            }
             surge::Next::Evict if self.withdrawals.holds(turn, &self.evictions, pod) => {
                 Cause::LeavingServices { pod: pod.key.clone() }
             }
@@ -224,7 +226,7 @@ impl Mover {
 
 /// The pods of one hard topology spread begin their moves one after another. While one of them is surged, the
 /// scheduler counts a pod that is about to go, and would misplace the replacement of any other.
-fn move_ahead_in_its_spread(turn: &mut Turn, pod: &Pod) -> Option<Cause> {
+fn wait_for_its_spread(turn: &mut Turn, pod: &Pod) -> Option<Cause> {
     let fleet = turn.fleet;
     for spread in HardSpread::counting_when_detached(fleet, pod).filter(|_| turn.policy.surge) {
         for other in spread.pods().filter(|other| other.uid != pod.uid) {

@@ -28,6 +28,7 @@ use crate::{
     fate::{is_rolling_out, may_surge},
     fleet::Trouble,
     planner::{requests::Subject, turn::Turn},
+    spread::HardSpread,
     units::after,
 };
 
@@ -120,6 +121,12 @@ impl Surge {
                 let may_evict = turn.elapsed(since, turn.policy.surge_timeout) && may_do_without(turn, app);
                 let waiting = Next::Wait(Cause::RollingOut { pod: pod.key.clone(), app: app.key.clone() });
                 return if may_evict { Next::EvictPlainly(NoSurge::RollingOut) } else { waiting };
+            }
+            (Err(NoSurge::Spread), Some(app))
+                if !may_do_without(turn, app)
+                    && HardSpread::counting_when_detached(turn.fleet, pod).any(|spread| spread.is_unsettled(app)) =>
+            {
+                return Next::Wait(Cause::SpreadUnsettled { pod: pod.key.clone() });
             }
             (Err(why), _) => return Next::EvictPlainly(why),
         };

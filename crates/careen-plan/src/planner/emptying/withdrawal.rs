@@ -33,7 +33,8 @@ struct Withdrawal {
     pod: Arc<Pod>,
     /// The earlier marks that were put right.
     tries: u32,
-    out_since: Option<Timestamp>,
+    /// Since when it has been not ready. For a pod that gets no mark: since when its replacement has been available.
+    waiting_since: Option<Timestamp>,
 }
 
 impl Withdrawals {
@@ -54,31 +55,38 @@ impl Withdrawals {
     /// Whether the proxies may still send requests to a pod that is not ready. Who marked it does not
     /// matter: that process may be gone.
     pub(super) fn is_only_just_out(&mut self, turn: &mut Turn, pod: &Arc<Pod>) -> bool {
-        if pod.is_serving() || !needs_wait(turn, pod) {
-            return false;
-        }
-        let new = || Withdrawal { pod: Arc::clone(pod), tries: 0, out_since: None };
-        let withdrawal = self.marked.entry(pod.uid.clone()).or_insert_with(new);
-        !turn.elapsed(*withdrawal.out_since.get_or_insert(turn.now), turn.policy.endpoint_wait)
+        !pod.is_serving()
+            && needs_wait(turn, pod)
+            && !turn.elapsed(self.waiting_since(turn, pod), turn.policy.endpoint_wait)
     }
 
-    /// The replacement may have failed during the wait, so the eviction is decided on a cache that is no older.
-    fn is_replacement_rechecked(&self, turn: &mut Turn, pod: &Arc<Pod>) -> bool {
-        let out_since = self.marked.get(&pod.uid).and_then(|withdrawal| withdrawal.out_since);
-        match (out_since, pod.surge_record()) {
-            (Some(since), Some(record)) if pod.is_withdrawn => {
-                is_seen_up_to(turn, pod, record, after(since, turn.policy.endpoint_wait))
-            }
-            _ => true,
+    fn waiting_since(&mut self, turn: &Turn, pod: &Arc<Pod>) -> Timestamp {
+        let new = || Withdrawal { pod: Arc::clone(pod), tries: 0, waiting_since: None };
+        *self.marked.entry(pod.uid.clone()).or_insert_with(new).waiting_since.get_or_insert(turn.now)
+    }
+
+    /// For a pod whose replacement is not available, or no longer.
+    pub(super) fn restart_wait(&mut self, pod: &Pod) {
+        if let Some(withdrawal) = self.marked.get_mut(&pod.uid).filter(|_| pod.is_serving()) {
+            withdrawal.waiting_since = None;
         }
+    }
+
+    /// The replacement may fail during the wait, so the eviction is decided on a cache that is no older than its end.
+    fn is_wait_over(&mut self, turn: &mut Turn, pod: &Arc<Pod>) -> bool {
+        let end = after(self.waiting_since(turn, pod), turn.policy.endpoint_wait);
+        turn.reached(end) && pod.surge_record().is_none_or(|record| is_seen_up_to(turn, pod, record, end))
     }
 
     /// For a pod whose replacement is available. False once its eviction may be considered.
     pub(super) fn holds(&mut self, turn: &mut Turn, evictions: &Evictions, pod: &Arc<Pod>) -> bool {
-        if !pod.is_serving() || !needs_wait(turn, pod) {
-            return self.is_only_just_out(turn, pod) || !self.is_replacement_rechecked(turn, pod);
+        if !needs_wait(turn, pod) {
+            return false;
         }
-        self.marked.entry(pod.uid.clone()).and_modify(|withdrawal| withdrawal.out_since = None);
+        if !pod.is_serving() || !is_helped_by_a_mark(turn, pod) {
+            return !self.is_wait_over(turn, pod);
+        }
+        self.restart_wait(pod);
         let outcome = turn.requests.outcome(Subject::Withdrawal(&pod.uid));
         let was_put_right = outcome == Some(&Outcome::Done) && !is_unseen(turn, pod);
         let tries = self.marked.get(&pod.uid).map_or(0, |withdrawal| withdrawal.tries + u32::from(was_put_right));
@@ -98,7 +106,7 @@ impl Withdrawals {
             }
         }
         if turn.send(Step::Withdraw(Arc::clone(pod)), &pod.version) {
-            self.marked.insert(pod.uid.clone(), Withdrawal { pod: Arc::clone(pod), tries, out_since: None });
+            self.marked.insert(pod.uid.clone(), Withdrawal { pod: Arc::clone(pod), tries, waiting_since: None });
             if let Some(budget) = budget {
                 let (_, uids) =
                     self.bookings.entry(budget.key.clone()).or_insert((budget.version.clone(), BTreeSet::new()));
@@ -119,6 +127,10 @@ pub(super) fn restore(turn: &mut Turn, pod: &Arc<Pod>) -> bool {
 }
 
 fn needs_wait(turn: &Turn, pod: &Pod) -> bool {
+    !turn.policy.endpoint_wait.is_zero() && turn.fleet.services_of(pod).next().is_some()
+}
+
+fn is_helped_by_a_mark(turn: &Turn, pod: &Pod) -> bool {
     // A pod that sleeps before it stops needs no mark, and older Cilium resets the connections of a marked pod.
     let sleep = pod.pre_stop_sleep.min(turn.policy.grace_period.unwrap_or(pod.grace_period));
     if sleep >= turn.policy.endpoint_wait {
@@ -126,8 +138,7 @@ fn needs_wait(turn: &Turn, pod: &Pod) -> bool {
     }
     // Where kube-proxy has only this node's pods to choose from, it still serves a terminating pod, but drops the
     // traffic for one that is not ready.
-    let services = Vec::from_iter(turn.fleet.services_of(pod));
-    !services.is_empty() && !services.iter().any(|service| service.is_node_local)
+    !turn.fleet.services_of(pod).any(|service| service.is_node_local)
 }
 
 /// Whether a pod that the cache shows as ready may be out already.

@@ -18,7 +18,7 @@ use jiff::Timestamp;
 
 use self::{
     admission::Admission,
-    heartbeat::Heartbeats,
+    health::Recoveries,
     roster::Roster,
     tenure::{Standing, Tenure},
     way::{Hold, Way},
@@ -40,9 +40,7 @@ pub(super) struct Roll {
     tenure: Tenure,
     /// Fixed when this process first holds the roll.
     roster: Option<Roster>,
-    /// Since when each recovering node has been Ready.
-    ready_since: BTreeMap<String, Timestamp>,
-    heartbeats: Heartbeats,
+    recoveries: Recoveries,
     last_done: Option<Timestamp>,
     /// While no node is under way and none can start: the nodes that are out, and since when.
     stalled: Option<(BTreeSet<String>, Timestamp)>,
@@ -90,8 +88,7 @@ impl Roll {
             started: now,
             tenure: Tenure::default(),
             roster: None,
-            ready_since: BTreeMap::new(),
-            heartbeats: Heartbeats::default(),
+            recoveries: Recoveries::default(),
             last_done: None,
             stalled: None,
             refused_since: None,
@@ -152,14 +149,7 @@ impl Roll {
         let (mut next, mut active) = (ledger.clone(), Vec::new());
         for name in &own {
             let place = ledger.out.get(name).filter(|place| place.roll == self.spec.roll.name);
-            let mut way = Way {
-                turn,
-                context: &context,
-                emptier,
-                plugins,
-                ready_since: &mut self.ready_since,
-                heartbeats: &mut self.heartbeats,
-            };
+            let mut way = Way { turn, context: &context, emptier, plugins, recoveries: &mut self.recoveries };
             match way.advance(name, place) {
                 Hold::Active => active.push(name),
                 Hold::Parked => {}

@@ -21,6 +21,8 @@ pub(super) fn to_starting(turn: &mut Turn, node: &Node, spec: &RollSpec, ledger:
         }
         _ if node.is_being_removed() => return vec![Cause::BeingRemoved { node: name, taint: node.removal_taint() }],
         _ if !node.ready => return vec![Cause::NotReady { node: name }],
+        // Its turn ends at once, as not needed.
+        _ if spec.spares(node) => return Vec::new(),
         _ => {}
     }
     let mut causes = to_the_action(fleet, node, spec);
@@ -38,14 +40,14 @@ pub(super) fn to_starting(turn: &mut Turn, node: &Node, spec: &RollSpec, ledger:
 /// Why its action must not run. These also end the drain of a node that has started.
 pub(super) fn to_the_action(fleet: &Fleet, node: &Node, spec: &RollSpec) -> Vec<Cause> {
     let mut causes = Vec::from_iter(maintenance(node, spec));
-    if spec.loses_local_volumes_unasked() {
+    if spec.protects_local_volumes() {
         let claims = fleet.local_claims(node).into_iter().cloned();
         causes.extend(claims.map(|claim| Cause::LocalVolume { node: node.name.clone(), claim }));
     }
     causes
 }
 
-fn maintenance(node: &Node, spec: &RollSpec) -> Option<Cause> {
+pub(super) fn maintenance(node: &Node, spec: &RollSpec) -> Option<Cause> {
     let (holder, reason) = match &node.maintenance {
         Stored::Valid(record) if !spec.is_for_maintenance => {
             (format!("NodeMaintenance {}", record.name), record.reason.clone())
@@ -69,6 +71,8 @@ pub(super) fn control_plane_trouble(fleet: &Fleet, node: &Node, ledger: &Ledger)
             "is not Ready".to_owned()
         } else if other.record.get().is_some() || ledger.out.contains_key(&other.name) {
             "is out".to_owned()
+        } else if other.maintenance != Stored::Absent || other.maintenance_taint().is_some() {
+            "is held for maintenance".to_owned()
         } else if other.is_being_removed() {
             "is being removed".to_owned()
         } else {

@@ -1,11 +1,12 @@
 //! One node's way: admitted, closed, emptied, acted on, healthy again, open.
 
-use std::{collections::BTreeMap, sync::Arc};
-
-use jiff::Timestamp;
+use std::sync::Arc;
 
 use super::{
-    Context, admission::Admission, health, heartbeat::Heartbeats, is_ledger_unseen, objections, reboot, successor,
+    Context,
+    admission::Admission,
+    health::{self, Recoveries},
+    is_ledger_unseen, objections, reboot, successor,
 };
 use crate::{
     Cause, Command, Expect, Key, Node, NodeRecord, NodeResult, Outcome, Phase, Place, Stage, Step, Stored,
@@ -32,8 +33,7 @@ pub(super) struct Way<'w, 'f> {
     pub(super) context: &'w Context<'w>,
     pub(super) emptier: &'w mut Emptier,
     pub(super) plugins: &'w mut Plugins,
-    pub(super) ready_since: &'w mut BTreeMap<String, Timestamp>,
-    pub(super) heartbeats: &'w mut Heartbeats,
+    pub(super) recoveries: &'w mut Recoveries,
 }
 
 impl Way<'_, '_> {
@@ -142,6 +142,9 @@ impl Way<'_, '_> {
         let has_refilled = is_rebooting && record.epoch < context.record.epoch && self.turn.has_pods_to_move(name);
         let needs_pod =
             is_rebooting && !has_refilled && record.phase == Phase::Acted && self.turn.board.result(name).is_none();
+        if matches!(record.phase, Phase::Acting | Phase::Acted) {
+            self.recoveries.follow_daemons(self.turn.fleet, node, record);
+        }
         // Whichever way the node goes on, the pod goes first.
         if record.reboots && !needs_pod && !reboot::remove_pod(self.turn, node, record) {
             return Hold::Active;
@@ -153,6 +156,12 @@ impl Way<'_, '_> {
                 self.end(node, record, NodeResult::LeftOver, Some(Cause::Uncordoned { node: name.clone() }))
             }
             None if context.retreating && !has_acted && !is_fenced => self.give_up(node, record),
+            // Someone may be repairing it.
+            None if record.phase == Phase::Failed
+                && let Some(cause) = objections::maintenance(node, context.spec) =>
+            {
+                self.end(node, record, NodeResult::Failed, Some(cause));
+            }
             None if record.epoch < context.record.epoch => {
                 // Whatever an earlier process had not finished starts over from the check that the node is empty.
                 let phase = match record.phase {
@@ -276,12 +285,7 @@ impl Way<'_, '_> {
         {
             return;
         }
-        let may_be_going_down = spec.awaits_heartbeat && node.ready && node.boot_id == record.boot_id;
-        let health = if may_be_going_down && !self.heartbeats.has_one_since(self.turn, name, since) {
-            Err(vec![Cause::NoHeartbeat { node: name.clone() }])
-        } else {
-            health::check(self.turn, spec, node, record, self.ready_since)
-        };
+        let health = health::check(self.turn, spec, node, record, since, self.recoveries);
         if self.context.record.abort || (health.is_ok() && !spec.has_gate) {
             self.write(node, self.done(&node.released(), None));
         } else if let Err(causes) = health {
@@ -328,7 +332,7 @@ impl Way<'_, '_> {
             _ => {}
         }
         let since = self.turn.enter(name, Stage::Recovering);
-        match successor::find(self.turn, self.context, name, place, self.ready_since) {
+        match successor::find(self.turn, self.context, name, place, &mut self.recoveries.ready_since) {
             Some(successor) if self.context.is_done(successor) => {
                 self.turn.end_node(name, NodeResult::Done, None);
                 return Hold::Released;
@@ -415,7 +419,8 @@ impl Way<'_, '_> {
             Some(Outcome::Failed(detail)) => Some(detail.clone()),
             _ => None,
         };
-        self.turn.show(place, 0, [Cause::Gate { node: node.to_owned(), detail }]);
+        let is_news = detail.is_some() || !self.context.spec.gate_reports_progress;
+        self.turn.show(place, 0, is_news.then(|| Cause::Gate { node: node.to_owned(), detail }));
         self.turn.send(Step::Run { node: node.to_owned(), command }, "");
         false
     }

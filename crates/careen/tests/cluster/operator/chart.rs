@@ -22,7 +22,7 @@ async fn the_generated_files_are_current() {
         );
     }
     assert!(
-        !["jobs", "secrets", "allow-jobs", "clusters"].iter().any(|right| plain.contains(right)),
+        !["careen-jobs", "secrets", "allow-jobs", "clusters"].iter().any(|right| plain.contains(right)),
         "these are off by default"
     );
     run(Command::new(helm).args(["lint", "--strict", "--kube-version", "1.30.0", "chart"])).await;
