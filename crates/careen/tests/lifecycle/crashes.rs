@@ -35,6 +35,20 @@ async fn kill_after(place: &Workplace, line: &str, writes: usize) -> bool {
     tokio::task::spawn_blocking(watch).await.unwrap()
 }
 
+/// Some writes of an upgrade lie outside its rolls, and their numbers vary. A sample that meets one moves on to a roll.
+async fn abort(place: &Workplace) {
+    for writes in 3.. {
+        let abort = place.run("abort").await;
+        if !abort.stderr.contains("there is no roll") {
+            abort.exits(0);
+            return;
+        }
+        if sweep::is_exhaustive() || !kill_after(place, APPLY, writes).await {
+            return;
+        }
+    }
+}
+
 fn spec(version: &str) -> Value {
     json!({ "version": version, "nodePools": [{ "type": "ControlPlane" }, { "replicas": 2 }] })
 }
@@ -77,11 +91,7 @@ async fn live(
     for (run, writes) in upgrade.into_iter().enumerate() {
         was_killed |= kill_after(place, APPLY, writes).await;
         if aborts(run) {
-            let abort = place.run("abort").await;
-            // The first and the last writes of an upgrade are outside its rolls.
-            if !(sweep::is_exhaustive() && abort.stderr.contains("there is no roll")) {
-                abort.exits(0);
-            }
+            abort(place).await;
         }
     }
     place.run(APPLY).await.exits(0);
