@@ -33,7 +33,7 @@ struct Bench {
 
 /// Prints the figures, and returns the targets that were missed.
 pub async fn measure(careen: &Path, runs: u8) -> Result<Vec<String>> {
-    let kubectl = Programs::find(&Lookup::for_nodes(Lookup::DEFAULT_VERSION), |_| {}).await?.path("kubectl");
+    let kubectl = Programs::find(&Lookup::for_trial_nodes(Lookup::DEFAULT_VERSION), |_| {}).await?.path("kubectl");
     let bench = Bench { folder: tempfile::tempdir()?, careen: careen.to_owned(), kubectl };
     let spec = json!({ "version": Lookup::DEFAULT_VERSION, "provider": "local" });
     let cluster = json!({ "apiVersion": "careen.dev/v1alpha1", "kind": "Cluster", "metadata": { "name": "bench" }, "spec": spec });
@@ -120,6 +120,7 @@ impl Bench {
             .current_dir(&self.folder)
             .env("PATH", path)
             .env("CAREEN_STATE_DIR", "state")
+            .env(Lookup::FOLDER_VARIABLE, Lookup::for_trial_nodes("").cache)
             .env("KUBECONFIG", "kubeconfig");
         let output = command.kill_on_drop(true).output().await?;
         ensure!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));

@@ -17,9 +17,9 @@ use crate::{
     custody::Custody,
     error::Doing,
     nodes, private_folder,
-    providers::keys,
+    providers::{Watchers, keys},
     reconciler::Installed,
-    record::{Home, Phase, Record},
+    record::{Home, Machine, Phase, Record},
 };
 
 const FORMAT_VERSION: u64 = 1;
@@ -159,15 +159,28 @@ impl Restoration<'_> {
         Ok(self.record.control_plane().filter(|member| member.is_lost).map(|member| member.name.clone()).collect())
     }
 
-    pub async fn restore_all(mut self) -> Result<()> {
+    pub async fn restore_all(mut self) -> Result<Watchers> {
+        let provider = self.clusters.real_provider(&self.record, "a restore")?;
+        let snapshot = self.unpacked.path().join(SNAPSHOT);
+        let watchers = provider.stage_restore(&self.clusters.site(&self.record), &snapshot).await?;
+        // From here on, nothing makes members of these again.
+        let is_left_out = |machine: &Machine| machine.role == Role::ControlPlane && machine.is_lost;
+        for member in self.record.machines.iter_mut().filter(|machine| is_left_out(machine)) {
+            member.phase = Phase::Removing;
+        }
         self.restore_keys().await?;
         self.custody.move_out(&mut self.record).await?;
         // The snapshot may hold the record as it was then.
         self.record.home = Home::Reclaimed;
         self.custody.put(&self.record).await?;
-        let Self { clusters, mut record, unpacked, custody, installed, .. } = self;
-        let (provider, site) = (clusters.real_provider(&record, "a restore")?, clusters.site(&record));
-        provider.restore_etcd(&site, &unpacked.path().join(SNAPSHOT)).await?;
+        let Self { clusters, mut record, custody, installed, .. } = self;
+        let site = clusters.site(&record);
+        provider.finish_restore(&site, watchers).await?;
+        for member in record.machines.iter().filter(|machine| is_left_out(machine)) {
+            provider.destroy(&site, member).await?;
+        }
+        record.machines.retain(|machine| !is_left_out(machine));
+        site.follow(&record);
 
         let client = nodes::connect(&record.kubeconfig.clone().unwrap_or_default(), None, None).await?;
         let found = patiently(|| nodes::list(&client)).await?;
@@ -191,7 +204,7 @@ impl Restoration<'_> {
             record.enter(Provisioning::Updated);
         }
         record.revise();
-        custody.put(&record).await
+        custody.put(&record).await.map(|()| watchers)
     }
 }
 

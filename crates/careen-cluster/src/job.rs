@@ -6,7 +6,7 @@ use tokio::sync::Mutex;
 use tokio_util::sync::CancellationToken;
 
 use crate::{
-    Clusters, Error, Key, Provisioning, Result, Strategy, custody::Custody, error::Doing, providers::Provider,
+    Clusters, Error, Key, Provisioning, Result, Strategy, custody::Custody, error::Doing, nodes, providers::Provider,
     reconciler::Reconciler, record::Record,
 };
 
@@ -51,6 +51,18 @@ impl<'a> Job<'a> {
     /// Like [`Self::run`], but what is left stays under way, for [`Clusters::resume`].
     pub async fn run_resumably(self, stop: &CancellationToken) -> Result<()> {
         self.work(stop, true).await
+    }
+
+    /// For a spec that changes nothing. Real machines may still have lost something, or have an older careen's files.
+    pub(crate) async fn check_machines(&self) -> Result<()> {
+        let Ok(provider) = self.clusters.real_provider(&self.record, "") else { return Ok(()) };
+        let site = self.clusters.site(&self.record);
+        let client = nodes::connect(&provider.open(&site).await?, None, None).await?;
+        let unreached = provider.refresh(&site).await?;
+        for error in &unreached {
+            tracing::warn!("{error}");
+        }
+        if unreached.is_empty() { provider.check_nodes(&site, &client).await } else { Ok(()) }
     }
 
     async fn work(mut self, stop: &CancellationToken, resumes: bool) -> Result<()> {

@@ -34,7 +34,7 @@ pub use import::Discovery;
 pub use job::Job;
 pub use manifest::for_each_object;
 pub use proposal::Proposal;
-pub use providers::Providers;
+pub use providers::{Providers, Watchers};
 pub use reconciler::{Changes, ContentChanges, PoolChange};
 pub use record::{Key, Provisioning};
 pub use spec::{

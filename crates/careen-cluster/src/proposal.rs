@@ -173,6 +173,11 @@ impl<'a> Proposal<'a> {
         Self { changes, job: Job::new(clusters, record, custody) }
     }
 
+    /// In place of accepting a proposal with no changes: mends what real machines have lost, and tries their network.
+    pub async fn check_machines(self) -> Result<()> {
+        self.job.check_machines().await
+    }
+
     /// For a deletion: the cluster is not this store's to end, and keeps running.
     pub fn only_forgets(&self) -> bool {
         self.job.only_forgets

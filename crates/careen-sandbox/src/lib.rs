@@ -34,7 +34,7 @@ pub use fleet::{
 pub use kept::{Keeper, keep};
 pub use machines::{Machine, Network, Yard, base_tree};
 pub use pki::{Authority, Identity, signing_keys};
-pub use programs::{Lookup, Programs, Progress};
+pub use programs::{Etcd, Lookup, Programs, Progress, architecture};
 pub use referee::{AppVerdict, Referee, Verdict};
 pub use simulator::{DRIVER, Delays, START_ANNOTATION, STOP_ANNOTATION};
 pub use standing::{Member, StandingCluster};

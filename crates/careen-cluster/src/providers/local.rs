@@ -14,8 +14,7 @@ use tokio::process::Command;
 
 use super::{
     Site,
-    host::Host,
-    kubeadm::{API_PORT, Endpoint, Supply},
+    kubeadm::{API_PORT, Endpoint, Host, Supply},
 };
 use crate::{
     Error, Event, Problem, Result, Spec,

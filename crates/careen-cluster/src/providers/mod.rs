@@ -1,6 +1,5 @@
 //! Providers supply machines. What to make, in which order, and when a node may go is the reconciler's business.
 
-mod host;
 mod kubeadm;
 mod local;
 mod sim;
@@ -37,6 +36,15 @@ pub(crate) struct EtcdMember {
     /// Its machine's name, or its address if it has none.
     pub(crate) name: String,
     pub(crate) trouble: Option<String>,
+}
+
+/// What a restore means for the programs that watch the API, whose caches are ahead of it.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Watchers {
+    /// They find their revision compacted, and list again by themselves.
+    Relist,
+    /// This etcd cannot raise its revision.
+    NeedRestart,
 }
 
 /// Any call may be cut off at any instant and made again, so each goes on from whatever it finds.
@@ -92,6 +100,16 @@ pub(crate) trait Provider: Send + Sync {
         Ok(())
     }
 
+    /// Brings etcd to the release that comes with this version, one member at a time.
+    async fn upgrade_etcd(&self, _: &Site, _: &Client, _: Version, _say: &dyn Fn(String)) -> Result<()> {
+        Ok(())
+    }
+
+    /// Gives the nodes any programs and images that they have lost, and proves that the pod network works.
+    async fn check_nodes(&self, _: &Site, _: &Client) -> Result<()> {
+        Ok(())
+    }
+
     /// Ends a machine whose node has drained. A member leaves etcd first.
     async fn destroy(&self, site: &Site, machine: &Machine) -> Result<()>;
 
@@ -103,8 +121,13 @@ pub(crate) trait Provider: Send + Sync {
 
     async fn snapshot_etcd(&self, site: &Site, file: &Path) -> Result<()>;
 
-    /// Gives every member the site's keys and this snapshot in place of its data.
-    async fn restore_etcd(&self, _: &Site, _: &Path) -> Result<()> {
+    /// Has every member make new data of this snapshot. The cluster does not change.
+    async fn stage_restore(&self, _: &Site, _: &Path) -> Result<Watchers> {
+        Err(only_real("a restore"))
+    }
+
+    /// Gives every member the site's keys, and the staged data in place of its own.
+    async fn finish_restore(&self, _: &Site, _: Watchers) -> Result<()> {
         Err(only_real("a restore"))
     }
 

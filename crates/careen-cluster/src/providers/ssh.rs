@@ -9,8 +9,7 @@ use tokio::process::Command;
 
 use super::{
     Site,
-    host::Host,
-    kubeadm::{API_PORT, Endpoint, Facts, Supply, keys},
+    kubeadm::{API_PORT, Endpoint, Facts, Host, Supply, Verb, keys},
 };
 use crate::{
     Error, NodePool, Problem, Result, Role, Spec,
@@ -229,7 +228,7 @@ impl Supply for Ssh {
     }
 
     async fn release(&self, site: &Site, machine: &Machine) -> Result<()> {
-        match self.host(site, machine).run(&["reset"]).await {
+        match self.host(site, machine).run(Verb::Reset).await {
             Err(error @ Error::Unreachable { .. }) if machine.is_lost => {
                 tracing::warn!("{error}; it is left as it is, so wipe it before it is used again");
                 Ok(())

@@ -133,7 +133,10 @@ impl<'a> Reconciler<'a> {
                     self.change(|record| record.snapshot = None).await?;
                     self.interruptibly(self.install_contents().boxed_local()).await?;
                     // The change is not complete until every host has heard of it.
-                    return unreached.into_iter().next().map_or(Ok(()), Err);
+                    if let Some(error) = unreached.into_iter().next() {
+                        return Err(error);
+                    }
+                    return self.interruptibly(self.provider.check_nodes(&self.site, &self.client)).await;
                 }
             }
         }

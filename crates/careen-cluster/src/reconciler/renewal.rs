@@ -15,6 +15,10 @@ impl Reconciler<'_> {
         self.clear_the_way(&wanted, nodes).await?;
         let is_upgrade =
             self.site.machines().iter().any(|it| change.renew.contains(&it.name) && it.version != self.version_for(it));
+        if is_upgrade && change.role == Role::ControlPlane {
+            let say = |text| self.say(text);
+            self.interruptibly(self.provider.upgrade_etcd(&self.site, &self.client, self.version, &say)).await?;
+        }
         self.say(match is_upgrade {
             true => format!("upgrading {} to {}", some_of(&change.renew), self.version),
             false => format!("renewing the certificates of {}", some_of(&change.renew)),

@@ -19,9 +19,12 @@ pub(super) async fn fetch(
         // Its package cache goes with the scratch folder too.
         .arg("--root-prefix")
         .arg(scratch.path("root"))
-        .args([format!("kubernetes-server={version}"), format!("kubernetes-client={version}"), "etcd".into()]);
-    if lookup.for_nodes {
-        command.args([format!("kubernetes-node={version}"), "coredns".into()]);
+        .args([format!("kubernetes-server={version}"), format!("kubernetes-client={version}")])
+        .args(lookup.for_nodes.then(|| format!("kubernetes-node={version}")));
+    let mut programs = Vec::from_iter(lookup.kubernetes_programs());
+    if lookup.is_for_trials {
+        command.arg("etcd").args(lookup.for_nodes.then_some("coredns"));
+        programs = lookup.programs().collect();
     }
     scratch.spawn("micromamba", &mut command)?;
     let what = format!("Kubernetes {version} from conda-forge");
@@ -29,7 +32,7 @@ pub(super) async fn fetch(
         report(Progress { what: &what, done: 0, total: None });
         tokio::time::sleep(Duration::from_millis(100)).await;
     }
-    lookup.programs().try_for_each(|program| {
+    programs.into_iter().try_for_each(|program| {
         let copied = fs::copy(prefix.join("bin").join(program), target.join(program));
         copied.map(drop).doing(format_args!("copy {program}"))
     })

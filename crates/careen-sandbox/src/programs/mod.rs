@@ -1,9 +1,11 @@
 //! Finds the Kubernetes programs: in the user's folder, the cache, conda-forge, or the official releases.
 
 mod conda;
+mod etcd;
 mod release;
 
 use std::{
+    collections::BTreeMap,
     fs,
     path::{Path, PathBuf},
     process::Command,
@@ -12,12 +14,14 @@ use std::{
 
 use serde::{Deserialize, Serialize};
 
+pub use self::{etcd::Etcd, release::architecture};
 use crate::{Error, Result, enclosure::Enclosure, error::Doing};
 
 const KUBERNETES: [&str; 4] = ["kube-apiserver", "kube-controller-manager", "kube-scheduler", "kubectl"];
 const ETCD: &str = "etcd";
 const FOR_NODES: [&str; 3] = ["kubeadm", "kubelet", "kube-proxy"];
 const ETCDCTL: &str = "etcdctl";
+const ETCDUTL: &str = "etcdutl";
 const COREDNS: &str = "coredns";
 
 /// Before 1.20 the API server needs other flags.
@@ -28,7 +32,7 @@ const OLDEST_MINOR: u32 = 20;
 pub struct Lookup {
     /// Such as `1.34` or `v1.34.3`.
     pub version: String,
-    /// Looked at first, and used if its programs are of this version.
+    /// Looked at first, along with the folders in it, and used if its programs are of this version.
     pub folder: Option<PathBuf>,
     pub cache: PathBuf,
     pub micromamba: Option<PathBuf>,
@@ -37,6 +41,8 @@ pub struct Lookup {
     pub coredns_releases: String,
     /// Also what real nodes need: kubeadm, the kubelet, kube-proxy, etcdctl and CoreDNS.
     pub for_nodes: bool,
+    /// Whether conda-forge's etcd and CoreDNS will do. They are years old.
+    pub is_for_trials: bool,
 }
 
 impl Lookup {
@@ -58,10 +64,18 @@ impl Lookup {
             etcd_releases: url("CAREEN_ETCD_RELEASES", "https://github.com/etcd-io/etcd/releases/download"),
             coredns_releases: url("CAREEN_COREDNS_RELEASES", "https://github.com/coredns/coredns/releases/download"),
             for_nodes: false,
+            is_for_trials: true,
         }
     }
 
+    /// With the etcd and CoreDNS that this release's kubeadm names.
     pub fn for_nodes(version: &str) -> Self {
+        let usual = Self::new(version);
+        Self { cache: usual.cache.with_file_name("machine-programs"), for_nodes: true, is_for_trials: false, ..usual }
+    }
+
+    /// All from conda-forge, for tests and benchmarks. They name its cache as their folder of programs.
+    pub fn for_trial_nodes(version: &str) -> Self {
         let usual = Self::new(version);
         Self { cache: usual.cache.with_file_name("node-programs"), for_nodes: true, ..usual }
     }
@@ -72,6 +86,10 @@ impl Lookup {
 
     fn programs(&self) -> impl Iterator<Item = &'static str> {
         self.kubernetes_programs().chain([ETCD]).chain([ETCDCTL, COREDNS].into_iter().filter(|_| self.for_nodes))
+    }
+
+    fn users_folders(&self) -> Vec<PathBuf> {
+        self.folder.iter().flat_map(|folder| [folder.clone()].into_iter().chain(folders_in(folder))).collect()
     }
 
     fn missing_from(&self, folder: &Path) -> Option<&'static str> {
@@ -104,12 +122,19 @@ impl Lookup {
         let entries = fs::read_dir(&self.cache).into_iter().flatten().flatten();
         let akin = entries.filter(|entry| entry.file_name().to_str().is_some_and(is_akin)).map(|entry| entry.path());
         let fits = |folder: &PathBuf| check_folder(self, folder, version).is_ok();
-        self.folder
-            .clone()
-            .filter(fits)
+        self.users_folders()
+            .into_iter()
+            .find(fits)
             .or_else(|| self.missing_from(&own).is_none().then_some(own))
             .or_else(|| akin.into_iter().find(fits))
     }
+}
+
+fn folders_in(folder: &Path) -> Vec<PathBuf> {
+    let entries = fs::read_dir(folder).into_iter().flatten().flatten();
+    let mut folders = Vec::from_iter(entries.map(|entry| entry.path()).filter(|path| path.is_dir()));
+    folders.sort();
+    folders
 }
 
 /// How far a fetch has come. `total` is in bytes, where it is known.
@@ -133,7 +158,8 @@ impl Programs {
     pub async fn find(lookup: &Lookup, report: impl Fn(Progress) + Send + Sync + 'static) -> Result<Self> {
         let (version, minor) = parse_version(&lookup.version)?;
         let at_hand = lookup.at_hand(version);
-        if let Some(folder) = lookup.folder.as_ref().filter(|folder| at_hand.as_ref() != Some(folder))
+        if let Some(folder) =
+            lookup.folder.as_ref().filter(|folder| !at_hand.as_ref().is_some_and(|it| it.starts_with(folder)))
             && let Err(cause) = check_folder(lookup, folder, version)
         {
             tracing::warn!("not using the programs in {}: {cause}", folder.display());
@@ -152,6 +178,21 @@ impl Programs {
 
     pub fn path(&self, program: &str) -> PathBuf {
         self.folder.join(program)
+    }
+
+    pub fn etcd(&self) -> Result<Etcd> {
+        Etcd::in_folder(&self.folder)
+    }
+
+    /// Such as `CoreDNS-1.12.1`.
+    pub fn coredns_release(&self) -> Result<String> {
+        let printed = output_of(&self.path(COREDNS), &["-version"]).doing("run coredns")?;
+        Ok(printed.split_whitespace().next().unwrap_or(COREDNS).to_owned())
+    }
+
+    /// The tag that kubeadm asks for, by the name of the image.
+    pub fn image_tags(&self) -> Result<BTreeMap<String, String>> {
+        image_tags_in(&self.folder)
     }
 
     pub(crate) fn minor(&self) -> u32 {
@@ -185,9 +226,23 @@ fn check_folder(lookup: &Lookup, folder: &Path, version: &str) -> Result<(), Str
     }
 }
 
+fn output_of(program: &Path, arguments: &[&str]) -> std::io::Result<String> {
+    let output = Command::new(program).args(arguments).output()?;
+    Ok(String::from_utf8_lossy(&output.stdout).into_owned())
+}
+
 fn version_in(folder: &Path) -> std::io::Result<String> {
-    let output = Command::new(folder.join("kube-apiserver")).arg("--version").output()?;
-    Ok(String::from_utf8_lossy(&output.stdout).trim().trim_start_matches("Kubernetes ").to_owned())
+    let printed = output_of(&folder.join("kube-apiserver"), &["--version"])?;
+    Ok(printed.trim().trim_start_matches("Kubernetes ").to_owned())
+}
+
+fn image_tags_in(folder: &Path) -> Result<BTreeMap<String, String>> {
+    // Told its version, kubeadm needs no network.
+    let version = version_in(folder).doing("run kube-apiserver")?;
+    let arguments = ["config", "images", "list", "--kubernetes-version", &version];
+    let printed = output_of(&folder.join("kubeadm"), &arguments).doing("run kubeadm")?;
+    let images = printed.lines().filter_map(|line| line.rsplit('/').next()?.split_once(':'));
+    Ok(images.map(|(name, tag)| (name.to_owned(), tag.to_owned())).collect())
 }
 
 /// Fills `target` by one rename, so that the cache never holds half a set.
@@ -206,9 +261,14 @@ async fn fetch(lookup: &Lookup, version: &str, target: &Path, report: Report) ->
         None => Err(std::io::ErrorKind::NotFound.into()).doing("find micromamba on PATH"),
     };
     if let Err(conda) = from_conda
-        && let Err(release) = release::fetch(lookup, version, &staged, report).await
+        && let Err(release) = release::fetch_kubernetes(lookup, version, &staged, Arc::clone(&report)).await
     {
         return fail(vec![format!("from conda-forge: {conda}"), format!("from the releases: {release}")]);
+    }
+    if lookup.missing_from(&staged).is_some()
+        && let Err(error) = release::fetch_dependencies(lookup, &staged, report).await
+    {
+        return fail(vec![error.to_string(), format!("{} can name a folder that has them", Lookup::FOLDER_VARIABLE)]);
     }
     if lookup.missing_from(target).is_some() {
         // Someone deleted a part of it, or it does not exist.

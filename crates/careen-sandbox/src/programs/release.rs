@@ -10,13 +10,14 @@ use std::{
 
 use sha2::{Digest, Sha256};
 
-use super::{COREDNS, ETCD, ETCDCTL, KUBERNETES, Lookup, Progress, Report};
+use super::{COREDNS, ETCD, ETCDCTL, ETCDUTL, KUBERNETES, Lookup, Progress, Report, image_tags_in};
 use crate::{Error, Result, error::Doing, web};
 
-pub(super) const ETCD_VERSION: &str = "v3.5.21";
-pub(super) const COREDNS_VERSION: &str = "1.12.1";
+/// It serves every Kubernetes that the sandbox starts.
+pub(super) const SANDBOX_ETCD: &str = "3.5.21";
 
-pub(super) fn architecture() -> &'static str {
+/// As Go and image configs name it.
+pub fn architecture() -> &'static str {
     match std::env::consts::ARCH {
         "x86_64" => "amd64",
         "aarch64" => "arm64",
@@ -24,15 +25,31 @@ pub(super) fn architecture() -> &'static str {
     }
 }
 
-pub(super) async fn fetch(lookup: &Lookup, version: &str, target: &Path, report: Report) -> Result<()> {
+pub(super) async fn fetch_kubernetes(lookup: &Lookup, version: &str, target: &Path, report: Report) -> Result<()> {
     let (lookup, version, target) = (lookup.clone(), version.to_owned(), target.to_owned());
-    on_a_thread(move || {
-        let downloader = Downloader::new(report);
-        downloader.kubernetes(&lookup, &version, &target)?;
-        downloader.etcd(&lookup, &target)?;
-        if lookup.for_nodes { downloader.coredns(&lookup.coredns_releases, &target) } else { Ok(()) }
-    })
-    .await
+    on_a_thread(move || Downloader::new(report).kubernetes(&lookup, &version, &target)).await
+}
+
+/// etcd, and for nodes CoreDNS too. `target` has Kubernetes' own programs already.
+pub(super) async fn fetch_dependencies(lookup: &Lookup, target: &Path, report: Report) -> Result<()> {
+    if !lookup.for_nodes {
+        return fetch_etcd(lookup, SANDBOX_ETCD, target, report).await;
+    }
+    let tags = image_tags_in(target)?;
+    // Such as `3.6.5-0` and `v1.12.1`.
+    let version_of = |image: &str| {
+        let version = tags.get(image).and_then(|tag| tag.trim_start_matches('v').split('-').next());
+        version.ok_or(io::Error::other("it names none")).doing(format_args!("ask kubeadm for the version of {image}"))
+    };
+    fetch_etcd(lookup, version_of(ETCD)?, target, Arc::clone(&report)).await?;
+    let (releases, version, target) =
+        (lookup.coredns_releases.clone(), version_of(COREDNS)?.to_owned(), target.to_owned());
+    on_a_thread(move || Downloader::new(report).coredns(&releases, &version, &target)).await
+}
+
+pub(super) async fn fetch_etcd(lookup: &Lookup, version: &str, target: &Path, report: Report) -> Result<()> {
+    let (lookup, version, target) = (lookup.clone(), version.to_owned(), target.to_owned());
+    on_a_thread(move || Downloader::new(report).etcd(&lookup, &version, &target)).await
 }
 
 pub(super) async fn check(lookup: &Lookup, version: &str) -> Result<()> {
@@ -76,23 +93,24 @@ impl Downloader {
         })
     }
 
-    fn etcd(&self, lookup: &Lookup, target: &Path) -> Result<()> {
+    fn etcd(&self, lookup: &Lookup, version: &str, target: &Path) -> Result<()> {
         let releases = &lookup.etcd_releases;
-        let folder = format!("etcd-{ETCD_VERSION}-linux-{}", architecture());
+        let folder = format!("etcd-v{version}-linux-{}", architecture());
         let name = format!("{folder}.tar.gz");
-        let checksums = self.text(&format!("{releases}/{ETCD_VERSION}/SHA256SUMS"))?;
+        let checksums = self.text(&format!("{releases}/v{version}/SHA256SUMS"))?;
         let checksum = checksums.lines().find(|line| line.ends_with(&name)).and_then(|l| l.split_whitespace().next());
         let archive = target.with_file_name(&name);
-        self.save(ETCD, &format!("{releases}/{ETCD_VERSION}/{name}"), checksum, &archive)?;
+        self.save(ETCD, &format!("{releases}/v{version}/{name}"), checksum, &archive)?;
         [ETCD]
             .into_iter()
             .chain(lookup.for_nodes.then_some(ETCDCTL))
+            .chain((lookup.for_nodes && !version.starts_with("3.4.")).then_some(ETCDUTL))
             .try_for_each(|program| unpack(&archive, &Path::new(&folder).join(program), &target.join(program)))
     }
 
-    fn coredns(&self, releases: &str, target: &Path) -> Result<()> {
-        let name = format!("coredns_{COREDNS_VERSION}_linux_{}.tgz", architecture());
-        let (url, archive) = (format!("{releases}/v{COREDNS_VERSION}/{name}"), target.with_file_name(&name));
+    fn coredns(&self, releases: &str, version: &str, target: &Path) -> Result<()> {
+        let name = format!("coredns_{version}_linux_{}.tgz", architecture());
+        let (url, archive) = (format!("{releases}/v{version}/{name}"), target.with_file_name(&name));
         self.save(COREDNS, &url, self.text(&format!("{url}.sha256"))?.split_whitespace().next(), &archive)?;
         unpack(&archive, Path::new(COREDNS), &target.join(COREDNS))
     }

@@ -8,12 +8,16 @@ use std::{
 use sha2::{Digest, Sha256};
 
 use super::{
-    release::{COREDNS_VERSION, ETCD_VERSION, architecture, hex},
+    release::{SANDBOX_ETCD, architecture, hex},
     *,
 };
 
 type Site = HashMap<String, Vec<u8>>;
-const SCRIPT: &[u8] = b"#!/bin/sh\necho Kubernetes v1.34.9\n";
+/// It answers as kube-apiserver and as kubeadm.
+const SCRIPT: &[u8] = b"#!/bin/sh
+[ $1 = config ] && printf 'registry.example/etcd:3.6.5-0\\nregistry.example/coredns/coredns:v1.12.7\\n' && exit
+echo Kubernetes v1.34.9
+";
 
 /// Laid out as the two release sites are.
 fn releases() -> Site {
@@ -23,25 +27,29 @@ fn releases() -> Site {
         site.insert(format!("{path}.sha256"), hex(&Sha256::digest(SCRIPT)).into());
         site.insert(path, SCRIPT.into());
     }
-    let folder = format!("etcd-{ETCD_VERSION}-linux-{}", architecture());
-    let archive = pack(&folder, &["README.md", "etcd", "etcdctl"]);
-    let checksums = format!("00  other.zip\n{}  {folder}.tar.gz\n", hex(&Sha256::digest(&archive)));
-    site.insert(format!("/{ETCD_VERSION}/SHA256SUMS"), checksums.into());
-    site.insert(format!("/{ETCD_VERSION}/{folder}.tar.gz"), archive);
-    let (path, archive) =
-        (format!("/v{COREDNS_VERSION}/coredns_{COREDNS_VERSION}_linux_{}.tgz", architecture()), pack("", &["coredns"]));
+    for version in [SANDBOX_ETCD, "3.4.16", "3.6.5"] {
+        let folder = format!("etcd-v{version}-linux-{}", architecture());
+        let members = ["README.md", "etcd", "etcdctl", "etcdutl"];
+        let archive = pack(&folder, &members[..if version == "3.4.16" { 3 } else { 4 }], version);
+        let checksums = format!("00  other.zip\n{}  {folder}.tar.gz\n", hex(&Sha256::digest(&archive)));
+        site.insert(format!("/v{version}/SHA256SUMS"), checksums.into());
+        site.insert(format!("/v{version}/{folder}.tar.gz"), archive);
+    }
+    let path = format!("/v1.12.7/coredns_1.12.7_linux_{}.tgz", architecture());
+    let archive = pack("", &["coredns"], "1.12.7");
     site.insert(format!("{path}.sha256"), format!("{}  coredns.tgz", hex(&Sha256::digest(&archive))).into());
     site.insert(path, archive);
     site
 }
 
-/// Each member holds its own name.
-fn pack(folder: &str, members: &[&str]) -> Vec<u8> {
+/// Each member prints its name and version.
+fn pack(folder: &str, members: &[&str], version: &str) -> Vec<u8> {
     let mut archive = tar::Builder::new(flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast()));
     for member in members {
         let mut header = tar::Header::new_gnu();
-        header.set_size(member.len() as u64);
-        archive.append_data(&mut header, Path::new(folder).join(member), member.as_bytes()).unwrap();
+        let script = format!("#!/bin/sh\necho {member} Version: {version}\n");
+        header.set_size(script.len() as u64);
+        archive.append_data(&mut header, Path::new(folder).join(member), script.as_bytes()).unwrap();
     }
     archive.into_inner().unwrap().finish().unwrap()
 }
@@ -68,6 +76,7 @@ fn serve(site: Site, cache: &Path) -> Lookup {
         etcd_releases: url.clone(),
         coredns_releases: url,
         for_nodes: false,
+        is_for_trials: true,
     }
 }
 
@@ -83,7 +92,7 @@ async fn a_release_is_downloaded_with_progress_and_then_found_in_the_cache_or_a_
     };
     let programs = Programs::find(&serve(releases(), cache.path()), report).await.unwrap();
     assert_eq!(*finished.lock().unwrap(), [&KUBERNETES[..], &[ETCD]].concat());
-    assert_eq!(fs::read(programs.path("etcd")).unwrap(), b"etcd");
+    assert_eq!(programs.etcd().unwrap().version.to_string(), SANDBOX_ETCD);
     assert_eq!(fs::read_dir(cache.path()).unwrap().count(), 1, "the scratch folder is gone");
 
     let cached = Programs::find(&serve(Site::new(), cache.path()), |_| {}).await.unwrap();
@@ -96,12 +105,38 @@ async fn a_release_is_downloaded_with_progress_and_then_found_in_the_cache_or_a_
 }
 
 #[tokio::test]
-async fn real_nodes_get_more_programs() {
+async fn real_nodes_get_the_etcd_and_coredns_that_kubeadm_names() {
     let cache = tempfile::tempdir().unwrap();
-    let programs =
-        Programs::find(&Lookup { for_nodes: true, ..serve(releases(), cache.path()) }, |_| {}).await.unwrap();
-    let read = |program| fs::read(programs.path(program)).unwrap();
-    assert_eq!(["kubeadm", "etcdctl", "coredns"].map(read), [SCRIPT, b"etcdctl", b"coredns"]);
+    // A conda-forge with an old etcd and CoreDNS, whether or not they are asked for.
+    let (micromamba, program) = (cache.path().join("micromamba"), cache.path().join("program"));
+    let all = [&KUBERNETES[..], &FOR_NODES, &[ETCD, ETCDCTL, COREDNS]].concat().join(" ");
+    let script = format!("#!/bin/sh\nmkdir -p $7/bin\nfor it in {all}; do cp {} $7/bin/$it; done\n", program.display());
+    for (path, text) in [(&micromamba, script.as_bytes()), (&program, SCRIPT)] {
+        fs::write(path, text).unwrap();
+        fs::set_permissions(path, std::os::unix::fs::PermissionsExt::from_mode(0o755)).unwrap();
+    }
+    for micromamba in [None, Some(micromamba)] {
+        let cache = tempfile::tempdir().unwrap();
+        let lookup = Lookup { for_nodes: true, is_for_trials: false, micromamba, ..serve(releases(), cache.path()) };
+        let programs = Programs::find(&lookup, |_| {}).await.unwrap();
+        let etcd = programs.etcd().unwrap();
+        assert_eq!((etcd.version.to_string(), etcd.programs().count()), ("3.6.5".into(), 3));
+        assert_eq!(output_of(&programs.path(COREDNS), &[]).unwrap(), "coredns Version: 1.12.7\n");
+    }
+}
+
+#[tokio::test]
+async fn an_exact_etcd_is_downloaded_or_found_inside_the_users_folder() {
+    let (cache, other_cache, version) =
+        (tempfile::tempdir().unwrap(), tempfile::tempdir().unwrap(), "3.4.16".parse().unwrap());
+    let etcd = Etcd::find(&Lookup { for_nodes: true, ..serve(releases(), cache.path()) }, &version).await.unwrap();
+    assert_eq!((&etcd.version, etcd.programs().count()), (&version, 2));
+
+    let offline =
+        Lookup { folder: Some(cache.path().into()), for_nodes: true, ..serve(Site::new(), other_cache.path()) };
+    assert_eq!(Etcd::find(&offline, &version).await.unwrap().version, version);
+    let error = Etcd::find(&offline, &"3.6.5".parse().unwrap()).await.unwrap_err().to_string();
+    assert!(error.contains("v3.6.5/SHA256SUMS"), "{error}");
 }
 
 #[tokio::test]

@@ -118,6 +118,10 @@ impl Invocation<'_> {
         };
         let (changes, lines) = (proposal.changes.clone(), show::changes(&cluster, &proposal.changes));
         let Some(yes) = yes.filter(|_| !changes.is_empty()) else {
+            if yes.is_some() {
+                self.showing_if_slow("Checking the machines", async { anyhow::Ok(proposal.check_machines().await?) })
+                    .await?;
+            }
             self.ui.result(&json!({ "cluster": key.to_string(), "changes": changes }), || lines);
             return Ok(Exit::Done);
         };

@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use anyhow::{Result, anyhow};
-use careen_cluster::{Clusters, Error, Key};
+use careen_cluster::{Clusters, Error, Key, Watchers};
 use careen_plan::some_of;
 use serde_json::json;
 
@@ -104,8 +104,11 @@ impl Invocation<'_> {
                 error => error.into(),
             })
         };
-        self.showing_if_slow("Restoring", restore).await?;
-        let lines = || vec![format!("Cluster {key} is as it was at {when}. Restart the pods that watch its API.")];
+        let advice = match self.showing_if_slow("Restoring", restore).await? {
+            Watchers::Relist => "",
+            Watchers::NeedRestart => " Restart the pods that watch its API.",
+        };
+        let lines = || vec![format!("Cluster {key} is as it was at {when}.{advice}")];
         self.ui.result(&json!({ "cluster": key.to_string(), "taken": taken }), lines);
         Ok(())
     }

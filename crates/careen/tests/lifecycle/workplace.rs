@@ -20,6 +20,8 @@ pub(crate) struct Workplace {
     kubectl: PathBuf,
     /// A network namespace for all its commands to run in.
     pub(crate) network: Option<PathBuf>,
+    /// The user's own folder of programs.
+    pub(crate) programs: Option<PathBuf>,
 }
 
 impl Workplace {
@@ -34,7 +36,7 @@ impl Workplace {
     }
 
     pub(crate) fn with_kubectl(kubectl: PathBuf) -> Self {
-        Self { folder: tempfile::tempdir().unwrap(), kubectl, network: None }
+        Self { folder: tempfile::tempdir().unwrap(), kubectl, network: None, programs: None }
     }
 
     pub(crate) fn path(&self, file: &str) -> PathBuf {
@@ -54,6 +56,8 @@ impl Workplace {
         command.current_dir(&self.folder).env_clear().env("HOME", self.folder.path()).env("PATH", "/usr/bin:/bin");
         command.env("XDG_CACHE_HOME", Lookup::new("").cache.ancestors().nth(2).unwrap());
         command.env("CAREEN_KUBERNETES_RELEASES", "http://127.0.0.1:1").env("CAREEN_STATE_DIR", "state");
+        command.env("CAREEN_ETCD_RELEASES", "http://127.0.0.1:1");
+        command.envs(self.programs.iter().map(|folder| (Lookup::FOLDER_VARIABLE, folder)));
         command.env("KUBECONFIG", "kubeconfig").env("CAREEN_SSH_CONFIG", "ssh_config");
         command
     }

@@ -32,6 +32,7 @@ async fn a_member_and_a_load_balancer_lose_power_and_are_replaced() {
     let (yard, members, balancers) =
         (rig.yard().await, rig.names("control-plane").await, rig.names("load-balancer").await);
     assert_eq!(backends(&rig, &balancers[0]).await, members);
+    rig.on(&balancers[0], "pgrep --euid haproxy haproxy").await.exits(0);
     rig.on(&members[0], &format!("ip neighbour show {VIP}")).await.says(MAC);
 
     let holder = usize::from(!rig.on(&balancers[0], "ip -4 address").await.stdout.contains(VIP));

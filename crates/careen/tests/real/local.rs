@@ -104,7 +104,6 @@ async fn workers_reboot_once_and_no_request_is_lost() {
 }
 
 #[tokio::test]
-#[ignore = "long"]
 async fn an_upgrade_loses_no_request() {
     let Some(bay) = Bay::take().await else { return };
     let rig = bay.rig(&["1.33", "1.34"]).await;

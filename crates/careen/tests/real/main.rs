@@ -4,7 +4,9 @@
 #![allow(clippy::unwrap_used, reason = "a test's helpers fail as the test does")]
 
 mod control_plane;
+mod etcd_builds;
 mod fields;
+mod hosts;
 mod local;
 mod operator;
 #[allow(dead_code, reason = "it is shared with the other test programs")]
@@ -15,6 +17,7 @@ mod process;
 mod programs;
 mod rig;
 mod ssh;
+mod used_hosts;
 #[path = "../lifecycle/waiting.rs"]
 mod waiting;
 #[allow(dead_code, reason = "it is shared with the other test programs")]

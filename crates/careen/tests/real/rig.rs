@@ -38,9 +38,11 @@ impl Bay {
     pub(crate) async fn rig(&self, versions: &[&str]) -> Rig {
         let mut kubectl = PathBuf::new();
         for version in versions {
-            kubectl = Programs::find(&Lookup::for_nodes(version), |_| {}).await.unwrap().path("kubectl");
+            kubectl = Programs::find(&Lookup::for_trial_nodes(version), |_| {}).await.unwrap().path("kubectl");
         }
-        Rig(Workplace::with_kubectl(kubectl))
+        let mut workplace = Workplace::with_kubectl(kubectl);
+        workplace.programs = Some(Lookup::for_trial_nodes("").cache);
+        Rig(workplace)
     }
 }
 

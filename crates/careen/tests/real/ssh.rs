@@ -1,77 +1,12 @@
-//! `ssh`, against machines in namespaces that run the real sshd. careen runs beside them, with no other route.
+//! The life of an `ssh` cluster.
 
-use std::{net::SocketAddrV4, path::PathBuf};
-
-use careen_sandbox::{Keeper, Machine, Network, Yard};
 use serde_json::{Value, json};
 
 use crate::{
-    eventually,
-    process::{CAREEN, Finished},
-    rig::{Bay, Rig, make_key, on},
+    etcd_builds, eventually,
+    hosts::{HOSTS, Hosts},
+    rig::{Bay, power_off, text},
 };
-
-const HOSTS: [&str; 4] = ["one", "two", "three", "four"];
-
-/// Hosts with a user who may sudo. The way to `two` is through `one`.
-struct Hosts {
-    rig: Rig,
-    yard: Yard,
-    _folder: tempfile::TempDir,
-}
-
-impl Drop for Hosts {
-    fn drop(&mut self) {
-        let runtime = || tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
-        std::thread::scope(|scope| drop(scope.spawn(|| runtime().block_on(self.yard.dissolve()))));
-    }
-}
-
-impl Hosts {
-    async fn boot(bay: &Bay, versions: &[&str], count: usize) -> Self {
-        let (mut rig, folder) = (bay.rig(versions).await, tempfile::tempdir().unwrap());
-        let (yard, gateway) = (Yard::at(folder.path().join("hosts")), [10, 66, 0, 1].into());
-        let network = Network {
-            bridge: "lan".into(),
-            is_private: true,
-            gateway,
-            prefix: 24,
-            target: SocketAddrV4::new(gateway, 1),
-        };
-        let keeper = Keeper { program: PathBuf::from(CAREEN), arguments: vec!["cluster".into(), "keep".into()] };
-        yard.open(network, &keeper).await.unwrap();
-        rig.network = Some(yard.network_namespace());
-        let (key, this) = (make_key(&rig, "key"), Self { rig, yard, _folder: folder });
-        let (mut config, mut known) = (String::from("Host two\nProxyJump one\n"), String::new());
-        for (name, number) in HOSTS.into_iter().zip(11..).take(count) {
-            let machine = Machine { name: name.into(), address: [10, 66, 0, number].into(), cpus: 2, gibibytes: 4 };
-            this.yard.boot(&machine, &bay.tree, &this._folder.path().join(name)).await.unwrap();
-            let admit = format!(
-                "useradd -m -p '*' ops && mkdir ~ops/.ssh && echo '{key}' >~ops/.ssh/authorized_keys && \
-                 echo 'ops ALL=NOPASSWD: ALL' >/etc/sudoers.d/ops && cat /etc/ssh/ssh_host_ed25519_key.pub"
-            );
-            known += &format!("{} {}", machine.address, this.on(name, &admit).await.exits(0).stdout);
-            config += &format!("Host {name}\nHostName {}\n", machine.address);
-        }
-        // careen is strict even where the user's config is not.
-        this.rig.write(
-            "ssh_config",
-            config + "Host *\nUser ops\nIdentityFile key\nUserKnownHostsFile known\nStrictHostKeyChecking no\n",
-        );
-        this.rig.write("known", known);
-        this
-    }
-
-    async fn on(&self, host: &str, script: &str) -> Finished {
-        on(&self.yard, host, script).await
-    }
-
-    async fn assert_reset(&self, host: &str) {
-        let leftovers = "ls -d /etc/careen /etc/kubernetes /var/lib/etcd/member /usr/local/bin/* /sys/class/net/cni0; \
-                         pgrep -l 'kube|etcd|coredns|pause|keepalived'; iptables-save | grep -e KUBE -e careen; ip route show protocol 77";
-        assert_eq!(self.on(host, leftovers).await.stdout, "", "on {host}");
-    }
-}
 
 fn spec(version: &str, workers: &[&str]) -> Value {
     json!({ "version": version, "provider": "ssh", "nodePools": [{ "type": "ControlPlane", "hosts": ["one"] }, { "hosts": workers }] })
@@ -153,10 +88,58 @@ async fn hosts_are_checked_joined_rebooted_and_reset() {
 }
 
 #[tokio::test]
+async fn members_that_a_restore_left_out_do_not_serve_when_they_return() {
+    let Some(bay) = Bay::take().await else { return };
+    let hosts = Hosts::boot(&bay, &["1.34"], 3).await;
+    let (rig, pools) = (&hosts.rig, json!([{ "type": "ControlPlane", "hosts": HOSTS[..3] }]));
+    let spec = json!({ "version": "1.34", "provider": "ssh", "network": { "loadBalancerVip": "10.66.0.200" }, "nodePools": pools });
+    rig.create(&spec).await;
+    let status =
+        "cd /etc/kubernetes/pki/etcd; etcdctl --cacert ca.crt --cert peer.crt --key peer.key member list -w json";
+    let ids = async || {
+        let header = &hosts.on("one", status).await.exits(0).json()["header"];
+        [header["cluster_id"].clone(), header["member_id"].clone()]
+    };
+    let (before, etcd) = (ids().await, hosts.on("one", "pidof etcd").await.stdout);
+    rig.run("cluster backup dev backup.tar").await.exits(0);
+    rig.kubectl("create configmap later").await;
+
+    // No member is stopped for a snapshot that one of them cannot restore.
+    hosts.on("two", "mv /usr/local/bin/etcdctl /").await.exits(0);
+    rig.run("cluster restore dev backup.tar --yes").await.exits(1).says("`stage restore` on host two");
+    assert_eq!(hosts.on("one", "pidof etcd").await.stdout, etcd);
+    hosts.on("two", "mv /etcdctl /usr/local/bin").await.exits(0);
+
+    for host in ["two", "three"] {
+        power_off(&hosts.yard, host).await;
+    }
+    rig.run("cluster restore dev backup.tar --yes --skip-unreachable").await.exits(0);
+    let (after, etcd) = (ids().await, hosts.on("one", "pidof etcd").await.stdout);
+    assert!(before[0] != after[0] && before[1] != after[1]);
+    assert_eq!(rig.names("control-plane").await.len(), 1);
+
+    for host in ["two", "three"] {
+        hosts.power_on(host).await;
+    }
+    for host in ["two", "three"] {
+        hosts.on(host, "systemctl is-system-running --wait; test -e /etc/careen/fenced").await.exits(0);
+        assert_eq!(hosts.on(host, "pgrep -l 'kubelet|etcd|kube-api|keepalived'").await.stdout, "");
+    }
+    assert_eq!(rig.nodes("control-plane").await.len(), 1);
+
+    rig.apply(&spec).await.exits(0);
+    assert_eq!((rig.nodes("control-plane").await.len(), &rig.status().await["health"]), (3, &json!("ok")));
+    assert_eq!(hosts.on("one", "pidof etcd").await.stdout, etcd);
+    rig.try_kubectl("get configmap later").await.exits(1).says("NotFound");
+}
+
+#[tokio::test]
 #[ignore = "long"]
 async fn three_members_and_a_worker_are_upgraded_in_place() {
     let Some(bay) = Bay::take().await else { return };
-    let hosts = Hosts::boot(&bay, &["1.33", "1.34"], 4).await;
+    let mut hosts = Hosts::boot(&bay, &["1.33", "1.34"], 4).await;
+    let Some(programs) = etcd_builds::programs_with_etcd_3_6(&hosts.rig.path("programs")) else { return };
+    hosts.rig.programs = Some(programs);
     let (rig, pools) = (&hosts.rig, json!([{ "type": "ControlPlane", "hosts": HOSTS[..3] }, { "hosts": ["four"] }]));
     let mut spec = json!({ "version": "1.33", "provider": "ssh", "network": { "loadBalancerVip": "10.66.0.200" }, "nodePools": pools });
     spec["managementStrategy"] = "Pivoted".into();
@@ -165,7 +148,13 @@ async fn three_members_and_a_worker_are_upgraded_in_place() {
 
     spec["version"] = "1.34".into();
     rig.describe(&spec);
-    let killed = rig.start("cluster apply -f dev.yaml --yes");
+    // It is killed once in etcd's upgrade, and once in that of Kubernetes.
+    let mut killed = rig.start("cluster apply -f dev.yaml --yes");
+    killed.says("saved etcd").await;
+    killed.says(&format!("upgrading etcd on {} to 3.5.37", names[1])).await;
+    drop(killed);
+    let mut killed = rig.start("cluster apply -f dev.yaml --yes");
+    killed.says(&format!("upgrading etcd on {} to 3.6.18", names[2])).await;
     let is_upgrading = async |host| hosts.on(host, "pgrep -f 'kubeadm [u]pgrade node'").await.status == Some(0);
     eventually("the second member is at it", async || {
         is_upgrading("one").await || is_upgrading("two").await || is_upgrading("three").await
@@ -179,9 +168,24 @@ async fn three_members_and_a_worker_are_upgraded_in_place() {
         [rig.node_info("linux", "kubeletVersion").await, rig.node_info("control-plane", "kubeletVersion").await];
     assert!(versions.concat().iter().all(|version| version.starts_with("v1.34.")), "{versions:?}");
     let images = rig.kubectl("get pods -n kube-system -o jsonpath={..containers[*].image}").await.stdout;
-    assert!(!images.contains("v1.33"), "{images}");
+    assert!(!images.contains("v1.33") && images.matches("etcd:3.6.18-0").count() == 3, "{images}");
+    hosts.on("one", "grep /livez /etc/kubernetes/manifests/etcd.yaml").await.exits(0);
+    let old = "ls /var/lib/careen/* | grep -e v1.33 -e etcd-3.[45]; ctr -n k8s.io images list -q | grep -e v1.33 -e etcd:3.[45]";
+    assert_eq!(hosts.on("one", old).await.stdout, "");
     assert_eq!((rig.names("control-plane").await, &rig.status().await["health"]), (names, &json!("ok")));
     rig.assert_no_trace_of_a_roll().await;
+
+    // A watcher from before a restore is told to list again, however often that backup is restored.
+    rig.run("cluster backup dev backup.tar").await.exits(0);
+    for _ in 0..2 {
+        let seen = text(&rig.kubectl("create configmap later -o json").await.json()["metadata"]["resourceVersion"]);
+        assert!(!rig.run("cluster restore dev backup.tar --yes").await.exits(0).stdout.contains("Restart the pods"));
+        let watch = format!("get --raw /api/v1/configmaps?watch=1&timeoutSeconds=5&resourceVersion={seen}");
+        rig.kubectl(&watch).await.says("too old resource version");
+    }
+    // kubeadm gives this one to the next member.
+    rig.kubectl("get configmap -n kube-system kubeadm-config -o yaml").await.says("3.6.18-0");
+
     rig.run("cluster delete dev --yes").await.exits(0);
     for host in HOSTS {
         hosts.assert_reset(host).await;

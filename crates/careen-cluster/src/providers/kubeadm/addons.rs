@@ -4,11 +4,8 @@ use careen_kube::{Client, DeleteOptions, Resource, Selectors, patiently};
 use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 
-use super::config::COREFILE;
-use crate::{
-    Problem, Result, Secret, Spec,
-    providers::host::{Host, Input},
-};
+use super::{Host, Verb, config::COREFILE};
+use crate::{Problem, Result, Secret, Spec};
 
 /// A member fetches these itself.
 const KNOWN: [(&str, &str, &str); 3] = [
@@ -53,24 +50,11 @@ pub(super) fn review(spec: &Spec) -> Vec<Problem> {
 
 pub(super) async fn apply(spec: &Spec, member: &dyn Host) -> Result<()> {
     for (field, name, manifest) in wanted(spec) {
-        let (source, input) = match manifest {
-            Some(manifest) => ("-", Input::Bytes(manifest.expose().as_bytes())),
-            None => (url_of(field, name).unwrap_or_default(), Input::Nothing),
+        let verb = match manifest {
+            Some(manifest) => Verb::ApplyManifest(manifest.expose()),
+            None => Verb::ApplyUrl(url_of(field, name).unwrap_or_default()),
         };
-        member
-            .feed(
-                &[
-                    "kubectl_here",
-                    "apply",
-                    "--server-side",
-                    "--force-conflicts",
-                    "--field-manager=careen",
-                    "-f",
-                    source,
-                ],
-                input,
-            )
-            .await?;
+        member.run(verb).await?;
     }
     Ok(())
 }

@@ -1,16 +1,12 @@
 //! kubeadm's own configuration. No I/O.
 
 use base64::prelude::{BASE64_STANDARD, Engine};
+use semver::Version as EtcdVersion;
 use serde_json::{Value, json};
 
-use super::{
-    API_PORT, Endpoint, Facts,
-    files::{File, IMAGES},
-};
+use super::{API_PORT, Endpoint, Facts, files::File, images::REPOSITORY, software::etcd_tag};
 use crate::{ProviderName, Result, Role, Spec, Version, record::Machine};
 
-/// The first whose kubeadm reads this version of its configuration.
-pub(super) const OLDEST_MINOR: u32 = 31;
 const KUBEADM: &str = "kubeadm.k8s.io/v1beta4";
 const PATCHES: &str = "/etc/careen/patches";
 const DISCOVERY: &str = "/etc/careen/discovery.yaml";
@@ -34,16 +30,27 @@ pub(super) const COREFILE: &str = ".:53 {
 }
 ";
 
-fn documents(documents: &[Value]) -> Vec<File> {
-    let probe = json!({ "httpGet": { "path": "/health" } });
-    // etcd 3.4 has neither /livez nor /readyz.
-    let etcd = json!({ "name": "etcd", "livenessProbe": probe, "readinessProbe": probe, "startupProbe": probe });
+/// kubeadm probes `/livez` and `/readyz`, which an older etcd lacks. Its plain `/health` fails on a full quota or a lost
+/// quorum, so as a liveness probe it would have etcd killed during the repair.
+fn etcd_patch(version: &EtcdVersion) -> Value {
+    let alive = match (version.minor, version.patch) {
+        (4, 29..) | (5, 11..) | (6.., _) => return json!({}),
+        (5, 3..) => json!({ "httpGet": { "path": "/health?exclude=NOSPACE&serializable=true" } }),
+        // These ignore `serializable`.
+        _ => json!({ "httpGet": null, "tcpSocket": { "host": "127.0.0.1", "port": 2381 } }),
+    };
+    let ready = json!({ "httpGet": { "path": "/health?exclude=NOSPACE" } });
+    let etcd = json!({ "name": "etcd", "livenessProbe": alive, "startupProbe": alive, "readinessProbe": ready });
+    json!({ "spec": { "containers": [etcd] } })
+}
+
+fn documents(documents: &[Value], etcd: Option<&EtcdVersion>) -> Vec<File> {
     vec![
         File::secret(
             "/etc/careen/kubeadm.yaml",
             Vec::from_iter(documents.iter().map(Value::to_string)).join("\n---\n"),
         ),
-        File::new(format!("{PATCHES}/etcd+strategic.json"), json!({ "spec": { "containers": [etcd] } })),
+        File::new(format!("{PATCHES}/etcd+strategic.json"), etcd.map_or(json!({}), etcd_patch)),
     ]
 }
 
@@ -72,7 +79,7 @@ pub(super) fn init(
     endpoint: &Endpoint,
     machine: &Machine,
     facts: &Facts,
-    etcd_tag: &str,
+    etcd: &EtcdVersion,
 ) -> Result<Vec<File>> {
     let network = &spec.network;
     let init = json!({
@@ -85,20 +92,19 @@ pub(super) fn init(
     let cluster = json!({
         "apiVersion": KUBEADM, "kind": "ClusterConfiguration",
         "kubernetesVersion": machine.version,
-        "imageRepository": IMAGES,
+        "imageRepository": REPOSITORY,
         "controlPlaneEndpoint": format!("{}:{API_PORT}", endpoint.address),
         "encryptionAlgorithm": "ECDSA-P256",
         "apiServer": { "certSANs": ["127.0.0.1", "localhost"] },
         // With the built-in network careen gives out the ranges, so that the routes are there before the node is.
         "controllerManager": { "extraArgs": [{ "name": "allocate-node-cidrs", "value": (!network.is_built_in()).to_string() }] },
-        "etcd": { "local": { "imageTag": etcd_tag } },
+        "etcd": { "local": { "imageTag": etcd_tag(etcd) } },
         "networking": { "podSubnet": network.pod_cidr.trunc(), "serviceSubnet": network.cluster_cidr.trunc() },
     });
     let mut kubelet = json!({ "apiVersion": "kubelet.config.k8s.io/v1beta1", "kind": "KubeletConfiguration", "cgroupDriver": "systemd" });
     let mut proxy = json!({ "apiVersion": "kubeproxy.config.k8s.io/v1alpha1", "kind": "KubeProxyConfiguration" });
     if spec.provider == ProviderName::Local {
-        // The disk, the swap and the size of the connection table are the whole machine's.
-        kubelet["failSwapOn"] = false.into();
+        // The disk is the whole machine's.
         kubelet["imageGCHighThresholdPercent"] = 100.into();
         kubelet["evictionHard"] =
             json!({ "nodefs.available": "0%", "nodefs.inodesFree": "0%", "imagefs.available": "0%" });
@@ -106,7 +112,7 @@ pub(super) fn init(
     if facts.is_in_container() {
         proxy["conntrack"] = json!({ "maxPerCore": 0 });
     }
-    Ok(documents(&[init, cluster, kubelet, proxy]))
+    Ok(documents(&[init, cluster, kubelet, proxy], Some(etcd)))
 }
 
 pub(super) fn join(
@@ -116,6 +122,7 @@ pub(super) fn join(
     facts: &Facts,
     authority: &str,
     token: &str,
+    etcd: Option<&EtcdVersion>,
 ) -> Result<Vec<File>> {
     let mut join = json!({
         "apiVersion": KUBEADM, "kind": "JoinConfiguration",
@@ -129,10 +136,10 @@ pub(super) fn join(
     let server = format!("https://{}:{API_PORT}", endpoint.address);
     let cluster = json!({ "server": server, "certificate-authority-data": BASE64_STANDARD.encode(authority) });
     let discovery = json!({ "apiVersion": "v1", "kind": "Config", "clusters": [{ "name": "", "cluster": cluster }] });
-    Ok(documents(&[join]).into_iter().chain([File::new(DISCOVERY, discovery)]).collect())
+    Ok(documents(&[join], etcd).into_iter().chain([File::new(DISCOVERY, discovery)]).collect())
 }
 
-/// etcd stays as it is. The job that kubeadm would try needs a node that is open, and the reconciler has checked more.
+/// etcd has been upgraded already. The job that kubeadm would try needs a node that is open, and the reconciler has checked more.
 pub(super) fn upgrade(version: Version) -> String {
     let node = json!({
         "etcdUpgrade": false, "imagePullPolicy": "Never", "patches": { "directory": PATCHES },
@@ -141,4 +148,22 @@ pub(super) fn upgrade(version: Version) -> String {
     let mut apply = node.clone();
     apply["kubernetesVersion"] = json!(version);
     json!({ "apiVersion": KUBEADM, "kind": "UpgradeConfiguration", "apply": apply, "node": node }).to_string()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_an_etcd_without_livez_has_its_probes_patched_and_none_is_killed_for_a_lost_quorum() {
+        let liveness =
+            |version: &str| etcd_patch(&version.parse().unwrap())["spec"]["containers"][0]["livenessProbe"].clone();
+        for version in ["3.4.29", "3.5.11", "3.6.0", "3.7.0"] {
+            assert_eq!(etcd_patch(&version.parse().unwrap()), json!({}), "{version}");
+        }
+        assert_eq!(liveness("3.5.10")["httpGet"]["path"], "/health?exclude=NOSPACE&serializable=true");
+        for version in ["3.4.16", "3.5.2"] {
+            assert_eq!(liveness(version)["tcpSocket"]["port"], 2381, "{version}");
+        }
+    }
 }

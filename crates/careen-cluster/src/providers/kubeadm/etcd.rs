@@ -2,19 +2,11 @@
 
 use std::{fs::File, path::Path};
 
-use futures::future::{join_all, select_ok, try_join_all};
+use futures::future::{join_all, select_ok};
 use serde::Deserialize;
 
-use super::{Crew, files, keys::Keys};
-use crate::{
-    Error, Result,
-    error::Doing,
-    providers::{
-        EtcdMember,
-        host::{Host, Input},
-    },
-    record::Machine,
-};
+use super::{Crew, Verb};
+use crate::{Error, Result, error::Doing, providers::EtcdMember, record::Machine};
 
 #[derive(Deserialize)]
 struct Roster {
@@ -31,13 +23,13 @@ struct Listed {
     is_learner: bool,
 }
 
-fn peer_url(machine: &Machine) -> Result<String> {
+pub(super) fn peer_url(machine: &Machine) -> Result<String> {
     Ok(format!("https://{}:2380", machine.place()?.address))
 }
 
 impl Crew<'_> {
     async fn has_quorum(&self, member: &Machine) -> Result<()> {
-        self.host(member).run(&["etcd", "endpoint", "health"]).await.map(drop)
+        self.host(member).run(Verb::EtcdHealth).await.map(drop)
     }
 
     /// A member that stays and has a quorum behind it, and the membership as it has it.
@@ -45,7 +37,7 @@ impl Crew<'_> {
         let asked = self.members().into_iter().filter(|member| member.name != except).map(|member| {
             Box::pin(async move {
                 self.has_quorum(&member).await?;
-                let listed = self.host(&member).run(&["etcd", "member", "list", "--write-out=json"]).await?;
+                let listed = self.host(&member).run(Verb::EtcdMembers).await?;
                 Ok::<_, Error>((member, serde_json::from_str::<Roster>(&listed).doing("read etcd's members")?.members))
             })
         });
@@ -81,48 +73,14 @@ impl Crew<'_> {
         let attempt = async || {
             let (other, roster) = self.roster(&machine.name).await?;
             let Some(listed) = roster.iter().find(|listed| listed.peer_urls.contains(&url)) else { return Ok(()) };
-            self.host(&other).run(&["etcd", "member", "remove", &format!("{:x}", listed.id)]).await.map(drop)
+            self.host(&other).run(Verb::RemoveEtcdMember(listed.id)).await.map(drop)
         };
         super::persist(attempt).await
     }
 
     pub(super) async fn snapshot(&self, path: &Path) -> Result<()> {
         let ((member, _), file) = (self.roster("").await?, File::create(path).doing("make the snapshot's file")?);
-        self.host(&member)
-            .pipe(&["snapshot"], Input::Nothing, file.try_clone().doing("make the snapshot's file")?.into())
-            .await?;
+        self.host(&member).pipe(Verb::Snapshot, file.try_clone().doing("make the snapshot's file")?.into()).await?;
         file.sync_all().doing("write the snapshot")
-    }
-
-    /// Every member gets the same data before any starts again.
-    pub(super) async fn restore(&self, snapshot: &Path) -> Result<()> {
-        let members = self.members();
-        let peers: Vec<_> =
-            members.iter().map(|member| Ok(format!("{}={}", member.name, peer_url(member)?))).collect::<Result<_>>()?;
-        let on_all =
-            async |verb| try_join_all(members.iter().map(async |member| self.host(member).run(&[verb]).await)).await;
-        // No member is stopped unless all can be reached, and are still this cluster's.
-        on_all("has_joined").await?;
-        on_all("stop_control_plane").await?;
-        let keys = files::pack(&Keys::of(self.site)?.files())?;
-        let restores = members.iter().map(async |member| {
-            self.host(member).feed(&["unpack"], Input::Bytes(&keys)).await?;
-            self.host(member)
-                .feed(&["restore", &member.name, &peer_url(member)?, &peers.join(",")], Input::File(snapshot))
-                .await
-        });
-        try_join_all(restores).await?;
-        on_all("start_control_plane").await?;
-        for member in &members {
-            super::persist(async || self.ask(member, "/readyz").await).await?;
-        }
-        let restart = async |host: &dyn Host| match host.run(&["restart_watchers"]).await {
-            Err(error @ Error::Unreachable { .. }) => {
-                tracing::warn!("{error}; reboot it once it is back");
-                Ok(())
-            }
-            result => result.map(drop),
-        };
-        self.on_each_node(restart).await
     }
 }

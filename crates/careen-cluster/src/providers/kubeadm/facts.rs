@@ -5,8 +5,8 @@ use std::{net::Ipv4Addr, ops::RangeInclusive};
 use ipnet::Ipv4Net;
 use jiff::Timestamp;
 
-use super::API_PORT;
-use crate::{Result, Role, Spec, providers::host::Host};
+use super::{API_PORT, Host, Verb, releases::Release};
+use crate::{Result, Role, Spec, Version};
 
 /// Certificates that are made on one host must be valid on the next.
 const LARGEST_SKEW_SECONDS: i64 = 60;
@@ -18,7 +18,7 @@ pub(in crate::providers) struct Facts(String);
 
 impl Facts {
     pub(in crate::providers) async fn of(host: &dyn Host) -> Result<Self> {
-        host.run(&["facts"]).await.map(Self)
+        host.run(Verb::Facts).await.map(Self)
     }
 
     fn all<'a>(&'a self, key: &'a str) -> impl Iterator<Item = &'a str> {
@@ -50,6 +50,23 @@ impl Facts {
 
     pub(in crate::providers) fn address(&self, spec: &Spec) -> Option<Ipv4Addr> {
         self.network(spec).map(|own| own.addr())
+    }
+
+    /// Why this release's kubelet would not run here.
+    pub(super) fn objections_to(&self, version: Version) -> Vec<String> {
+        let Ok(release) = Release::of(version) else { return Vec::new() };
+        let mut objections = Vec::new();
+        if release.needs_cgroup_v2 && self.get("cgroup") == "v1" {
+            objections.push(format!("it has cgroup v1, and {version} needs cgroup v2"));
+        }
+        // Such as `v2.1.4`, or Debian's `1.6.20~ds1`. A host whose package lists are empty does not know yet.
+        let containerd = self.get("containerd");
+        let mut numbers = containerd.trim_start_matches('v').split('.').map_while(|part| part.parse::<u32>().ok());
+        if numbers.next().zip(numbers.next()).is_some_and(|found| found < release.oldest_containerd) {
+            let (major, minor) = release.oldest_containerd;
+            objections.push(format!("its containerd is {containerd}, and {version} needs {major}.{minor} or later"));
+        }
+        objections
     }
 
     /// `asked` is when the facts were gathered, by this machine's clock.
@@ -111,7 +128,11 @@ impl Facts {
             (self.address(spec).is_none(), "it has no IPv4 address in the nodes' network".into()),
             (self.address(spec).is_some_and(in_range), "its address lies in podCidr or clusterCidr".into()),
         ];
-        checks.into_iter().filter_map(|(is_so, message)| is_so.then_some(message)).collect()
+        let mut objections = Vec::from_iter(checks.into_iter().filter_map(|(is_so, message)| is_so.then_some(message)));
+        if role.is_node() {
+            objections.extend(self.objections_to(spec.version));
+        }
+        objections
     }
 }
 
@@ -126,6 +147,17 @@ mod tests {
         );
         let now = Timestamp::from_second(1000).unwrap();
         Facts(format!("{changes}\n{sound}")).objections(&Spec::default(), "ours", Role::ControlPlane, now..=now)
+    }
+
+    #[test]
+    fn a_release_needs_its_cgroups_and_containerd() {
+        let objections = |facts: &str, version: &str| Facts(facts.into()).objections_to(version.parse().unwrap());
+        assert_eq!(objections("cgroup v1\ncontainerd 1.6.20~ds1", "1.34"), [""; 0]);
+        assert_eq!(objections("cgroup v2\ncontainerd (none)", "1.35"), [""; 0]);
+        assert_eq!(
+            objections("cgroup v1\ncontainerd v1.4.13", "1.35"),
+            ["it has cgroup v1, and v1.35 needs cgroup v2", "its containerd is v1.4.13, and v1.35 needs 1.6 or later"]
+        );
     }
 
     #[test]

@@ -4,14 +4,12 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use ipnet::Ipv4Net;
 use serde_json::json;
 
-use super::{API_PORT, Endpoint};
+use super::{API_PORT, Endpoint, images::SANDBOX};
 use crate::{
     Result, Role, Spec,
     error::Doing,
     record::{Machine, Phase, Place},
 };
-
-pub(super) const IMAGES: &str = "localhost/careen";
 
 const KUBELET_UNIT: &str = "[Unit]
 Description=The Kubernetes node agent
@@ -21,11 +19,49 @@ ConditionPathExists=/var/lib/kubelet/config.yaml
 StartLimitIntervalSec=0
 
 [Service]
-EnvironmentFile=-/var/lib/kubelet/kubeadm-flags.env
-ExecStart=/usr/local/bin/kubelet --config=/var/lib/kubelet/config.yaml --kubeconfig=/etc/kubernetes/kubelet.conf \\
-    --bootstrap-kubeconfig=/etc/kubernetes/bootstrap-kubelet.conf $KUBELET_KUBEADM_ARGS
 Restart=always
 RestartSec=1
+
+[Install]
+WantedBy=multi-user.target
+";
+
+/// The command is in a drop-in, so that it comes after the one that kubeadm's package leaves behind. Swap that was only
+/// turned off is back after a reboot: the kubelet then starts all the same.
+const KUBELET_DROP_IN: &str = "[Unit]
+ConditionPathExists=!/etc/careen/fenced
+
+[Service]
+EnvironmentFile=-/var/lib/kubelet/kubeadm-flags.env
+ExecStart=
+ExecStart=/usr/local/bin/kubelet --config=/var/lib/kubelet/config.yaml --kubeconfig=/etc/kubernetes/kubelet.conf \\
+    --bootstrap-kubeconfig=/etc/kubernetes/bootstrap-kubelet.conf --fail-swap-on=false $KUBELET_KUBEADM_ARGS
+";
+
+const KEEPALIVED_DROP_IN: &str = "[Unit]
+ConditionPathExists=!/etc/careen/fenced
+";
+
+const IMAGES_UNIT: &str = "[Unit]
+Description=Imports careen's images again when they are missing
+After=containerd.service
+
+[Service]
+ExecStart=/bin/sh -c 'while :; do sh /etc/careen/images.sh && sleep 25; sleep 5; done'
+
+[Install]
+WantedBy=multi-user.target
+";
+
+const FENCE_UNIT: &str = "[Unit]
+Description=Stops this member if a restore has left it out
+Wants=network-online.target
+After=network-online.target
+Before=kubelet.service keepalived.service
+
+[Service]
+ExecStartPre=-/bin/sh /etc/careen/fence.sh
+ExecStart=/bin/sh -c 'while sleep 10; do sh /etc/careen/fence.sh; done'
 
 [Install]
 WantedBy=multi-user.target
@@ -91,6 +127,7 @@ pub(super) fn for_host(spec: &Spec, endpoint: &Endpoint, machine: &Machine, mach
     let mut files = vec![File::secret("/etc/careen/ssh-key", key)];
     if holds_address(spec, endpoint, machine.role) {
         files.push(File::new("/etc/careen/keepalived.conf", keepalived(spec, endpoint)));
+        files.push(File::new("/etc/systemd/system/keepalived.service.d/99-careen.conf", KEEPALIVED_DROP_IN));
         // keepalived keeps the address on a host where this succeeds.
         let probe = format!(
             "#!/bin/sh\nexec {}\n",
@@ -111,12 +148,28 @@ pub(super) fn for_host(spec: &Spec, endpoint: &Endpoint, machine: &Machine, mach
     files.extend([
         File::new("/etc/systemd/system/kubelet.service", KUBELET_UNIT),
         File::new("/etc/systemd/system/careen-network.service", NETWORK_UNIT),
-        File::new("/etc/careen/network.sh", include_str!("network.sh")),
+        File::new("/etc/systemd/system/kubelet.service.d/99-careen.conf", KUBELET_DROP_IN),
+        File::new("/etc/systemd/system/careen-images.service", IMAGES_UNIT),
+        File::new("/etc/careen/images.sh", include_str!("services/images.sh")),
+        File::new("/etc/careen/network.sh", include_str!("services/network.sh")),
         File::new("/etc/careen/containerd.toml", containerd(spec)),
     ]);
+    if machine.role == Role::ControlPlane {
+        files.extend(fence(machine, machines));
+    }
     files.extend(network(spec, machine, machines)?);
     files.extend(registry(spec));
     Ok(files)
+}
+
+fn fence(member: &Machine, machines: &[Machine]) -> [File; 3] {
+    let others = machines.iter().filter(|other| other.role == Role::ControlPlane && other.name != member.name);
+    let servers = others.filter_map(|other| Some(format!("https://{}:{API_PORT}\n", other.place.as_ref()?.address)));
+    [
+        File::new("/etc/systemd/system/careen-fence.service", FENCE_UNIT),
+        File::new("/etc/careen/fence.sh", include_str!("services/fence.sh")),
+        File::new("/etc/careen/members", format!("{}\n{}", member.name, servers.collect::<String>())),
+    ]
 }
 
 /// The built-in network is a bridge on each node, and a route to every other node's.
@@ -151,7 +204,7 @@ fn containerd(spec: &Spec) -> String {
     format!(
         r#"version = 2
 [plugins."io.containerd.grpc.v1.cri"]
-sandbox_image = "{IMAGES}/pause:sandbox"
+sandbox_image = "{SANDBOX}"
 restrict_oom_score_adj = @RESTRICTED@
 cni.bin_dir = "{plugins}"
 registry.config_path = "/etc/careen/registries"
@@ -181,6 +234,9 @@ fn haproxy(machines: &[Machine]) -> String {
     });
     format!(
         "global
+    user haproxy
+    group haproxy
+    chroot /var/lib/haproxy
     maxconn 4000
     hard-stop-after 1m
 listen kubernetes

@@ -14,11 +14,10 @@ use super::files::File;
 use crate::{Result, Secret, error::Doing, providers::Site};
 
 const FILE: &str = "keys.json";
-pub(super) const ETCD_TAG: &str = "etcd-tag";
 /// Of the API, for a cluster whose spec does not say.
 pub(in crate::providers) const ADDRESS: &str = "address";
 /// What a site's folder has that cannot be made again.
-pub(crate) const KEPT_FILES: [&str; 3] = [FILE, ETCD_TAG, ADDRESS];
+pub(crate) const KEPT_FILES: [&str; 2] = [FILE, ADDRESS];
 const FORMAT_VERSION: u64 = 1;
 const KUBECONFIG: &str = "admin.kubeconfig";
 const KUBECONFIG_LIFE: Duration = Duration::from_hours(365 * 24);

@@ -4,9 +4,18 @@ mod addons;
 mod config;
 mod crew;
 mod etcd;
+mod etcd_upgrade;
 mod facts;
 mod files;
+mod host;
+mod images;
 pub(crate) mod keys;
+mod probe;
+mod releases;
+mod restore;
+mod software;
+mod upkeep;
+mod verb;
 
 use std::{collections::BTreeSet, net::Ipv4Addr, path::Path, time::Duration};
 
@@ -15,14 +24,11 @@ use careen_kube::Client;
 use careen_sandbox::Lookup;
 use futures::StreamExt;
 
-pub(super) use self::facts::Facts;
-use self::{crew::Crew, keys::Keys};
-use super::{
-    EtcdMember, Made, Provider, Site,
-    host::{Host, Input},
-};
+use self::{crew::Crew, keys::Keys, releases::Release};
+pub(super) use self::{facts::Facts, host::Host, verb::Verb};
+use super::{EtcdMember, Made, Provider, Site, Watchers};
 use crate::{
-    Error, Problem, Result, Role, Secret, Spec, Version,
+    Error, Problem, ProviderName, Result, Role, Secret, Spec, Version,
     clusters::Observer,
     nodes::{Node, Nodes},
     record::{Machine, Phase, Place},
@@ -123,22 +129,40 @@ impl<S: Supply> Provider for Kubeadm<S> {
     }
 
     async fn review(&self, spec: &Spec) -> Vec<Problem> {
-        let version = match spec.version.minor {
-            ..config::OLDEST_MINOR => {
-                Some(Problem::at("spec.version", format!("real machines start at 1.{}", config::OLDEST_MINOR)))
+        let has_cgroup_v2 = Path::new("/sys/fs/cgroup/cgroup.controllers").exists();
+        let version = match Release::of(spec.version) {
+            Err(message) => Some(Problem::at("spec.version", message)),
+            Ok(release) if release.needs_cgroup_v2 && spec.provider == ProviderName::Local && !has_cgroup_v2 => {
+                Some(Problem::at(
+                    "spec.version",
+                    format!("this machine has cgroup v1, and {} needs cgroup v2", spec.version),
+                ))
             }
-            _ => super::unobtainable(&Lookup::for_nodes(&spec.version.to_string())).await,
+            Ok(_) => super::unobtainable(&Lookup::for_nodes(&spec.version.to_string())).await,
         };
         [review_fields(spec), self.0.review(spec).await, Vec::from_iter(version)].concat()
     }
 
     async fn survey(&self, site: &Site) -> Vec<Problem> {
-        self.0.survey(site).await
+        let (mut problems, version) = (self.0.survey(site).await, site.spec().version);
+        let upgraded = self.at(site).nodes().into_iter().filter(|machine| machine.version.minor < version.minor);
+        let checks = futures::stream::iter(upgraded).map(async |machine| {
+            let host = self.0.host(site, &machine);
+            // One that cannot be reached stops the upgrade later, unless it is being given up.
+            let objections = Facts::of(&*host).await.map(|facts| facts.objections_to(version)).unwrap_or_default();
+            Vec::from_iter(objections.iter().map(|why| Problem::at("spec.version", format!("{}: {why}", host.name()))))
+        });
+        problems.extend(checks.buffered(AT_ONCE).concat().await);
+        problems
     }
 
     async fn obtain(&self, spec: &Spec, version: Version, observer: &Observer) -> Result<Version> {
         self.0.obtain(spec, observer).await?;
-        super::fetch(&Lookup::for_nodes(&version.to_string()), observer).await
+        let version = super::fetch(&Lookup::for_nodes(&version.to_string()), observer).await?;
+        // The user's folder may have any etcd.
+        let etcd = software::programs_of(version).await?.etcd()?.version;
+        Release::of(version).and_then(|release| release.check_etcd(&etcd)).map_err(Error::Unsupported)?;
+        Ok(version)
     }
 
     async fn open(&self, site: &Site) -> Result<Secret> {
@@ -187,6 +211,19 @@ impl<S: Supply> Provider for Kubeadm<S> {
         addons::apply(site.spec(), &*crew.host(&member)).await
     }
 
+    async fn upgrade_etcd(&self, site: &Site, api: &Client, version: Version, say: &dyn Fn(String)) -> Result<()> {
+        self.at(site).upgrade_etcd(api, version, say).await
+    }
+
+    async fn check_nodes(&self, site: &Site, api: &Client) -> Result<()> {
+        let crew = self.at(site);
+        crew.keep_up().await?;
+        if site.spec().network.cni == "none" {
+            return Ok(());
+        }
+        probe::check_network(api, &Vec::from_iter(crew.nodes().into_iter().map(|machine| machine.name))).await
+    }
+
     async fn destroy(&self, site: &Site, machine: &Machine) -> Result<()> {
         if machine.role == Role::ControlPlane && machine.place.is_some() {
             // The load balancer lets go of it first.
@@ -200,7 +237,7 @@ impl<S: Supply> Provider for Kubeadm<S> {
 
     async fn ask(&self, site: &Site, member: &Machine, path: &str) -> Result<String> {
         match member.role {
-            Role::LoadBalancer => self.at(site).host(member).run(&["is_serving"]).await,
+            Role::LoadBalancer => self.at(site).host(member).run(Verb::IsServing).await,
             _ => self.at(site).ask(member, path).await,
         }
     }
@@ -213,12 +250,16 @@ impl<S: Supply> Provider for Kubeadm<S> {
         self.at(site).snapshot(file).await
     }
 
-    async fn restore_etcd(&self, site: &Site, snapshot: &Path) -> Result<()> {
-        self.at(site).restore(snapshot).await
+    async fn stage_restore(&self, site: &Site, snapshot: &Path) -> Result<Watchers> {
+        self.at(site).stage_restore(snapshot).await
+    }
+
+    async fn finish_restore(&self, site: &Site, watchers: Watchers) -> Result<()> {
+        self.at(site).finish_restore(watchers).await
     }
 
     async fn load_images(&self, site: &Site, archive: &Path) -> Result<()> {
-        self.at(site).on_each_node(async |host| host.feed(&["load"], Input::File(archive)).await.map(drop)).await
+        self.at(site).on_each_node(async |_, host| host.run(Verb::LoadImages(archive)).await.map(drop)).await
     }
 
     async fn close(&self, site: &Site) -> Result<()> {

@@ -12,8 +12,16 @@ echo 1 >/proc/sys/net/bridge/bridge-nf-call-iptables
 
 read -r pods </etc/careen/routes
 [ "$pods" != none ] || exit 0
-set -- POSTROUTING -s "$pods" ! -d "$pods" -m comment --comment careen-pods -j MASQUERADE
-iptables -w -t nat -C "$@" 2>/dev/null || iptables -w -t nat -A "$@"
+append() {
+    table=$1
+    shift
+    iptables -w -t "$table" -C "$@" -m comment --comment careen-pods 2>/dev/null ||
+        iptables -w -t "$table" -A "$@" -m comment --comment careen-pods
+}
+append nat POSTROUTING -s "$pods" ! -d "$pods" -j MASQUERADE
+# ufw and Docker set a policy of DROP. These come last, so any rule of kube-proxy's or the host's own goes first.
+append filter FORWARD -s "$pods" -j ACCEPT
+append filter FORWARD -d "$pods" -j ACCEPT
 tail -n +2 /etc/careen/routes | while read -r range address; do
     echo "route replace $range via $address protocol $PROTOCOL"
 done | ip -batch -

@@ -1,0 +1,85 @@
+//! Hosts for `ssh`: machines in namespaces that run the real sshd. careen runs beside them, with no other route.
+
+use std::{net::SocketAddrV4, path::PathBuf};
+
+use careen_sandbox::{Keeper, Machine, Network, Yard};
+
+use crate::{
+    eventually,
+    process::{CAREEN, Finished},
+    rig::{Bay, Rig, make_key, on},
+};
+
+pub(crate) const HOSTS: [&str; 4] = ["one", "two", "three", "four"];
+
+/// Hosts with a user who may sudo. The way to `two` is through `one`.
+pub(crate) struct Hosts {
+    pub(crate) rig: Rig,
+    pub(crate) yard: Yard,
+    folder: tempfile::TempDir,
+}
+
+impl Drop for Hosts {
+    fn drop(&mut self) {
+        let runtime = || tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
+        std::thread::scope(|scope| drop(scope.spawn(|| runtime().block_on(self.yard.dissolve()))));
+    }
+}
+
+impl Hosts {
+    pub(crate) async fn boot(bay: &Bay, versions: &[&str], count: usize) -> Self {
+        let (mut rig, folder) = (bay.rig(versions).await, tempfile::tempdir().unwrap());
+        let (yard, gateway) = (Yard::at(folder.path().join("hosts")), [10, 66, 0, 1].into());
+        let network = Network {
+            bridge: "lan".into(),
+            is_private: true,
+            gateway,
+            prefix: 24,
+            target: SocketAddrV4::new(gateway, 1),
+        };
+        let keeper = Keeper { program: PathBuf::from(CAREEN), arguments: vec!["cluster".into(), "keep".into()] };
+        yard.open(network, &keeper).await.unwrap();
+        rig.network = Some(yard.network_namespace());
+        let (key, this) = (make_key(&rig, "key"), Self { rig, yard, folder });
+        let (mut config, mut known) = (String::from("Host two\nProxyJump one\n"), String::new());
+        for (name, number) in HOSTS.into_iter().zip(11..).take(count) {
+            let machine = Machine { name: name.into(), address: [10, 66, 0, number].into(), cpus: 2, gibibytes: 4 };
+            this.yard.boot(&machine, &bay.tree, &this.folder.path().join(name)).await.unwrap();
+            let admit = format!(
+                "useradd -m -p '*' ops && mkdir ~ops/.ssh && echo '{key}' >~ops/.ssh/authorized_keys && \
+                 echo 'ops ALL=NOPASSWD: ALL' >/etc/sudoers.d/ops && cat /etc/ssh/ssh_host_ed25519_key.pub"
+            );
+            known += &format!("{} {}", machine.address, this.on(name, &admit).await.exits(0).stdout);
+            config += &format!("Host {name}\nHostName {}\n", machine.address);
+        }
+        // careen is strict even where the user's config is not.
+        this.rig.write(
+            "ssh_config",
+            config + "Host *\nUser ops\nIdentityFile key\nUserKnownHostsFile known\nStrictHostKeyChecking no\n",
+        );
+        this.rig.write("known", known);
+        this
+    }
+
+    pub(crate) async fn on(&self, host: &str, script: &str) -> Finished {
+        on(&self.yard, host, script).await
+    }
+
+    /// Boots a host that has lost power.
+    pub(crate) async fn power_on(&self, host: &str) {
+        std::fs::remove_file(self.folder.path().join("hosts/machines").join(host).join("off")).unwrap();
+        eventually("it is up", async || self.succeeds(host, "systemctl is-active ssh").await).await;
+    }
+
+    pub(crate) async fn succeeds(&self, host: &str, script: &str) -> bool {
+        let Ok(mut shell) = self.yard.shell(host) else { return false };
+        shell.arg(script).output().await.is_ok_and(|output| output.status.success())
+    }
+
+    pub(crate) async fn assert_reset(&self, host: &str) {
+        let leftovers = "ls -d /etc/careen /var/lib/careen /etc/systemd/system/*.d/*careen* /etc/systemd/system/careen* \
+                         /etc/kubernetes /var/lib/etcd/member /usr/local/bin/* /sys/class/net/cni0; \
+                         pgrep -l 'kube|etcd|coredns|pause|keepalived'; iptables-save | grep -e KUBE -e careen; ip route show protocol 77";
+        assert_eq!(self.on(host, leftovers).await.stdout, "", "on {host}");
+    }
+}
