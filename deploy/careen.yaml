@@ -208,6 +208,7 @@ spec:
             allowPrivilegeEscalation: false
             readOnlyRootFilesystem: true
             capabilities: {drop: [ALL]}
+          # Read-only does not stop connect() on a socket in these. The agent's own seccomp filter does.
           volumeMounts:
             - {name: host-0, mountPath: "/host/var/run", readOnly: true}
       volumes:
@@ -317,6 +318,98 @@ spec:
         variables.after.all(key, key == 'careen.dev/reboot-required' || variables.before[?key] == variables.after[?key])
       message: an agent may change only its report
 ---
+# Source: careen/templates/operator-policy.yaml
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: careen-reboot-pods
+spec:
+  failurePolicy: Fail
+  matchConditions:
+    - name: is-the-operator
+      expression: request.userInfo.username == 'system:serviceaccount:careen:careen'
+  matchConstraints:
+    resourceRules:
+      - {apiGroups: [""], apiVersions: [v1], operations: [CREATE], resources: [pods]}
+  variables:
+    - {name: pod, expression: object.spec}
+    - {name: container, expression: "object.spec.containers[0]"}
+    - name: script
+      expression: |-
+        "nsenter -t 1 -m -u -i -- sh -c 'read -r id </proc/sys/kernel/random/boot_id && { [ \"$$id\" != \"$$0\" ] || exec sh -c \"$$1\"; }' \"$$0\" \"$$1\" || { sleep 10; exit 99; }"
+  validations:
+    - expression: >-
+        request.namespace == 'kube-system' && object.metadata.name.startsWith('careen-reboot') &&
+        has(object.spec.nodeName) && object.spec.restartPolicy == 'Never'
+      message: the operator may create only reboot pods, in its state namespace
+    - expression: size(variables.pod.containers) == 1 && !has(variables.pod.initContainers)
+      message: the operator's pods have one container
+    - expression: >-
+        variables.pod.?serviceAccountName.orValue('default') == 'default' &&
+        !variables.pod.?automountServiceAccountToken.orValue(true)
+      message: the operator's pods have the default service account, and no token
+    - expression: "!has(variables.container.envFrom) && variables.container.?env.orValue([]).all(it, !has(it.valueFrom))"
+      message: the operator's pods take no variable from another object
+    - expression: >-
+        !has(variables.container.args) && !has(variables.container.workingDir) && !has(variables.container.lifecycle) &&
+        !has(variables.container.startupProbe) && !has(variables.container.livenessProbe) &&
+        !has(variables.container.readinessProbe) && !has(variables.pod.resourceClaims) &&
+        variables.container.terminationMessagePath == '/dev/termination-log'
+      message: the operator's pods run their command and nothing else
+    - expression: "!has(object.spec.volumes)"
+      message: a reboot pod has no volume
+    # PATH or LD_PRELOAD would change what runs. Some platforms add the API server's address to every pod.
+    - expression: variables.container.?env.orValue([]).all(it, it.name.matches('^KUBERNETES_[A-Z0-9_]+$'))
+      message: a reboot pod sets no variable
+    # The fourth word is the boot ID, which the script only compares.
+    - expression: >-
+        size(variables.container.?command.orValue([])) == 5 && variables.container.command[0] == 'sh' &&
+        variables.container.command[1] == '-c' && variables.container.command[2] == variables.script
+      message: a reboot pod runs careen's script
+    - expression: |-
+        variables.container.image in ["docker.io/library/busybox:1.37","localhost/careen/busybox:latest"]
+      message: a reboot pod has the image of the chart's reboot.image
+    - expression: |-
+        variables.container.?command[?4].orValue('') == "systemctl reboot"
+      message: a reboot pod has the command of the chart's reboot.command
+---
+# Source: careen/templates/operator-policy.yaml
+# A new image in a running pod would run with that pod's rights, and a new label or address would redirect a Service.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: careen-pod-updates
+spec:
+  failurePolicy: Fail
+  matchConditions:
+    - name: is-the-operator
+      expression: request.userInfo.username == 'system:serviceaccount:careen:careen'
+  matchConstraints:
+    resourceRules:
+      - apiGroups: [""]
+        apiVersions: [v1]
+        operations: [UPDATE]
+        resources: [pods, pods/status, pods/ephemeralcontainers, pods/resize]
+  variables:
+    - {name: ownLabels, expression: "['careen.dev/detached', 'pod-template-hash']"}
+    - {name: oldLabels, expression: "oldObject.metadata.?labels.orValue({})"}
+    - {name: labels, expression: "object.metadata.?labels.orValue({})"}
+    - {name: oldAnnotations, expression: "oldObject.metadata.?annotations.orValue({})"}
+    - {name: annotations, expression: "object.metadata.?annotations.orValue({})"}
+  validations:
+    - expression: object.spec == oldObject.spec
+      message: the operator may not change a pod's spec
+    - expression: >-
+        variables.oldLabels.all(key, key in variables.ownLabels || key in variables.labels) &&
+        variables.labels.all(key, key in variables.ownLabels || variables.oldLabels[?key] == variables.labels[?key]) &&
+        variables.oldAnnotations.all(key, key == 'careen.dev/detached' || key in variables.annotations) &&
+        variables.annotations.all(key,
+        key == 'careen.dev/detached' || variables.oldAnnotations[?key] == variables.annotations[?key]) &&
+        object.metadata.?finalizers == oldObject.metadata.?finalizers
+      message: the operator may change only the metadata that detaches a pod
+    - expression: object.?status.?podIP == oldObject.?status.?podIP && object.?status.?podIPs == oldObject.?status.?podIPs
+      message: the operator may not change a pod's address
+---
 # Source: careen/templates/agent.yaml
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding
@@ -324,4 +417,22 @@ metadata:
   name: careen-agent
 spec:
   policyName: careen-agent
+  validationActions: [Deny]
+---
+# Source: careen/templates/operator-policy.yaml
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: careen-reboot-pods
+spec:
+  policyName: careen-reboot-pods
+  validationActions: [Deny]
+---
+# Source: careen/templates/operator-policy.yaml
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: careen-pod-updates
+spec:
+  policyName: careen-pod-updates
   validationActions: [Deny]

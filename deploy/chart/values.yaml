@@ -16,6 +16,7 @@ priorityClassName: ""
 # Where the rolls' Leases and the pods that reboot nodes are. Commands share the operator's limit only if they use the same.
 stateNamespace: kube-system
 
+# Unless jobs.enabled is set, an admission policy lets the operator run nothing but these.
 reboot:
   # It needs sh and nsenter. By default busybox.
   image: ""
@@ -26,7 +27,7 @@ agent:
   enabled: true
   sentinel: /var/run/reboot-required
   # In place of the file: a reboot is needed while this succeeds. It runs in the agent's container, as nobody,
-  # with the sentinel's folder and hostPaths read-only under /host.
+  # with the sentinel's folder and hostPaths read-only under /host. It can connect to no Unix socket.
   command: ""
   hostPaths: []
   period: 1m
@@ -63,3 +64,7 @@ notifications:
 
 # More rights for the operator: those that plugins need, or `delete` on pods for disableEviction.
 extraRules: []
+
+# Leaves out the admission policies that limit the operator's rights to pods and Jobs, which makes it as good as
+# cluster-admin. It is for a plugin that creates or changes pods, or a webhook that adds to the reboot pod.
+disableOperatorPolicies: false

@@ -19,6 +19,8 @@ pub enum Error {
     Listen { address: std::net::SocketAddr, cause: std::io::Error },
     #[error("it no longer holds the leader's Lease: {0}")]
     Deposed(String),
+    #[error("cannot install the seccomp filter that keeps the agent from the host's sockets: {0}")]
+    Seccomp(String),
     #[error(transparent)]
     Kube(#[from] careen_kube::Error),
     #[error(transparent)]

@@ -14,6 +14,7 @@ const OWN_NODES: (&str, &str) = ("careen.dev/pool", "localhost/careen/busybox:la
 
 /// The boot ID is the guard: whenever this runs again, on a node that has rebooted, it does nothing.
 /// A command may fail only because the machine is going down, so the script waits before it says so.
+/// The chart's `operator-policy.yaml` admits only this script and the two images above, so change it with them.
 fn script() -> String {
     let on_host = r#"read -r id </proc/sys/kernel/random/boot_id && { [ "$id" != "$0" ] || exec sh -c "$1"; }"#;
     format!("nsenter -t 1 -m -u -i -- sh -c '{on_host}' \"$0\" \"$1\" || {{ sleep 10; exit {}; }}", Reboot::FAILED)

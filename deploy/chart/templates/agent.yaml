@@ -95,6 +95,7 @@ spec:
           resources: {{ toJson .Values.agent.resources }}
           securityContext:
             {{- include "careen.containerSecurity" . | nindent 12 }}
+          # Read-only does not stop connect() on a socket in these. The agent's own seccomp filter does.
           volumeMounts:
             {{- range $index, $path := $paths }}
             - {name: host-{{ $index }}, mountPath: {{ printf "/host%s" $path | quote }}, readOnly: true}

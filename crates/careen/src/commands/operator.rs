@@ -34,6 +34,7 @@ impl Invocation<'_> {
     }
 
     async fn report_reboots(&self, flags: &SentinelFlags) -> Result<()> {
+        careen_operator::deny_unix_sockets()?;
         let sentinel =
             flags.sentinel_command.clone().map_or_else(|| Sentinel::File(flags.sentinel.clone()), Sentinel::Command);
         let (client, period) = (self.session().await?.client, flags.period.max(Duration::from_secs(1)));

@@ -1,6 +1,8 @@
 //! The operator, as a process under the chart's own service account. It sees every node, so each test has a
 //! control plane of its own, and they take turns.
 
+mod admission;
+mod agent_sockets;
 mod chart;
 mod cluster_deletion;
 mod clusters;
@@ -44,10 +46,18 @@ impl Installation {
         let sandbox = new_sandbox(Lookup::DEFAULT_VERSION).await;
         let this = Self { pool: Pool::on(&sandbox, "op", zones).await, sandbox, helm, _turn };
         this.install(values).await;
+        // So that each test shows that the policies let the operator do its work.
+        let is_refused =
+            async || this.try_as_operator("run other -n op --image other").await.stderr.contains("only reboot pods");
+        eventually("its policies are in force", is_refused).await;
         Some(this)
     }
 
     async fn install(&self, values: &str) {
+        self.install_with(values, &[]).await;
+    }
+
+    async fn install_with(&self, values: &str, flags: &[&str]) {
         let mut command = self.command(&self.helm);
         command.args([
             "upgrade",
@@ -58,12 +68,16 @@ impl Installation {
             "careen",
             "--create-namespace",
         ]);
-        Running::start(command.args(["--set", &format!("stateNamespace=op,replicas=0{values}")]))
+        Running::start(command.args(["--set", &format!("stateNamespace=op,replicas=0{values}")]).args(flags))
             .finish()
             .await
             .exits(0);
         let ask = format!("auth can-i create leases -n op --as {ACCOUNT}");
         eventually("its rights are in force", async || self.run_kubectl(&ask).await.status == Some(0)).await;
+    }
+
+    async fn try_as_operator(&self, line: &str) -> Finished {
+        self.run_kubectl(&format!("{line} --as {ACCOUNT} --dry-run=server")).await
     }
 
     fn operator_command(&self, flags: &str) -> Command {
