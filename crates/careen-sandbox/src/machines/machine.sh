@@ -32,9 +32,25 @@ is_cgroup_v2() {
     [ -e /sys/fs/cgroup/cgroup.controllers ]
 }
 
-# A child of our own group in each hierarchy. Under v2 it is a child of the root, since a group with processes has no limits to hand down.
+# Under v2 systemd owns the tree. It turns off the controllers that no unit needs, so a machine has to be a unit.
+needs_scope() {
+    is_cgroup_v2 && [ -d /run/systemd/system ]
+}
+
+# Prints the machine's scope, from inside it.
+scope_cgroup() {
+    sed -n "s|^0::\\(.*/$GROUP\\.scope\\).*|/sys/fs/cgroup\\1|p" /proc/self/cgroup | grep . ||
+        { echo "systemd did not start $GROUP.scope in this control group tree" >&2 && return 1; }
+}
+
+# Under v1, a child of our own group in each hierarchy. Under v2 a group with processes has no controllers to hand down,
+# so it is a child of the machine's scope, or else of the root.
 list_cgroups() {
-    if is_cgroup_v2; then
+    if needs_scope; then
+        scope=$(scope_cgroup)
+        echo "$scope/$GROUP"
+        return
+    elif is_cgroup_v2; then
         echo "/sys/fs/cgroup/$GROUP"
         return
     fi
@@ -49,6 +65,15 @@ set_if_there() {
     [ ! -e "$1" ] || echo "$2" >"$1"
 }
 
+# require_controllers FILE REMEDY: the kubelet does not start without these. It uses hugetlb only if that is there.
+require_controllers() {
+    lacking=
+    for controller in cpu cpuset memory pids; do
+        grep -qw $controller "$1" || lacking="$lacking $controller"
+    done
+    [ -z "$lacking" ] || { echo "$1 lacks controllers that the kubelet needs:$lacking; $2" >&2 && return 1; }
+}
+
 make_cgroups() {
     list_cgroups >cgroups
     while read -r group; do
@@ -61,10 +86,6 @@ make_cgroups() {
         set_if_there "$group/cpu.max" "${CPUS}00000 100000"
         set_if_there "$group/memory.limit_in_bytes" "${GIBIBYTES}G"
         set_if_there "$group/memory.max" "${GIBIBYTES}G"
-        ! is_cgroup_v2 || for controller in cpu cpuset memory pids; do
-            grep -qw $controller "$group/cgroup.controllers" ||
-                { echo "/sys/fs/cgroup/cgroup.subtree_control lacks $controller" >&2 && return 1; }
-        done
     done <cgroups
 }
 
@@ -162,7 +183,12 @@ boot() {
 clean() {
     rm -f pid
     nsenter --net=../../net ip link delete "$LINK" 2>/dev/null || true
-    [ -e cgroups ] || return 0
+    [ ! -e cgroups ] || remove_cgroups
+    # An empty scope ends by itself, but the next boot needs its name at once. Stopping fails if it has gone already.
+    ! needs_scope || systemctl stop "$GROUP.scope" 2>/dev/null || ! systemctl --quiet is-active "$GROUP.scope"
+}
+
+remove_cgroups() {
     while read -r group; do
         tries=0
         while [ -d "$group" ] && ! find "$group" -depth -type d -exec rmdir {} + 2>/dev/null; do
@@ -175,6 +201,28 @@ clean() {
 
 # Ends by SIGHUP if the machine reboots, and by SIGINT if it powers off. Killing it cuts the power.
 run() {
+    if needs_scope; then
+        # Unlike a service, a scope is this very process, with its parent, its process group and its lock.
+        # The default limit on tasks is meant for one service, and is too low for a node.
+        exec systemd-run --quiet --scope --collect --unit="$GROUP.scope" --description="careen machine $NAME" \
+            --property=Delegate=yes --property=TasksMax=infinity sh "$0" run_in_scope
+    fi
+    ! is_cgroup_v2 || require_controllers /sys/fs/cgroup/cgroup.subtree_control "enable them in that file"
+    start
+}
+
+# systemd leaves the groups below a delegated scope alone, so their controllers and limits outlast a reload.
+run_in_scope() {
+    scope=$(scope_cgroup)
+    require_controllers "$scope/cgroup.controllers" "enable them in the kernel, or delegate them to this container"
+    mkdir "$scope/supervisor"
+    echo 0 >"$scope/supervisor/cgroup.procs"
+    echo '+cpu +cpuset +memory +pids' >"$scope/cgroup.subtree_control"
+    ! grep -qw io "$scope/cgroup.controllers" || echo +io >"$scope/cgroup.subtree_control"
+    start
+}
+
+start() {
     make_cgroups
     exec unshare --mount --uts --ipc --net --pid --kill-child sh "$0" enter
 }
