@@ -3,6 +3,7 @@
 
 #![allow(clippy::unwrap_used, reason = "a test's helpers fail as the test does")]
 
+mod cgroup_v2;
 mod control_plane;
 mod etcd_builds;
 mod fields;
