@@ -36,7 +36,8 @@ async fn boot_the_guest() {
         return;
     };
     let Some(bay) = Bay::take().await else { return };
-    let kubelet = Programs::find(&Lookup::for_nodes(Lookup::DEFAULT_VERSION), |_| {}).await.unwrap().path("kubelet");
+    let kubelet =
+        Programs::find(&Lookup::for_trial_nodes(Lookup::DEFAULT_VERSION), |_| {}).await.unwrap().path("kubelet");
 
     let scratch = Path::new(env!("CARGO_TARGET_TMPDIR"));
     let folder = tempfile::tempdir_in(scratch).unwrap();

@@ -97,7 +97,9 @@ async fn workers_reboot_once_and_no_request_is_lost() {
     assert!(!pids.iter().any(|pid| crate::process::is_alive(pid.trim())));
     for group in groups.iter().map(Path::new) {
         let prefix = group.file_name().unwrap().to_str().unwrap().strip_suffix(&*workers[0]).unwrap();
-        let siblings = fs::read_dir(group.parent().unwrap()).unwrap().map(|entry| entry.unwrap().file_name());
+        // On cgroup v2 the parent is the machine's scope, which is gone too.
+        let siblings =
+            fs::read_dir(group.parent().unwrap()).into_iter().flatten().map(|entry| entry.unwrap().file_name());
         assert_eq!(siblings.filter(|name| name.to_str().unwrap().starts_with(prefix)).count(), 0);
     }
     assert_eq!(machine_state(), before);

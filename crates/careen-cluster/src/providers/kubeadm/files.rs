@@ -150,7 +150,7 @@ pub(super) fn for_host(spec: &Spec, endpoint: &Endpoint, machine: &Machine, mach
         File::new("/etc/systemd/system/careen-network.service", NETWORK_UNIT),
         File::new("/etc/systemd/system/kubelet.service.d/99-careen.conf", KUBELET_DROP_IN),
         File::new("/etc/systemd/system/careen-images.service", IMAGES_UNIT),
-        File::new("/etc/careen/images.sh", include_str!("services/images.sh")),
+        images_script(),
         File::new("/etc/careen/network.sh", include_str!("services/network.sh")),
         File::new("/etc/careen/containerd.toml", containerd(spec)),
     ]);
@@ -160,6 +160,10 @@ pub(super) fn for_host(spec: &Spec, endpoint: &Endpoint, machine: &Machine, mach
     files.extend(network(spec, machine, machines)?);
     files.extend(registry(spec));
     Ok(files)
+}
+
+pub(super) fn images_script() -> File {
+    File::new("/etc/careen/images.sh", include_str!("services/images.sh"))
 }
 
 fn fence(member: &Machine, machines: &[Machine]) -> [File; 3] {

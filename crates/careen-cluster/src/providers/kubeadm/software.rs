@@ -84,7 +84,7 @@ impl Software {
         if digests.len() != self.images.len() {
             return Err(format!("it printed {printed:?}")).doing(format_args!("build images on {}", host.name()));
         }
-        let (mut arguments, mut files, mut folders) = (Vec::new(), Vec::new(), Vec::new());
+        let (mut arguments, mut files, mut folders) = (Vec::new(), vec![files::images_script()], Vec::new());
         for (image, digest) in self.images.iter().zip(digests) {
             arguments.extend([image.id(digest), image.program()]);
             files.extend(image.files(digest));

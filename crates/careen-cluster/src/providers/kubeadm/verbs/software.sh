@@ -123,7 +123,7 @@ store() {
     mv "$2.new" "$2"
 }
 
-# add_images NAME PROGRAM...: with a tar of their JSON, which comes after their layers. containerd then has them.
+# add_images NAME PROGRAM...: with a tar of their JSON and of images.sh, which then imports them. The layers come first.
 add_images() {
     while [ $# -gt 0 ]; do
         [ -e "$STORE/images/$1/layer.tar" ] || store "$2.$LAYER" "$STORE/images/$1/layer.tar"
