@@ -164,9 +164,11 @@ impl Restoration<'_> {
         let snapshot = self.unpacked.path().join(SNAPSHOT);
         let watchers = provider.stage_restore(&self.clusters.site(&self.record), &snapshot).await?;
         // From here on, nothing makes members of these again.
-        let is_left_out = |machine: &Machine| machine.role == Role::ControlPlane && machine.is_lost;
+        let is_left_out = |machine: &Machine| {
+            machine.role == Role::ControlPlane && (machine.is_lost || machine.phase != Phase::Running)
+        };
         for member in self.record.machines.iter_mut().filter(|machine| is_left_out(machine)) {
-            member.phase = Phase::Removing;
+            (member.phase, member.is_lost) = (Phase::Removing, true);
         }
         self.restore_keys().await?;
         self.custody.move_out(&mut self.record).await?;
@@ -175,6 +177,10 @@ impl Restoration<'_> {
         self.custody.put(&self.record).await?;
         let Self { clusters, mut record, custody, installed, .. } = self;
         let site = clusters.site(&record);
+        if record.machines.iter().any(is_left_out) {
+            // The load balancers let go of them.
+            provider.refresh(&site).await?;
+        }
         provider.finish_restore(&site, watchers).await?;
         for member in record.machines.iter().filter(|machine| is_left_out(machine)) {
             provider.destroy(&site, member).await?;
@@ -204,7 +210,12 @@ impl Restoration<'_> {
             record.enter(Provisioning::Updated);
         }
         record.revise();
-        custody.put(&record).await.map(|()| watchers)
+        custody.put(&record).await?;
+        // The data is back, even if this machine lacks the programs that this step needs.
+        if let Err(error) = provider.align_addons(&site, &client).await {
+            tracing::warn!("kube-proxy and CoreDNS stay at the backup's version until the next apply: {error}");
+        }
+        Ok(watchers)
     }
 }
 

@@ -58,11 +58,10 @@ impl<'a> Job<'a> {
         let Ok(provider) = self.clusters.real_provider(&self.record, "") else { return Ok(()) };
         let site = self.clusters.site(&self.record);
         let client = nodes::connect(&provider.open(&site).await?, None, None).await?;
-        let unreached = provider.refresh(&site).await?;
-        for error in &unreached {
+        for error in provider.refresh(&site).await? {
             tracing::warn!("{error}");
         }
-        if unreached.is_empty() { provider.check_nodes(&site, &client).await } else { Ok(()) }
+        provider.check_nodes(&site, &client).await
     }
 
     async fn work(mut self, stop: &CancellationToken, resumes: bool) -> Result<()> {

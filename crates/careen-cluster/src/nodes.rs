@@ -163,6 +163,11 @@ pub(crate) fn architecture() -> &'static str {
 }
 
 impl Node {
+    /// Short of disk, memory or process IDs.
+    pub(crate) fn is_under_pressure(&self) -> bool {
+        self.status.conditions.iter().any(|it| it.r#type.ends_with("Pressure") && it.status == "True")
+    }
+
     pub(crate) fn is_ready(&self) -> bool {
         self.status.conditions.iter().any(|condition| condition.r#type == "Ready" && condition.status == "True")
     }

@@ -1350,6 +1350,7 @@ spec:
                       - plan
                       - removedApis
                       - podSecurityPolicies
+                      - network
                       type: string
                     type: array
                 type: object

@@ -131,6 +131,11 @@ pub(crate) trait Provider: Send + Sync {
         Err(only_real("a restore"))
     }
 
+    /// Brings kube-proxy and CoreDNS to the version that the members run.
+    async fn align_addons(&self, _: &Site, _: &Client) -> Result<()> {
+        Ok(())
+    }
+
     async fn load_images(&self, _: &Site, _: &Path) -> Result<()> {
         Err(only_real("loading images"))
     }

@@ -356,6 +356,7 @@ pub enum Check {
     Plan,
     RemovedApis,
     PodSecurityPolicies,
+    Network,
 }
 
 impl Cluster {

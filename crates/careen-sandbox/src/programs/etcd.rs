@@ -23,7 +23,11 @@ impl Etcd {
         let printed = output_of(&folder.join(ETCD), &["--version"]).doing("run etcd")?;
         // "etcd Version: 3.5.21"
         let version = printed.split_whitespace().nth(2).unwrap_or_default();
-        let version = version.parse().map_err(std::io::Error::other).doing("tell etcd's version")?;
+        let version: Version = version.parse().map_err(std::io::Error::other).doing("tell etcd's version")?;
+        if version >= Version::new(3, 6, 0) && !folder.join(ETCDUTL).is_file() {
+            let cause = format!("{} has no etcdutl, without which no backup could be restored", folder.display());
+            return Err(std::io::Error::other(cause)).doing(format_args!("use etcd {version}"));
+        }
         Ok(Self { folder: std::path::absolute(folder).doing("find etcd's folder")?, version })
     }
 

@@ -105,6 +105,12 @@ async fn workers_reboot_once_and_no_request_is_lost() {
     assert_eq!(machine_state(), before);
 }
 
+/// A member as the first release of careen left it: links into the cache, no copies of images, and a plain `/health`.
+const AS_FIRST_RELEASED: &str = r#"systemctl disable --now careen-images careen-fence
+    for link in /usr/local/bin/*; do ln -sf "$(readlink -f "$link")" "$link"; done
+    rm -r /var/lib/careen /etc/careen/images.sh /etc/careen/fence.sh /etc/careen/members
+    sed 's/?exclude=NOSPACE//' /etc/kubernetes/manifests/etcd.yaml >/etcd.yaml && mv /etcd.yaml /etc/kubernetes/manifests"#;
+
 #[tokio::test]
 async fn an_upgrade_loses_no_request() {
     let Some(bay) = Bay::take().await else { return };
@@ -112,7 +118,14 @@ async fn an_upgrade_loses_no_request() {
     rig.create(&json!({ "version": "1.33", "provider": "local" })).await;
     let (traffic, names) = (rig.start_traffic().await, rig.names("linux").await);
 
+    let member = rig.names("control-plane").await.remove(0);
+    rig.on(&member, AS_FIRST_RELEASED).await.exits(0);
+    let probe = format!("get pod -n kube-system etcd-{member} -o jsonpath={{..readinessProbe.httpGet.path}}");
+    eventually("etcd has that probe", async || rig.try_kubectl(&probe).await.stdout == "/health").await;
+
     rig.apply(&json!({ "version": "1.34", "provider": "local" })).await.exits(0).says("saved etcd");
+    assert_eq!(rig.kubectl(&probe).await.stdout, "/health?exclude=NOSPACE");
+    rig.on(&member, "readlink /usr/local/bin/kubelet").await.says("/var/lib/careen/programs/v1.34.");
     rig.kubectl("rollout status -n kube-system daemonset/kube-proxy --timeout=3m").await;
     rig.kubectl("rollout status -n kube-system deployment/coredns --timeout=3m").await;
     assert_nothing_lost(traffic);

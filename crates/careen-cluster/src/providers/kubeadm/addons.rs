@@ -1,11 +1,11 @@
-//! DNS, and the manifests of `cni` and `csi`.
+//! What careen keeps inside the cluster: DNS and kube-proxy, kubeadm's ConfigMap, and the manifests of `cni` and `csi`.
 
 use careen_kube::{Client, DeleteOptions, Resource, Selectors, patiently};
 use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 
-use super::{Host, Verb, config::COREFILE};
-use crate::{Problem, Result, Secret, Spec};
+use super::{Host, Verb, config::COREFILE, images::REPOSITORY, software::programs_of};
+use crate::{Problem, Result, Secret, Spec, Version, error::Doing};
 
 /// A member fetches these itself.
 const KNOWN: [(&str, &str, &str); 3] = [
@@ -48,11 +48,11 @@ pub(super) fn review(spec: &Spec) -> Vec<Problem> {
     problems
 }
 
-pub(super) async fn apply(spec: &Spec, member: &dyn Host) -> Result<()> {
+pub(super) async fn apply(spec: &Spec, member: &dyn Host, server: &str) -> Result<()> {
     for (field, name, manifest) in wanted(spec) {
         let verb = match manifest {
-            Some(manifest) => Verb::ApplyManifest(manifest.expose()),
-            None => Verb::ApplyUrl(url_of(field, name).unwrap_or_default()),
+            Some(manifest) => Verb::ApplyManifest { server, text: manifest.expose() },
+            None => Verb::ApplyUrl { server, url: url_of(field, name).unwrap_or_default() },
         };
         member.run(verb).await?;
     }
@@ -69,4 +69,42 @@ pub(super) async fn set_up_dns(api: &Client) -> Result<()> {
             api.delete(&pods, pod["metadata"]["name"].as_str().unwrap_or_default(), &DeleteOptions::default()).await;
     }
     Ok(())
+}
+
+/// Brings kube-proxy, CoreDNS and kubeadm's ConfigMap to the members' version. A restore can take them back to an
+/// earlier one, whose images the nodes no longer have.
+pub(super) async fn follow(api: &Client, version: Version) -> Result<()> {
+    let tags = programs_of(version).await?.image_tags()?;
+    for (resource, name) in [(Resource::DAEMON_SETS, "kube-proxy"), (Resource::DEPLOYMENTS, "coredns")] {
+        let (resource, ours) = (resource.in_namespace("kube-system"), format!("{REPOSITORY}/{name}:"));
+        // The user may have removed it, or given it another image.
+        let (Some(tag), Some(_)) = (tags.get(name), patiently(|| api.find::<IgnoredAny>(&resource, name)).await?)
+        else {
+            continue;
+        };
+        let set_image = |workload: &mut Value| {
+            let image = workload.pointer_mut("/spec/template/spec/containers/0/image");
+            if let Some(image) = image.filter(|image| image.as_str().is_some_and(|image| image.starts_with(&ours))) {
+                *image = format!("{ours}{tag}").into();
+            }
+        };
+        patiently(|| api.update(&resource, name, set_image)).await?;
+    }
+    tell_kubeadm(api, "/kubernetesVersion", &version.to_string()).await
+}
+
+/// Sets a field of the configuration from which kubeadm makes a new member's manifests.
+pub(super) async fn tell_kubeadm(api: &Client, pointer: &str, value: &str) -> Result<()> {
+    let (maps, name) = (Resource::CONFIG_MAPS.in_namespace("kube-system"), "kubeadm-config");
+    let map: Value = patiently(|| api.get(&maps, name)).await?;
+    let text = map["data"]["ClusterConfiguration"].as_str().unwrap_or_default();
+    let mut config: Value = serde_saphyr::from_str(text).doing("read kubeadm's ConfigMap")?;
+    let field = config.pointer_mut(pointer).ok_or(format!("it has no {pointer}")).doing("read kubeadm's ConfigMap")?;
+    if field == value {
+        return Ok(());
+    }
+    *field = value.into();
+    let text = serde_saphyr::to_string(&config).doing("write kubeadm's ConfigMap")?;
+    let patch = json!({ "data": { "ClusterConfiguration": text } });
+    Ok(patiently(|| api.patch::<IgnoredAny>(&maps, name, &patch)).await.map(drop)?)
 }

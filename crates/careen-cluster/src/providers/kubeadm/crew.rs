@@ -8,12 +8,10 @@ use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 
 use super::{
-    API_PORT, Endpoint, Facts, Host, Supply, Verb, addons, config,
-    etcd_upgrade::tell_kubeadm,
-    files,
+    API_PORT, Endpoint, Facts, Host, Supply, Verb, addons, config, files,
     keys::Keys,
     persist,
-    software::{Software, find_etcd, install_packages, programs_of},
+    software::{Software, etcd_tag, find_etcd, install_packages, programs_of},
 };
 use crate::{
     Error, Result, Role, Version,
@@ -24,8 +22,8 @@ use crate::{
 };
 
 const AT_ONCE: usize = 8;
-const NODE_PACKAGES: [&str; 7] =
-    ["containerd", "containernetworking-plugins", "iptables", "conntrack", "iproute2", "procps", "busybox-static"];
+const NODE_PACKAGES: [&str; 6] =
+    ["containerd", "containernetworking-plugins", "iptables", "conntrack", "iproute2", "busybox-static"];
 
 /// The bootstrap at work on one cluster.
 pub(super) struct Crew<'a> {
@@ -48,8 +46,7 @@ impl Crew<'_> {
     }
 
     pub(super) async fn ask(&self, member: &Machine, path: &str) -> Result<String> {
-        let server = &format!("https://{}:{API_PORT}", member.place()?.address);
-        self.host(member).run(Verb::Get { server, path }).await
+        self.host(member).run(Verb::Get { server: &server_of(member)?, path }).await
     }
 
     /// Members and workers that have joined, and are not leaving. The oldest is first.
@@ -100,7 +97,7 @@ impl Crew<'_> {
         self.configure(&endpoint, machine).await?;
         if is_first {
             addons::set_up_dns(api).await?;
-            addons::apply(spec, &*host).await?;
+            addons::apply(spec, &*host, &server_of(machine)?).await?;
         }
         let (nodes, marks) = (Resource::NODES, machine.marks());
         patiently(|| api.update(&nodes, &machine.name, |node| marks.put_on(node))).await?;
@@ -129,7 +126,7 @@ impl Crew<'_> {
         // What an earlier try has left would make this one fail.
         if let Some(etcd) = etcd {
             self.leave_etcd(machine).await?;
-            tell_kubeadm(api, etcd).await?;
+            addons::tell_kubeadm(api, "/etcd/local/imageTag", &etcd_tag(etcd)).await?;
         }
         delete(api, &Resource::NODES, &machine.name).await?;
 
@@ -227,10 +224,15 @@ impl Crew<'_> {
         // Only the first member has super-admin.conf.
         let certificates = report["certificates"].as_array().into_iter().flatten().filter(|it| it["missing"] != true);
         Ok(Made {
-            api: Some(format!("https://{}:{API_PORT}", machine.place()?.address)),
+            api: Some(server_of(machine)?),
             certificates_expire: certificates.filter_map(|it| it["expirationDate"].as_str()?.parse().ok()).min(),
         })
     }
+}
+
+/// The URL of a member's own API server.
+pub(super) fn server_of(member: &Machine) -> Result<String> {
+    Ok(format!("https://{}:{API_PORT}", member.place()?.address))
 }
 
 async fn is_registered(api: &Client, machine: &Machine) -> Result<bool> {

@@ -1,14 +1,13 @@
 //! Which etcd the members run, and their way to a newer one.
 
-use careen_kube::{Client, Resource, patiently};
+use careen_kube::Client;
 use careen_sandbox::Etcd;
 use futures::future::try_join_all;
 use semver::Version as EtcdVersion;
-use serde::{Deserialize, de::IgnoredAny};
-use serde_json::{Value, json};
+use serde::Deserialize;
 
 use super::{
-    Crew, Facts, Verb, config, files, persist,
+    Crew, Facts, Verb, addons, config, files, persist,
     releases::{Release, etcd_steps},
     software::{Software, etcd_tag, find_etcd, programs_of},
 };
@@ -20,6 +19,12 @@ struct Versions {
     etcdserver: String,
     /// The minor version that all members have reached.
     etcdcluster: String,
+}
+
+/// Whether its tag is true, and no probe is the plain `/health`.
+fn is_sound(manifest: &str, running: &EtcdVersion) -> bool {
+    let tag = format!("/etcd:{}", etcd_tag(running));
+    manifest.lines().any(|line| line.ends_with(&tag)) && !manifest.lines().any(|line| line.trim() == "path: /health")
 }
 
 impl Crew<'_> {
@@ -61,7 +66,16 @@ impl Crew<'_> {
                 }
             }
         }
-        tell_kubeadm(api, steps.last().map_or(&running, |etcd| &etcd.version)).await
+        for member in self.members() {
+            let version = persist(async || self.etcd_version_of(&member).await).await?;
+            if !is_sound(&self.host(&member).run(Verb::EtcdManifest).await?, &version) {
+                persist(async || self.check_ready_for(&version).await).await?;
+                say(format!("renewing the manifest of etcd on {}", member.name));
+                self.upgrade_etcd_on(&member, &find_etcd(&version).await?).await?;
+            }
+        }
+        let reached = steps.last().map_or(&running, |etcd| &etcd.version);
+        addons::tell_kubeadm(api, "/etcd/local/imageTag", &etcd_tag(reached)).await
     }
 
     /// Every member is well, and they have all noticed the last step.
@@ -88,21 +102,4 @@ impl Crew<'_> {
         software.install(&*host).await?;
         persist(async || self.ask(member, "/readyz").await).await.map(drop)
     }
-}
-
-/// kubeadm takes a new member's etcd, and that one's flags, from its ConfigMap.
-pub(super) async fn tell_kubeadm(api: &Client, etcd: &EtcdVersion) -> Result<()> {
-    let (maps, name) = (Resource::CONFIG_MAPS.in_namespace("kube-system"), "kubeadm-config");
-    let map: Value = patiently(|| api.get(&maps, name)).await?;
-    let text = map["data"]["ClusterConfiguration"].as_str().unwrap_or_default();
-    let mut config: Value = serde_saphyr::from_str(text).doing("read kubeadm's ConfigMap")?;
-    let local = config.pointer_mut("/etcd/local").and_then(Value::as_object_mut);
-    let local = local.ok_or("it has no etcd.local").doing("read kubeadm's ConfigMap")?;
-    let tag = Value::from(etcd_tag(etcd));
-    if local.insert("imageTag".into(), tag.clone()) == Some(tag) {
-        return Ok(());
-    }
-    let text = serde_saphyr::to_string(&config).doing("write kubeadm's ConfigMap")?;
-    let patch = json!({ "data": { "ClusterConfiguration": text } });
-    Ok(patiently(|| api.patch::<IgnoredAny>(&maps, name, &patch)).await.map(drop)?)
 }

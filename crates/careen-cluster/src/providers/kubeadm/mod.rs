@@ -24,7 +24,11 @@ use careen_kube::Client;
 use careen_sandbox::Lookup;
 use futures::StreamExt;
 
-use self::{crew::Crew, keys::Keys, releases::Release};
+use self::{
+    crew::{Crew, server_of},
+    keys::Keys,
+    releases::Release,
+};
 pub(super) use self::{facts::Facts, host::Host, verb::Verb};
 use super::{EtcdMember, Made, Provider, Site, Watchers};
 use crate::{
@@ -32,6 +36,7 @@ use crate::{
     clusters::Observer,
     nodes::{Node, Nodes},
     record::{Machine, Phase, Place},
+    spec::Check,
 };
 
 pub(super) const API_PORT: u16 = 6443;
@@ -208,7 +213,7 @@ impl<S: Supply> Provider for Kubeadm<S> {
     async fn furnish(&self, site: &Site) -> Result<()> {
         let crew = self.at(site);
         let Some(member) = crew.members().pop() else { return Ok(()) };
-        addons::apply(site.spec(), &*crew.host(&member)).await
+        addons::apply(site.spec(), &*crew.host(&member), &server_of(&member)?).await
     }
 
     async fn upgrade_etcd(&self, site: &Site, api: &Client, version: Version, say: &dyn Fn(String)) -> Result<()> {
@@ -218,7 +223,9 @@ impl<S: Supply> Provider for Kubeadm<S> {
     async fn check_nodes(&self, site: &Site, api: &Client) -> Result<()> {
         let crew = self.at(site);
         crew.keep_up().await?;
-        if site.spec().network.cni == "none" {
+        crew.align_addons(api).await?;
+        let spec = site.spec();
+        if spec.network.cni == "none" || spec.rollout.skip_checks.contains(&Check::Network) {
             return Ok(());
         }
         probe::check_network(api, &Vec::from_iter(crew.nodes().into_iter().map(|machine| machine.name))).await
@@ -256,6 +263,10 @@ impl<S: Supply> Provider for Kubeadm<S> {
 
     async fn finish_restore(&self, site: &Site, watchers: Watchers) -> Result<()> {
         self.at(site).finish_restore(watchers).await
+    }
+
+    async fn align_addons(&self, site: &Site, api: &Client) -> Result<()> {
+        self.at(site).align_addons(api).await
     }
 
     async fn load_images(&self, site: &Site, archive: &Path) -> Result<()> {

@@ -37,6 +37,7 @@ within 120 nslookup -type=a kubernetes.default.svc.cluster.local || exit {NO_DNS
 fn pod(name: &str, node: &str, script: &str) -> Value {
     let security = json!({
         "runAsNonRoot": true, "runAsUser": 65534, "allowPrivilegeEscalation": false, "capabilities": { "drop": ["ALL"] },
+        "seccompProfile": { "type": "RuntimeDefault" },
     });
     let container = json!({
         "name": "probe", "image": BUSYBOX, "imagePullPolicy": "Never", "command": ["sh", "-c", script], "securityContext": security,
@@ -55,10 +56,11 @@ fn pods() -> Resource {
     Resource::PODS.in_namespace("kube-system")
 }
 
-/// `machines` are names, the oldest first. It takes the first and the last of them that are Ready.
+/// `machines` are names, the oldest first. It takes the first and the last of them whose kubelets admit pods.
 pub(super) async fn check_network(api: &Client, machines: &[String]) -> Result<()> {
     let nodes = patiently(|| nodes::list(api)).await?;
-    let ready = Vec::from_iter(machines.iter().filter(|name| nodes.get(*name).is_some_and(nodes::Node::is_ready)));
+    let admits_pods = |node: &nodes::Node| node.is_ready() && !node.is_under_pressure();
+    let ready = Vec::from_iter(machines.iter().filter(|name| nodes.get(*name).is_some_and(admits_pods)));
     let (Some(first), Some(last)) = (ready.first(), ready.last()) else { return Ok(()) };
     remove_pods(api).await?;
     let result = probe(api, first, last).await;

@@ -6,7 +6,7 @@ use futures::future::try_join_all;
 use jiff::Timestamp;
 use serde_json::json;
 
-use super::{Crew, Verb, etcd::peer_url, files, keys::Keys, persist};
+use super::{API_PORT, Crew, Verb, crew::server_of, etcd::peer_url, files, keys::Keys, persist};
 use crate::{Error, Result, Role, providers::Watchers};
 
 /// `services/fence.sh` reads it.
@@ -25,6 +25,9 @@ impl Crew<'_> {
     /// Builds each member's new data folder beside the one in use, so that a failure changes nothing.
     pub(super) async fn stage_restore(&self, snapshot: &Path) -> Result<Watchers> {
         let members = self.members();
+        if members.is_empty() {
+            return Err(Error::Unsupported("no member that is still part of the control plane answers".into()));
+        }
         let peers: Result<Vec<_>> = members.iter().map(|it| Ok(format!("{}={}", it.name, peer_url(it)?))).collect();
         let peers = peers?.join(",");
         // etcd derives its cluster and member IDs from this. With the old ones, members that were left out would lead it.
@@ -68,6 +71,16 @@ impl Crew<'_> {
         let Some(member) = self.members().pop().filter(|_| !data.is_empty()) else { return Ok(()) };
         let metadata = json!({ "namespace": "kube-system", "name": LEFT_OUT });
         let map = json!({ "apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "data": data }).to_string();
-        persist(async || self.host(&member).run(Verb::ApplyManifest(&map)).await).await.map(drop)
+        let (host, server) = (self.host(&member), &server_of(&member)?);
+        persist(async || host.run(Verb::ApplyManifest { server, text: &map }).await).await?;
+        // Those that are alive may hold the API's address until they have read this.
+        let server = &format!("https://{}:{API_PORT}", self.supply.open(self.site).await?.address);
+        let path = &format!("/api/v1/namespaces/kube-system/configmaps/{LEFT_OUT}");
+        persist(async || {
+            let found = host.run(Verb::Get { server, path }).await?;
+            let is_restored = data.keys().all(|name| found.contains(name));
+            is_restored.then_some(()).ok_or(Error::Timeout("the API's address to reach the restored members".into()))
+        })
+        .await
     }
 }

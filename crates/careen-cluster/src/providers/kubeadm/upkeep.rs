@@ -2,8 +2,10 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use careen_kube::Client;
+
 use super::{
-    Crew, Host, Verb,
+    Crew, Host, Verb, addons,
     software::{Software, find_etcd, words},
 };
 use crate::{Error, Result, Role, Version, record::Machine};
@@ -24,6 +26,14 @@ impl Crew<'_> {
             result => result,
         })
         .await
+    }
+
+    /// While the members are at several versions, kubeadm has yet to move the add-ons.
+    pub(super) async fn align_addons(&self, api: &Client) -> Result<()> {
+        match Vec::from_iter(BTreeSet::from_iter(self.members().iter().map(|member| member.version)))[..] {
+            [version] => addons::follow(api, version).await,
+            _ => Ok(()),
+        }
     }
 
     /// Its own, and the members', whose version kube-proxy and CoreDNS have.

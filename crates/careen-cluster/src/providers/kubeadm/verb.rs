@@ -69,8 +69,14 @@ pub(in crate::providers) enum Verb<'a> {
         server: &'a str,
         path: &'a str,
     },
-    ApplyManifest(&'a str),
-    ApplyUrl(&'a str),
+    ApplyManifest {
+        server: &'a str,
+        text: &'a str,
+    },
+    ApplyUrl {
+        server: &'a str,
+        url: &'a str,
+    },
     StopControlPlane,
     StartControlPlane,
     RenewCertificates,
@@ -79,6 +85,7 @@ pub(in crate::providers) enum Verb<'a> {
     // etcd.
     EtcdHealth,
     EtcdVersion,
+    EtcdManifest,
     EtcdMembers,
     RemoveEtcdMember(u64),
     UpgradeEtcd {
@@ -138,8 +145,8 @@ impl<'a> Verb<'a> {
 
             Self::IsServing => ("is_serving", vec![], Nothing),
             Self::Get { server, path } => ("get", words(&[server, path]), Nothing),
-            Self::ApplyManifest(text) => ("apply", words(&["-"]), Bytes(text.as_bytes())),
-            Self::ApplyUrl(url) => ("apply", words(&[url]), Nothing),
+            Self::ApplyManifest { server, text } => ("apply", words(&[server, "-"]), Bytes(text.as_bytes())),
+            Self::ApplyUrl { server, url } => ("apply", words(&[server, url]), Nothing),
             Self::StopControlPlane => ("stop_control_plane", vec![], Nothing),
             Self::StartControlPlane => ("start_control_plane", vec![], Nothing),
             Self::RenewCertificates => ("renew_certificates", vec![], Nothing),
@@ -147,6 +154,7 @@ impl<'a> Verb<'a> {
 
             Self::EtcdHealth => ("etcd", words(&["endpoint", "health"]), Nothing),
             Self::EtcdVersion => ("etcd_version", vec![], Nothing),
+            Self::EtcdManifest => ("etcd_manifest", vec![], Nothing),
             Self::EtcdMembers => ("etcd", words(&["member", "list", "--write-out=json"]), Nothing),
             Self::RemoveEtcdMember(id) => ("etcd", words(&["member", "remove", &format!("{id:x}")]), Nothing),
             Self::UpgradeEtcd { version, files } => ("upgrade_etcd", vec![version.to_string()], Bytes(files)),

@@ -19,4 +19,8 @@ echo "a restore has left this member out, so it serves no more; careen resets it
 # Its data stays, since it may be newer than the backup.
 touch /etc/careen/fenced
 systemctl stop --no-block kubelet keepalived || true
-pkill -KILL -x 'etcd|kube-(apiserver|controller.*|scheduler)' || true
+systemctl -q is-active containerd || exit 0
+static='labels."io.kubernetes.pod.name"~="^(etcd|kube-(apiserver|controller-manager|scheduler))-"'
+for task in $(ctr --namespace k8s.io containers list --quiet "$static"); do
+    ctr --namespace k8s.io tasks kill --signal KILL "$task" 2>/dev/null || true
+done

@@ -6,12 +6,12 @@ PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin
 
 exec 9>/run/careen-images.lock
 flock 9
-present=$(ctr --namespace k8s.io images list --quiet)
+present=$(ctr --namespace k8s.io images list --quiet 'name~="^localhost/careen/"')
 
 restore() {
     # A new image may have the tags of an earlier one.
     [ -e "$1/imported" ] && ! grep -qvxF "$present" "$1/references" && return
-    tar -c -C "$1" manifest.json config.json layer.tar | ctr --namespace k8s.io images import - >/dev/null
+    tar -c --dereference -C "$1" manifest.json config.json layer.tar | ctr --namespace k8s.io images import - >/dev/null
     while read -r reference; do
         ctr --namespace k8s.io images label "$reference" io.cri-containerd.pinned=pinned >/dev/null
     done <"$1/references"

@@ -10,9 +10,10 @@ get() {
     kubectl --kubeconfig /etc/kubernetes/admin.conf --server "$1" --request-timeout 10s get --raw "$2"
 }
 
-# apply URL|-
+# apply SERVER URL|-
 apply() {
-    kubectl --kubeconfig /etc/kubernetes/admin.conf apply --server-side --force-conflicts --field-manager careen -f "$1"
+    kubectl --kubeconfig /etc/kubernetes/admin.conf --server "$1" \
+        apply --server-side --force-conflicts --field-manager careen -f "$2"
 }
 
 # The kubelet stops a static pod when its manifest goes, and starts it when that returns.

@@ -12,21 +12,35 @@ etcd_version() {
         --client-certificate $pki/healthcheck-client.crt --client-key $pki/healthcheck-client.key get --raw /version
 }
 
-# upgrade_etcd VERSION: with a tar of kubeadm's config. If the new etcd does not come up, the old one is put back.
+etcd_manifest() {
+    cat "$MANIFESTS/etcd.yaml"
+}
+
+# upgrade_etcd VERSION: has kubeadm write etcd's manifest anew, with a tar of its config. Returns once that etcd is healthy.
 upgrade_etcd() {
     unpack >/dev/null
-    grep -qF "/etcd:$1-" "$MANIFESTS/etcd.yaml" || cp "$MANIFESTS/etcd.yaml" "$OURS/etcd.before.yaml"
+    manifest=$(etcd_manifest) old_containers=$(etcd_containers)
     kubeadm init phase etcd local --config "$OURS/kubeadm.yaml" >/dev/null
     rm "$OURS/kubeadm.yaml"
-    deadline=$(($(date +%s) + 300))
-    until etcd_version 2>/dev/null | grep -qF "\"etcdserver\":\"$1\"" && etcd endpoint health >/dev/null 2>&1; do
-        if [ "$(date +%s)" -gt $deadline ]; then
-            mv "$OURS/etcd.before.yaml" "$MANIFESTS/etcd.yaml"
-            fail "etcd $1 was not healthy after five minutes, so the one before it is put back"
+    # A run that was cut off has written it already.
+    [ "$(etcd_manifest)" != "$manifest" ] || old_containers=
+    deadline=$(($(date +%s) + 300)) has_started=no
+    while [ "$(date +%s)" -lt $deadline ]; do
+        if etcd_containers | grep -qvxF "$old_containers" && etcd_version 2>/dev/null | grep -qF "\"etcdserver\":\"$1\""; then
+            has_started=yes
+            ! etcd endpoint health >/dev/null 2>&1 || return 0
         fi
         sleep 1
     done
-    rm -f "$OURS/etcd.before.yaml"
+    # One that has run may have raised the cluster's version, and then the old one refuses to start.
+    [ $has_started = no ] || fail "etcd $1 has started, but is not healthy after five minutes"
+    echo "$manifest" >"$OURS/etcd.yaml"
+    mv "$OURS/etcd.yaml" "$MANIFESTS/etcd.yaml"
+    fail "etcd $1 has not started in five minutes, so its manifest is as before"
+}
+
+etcd_containers() {
+    containers pod.name "etcd-${OWNER#* }"
 }
 
 snapshot() {
@@ -48,6 +62,7 @@ can_bump_revision() {
 # stage_restore NAME PEER_URL PEERS TOKEN [REVISION]: makes a data folder of the snapshot on standard input.
 stage_restore() {
     snapshot=/var/lib/etcd/snapshot.db revision=${5:-}
+    [ ! -e "$OURS/fenced" ] || fail "an earlier restore has left this member out"
     trap 'rm -rf $snapshot /var/lib/etcd/restoring' EXIT
     rm -rf /var/lib/etcd/restoring /var/lib/etcd/restored
     (umask 077 && cat >$snapshot)

@@ -14,7 +14,7 @@ take_turn() {
 }
 
 case $1 in
-facts | is_serving | missing_* | upload | certificate_expiry | etcd | etcd_version | snapshot | can_bump_revision | get | apply) ;;
+facts | is_serving | missing_* | upload | certificate_expiry | etcd | etcd_* | snapshot | can_bump_revision | get | apply) ;;
 *) take_turn ;;
 esac
 case $1 in facts | claim | reset) ;; *) is_ours || fail "the host is not this machine's: it was reset, or is part of another cluster" ;; esac

@@ -116,10 +116,20 @@ build_layers() {
     for program; do cat "$CACHE/$program.$LAYER.sha256"; done
 }
 
+# The machines of `local` have one cache between them, which outlives them.
+is_cache_shared() {
+    is_in_container && mountpoint -q "$CACHE"
+}
+
 # store CACHED_FILE TARGET: whole or not at all, and in no further space if both are on one file system.
 store() {
     mkdir -p "${2%/*}"
-    ln -f "$CACHE/$1" "$2.new" 2>/dev/null || cp "$CACHE/$1" "$2.new"
+    rm -f "$2.new"
+    if is_cache_shared; then
+        ln -s "$CACHE/$1" "$2.new"
+    else
+        ln "$CACHE/$1" "$2.new" 2>/dev/null || cp "$CACHE/$1" "$2.new"
+    fi
     mv "$2.new" "$2"
 }
 
@@ -152,26 +162,33 @@ install_programs() {
     done
 }
 
-# keep_only FOLDER...: removes the programs and images of every other version.
+# keep_only FOLDER...: removes the programs and images of every other version, unless something still uses them.
 keep_only() {
     exec 8>/run/careen-images.lock
     flock 8
-    in_use=$(for name; do cat "$STORE/images/$name/references" 2>/dev/null && image_id "$STORE/images/$name"; done || true)
-    for folder in "$STORE"/images/* "$STORE"/programs/* "$CACHE"/*; do
+    # A step that was cut off can leave a host ahead of careen's record, or behind it.
+    containers=$(ctr --namespace k8s.io containers list)
+    used=$({ echo "$containers" && cat "$MANIFESTS"/* "$OURS"/stopped/* 2>/dev/null; } |
+        grep -oE 'localhost/careen/[^[:space:]]+' | sort -u)
+    kept=$(for name; do names_of "$STORE/images/$name"; done)
+    for folder in "$STORE"/images/*; do
         case " $* " in *" ${folder##*/} "*) continue ;; esac
-        # Other machines share a cache that is mounted.
-        if [ "${folder%/*}" = "$CACHE" ] && mountpoint -q "$CACHE"; then continue; fi
-        # It may be a version that an upgrade has just installed.
+        own=$(names_of "$folder" | grep -vxF "$kept" || true)
+        if [ -n "$own" ] && echo "$own" | grep -qxF "$used"; then continue; fi
+        echo "$own" | xargs -r ctr --namespace k8s.io images remove >/dev/null
+        rm -rf "$folder"
+    done
+    for folder in "$STORE"/programs/* "$CACHE"/*; do
+        case " $* " in *" ${folder##*/} "*) continue ;; esac
+        if [ "${folder%/*}" = "$CACHE" ] && is_cache_shared; then continue; fi
         if readlink /usr/local/bin/* | grep -qF "$folder/"; then continue; fi
-        if [ -e "$folder/references" ]; then
-            { cat "$folder/references" && image_id "$folder"; } | grep -vxF "$in_use" |
-                xargs -r ctr --namespace k8s.io images remove >/dev/null
-        fi
         rm -rf "$folder"
     done
 }
 
-# The kubelet's name for an image, which containerd keeps beside its tags.
-image_id() {
-    [ ! -e "$1/config.json" ] || echo "sha256:$(sha256sum "$1/config.json" | cut -d' ' -f1)"
+# names_of IMAGE_FOLDER: its tags, and the ID under which containerd keeps it too.
+names_of() {
+    [ -e "$1/references" ] && [ -e "$1/config.json" ] || return 0
+    cat "$1/references"
+    echo "sha256:$(sha256sum "$1/config.json" | cut -d' ' -f1)"
 }
