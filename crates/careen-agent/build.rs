@@ -13,8 +13,13 @@ const SENSITIVE: [&str; 6] = [
 fn main() -> Result<(), Box<dyn std::error::Error>> {
     println!("cargo::rerun-if-changed=proto");
     let mut compiler = protox::Compiler::new(["proto"])?;
-    compiler.include_imports(true).open_file("kubernetes.proto")?;
-    fs::write(Path::new(&env::var("OUT_DIR")?).join("descriptors"), compiler.encode_file_descriptor_set())?;
+    compiler
+        .include_imports(true)
+        .open_file("kubernetes.proto")?;
+    fs::write(
+        Path::new(&env::var("OUT_DIR")?).join("descriptors"),
+        compiler.encode_file_descriptor_set(),
+    )?;
     let sensitive = SENSITIVE.map(|name| format!(".moc.cloudagent.kubernetes.{name}"));
     Ok(tonic_prost_build::configure()
         .build_client(false)

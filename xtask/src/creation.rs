@@ -41,23 +41,37 @@ pub async fn measure(careen: &Path, runs: u8) -> Result<Vec<String>> {
 async fn create(careen: &Path, workers: u32) -> Result<Duration> {
     let folder = tempfile::tempdir()?;
     let pools = json!([{ "type": "ControlPlane" }, { "replicas": workers }]);
-    let spec =
-        json!({ "version": Lookup::DEFAULT_VERSION, "network": { "podCidr": "10.240.0.0/12" }, "nodePools": pools });
+    let spec = json!({ "version": Lookup::DEFAULT_VERSION, "network": { "podCidr": "10.240.0.0/12" }, "nodePools": pools });
     let cluster = json!({ "apiVersion": "careen.dev/v1alpha1", "kind": "Cluster", "metadata": { "name": "bench" }, "spec": spec });
     std::fs::write(folder.path().join("spec.json"), cluster.to_string())?;
     let run = async |line: &str| {
         let mut command = tokio::process::Command::new(careen);
-        command.args(["cluster", "--state-dir=state", "--output=json"]).args(line.split(' ')).current_dir(&folder);
+        command
+            .args(["cluster", "--state-dir=state", "--output=json"])
+            .args(line.split(' '))
+            .current_dir(&folder);
         let output = command.kill_on_drop(true).output().await?;
-        ensure!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+        ensure!(
+            output.status.success(),
+            "{}",
+            String::from_utf8_lossy(&output.stderr)
+        );
         Ok(serde_json::from_slice::<Value>(&output.stdout)?)
     };
     let start = Instant::now();
     run("apply -f spec.json --no-plugins").await?;
     let time = start.elapsed();
     let status = run("get bench").await?;
-    let ready = status["nodes"].as_array().into_iter().flatten().filter(|node| node["ready"] == true).count();
-    ensure!(ready == workers as usize + 1 && status["health"] == "ok", "only {ready} nodes are Ready");
+    let ready = status["nodes"]
+        .as_array()
+        .into_iter()
+        .flatten()
+        .filter(|node| node["ready"] == true)
+        .count();
+    ensure!(
+        ready == workers as usize + 1 && status["health"] == "ok",
+        "only {ready} nodes are Ready"
+    );
     run("delete bench --yes").await?;
     Ok(time)
 }

@@ -109,14 +109,22 @@ impl Group {
                 true => App::stateful_set(&name, self.replicas).with_volumes(),
                 false => App::deployment(&name, self.replicas),
             };
-            if self.has_budget { app.with_budget(json!({ "maxUnavailable": 1 })) } else { app }
+            if self.has_budget {
+                app.with_budget(json!({ "maxUnavailable": 1 }))
+            } else {
+                app
+            }
         })
     }
 
     /// How many of its apps lost more than `allowed` pods at once.
     fn fell(&self, verdict: &Verdict, allowed: u32) -> f64 {
-        let own = verdict.apps.iter().filter(|(name, _)| name.starts_with(self.prefix));
-        own.filter(|(_, app)| app.fewest_ready + allowed < self.replicas).count() as f64
+        let own = verdict
+            .apps
+            .iter()
+            .filter(|(name, _)| name.starts_with(self.prefix));
+        own.filter(|(_, app)| app.fewest_ready + allowed < self.replicas)
+            .count() as f64
     }
 }
 
@@ -154,8 +162,19 @@ impl Figures {
     }
 
     fn row(&self, tool: Tool, peer: Option<&Self>) -> String {
-        let Self { seconds, outage, deployments_short, budgets_broken, hit, most_closed, moves, requests } = self;
-        let factor = peer.map_or(String::new(), |peer| format!("{:.2}×", peer.seconds / seconds));
+        let Self {
+            seconds,
+            outage,
+            deployments_short,
+            budgets_broken,
+            hit,
+            most_closed,
+            moves,
+            requests,
+        } = self;
+        let factor = peer.map_or(String::new(), |peer| {
+            format!("{:.2}×", peer.seconds / seconds)
+        });
         format!(
             "| {} | {seconds:.1} s | {factor} | {outage:.1} s | {deployments_short} | {budgets_broken} | {hit} | {most_closed} | {moves:.2} | {requests} |",
             tool.label()
@@ -172,16 +191,24 @@ impl Figures {
         };
         let most_moves = if tool == Tool::Steer { 1.2 } else { 1.4 };
         let targets = [
-            (peer.is_none_or(|peer| peer.seconds / self.seconds >= least_factor), format!("{least_factor}× faster")),
             (
-                peer.is_none_or(|peer| profile != Profile::Standard || self.requests <= peer.requests),
+                peer.is_none_or(|peer| peer.seconds / self.seconds >= least_factor),
+                format!("{least_factor}× faster"),
+            ),
+            (
+                peer.is_none_or(|peer| {
+                    profile != Profile::Standard || self.requests <= peer.requests
+                }),
                 "no more requests".into(),
             ),
             (self.budgets_broken == 0.0, "no budget broken".into()),
             (self.hit == 0.0, "no pod or volume hit".into()),
             (self.most_closed <= 4.0, "at most 4 nodes closed".into()),
             (!surges || self.outage == 0.0, "no outage".into()),
-            (!surges || self.deployments_short == 0.0, "no Deployment below its replicas".into()),
+            (
+                !surges || self.deployments_short == 0.0,
+                "no Deployment below its replicas".into(),
+            ),
             (
                 !surges || profile != Profile::Standard || self.moves <= most_moves,
                 format!("at most {most_moves} moves a pod"),
@@ -196,7 +223,12 @@ impl Figures {
 }
 
 /// Prints a table, and returns the targets that careen missed.
-pub async fn compare(careen: &Path, profile: Profile, runs: u8, tools: &[Tool]) -> Result<Vec<String>> {
+pub async fn compare(
+    careen: &Path,
+    profile: Profile,
+    runs: u8,
+    tools: &[Tool],
+) -> Result<Vec<String>> {
     let mut all: BTreeMap<Tool, Vec<Figures>> = BTreeMap::new();
     for run in 1..=runs {
         for &tool in tools {
@@ -205,27 +237,42 @@ pub async fn compare(careen: &Path, profile: Profile, runs: u8, tools: &[Tool]) 
             all.entry(tool).or_default().push(figures);
         }
     }
-    let summary: BTreeMap<_, _> = all.iter().map(|(tool, runs)| (*tool, Figures::summarise(runs))).collect();
+    let summary: BTreeMap<_, _> = all
+        .iter()
+        .map(|(tool, runs)| (*tool, Figures::summarise(runs)))
+        .collect();
     let peer = summary.get(&Tool::Kubectl);
     println!(
         "| | time | faster | outage | Deployments below replicas | budgets broken | pods or volumes hit | most closed | moves a pod | requests |"
     );
     println!("|---|---|---|---|---|---|---|---|---|---|");
-    summary.iter().for_each(|(tool, figures)| println!("{}", figures.row(*tool, peer)));
+    summary
+        .iter()
+        .for_each(|(tool, figures)| println!("{}", figures.row(*tool, peer)));
     let ours = summary.iter().filter(|(tool, _)| **tool != Tool::Kubectl);
-    Ok(ours.flat_map(|(tool, figures)| figures.misses(*tool, profile, peer)).collect())
+    Ok(ours
+        .flat_map(|(tool, figures)| figures.misses(*tool, profile, peer))
+        .collect())
 }
 
 async fn build(profile: Profile) -> Result<Sandbox> {
     let sandbox = crate::start_sandbox(profile.delays()).await?;
     let client = sandbox.client();
     careen_sandbox::create_namespace(client, NAMESPACE).await?;
-    let nodes =
-        (0..NODES).map(|index| NodeSpec::new(NAMESPACE, format!("node-{index:02}"), ["a", "b", "c"][index % 3]));
+    let nodes = (0..NODES).map(|index| {
+        NodeSpec::new(
+            NAMESPACE,
+            format!("node-{index:02}"),
+            ["a", "b", "c"][index % 3],
+        )
+    });
     careen_sandbox::apply(client, nodes.map(|node| node.manifest())).await?;
     careen_sandbox::wait_until_ready(client, NAMESPACE).await?;
     let groups = profile.groups();
-    let apps = groups.iter().flat_map(Group::apps).chain([App::daemon_set("agent")]);
+    let apps = groups
+        .iter()
+        .flat_map(Group::apps)
+        .chain([App::daemon_set("agent")]);
     careen_sandbox::apply(client, apps.flat_map(|app| app.manifests(NAMESPACE))).await?;
     careen_sandbox::wait_until_ready(client, NAMESPACE).await?;
     Ok(sandbox)
@@ -243,13 +290,29 @@ pub async fn rehearse(careen: &Path) -> Result<Vec<String>> {
             .env("KUBECONFIG", sandbox.kubeconfig())
             .current_dir(&folder);
         let output = command.output().await?;
-        ensure!(output.status.success(), "{line}: {}", String::from_utf8_lossy(&output.stderr));
-        Ok(serde_json::from_slice::<serde_json::Value>(&output.stdout)?["seconds"].as_f64().unwrap_or_default())
+        ensure!(
+            output.status.success(),
+            "{line}: {}",
+            String::from_utf8_lossy(&output.stderr)
+        );
+        Ok(
+            serde_json::from_slice::<serde_json::Value>(&output.stdout)?["seconds"]
+                .as_f64()
+                .unwrap_or_default(),
+        )
     };
     run("snapshot fleet.json", &[]).await?;
-    let rehearsal = "rehearse --from fleet.json --all --max-unavailable 4 --action-time 3s --detach-time 1.5s";
-    let (rehearsed, hastened) = (run(rehearsal, &[]).await?, run(rehearsal, &["--speed", "2"]).await?);
-    let real = run("roll --all --yes --no-plugins --max-unavailable 4 --exec", &["sleep 3"]).await?;
+    let rehearsal =
+        "rehearse --from fleet.json --all --max-unavailable 4 --action-time 3s --detach-time 1.5s";
+    let (rehearsed, hastened) = (
+        run(rehearsal, &[]).await?,
+        run(rehearsal, &["--speed", "2"]).await?,
+    );
+    let real = run(
+        "roll --all --yes --no-plugins --max-unavailable 4 --exec",
+        &["sleep 3"],
+    )
+    .await?;
     let error = |seconds: f64| 100.0 * (seconds / real - 1.0);
     println!("| the roll | its rehearsal | with --speed 2 |\n|---|---|---|");
     println!(
@@ -257,7 +320,9 @@ pub async fn rehearse(careen: &Path) -> Result<Vec<String>> {
         error(rehearsed),
         error(hastened)
     );
-    Ok(Vec::from_iter((error(rehearsed).abs() > 15.0).then(|| "a rehearsal within 15% of the roll".into())))
+    Ok(Vec::from_iter(
+        (error(rehearsed).abs() > 15.0).then(|| "a rehearsal within 15% of the roll".into()),
+    ))
 }
 
 /// Each run gets a control plane of its own.
@@ -265,21 +330,36 @@ async fn measure(careen: &Path, profile: Profile, tool: Tool) -> Result<Figures>
     let sandbox = build(profile).await?;
     let home = tempfile::tempdir()?;
     let (actions, log) = (home.path().join("actions"), home.path().join("log"));
-    let path = format!("{}:{}", sandbox.programs().path("").display(), std::env::var("PATH")?);
+    let path = format!(
+        "{}:{}",
+        sandbox.programs().path("").display(),
+        std::env::var("PATH")?
+    );
     let mut command = tokio::process::Command::new("sh");
     command
         .args(["-c", &tool.script()])
         .env("PATH", path)
         .env("HOME", home.path())
         .env("KUBECONFIG", sandbox.kubeconfig());
-    command.env("CAREEN", careen).env("ACTION", ACTION).env("ACTIONS", &actions);
-    command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(std::fs::File::create(&log)?).kill_on_drop(true);
+    command
+        .env("CAREEN", careen)
+        .env("ACTION", ACTION)
+        .env("ACTIONS", &actions);
+    command
+        .stdin(Stdio::null())
+        .stdout(Stdio::null())
+        .stderr(std::fs::File::create(&log)?)
+        .kill_on_drop(true);
 
     let referee = Referee::start(sandbox.client(), NAMESPACE).await?;
     let (start, mut child) = (Instant::now(), command.spawn()?);
     let (mut acted_on, mut hit) = (0, 0);
     let status = loop {
-        for node in std::fs::read_to_string(&actions).unwrap_or_default().lines().skip(acted_on) {
+        for node in std::fs::read_to_string(&actions)
+            .unwrap_or_default()
+            .lines()
+            .skip(acted_on)
+        {
             hit += Referee::still_on(sandbox.client(), node).await?.len();
             acted_on += 1;
         }
@@ -288,7 +368,12 @@ async fn measure(careen: &Path, profile: Profile, tool: Tool) -> Result<Figures>
         }
     };
     let seconds = start.elapsed().as_secs_f64();
-    ensure!(status.success() && acted_on == NODES, "{} failed:\n{}", tool.label(), std::fs::read_to_string(log)?);
+    ensure!(
+        status.success() && acted_on == NODES,
+        "{} failed:\n{}",
+        tool.label(),
+        std::fs::read_to_string(log)?
+    );
     // An outage that the last node caused is not over when the tool exits.
     careen_sandbox::wait_until_ready(sandbox.client(), NAMESPACE).await?;
     let verdict = referee.finish().await?;
@@ -296,8 +381,16 @@ async fn measure(careen: &Path, profile: Profile, tool: Tool) -> Result<Figures>
     Ok(Figures {
         seconds,
         outage: verdict.outage().as_secs_f64(),
-        deployments_short: groups.iter().filter(|group| !group.is_stateful).map(|group| group.fell(&verdict, 0)).sum(),
-        budgets_broken: groups.iter().filter(|group| group.has_budget).map(|group| group.fell(&verdict, 1)).sum(),
+        deployments_short: groups
+            .iter()
+            .filter(|group| !group.is_stateful)
+            .map(|group| group.fell(&verdict, 0))
+            .sum(),
+        budgets_broken: groups
+            .iter()
+            .filter(|group| group.has_budget)
+            .map(|group| group.fell(&verdict, 1))
+            .sum(),
         hit: hit as f64,
         most_closed: verdict.most_closed() as f64,
         moves: verdict.moves_per_pod(),

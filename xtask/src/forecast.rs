@@ -40,8 +40,10 @@ pub async fn trial(sandbox: &Sandbox, careen: &Path, seed: u64) -> Result<Trial>
     let (pool, client) = (format!("seed{seed}"), &sandbox.new_client().await?);
     let fleet = random_fleet::generate(seed, &pool);
     careen_sandbox::create_namespace(client, &pool).await?;
-    let (daemons, others): (Vec<_>, Vec<_>) =
-        fleet.objects.into_iter().partition(|object| object["kind"] == "DaemonSet");
+    let (daemons, others): (Vec<_>, Vec<_>) = fleet
+        .objects
+        .into_iter()
+        .partition(|object| object["kind"] == "DaemonSet");
     for objects in [fleet.nodes, daemons, others] {
         careen_sandbox::apply(client, objects).await?;
         careen_sandbox::wait_until_ready(client, &pool).await?;
@@ -49,9 +51,24 @@ pub async fn trial(sandbox: &Sandbox, careen: &Path, seed: u64) -> Result<Trial>
 
     let run = async |command: &str| {
         let output = tokio::process::Command::new(careen)
-            .args([command, "--yes", "--output=json", "--exec=sleep 2", "--action-time=2s", "--detach-time=1.5s"])
-            .args(["--node-timeout=30s", "--surge-timeout=8s", "--state-namespace", &pool])
-            .args([format!("--selector={POOL_LABEL}={pool}"), format!("--max-unavailable={}", fleet.max_unavailable)])
+            .args([
+                command,
+                "--yes",
+                "--output=json",
+                "--exec=sleep 2",
+                "--action-time=2s",
+                "--detach-time=1.5s",
+            ])
+            .args([
+                "--node-timeout=30s",
+                "--surge-timeout=8s",
+                "--state-namespace",
+                &pool,
+            ])
+            .args([
+                format!("--selector={POOL_LABEL}={pool}"),
+                format!("--max-unavailable={}", fleet.max_unavailable),
+            ])
             .env("KUBECONFIG", sandbox.kubeconfig())
             .kill_on_drop(true)
             .output()
@@ -59,10 +76,19 @@ pub async fn trial(sandbox: &Sandbox, careen: &Path, seed: u64) -> Result<Trial>
         let result: Value = serde_json::from_slice(&output.stdout)
             .with_context(|| String::from_utf8_lossy(&output.stderr).into_owned())?;
         let blocked = items(&result["nodes"]).filter(|node| node["result"] != "done");
-        let blocked_nodes = blocked.filter_map(|node| node["name"].as_str().map(String::from)).collect();
-        let down =
-            items(&result["downtime"]).filter_map(|down| Some(down["app"].as_str()?.split_once('/')?.1.to_owned()));
-        anyhow::Ok((Account { blocked_nodes, apps_down: down.collect(), exit_status: output.status.code() }, result))
+        let blocked_nodes = blocked
+            .filter_map(|node| node["name"].as_str().map(String::from))
+            .collect();
+        let down = items(&result["downtime"])
+            .filter_map(|down| Some(down["app"].as_str()?.split_once('/')?.1.to_owned()));
+        anyhow::Ok((
+            Account {
+                blocked_nodes,
+                apps_down: down.collect(),
+                exit_status: output.status.code(),
+            },
+            result,
+        ))
     };
     let (planned, plan) = run("plan").await?;
     let referee = Referee::start(client, &pool).await?;
@@ -80,9 +106,16 @@ pub async fn trial(sandbox: &Sandbox, careen: &Path, seed: u64) -> Result<Trial>
     Ok(Trial {
         planned,
         actual,
-        planned_seconds: plan["seconds"].as_f64().context("the plan has no duration")?,
+        planned_seconds: plan["seconds"]
+            .as_f64()
+            .context("the plan has no duration")?,
         actual_seconds,
-        no_room: fleet.no_room.map(|rule| (rule, items(&plan["noRoom"]).any(|pod| pod["nodes"][rule].is_number()))),
+        no_room: fleet.no_room.map(|rule| {
+            (
+                rule,
+                items(&plan["noRoom"]).any(|pod| pod["nodes"][rule].is_number()),
+            )
+        }),
     })
 }
 
@@ -93,7 +126,12 @@ fn items(list: &Value) -> impl Iterator<Item = &Value> {
 /// Prints a row for each seed, and returns the disagreements.
 pub async fn compare(careen: &Path, seeds: Range<u64>) -> Result<Vec<String>> {
     let second = Duration::from_secs(1);
-    let delays = Delays { pod_start: 2 * second, pod_stop: second, attach: second, detach: second * 3 / 2 };
+    let delays = Delays {
+        pod_start: 2 * second,
+        pod_stop: second,
+        attach: second,
+        detach: second * 3 / 2,
+    };
     let sandbox = crate::start_sandbox(delays).await?;
     println!(
         "| seed | nodes blocked | apps down | no room | agree | plan | roll | error |\n|---|---|---|---|---|---|---|---|"

@@ -29,7 +29,12 @@ enum Task {
         /// Each figure is the median of this many runs
         #[arg(long, default_value_t = 3, value_parser = clap::value_parser!(u8).range(1..))]
         runs: u8,
-        #[arg(long, value_enum, value_delimiter = ',', default_value = "kubectl,careen,no-surge,steer")]
+        #[arg(
+            long,
+            value_enum,
+            value_delimiter = ',',
+            default_value = "kubectl,careen,no-surge,steer"
+        )]
         tools: Vec<Tool>,
     },
     /// Time `careen cluster apply` for a small and a large cluster
@@ -72,9 +77,15 @@ enum Task {
 #[tokio::main]
 async fn main() -> Result<()> {
     let cli = Cli::parse();
-    let careen = cli.careen.map_or_else(build_careen, |path| Ok(std::path::absolute(path)?))?;
+    let careen = cli
+        .careen
+        .map_or_else(build_careen, |path| Ok(std::path::absolute(path)?))?;
     let misses = match cli.task {
-        Task::Bench { profile, runs, tools } => fleet::compare(&careen, profile, runs, &tools).await?,
+        Task::Bench {
+            profile,
+            runs,
+            tools,
+        } => fleet::compare(&careen, profile, runs, &tools).await?,
         Task::Create { runs } => creation::measure(&careen, runs).await?,
         Task::Real { runs } => real::measure(&careen, runs).await?,
         Task::Scale { nodes } => scale::measure(&careen, &nodes).await?,
@@ -82,9 +93,15 @@ async fn main() -> Result<()> {
         Task::Rehearsal => fleet::rehearse(&careen).await?,
         Task::Seeds { count } => simulate(count)?,
         Task::Idle => idle::measure(&careen).await?,
-        Task::Forecast { fleets, first_seed } => forecast::compare(&careen, first_seed..first_seed + fleets).await?,
+        Task::Forecast { fleets, first_seed } => {
+            forecast::compare(&careen, first_seed..first_seed + fleets).await?
+        }
     };
-    ensure!(misses.is_empty(), "targets missed:\n  {}", misses.join("\n  "));
+    ensure!(
+        misses.is_empty(),
+        "targets missed:\n  {}",
+        misses.join("\n  ")
+    );
     Ok(())
 }
 
@@ -97,12 +114,20 @@ fn simulate(seeds: u32) -> Result<Vec<String>> {
         .args("test --release --locked --package careen-plan --lib promises".split(' '))
         .env("CAREEN_SEEDS", seeds.to_string())
         .status()?;
-    Ok(Vec::from_iter((!status.success()).then(|| "every promise kept on every seed".into())))
+    Ok(Vec::from_iter(
+        (!status.success()).then(|| "every promise kept on every seed".into()),
+    ))
 }
 
 fn build_careen() -> Result<PathBuf> {
-    let status = cargo().args(["build", "--release", "--locked", "--workspace"]).status()?;
+    let status = cargo()
+        .args(["build", "--release", "--locked", "--workspace"])
+        .status()?;
     ensure!(status.success(), "the build failed");
     let program = std::env::current_exe()?;
-    Ok(program.ancestors().nth(2).context("cannot find the target folder")?.join("release/careen"))
+    Ok(program
+        .ancestors()
+        .nth(2)
+        .context("cannot find the target folder")?
+        .join("release/careen"))
 }

@@ -42,8 +42,15 @@ pub(crate) fn generate(seed: u64, pool: &str) -> RandomFleet {
     let pin = (blocks || goes_down || pin == Pin::Spread).then_some(pin);
 
     let nodes = (0..rng.usize(4..=6)).map(|index| {
-        let mut node =
-            NodeSpec::new(pool, format!("{pool}-n{index}"), if index == 0 { "a" } else { ["b", "c"][index % 2] });
+        let mut node = NodeSpec::new(
+            pool,
+            format!("{pool}-n{index}"),
+            if index == 0 {
+                "a"
+            } else {
+                ["b", "c"][index % 2]
+            },
+        );
         node.labels.insert("first".into(), (index == 0).to_string());
         node.cpus = if index == 0 { 64 } else { 16 };
         let mut manifest = node.manifest();
@@ -54,18 +61,38 @@ pub(crate) fn generate(seed: u64, pool: &str) -> RandomFleet {
     });
     let nodes = nodes.collect();
 
-    let mut apps: Vec<_> = (0..rng.usize(2..=4)).map(|index| ordinary_app(&mut rng, &format!("app{index}"))).collect();
+    let mut apps: Vec<_> = (0..rng.usize(2..=4))
+        .map(|index| ordinary_app(&mut rng, &format!("app{index}")))
+        .collect();
     apps.push(App::daemon_set("agent").with_pod_spec("nodeSelector", json!({ "first": "false" })));
     if blocks && (pin == Some(Pin::Spread) || rng.bool()) {
-        apps.push(blocking_app(&mut rng).with_pod_spec("nodeSelector", json!({ "first": "false" })));
+        apps.push(
+            blocking_app(&mut rng).with_pod_spec("nodeSelector", json!({ "first": "false" })),
+        );
     }
     if goes_down && (pin == Some(Pin::Spread) || rng.bool()) {
         apps.push(App::stateful_set("lone", 1));
     }
-    let tolerant = |app: App| app.with_pod_spec("tolerations", json!([{ "key": "reserved", "operator": "Exists" }]));
-    let mut objects: Vec<_> = apps.into_iter().flat_map(|app| tolerant(app).manifests(pool)).collect();
-    objects.extend(pin.into_iter().flat_map(|pin| pinned_app(pin, blocks, pool)));
-    RandomFleet { nodes, objects, max_unavailable: rng.usize(1..=2), no_room: pin.map(|_| rule) }
+    let tolerant = |app: App| {
+        app.with_pod_spec(
+            "tolerations",
+            json!([{ "key": "reserved", "operator": "Exists" }]),
+        )
+    };
+    let mut objects: Vec<_> = apps
+        .into_iter()
+        .flat_map(|app| tolerant(app).manifests(pool))
+        .collect();
+    objects.extend(
+        pin.into_iter()
+            .flat_map(|pin| pinned_app(pin, blocks, pool)),
+    );
+    RandomFleet {
+        nodes,
+        objects,
+        max_unavailable: rng.usize(1..=2),
+        no_room: pin.map(|_| rule),
+    }
 }
 
 fn ordinary_app(rng: &mut Rng, name: &str) -> App {
@@ -74,7 +101,9 @@ fn ordinary_app(rng: &mut Rng, name: &str) -> App {
         1 => App::deployment(name, 1).with_budget(json!({ "minAvailable": 1 })),
         2 => App::deployment(name, rng.u32(3..=8)).with_budget(json!({ "maxUnavailable": 1 })),
         3 => App::deployment(name, rng.u32(2..=6)),
-        _ => App::stateful_set(name, 3).with_volumes().with_budget(json!({ "maxUnavailable": 1 })),
+        _ => App::stateful_set(name, 3)
+            .with_volumes()
+            .with_budget(json!({ "maxUnavailable": 1 })),
     };
     app.with_pod_annotation(careen_sandbox::START_ANNOTATION, &rng.u8(1..=3).to_string())
 }
@@ -83,23 +112,26 @@ fn blocking_app(rng: &mut Rng) -> App {
     match rng.u8(..4) {
         0 => App::deployment("stuck", 1).with_budget(json!({ "maxUnavailable": 0 })),
         1 => App::stateful_set("stuck", 1).with_budget(json!({ "minAvailable": 1 })),
-        2 => App::deployment("stuck", 1).with_pod_spec("volumes", json!([{ "name": "cache", "emptyDir": {} }])),
+        2 => App::deployment("stuck", 1)
+            .with_pod_spec("volumes", json!([{ "name": "cache", "emptyDir": {} }])),
         _ => App::deployment("stuck", 1).with_pod_annotation("karpenter.sh/do-not-disrupt", "true"),
     }
 }
 
 /// With no room, a pod that may be surged blocks its node, and any other is down until the node is back.
 fn pinned_app(pin: Pin, may_surge: bool, pool: &str) -> Vec<Value> {
-    let app = App::deployment("pinned", 1).with_pod_annotation("careen.dev/surge", &may_surge.to_string());
+    let app = App::deployment("pinned", 1)
+        .with_pod_annotation("careen.dev/surge", &may_surge.to_string());
     let on_first = json!({ "nodeSelectorTerms": [{ "matchExpressions": [{ "key": "first", "operator": "In", "values": ["true"] }] }] });
-    let required =
-        |kind: &str, rule: Value| json!({ kind: { "requiredDuringSchedulingIgnoredDuringExecution": rule } });
+    let required = |kind: &str, rule: Value| json!({ kind: { "requiredDuringSchedulingIgnoredDuringExecution": rule } });
     let pods_of = |app: &str| json!({ "matchLabels": { "app": app } });
     let app = match pin {
         Pin::Requests => app.with_pod_spec("containers/0/resources/requests/cpu", json!("20")),
         Pin::Taint => app,
         Pin::NodeSelector => app.with_pod_spec("nodeSelector", json!({ "first": "true" })),
-        Pin::NodeAffinity => app.with_pod_spec("affinity", required("nodeAffinity", on_first.clone())),
+        Pin::NodeAffinity => {
+            app.with_pod_spec("affinity", required("nodeAffinity", on_first.clone()))
+        }
         Pin::AntiAffinity => {
             let term = json!([{ "labelSelector": pods_of("agent"), "topologyKey": "kubernetes.io/hostname" }]);
             app.with_pod_spec("affinity", required("podAntiAffinity", term))
@@ -116,7 +148,10 @@ fn pinned_app(pin: Pin, may_surge: bool, pool: &str) -> Vec<Value> {
         ),
     };
     let mut objects = app.manifests(pool);
-    for object in objects.iter_mut().filter(|object| object["spec"]["accessModes"].is_array()) {
+    for object in objects
+        .iter_mut()
+        .filter(|object| object["spec"]["accessModes"].is_array())
+    {
         object["spec"]["accessModes"] = json!(["ReadWriteMany"]);
         if object["kind"] == "PersistentVolume" {
             object["spec"]["nodeAffinity"] = json!({ "required": on_first });

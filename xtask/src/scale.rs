@@ -13,34 +13,56 @@ use careen_sandbox::{App, Delays, Foundation, NodeSpec, Referee};
 type Figures = BTreeMap<String, f64>;
 
 fn run(command: &mut Command) -> Result<Vec<u8>> {
-    let output = command.stderr(Stdio::inherit()).output().with_context(|| format!("cannot run {command:?}"))?;
+    let output = command
+        .stderr(Stdio::inherit())
+        .output()
+        .with_context(|| format!("cannot run {command:?}"))?;
     ensure!(output.status.success(), "{command:?} failed");
     Ok(output.stdout)
 }
 
 async fn figures_at(nodes: u32, careen: &Path, tool: &Path) -> Result<Figures> {
     let load = |etcd: &str, keys: &Path| {
-        let loaded = run(Command::new(tool).args(["load", etcd]).arg(keys).arg(nodes.to_string()));
+        let loaded = run(Command::new(tool)
+            .args(["load", etcd])
+            .arg(keys)
+            .arg(nodes.to_string()));
         loaded
             .map(drop)
-            .map_err(|error| careen_sandbox::Error::Program { program: "the loader".into(), log: error.to_string() })
+            .map_err(|error| careen_sandbox::Error::Program {
+                program: "the loader".into(),
+                log: error.to_string(),
+            })
     };
     let server = Foundation::start_after(crate::programs().await?, &load).await?;
     let mut measure = Command::new(tool);
-    measure.arg("measure").arg(careen).arg(nodes.to_string()).env("KUBECONFIG", server.kubeconfig());
+    measure
+        .arg("measure")
+        .arg(careen)
+        .arg(nodes.to_string())
+        .env("KUBECONFIG", server.kubeconfig());
     Ok(serde_json::from_slice(&run(&mut measure)?)?)
 }
 
 /// Prints a table, and returns the targets that the last size misses.
 pub async fn measure(careen: &Path, sizes: &[u32]) -> Result<Vec<String>> {
     let folder = tempfile::tempdir()?;
-    let (tool, source) = (folder.path().join("scale"), concat!(env!("CARGO_MANIFEST_DIR"), "/scale"));
-    run(Command::new("go").args(["build", "-buildvcs=false", "-o"]).arg(&tool).current_dir(source))?;
+    let (tool, source) = (
+        folder.path().join("scale"),
+        concat!(env!("CARGO_MANIFEST_DIR"), "/scale"),
+    );
+    run(Command::new("go")
+        .args(["build", "-buildvcs=false", "-o"])
+        .arg(&tool)
+        .current_dir(source))?;
     let mut all = Vec::new();
     for nodes in sizes {
         all.push(figures_at(*nodes, careen, &tool).await?);
     }
-    println!("| nodes | {} |", Vec::from_iter(sizes.iter().map(u32::to_string)).join(" | "));
+    println!(
+        "| nodes | {} |",
+        Vec::from_iter(sizes.iter().map(u32::to_string)).join(" | ")
+    );
     for (name, title) in [
         ("memory", "peak memory through a relist, in MB"),
         ("peerMemory", "the same for client-go"),
@@ -48,7 +70,10 @@ pub async fn measure(careen: &Path, sizes: &[u32]) -> Result<Vec<String>> {
         ("peerSync", "the same for client-go"),
         ("plan", "seconds for `plan --all` after that"),
         ("planMemory", "its peak memory, in MB"),
-        ("latency", "from a budget's event to the eviction, in ms at the 99th percentile"),
+        (
+            "latency",
+            "from a budget's event to the eviction, in ms at the 99th percentile",
+        ),
         ("firstEviction", "seconds until a drain's first eviction"),
         ("drainMegabytes", "MB that it has read by then"),
     ] {
@@ -64,24 +89,48 @@ pub async fn measure(careen: &Path, sizes: &[u32]) -> Result<Vec<String>> {
             large["memory"] <= large["peerMemory"] / 8.0 && large["memory"] < 300.0,
             "an eighth of client-go's memory, and under 300 MB",
         ),
-        (large["sync"] <= large["peerSync"] / 2.0, "half of client-go's time"),
-        (large["plan"] < 5.0, "a plan in 5 s"),
-        (large["latency"] < 50.0, "an eviction 50 ms after its budget opens"),
-        (large["firstEviction"] < 1.0, "a drain's first eviction in 1 s"),
         (
-            ["memory", "sync", "plan"].iter().all(|name| large[*name] <= small[*name] * growth),
+            large["sync"] <= large["peerSync"] / 2.0,
+            "half of client-go's time",
+        ),
+        (large["plan"] < 5.0, "a plan in 5 s"),
+        (
+            large["latency"] < 50.0,
+            "an eviction 50 ms after its budget opens",
+        ),
+        (
+            large["firstEviction"] < 1.0,
+            "a drain's first eviction in 1 s",
+        ),
+        (
+            ["memory", "sync", "plan"]
+                .iter()
+                .all(|name| large[*name] <= small[*name] * growth),
             "growth of 12× for 10× the size",
         ),
     ];
-    Ok(targets.into_iter().filter(|(is_met, _)| !is_met).map(|(_, target)| target.into()).collect())
+    Ok(targets
+        .into_iter()
+        .filter(|(is_met, _)| !is_met)
+        .map(|(_, target)| target.into())
+        .collect())
 }
 
 /// Rolls 1,000 simulated nodes, a tenth at a time.
 pub async fn roll(careen: &Path) -> Result<Vec<String>> {
     const POOL: &str = "large";
     const NODES: u32 = 1000;
-    let (start, stop, action) = (Duration::from_secs(2), Duration::from_secs(1), Duration::from_secs(3));
-    let sandbox = crate::start_sandbox(Delays { pod_start: start, pod_stop: stop, ..Delays::default() }).await?;
+    let (start, stop, action) = (
+        Duration::from_secs(2),
+        Duration::from_secs(1),
+        Duration::from_secs(3),
+    );
+    let sandbox = crate::start_sandbox(Delays {
+        pod_start: start,
+        pod_stop: stop,
+        ..Delays::default()
+    })
+    .await?;
     let client = sandbox.client();
     careen_sandbox::create_namespace(client, POOL).await?;
     let nodes = (0..NODES).map(|index| NodeSpec::new(POOL, format!("n{index:04}"), "a").manifest());
@@ -98,10 +147,20 @@ pub async fn roll(careen: &Path) -> Result<Vec<String>> {
     let mut roll = tokio::process::Command::new(careen);
     roll.args("roll --all --yes --no-plugins --max-unavailable 10% --exec".split(' '))
         .arg(format!("sleep {}", action.as_secs()));
-    let output = roll.env("KUBECONFIG", sandbox.kubeconfig()).env("CAREEN_KUBE_API_QPS", "500").output().await?;
-    ensure!(output.status.success(), "the roll failed: {}", String::from_utf8_lossy(&output.stderr));
+    let output = roll
+        .env("KUBECONFIG", sandbox.kubeconfig())
+        .env("CAREEN_KUBE_API_QPS", "500")
+        .output()
+        .await?;
+    ensure!(
+        output.status.success(),
+        "the roll failed: {}",
+        String::from_utf8_lossy(&output.stderr)
+    );
     let (seconds, verdict) = (began.elapsed().as_secs_f64(), referee.finish().await?);
-    println!("| time | floor | outage | most closed | moves a pod | requests |\n|---|---|---|---|---|---|");
+    println!(
+        "| time | floor | outage | most closed | moves a pod | requests |\n|---|---|---|---|---|---|"
+    );
     println!(
         "| {seconds:.0} s | {} s | {:.1} s | {} | {:.2} | {} |",
         (start + stop + action).as_secs() * 10,

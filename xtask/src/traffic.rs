@@ -12,13 +12,13 @@ use tokio::{
 };
 
 /// Their names, replicas, and Services' addresses.
-pub const APPS: [(&str, u32, &str); 2] = [("single", 1, "10.96.0.101"), ("triple", 3, "10.96.0.103")];
+pub const APPS: [(&str, u32, &str); 2] =
+    [("single", 1, "10.96.0.101"), ("triple", 3, "10.96.0.103")];
 /// For each app.
 const INTERVAL: Duration = Duration::from_millis(20);
 const DEADLINE: Duration = Duration::from_secs(3);
 /// On SIGTERM it stops listening at once, finishes the requests that it has, and ends.
-const SERVER: &str =
-    "echo hello >/tmp/index.html; httpd -f -p 8080 -h /tmp & trap 'kill $!; sleep 0.5; exit' TERM; wait";
+const SERVER: &str = "echo hello >/tmp/index.html; httpd -f -p 8080 -h /tmp & trap 'kill $!; sleep 0.5; exit' TERM; wait";
 
 pub fn manifests() -> Value {
     let objects = APPS.into_iter().flat_map(|(name, replicas, address)| {
@@ -55,18 +55,28 @@ pub struct Traffic {
 impl Traffic {
     /// From a node's network namespace. It returns once both apps answer steadily.
     pub async fn start(namespace: &Path) -> Result<Self> {
-        let (namespace, (stop, stopped), (start, started)) =
-            (File::open(namespace)?, oneshot::channel(), oneshot::channel());
+        let (namespace, (stop, stopped), (start, started)) = (
+            File::open(namespace)?,
+            oneshot::channel(),
+            oneshot::channel(),
+        );
         let thread = std::thread::spawn(move || {
             enter(&namespace)?;
-            tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {
-                until_steady().await?;
-                let _ = start.send(());
-                send_until(stopped).await
-            })
+            tokio::runtime::Builder::new_current_thread()
+                .enable_all()
+                .build()?
+                .block_on(async {
+                    until_steady().await?;
+                    let _ = start.send(());
+                    send_until(stopped).await
+                })
         });
         let this = Self { stop, thread };
-        if started.await.is_ok() { Ok(this) } else { Err(this.finish().err().unwrap_or(anyhow!("it did not start"))) }
+        if started.await.is_ok() {
+            Ok(this)
+        } else {
+            Err(this.finish().err().unwrap_or(anyhow!("it did not start")))
+        }
     }
 
     pub fn finish(self) -> Result<Tally> {
@@ -78,7 +88,10 @@ impl Traffic {
 #[cfg(target_os = "linux")]
 fn enter(namespace: &File) -> io::Result<()> {
     use rustix::{fd::AsFd, thread};
-    Ok(thread::move_into_link_name_space(namespace.as_fd(), Some(thread::LinkNameSpaceType::Network))?)
+    Ok(thread::move_into_link_name_space(
+        namespace.as_fd(),
+        Some(thread::LinkNameSpaceType::Network),
+    )?)
 }
 
 #[cfg(not(target_os = "linux"))]
@@ -88,8 +101,10 @@ fn enter(_: &File) -> io::Result<()> {
 
 async fn request(app: usize) -> Result<()> {
     let exchange = async {
-        let (mut stream, mut reply) =
-            (TcpStream::connect(SocketAddr::new(APPS[app].2.parse()?, 8080)).await?, String::new());
+        let (mut stream, mut reply) = (
+            TcpStream::connect(SocketAddr::new(APPS[app].2.parse()?, 8080)).await?,
+            String::new(),
+        );
         stream.write_all(b"GET / HTTP/1.0\r\n\r\n").await?;
         stream.read_to_string(&mut reply).await?;
         ensure!(reply.ends_with("hello\n"), "the reply is {reply:?}");
@@ -103,7 +118,9 @@ async fn until_steady() -> Result<()> {
     while in_a_row < 50 {
         match request(in_a_row % APPS.len()).await {
             Ok(()) => in_a_row += 1,
-            Err(error) if start.elapsed().as_secs() > 120 => return Err(error.context("the apps do not answer")),
+            Err(error) if start.elapsed().as_secs() > 120 => {
+                return Err(error.context("the apps do not answer"));
+            }
             Err(_) => in_a_row = 0,
         }
         tokio::time::sleep(INTERVAL).await;
@@ -112,7 +129,11 @@ async fn until_steady() -> Result<()> {
 }
 
 async fn send_until(mut stopped: oneshot::Receiver<()>) -> Result<Tally> {
-    let (mut tally, mut requests, mut ticks) = (Tally::default(), JoinSet::new(), tokio::time::interval(INTERVAL));
+    let (mut tally, mut requests, mut ticks) = (
+        Tally::default(),
+        JoinSet::new(),
+        tokio::time::interval(INTERVAL),
+    );
     let start = ticks.tick().await;
     // A burst after a stall of this client's own would overrun the servers' short queues.
     ticks.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Skip);

@@ -27,16 +27,24 @@ pub(crate) fn authority(state_folder: &Path) -> Result<Authority, Error> {
             let file = tempfile::NamedTempFile::new_in(state_folder)?;
             serde_json::to_writer(
                 &file,
-                &Stored { version: FORMAT_VERSION, authority: Authority::new("careen agent")? },
+                &Stored {
+                    version: FORMAT_VERSION,
+                    authority: Authority::new("careen agent")?,
+                },
             )?;
             file.as_file().sync_all()?;
             match file.persist_noclobber(&path) {
-                Err(error) if error.error.kind() != io::ErrorKind::AlreadyExists => return Err(error.into()),
+                Err(error) if error.error.kind() != io::ErrorKind::AlreadyExists => {
+                    return Err(error.into());
+                }
                 _ => {}
             }
         }
         match serde_json::from_slice(&fs::read(&path)?) {
-            Ok(Stored { version: FORMAT_VERSION, authority }) => Ok(authority),
+            Ok(Stored {
+                version: FORMAT_VERSION,
+                authority,
+            }) => Ok(authority),
             _ => Err("it is damaged, or from a newer careen".into()),
         }
     };
@@ -53,8 +61,14 @@ pub struct Credentials {
 impl Credentials {
     pub fn issue(state_folder: &Path, name: &str, life: Duration) -> Result<Self, Error> {
         let authority = authority(state_folder)?;
-        let identity = authority.issue_to_client(name, life).map_err(cannot("issue a certificate"))?;
-        Ok(Self { name: name.to_owned(), authority: authority.certificate().to_owned(), identity })
+        let identity = authority
+            .issue_to_client(name, life)
+            .map_err(cannot("issue a certificate"))?;
+        Ok(Self {
+            name: name.to_owned(),
+            authority: authority.certificate().to_owned(),
+            identity,
+        })
     }
 
     /// The `cloudconfig` file that MOC's Go client reads.

@@ -40,13 +40,19 @@ pub(crate) fn status(entry: Option<(usize, &Key)>, error: &Error) -> Status {
     };
     let detail = match error {
         Error::Interrupted => {
-            "the agent is stopping, and goes on with what it has accepted when it starts again".into()
+            "the agent is stopping, and goes on with what it has accepted when it starts again"
+                .into()
         }
         other => other.to_string(),
     };
-    let context = entry.map_or(detail.clone(), |(index, key)| format!("entry {index} ({key}): {detail}"));
+    let context = entry.map_or(detail.clone(), |(index, key)| {
+        format!("entry {index} ({key}): {detail}")
+    });
     let mut text = context[..context.floor_char_boundary(LONGEST)].to_owned();
-    for (other, harmless) in DEFUSED.iter().filter(|(other, _)| !other.eq_ignore_ascii_case(phrase)) {
+    for (other, harmless) in DEFUSED
+        .iter()
+        .filter(|(other, _)| !other.eq_ignore_ascii_case(phrase))
+    {
         while let Some(at) = text.to_ascii_lowercase().find(other) {
             text.replace_range(at..at + other.len(), harmless);
         }

@@ -27,5 +27,8 @@ pub enum Error {
 }
 
 fn cannot<E: ToString>(doing: impl ToString) -> impl FnOnce(E) -> Error {
-    move |cause| Error::Cannot { doing: doing.to_string(), cause: cause.to_string() }
+    move |cause| Error::Cannot {
+        doing: doing.to_string(),
+        cause: cause.to_string(),
+    }
 }

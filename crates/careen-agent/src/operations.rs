@@ -28,42 +28,71 @@ fn about(index: usize, entry: &Kubernetes) -> impl FnOnce(Error) -> Status {
 }
 
 impl Operations {
-    pub(crate) async fn invoke(&self, request: KubernetesRequest) -> Result<Vec<Kubernetes>, Status> {
+    pub(crate) async fn invoke(
+        &self,
+        request: KubernetesRequest,
+    ) -> Result<Vec<Kubernetes>, Status> {
         let refuse = |error| Err(failure::status(None, &error));
         let Ok(operation) = Operation::try_from(request.operation_type) else {
-            return refuse(Error::Unsupported(format!("there is no operation {}", request.operation_type)));
+            return refuse(Error::Unsupported(format!(
+                "there is no operation {}",
+                request.operation_type
+            )));
         };
         match (operation, &request.kubernetess[..]) {
             (_, entries) if entries.len() > MOST_ENTRIES => {
                 refuse(invalid("Kubernetess", "there are more than 100 entries"))
             }
-            (Operation::Get | Operation::Export, []) => self.read(operation, &[Kubernetes::default()]).await,
+            (Operation::Get | Operation::Export, []) => {
+                self.read(operation, &[Kubernetes::default()]).await
+            }
             (Operation::Get | Operation::Export, entries) => self.read(operation, entries).await,
             (_, []) => refuse(invalid("Kubernetess", "there is no entry")),
             (_, entries) => self.write(operation, entries).await,
         }
     }
 
-    async fn read(&self, operation: Operation, entries: &[Kubernetes]) -> Result<Vec<Kubernetes>, Status> {
+    async fn read(
+        &self,
+        operation: Operation,
+        entries: &[Kubernetes],
+    ) -> Result<Vec<Kubernetes>, Status> {
         let mut found = Vec::new();
         for (index, entry) in entries.iter().enumerate() {
             let statuses = match entry.name.as_str() {
-                "" => self.clusters.list(Some(entry.group_name.as_str()).filter(|group| !group.is_empty())).await,
-                _ => self.clusters.status(&entry.key()).await.map(|status| vec![status]),
+                "" => {
+                    self.clusters
+                        .list(Some(entry.group_name.as_str()).filter(|group| !group.is_empty()))
+                        .await
+                }
+                _ => self
+                    .clusters
+                    .status(&entry.key())
+                    .await
+                    .map(|status| vec![status]),
             };
-            found.extend(statuses.map_err(about(index, entry))?.iter().map(|status| match operation {
-                Operation::Export => reply::for_export(&status.cluster),
-                _ => reply::of_status(status),
-            }));
+            found.extend(statuses.map_err(about(index, entry))?.iter().map(
+                |status| match operation {
+                    Operation::Export => reply::for_export(&status.cluster),
+                    _ => reply::of_status(status),
+                },
+            ));
         }
         Ok(found)
     }
 
     /// Checks every entry, then puts every one on record, and then works on them side by side.
-    async fn write(&self, operation: Operation, entries: &[Kubernetes]) -> Result<Vec<Kubernetes>, Status> {
+    async fn write(
+        &self,
+        operation: Operation,
+        entries: &[Kubernetes],
+    ) -> Result<Vec<Kubernetes>, Status> {
         let (mut proposals, mut specs) = (Vec::new(), Vec::new());
         for (index, entry) in entries.iter().enumerate() {
-            let proposed = match entries[..index].iter().any(|earlier| earlier.key() == entry.key()) {
+            let proposed = match entries[..index]
+                .iter()
+                .any(|earlier| earlier.key() == entry.key())
+            {
                 true => Err(invalid("name", "an earlier entry has the same one")),
                 false => self
                     .stop
@@ -82,16 +111,28 @@ impl Operations {
         for proposal in proposals {
             jobs.push(proposal.accept().await);
         }
-        let results = join_all(jobs.into_iter().map(async |job| job?.run_resumably(&self.stop).await)).await;
+        let results = join_all(
+            jobs.into_iter()
+                .map(async |job| job?.run_resumably(&self.stop).await),
+        )
+        .await;
         results
             .into_iter()
             .zip(entries)
             .enumerate()
             .try_for_each(|(index, (result, entry))| result.map_err(about(index, entry)))?;
-        if operation == Operation::Delete { Ok(Vec::new()) } else { self.read(Operation::Get, entries).await }
+        if operation == Operation::Delete {
+            Ok(Vec::new())
+        } else {
+            self.read(Operation::Get, entries).await
+        }
     }
 
-    async fn propose(&self, operation: Operation, entry: &Kubernetes) -> Result<(Proposal<'_>, Cluster), Error> {
+    async fn propose(
+        &self,
+        operation: Operation,
+        entry: &Kubernetes,
+    ) -> Result<(Proposal<'_>, Cluster), Error> {
         let key = entry.key();
         if key.name.is_empty() {
             return Err(invalid("name", "it is missing"));
@@ -99,17 +140,26 @@ impl Operations {
         match (operation, self.clusters.id_of(&key).await?) {
             (Operation::Update | Operation::Delete, None) => Err(Error::NotFound(key)),
             (Operation::Import, Some(_)) => Err(Error::Exists(key)),
-            (_, id) if !entry.id.is_empty() && id.as_ref() != Some(&entry.id) => {
-                Err(invalid("id", "the server makes it, and no cluster of this name has this one"))
-            }
+            (_, id) if !entry.id.is_empty() && id.as_ref() != Some(&entry.id) => Err(invalid(
+                "id",
+                "the server makes it, and no cluster of this name has this one",
+            )),
             // Its reply has no entry.
-            (Operation::Delete, _) => {
-                Ok((self.clusters.propose_deletion(&key, entry.revision(), false).await?, Cluster::default()))
-            }
+            (Operation::Delete, _) => Ok((
+                self.clusters
+                    .propose_deletion(&key, entry.revision(), false)
+                    .await?,
+                Cluster::default(),
+            )),
             (Operation::Import, None) => self.propose_import(entry).await,
             _ => {
                 let stored = self.clusters.stored(&key).await?;
-                self.propose_spec(entry, key, stored.map(|(cluster, _, revision)| (cluster, revision))).await
+                self.propose_spec(
+                    entry,
+                    key,
+                    stored.map(|(cluster, _, revision)| (cluster, revision)),
+                )
+                .await
             }
         }
     }
@@ -127,23 +177,42 @@ impl Operations {
         self.clusters.providers.review(&mut draft).await;
         let cluster = draft.cluster()?;
         // The draft has taken over stored values, so the cluster must not have changed, or come about, since.
-        let revision = entry.revision().or(stored.as_ref().map(|(_, revision)| *revision));
+        let revision = entry
+            .revision()
+            .or(stored.as_ref().map(|(_, revision)| *revision));
         let proposal = self.clusters.propose(cluster.clone(), revision).await?;
-        if stored.is_none() != proposal.changes.creates { Err(Error::Stale(key)) } else { Ok((proposal, cluster)) }
+        if stored.is_none() != proposal.changes.creates {
+            Err(Error::Stale(key))
+        } else {
+            Ok((proposal, cluster))
+        }
     }
 
     async fn propose_import(&self, entry: &Kubernetes) -> Result<(Proposal<'_>, Cluster), Error> {
-        let kubeconfig = str::from_utf8(&entry.kube_config).ok().filter(|text| !text.is_empty());
-        let discovery =
-            Discovery::of(kubeconfig.ok_or_else(|| invalid("kubeConfig", "an import needs it, as text"))?.into())
-                .await?;
+        let kubeconfig = str::from_utf8(&entry.kube_config)
+            .ok()
+            .filter(|text| !text.is_empty());
+        let discovery = Discovery::of(
+            kubeconfig
+                .ok_or_else(|| invalid("kubeConfig", "an import needs it, as text"))?
+                .into(),
+        )
+        .await?;
         let (mut entry, mut document) = (entry.clone(), entry.blank(ProviderName::Imported)?);
         // The cluster knows these better than the request.
         entry.cluster = None;
-        entry.compute.iter_mut().for_each(|compute| compute.node_pools.clear());
+        entry
+            .compute
+            .iter_mut()
+            .for_each(|compute| compute.node_pools.clear());
         (document["spec"]["version"], document["spec"]["nodePools"]) =
             (json!(discovery.version), json!(discovery.pools));
         let cluster = entry.draft(document, None)?.cluster()?;
-        Ok((self.clusters.propose_import(cluster.clone(), discovery).await?, cluster))
+        Ok((
+            self.clusters
+                .propose_import(cluster.clone(), discovery)
+                .await?,
+            cluster,
+        ))
     }
 }

@@ -1,4 +1,9 @@
-#![allow(unreachable_pub, dead_code, clippy::enum_variant_names, reason = "it is generated")]
+#![allow(
+    unreachable_pub,
+    dead_code,
+    clippy::enum_variant_names,
+    reason = "it is generated"
+)]
 
 pub(crate) use self::moc::cloudagent::kubernetes::*;
 

@@ -56,12 +56,22 @@ impl Clusters {
         if file.exists() {
             return Err("it exists").doing(&writing);
         }
-        let partial = NamedTempFile::new_in(std::path::absolute(file).doing(&writing)?.with_file_name(""));
+        let partial = NamedTempFile::new_in(
+            std::path::absolute(file)
+                .doing(&writing)?
+                .with_file_name(""),
+        );
         let partial = partial.map_err(|error| error.kind()).doing(&writing)?;
         let scratch = TempDir::new_in(&site.folder).doing("make a folder for the snapshot")?;
         provider.open(&site).await?;
-        let index = Index { version: FORMAT_VERSION, taken: Timestamp::now(), record };
-        provider.snapshot_etcd(&site, &scratch.path().join(SNAPSHOT)).await?;
+        let index = Index {
+            version: FORMAT_VERSION,
+            taken: Timestamp::now(),
+            record,
+        };
+        provider
+            .snapshot_etcd(&site, &scratch.path().join(SNAPSHOT))
+            .await?;
         check_snapshot(&scratch.path().join(SNAPSHOT)).doing("take a snapshot of etcd")?;
         let pack = || {
             fs::write(scratch.path().join(INDEX), serde_json::to_vec(&index)?)?;
@@ -70,7 +80,9 @@ impl Clusters {
                 .map(|name| (scratch.path(), name))
                 .into_iter()
                 .chain(keys::KEPT_FILES.map(|name| (&*site.folder, name)));
-            for (path, name) in paths.map(|(folder, name)| (folder.join(name), name)).filter(|(path, _)| path.exists())
+            for (path, name) in paths
+                .map(|(folder, name)| (folder.join(name), name))
+                .filter(|(path, _)| path.exists())
             {
                 archive.append_path_with_name(path, name)?;
             }
@@ -83,10 +95,24 @@ impl Clusters {
     pub async fn prepare_restoration(&self, key: &Key, file: &Path) -> Result<Restoration<'_>> {
         let (mut custody, known) = self.take_own_copy(key).await?;
         let unpacked = TempDir::new_in(self.folder()).doing("make a folder for the backup")?;
-        let Index { taken, record: saved, .. } =
-            unpack(file, unpacked.path()).doing(format_args!("read the backup {}", file.display()))?;
-        let refuse = |why: String| Err(Error::Unsupported(format!("nothing was changed, because {why}")));
-        let oldest = |record: &Record| record.control_plane().map(|member| member.version.minor).min().unwrap_or(0);
+        let Index {
+            taken,
+            record: saved,
+            ..
+        } = unpack(file, unpacked.path())
+            .doing(format_args!("read the backup {}", file.display()))?;
+        let refuse = |why: String| {
+            Err(Error::Unsupported(format!(
+                "nothing was changed, because {why}"
+            )))
+        };
+        let oldest = |record: &Record| {
+            record
+                .control_plane()
+                .map(|member| member.version.minor)
+                .min()
+                .unwrap_or(0)
+        };
         let known = match known {
             _ if saved.cluster.key() != *key => {
                 return refuse(format!("the backup is of cluster {}", saved.cluster.key()));
@@ -96,9 +122,14 @@ impl Clusters {
             }
             // A pointer is only as new as this manager's last change.
             Some(stored)
-                if !stored.home.is_managers() && stored.revision < saved.revision && saved.names_its_own_folder() =>
+                if !stored.home.is_managers()
+                    && stored.revision < saved.revision
+                    && saved.names_its_own_folder() =>
             {
-                Record { home: Home::Inside, ..saved.clone() }
+                Record {
+                    home: Home::Inside,
+                    ..saved.clone()
+                }
             }
             Some(stored) if oldest(&stored) != oldest(&saved) => {
                 return refuse(format!(
@@ -108,37 +139,63 @@ impl Clusters {
                 ));
             }
             Some(stored) => stored,
-            None if saved.cluster.spec.provider == ProviderName::Ssh && saved.names_its_own_folder() => {
+            None if saved.cluster.spec.provider == ProviderName::Ssh
+                && saved.names_its_own_folder() =>
+            {
                 // It may have been pivoted since.
                 Record {
-                    home: if self.holds_its_record(&saved).await { Home::Inside } else { saved.home.clone() },
+                    home: if self.holds_its_record(&saved).await {
+                        Home::Inside
+                    } else {
+                        saved.home.clone()
+                    },
                     ..saved.clone()
                 }
             }
-            None => return refuse(format!("the machines of {key} are gone, and a backup does not hold those")),
+            None => {
+                return refuse(format!(
+                    "the machines of {key} are gone, and a backup does not hold those"
+                ));
+            }
         };
         self.real_provider(&known, "a restore")?;
         self.check_folder(&known)?;
         let installed = saved.installed.clone();
         let record = match custody.follow(known.clone()).await {
             // A pivoted cluster that cannot give its record loses it to the backup.
-            Err(Error::Unreachable { .. } | Error::Elsewhere(_)) => {
-                Record { cluster: saved.cluster, installed: saved.installed, home: Home::Reclaimed, ..known }
-            }
+            Err(Error::Unreachable { .. } | Error::Elsewhere(_)) => Record {
+                cluster: saved.cluster,
+                installed: saved.installed,
+                home: Home::Reclaimed,
+                ..known
+            },
             record => record?,
         };
-        Ok(Restoration { taken, clusters: self, record, unpacked, custody, installed })
+        Ok(Restoration {
+            taken,
+            clusters: self,
+            record,
+            unpacked,
+            custody,
+            installed,
+        })
     }
 }
 
 impl Restoration<'_> {
     /// Lets this store manage the cluster again, and leaves the cluster itself alone.
     pub async fn restore_keys(&mut self) -> Result<()> {
-        let (provider, site) =
-            (self.clusters.real_provider(&self.record, "a restore")?, self.clusters.site(&self.record));
+        let (provider, site) = (
+            self.clusters.real_provider(&self.record, "a restore")?,
+            self.clusters.site(&self.record),
+        );
         private_folder(&site.folder)?;
-        for name in keys::KEPT_FILES.into_iter().filter(|name| self.unpacked.path().join(name).exists()) {
-            fs::copy(self.unpacked.path().join(name), site.folder.join(name)).doing(format_args!("restore {name}"))?;
+        for name in keys::KEPT_FILES
+            .into_iter()
+            .filter(|name| self.unpacked.path().join(name).exists())
+        {
+            fs::copy(self.unpacked.path().join(name), site.folder.join(name))
+                .doing(format_args!("restore {name}"))?;
         }
         self.record.kubeconfig = Some(provider.open(&site).await?);
         self.custody.put(&self.record).await
@@ -146,28 +203,49 @@ impl Restoration<'_> {
 
     /// The members that do not answer are left out of the new etcd. Returns their names.
     pub async fn skip_unreachable_members(&mut self) -> Result<Vec<String>> {
-        let (provider, site) =
-            (self.clusters.real_provider(&self.record, "a restore")?, self.clusters.site(&self.record));
-        for member in self.record.machines.iter_mut().filter(|machine| machine.role == Role::ControlPlane) {
+        let (provider, site) = (
+            self.clusters.real_provider(&self.record, "a restore")?,
+            self.clusters.site(&self.record),
+        );
+        for member in self
+            .record
+            .machines
+            .iter_mut()
+            .filter(|machine| machine.role == Role::ControlPlane)
+        {
             member.is_lost = !provider.reaches(&site, member).await;
         }
         if self.record.control_plane().all(|member| member.is_lost) {
             return Err(Error::Unsupported(
-                "no member of the control plane answers, so there is nothing to restore onto".into(),
+                "no member of the control plane answers, so there is nothing to restore onto"
+                    .into(),
             ));
         }
-        Ok(self.record.control_plane().filter(|member| member.is_lost).map(|member| member.name.clone()).collect())
+        Ok(self
+            .record
+            .control_plane()
+            .filter(|member| member.is_lost)
+            .map(|member| member.name.clone())
+            .collect())
     }
 
     pub async fn restore_all(mut self) -> Result<Watchers> {
         let provider = self.clusters.real_provider(&self.record, "a restore")?;
         let snapshot = self.unpacked.path().join(SNAPSHOT);
-        let watchers = provider.stage_restore(&self.clusters.site(&self.record), &snapshot).await?;
+        let watchers = provider
+            .stage_restore(&self.clusters.site(&self.record), &snapshot)
+            .await?;
         // From here on, nothing makes members of these again.
         let is_left_out = |machine: &Machine| {
-            machine.role == Role::ControlPlane && (machine.is_lost || machine.phase != Phase::Running)
+            machine.role == Role::ControlPlane
+                && (machine.is_lost || machine.phase != Phase::Running)
         };
-        for member in self.record.machines.iter_mut().filter(|machine| is_left_out(machine)) {
+        for member in self
+            .record
+            .machines
+            .iter_mut()
+            .filter(|machine| is_left_out(machine))
+        {
             (member.phase, member.is_lost) = (Phase::Removing, true);
         }
         self.restore_keys().await?;
@@ -175,34 +253,49 @@ impl Restoration<'_> {
         // The snapshot may hold the record as it was then.
         self.record.home = Home::Reclaimed;
         self.custody.put(&self.record).await?;
-        let Self { clusters, mut record, custody, installed, .. } = self;
+        let Self {
+            clusters,
+            mut record,
+            custody,
+            installed,
+            ..
+        } = self;
         let site = clusters.site(&record);
         if record.machines.iter().any(is_left_out) {
             // The load balancers let go of them.
             provider.refresh(&site).await?;
         }
         provider.finish_restore(&site, watchers).await?;
-        for member in record.machines.iter().filter(|machine| is_left_out(machine)) {
+        for member in record
+            .machines
+            .iter()
+            .filter(|machine| is_left_out(machine))
+        {
             provider.destroy(&site, member).await?;
         }
         record.machines.retain(|machine| !is_left_out(machine));
         site.follow(&record);
 
-        let client = nodes::connect(&record.kubeconfig.clone().unwrap_or_default(), None, None).await?;
+        let client =
+            nodes::connect(&record.kubeconfig.clone().unwrap_or_default(), None, None).await?;
         let found = patiently(|| nodes::list(&client)).await?;
-        record = custody.void_copy_in(clusters.store_in(client.clone()), record).await?;
+        record = custody
+            .void_copy_in(clusters.store_in(client.clone()), record)
+            .await?;
         record.installed = installed;
 
         // Machines may have come and gone since the backup.
-        for (name, _) in found
-            .iter()
-            .filter(|(name, node)| node.pool().is_some() && record.machines.iter().all(|it| it.name != **name))
-        {
+        for (name, _) in found.iter().filter(|(name, node)| {
+            node.pool().is_some() && record.machines.iter().all(|it| it.name != **name)
+        }) {
             nodes::delete(&client, &Resource::NODES, name).await?;
         }
         let is_unmarked = |name: &str| found.get(name).is_none_or(|node| node.pool().is_none());
         for machine in record.machines.iter().filter(|machine| {
-            machine.role.is_node() && machine.phase == Phase::Running && !machine.is_lost && is_unmarked(&machine.name)
+            machine.role.is_node()
+                && machine.phase == Phase::Running
+                && !machine.is_lost
+                && is_unmarked(&machine.name)
         }) {
             provider.create(&site, &client, machine).await?;
         }
@@ -213,7 +306,9 @@ impl Restoration<'_> {
         custody.put(&record).await?;
         // The data is back, even if this machine lacks the programs that this step needs.
         if let Err(error) = provider.align_addons(&site, &client).await {
-            tracing::warn!("kube-proxy and CoreDNS stay at the backup's version until the next apply: {error}");
+            tracing::warn!(
+                "kube-proxy and CoreDNS stay at the backup's version until the next apply: {error}"
+            );
         }
         Ok(watchers)
     }
@@ -225,24 +320,38 @@ fn unpack(file: &Path, folder: &Path) -> io::Result<Index> {
     let mut archive = tar::Archive::new(File::open(file)?);
     for entry in archive.entries().map_err(damaged)? {
         let mut entry = entry.map_err(damaged)?;
-        let Some(name) =
-            [INDEX, SNAPSHOT].into_iter().chain(keys::KEPT_FILES).find(|name| *entry.path_bytes() == *name.as_bytes())
+        let Some(name) = [INDEX, SNAPSHOT]
+            .into_iter()
+            .chain(keys::KEPT_FILES)
+            .find(|name| *entry.path_bytes() == *name.as_bytes())
         else {
             continue;
         };
-        if entry.size() > if name == SNAPSHOT { LARGEST_SNAPSHOT } else { LARGEST_OTHER } {
+        if entry.size()
+            > if name == SNAPSHOT {
+                LARGEST_SNAPSHOT
+            } else {
+                LARGEST_OTHER
+            }
+        {
             return Err(io::Error::other(format!("its {name} is too large")));
         }
         let mut target = NamedTempFile::new_in(folder)?;
         io::copy(&mut entry, &mut target)?;
         target.persist(folder.join(name))?;
     }
-    let index: serde_json::Value =
-        fs::read(folder.join(INDEX)).and_then(|text| Ok(serde_json::from_slice(&text)?)).map_err(damaged)?;
-    if index["version"].as_u64().is_some_and(|version| version > FORMAT_VERSION) {
+    let index: serde_json::Value = fs::read(folder.join(INDEX))
+        .and_then(|text| Ok(serde_json::from_slice(&text)?))
+        .map_err(damaged)?;
+    if index["version"]
+        .as_u64()
+        .is_some_and(|version| version > FORMAT_VERSION)
+    {
         return Err(io::Error::other("it is from a newer careen"));
     }
-    check_snapshot(&folder.join(SNAPSHOT)).and_then(|()| keys::check(folder)).map_err(damaged)?;
+    check_snapshot(&folder.join(SNAPSHOT))
+        .and_then(|()| keys::check(folder))
+        .map_err(damaged)?;
     serde_json::from_value(index).map_err(|error| damaged(error.into()))
 }
 
@@ -255,5 +364,9 @@ fn check_snapshot(path: &Path) -> io::Result<()> {
         digest.update(&buffer[..length]);
     }
     file.read_exact(&mut expected)?;
-    if digest.finalize()[..] == expected { Ok(()) } else { Err(io::Error::other("its checksum is wrong")) }
+    if digest.finalize()[..] == expected {
+        Ok(())
+    } else {
+        Err(io::Error::other("its checksum is wrong"))
+    }
 }

@@ -11,11 +11,13 @@ impl Clusters {
         self.real_provider(&stored, "renewing certificates")?;
         let mut record = stored.clone();
         // One that was cut off goes on with the members that are left.
-        if !record.control_plane().any(|member| member.renews_certificates) {
-            record
-                .machines
-                .iter_mut()
-                .for_each(|machine| machine.renews_certificates = machine.role == Role::ControlPlane);
+        if !record
+            .control_plane()
+            .any(|member| member.renews_certificates)
+        {
+            record.machines.iter_mut().for_each(|machine| {
+                machine.renews_certificates = machine.role == Role::ControlPlane
+            });
         }
         let changes = self.check_change(&mut record, &stored).await?;
         Ok(Proposal::new(self, record, custody, changes))
@@ -26,11 +28,22 @@ impl Clusters {
         let (mut custody, known) = self.take_own_copy(key).await?;
         let known = known.ok_or_else(|| Error::NotFound(key.clone()))?;
         self.check_folder(&known)?;
-        let (provider, site) = (self.real_provider(&known, "renewing certificates")?, self.site(&known));
+        let (provider, site) = (
+            self.real_provider(&known, "renewing certificates")?,
+            self.site(&known),
+        );
         let kubeconfig = provider.open(&site).await?;
         let renewed = try_join_all(known.control_plane().map(async |member| {
-            let made =
-                provider.renew(&site, &Machine { renews_certificates: true, ..member.clone() }, member.version).await?;
+            let made = provider
+                .renew(
+                    &site,
+                    &Machine {
+                        renews_certificates: true,
+                        ..member.clone()
+                    },
+                    member.version,
+                )
+                .await?;
             Result::<_>::Ok((member.name.clone(), made.certificates_expire))
         }))
         .await?;

@@ -56,7 +56,16 @@ pub struct Clusters {
 }
 
 impl Clusters {
-    pub fn open(Setup { state_folder, management, providers, definition, observer, tasks }: Setup) -> Result<Self> {
+    pub fn open(
+        Setup {
+            state_folder,
+            management,
+            providers,
+            definition,
+            observer,
+            tasks,
+        }: Setup,
+    ) -> Result<Self> {
         let (folder, is_shared) = (private_folder(&state_folder)?, management.is_some());
         let store: Box<dyn Store> = match management {
             Some((client, namespace)) => Box::new(KubernetesStore {
@@ -88,7 +97,11 @@ impl Clusters {
     /// In a store that several agents share: the clusters whose job has lost its process.
     pub async fn abandoned(&self) -> Result<Vec<Key>> {
         let mut abandoned = Vec::new();
-        for key in if self.is_shared { self.store.unfinished().await? } else { Vec::new() } {
+        for key in if self.is_shared {
+            self.store.unfinished().await?
+        } else {
+            Vec::new()
+        } {
             abandoned.extend((!self.store.is_claimed(&key).await?).then_some(key));
         }
         Ok(abandoned)
@@ -100,7 +113,9 @@ impl Clusters {
 
     /// The spec as it was last accepted, with its secrets, and the cluster's id and revision.
     pub async fn stored(&self, key: &Key) -> Result<Option<(Cluster, String, u64)>> {
-        let Some(mut record) = self.store.get(key).await? else { return Ok(None) };
+        let Some(mut record) = self.store.get(key).await? else {
+            return Ok(None);
+        };
         if !record.home.is_managers() {
             let inside = self.reach_into(&record).await?.get(key).await?;
             record = match inside {
@@ -119,11 +134,15 @@ impl Clusters {
     /// An administrator's.
     pub async fn kubeconfig(&self, key: &Key) -> Result<Secret> {
         let kubeconfig = self.record(key).await?.kubeconfig;
-        kubeconfig.ok_or_else(|| Error::Unsupported(format!("cluster {key} has no control plane yet")))
+        kubeconfig
+            .ok_or_else(|| Error::Unsupported(format!("cluster {key} has no control plane yet")))
     }
 
     pub(crate) async fn record(&self, key: &Key) -> Result<Record> {
-        self.store.get(key).await?.ok_or_else(|| Error::NotFound(key.clone()))
+        self.store
+            .get(key)
+            .await?
+            .ok_or_else(|| Error::NotFound(key.clone()))
     }
 
     pub(crate) fn say(&self, cluster: &Key, text: &str) {
@@ -136,9 +155,9 @@ impl Clusters {
         match self.providers.of(spec).filter(|_| spec.provider.is_real()) {
             None => Err(only_real(purpose)),
             Some(_) if record.state.is_deletion() => Err(Error::Deleting(key)),
-            Some(_) if !record.has_booted() => {
-                Err(Error::Unsupported(format!("cluster {key} has no control plane yet")))
-            }
+            Some(_) if !record.has_booted() => Err(Error::Unsupported(format!(
+                "cluster {key} has no control plane yet"
+            ))),
             Some(provider) => Ok(provider),
         }
     }

@@ -55,7 +55,10 @@ pub enum Error {
 }
 
 /// The first node that has a blocker, with that blocker.
-fn left_over<'a>(mut nodes: impl Iterator<Item = (&'a String, &'a Vec<careen_plan::Blocker>)>, what: &str) -> String {
+fn left_over<'a>(
+    mut nodes: impl Iterator<Item = (&'a String, &'a Vec<careen_plan::Blocker>)>,
+    what: &str,
+) -> String {
     match nodes.find_map(|(name, blockers)| Some((name, &blockers.first()?.cause))) {
         Some((name, cause)) => format!("node {name} {what}: {cause}"),
         None => format!("a node {what}"),
@@ -68,6 +71,9 @@ pub(crate) trait Doing<T> {
 
 impl<T, E: fmt::Display> Doing<T> for Result<T, E> {
     fn doing(self, what: impl fmt::Display) -> Result<T> {
-        self.map_err(|cause| Error::Cannot { doing: what.to_string(), cause: cause.to_string() })
+        self.map_err(|cause| Error::Cannot {
+            doing: what.to_string(),
+            cause: cause.to_string(),
+        })
     }
 }

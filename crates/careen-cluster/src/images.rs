@@ -14,7 +14,10 @@ impl Clusters {
     /// `archive` is a tar as `docker save` writes it, or an OCI one. Returns how many nodes have it.
     pub async fn load_images(&self, key: &Key, archive: &Path) -> Result<usize> {
         let (_custody, record) = self.take_existing(key).await?;
-        let (provider, site) = (self.real_provider(&record, "loading images")?, self.site(&record));
+        let (provider, site) = (
+            self.real_provider(&record, "loading images")?,
+            self.site(&record),
+        );
         let folder = site.images_folder();
         let copy = || -> io::Result<_> {
             fs::create_dir_all(&folder)?;
@@ -31,14 +34,23 @@ impl Clusters {
         })?;
         provider.open(&site).await?;
         provider.load_images(&site, copy.path()).await?;
-        copy.persist(folder.join(format!("{name}.tar"))).doing("keep the archive")?;
-        Ok(record.machines.iter().filter(|machine| machine.role.is_node()).count())
+        copy.persist(folder.join(format!("{name}.tar")))
+            .doing("keep the archive")?;
+        Ok(record
+            .machines
+            .iter()
+            .filter(|machine| machine.role.is_node())
+            .count())
     }
 }
 
 /// It names the images and their tags, so the same ones are kept once.
 fn digest_of_index(archive: &Path) -> Option<String> {
-    let (mut archive, mut digest, mut is_found) = (tar::Archive::new(File::open(archive).ok()?), Sha256::new(), false);
+    let (mut archive, mut digest, mut is_found) = (
+        tar::Archive::new(File::open(archive).ok()?),
+        Sha256::new(),
+        false,
+    );
     for entry in archive.entries_with_seek().ok()? {
         let mut entry = entry.ok()?;
         let path = entry.path().ok()?.into_owned();
@@ -49,5 +61,12 @@ fn digest_of_index(archive: &Path) -> Option<String> {
             digest.update(text);
         }
     }
-    is_found.then(|| digest.finalize().iter().take(16).map(|byte| format!("{byte:02x}")).collect())
+    is_found.then(|| {
+        digest
+            .finalize()
+            .iter()
+            .take(16)
+            .map(|byte| format!("{byte:02x}"))
+            .collect()
+    })
 }

@@ -3,8 +3,8 @@
 use std::{collections::BTreeMap, time::Duration};
 
 use crate::{
-    Changes, Cluster, Clusters, Error, NodePool, Problem, Problems, Proposal, Provisioning, Result, Secret,
-    error::Doing, nodes, record::Record, spec::Version,
+    Changes, Cluster, Clusters, Error, NodePool, Problem, Problems, Proposal, Provisioning, Result,
+    Secret, error::Doing, nodes, record::Record, spec::Version,
 };
 
 /// What a cluster says of itself.
@@ -18,13 +18,17 @@ pub struct Discovery {
 impl Discovery {
     pub async fn of(kubeconfig: Secret) -> Result<Self> {
         let client = nodes::connect(&kubeconfig, None, Some(Duration::from_secs(20))).await;
-        let client = client.map_err(|error| Problems(vec![Problem::at("kubeConfig", error.to_string())]))?;
+        let client =
+            client.map_err(|error| Problems(vec![Problem::at("kubeConfig", error.to_string())]))?;
         let reported = client.server_version().await?;
-        let version =
-            Version::reported(&reported).ok_or("it is not that of Kubernetes 1").doing("read the server's version")?;
+        let version = Version::reported(&reported)
+            .ok_or("it is not that of Kubernetes 1")
+            .doing("read the server's version")?;
         let mut counts = BTreeMap::<_, u32>::new();
         for node in nodes::list(&client).await?.values() {
-            *counts.entry((node.role(), node.image().to_owned(), node.size())).or_default() += 1;
+            *counts
+                .entry((node.role(), node.image().to_owned(), node.size()))
+                .or_default() += 1;
         }
         let mut pools = Vec::<NodePool>::new();
         for ((role, image, size), replicas) in counts {
@@ -37,15 +41,36 @@ impl Discovery {
                 size,
             });
         }
-        Ok(Self { version, pools, kubeconfig })
+        Ok(Self {
+            version,
+            pools,
+            kubeconfig,
+        })
     }
 }
 
 impl Clusters {
-    pub async fn propose_import(&self, cluster: Cluster, discovery: Discovery) -> Result<Proposal<'_>> {
+    pub async fn propose_import(
+        &self,
+        cluster: Cluster,
+        discovery: Discovery,
+    ) -> Result<Proposal<'_>> {
         let key = cluster.key();
-        let (custody, None) = self.take_own_copy(&key).await? else { return Err(Error::Exists(key)) };
-        let record = Record { kubeconfig: Some(discovery.kubeconfig), ..Record::new(cluster, Provisioning::Imported) };
-        Ok(Proposal::new(self, record, custody, Changes { creates: true, ..Changes::default() }))
+        let (custody, None) = self.take_own_copy(&key).await? else {
+            return Err(Error::Exists(key));
+        };
+        let record = Record {
+            kubeconfig: Some(discovery.kubeconfig),
+            ..Record::new(cluster, Provisioning::Imported)
+        };
+        Ok(Proposal::new(
+            self,
+            record,
+            custody,
+            Changes {
+                creates: true,
+                ..Changes::default()
+            },
+        ))
     }
 }

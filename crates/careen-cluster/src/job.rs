@@ -6,8 +6,8 @@ use tokio::sync::Mutex;
 use tokio_util::sync::CancellationToken;
 
 use crate::{
-    Clusters, Error, Key, Provisioning, Result, Strategy, custody::Custody, error::Doing, nodes, providers::Provider,
-    reconciler::Reconciler, record::Record,
+    Clusters, Error, Key, Provisioning, Result, Strategy, custody::Custody, error::Doing, nodes,
+    providers::Provider, reconciler::Reconciler, record::Record,
 };
 
 pub struct Job<'a> {
@@ -40,7 +40,13 @@ impl Clusters {
 
 impl<'a> Job<'a> {
     pub(crate) fn new(clusters: &'a Clusters, record: Record, custody: Custody<'a>) -> Self {
-        Self { clusters, record, custody, only_forgets: false, publishes: true }
+        Self {
+            clusters,
+            record,
+            custody,
+            only_forgets: false,
+            publishes: true,
+        }
     }
 
     /// Once `stop` is cancelled it puts back what it can, and leaves the rest for the next proposal.
@@ -55,7 +61,9 @@ impl<'a> Job<'a> {
 
     /// For a spec that changes nothing. Real machines may still have lost something, or have an older careen's files.
     pub(crate) async fn check_machines(&self) -> Result<()> {
-        let Ok(provider) = self.clusters.real_provider(&self.record, "") else { return Ok(()) };
+        let Ok(provider) = self.clusters.real_provider(&self.record, "") else {
+            return Ok(());
+        };
         let site = self.clusters.site(&self.record);
         let client = nodes::connect(&provider.open(&site).await?, None, None).await?;
         for error in provider.refresh(&site).await? {
@@ -67,15 +75,23 @@ impl<'a> Job<'a> {
     async fn work(mut self, stop: &CancellationToken, resumes: bool) -> Result<()> {
         let state = self.record.state;
         let result = match (state, self.clusters.providers.of(&self.record.cluster.spec)) {
-            (Provisioning::Deleting, provider) => match self.custody.guard(self.end_machines(provider)).await {
-                Ok(()) => return self.custody.remove().await,
-                failed if self.only_forgets => return failed,
-                failed => failed,
-            },
+            (Provisioning::Deleting, provider) => {
+                match self.custody.guard(self.end_machines(provider)).await {
+                    Ok(()) => return self.custody.remove().await,
+                    failed if self.only_forgets => return failed,
+                    failed => failed,
+                }
+            }
             (_, Some(provider)) if state.is_under_way() => self.converge(provider, stop).await,
             _ => return Ok(()),
         };
-        let result = result.map_err(|error| if stop.is_cancelled() { Error::Interrupted } else { error });
+        let result = result.map_err(|error| {
+            if stop.is_cancelled() {
+                Error::Interrupted
+            } else {
+                error
+            }
+        });
         match &result {
             Err(Error::Deposed(_)) => return result,
             Err(Error::Interrupted) if resumes => return result,
@@ -91,20 +107,34 @@ impl<'a> Job<'a> {
 
     async fn converge(&mut self, provider: &dyn Provider, stop: &CancellationToken) -> Result<()> {
         let record = Mutex::new(self.record.clone());
-        let result =
-            self.custody.guard(Reconciler::converge(self.clusters, &self.custody, provider, &record, stop)).await;
+        let result = self
+            .custody
+            .guard(Reconciler::converge(
+                self.clusters,
+                &self.custody,
+                provider,
+                &record,
+                stop,
+            ))
+            .await;
         self.record = record.into_inner();
         result?;
         if self.record.cluster.spec.management_strategy == Strategy::Pivoted {
             self.custody.move_in(&mut self.record).await?;
         }
-        if self.publishes { self.custody.publish(&self.record, false).await } else { Ok(()) }
+        if self.publishes {
+            self.custody.publish(&self.record, false).await
+        } else {
+            Ok(())
+        }
     }
 
     async fn end_machines(&self, provider: Option<&dyn Provider>) -> Result<()> {
         let site = self.clusters.site(&self.record);
         match provider {
-            Some(_) if self.only_forgets && site.spec().provider.runs_in_a_folder() => return Ok(()),
+            Some(_) if self.only_forgets && site.spec().provider.runs_in_a_folder() => {
+                return Ok(());
+            }
             Some(provider) if !self.only_forgets => provider.close(&site).await?,
             _ => {}
         }

@@ -38,8 +38,8 @@ pub use providers::{Providers, Watchers};
 pub use reconciler::{Changes, ContentChanges, PoolChange};
 pub use record::{Key, Provisioning};
 pub use spec::{
-    CapiConfig, Cluster, Draft, Install, LARGEST_SPEC, NodePool, Precious, Problem, Problems, ProviderName, Role,
-    Secret, Size, Spec, Strategy, Version, schema,
+    CapiConfig, Cluster, Draft, Install, LARGEST_SPEC, NodePool, Precious, Problem, Problems,
+    ProviderName, Role, Secret, Size, Spec, Strategy, Version, schema,
 };
 pub use status::{Health, MachineStatus, Status};
 pub use store::{default_state_folder, private_folder};
@@ -47,5 +47,9 @@ pub use store::{default_state_folder, private_folder};
 /// Sixteen hexadecimal digits that stand for a text.
 fn digest(text: impl AsRef<[u8]>) -> String {
     use sha2::Digest;
-    sha2::Sha256::digest(text).iter().take(8).map(|byte| format!("{byte:02x}")).collect()
+    sha2::Sha256::digest(text)
+        .iter()
+        .take(8)
+        .map(|byte| format!("{byte:02x}"))
+        .collect()
 }

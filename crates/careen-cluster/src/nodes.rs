@@ -111,7 +111,11 @@ pub(crate) struct Inheritance {
     pub(crate) cordoned: bool,
 }
 
-pub(crate) async fn connect(kubeconfig: &Secret, server: Option<&str>, patience: Option<Duration>) -> Result<Client> {
+pub(crate) async fn connect(
+    kubeconfig: &Secret,
+    server: Option<&str>,
+    patience: Option<Duration>,
+) -> Result<Client> {
     let mut options = ConnectOptions::default();
     options.kubeconfig_text = Some(kubeconfig.expose().into());
     options.server = server.map(String::from);
@@ -121,7 +125,10 @@ pub(crate) async fn connect(kubeconfig: &Secret, server: Option<&str>, patience:
 
 pub(crate) async fn list(client: &Client) -> careen_kube::Result<Nodes> {
     let nodes: Vec<Node> = client.list(&Resource::NODES, &Selectors::default()).await?;
-    Ok(nodes.into_iter().map(|node| (node.metadata.name.clone(), node)).collect())
+    Ok(nodes
+        .into_iter()
+        .map(|node| (node.metadata.name.clone(), node))
+        .collect())
 }
 
 /// One that is gone already is no error.
@@ -142,13 +149,20 @@ pub(crate) fn as_it_will_be(
 ) -> Option<careen_plan::Node> {
     let mut machine = Machine::new(pool, version, &[]);
     machine.inheritance = old.map(|old| old.inheritance(&machine));
-    let Inheritance { mut labels, taints, cordoned, .. } = machine.marks();
+    let Inheritance {
+        mut labels,
+        taints,
+        cordoned,
+        ..
+    } = machine.marks();
     labels.insert("kubernetes.io/hostname".into(), name.clone());
     labels.extend(
         old.and_then(|old| old.metadata.labels.get_key_value(ARCH_LABEL))
             .map(|(key, value)| (key.clone(), value.clone())),
     );
-    labels.entry(ARCH_LABEL.into()).or_insert(architecture().into());
+    labels
+        .entry(ARCH_LABEL.into())
+        .or_insert(architecture().into());
     let node = json!({
         "metadata": { "name": name, "uid": name, "labels": labels },
         "spec": { "taints": taints, "unschedulable": cordoned },
@@ -159,17 +173,27 @@ pub(crate) fn as_it_will_be(
 
 /// This machine's, as Kubernetes names it.
 pub(crate) fn architecture() -> &'static str {
-    if std::env::consts::ARCH == "aarch64" { "arm64" } else { "amd64" }
+    if std::env::consts::ARCH == "aarch64" {
+        "arm64"
+    } else {
+        "amd64"
+    }
 }
 
 impl Node {
     /// Short of disk, memory or process IDs.
     pub(crate) fn is_under_pressure(&self) -> bool {
-        self.status.conditions.iter().any(|it| it.r#type.ends_with("Pressure") && it.status == "True")
+        self.status
+            .conditions
+            .iter()
+            .any(|it| it.r#type.ends_with("Pressure") && it.status == "True")
     }
 
     pub(crate) fn is_ready(&self) -> bool {
-        self.status.conditions.iter().any(|condition| condition.r#type == "Ready" && condition.status == "True")
+        self.status
+            .conditions
+            .iter()
+            .any(|condition| condition.r#type == "Ready" && condition.status == "True")
     }
 
     /// Ready, and the control plane has seen that.
@@ -179,7 +203,9 @@ impl Node {
 
     /// By a NodeMaintenance.
     pub(crate) fn is_held(&self) -> bool {
-        self.metadata.annotations.contains_key(careen_plan::Node::MAINTENANCE)
+        self.metadata
+            .annotations
+            .contains_key(careen_plan::Node::MAINTENANCE)
     }
 
     pub(crate) fn is_cordoned(&self) -> bool {
@@ -201,7 +227,9 @@ impl Node {
     pub(crate) fn role(&self) -> Role {
         let labels = &self.metadata.labels;
         match labels.get(OS_LABEL).map(String::as_str) {
-            _ if labels.contains_key(CONTROL_PLANE) || labels.contains_key("node-role.kubernetes.io/master") => {
+            _ if labels.contains_key(CONTROL_PLANE)
+                || labels.contains_key("node-role.kubernetes.io/master") =>
+            {
                 Role::ControlPlane
             }
             Some("windows") => Role::WindowsWorker,
@@ -210,22 +238,44 @@ impl Node {
     }
 
     pub(crate) fn image(&self) -> &str {
-        Some(self.status.node_info.os_image.as_str()).filter(|image| !image.trim().is_empty()).unwrap_or("unknown")
+        Some(self.status.node_info.os_image.as_str())
+            .filter(|image| !image.trim().is_empty())
+            .unwrap_or("unknown")
     }
 
     /// Rounded up, because the kernel keeps some of a machine's memory to itself.
     pub(crate) fn size(&self) -> Size {
-        let amount =
-            |name| self.status.capacity.get(name).and_then(|text| careen_plan::parse_quantity(text)).unwrap_or(0.0);
-        Size::custom(amount("cpu").ceil() as u32, (amount("memory") / f64::from(1 << 30)).ceil() as u32)
+        let amount = |name| {
+            self.status
+                .capacity
+                .get(name)
+                .and_then(|text| careen_plan::parse_quantity(text))
+                .unwrap_or(0.0)
+        };
+        Size::custom(
+            amount("cpu").ceil() as u32,
+            (amount("memory") / f64::from(1 << 30)).ceil() as u32,
+        )
     }
 
     pub(crate) fn inheritance(&self, machine: &Machine) -> Inheritance {
         let own = machine.own_marks();
-        let is_custom =
-            |key: &str| !NOT_INHERITED.iter().any(|prefix| key.starts_with(prefix)) && !key.ends_with("-pressure");
-        let custom = |marks: &Labels| marks.clone().into_iter().filter(|(key, _)| is_custom(key)).collect();
-        let taints = self.spec.taints.iter().filter(|taint| is_custom(&taint.key) && !own.taints.contains(taint));
+        let is_custom = |key: &str| {
+            !NOT_INHERITED.iter().any(|prefix| key.starts_with(prefix))
+                && !key.ends_with("-pressure")
+        };
+        let custom = |marks: &Labels| {
+            marks
+                .clone()
+                .into_iter()
+                .filter(|(key, _)| is_custom(key))
+                .collect()
+        };
+        let taints = self
+            .spec
+            .taints
+            .iter()
+            .filter(|taint| is_custom(&taint.key) && !own.taints.contains(taint));
         Inheritance {
             labels: custom(&self.metadata.labels),
             annotations: custom(&self.metadata.annotations),
@@ -239,11 +289,19 @@ impl Inheritance {
     /// Adds these to what a Node has.
     pub(crate) fn put_on(&self, node: &mut Value) {
         for (field, marks) in [("labels", &self.labels), ("annotations", &self.annotations)] {
-            marks.iter().for_each(|(key, value)| node["metadata"][field][key] = json!(value));
+            marks
+                .iter()
+                .for_each(|(key, value)| node["metadata"][field][key] = json!(value));
         }
-        let mut taints = node["spec"]["taints"].as_array().cloned().unwrap_or_default();
+        let mut taints = node["spec"]["taints"]
+            .as_array()
+            .cloned()
+            .unwrap_or_default();
         for taint in &self.taints {
-            if !taints.iter().any(|it| it["key"] == *taint.key && it["effect"] == *taint.effect) {
+            if !taints
+                .iter()
+                .any(|it| it["key"] == *taint.key && it["effect"] == *taint.effect)
+            {
                 taints.push(json!(taint));
                 node["spec"]["taints"] = json!(taints);
             }
@@ -256,13 +314,25 @@ impl Inheritance {
 
 impl Machine {
     fn own_marks(&self) -> Inheritance {
-        let os = if self.role == Role::WindowsWorker { "windows" } else { "linux" };
+        let os = if self.role == Role::WindowsWorker {
+            "windows"
+        } else {
+            "linux"
+        };
         let size = self.size.to_string();
-        let labels = [(POOL_LABEL, &*self.pool), (OS_LABEL, os), ("node.kubernetes.io/instance-type", &size)];
+        let labels = [
+            (POOL_LABEL, &*self.pool),
+            (OS_LABEL, os),
+            ("node.kubernetes.io/instance-type", &size),
+        ];
         let role = (self.role == Role::ControlPlane).then_some((CONTROL_PLANE, ""));
         let taint = role.or((self.role == Role::WindowsWorker).then_some(("os", "windows")));
         Inheritance {
-            labels: labels.into_iter().chain(role).map(|(key, value)| (key.to_owned(), value.to_owned())).collect(),
+            labels: labels
+                .into_iter()
+                .chain(role)
+                .map(|(key, value)| (key.to_owned(), value.to_owned()))
+                .collect(),
             taints: Vec::from_iter(taint.map(|(key, value)| Taint {
                 key: key.into(),
                 value: value.into(),
@@ -274,11 +344,16 @@ impl Machine {
 
     /// What its Node must have from the start, before any pod can land on it.
     pub(crate) fn marks(&self) -> Inheritance {
-        let (mut marks, own) = (self.inheritance.clone().unwrap_or_default(), self.own_marks());
+        let (mut marks, own) = (
+            self.inheritance.clone().unwrap_or_default(),
+            self.own_marks(),
+        );
         marks.labels.extend(own.labels);
-        marks
-            .taints
-            .retain(|taint| own.taints.iter().all(|ours| (&ours.key, &ours.effect) != (&taint.key, &taint.effect)));
+        marks.taints.retain(|taint| {
+            own.taints
+                .iter()
+                .all(|ours| (&ours.key, &ours.effect) != (&taint.key, &taint.effect))
+        });
         marks.taints.extend(own.taints);
         marks
     }

@@ -4,7 +4,8 @@ use careen_kube::patiently;
 use tokio_util::sync::CancellationToken;
 
 use crate::{
-    Changes, Cluster, Clusters, Error, Job, Key, Problem, Problems, ProviderName, Provisioning, Result, Role, Strategy,
+    Changes, Cluster, Clusters, Error, Job, Key, Problem, Problems, ProviderName, Provisioning,
+    Result, Role, Strategy,
     custody::{Custody, TIME_TO_ANSWER},
     nodes,
     reconciler::{autoscaler, checks, compare, protection},
@@ -19,35 +20,62 @@ pub struct Proposal<'a> {
 
 impl Clusters {
     /// With a `revision`, the stored cluster must still have it.
-    pub async fn propose(&self, mut cluster: Cluster, revision: Option<u64>) -> Result<Proposal<'_>> {
+    pub async fn propose(
+        &self,
+        mut cluster: Cluster,
+        revision: Option<u64>,
+    ) -> Result<Proposal<'_>> {
         let key = cluster.key();
         let (custody, stored) = self.take(&key).await?;
         if let (None, Some(stored)) = (&cluster.spec.deployment_manifest, &stored) {
-            cluster.spec.deployment_manifest.clone_from(&stored.cluster.spec.deployment_manifest);
+            cluster
+                .spec
+                .deployment_manifest
+                .clone_from(&stored.cluster.spec.deployment_manifest);
         }
         // A request that failed has changed the revision itself, and its client has had no reply to learn that from.
-        let is_retry = stored.as_ref().is_some_and(|record| record.cluster == cluster && !record.state.is_settled());
-        if revision.is_some() && revision != stored.as_ref().map(|record| record.revision) && !is_retry {
+        let is_retry = stored
+            .as_ref()
+            .is_some_and(|record| record.cluster == cluster && !record.state.is_settled());
+        if revision.is_some()
+            && revision != stored.as_ref().map(|record| record.revision)
+            && !is_retry
+        {
             return Err(Error::Stale(key));
         }
         let (record, mut changes) = match stored {
             Some(stored) => {
-                let mut record = Record { cluster, ..stored.clone() };
+                let mut record = Record {
+                    cluster,
+                    ..stored.clone()
+                };
                 let changes = self.check_change(&mut record, &stored).await?;
                 (record, changes)
             }
             None if cluster.spec.provider == ProviderName::Imported => {
-                return Err(Problems(vec![Problem::at("spec.provider", "only an import makes such a cluster")]).into());
+                return Err(Problems(vec![Problem::at(
+                    "spec.provider",
+                    "only an import makes such a cluster",
+                )])
+                .into());
             }
             None => {
-                let changes = Changes { creates: true, pools: compare(&cluster.spec, &[], None), ..Changes::default() };
+                let changes = Changes {
+                    creates: true,
+                    pools: compare(&cluster.spec, &[], None),
+                    ..Changes::default()
+                };
                 (Record::new(cluster, Provisioning::Creating), changes)
             }
         };
         if let Some(provider) = self.providers.of(&record.cluster.spec) {
             Problems::check(provider.survey(&self.site(&record)).await)?;
             let spec = &record.cluster.spec;
-            let strategy = if record.home.is_managers() { Strategy::Distinct } else { Strategy::Pivoted };
+            let strategy = if record.home.is_managers() {
+                Strategy::Distinct
+            } else {
+                Strategy::Pivoted
+            };
             changes.moves_to = Some(spec.management_strategy).filter(|wanted| *wanted != strategy);
             changes.contents = record.installed.changes_to(spec)?;
         }
@@ -56,7 +84,11 @@ impl Clusters {
     }
 
     /// It also marks the machines of `record` that are lost.
-    pub(crate) async fn check_change(&self, record: &mut Record, stored: &Record) -> Result<Changes> {
+    pub(crate) async fn check_change(
+        &self,
+        record: &mut Record,
+        stored: &Record,
+    ) -> Result<Changes> {
         let cluster = record.cluster.clone();
         let spec = &cluster.spec;
         if stored.state.is_deletion() {
@@ -68,40 +100,73 @@ impl Clusters {
             ..Changes::default()
         };
         let Some(provider) = self.providers.of(&stored.cluster.spec) else {
-            return match changes.fields.iter().find(|field| !matches!(field.as_str(), "tags" | "location")) {
+            return match changes
+                .fields
+                .iter()
+                .find(|field| !matches!(field.as_str(), "tags" | "location"))
+            {
                 Some(field) => Err(Error::Unsupported(format!(
                     "an imported cluster's machines are not careen's, so its {field} cannot change"
                 ))),
                 None => Ok(changes),
             };
         };
-        let members: Vec<_> = stored.control_plane().map(|machine| machine.version).collect();
+        let members: Vec<_> = stored
+            .control_plane()
+            .map(|machine| machine.version)
+            .collect();
         let fixed = spec.check_change_from(&stored.cluster.spec);
-        Problems::check([fixed, checks::versions(spec.version, &members, &nodes::Nodes::new())].concat())?;
-        changes.upgrades_from = members.iter().copied().min().filter(|oldest| !spec.version.is_met_by(*oldest));
+        Problems::check(
+            [
+                fixed,
+                checks::versions(spec.version, &members, &nodes::Nodes::new()),
+            ]
+            .concat(),
+        )?;
+        changes.upgrades_from = members
+            .iter()
+            .copied()
+            .min()
+            .filter(|oldest| !spec.version.is_met_by(*oldest));
         if !stored.has_booted() {
-            return Ok(Changes { pools: compare(spec, &stored.machines, None), ..changes });
+            return Ok(Changes {
+                pools: compare(spec, &stored.machines, None),
+                ..changes
+            });
         }
 
         let client = nodes::connect(&provider.open(&self.site(stored)).await?, None, None).await?;
-        let lost = provider.lost(&self.site(record), &nodes::Nodes::new()).await;
-        record.machines.iter_mut().for_each(|it| it.is_lost = it.role == Role::LoadBalancer && lost.contains(&it.name));
+        let lost = provider
+            .lost(&self.site(record), &nodes::Nodes::new())
+            .await;
+        record
+            .machines
+            .iter_mut()
+            .for_each(|it| it.is_lost = it.role == Role::LoadBalancer && lost.contains(&it.name));
         if record.is_cut_off() {
             changes.pools = compare(spec, &record.machines, None);
-            return match changes.pools.iter().all(|change| change.role == Role::LoadBalancer)
+            return match changes
+                .pools
+                .iter()
+                .all(|change| change.role == Role::LoadBalancer)
                 || changes.fields.is_empty()
             {
                 true => Ok(changes),
-                false => {
-                    Err(Error::Checks(vec!["no load balancer is left; replace them in a change of its own".into()]))
-                }
+                false => Err(Error::Checks(vec![
+                    "no load balancer is left; replace them in a change of its own".into(),
+                ])),
             };
         }
         let nodes = tokio::time::timeout(TIME_TO_ANSWER, patiently(|| nodes::list(&client))).await;
-        let nodes = nodes.map_err(|_| Error::Timeout(format!("the API server of {} to answer", cluster.key())))??;
+        let nodes = nodes.map_err(|_| {
+            Error::Timeout(format!("the API server of {} to answer", cluster.key()))
+        })??;
         Problems::check(checks::versions(spec.version, &members, &nodes))?;
         let lost = provider.lost(&self.site(record), &nodes).await;
-        record.machines.iter_mut().for_each(|machine| machine.is_lost = lost.contains(&machine.name));
+        record
+            .machines
+            .iter_mut()
+            .for_each(|machine| machine.is_lost = lost.contains(&machine.name));
         let site = self.site(record);
         checks::removals(&client, provider, &site).await?;
         let session = self.session(client, &CancellationToken::new());
@@ -112,8 +177,18 @@ impl Clusters {
         if changes.continues && changes.fields.is_empty() {
             return Ok(changes);
         }
-        if let Some(change) = changes.pools.iter().find(|change| change.role == Role::ControlPlane) {
-            let is_unsettled = |name: &str| change.remove.iter().chain(&change.finish).any(|it| it == name);
+        if let Some(change) = changes
+            .pools
+            .iter()
+            .find(|change| change.role == Role::ControlPlane)
+        {
+            let is_unsettled = |name: &str| {
+                change
+                    .remove
+                    .iter()
+                    .chain(&change.finish)
+                    .any(|it| it == name)
+            };
             checks::etcd(provider, &site, is_unsettled).await?;
         }
         changes.downtime = checks::plan(&session, spec, &changes.pools, &nodes).await?;
@@ -130,23 +205,42 @@ impl Clusters {
     ) -> Result<Proposal<'_>> {
         let (mut custody, known) = self.take_own_copy(key).await?;
         let known = known.ok_or_else(|| Error::NotFound(key.clone()))?;
-        let (provider, has_machines) = (known.cluster.spec.provider, self.check_folder(&known).is_ok());
+        let (provider, has_machines) = (
+            known.cluster.spec.provider,
+            self.check_folder(&known).is_ok(),
+        );
         // Ending the processes of a folder also ends whoever could hold the record in them.
-        let ends_regardless = skip_unreachable || (provider.runs_in_a_folder() && !known.home.is_managers());
+        let ends_regardless =
+            skip_unreachable || (provider.runs_in_a_folder() && !known.home.is_managers());
         let (mut record, only_forgets) = match custody.follow(known.clone()).await {
             Ok(record) => (record, provider == ProviderName::Imported),
             Err(Error::Elsewhere(_)) => (known, true),
-            Err(Error::Unreachable { .. }) if ends_regardless => (Record { home: Home::Here, ..known }, !has_machines),
+            Err(Error::Unreachable { .. }) if ends_regardless => (
+                Record {
+                    home: Home::Here,
+                    ..known
+                },
+                !has_machines,
+            ),
             Err(error) => return Err(error),
         };
         if revision.is_some_and(|revision| revision != record.revision) {
             return Err(Error::Stale(key.clone()));
         }
         record.enter(Provisioning::Deleting);
-        record.machines.iter_mut().for_each(|machine| machine.is_lost = skip_unreachable);
-        let nothing = crate::Spec { node_pools: Vec::new(), ..record.cluster.spec.clone() };
-        let changes =
-            Changes { pools: compare(&nothing, &record.machines, None), continues: true, ..Changes::default() };
+        record
+            .machines
+            .iter_mut()
+            .for_each(|machine| machine.is_lost = skip_unreachable);
+        let nothing = crate::Spec {
+            node_pools: Vec::new(),
+            ..record.cluster.spec.clone()
+        };
+        let changes = Changes {
+            pools: compare(&nothing, &record.machines, None),
+            continues: true,
+            ..Changes::default()
+        };
         let mut proposal = Proposal::new(self, record, custody, changes);
         proposal.job.only_forgets = only_forgets;
         Ok(proposal)
@@ -162,15 +256,28 @@ impl Clusters {
             Err(Error::Busy(_)) => return Ok(()),
             taken => taken?,
         };
-        let Some(kubeconfig) = record.filter(is_due).and_then(|record| record.kubeconfig) else { return Ok(()) };
+        let Some(kubeconfig) = record.filter(is_due).and_then(|record| record.kubeconfig) else {
+            return Ok(());
+        };
         let client = nodes::connect(&kubeconfig, None, None).await?;
-        autoscaler::restore_within(autoscaler::AFTER_FAILURE, &client, &|text| self.say(key, &text)).await
+        autoscaler::restore_within(autoscaler::AFTER_FAILURE, &client, &|text| {
+            self.say(key, &text)
+        })
+        .await
     }
 }
 
 impl<'a> Proposal<'a> {
-    pub(crate) fn new(clusters: &'a Clusters, record: Record, custody: Custody<'a>, changes: Changes) -> Self {
-        Self { changes, job: Job::new(clusters, record, custody) }
+    pub(crate) fn new(
+        clusters: &'a Clusters,
+        record: Record,
+        custody: Custody<'a>,
+        changes: Changes,
+    ) -> Self {
+        Self {
+            changes,
+            job: Job::new(clusters, record, custody),
+        }
     }
 
     /// In place of accepting a proposal with no changes: mends what real machines have lost, and tries their network.
@@ -201,12 +308,19 @@ impl<'a> Proposal<'a> {
             state @ (Provisioning::Deleting | Provisioning::Imported) => state,
             _ => Provisioning::Updating,
         });
-        if self.changes.fields.iter().any(|field| field == "version" || field == "nodePools") {
+        if self
+            .changes
+            .fields
+            .iter()
+            .any(|field| field == "version" || field == "nodePools")
+        {
             record.snapshot = None;
         }
         record.last_error = None;
         record.revise();
-        if record.state.is_deletion() || record.cluster.spec.management_strategy == Strategy::Distinct {
+        if record.state.is_deletion()
+            || record.cluster.spec.management_strategy == Strategy::Distinct
+        {
             job.custody.move_out(record).await?;
         } else if job.publishes {
             // First, or an operator in the cluster could bring the earlier spec back.

@@ -209,22 +209,34 @@ impl Record {
 
     /// Enough to find the cluster, to wake it and to end it, without the spec's secrets.
     pub(crate) fn pointer(&self) -> Self {
-        Self { cluster: self.cluster.redacted(), installed: Installed::default(), home: Home::Inside, ..self.clone() }
+        Self {
+            cluster: self.cluster.redacted(),
+            installed: Installed::default(),
+            home: Home::Inside,
+            ..self.clone()
+        }
     }
 
     /// Where its provider keeps its files.
     pub(crate) fn folder_in(&self, state_folder: &Path) -> PathBuf {
-        self.folder.clone().unwrap_or_else(|| state_folder.join(format!("cluster-{}", self.id)))
+        self.folder
+            .clone()
+            .unwrap_or_else(|| state_folder.join(format!("cluster-{}", self.id)))
     }
 
     /// For one that comes from elsewhere: that folder is written to, and removed with the cluster.
     pub(crate) fn names_its_own_folder(&self) -> bool {
-        let is_own = |folder: &PathBuf| folder.is_absolute() && folder.ends_with(format!("cluster-{}", self.id));
-        self.id.chars().all(|c| c.is_ascii_hexdigit() || c == '-') && self.folder.as_ref().is_none_or(is_own)
+        let is_own = |folder: &PathBuf| {
+            folder.is_absolute() && folder.ends_with(format!("cluster-{}", self.id))
+        };
+        self.id.chars().all(|c| c.is_ascii_hexdigit() || c == '-')
+            && self.folder.as_ref().is_none_or(is_own)
     }
 
     pub(crate) fn revise(&mut self) {
-        self.revision = u64::try_from(Timestamp::now().as_nanosecond()).unwrap_or(0).max(self.revision + 1);
+        self.revision = u64::try_from(Timestamp::now().as_nanosecond())
+            .unwrap_or(0)
+            .max(self.revision + 1);
     }
 
     pub(crate) fn enter(&mut self, state: Provisioning) {
@@ -234,11 +246,15 @@ impl Record {
     }
 
     pub(crate) fn control_plane(&self) -> impl Iterator<Item = &Machine> {
-        self.machines.iter().filter(|machine| machine.role == Role::ControlPlane)
+        self.machines
+            .iter()
+            .filter(|machine| machine.role == Role::ControlPlane)
     }
 
     pub(crate) fn machine_mut(&mut self, name: &str) -> Option<&mut Machine> {
-        self.machines.iter_mut().find(|machine| machine.name == name)
+        self.machines
+            .iter_mut()
+            .find(|machine| machine.name == name)
     }
 
     /// The API is behind load balancers, and none of them is left.
@@ -251,18 +267,30 @@ impl Record {
 
     /// Whether an API server has ever answered.
     pub(crate) fn has_booted(&self) -> bool {
-        self.control_plane().any(|machine| machine.phase != Phase::Creating)
+        self.control_plane()
+            .any(|machine| machine.phase != Phase::Creating)
     }
 }
 
 impl Machine {
     pub(crate) fn new(pool: &NodePool, version: Version, others: &[Self]) -> Self {
         // Kubernetes' own alphabet for suffixes, which spells no words.
-        let letter = || fastrand::choice("bcdfghjklmnpqrstvwxz2456789".chars().collect::<Vec<_>>()).unwrap_or('x');
-        let names =
-            std::iter::repeat_with(|| format!("{}-{}", pool.name, String::from_iter([(); 5].map(|()| letter()))));
+        let letter = || {
+            fastrand::choice("bcdfghjklmnpqrstvwxz2456789".chars().collect::<Vec<_>>())
+                .unwrap_or('x')
+        };
+        let names = std::iter::repeat_with(|| {
+            format!(
+                "{}-{}",
+                pool.name,
+                String::from_iter([(); 5].map(|()| letter()))
+            )
+        });
         Self {
-            name: names.into_iter().find(|name| others.iter().all(|other| other.name != *name)).unwrap_or_default(),
+            name: names
+                .into_iter()
+                .find(|name| others.iter().all(|other| other.name != *name))
+                .unwrap_or_default(),
             pool: pool.name.clone(),
             role: pool.role,
             version,
@@ -281,7 +309,10 @@ impl Machine {
     }
 
     pub(crate) fn place(&self) -> Result<&Place> {
-        self.place.as_ref().ok_or("it has none yet").doing(format_args!("find the host of {}", self.name))
+        self.place
+            .as_ref()
+            .ok_or("it has none yet")
+            .doing(format_args!("find the host of {}", self.name))
     }
 
     pub(crate) fn host(&self) -> Option<&String> {

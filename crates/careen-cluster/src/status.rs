@@ -85,28 +85,49 @@ pub struct MachineStatus {
 impl Clusters {
     /// Of one group, or of all.
     pub async fn list(&self, group: Option<&str>) -> Result<Vec<Status>> {
-        let keys = self.keys().await?.into_iter().filter(|key| group.is_none_or(|group| key.group == group));
+        let keys = self
+            .keys()
+            .await?
+            .into_iter()
+            .filter(|key| group.is_none_or(|group| key.group == group));
         let statuses = join_all(keys.map(async |key| self.status(&key).await)).await;
-        statuses.into_iter().filter(|status| !matches!(status, Err(Error::NotFound(_)))).collect()
+        statuses
+            .into_iter()
+            .filter(|status| !matches!(status, Err(Error::NotFound(_))))
+            .collect()
     }
 
     pub async fn status(&self, key: &Key) -> Result<Status> {
-        let mut record = as_it_stands(&*self.store, key).await?.ok_or_else(|| Error::NotFound(key.clone()))?;
+        let mut record = as_it_stands(&*self.store, key)
+            .await?
+            .ok_or_else(|| Error::NotFound(key.clone()))?;
         let mut warning = None;
         if !record.home.is_managers() {
-            let inside = async { as_it_stands(&self.glance_into(&record, PATIENCE).await?, key).await };
+            let inside =
+                async { as_it_stands(&self.glance_into(&record, PATIENCE).await?, key).await };
             match tokio::time::timeout(PATIENCE, inside).await {
                 Ok(Ok(Some(inside))) => record = inside,
                 Ok(Ok(None)) if record.home != Home::Inside => {}
                 Ok(Ok(None)) => {
-                    warning = Some("its record is no longer in it, so this is as it was last seen".to_owned())
+                    warning = Some(
+                        "its record is no longer in it, so this is as it was last seen".to_owned(),
+                    )
                 }
-                _ => warning = Some("its record is in it and out of reach, so this is as it was last seen".to_owned()),
+                _ => {
+                    warning = Some(
+                        "its record is in it and out of reach, so this is as it was last seen"
+                            .to_owned(),
+                    )
+                }
             }
         }
         let (is_imported, mut silent) = (record.state == Provisioning::Imported, Vec::new());
         let (mut server, mut nodes, mut health) = (None, Nodes::new(), (Health::Unknown, None));
-        if let Some(kubeconfig) = record.kubeconfig.as_ref().filter(|_| is_imported || record.has_booted()) {
+        if let Some(kubeconfig) = record
+            .kubeconfig
+            .as_ref()
+            .filter(|_| is_imported || record.has_booted())
+        {
             let client = nodes::connect(kubeconfig, None, Some(PATIENCE)).await?;
             server = Some(client.server());
             health = match nodes::list(&client).await {
@@ -119,7 +140,14 @@ impl Clusters {
         }
         if let Some(warning) = warning.or(record.installed.warning.clone()) {
             let trouble = Vec::from_iter(health.1.into_iter().chain([warning])).join("; ");
-            health = (if health.0 == Health::Ok { Health::Warning } else { health.0 }, Some(trouble));
+            health = (
+                if health.0 == Health::Ok {
+                    Health::Warning
+                } else {
+                    health.0
+                },
+                Some(trouble),
+            );
         }
         Ok(Status {
             name: key.name.clone(),
@@ -139,7 +167,13 @@ impl Clusters {
                 record
                     .machines
                     .iter()
-                    .map(|it| own(it, &nodes, health.0 != Health::Critical && !silent.contains(&it.name)))
+                    .map(|it| {
+                        own(
+                            it,
+                            &nodes,
+                            health.0 != Health::Critical && !silent.contains(&it.name),
+                        )
+                    })
                     .collect()
             },
             recorded_only: self.recorded_only(&record.cluster.spec),
@@ -152,20 +186,36 @@ impl Clusters {
     }
 
     /// Machines that are coming or going do not count. `silent` gets the servers that do not answer.
-    async fn health_of(&self, record: &Record, nodes: &Nodes, silent: &mut Vec<String>) -> (Health, Option<String>) {
-        let is_settled =
-            |name: &str| record.machines.iter().all(|machine| machine.name != name || machine.phase == Phase::Running);
+    async fn health_of(
+        &self,
+        record: &Record,
+        nodes: &Nodes,
+        silent: &mut Vec<String>,
+    ) -> (Health, Option<String>) {
+        let is_settled = |name: &str| {
+            record
+                .machines
+                .iter()
+                .all(|machine| machine.name != name || machine.phase == Phase::Running)
+        };
         let mut members = Vec::new();
         if let Some(provider) = self.providers.of(&record.cluster.spec) {
             let site = self.site(record);
             let is_server = |it: &&Machine| {
-                matches!(it.role, Role::ControlPlane | Role::LoadBalancer) && it.phase == Phase::Running
+                matches!(it.role, Role::ControlPlane | Role::LoadBalancer)
+                    && it.phase == Phase::Running
             };
             let servers = record
                 .machines
                 .iter()
                 .filter(is_server)
-                .map(async |machine| provider.ask(&site, machine, "/readyz").await.err().map(|_| machine));
+                .map(async |machine| {
+                    provider
+                        .ask(&site, machine, "/readyz")
+                        .await
+                        .err()
+                        .map(|_| machine)
+                });
             let (etcd, servers) = tokio::join!(provider.etcd_members(&site), join_all(servers));
             match etcd {
                 Ok(found) => members.extend(
@@ -177,7 +227,11 @@ impl Clusters {
                 Err(error) => return (Health::Critical, Some(error.to_string())),
             }
             for machine in servers.into_iter().flatten() {
-                let server = if machine.role.is_node() { "API server" } else { "load balancer" };
+                let server = if machine.role.is_node() {
+                    "API server"
+                } else {
+                    "load balancer"
+                };
                 members.push(format!("the {server} on {} is not ready", machine.name));
                 silent.push(machine.name.clone());
             }
@@ -187,13 +241,29 @@ impl Clusters {
             .iter()
             .filter(|machine| machine.role.is_node() && !nodes.contains_key(&machine.name))
             .map(|it| (&it.name, it.role));
-        let unready = nodes.iter().filter(|(_, node)| !node.is_ready()).map(|(name, node)| (name, node.role()));
-        let down: Vec<_> = missing.chain(unready).filter(|(name, _)| is_settled(name)).collect();
-        let not_ready =
-            (!down.is_empty()).then(|| format!("not Ready: {}", some_of(down.iter().map(|(name, _)| name))));
+        let unready = nodes
+            .iter()
+            .filter(|(_, node)| !node.is_ready())
+            .map(|(name, node)| (name, node.role()));
+        let down: Vec<_> = missing
+            .chain(unready)
+            .filter(|(name, _)| is_settled(name))
+            .collect();
+        let not_ready = (!down.is_empty())
+            .then(|| format!("not Ready: {}", some_of(down.iter().map(|(name, _)| name))));
         match down.iter().any(|(_, role)| *role == Role::ControlPlane) || !members.is_empty() {
-            true => (Health::Degraded, Some(Vec::from_iter(members.into_iter().chain(not_ready)).join("; "))),
-            false => (if down.is_empty() { Health::Ok } else { Health::Warning }, not_ready),
+            true => (
+                Health::Degraded,
+                Some(Vec::from_iter(members.into_iter().chain(not_ready)).join("; ")),
+            ),
+            false => (
+                if down.is_empty() {
+                    Health::Ok
+                } else {
+                    Health::Warning
+                },
+                not_ready,
+            ),
         }
     }
 
@@ -202,7 +272,9 @@ impl Clusters {
             Some(provider) => provider.only_records(spec),
             None => {
                 let mut fields = spec.differences(&Spec::default());
-                fields.retain(|field| !matches!(field.as_str(), "provider" | "group" | "tags" | "location"));
+                fields.retain(|field| {
+                    !matches!(field.as_str(), "provider" | "group" | "tags" | "location")
+                });
                 fields
             }
         }
@@ -213,11 +285,18 @@ impl Clusters {
 async fn as_it_stands(store: &dyn Store, key: &Key) -> Result<Option<Record>> {
     // A job claims the cluster before it writes that it has begun, and writes its end before it lets go.
     let (was_claimed, record) = (store.is_claimed(key).await?, store.get(key).await?);
-    if was_claimed || record.as_ref().is_none_or(|it| !it.state.is_under_way()) || store.is_claimed(key).await? {
+    if was_claimed
+        || record.as_ref().is_none_or(|it| !it.state.is_under_way())
+        || store.is_claimed(key).await?
+    {
         return Ok(record);
     }
     Ok(store.get(key).await?.map(|mut record| {
-        record.last_error = record.state.is_under_way().then(|| Error::Interrupted.to_string()).or(record.last_error);
+        record.last_error = record
+            .state
+            .is_under_way()
+            .then(|| Error::Interrupted.to_string())
+            .or(record.last_error);
         record.enter(record.state.failed());
         record
     }))

@@ -13,18 +13,32 @@ impl Client {
         struct Version {
             git_version: String,
         }
-        Ok(self.call::<Version>(Request::get("/version")).await?.git_version)
+        Ok(self
+            .call::<Version>(Request::get("/version"))
+            .await?
+            .git_version)
     }
 
     /// The versions in which an API group is served, the preferred one first. There are none for an unknown group.
     pub async fn group_versions(&self, group: &str) -> Result<Vec<String>> {
-        let found = match self.call::<Value>(Request::get(format!("/apis/{group}"))).await {
+        let found = match self
+            .call::<Value>(Request::get(format!("/apis/{group}")))
+            .await
+        {
             Err(error) if error.is_not_found() => return Ok(Vec::new()),
             found => found?,
         };
-        let (preferred, all) = (&found["preferredVersion"], found["versions"].as_array().into_iter().flatten());
-        let versions = [preferred].into_iter().chain(all.filter(|version| *version != preferred));
-        Ok(versions.filter_map(|it| it["version"].as_str()).map(String::from).collect())
+        let (preferred, all) = (
+            &found["preferredVersion"],
+            found["versions"].as_array().into_iter().flatten(),
+        );
+        let versions = [preferred]
+            .into_iter()
+            .chain(all.filter(|version| *version != preferred));
+        Ok(versions
+            .filter_map(|it| it["version"].as_str())
+            .map(String::from)
+            .collect())
     }
 
     /// The body of a path that is no resource, such as `/metrics`.

@@ -66,12 +66,21 @@ struct Session {
 }
 
 impl Session {
-    async fn open(config: &kube::Config, proxy: Option<&Proxy>, after_rejection: bool) -> Result<Self> {
+    async fn open(
+        config: &kube::Config,
+        proxy: Option<&Proxy>,
+        after_rejection: bool,
+    ) -> Result<Self> {
         let mut config = config.clone();
         let expires = credentials::resolve(&mut config.auth_info).await?;
         credentials::trim_token_file(&mut config.auth_info);
         let transport = transport::open(&config, proxy)?;
-        Ok(Self { transport, expires, opened: Instant::now(), after_rejection })
+        Ok(Self {
+            transport,
+            expires,
+            opened: Instant::now(),
+            after_rejection,
+        })
     }
 }
 
@@ -85,25 +94,58 @@ pub(crate) struct Request {
 
 impl Request {
     pub(crate) fn get(url: impl Into<String>) -> Self {
-        Self { method: Method::GET, url: url.into(), body: Bytes::new(), format: JSON, accept: JSON }
+        Self {
+            method: Method::GET,
+            url: url.into(),
+            body: Bytes::new(),
+            format: JSON,
+            accept: JSON,
+        }
     }
 
-    pub(crate) fn with_body(method: Method, url: String, body: &impl serde::Serialize) -> Result<Self> {
+    pub(crate) fn with_body(
+        method: Method,
+        url: String,
+        body: &impl serde::Serialize,
+    ) -> Result<Self> {
         let body = serde_json::to_vec(body).map_err(|error| Error::Request(error.to_string()))?;
-        let format = if method == Method::PATCH { "application/merge-patch+json" } else { JSON };
-        Ok(Self { method, url, body: body.into(), format, accept: JSON })
+        let format = if method == Method::PATCH {
+            "application/merge-patch+json"
+        } else {
+            JSON
+        };
+        Ok(Self {
+            method,
+            url,
+            body: body.into(),
+            format,
+            accept: JSON,
+        })
     }
 
     pub(crate) fn preferring_protobuf(self, prefers: bool) -> Self {
-        Self { accept: if prefers { crate::protobuf::ACCEPT } else { JSON }, ..self }
+        Self {
+            accept: if prefers {
+                crate::protobuf::ACCEPT
+            } else {
+                JSON
+            },
+            ..self
+        }
     }
 
     pub(crate) fn strategic(self) -> Self {
-        Self { format: "application/strategic-merge-patch+json", ..self }
+        Self {
+            format: "application/strategic-merge-patch+json",
+            ..self
+        }
     }
 
     pub(crate) fn applied(self) -> Self {
-        Self { format: "application/apply-patch+yaml", ..self }
+        Self {
+            format: "application/apply-patch+yaml",
+            ..self
+        }
     }
 
     fn to_http(&self) -> Result<http::Request<Body>> {
@@ -122,7 +164,11 @@ impl Client {
     /// Loads the configuration and the credentials. It sends no request.
     pub async fn connect(options: &ConnectOptions) -> Result<Self> {
         tls::install_provider();
-        let Settings { config, proxy, context } = config::load(options)?;
+        let Settings {
+            config,
+            proxy,
+            context,
+        } = config::load(options)?;
         let rate_limit = options.rate_limit.unwrap_or_else(RateLimit::from_env);
         Ok(Self(
             Arc::new(Inner {
@@ -157,7 +203,11 @@ impl Client {
     /// It goes on while the machine sleeps, and takes no notice when the local clock is set, so it also measures
     /// durations. It steps only if the server's time has moved by more than five seconds, and stays there.
     pub fn now(&self) -> Timestamp {
-        self.0.clock.lock().unwrap_or_else(PoisonError::into_inner).read(uptime())
+        self.0
+            .clock
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner)
+            .read(uptime())
     }
 
     /// For as long as the result is kept, [`Self::now`] does not step when a server's clock does.
@@ -168,7 +218,11 @@ impl Client {
 
     /// How many requests it has sent, by HTTP method and status. The status is 0 where no answer came.
     pub fn request_counts(&self) -> BTreeMap<(String, u16), u64> {
-        self.0.counts.lock().unwrap_or_else(PoisonError::into_inner).clone()
+        self.0
+            .counts
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner)
+            .clone()
     }
 
     /// For the renewal of a Lease, which must not wait behind other requests.
@@ -204,7 +258,9 @@ impl Client {
 
     /// `None` at its end.
     pub(crate) async fn read_on(&self, body: &mut Body) -> Result<Option<Bytes>> {
-        let frame = self.in_time(async { body.frame().await.transpose() }).await?;
+        let frame = self
+            .in_time(async { body.frame().await.transpose() })
+            .await?;
         Ok(frame.map(|frame| frame.into_data().unwrap_or_default()))
     }
 
@@ -218,23 +274,45 @@ impl Client {
         }
         let (head, body) = response.into_parts();
         if head.status.is_success() {
-            if request.method != Method::GET && !request.url.ends_with("/selfsubjectaccessreviews") {
+            if request.method != Method::GET && !request.url.ends_with("/selfsubjectaccessreviews")
+            {
                 tracing::debug!("wrote: {} {}", request.method, request.url);
             }
             return Ok(body);
         }
-        let retry_after = head.headers.get(header::RETRY_AFTER).and_then(|value| value.to_str().ok()?.parse().ok());
-        Err(Status::parse(head.status.as_u16(), retry_after, &self.in_time(body.collect_bytes()).await?).into())
+        let retry_after = head
+            .headers
+            .get(header::RETRY_AFTER)
+            .and_then(|value| value.to_str().ok()?.parse().ok());
+        Err(Status::parse(
+            head.status.as_u16(),
+            retry_after,
+            &self.in_time(body.collect_bytes()).await?,
+        )
+        .into())
     }
 
     async fn send(&self, session: &Session, request: &Request) -> Result<http::Response<Body>> {
         let sent = uptime();
-        let response = self.in_time(session.transport.send(request.to_http()?)).await;
+        let response = self
+            .in_time(session.transport.send(request.to_http()?))
+            .await;
         if let Ok(response) = &response {
             self.follow_date(response, sent);
         }
-        let key = (request.method.to_string(), response.as_ref().map_or(0, |response| response.status().as_u16()));
-        *self.0.counts.lock().unwrap_or_else(PoisonError::into_inner).entry(key).or_default() += 1;
+        let key = (
+            request.method.to_string(),
+            response
+                .as_ref()
+                .map_or(0, |response| response.status().as_u16()),
+        );
+        *self
+            .0
+            .counts
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner)
+            .entry(key)
+            .or_default() += 1;
         response
     }
 
@@ -252,7 +330,10 @@ impl Client {
         let rested = session.opened.elapsed() > RENEWAL_PAUSE;
         let rejected = rejected == Some(session.opened) && (rested || !session.after_rejection);
         // A plugin runs here, and goes by the local clock when it decides whether to issue anew.
-        let expired = rested && session.expires.is_some_and(|expires| expires <= Timestamp::now());
+        let expired = rested
+            && session
+                .expires
+                .is_some_and(|expires| expires <= Timestamp::now());
         if rejected || expired {
             *session = Session::open(&self.0.config, self.0.proxy.as_ref(), rejected).await?;
         }
@@ -267,14 +348,26 @@ impl Client {
     }
 
     pub(crate) fn unreachable(&self, cause: String) -> Error {
-        Error::Unreachable { server: self.server(), cause }
+        Error::Unreachable {
+            server: self.server(),
+            cause,
+        }
     }
 }
 
 /// Without any user name or password that the URL holds.
 fn server_of(config: &kube::Config) -> String {
     let url = &config.cluster_url;
-    let port = url.port().map(|port| format!(":{port}")).unwrap_or_default();
-    let (scheme, host) = (url.scheme_str().unwrap_or("https"), url.host().unwrap_or_default());
-    format!("{scheme}://{host}{port}{}", url.path().trim_end_matches('/'))
+    let port = url
+        .port()
+        .map(|port| format!(":{port}"))
+        .unwrap_or_default();
+    let (scheme, host) = (
+        url.scheme_str().unwrap_or("https"),
+        url.host().unwrap_or_default(),
+    );
+    format!(
+        "{scheme}://{host}{port}{}",
+        url.path().trim_end_matches('/')
+    )
 }

@@ -46,14 +46,26 @@ impl Sample {
             return None;
         }
         let header = reply.headers().get(http::header::DATE)?;
-        let date = jiff::fmt::rfc2822::DateTimeParser::new().parse_timestamp(header.as_bytes()).ok()?;
-        Some(Self { date, sent, received: uptime(), local: Timestamp::now() })
+        let date = jiff::fmt::rfc2822::DateTimeParser::new()
+            .parse_timestamp(header.as_bytes())
+            .ok()?;
+        Some(Self {
+            date,
+            sent,
+            received: uptime(),
+            local: Timestamp::now(),
+        })
     }
 
     /// The time nearest to `guess` that the server can have had when the reply came.
     fn nearest_to(&self, guess: Timestamp) -> Timestamp {
         let round_trip = (self.received - self.sent).unsigned_abs();
-        guess.clamp(self.date, self.date.checked_add(RESOLUTION + round_trip).unwrap_or(Timestamp::MAX))
+        guess.clamp(
+            self.date,
+            self.date
+                .checked_add(RESOLUTION + round_trip)
+                .unwrap_or(Timestamp::MAX),
+        )
     }
 
     fn agrees_with_local_clock(&self) -> bool {
@@ -62,7 +74,11 @@ impl Sample {
 
     /// The local clock is finer than the header. Failing that, the header is never ahead of the server.
     fn best_guess(&self) -> Timestamp {
-        if self.agrees_with_local_clock() { self.local } else { self.date }
+        if self.agrees_with_local_clock() {
+            self.local
+        } else {
+            self.date
+        }
     }
 }
 
@@ -106,9 +122,11 @@ impl Clock {
         let time = self.read(sample.received);
         let expected = self.advanced_by(sample.received - self.uptime + self.error);
         let error = sample.nearest_to(expected).duration_since(time);
-        let far_off_since = (error.abs() > LARGE_ERROR).then(|| self.far_off_since.unwrap_or(sample.received));
-        let is_confirmed = far_off_since
-            .is_some_and(|since| sample.agrees_with_local_clock() || sample.received - since >= TIME_TO_CONFIRM);
+        let far_off_since =
+            (error.abs() > LARGE_ERROR).then(|| self.far_off_since.unwrap_or(sample.received));
+        let is_confirmed = far_off_since.is_some_and(|since| {
+            sample.agrees_with_local_clock() || sample.received - since >= TIME_TO_CONFIRM
+        });
         // The server's clock and the local one have both left the uptime behind, so this machine was paused.
         let local_boot = time_of_boot(sample.local, sample.received);
         let has_time_passed = error.is_positive()
@@ -116,9 +134,19 @@ impl Clock {
             && local_boot.duration_since(self.local_boot) > LARGE_ERROR;
         let steps = !self.has_sample || (is_confirmed && (has_time_passed || !must_be_steady));
         *self = if steps {
-            Self { has_sample: true, local_boot, ..Self::new(sample.best_guess(), sample.received) }
+            Self {
+                has_sample: true,
+                local_boot,
+                ..Self::new(sample.best_guess(), sample.received)
+            }
         } else {
-            Self { time, uptime: sample.received, error, far_off_since, ..*self }
+            Self {
+                time,
+                uptime: sample.received,
+                error,
+                far_off_since,
+                ..*self
+            }
         };
     }
 
@@ -159,20 +187,39 @@ mod tests {
     }
 
     fn offset(clock: &Clock, uptime: i64) -> i64 {
-        clock.read(SignedDuration::from_millis(uptime)).as_millisecond() - BOOT - uptime
+        clock
+            .read(SignedDuration::from_millis(uptime))
+            .as_millisecond()
+            - BOOT
+            - uptime
     }
 
     #[test]
-    fn the_first_reply_keeps_a_right_local_clock_and_replaces_a_wrong_one_by_a_time_that_is_not_ahead() {
-        for (local, expected) in [(0, 0), (2 * MINUTE, -400), (-2 * MINUTE, -400), (SECOND, -400)] {
-            assert_eq!(offset(&started(local), 0), expected, "local clock off by {local}");
+    fn the_first_reply_keeps_a_right_local_clock_and_replaces_a_wrong_one_by_a_time_that_is_not_ahead()
+     {
+        for (local, expected) in [
+            (0, 0),
+            (2 * MINUTE, -400),
+            (-2 * MINUTE, -400),
+            (SECOND, -400),
+        ] {
+            assert_eq!(
+                offset(&started(local), 0),
+                expected,
+                "local clock off by {local}"
+            );
         }
     }
 
     #[test]
     fn a_stepped_local_clock_changes_nothing() {
         let mut clock = started(0);
-        for (uptime, local) in [(SECOND, HOUR), (2 * MINUTE, HOUR), (4 * MINUTE, -HOUR), (6 * MINUTE, 0)] {
+        for (uptime, local) in [
+            (SECOND, HOUR),
+            (2 * MINUTE, HOUR),
+            (4 * MINUTE, -HOUR),
+            (6 * MINUTE, 0),
+        ] {
             clock.follow(&reply(uptime, 0, local), false);
             assert_eq!(offset(&clock, uptime + 500), 0);
         }
@@ -196,7 +243,10 @@ mod tests {
                 let (uptime, server) = (second * SECOND, if second % 3 == 0 { 0 } else { other });
                 let before = offset(&clock, uptime - SECOND);
                 clock.follow(&reply(uptime, server, HOUR), false);
-                assert!((offset(&clock, uptime) - before).abs() <= 10, "at {second} s, with one off by {other}");
+                assert!(
+                    (offset(&clock, uptime) - before).abs() <= 10,
+                    "at {second} s, with one off by {other}"
+                );
             }
         }
     }
@@ -204,13 +254,21 @@ mod tests {
     #[test]
     fn while_durations_are_measured_it_steps_only_over_a_pause_of_the_machine() {
         // The first server was wrong, or the server's clock is set.
-        for (first, later) in [(2 * MINUTE, 0), (-2 * MINUTE, 0), (0, 2 * MINUTE), (0, -2 * MINUTE)] {
+        for (first, later) in [
+            (2 * MINUTE, 0),
+            (-2 * MINUTE, 0),
+            (0, 2 * MINUTE),
+            (0, -2 * MINUTE),
+        ] {
             let mut clock = Clock::new(time(0, 0), SignedDuration::ZERO);
             clock.follow(&reply(0, first, 0), true);
             for uptime in (1..200).map(|second| second * SECOND) {
                 let before = offset(&clock, uptime - SECOND);
                 clock.follow(&reply(uptime, later, 0), true);
-                assert!((offset(&clock, uptime) - before).abs() <= 10, "from {first} to {later}");
+                assert!(
+                    (offset(&clock, uptime) - before).abs() <= 10,
+                    "from {first} to {later}"
+                );
             }
         }
         let mut clock = started(0);
@@ -222,13 +280,15 @@ mod tests {
     fn drift_is_followed_for_as_long_as_the_process_lives() {
         for drift_an_hour in [SECOND, -SECOND] {
             let mut clock = started(0);
-            (1..=1000).for_each(|hour| clock.follow(&reply(hour * HOUR, hour * drift_an_hour, 0), false));
+            (1..=1000)
+                .for_each(|hour| clock.follow(&reply(hour * HOUR, hour * drift_an_hour, 0), false));
             assert!((offset(&clock, 1001 * HOUR) - 1000 * drift_an_hour).abs() <= SECOND);
         }
     }
 
     #[test]
-    fn time_that_uptime_has_missed_counts_once_the_local_clock_or_a_minute_of_replies_confirms_it() {
+    fn time_that_uptime_has_missed_counts_once_the_local_clock_or_a_minute_of_replies_confirms_it()
+    {
         let mut clock = started(0);
         clock.follow(&reply(SECOND, HOUR, HOUR), false);
         assert_eq!(offset(&clock, SECOND), HOUR);
@@ -244,13 +304,24 @@ mod tests {
     #[test]
     fn only_a_valid_date_on_a_reply_that_is_no_5xx_counts() {
         let date = |status: u16, name: &str, value: &str| {
-            let reply = http::Response::builder().status(status).header(name, value).body(()).unwrap();
+            let reply = http::Response::builder()
+                .status(status)
+                .header(name, value)
+                .body(())
+                .unwrap();
             Sample::of(&reply, uptime()).map(|sample| sample.date.to_string())
         };
         let valid = "Thu, 01 Jan 2026 12:00:00 GMT";
-        assert_eq!(date(404, "date", valid).as_deref(), Some("2026-01-01T12:00:00Z"));
         assert_eq!(
-            [date(502, "date", valid), date(200, "date", "noon"), date(200, "other", valid)],
+            date(404, "date", valid).as_deref(),
+            Some("2026-01-01T12:00:00Z")
+        );
+        assert_eq!(
+            [
+                date(502, "date", valid),
+                date(200, "date", "noon"),
+                date(200, "other", valid)
+            ],
             [None, None, None]
         );
     }

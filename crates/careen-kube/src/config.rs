@@ -85,11 +85,15 @@ pub(crate) fn load(options: &ConnectOptions) -> Result<Settings> {
     let names_a_cluster = !listed.is_empty()
         || options.kubeconfig.is_some()
         || options.kubeconfig_text.is_some()
-        || [&options.context, &options.cluster, &options.server].iter().any(|flag| flag.is_some());
+        || [&options.context, &options.cluster, &options.server]
+            .iter()
+            .any(|flag| flag.is_some());
     let files = match &options.kubeconfig {
         _ if let Some(text) = &options.kubeconfig_text => self_contained(text.expose_secret())?,
         Some(path) => read(path)?,
-        None if listed.is_empty() => merge(std::env::home_dir().map(|home| home.join(".kube/config")))?,
+        None if listed.is_empty() => {
+            merge(std::env::home_dir().map(|home| home.join(".kube/config")))?
+        }
         None => merge(listed)?,
     };
 
@@ -97,7 +101,11 @@ pub(crate) fn load(options: &ConnectOptions) -> Result<Settings> {
         let mut config = kube::Config::incluster().map_err(|_| no_cluster())?;
         override_user(&mut config.auth_info, options);
         let proxy = Proxy::choose(&config.cluster_url, None, variable)?;
-        Settings { config, proxy, context: Some("in-cluster".to_owned()) }
+        Settings {
+            config,
+            proxy,
+            context: Some("in-cluster".to_owned()),
+        }
     } else {
         select(&files, options)?
     };
@@ -110,23 +118,39 @@ fn variable(name: &str) -> Option<String> {
 }
 
 fn no_cluster() -> Error {
-    Error::Config("no cluster is configured: set KUBECONFIG, or give --kubeconfig or --context".into())
+    Error::Config(
+        "no cluster is configured: set KUBECONFIG, or give --kubeconfig or --context".into(),
+    )
 }
 
 /// Boils the files and the flags down to one cluster and one user.
 fn select(files: &Kubeconfig, options: &ConnectOptions) -> Result<Settings> {
-    let missing = |what: &str, name: &str| Error::Config(format!("the kubeconfig has no {what} named {name:?}"));
-    let name = options.context.as_ref().or(files.current_context.as_ref()).filter(|name| !name.is_empty());
+    let missing = |what: &str, name: &str| {
+        Error::Config(format!("the kubeconfig has no {what} named {name:?}"))
+    };
+    let name = options
+        .context
+        .as_ref()
+        .or(files.current_context.as_ref())
+        .filter(|name| !name.is_empty());
     let context = match name {
         Some(name) => {
             let found = files.contexts.iter().find(|context| &context.name == name);
-            found.ok_or_else(|| missing("context", name))?.context.clone().unwrap_or_default()
+            found
+                .ok_or_else(|| missing("context", name))?
+                .context
+                .clone()
+                .unwrap_or_default()
         }
         None => Context::default(),
     };
 
     let cluster_name = options.cluster.as_ref().unwrap_or(&context.cluster);
-    let mut cluster = match files.clusters.iter().find(|cluster| &cluster.name == cluster_name) {
+    let mut cluster = match files
+        .clusters
+        .iter()
+        .find(|cluster| &cluster.name == cluster_name)
+    {
         Some(found) => found.cluster.clone().unwrap_or_default(),
         None if cluster_name.is_empty() => Cluster::default(),
         None => return Err(missing("cluster", cluster_name)),
@@ -135,7 +159,13 @@ fn select(files: &Kubeconfig, options: &ConnectOptions) -> Result<Settings> {
     let server = parse_server(cluster.server.as_deref().ok_or_else(no_cluster)?)?;
 
     let user_name = options.user.as_ref().or(context.user.as_ref());
-    let mut user = match (files.auth_infos.iter().find(|user| Some(&user.name) == user_name), &options.user) {
+    let mut user = match (
+        files
+            .auth_infos
+            .iter()
+            .find(|user| Some(&user.name) == user_name),
+        &options.user,
+    ) {
         (Some(found), _) => found.auth_info.clone().unwrap_or_default(),
         (None, Some(name)) => return Err(missing("user", name)),
         (None, None) => AuthInfo::default(),
@@ -143,11 +173,25 @@ fn select(files: &Kubeconfig, options: &ConnectOptions) -> Result<Settings> {
     override_user(&mut user, options);
     if server.scheme_str() != Some("https") {
         // As in kubectl, no credential goes out unencrypted.
-        let AuthInfo { impersonate, impersonate_groups, impersonate_uid, .. } = user;
-        user = AuthInfo { impersonate, impersonate_groups, impersonate_uid, ..AuthInfo::default() };
+        let AuthInfo {
+            impersonate,
+            impersonate_groups,
+            impersonate_uid,
+            ..
+        } = user;
+        user = AuthInfo {
+            impersonate,
+            impersonate_groups,
+            impersonate_uid,
+            ..AuthInfo::default()
+        };
     }
 
-    if let Some(plugin) = user.exec.as_mut().filter(|plugin| plugin.provide_cluster_info) {
+    if let Some(plugin) = user
+        .exec
+        .as_mut()
+        .filter(|plugin| plugin.provide_cluster_info)
+    {
         plugin.cluster = Some((&cluster).try_into().map_err(Error::config)?);
     }
 
@@ -160,21 +204,36 @@ fn select(files: &Kubeconfig, options: &ConnectOptions) -> Result<Settings> {
     config.tls_server_name = cluster.tls_server_name;
     config.auth_info = user;
     // With another cluster in its place, the context's name would point at the wrong one.
-    let context = name.filter(|_| options.cluster.is_none() && options.server.is_none()).cloned();
-    Ok(Settings { config, proxy, context })
+    let context = name
+        .filter(|_| options.cluster.is_none() && options.server.is_none())
+        .cloned();
+    Ok(Settings {
+        config,
+        proxy,
+        context,
+    })
 }
 
 /// As in kubectl, a bare `host:port` means plain HTTP.
 fn parse_server(server: &str) -> Result<http::Uri> {
-    let url = if server.contains("://") { server.parse() } else { format!("http://{server}").parse() };
+    let url = if server.contains("://") {
+        server.parse()
+    } else {
+        format!("http://{server}").parse()
+    };
     url.map_err(|error| Error::Config(format!("the server's URL is not valid: {error}")))
 }
 
 fn override_cluster(cluster: &mut Cluster, options: &ConnectOptions) {
     cluster.server = options.server.clone().or(cluster.server.take());
-    cluster.tls_server_name = options.tls_server_name.clone().or(cluster.tls_server_name.take());
+    cluster.tls_server_name = options
+        .tls_server_name
+        .clone()
+        .or(cluster.tls_server_name.take());
     if options.certificate_authority.is_some() || options.insecure_skip_tls_verify {
-        cluster.certificate_authority.clone_from(&options.certificate_authority);
+        cluster
+            .certificate_authority
+            .clone_from(&options.certificate_authority);
         cluster.certificate_authority_data = None;
         cluster.insecure_skip_tls_verify = Some(options.insecure_skip_tls_verify);
     }
@@ -186,13 +245,17 @@ fn override_user(user: &mut AuthInfo, options: &ConnectOptions) {
         (user.auth_provider, user.username) = (None, None);
     }
     if options.client_certificate.is_some() {
-        (user.client_certificate, user.client_certificate_data) = (options.client_certificate.clone(), None);
+        (user.client_certificate, user.client_certificate_data) =
+            (options.client_certificate.clone(), None);
     }
     if options.client_key.is_some() {
         (user.client_key, user.client_key_data) = (options.client_key.clone(), None);
     }
     user.impersonate = options.impersonate.clone().or(user.impersonate.take());
-    user.impersonate_uid = options.impersonate_uid.clone().or(user.impersonate_uid.take());
+    user.impersonate_uid = options
+        .impersonate_uid
+        .clone()
+        .or(user.impersonate_uid.take());
     if !options.impersonate_groups.is_empty() {
         user.impersonate_groups = Some(options.impersonate_groups.clone());
     }
@@ -219,15 +282,27 @@ mod tests {
     fn missing_files_are_skipped_and_the_first_current_context_wins() {
         let folder = tempfile::tempdir().unwrap();
         let at = folder.path();
-        let files = merge([at.join("absent"), file(at, "a", ""), file(at, "b", "b"), file(at, "c", "c")]).unwrap();
+        let files = merge([
+            at.join("absent"),
+            file(at, "a", ""),
+            file(at, "b", "b"),
+            file(at, "c", "c"),
+        ])
+        .unwrap();
         let server = |context: Option<&str>| {
-            let options = ConnectOptions { context: context.map(String::from), ..Default::default() };
+            let options = ConnectOptions {
+                context: context.map(String::from),
+                ..Default::default()
+            };
             let selected = select(&files, &options).map_err(|error| error.to_string())?;
             Ok(selected.config.cluster_url.to_string())
         };
         assert_eq!(server(None), Ok("https://b.test/".to_owned()));
         assert_eq!(server(Some("a")), Ok("https://a.test/".to_owned()));
-        assert_eq!(server(Some("typo")), Err("the kubeconfig has no context named \"typo\"".to_owned()));
+        assert_eq!(
+            server(Some("typo")),
+            Err("the kubeconfig has no context named \"typo\"".to_owned())
+        );
     }
 
     #[test]
@@ -240,9 +315,18 @@ mod tests {
             ("HTTP://other.test", false),
             ("other.test:80", false),
         ] {
-            let options = ConnectOptions { server: Some(server.into()), token: Some("t".into()), ..Default::default() };
-            let Settings { config, context, .. } = select(&files, &options).unwrap();
-            assert_eq!((context, config.auth_info.token.is_some()), (None, has_token));
+            let options = ConnectOptions {
+                server: Some(server.into()),
+                token: Some("t".into()),
+                ..Default::default()
+            };
+            let Settings {
+                config, context, ..
+            } = select(&files, &options).unwrap();
+            assert_eq!(
+                (context, config.auth_info.token.is_some()),
+                (None, has_token)
+            );
         }
     }
 }

@@ -28,10 +28,16 @@ struct Issued {
 
 /// Replaces the user's plugin, if there is one, by what it issues. Returns when that expires.
 pub(crate) async fn resolve(user: &mut AuthInfo) -> Result<Option<Timestamp>> {
-    let Some(plugin) = user.exec.take().filter(|_| user.token.is_none()) else { return Ok(None) };
+    let Some(plugin) = user.exec.take().filter(|_| user.token.is_none()) else {
+        return Ok(None);
+    };
     let command = plugin.command.clone().unwrap_or_default();
-    let issued = run(&command, &plugin).await.map_err(|cause| Error::Credentials { command, cause })?;
-    user.token = issued.token.filter(|token| !token.expose_secret().is_empty());
+    let issued = run(&command, &plugin)
+        .await
+        .map_err(|cause| Error::Credentials { command, cause })?;
+    user.token = issued
+        .token
+        .filter(|token| !token.expose_secret().is_empty());
     if let (Some(certificate), Some(key)) = (issued.client_certificate_data, issued.client_key_data)
         && !certificate.is_empty()
     {
@@ -54,7 +60,8 @@ pub(crate) fn trim_token_file(user: &mut AuthInfo) {
 }
 
 async fn run(command: &str, plugin: &ExecConfig) -> Result<Issued, String> {
-    let interactive = plugin.interactive_mode != Some(ExecInteractiveMode::Never) && std::io::stdin().is_terminal();
+    let interactive = plugin.interactive_mode != Some(ExecInteractiveMode::Never)
+        && std::io::stdin().is_terminal();
     let mut request = json!({
         "apiVersion": plugin.api_version,
         "kind": "ExecCredential",
@@ -63,12 +70,20 @@ async fn run(command: &str, plugin: &ExecConfig) -> Result<Issued, String> {
     if let Some(cluster) = &plugin.cluster {
         request["spec"]["cluster"] = json!(cluster);
     }
-    let variables = plugin.env.iter().flatten().filter_map(|pair| Some((pair.get("name")?, pair.get("value")?)));
+    let variables = plugin
+        .env
+        .iter()
+        .flatten()
+        .filter_map(|pair| Some((pair.get("name")?, pair.get("value")?)));
     let child = tokio::process::Command::new(command)
         .args(plugin.args.iter().flatten())
         .envs(variables)
         .env("KUBERNETES_EXEC_INFO", request.to_string())
-        .stdin(if interactive { Stdio::inherit() } else { Stdio::null() })
+        .stdin(if interactive {
+            Stdio::inherit()
+        } else {
+            Stdio::null()
+        })
         .stdout(Stdio::piped())
         .kill_on_drop(true)
         .spawn()
@@ -76,12 +91,15 @@ async fn run(command: &str, plugin: &ExecConfig) -> Result<Issued, String> {
             Some(hint) => format!("{error}\n{hint}"),
             None => error.to_string(),
         })?;
-    let output = child.wait_with_output().await.map_err(|error| error.to_string())?;
+    let output = child
+        .wait_with_output()
+        .await
+        .map_err(|error| error.to_string())?;
     if !output.status.success() {
         return Err(output.status.to_string());
     }
     // The parser's error would quote the output, which is the secret.
-    let credential: ExecCredential =
-        serde_saphyr::from_slice(&output.stdout).map_err(|_| "its output is not an ExecCredential")?;
+    let credential: ExecCredential = serde_saphyr::from_slice(&output.stdout)
+        .map_err(|_| "its output is not an ExecCredential")?;
     Ok(credential.status)
 }

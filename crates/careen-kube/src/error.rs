@@ -51,7 +51,8 @@ impl Error {
 
     /// Whether the same request may well succeed later: the server is away, busy or restarting.
     pub fn is_transient(&self) -> bool {
-        matches!(self, Self::Unreachable { .. }) || matches!(self.code(), Some(408 | 429 | 500..=599))
+        matches!(self, Self::Unreachable { .. })
+            || matches!(self.code(), Some(408 | 429 | 500..=599))
     }
 
     /// How long the server asked us to stay away.
@@ -65,8 +66,16 @@ impl Error {
 
     /// Names the place only: serde's own message quotes the value, which may be a secret.
     pub(crate) fn decode(error: &serde_json::Error) -> Self {
-        let what = if error.is_data() { "a field has an unexpected shape" } else { "it is not whole JSON" };
-        Self::Decode(format!("{what} at line {}, column {}", error.line(), error.column()))
+        let what = if error.is_data() {
+            "a field has an unexpected shape"
+        } else {
+            "it is not whole JSON"
+        };
+        Self::Decode(format!(
+            "{what} at line {}, column {}",
+            error.line(),
+            error.column()
+        ))
     }
 }
 
@@ -86,23 +95,38 @@ pub struct Status {
 impl Status {
     /// The message of the cause with this reason.
     pub fn cause(&self, reason: &str) -> Option<&str> {
-        self.causes.iter().find(|(found, _)| found == reason).map(|(_, message)| message.as_str())
+        self.causes
+            .iter()
+            .find(|(found, _)| found == reason)
+            .map(|(_, message)| message.as_str())
     }
 
     /// Reads a reply. Priority and fairness, and proxies, answer in plain text.
     pub(crate) fn parse(code: u16, retry_after: Option<u64>, body: &[u8]) -> Self {
         let json = crate::protobuf::status_to_json(body);
-        let wire: WireStatus = serde_json::from_slice(json.as_deref().unwrap_or(body)).unwrap_or_default();
+        let wire: WireStatus =
+            serde_json::from_slice(json.as_deref().unwrap_or(body)).unwrap_or_default();
         let message = wire.message.unwrap_or_else(|| {
-            let text: String = String::from_utf8_lossy(body).trim().chars().take(200).collect();
+            let text: String = String::from_utf8_lossy(body)
+                .trim()
+                .chars()
+                .take(200)
+                .collect();
             format!("the server answered {code}: {text}")
         });
         Self {
             code: wire.code.filter(|code| *code >= 400).unwrap_or(code),
             reason: wire.reason,
             message,
-            causes: wire.details.causes.into_iter().map(|cause| (cause.reason, cause.message)).collect(),
-            retry_after: retry_after.or(wire.details.retry_after_seconds).map(Duration::from_secs),
+            causes: wire
+                .details
+                .causes
+                .into_iter()
+                .map(|cause| (cause.reason, cause.message))
+                .collect(),
+            retry_after: retry_after
+                .or(wire.details.retry_after_seconds)
+                .map(Duration::from_secs),
         }
     }
 }
@@ -138,7 +162,10 @@ struct WireCause {
 
 /// The innermost cause: the outer ones only name the layers that it passed through.
 pub(crate) fn root_cause(error: &(dyn std::error::Error + 'static)) -> String {
-    std::iter::successors(Some(error), |error| error.source()).last().unwrap_or(error).to_string()
+    std::iter::successors(Some(error), |error| error.source())
+        .last()
+        .unwrap_or(error)
+        .to_string()
 }
 
 #[cfg(test)]
@@ -147,8 +174,15 @@ mod tests {
 
     #[test]
     fn a_plain_text_refusal_keeps_its_text_and_header() {
-        let status = Status::parse(429, Some(3), b"Too many requests, please try again later.\n");
-        assert_eq!(status.message, "the server answered 429: Too many requests, please try again later.");
+        let status = Status::parse(
+            429,
+            Some(3),
+            b"Too many requests, please try again later.\n",
+        );
+        assert_eq!(
+            status.message,
+            "the server answered 429: Too many requests, please try again later."
+        );
         assert_eq!(status.retry_after, Some(Duration::from_secs(3)));
         assert!(Error::from(status).is_transient());
     }

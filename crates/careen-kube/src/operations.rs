@@ -13,7 +13,10 @@ use crate::{Client, DeleteOptions, Resource, Result, Selectors};
 
 /// Lists nodes. Code that needs no more than this can take any implementation.
 pub trait NodeLister {
-    fn list_nodes_by(&self, selectors: &Selectors) -> impl Future<Output = Result<Vec<Node>>> + Send;
+    fn list_nodes_by(
+        &self,
+        selectors: &Selectors,
+    ) -> impl Future<Output = Result<Vec<Node>>> + Send;
 
     fn list_nodes(&self) -> impl Future<Output = Result<Vec<Node>>> + Send
     where
@@ -48,15 +51,25 @@ impl Client {
     }
 
     pub async fn delete_node(&self, name: &str) -> Result<()> {
-        self.delete(&Resource::NODES, name, &DeleteOptions::default()).await
+        self.delete(&Resource::NODES, name, &DeleteOptions::default())
+            .await
     }
 
     pub async fn list_service_accounts(&self, namespace: &str) -> Result<Vec<ServiceAccount>> {
-        self.list(&Resource::SERVICE_ACCOUNTS.in_namespace(namespace), &Selectors::default()).await
+        self.list(
+            &Resource::SERVICE_ACCOUNTS.in_namespace(namespace),
+            &Selectors::default(),
+        )
+        .await
     }
 
     pub async fn delete_service_account(&self, namespace: &str, name: &str) -> Result<()> {
-        self.delete(&Resource::SERVICE_ACCOUNTS.in_namespace(namespace), name, &DeleteOptions::default()).await
+        self.delete(
+            &Resource::SERVICE_ACCOUNTS.in_namespace(namespace),
+            name,
+            &DeleteOptions::default(),
+        )
+        .await
     }
 
     /// Each policy's metadata and spec. Kubernetes served the kind up to 1.24; later it is empty.
@@ -69,20 +82,30 @@ impl Client {
         let resource = Resource::new("policy", "v1beta1", "podsecuritypolicies");
         match self.list::<Policy>(&resource, &Selectors::default()).await {
             Err(error) if error.is_not_found() => Ok(Vec::new()),
-            result => Ok(result?.into_iter().map(|policy| (policy.metadata, policy.spec)).collect()),
+            result => Ok(result?
+                .into_iter()
+                .map(|policy| (policy.metadata, policy.spec))
+                .collect()),
         }
     }
 
     pub async fn get_daemon_set(&self, namespace: &str, name: &str) -> Result<DaemonSet> {
-        self.get(&Resource::DAEMON_SETS.in_namespace(namespace), name).await
+        self.get(&Resource::DAEMON_SETS.in_namespace(namespace), name)
+            .await
     }
 
     pub async fn delete_daemon_set(&self, namespace: &str, name: &str) -> Result<()> {
-        self.delete(&Resource::DAEMON_SETS.in_namespace(namespace), name, &DeleteOptions::default()).await
+        self.delete(
+            &Resource::DAEMON_SETS.in_namespace(namespace),
+            name,
+            &DeleteOptions::default(),
+        )
+        .await
     }
 
     pub async fn get_deployment(&self, namespace: &str, name: &str) -> Result<Deployment> {
-        self.get(&Resource::DEPLOYMENTS.in_namespace(namespace), name).await
+        self.get(&Resource::DEPLOYMENTS.in_namespace(namespace), name)
+            .await
     }
 
     /// See [`update`](Self::update): `change` runs again after a conflict.
@@ -92,14 +115,21 @@ impl Client {
         name: &str,
         change: impl FnMut(&mut Deployment),
     ) -> Result<Deployment> {
-        self.update(&Resource::DEPLOYMENTS.in_namespace(namespace), name, change).await
+        self.update(&Resource::DEPLOYMENTS.in_namespace(namespace), name, change)
+            .await
     }
 
     pub async fn delete_deployment(&self, namespace: &str, name: &str) -> Result<()> {
-        self.delete(&Resource::DEPLOYMENTS.in_namespace(namespace), name, &DeleteOptions::default()).await
+        self.delete(
+            &Resource::DEPLOYMENTS.in_namespace(namespace),
+            name,
+            &DeleteOptions::default(),
+        )
+        .await
     }
 
     pub async fn delete_cluster_role(&self, name: &str) -> Result<()> {
-        self.delete(&Resource::CLUSTER_ROLES, name, &DeleteOptions::default()).await
+        self.delete(&Resource::CLUSTER_ROLES, name, &DeleteOptions::default())
+            .await
     }
 }

@@ -45,32 +45,54 @@ impl Client {
         let (mut items, mut next, mut limit) = (Vec::new(), String::new(), self.page_size());
         loop {
             // A cache answers in one piece, whatever the limit.
-            let version = if selectors.from_cache && next.is_empty() { "0" } else { "" };
-            let url = selectors
-                .url(resource, &[("limit", &limit.to_string()), ("continue", &next), ("resourceVersion", version)]);
+            let version = if selectors.from_cache && next.is_empty() {
+                "0"
+            } else {
+                ""
+            };
+            let url = selectors.url(
+                resource,
+                &[
+                    ("limit", &limit.to_string()),
+                    ("continue", &next),
+                    ("resourceVersion", version),
+                ],
+            );
             let request = Request::get(url).preferring_protobuf(prefers_protobuf);
-            match self.read_page(request, |item| decode(item).map(|item| items.push(item))).await {
+            match self
+                .read_page(request, |item| decode(item).map(|item| items.push(item)))
+                .await
+            {
                 // The state was compacted away between two pages. One unpaged list cannot expire.
                 Err(error) if error.code() == Some(410) && !next.is_empty() => {
                     (items, next, limit) = Default::default()
                 }
                 Err(error) => return Err(error),
-                Ok(page) if page.r#continue.is_empty() => return Ok((items, page.resource_version)),
+                Ok(page) if page.r#continue.is_empty() => {
+                    return Ok((items, page.resource_version));
+                }
                 Ok(page) => next = page.r#continue,
             }
             // The server's work for each page grows with the whole list, so a long one is asked for in fewer.
             if prefers_protobuf {
-                limit = limit.saturating_mul(2).min(self.page_size().saturating_mul(LARGEST_PAGE));
+                limit = limit
+                    .saturating_mul(2)
+                    .min(self.page_size().saturating_mul(LARGEST_PAGE));
             }
         }
     }
 
     /// A proxy may answer in JSON, whatever was asked for.
-    async fn read_page(&self, request: Request, mut visit: impl FnMut(Item) -> Result<()>) -> Result<PageMetadata> {
+    async fn read_page(
+        &self,
+        request: Request,
+        mut visit: impl FnMut(Item) -> Result<()>,
+    ) -> Result<PageMetadata> {
         let (mut body, mut start) = (self.open_in_turn(request).await?, Vec::new());
         while !start.starts_with(MAGIC) {
             let Some(bytes) = self.read_on(&mut body).await? else {
-                let page: Page = serde_json::from_slice(&start).map_err(|error| Error::decode(&error))?;
+                let page: Page =
+                    serde_json::from_slice(&start).map_err(|error| Error::decode(&error))?;
                 page.items
                     .unwrap_or_default()
                     .into_iter()
@@ -84,6 +106,9 @@ impl Client {
             list.push(&bytes, |item| visit(Item::Protobuf(item)))?;
             next = self.read_on(&mut body).await?;
         }
-        list.finish().map(|()| PageMetadata { resource_version: list.version, r#continue: list.next_page })
+        list.finish().map(|()| PageMetadata {
+            resource_version: list.version,
+            r#continue: list.next_page,
+        })
     }
 }

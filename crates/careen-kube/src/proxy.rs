@@ -40,24 +40,42 @@ impl Proxy {
         if let Some(url) = proxy_url {
             return Self::parse(url, "the kubeconfig's proxy-url").map(Some);
         }
-        let in_either_case =
-            |name: &str| [name, &name.to_lowercase()].into_iter().filter_map(&variable).find(|value| !value.is_empty());
-        let (name, default_port) =
-            if server.scheme_str() == Some("http") { ("HTTP_PROXY", 80) } else { ("HTTPS_PROXY", 443) };
-        let Some(url) = in_either_case(name) else { return Ok(None) };
+        let in_either_case = |name: &str| {
+            [name, &name.to_lowercase()]
+                .into_iter()
+                .filter_map(&variable)
+                .find(|value| !value.is_empty())
+        };
+        let (name, default_port) = if server.scheme_str() == Some("http") {
+            ("HTTP_PROXY", 80)
+        } else {
+            ("HTTPS_PROXY", 443)
+        };
+        let Some(url) = in_either_case(name) else {
+            return Ok(None);
+        };
 
         let destination = Destination::new(server, default_port);
-        let no_proxy = in_either_case("NO_PROXY").unwrap_or_default().to_lowercase();
-        if destination.is_loopback() || no_proxy.split(',').any(|entry| destination.matches(entry.trim())) {
+        let no_proxy = in_either_case("NO_PROXY")
+            .unwrap_or_default()
+            .to_lowercase();
+        if destination.is_loopback()
+            || no_proxy
+                .split(',')
+                .any(|entry| destination.matches(entry.trim()))
+        {
             return Ok(None);
         }
         // kubectl, too, goes on without a proxy whose URL it cannot read.
-        Ok(Self::parse(&url, name).inspect_err(|error| tracing::warn!("{error}, so no proxy is used")).ok())
+        Ok(Self::parse(&url, name)
+            .inspect_err(|error| tracing::warn!("{error}, so no proxy is used"))
+            .ok())
     }
 
     /// An error names only the `source`, because the URL may hold a password.
     fn parse(url: &str, source: &str) -> Result<Self> {
-        let invalid = || Error::Config(format!("{source} is not a valid http, https or socks5 URL"));
+        let invalid =
+            || Error::Config(format!("{source} is not a valid http, https or socks5 URL"));
         let (scheme, rest) = url.split_once("://").unwrap_or(("http", url));
         let (protocol, default_port) = match scheme.to_lowercase().as_str() {
             "http" => (Protocol::Http, 80),
@@ -71,12 +89,20 @@ impl Proxy {
             None => (None, authority),
         };
         let (host, port) = split_port(address);
-        let port = port.map_or(Ok(default_port), str::parse::<u16>).map_err(|_| invalid())?;
+        let port = port
+            .map_or(Ok(default_port), str::parse::<u16>)
+            .map_err(|_| invalid())?;
         if host.is_empty() {
             return Err(invalid());
         }
-        let url = format!("{scheme}://{host}:{port}").parse().map_err(|_| invalid())?;
-        Ok(Self { protocol, url, login })
+        let url = format!("{scheme}://{host}:{port}")
+            .parse()
+            .map_err(|_| invalid())?;
+        Ok(Self {
+            protocol,
+            url,
+            login,
+        })
     }
 }
 
@@ -84,7 +110,10 @@ impl Login {
     fn parse(text: &str) -> Self {
         let decode = |part| percent_decode_str(part).decode_utf8_lossy().into_owned();
         let (user, password) = text.split_once(':').unwrap_or((text, ""));
-        Self { user: decode(user), password: decode(password).into() }
+        Self {
+            user: decode(user),
+            password: decode(password).into(),
+        }
     }
 }
 
@@ -98,7 +127,11 @@ struct Destination<'a> {
 impl<'a> Destination<'a> {
     fn new(server: &'a Uri, default_port: u16) -> Self {
         let host = server.host().unwrap_or_default();
-        Self { host, address: parse_address(host), port: server.port_u16().unwrap_or(default_port) }
+        Self {
+            host,
+            address: parse_address(host),
+            port: server.port_u16().unwrap_or(default_port),
+        }
     }
 
     fn is_loopback(&self) -> bool {
@@ -111,7 +144,9 @@ impl<'a> Destination<'a> {
             return true;
         }
         if let Ok(network) = entry.parse::<IpNet>() {
-            return self.address.is_some_and(|address| network.contains(&address));
+            return self
+                .address
+                .is_some_and(|address| network.contains(&address));
         }
         let (host, port) = split_port(entry);
         if host.is_empty() || port.is_some_and(|port| port.parse() != Ok(self.port)) {
@@ -144,7 +179,10 @@ fn split_port(text: &str) -> (&str, Option<&str>) {
 }
 
 fn parse_address(host: &str) -> Option<IpAddr> {
-    host.trim_matches(['[', ']']).parse().ok().map(|address: IpAddr| address.to_canonical())
+    host.trim_matches(['[', ']'])
+        .parse()
+        .ok()
+        .map(|address: IpAddr| address.to_canonical())
 }
 
 #[cfg(test)]
@@ -154,8 +192,15 @@ mod tests {
     use super::*;
 
     fn chosen(server: &str, proxy_url: Option<&str>, variables: &[(&str, &str)]) -> Option<String> {
-        let variable = |name: &str| variables.iter().find(|it| it.0 == name).map(|it| it.1.to_owned());
-        Proxy::choose(&server.parse().unwrap(), proxy_url, variable).unwrap().map(|proxy| proxy.url.to_string())
+        let variable = |name: &str| {
+            variables
+                .iter()
+                .find(|it| it.0 == name)
+                .map(|it| it.1.to_owned())
+        };
+        Proxy::choose(&server.parse().unwrap(), proxy_url, variable)
+            .unwrap()
+            .map(|proxy| proxy.url.to_string())
     }
 
     #[test]
@@ -176,7 +221,11 @@ mod tests {
             ("api.corp.test", "other.test,*", true),
             ("api.corp.test", "corp.test:443", true),
             ("api.corp.test:6443", "corp.test:443", false),
-            ("api.corp.test", ":443,<local>,10.*,192.0.2.0/99,http://corp.test", false),
+            (
+                "api.corp.test",
+                ":443,<local>,10.*,192.0.2.0/99,http://corp.test",
+                false,
+            ),
             ("192.0.2.7:6443", "192.0.2.7", true),
             ("192.0.2.7:6443", "192.0.2.7:6443", true),
             ("192.0.2.7:6443", "192.0.2.7:443,2.7,.7", false),
@@ -186,33 +235,76 @@ mod tests {
             ("[2001:db8::7]:6443", "[2001:db8::7]:6443", true),
             ("[2001:db8::7]:6443", "2001:db8::/32", true),
         ] {
-            let proxy = chosen(&format!("https://{server}"), None, &[("HTTPS_PROXY", "p"), ("NO_PROXY", no_proxy)]);
-            assert_eq!(proxy.is_none(), is_direct, "{server} with NO_PROXY={no_proxy}");
+            let proxy = chosen(
+                &format!("https://{server}"),
+                None,
+                &[("HTTPS_PROXY", "p"), ("NO_PROXY", no_proxy)],
+            );
+            assert_eq!(
+                proxy.is_none(),
+                is_direct,
+                "{server} with NO_PROXY={no_proxy}"
+            );
         }
     }
 
     #[test]
     fn the_kubeconfig_comes_first_and_then_the_variable_for_the_servers_scheme() {
-        let all = [("HTTPS_PROXY", "upper:1"), ("https_proxy", "lower:1"), ("http_proxy", "plain:1")];
+        let all = [
+            ("HTTPS_PROXY", "upper:1"),
+            ("https_proxy", "lower:1"),
+            ("http_proxy", "plain:1"),
+        ];
         for (server, proxy_url, variables, expected) in [
             ("https://api.test", None, &all[..], Some("http://upper:1/")),
             ("http://api.test", None, &all, Some("http://plain:1/")),
             ("http://api.test", None, &all[..2], None),
-            ("https://api.test", None, &[("HTTPS_PROXY", ""), ("https_proxy", "https://p/")], Some("https://p:443/")),
-            ("https://api.test", None, &[("HTTPS_PROXY", "p"), ("no_proxy", "test")], None),
-            ("https://api.test", None, &[("HTTPS_PROXY", "not a URL")], None),
-            ("https://localhost", Some("socks5://p"), &[("NO_PROXY", "*")], Some("socks5://p:1080/")),
+            (
+                "https://api.test",
+                None,
+                &[("HTTPS_PROXY", ""), ("https_proxy", "https://p/")],
+                Some("https://p:443/"),
+            ),
+            (
+                "https://api.test",
+                None,
+                &[("HTTPS_PROXY", "p"), ("no_proxy", "test")],
+                None,
+            ),
+            (
+                "https://api.test",
+                None,
+                &[("HTTPS_PROXY", "not a URL")],
+                None,
+            ),
+            (
+                "https://localhost",
+                Some("socks5://p"),
+                &[("NO_PROXY", "*")],
+                Some("socks5://p:1080/"),
+            ),
         ] {
-            assert_eq!(chosen(server, proxy_url, variables).as_deref(), expected, "{server} with {variables:?}");
+            assert_eq!(
+                chosen(server, proxy_url, variables).as_deref(),
+                expected,
+                "{server} with {variables:?}"
+            );
         }
     }
 
     #[test]
     fn a_password_is_decoded_and_stays_out_of_the_url_and_of_errors() {
-        let Proxy { url, login, .. } = Proxy::parse("me%40corp:a@b%2Fc:d@[::1]:3128", "it").unwrap();
+        let Proxy { url, login, .. } =
+            Proxy::parse("me%40corp:a@b%2Fc:d@[::1]:3128", "it").unwrap();
         let Login { user, password } = login.unwrap();
-        assert_eq!((&*url.to_string(), &*user, password.expose_secret()), ("http://[::1]:3128/", "me@corp", "a@b/c:d"));
+        assert_eq!(
+            (&*url.to_string(), &*user, password.expose_secret()),
+            ("http://[::1]:3128/", "me@corp", "a@b/c:d")
+        );
         let error = Proxy::parse("ftp://me:hunter2@p", "it").err().unwrap();
-        assert_eq!(error.to_string(), "it is not a valid http, https or socks5 URL");
+        assert_eq!(
+            error.to_string(),
+            "it is not a valid http, https or socks5 URL"
+        );
     }
 }

@@ -15,7 +15,10 @@ const HIGHEST: u16 = 1000;
 
 impl Default for RateLimit {
     fn default() -> Self {
-        Self { qps: DEFAULT.into(), burst: DEFAULT.into() }
+        Self {
+            qps: DEFAULT.into(),
+            burst: DEFAULT.into(),
+        }
     }
 }
 
@@ -26,14 +29,20 @@ impl RateLimit {
     /// Reads both values as a user typed them. One that is not a number from 5 to 1000 logs a
     /// warning and gives the default of 100.
     pub fn parse(qps: Option<&str>, burst: Option<&str>) -> Self {
-        Self { qps: valid_or_default("QPS", qps), burst: valid_or_default("burst", burst) }
+        Self {
+            qps: valid_or_default("QPS", qps),
+            burst: valid_or_default("burst", burst),
+        }
     }
 
     /// Like [`parse`](Self::parse), from [`QPS_VARIABLE`](Self::QPS_VARIABLE) and
     /// [`BURST_VARIABLE`](Self::BURST_VARIABLE).
     pub fn from_env() -> Self {
         let read = |name| std::env::var(name).ok();
-        Self::parse(read(Self::QPS_VARIABLE).as_deref(), read(Self::BURST_VARIABLE).as_deref())
+        Self::parse(
+            read(Self::QPS_VARIABLE).as_deref(),
+            read(Self::BURST_VARIABLE).as_deref(),
+        )
     }
 
     pub fn qps(&self) -> f64 {
@@ -45,8 +54,13 @@ impl RateLimit {
     }
 }
 
-fn valid_or_default<T: FromStr + PartialOrd + From<u16> + Display>(what: &str, text: Option<&str>) -> T {
-    let Some(text) = text.map(str::trim).filter(|text| !text.is_empty()) else { return DEFAULT.into() };
+fn valid_or_default<T: FromStr + PartialOrd + From<u16> + Display>(
+    what: &str,
+    text: Option<&str>,
+) -> T {
+    let Some(text) = text.map(str::trim).filter(|text| !text.is_empty()) else {
+        return DEFAULT.into();
+    };
     text.parse().ok().filter(|value| (T::from(LOWEST)..=T::from(HIGHEST)).contains(value)).unwrap_or_else(|| {
         tracing::warn!("the API {what} {text:?} is not a number from {LOWEST} to {HIGHEST}; using {DEFAULT}");
         DEFAULT.into()
@@ -65,13 +79,20 @@ pub(crate) struct Limiter {
 impl Limiter {
     pub(crate) fn new(limit: RateLimit) -> Self {
         let interval = Duration::from_secs_f64(1.0 / limit.qps);
-        Self { interval, slack: interval * limit.burst, full_at: Mutex::new(Instant::now()) }
+        Self {
+            interval,
+            slack: interval * limit.burst,
+            full_at: Mutex::new(Instant::now()),
+        }
     }
 
     pub(crate) async fn acquire(&self) {
         let wait = {
             let now = Instant::now();
-            let mut full_at = self.full_at.lock().unwrap_or_else(|poisoned| poisoned.into_inner());
+            let mut full_at = self
+                .full_at
+                .lock()
+                .unwrap_or_else(|poisoned| poisoned.into_inner());
             *full_at = now.max(*full_at) + self.interval;
             (*full_at - now).saturating_sub(self.slack)
         };
@@ -98,7 +119,11 @@ mod tests {
             ("fast", 100.0, 100),
             ("", 100.0, 100),
         ] {
-            assert_eq!(RateLimit::parse(Some(text), Some(text)), RateLimit { qps, burst }, "{text}");
+            assert_eq!(
+                RateLimit::parse(Some(text), Some(text)),
+                RateLimit { qps, burst },
+                "{text}"
+            );
         }
     }
 

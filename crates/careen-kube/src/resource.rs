@@ -41,7 +41,11 @@ impl Resource {
     }
 
     /// Any kind, by its group (empty for the core group), version and plural name.
-    pub fn new(group: impl Into<String>, version: impl Into<String>, plural: impl Into<String>) -> Self {
+    pub fn new(
+        group: impl Into<String>,
+        version: impl Into<String>,
+        plural: impl Into<String>,
+    ) -> Self {
         Self {
             group: group.into().into(),
             version: version.into().into(),
@@ -52,13 +56,19 @@ impl Resource {
 
     #[must_use]
     pub fn in_namespace(&self, namespace: impl Into<String>) -> Self {
-        Self { namespace: Some(namespace.into()), ..self.clone() }
+        Self {
+            namespace: Some(namespace.into()),
+            ..self.clone()
+        }
     }
 
     /// A part of this kind's objects, such as `status` or `eviction`.
     #[must_use]
     pub fn subresource(&self, name: &str) -> Self {
-        Self { plural: format!("{}/{name}", self.plural).into(), ..self.clone() }
+        Self {
+            plural: format!("{}/{name}", self.plural).into(),
+            ..self.clone()
+        }
     }
 
     /// Such as `pods`.
@@ -69,19 +79,40 @@ impl Resource {
 
     /// The plural name and the subresource, which RBAC also writes with a slash between them.
     pub(crate) fn parts(&self) -> (&str, Option<&str>) {
-        self.plural.split_once('/').map_or((&self.plural, None), |(plural, part)| (plural, Some(part)))
+        self.plural
+            .split_once('/')
+            .map_or((&self.plural, None), |(plural, part)| (plural, Some(part)))
     }
 
     pub(crate) fn path(&self, name: Option<&str>) -> String {
         let (plural, part) = self.parts();
-        let root = if self.group.is_empty() { vec!["api"] } else { vec!["apis", &self.group] };
-        let namespace = self.namespace.iter().flat_map(|namespace| ["namespaces", namespace]);
-        let segments = root.into_iter().chain([&*self.version]).chain(namespace).chain([plural]).chain(name);
-        segments.chain(part).map(|segment| format!("/{}", utf8_percent_encode(segment, ESCAPED))).collect()
+        let root = if self.group.is_empty() {
+            vec!["api"]
+        } else {
+            vec!["apis", &self.group]
+        };
+        let namespace = self
+            .namespace
+            .iter()
+            .flat_map(|namespace| ["namespaces", namespace]);
+        let segments = root
+            .into_iter()
+            .chain([&*self.version])
+            .chain(namespace)
+            .chain([plural])
+            .chain(name);
+        segments
+            .chain(part)
+            .map(|segment| format!("/{}", utf8_percent_encode(segment, ESCAPED)))
+            .collect()
     }
 }
 
-const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b':');
+const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC
+    .remove(b'-')
+    .remove(b'.')
+    .remove(b'_')
+    .remove(b':');
 
 impl fmt::Display for Resource {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -89,7 +120,9 @@ impl fmt::Display for Resource {
         if !self.group.is_empty() {
             write!(f, ".{}", self.group)?;
         }
-        self.namespace.iter().try_for_each(|namespace| write!(f, " in {namespace}"))
+        self.namespace
+            .iter()
+            .try_for_each(|namespace| write!(f, " in {namespace}"))
     }
 }
 
@@ -104,12 +137,18 @@ pub struct Selectors {
 impl Selectors {
     #[must_use]
     pub fn labels(self, selector: impl Into<String>) -> Self {
-        Self { labels: Some(selector.into()), ..self }
+        Self {
+            labels: Some(selector.into()),
+            ..self
+        }
     }
 
     #[must_use]
     pub fn fields(self, selector: impl Into<String>) -> Self {
-        Self { fields: Some(selector.into()), ..self }
+        Self {
+            fields: Some(selector.into()),
+            ..self
+        }
     }
 
     /// Lets the server answer a list, or an informer's first, from its cache, which may be a moment behind.
@@ -131,9 +170,16 @@ impl Selectors {
 
     /// The collection's path with these selectors and further parameters.
     pub(crate) fn url(&self, resource: &Resource, parameters: &[(&str, &str)]) -> String {
-        let selectors = [("labelSelector", &self.labels), ("fieldSelector", &self.fields)];
+        let selectors = [
+            ("labelSelector", &self.labels),
+            ("fieldSelector", &self.fields),
+        ];
         let query = form_urlencoded::Serializer::new(String::new())
-            .extend_pairs(selectors.iter().filter_map(|(key, value)| Some((key, value.as_ref()?))))
+            .extend_pairs(
+                selectors
+                    .iter()
+                    .filter_map(|(key, value)| Some((key, value.as_ref()?))),
+            )
             .extend_pairs(parameters.iter().filter(|(_, value)| !value.is_empty()))
             .finish();
         format!("{}?{query}", resource.path(None))
@@ -141,7 +187,10 @@ impl Selectors {
 }
 
 fn escape_field_value(value: &str) -> String {
-    value.replace('\\', r"\\").replace(',', r"\,").replace('=', r"\=")
+    value
+        .replace('\\', r"\\")
+        .replace(',', r"\,")
+        .replace('=', r"\=")
 }
 
 #[cfg(test)]
@@ -151,7 +200,10 @@ mod tests {
     #[test]
     fn a_name_cannot_leave_its_place_in_the_url() {
         let evictions = Resource::PODS.subresource("eviction").in_namespace("a/b");
-        assert_eq!(evictions.path(Some("p?x=1")), "/api/v1/namespaces/a%2Fb/pods/p%3Fx%3D1/eviction");
+        assert_eq!(
+            evictions.path(Some("p?x=1")),
+            "/api/v1/namespaces/a%2Fb/pods/p%3Fx%3D1/eviction"
+        );
         assert_eq!(
             Selectors::on_node("n,a=b").url(&Resource::PODS, &[("limit", "5"), ("continue", "")]),
             "/api/v1/pods?fieldSelector=spec.nodeName%3Dn%5C%2Ca%5C%3Db&limit=5"

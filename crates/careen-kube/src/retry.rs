@@ -9,12 +9,16 @@ const PATIENCE: Duration = Duration::from_secs(180);
 
 /// Repeats a request for up to three minutes while the API server is away, restarting or
 /// throttling. The request must be safe to send twice: a reply can be lost after a write.
-pub async fn patiently<T, F: Future<Output = Result<T>>>(mut request: impl FnMut() -> F) -> Result<T> {
+pub async fn patiently<T, F: Future<Output = Result<T>>>(
+    mut request: impl FnMut() -> F,
+) -> Result<T> {
     let start = tokio::time::Instant::now();
     let mut backoff = Backoff::new();
     loop {
         match request().await {
-            Err(error) if error.is_transient() && start.elapsed() < PATIENCE => backoff.wait(&error).await,
+            Err(error) if error.is_transient() && start.elapsed() < PATIENCE => {
+                backoff.wait(&error).await
+            }
             result => return result,
         }
     }
@@ -27,7 +31,9 @@ impl Backoff {
     const LONGEST: Duration = Duration::from_secs(4);
 
     pub(crate) fn new() -> Self {
-        let delays = ExponentialBuilder::new().with_min_delay(Duration::from_millis(100)).with_max_delay(Self::LONGEST);
+        let delays = ExponentialBuilder::new()
+            .with_min_delay(Duration::from_millis(100))
+            .with_max_delay(Self::LONGEST);
         Self(delays.with_jitter().without_max_times().build())
     }
 
@@ -62,7 +68,8 @@ mod tests {
     #[tokio::test(start_paused = true)]
     async fn patience_ends() {
         let start = Instant::now();
-        let result: Result<()> = patiently(|| ready(Err(Status::parse(503, None, b"").into()))).await;
+        let result: Result<()> =
+            patiently(|| ready(Err(Status::parse(503, None, b"").into()))).await;
         assert_eq!(result.unwrap_err().code(), Some(503));
         assert!((PATIENCE..PATIENCE + 3 * Backoff::LONGEST).contains(&start.elapsed()));
     }

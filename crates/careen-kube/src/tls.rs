@@ -25,7 +25,10 @@ use crate::{Error, Result};
 
 pub(crate) fn install_provider() {
     // An error only says that the program has chosen its provider already.
-    #[allow(deprecated, reason = "ring lacks post-quantum key exchange, but builds without CMake")]
+    #[allow(
+        deprecated,
+        reason = "ring lacks post-quantum key exchange, but builds without CMake"
+    )]
     let _ = rustls::crypto::ring::default_provider().install_default();
 }
 
@@ -51,17 +54,29 @@ pub(crate) fn client_config(config: &kube::Config) -> Result<ClientConfig> {
 pub(crate) fn certificate_authorities(cluster: &Cluster) -> Result<Option<Vec<Vec<u8>>>> {
     let field = "certificate-authority";
     let data = cluster.certificate_authority_data.as_deref();
-    let Some(pem) = load(field, data, cluster.certificate_authority.as_deref())? else { return Ok(None) };
-    Ok(Some(certificates(field, &pem)?.iter().map(|certificate| certificate.to_vec()).collect()))
+    let Some(pem) = load(field, data, cluster.certificate_authority.as_deref())? else {
+        return Ok(None);
+    };
+    Ok(Some(
+        certificates(field, &pem)?
+            .iter()
+            .map(|certificate| certificate.to_vec())
+            .collect(),
+    ))
 }
 
 fn identity(user: &AuthInfo, keys: &dyn KeyProvider) -> Result<Option<CertifiedKey>> {
     let field = "client-certificate";
     let data = user.client_certificate_data.as_deref();
-    let Some(pem) = load(field, data, user.client_certificate.as_deref())? else { return Ok(None) };
+    let Some(pem) = load(field, data, user.client_certificate.as_deref())? else {
+        return Ok(None);
+    };
     let chain = certificates(field, &pem)?;
 
-    let data = user.client_key_data.as_ref().map(ExposeSecret::expose_secret);
+    let data = user
+        .client_key_data
+        .as_ref()
+        .map(ExposeSecret::expose_secret);
     let pem = load("client-key", data, user.client_key.as_deref())?;
     let pem = pem.ok_or_else(|| Error::config("the client-certificate has no client-key"))?;
     let key = PrivateKeyDer::from_pem_slice(&pem)
@@ -69,14 +84,16 @@ fn identity(user: &AuthInfo, keys: &dyn KeyProvider) -> Result<Option<CertifiedK
     // Go tells the format by the contents, so a PEM label that names another one does no harm there.
     let key = PrivateKeyDer::try_from(key.secret_der().to_vec()).unwrap_or(key);
     let key = keys.load_private_key(key).map_err(|_| {
-        Error::config("the client-key must be RSA of 2048 to 4096 bits, ECDSA on P-256 or P-384, or Ed25519")
+        Error::config(
+            "the client-key must be RSA of 2048 to 4096 bits, ECDSA on P-256 or P-384, or Ed25519",
+        )
     })?;
 
     let identity = CertifiedKey::new(chain, key);
     match identity.keys_match() {
-        Err(rustls::Error::InconsistentKeys(rustls::InconsistentKeys::KeyMismatch)) => {
-            Err(Error::config("the client-key does not belong to the client-certificate"))
-        }
+        Err(rustls::Error::InconsistentKeys(rustls::InconsistentKeys::KeyMismatch)) => Err(
+            Error::config("the client-key does not belong to the client-certificate"),
+        ),
         // rustls cannot read an X.509 v1 certificate, such as MicroK8s issues. Only the server has to.
         _ => Ok(Some(identity)),
     }
@@ -85,17 +102,25 @@ fn identity(user: &AuthInfo, keys: &dyn KeyProvider) -> Result<Option<CertifiedK
 /// A kubeconfig's `<field>-data`, or else the file that `<field>` names.
 fn load(field: &str, data: Option<&str>, file: Option<&str>) -> Result<Option<Vec<u8>>> {
     let loaded = match (data, file) {
-        (Some(data), _) => BASE64_STANDARD.decode(data).map_err(|_| format!("{field}-data is not valid base64")),
-        (None, Some(file)) => std::fs::read(file).map_err(|error| format!("cannot read the {field} {file}: {error}")),
+        (Some(data), _) => BASE64_STANDARD
+            .decode(data)
+            .map_err(|_| format!("{field}-data is not valid base64")),
+        (None, Some(file)) => {
+            std::fs::read(file).map_err(|error| format!("cannot read the {field} {file}: {error}"))
+        }
         (None, None) => return Ok(None),
     };
     loaded.map(Some).map_err(Error::Config)
 }
 
 fn certificates(field: &str, pem: &[u8]) -> Result<Vec<CertificateDer<'static>>> {
-    let found: Vec<_> = CertificateDer::pem_slice_iter(pem).map_while(Result::ok).collect();
+    let found: Vec<_> = CertificateDer::pem_slice_iter(pem)
+        .map_while(Result::ok)
+        .collect();
     if found.is_empty() {
-        return Err(Error::Config(format!("the {field} holds no certificate in PEM")));
+        return Err(Error::Config(format!(
+            "the {field} holds no certificate in PEM"
+        )));
     }
     Ok(found)
 }
@@ -112,8 +137,9 @@ impl Verifier {
         let roots: Vec<_> = roots.iter().cloned().map(CertificateDer::from).collect();
         let mut store = RootCertStore::empty();
         store.add_parsable_certificates(roots.iter().cloned());
-        let standard =
-            WebPkiServerVerifier::builder_with_provider(Arc::new(store), provider).build().map_err(Error::config)?;
+        let standard = WebPkiServerVerifier::builder_with_provider(Arc::new(store), provider)
+            .build()
+            .map_err(Error::config)?;
         Ok(Self { roots, standard })
     }
 }
@@ -127,10 +153,17 @@ impl ServerCertVerifier for Verifier {
         ocsp_response: &[u8],
         now: UnixTime,
     ) -> Result<ServerCertVerified, rustls::Error> {
-        match self.standard.verify_server_cert(certificate, intermediates, name, ocsp_response, now) {
+        match self
+            .standard
+            .verify_server_cert(certificate, intermediates, name, ocsp_response, now)
+        {
             // `Other` is for a certificate that is marked as a CA's. Its dates are checked before either, its name after.
-            Err(rustls::Error::InvalidCertificate(CertificateError::UnknownIssuer | CertificateError::Other(_)))
-                if self.roots.iter().any(|root| root.as_ref() == certificate.as_ref()) =>
+            Err(rustls::Error::InvalidCertificate(
+                CertificateError::UnknownIssuer | CertificateError::Other(_),
+            )) if self
+                .roots
+                .iter()
+                .any(|root| root.as_ref() == certificate.as_ref()) =>
             {
                 verify_server_name(&ParsedCertificate::try_from(certificate)?, name)?;
                 Ok(ServerCertVerified::assertion())
@@ -145,7 +178,8 @@ impl ServerCertVerifier for Verifier {
         certificate: &CertificateDer,
         signature: &DigitallySignedStruct,
     ) -> Result<HandshakeSignatureValid, rustls::Error> {
-        self.standard.verify_tls12_signature(message, certificate, signature)
+        self.standard
+            .verify_tls12_signature(message, certificate, signature)
     }
 
     fn verify_tls13_signature(
@@ -154,7 +188,8 @@ impl ServerCertVerifier for Verifier {
         certificate: &CertificateDer,
         signature: &DigitallySignedStruct,
     ) -> Result<HandshakeSignatureValid, rustls::Error> {
-        self.standard.verify_tls13_signature(message, certificate, signature)
+        self.standard
+            .verify_tls13_signature(message, certificate, signature)
     }
 
     fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
@@ -183,7 +218,15 @@ mod tests {
         let provider = Arc::clone(CryptoProvider::get_default().unwrap());
         let verifier = Verifier::new(&[valid.to_vec(), expired.to_vec()], provider).unwrap();
         let trusts = |certificate: &CertificateDer, name: &str| {
-            verifier.verify_server_cert(certificate, &[], &name.try_into().unwrap(), &[], UnixTime::now()).is_ok()
+            verifier
+                .verify_server_cert(
+                    certificate,
+                    &[],
+                    &name.try_into().unwrap(),
+                    &[],
+                    UnixTime::now(),
+                )
+                .is_ok()
         };
         assert!(trusts(&valid, "api.test"));
         assert!(!trusts(&valid, "other.test"));

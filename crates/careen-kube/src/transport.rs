@@ -32,10 +32,20 @@ use crate::{
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 
 pub(crate) fn open(config: &kube::Config, proxy: Option<&Proxy>) -> Result<kube::Client> {
-    let stack = Stack { config, tls: tls::client_config(config)? };
+    let stack = Stack {
+        config,
+        tls: tls::client_config(config)?,
+    };
     let mut tcp = HttpConnector::new();
     tcp.enforce_http(false);
-    let Some(Proxy { protocol, url, login }) = proxy else { return stack.build(tcp) };
+    let Some(Proxy {
+        protocol,
+        url,
+        login,
+    }) = proxy
+    else {
+        return stack.build(tcp);
+    };
     match protocol {
         Protocol::Http => {
             // As in kubectl, an https proxy is verified with the cluster's settings.
@@ -68,7 +78,9 @@ struct Stack<'a> {
 impl Stack<'_> {
     /// It leaves connections to `http://` URLs as they are.
     fn with_tls<C>(&self, connector: C) -> Result<HttpsConnector<C>> {
-        let mut builder = HttpsConnectorBuilder::new().with_tls_config(self.tls.clone()).https_or_http();
+        let mut builder = HttpsConnectorBuilder::new()
+            .with_tls_config(self.tls.clone())
+            .https_or_http();
         if let Some(name) = &self.config.tls_server_name {
             let name = ServerName::try_from(name.clone())
                 .map_err(|_| Error::Config(format!("{name:?} is not a valid TLS server name")))?;
@@ -86,9 +98,14 @@ impl Stack<'_> {
     {
         let mut connector = TimeoutConnector::new(self.with_tls(connector)?);
         connector.set_connect_timeout(Some(CONNECT_TIMEOUT));
-        let http =
-            legacy::Client::builder(TokioExecutor::new()).pool_timer(TokioTimer::new()).build::<_, Body>(connector);
-        let gzip = DecompressionLayer::new().no_br().no_deflate().no_zstd().gzip(!self.config.disable_compression);
+        let http = legacy::Client::builder(TokioExecutor::new())
+            .pool_timer(TokioTimer::new())
+            .build::<_, Body>(connector);
+        let gzip = DecompressionLayer::new()
+            .no_br()
+            .no_deflate()
+            .no_zstd()
+            .gzip(!self.config.disable_compression);
         let service = ServiceBuilder::new()
             .layer(self.config.base_uri_layer())
             .layer(gzip)

@@ -14,9 +14,15 @@ pub enum Error {
     #[error("{0} is turned off; the chart's value {1} turns it on")]
     TurnedOff(&'static str, &'static str),
     #[error("cannot watch {kind}, perhaps because its CRD is not installed: {cause}")]
-    Watch { kind: String, cause: careen_kube::Error },
+    Watch {
+        kind: String,
+        cause: careen_kube::Error,
+    },
     #[error("cannot listen on {address}: {cause}")]
-    Listen { address: std::net::SocketAddr, cause: std::io::Error },
+    Listen {
+        address: std::net::SocketAddr,
+        cause: std::io::Error,
+    },
     #[error("it no longer holds the leader's Lease: {0}")]
     Deposed(String),
     #[error("cannot install the seccomp filter that keeps the agent from the host's sockets: {0}")]
@@ -38,12 +44,14 @@ impl Error {
             Self::Invalid(_) | Self::Cluster(Cluster::Invalid(_)) => Reason::Invalid,
             Self::Blocked(_) => Reason::Blocked,
             Self::TurnedOff(..) => Reason::TurnedOff,
-            Self::Roll(careen_roll::Error::Selection(SelectionError::Unknown(_) | SelectionError::NoMatch(_))) => {
-                Reason::UnknownNode
-            }
+            Self::Roll(careen_roll::Error::Selection(
+                SelectionError::Unknown(_) | SelectionError::NoMatch(_),
+            )) => Reason::UnknownNode,
             Self::Roll(careen_roll::Error::Selection(_)) => Reason::Invalid,
             Self::Roll(careen_roll::Error::NoReports) => Reason::NoReport,
-            Self::Cluster(Cluster::Checks(_) | Cluster::WouldBlock(_) | Cluster::Blocked(_)) => Reason::Blocked,
+            Self::Cluster(Cluster::Checks(_) | Cluster::WouldBlock(_) | Cluster::Blocked(_)) => {
+                Reason::Blocked
+            }
             _ => Reason::Error,
         }
     }

@@ -30,9 +30,21 @@ impl Jobs<'_> {
     }
 
     fn manifest(&self, node: &str) -> (String, Value) {
-        let JobAction { image, command, env, timeout } = self.action;
-        let name = format!("{}-{}", self.roll, careen_roll::digest(&format!("{node} {}", self.attempt)));
-        let variables = env.iter().map(|(name, value)| (&**name, &**value)).chain([("CAREEN_NODE", node)]);
+        let JobAction {
+            image,
+            command,
+            env,
+            timeout,
+        } = self.action;
+        let name = format!(
+            "{}-{}",
+            self.roll,
+            careen_roll::digest(&format!("{node} {}", self.attempt))
+        );
+        let variables = env
+            .iter()
+            .map(|(name, value)| (&**name, &**value))
+            .chain([("CAREEN_NODE", node)]);
         let container = json!({
             "name": "job", "image": image, "command": command,
             "env": Vec::from_iter(variables.map(|(name, value)| json!({ "name": name, "value": value }))),
@@ -53,7 +65,10 @@ impl Jobs<'_> {
             "ttlSecondsAfterFinished": KEPT_SECONDS,
             "template": { "metadata": { "labels": labels }, "spec": pod },
         });
-        (name.clone(), json!({ "metadata": { "name": name, "labels": labels }, "spec": spec }))
+        (
+            name.clone(),
+            json!({ "metadata": { "name": name, "labels": labels }, "spec": spec }),
+        )
     }
 
     /// Finds out before any node is drained whether the cluster would take the Job.
@@ -66,7 +81,9 @@ impl Jobs<'_> {
     pub(crate) async fn run(&self, node: &str, is_gone: impl Fn() -> bool) -> Result<(), String> {
         let ((name, job), jobs) = (self.manifest(node), self.resource());
         match patiently(|| self.client.create::<IgnoredAny>(&jobs, &job)).await {
-            Err(error) if !error.is_conflict() => return Err(format!("cannot create its Job: {error}")),
+            Err(error) if !error.is_conflict() => {
+                return Err(format!("cannot create its Job: {error}"));
+            }
             _ => {}
         }
         let informers = Informers::new(self.client.clone());
@@ -76,8 +93,11 @@ impl Jobs<'_> {
             let job = watch
                 .get(Some(self.namespace), &name)
                 .ok_or_else(|| format!("Job {}/{name} was deleted", self.namespace))?;
-            for condition in
-                job["status"]["conditions"].as_array().into_iter().flatten().filter(|it| it["status"] == "True")
+            for condition in job["status"]["conditions"]
+                .as_array()
+                .into_iter()
+                .flatten()
+                .filter(|it| it["status"] == "True")
             {
                 match condition["type"].as_str() {
                     Some("Complete") => return Ok(()),

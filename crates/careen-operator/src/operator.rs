@@ -1,6 +1,8 @@
 //! Wins the election, and then keeps a controller at work for each object.
 
-use std::{cell::RefCell, collections::BTreeMap, net::SocketAddr, path::PathBuf, sync::Arc, time::Duration};
+use std::{
+    cell::RefCell, collections::BTreeMap, net::SocketAddr, path::PathBuf, sync::Arc, time::Duration,
+};
 
 use careen_cluster::Clusters;
 use careen_kube::Client;
@@ -75,9 +77,15 @@ pub async fn serve(
         probes.become_ready();
         tracing::info!("on standby");
     });
-    let Some(mut leadership) = stop.run_until_cancelled(election).await.transpose()? else { return Ok(()) };
+    let Some(mut leadership) = stop.run_until_cancelled(election).await.transpose()? else {
+        return Ok(());
+    };
     let work = async {
-        let Some(world) = stop.run_until_cancelled(World::watch(&client, &settings)).await.transpose()? else {
+        let Some(world) = stop
+            .run_until_cancelled(World::watch(&client, &settings))
+            .await
+            .transpose()?
+        else {
             return Ok(());
         };
         tracing::info!("leading");
@@ -116,10 +124,13 @@ impl Operator {
             while !(self.stop.is_cancelled() && running.is_empty()) {
                 for kind in Kind::ALL.into_iter().filter(|_| !self.stop.is_cancelled()) {
                     for object in self.world.all(kind) {
-                        self.standings.borrow_mut().entry(object.roll_name()).or_insert_with(|| {
-                            running.push(controllers::attend(self, kind, object));
-                            Standing::default()
-                        });
+                        self.standings
+                            .borrow_mut()
+                            .entry(object.roll_name())
+                            .or_insert_with(|| {
+                                running.push(controllers::attend(self, kind, object));
+                                Standing::default()
+                            });
                     }
                 }
                 loop {
@@ -140,7 +151,11 @@ impl Operator {
     /// A leader that its own drain evicts leaves all as it is: the next one goes on from there.
     async fn wind_down(&self, stop: &CancellationToken) {
         stop.cancelled().await;
-        let own = self.settings.node.as_ref().and_then(|name| self.world.node(name));
+        let own = self
+            .settings
+            .node
+            .as_ref()
+            .and_then(|name| self.world.node(name));
         if !own.is_some_and(|node| node.core.cordoned) {
             self.stop.cancel();
             sleep(TIME_TO_STOP).await;
@@ -149,8 +164,11 @@ impl Operator {
 
     /// The time that windows and cooldowns go by.
     pub(crate) fn now(&self) -> Timestamp {
-        let injected =
-            self.settings.clock.as_ref().and_then(|file| std::fs::read_to_string(file).ok()?.trim().parse().ok());
+        let injected = self
+            .settings
+            .clock
+            .as_ref()
+            .and_then(|file| std::fs::read_to_string(file).ok()?.trim().parse().ok());
         injected.unwrap_or_else(|| self.client.now())
     }
 
@@ -173,8 +191,16 @@ impl Operator {
         work: impl AsyncFnOnce(&Session) -> Result<T>,
     ) -> Result<T> {
         if !self.settings.plugins.is_empty() {
-            session.plugins =
-                Arc::new(self.settings.plugins.load().await?.without_failures().await?.attach(&session).await?);
+            session.plugins = Arc::new(
+                self.settings
+                    .plugins
+                    .load()
+                    .await?
+                    .without_failures()
+                    .await?
+                    .attach(&session)
+                    .await?,
+            );
         }
         let result = work(&session).await;
         session.plugins.stop().await;

@@ -32,59 +32,112 @@ impl Schedule {
         let name = spec.time_zone.as_deref().unwrap_or("UTC");
         let zone = TimeZone::get(name).ok().filter(|zone| !zone.is_unknown());
         let zone = zone.ok_or_else(|| {
-            Error::Invalid(format!("timeZone: there is no zone {name:?}; expected one such as Europe/Berlin"))
+            Error::Invalid(format!(
+                "timeZone: there is no zone {name:?}; expected one such as Europe/Berlin"
+            ))
         })?;
         let time = |text: &str| match text {
             "24:00" => Ok(Time::midnight()),
-            _ => text.parse().map_err(|_| Error::Invalid(format!("windows: {text:?} is no time of day"))),
+            _ => text
+                .parse()
+                .map_err(|_| Error::Invalid(format!("windows: {text:?} is no time of day"))),
         };
-        let date =
-            |text: &str| text.parse::<Date>().map_err(|_| Error::Invalid(format!("blackouts: {text:?} is no date")));
-        let windows = spec
-            .windows
-            .iter()
-            .map(|it| Ok((it.days.iter().map(|day| *day as i8).collect(), time(&it.start)?, time(&it.end)?)));
+        let date = |text: &str| {
+            text.parse::<Date>()
+                .map_err(|_| Error::Invalid(format!("blackouts: {text:?} is no date")))
+        };
+        let windows = spec.windows.iter().map(|it| {
+            Ok((
+                it.days.iter().map(|day| *day as i8).collect(),
+                time(&it.start)?,
+                time(&it.end)?,
+            ))
+        });
         let mut windows = windows.collect::<Result<Vec<_>>>()?;
-        windows.extend(spec.windows.is_empty().then(|| (Vec::new(), Time::midnight(), Time::midnight())));
-        let blackouts =
-            spec.blackouts.iter().map(|it| Ok((date(&it.from)?, date(it.to.as_ref().unwrap_or(&it.from))?)));
-        Ok(Self { zone, windows, blackouts: blackouts.collect::<Result<_>>()? })
+        windows.extend(
+            spec.windows
+                .is_empty()
+                .then(|| (Vec::new(), Time::midnight(), Time::midnight())),
+        );
+        let blackouts = spec
+            .blackouts
+            .iter()
+            .map(|it| Ok((date(&it.from)?, date(it.to.as_ref().unwrap_or(&it.from))?)));
+        Ok(Self {
+            zone,
+            windows,
+            blackouts: blackouts.collect::<Result<_>>()?,
+        })
     }
 
     /// The window that is open, or else the next.
     pub(crate) fn around(&self, now: Timestamp) -> Option<Opening> {
-        let days = self.zone.to_datetime(now).date().series(1.day()).take(DAYS_AHEAD);
+        let days = self
+            .zone
+            .to_datetime(now)
+            .date()
+            .series(1.day())
+            .take(DAYS_AHEAD);
         let mut found: Option<Range<Timestamp>> = None;
-        for span in days.flat_map(|day| self.spans_on(day)).filter(|span| span.end > now) {
+        for span in days
+            .flat_map(|day| self.spans_on(day))
+            .filter(|span| span.end > now)
+        {
             match &mut found {
                 None => found = Some(span),
                 Some(open) if span.start > open.end => break,
                 Some(open) if open.end.duration_since(open.start).as_hours() > ENDLESS_HOURS => {
-                    return Some(Opening { opens: open.start, closes: None });
+                    return Some(Opening {
+                        opens: open.start,
+                        closes: None,
+                    });
                 }
                 Some(open) => open.end = open.end.max(span.end),
             }
         }
-        found.map(|open| Opening { opens: open.start, closes: Some(open.end) })
+        found.map(|open| Opening {
+            opens: open.start,
+            closes: Some(open.end),
+        })
     }
 
     /// The open parts of one day, in order. A window that crosses midnight has a part in each of two days.
     fn spans_on(&self, day: Date) -> Vec<Range<Timestamp>> {
-        let (Ok(yesterday), Ok(tomorrow)) = (day.yesterday(), day.tomorrow()) else { return Vec::new() };
-        if self.blackouts.iter().any(|(first, last)| (first..=last).contains(&&day)) {
+        let (Ok(yesterday), Ok(tomorrow)) = (day.yesterday(), day.tomorrow()) else {
+            return Vec::new();
+        };
+        if self
+            .blackouts
+            .iter()
+            .any(|(first, last)| (first..=last).contains(&&day))
+        {
             return Vec::new();
         }
         // A time that the clocks skip moves on by the gap, and one that they repeat is the first.
         let at = |date: Date, time| self.zone.to_timestamp(date.to_datetime(time)).ok();
         let mut spans = Vec::new();
         for (days, start, end) in &self.windows {
-            let opens_on = |date: Date| days.is_empty() || days.contains(&date.weekday().to_monday_zero_offset());
-            let until = if start < end { at(day, *end) } else { at(tomorrow, Time::midnight()) };
+            let opens_on = |date: Date| {
+                days.is_empty() || days.contains(&date.weekday().to_monday_zero_offset())
+            };
+            let until = if start < end {
+                at(day, *end)
+            } else {
+                at(tomorrow, Time::midnight())
+            };
             spans.extend(at(day, *start).zip(until).filter(|_| opens_on(day)));
-            spans.extend(at(day, Time::midnight()).zip(at(day, *end)).filter(|_| end <= start && opens_on(yesterday)));
+            spans.extend(
+                at(day, Time::midnight())
+                    .zip(at(day, *end))
+                    .filter(|_| end <= start && opens_on(yesterday)),
+            );
         }
         spans.sort();
-        spans.into_iter().map(|(start, end)| start..end).filter(|span| !span.is_empty()).collect()
+        spans
+            .into_iter()
+            .map(|(start, end)| start..end)
+            .filter(|span| !span.is_empty())
+            .collect()
     }
 }
 
@@ -98,11 +151,17 @@ mod tests {
     fn around(spec: &Value, now: &str) -> String {
         let now: Timestamp = format!("2026-{now}:00Z").parse().unwrap();
         let show = |time: Timestamp| time.strftime("%m-%dT%H:%M").to_string();
-        match Schedule::of(&serde_json::from_value(spec.clone()).unwrap()).map(|schedule| schedule.around(now)) {
+        match Schedule::of(&serde_json::from_value(spec.clone()).unwrap())
+            .map(|schedule| schedule.around(now))
+        {
             Ok(Some(Opening { opens, closes })) => {
                 format!(
                     "{} to {}",
-                    if opens <= now { "now".into() } else { show(opens) },
+                    if opens <= now {
+                        "now".into()
+                    } else {
+                        show(opens)
+                    },
                     closes.map_or("ever".into(), show)
                 )
             }
@@ -133,9 +192,13 @@ mod tests {
     #[test]
     fn windows_follow_the_zones_clocks() {
         let berlin = |days: &[&str], start, end| json!({ "timeZone": "Europe/Berlin", "windows": [{ "days": days, "start": start, "end": end }] });
-        let (night, small_hours) = (berlin(&["Sat"], "22:00", "04:00"), berlin(&[], "02:00", "03:00"));
+        let (night, small_hours) = (
+            berlin(&["Sat"], "22:00", "04:00"),
+            berlin(&[], "02:00", "03:00"),
+        );
         let mut spared = night.clone();
-        spared["blackouts"] = json!([{ "from": "2026-01-04" }, { "from": "2026-01-10", "to": "2026-01-17" }]);
+        spared["blackouts"] =
+            json!([{ "from": "2026-01-04" }, { "from": "2026-01-10", "to": "2026-01-17" }]);
         let joined = json!({ "windows": [{ "start": "09:00", "end": "11:00" }, { "start": "08:00", "end": "09:00" }] });
         for (spec, now, expected) in [
             (&night, "01-01T12:00", "01-03T21:00 to 01-04T03:00"),
@@ -146,13 +209,25 @@ mod tests {
             (&night, "10-23T00:00", "10-24T20:00 to 10-25T03:00"),
             (&small_hours, "03-28T12:00", "03-30T00:00 to 03-30T01:00"),
             (&small_hours, "10-24T12:00", "10-25T00:00 to 10-25T02:00"),
-            (&berlin(&["Sat", "Sun"], "00:00", "24:00"), "01-01T00:00", "01-02T23:00 to 01-04T23:00"),
+            (
+                &berlin(&["Sat", "Sun"], "00:00", "24:00"),
+                "01-01T00:00",
+                "01-02T23:00 to 01-04T23:00",
+            ),
             (&spared, "01-01T12:00", "01-03T21:00 to 01-03T23:00"),
             (&spared, "01-04T01:00", "01-17T23:00 to 01-18T03:00"),
             (&joined, "01-01T00:00", "01-01T08:00 to 01-01T11:00"),
             (&json!({}), "01-01T05:00", "now to ever"),
-            (&json!({ "blackouts": [{ "from": "2026-01-03" }] }), "01-01T05:00", "now to 01-03T00:00"),
-            (&json!({ "blackouts": [{ "from": "2020-01-01", "to": "9999-01-01" }] }), "01-01T05:00", "never"),
+            (
+                &json!({ "blackouts": [{ "from": "2026-01-03" }] }),
+                "01-01T05:00",
+                "now to 01-03T00:00",
+            ),
+            (
+                &json!({ "blackouts": [{ "from": "2020-01-01", "to": "9999-01-01" }] }),
+                "01-01T05:00",
+                "never",
+            ),
             (
                 &json!({ "blackouts": [{ "from": "2026-02-30" }] }),
                 "01-01T05:00",

@@ -12,13 +12,20 @@ pub fn deny_unix_sockets() -> Result<()> {
     filter::install().map_err(|cause| Error::Seccomp(cause.to_string()))
 }
 
-#[cfg(all(target_os = "linux", any(target_arch = "x86_64", target_arch = "aarch64", target_arch = "riscv64")))]
+#[cfg(all(
+    target_os = "linux",
+    any(
+        target_arch = "x86_64",
+        target_arch = "aarch64",
+        target_arch = "riscv64"
+    )
+))]
 mod filter {
     use std::collections::BTreeMap;
 
     use seccompiler::{
-        BackendError, BpfProgram, SeccompAction, SeccompCmpArgLen, SeccompCmpOp, SeccompCondition, SeccompFilter,
-        SeccompRule,
+        BackendError, BpfProgram, SeccompAction, SeccompCmpArgLen, SeccompCmpOp, SeccompCondition,
+        SeccompFilter, SeccompRule,
     };
 
     /// The other bits of a socket's type are flags, such as `SOCK_CLOEXEC`.
@@ -30,8 +37,14 @@ mod filter {
         // Pairs of stream sockets stay allowed: they reach only each other, and Tokio needs one for signals.
         // A datagram socket can send to any path even if it is one of a pair, and `SOCK_RAW` makes one too.
         let denied = [
-            (libc::SYS_socket, vec![argument(0, SeccompCmpOp::Eq, libc::AF_UNIX)?]),
-            (libc::SYS_socketpair, vec![type_is(libc::SOCK_DGRAM)?, type_is(libc::SOCK_RAW)?]),
+            (
+                libc::SYS_socket,
+                vec![argument(0, SeccompCmpOp::Eq, libc::AF_UNIX)?],
+            ),
+            (
+                libc::SYS_socketpair,
+                vec![type_is(libc::SOCK_DGRAM)?, type_is(libc::SOCK_RAW)?],
+            ),
             // io_uring makes sockets without a system call. With no rule, every call is denied.
             (libc::SYS_io_uring_setup, Vec::new()),
         ];
@@ -43,7 +56,12 @@ mod filter {
             rules.insert(call, cases);
         }
         let refusal = SeccompAction::Errno(libc::EACCES.unsigned_abs());
-        let filter = SeccompFilter::new(rules, SeccompAction::Allow, refusal, std::env::consts::ARCH.try_into()?)?;
+        let filter = SeccompFilter::new(
+            rules,
+            SeccompAction::Allow,
+            refusal,
+            std::env::consts::ARCH.try_into()?,
+        )?;
         seccompiler::apply_filter_all_threads(&BpfProgram::try_from(filter)?)
     }
 
@@ -51,13 +69,29 @@ mod filter {
         argument(1, SeccompCmpOp::MaskedEq(TYPE_MASK), socket_type)
     }
 
-    fn argument(index: u8, comparison: SeccompCmpOp, value: i32) -> Result<SeccompRule, BackendError> {
+    fn argument(
+        index: u8,
+        comparison: SeccompCmpOp,
+        value: i32,
+    ) -> Result<SeccompRule, BackendError> {
         let value = u64::from(value.unsigned_abs());
-        SeccompRule::new(vec![SeccompCondition::new(index, SeccompCmpArgLen::Dword, comparison, value)?])
+        SeccompRule::new(vec![SeccompCondition::new(
+            index,
+            SeccompCmpArgLen::Dword,
+            comparison,
+            value,
+        )?])
     }
 }
 
-#[cfg(not(all(target_os = "linux", any(target_arch = "x86_64", target_arch = "aarch64", target_arch = "riscv64"))))]
+#[cfg(not(all(
+    target_os = "linux",
+    any(
+        target_arch = "x86_64",
+        target_arch = "aarch64",
+        target_arch = "riscv64"
+    )
+)))]
 mod filter {
     pub(super) fn install() -> Result<(), &'static str> {
         Err("it needs Linux on amd64, arm64 or riscv64")

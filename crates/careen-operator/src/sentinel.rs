@@ -21,15 +21,25 @@ impl Sentinel {
     async fn check(&self) -> Result<bool, String> {
         let script = match self {
             Self::File(path) => {
-                return path.try_exists().map_err(|error| format!("cannot look for {}: {error}", path.display()));
+                return path
+                    .try_exists()
+                    .map_err(|error| format!("cannot look for {}: {error}", path.display()));
             }
             Self::Command(script) => script,
         };
         let mut shell = tokio::process::Command::new("sh");
-        shell.args(["-c", script]).stdin(Stdio::null()).stdout(Stdio::null()).kill_on_drop(true);
-        let status =
-            tokio::time::timeout(TIME_FOR_COMMAND, shell.status()).await.map_err(|_| "the command timed out")?;
-        match status.map_err(|error| format!("cannot run sh: {error}"))?.code() {
+        shell
+            .args(["-c", script])
+            .stdin(Stdio::null())
+            .stdout(Stdio::null())
+            .kill_on_drop(true);
+        let status = tokio::time::timeout(TIME_FOR_COMMAND, shell.status())
+            .await
+            .map_err(|_| "the command timed out")?;
+        match status
+            .map_err(|error| format!("cannot run sh: {error}"))?
+            .code()
+        {
             Some(126 | 127) | None => Err("the command could not be run to its end".into()),
             Some(code) => Ok(code == 0),
         }
@@ -37,22 +47,34 @@ impl Sentinel {
 }
 
 /// Runs until it is dropped, or is refused.
-pub async fn report(client: &Client, name: &str, sentinel: &Sentinel, period: Duration) -> Result<()> {
+pub async fn report(
+    client: &Client,
+    name: &str,
+    sentinel: &Sentinel,
+    period: Duration,
+) -> Result<()> {
     let informers = Informers::new(client.clone());
     let nodes = informers.informer::<Node>(Resource::NODES, Selectors::named(name));
     nodes.synced().await?;
     loop {
         // The boot ID is read first, so that an answer never counts for a later boot than its own.
-        let node = nodes
-            .get(None, name)
-            .ok_or(careen_roll::Error::from(careen_plan::SelectionError::Unknown(vec![name.into()])))?;
-        match sentinel.check().await.map(|required| RebootReport { boot_id: node.boot_id.clone(), required }) {
+        let node = nodes.get(None, name).ok_or(careen_roll::Error::from(
+            careen_plan::SelectionError::Unknown(vec![name.into()]),
+        ))?;
+        match sentinel.check().await.map(|required| RebootReport {
+            boot_id: node.boot_id.clone(),
+            required,
+        }) {
             Ok(report) if node.report.get() == Some(&report) => {}
             Ok(report) => match client
                 .patch::<IgnoredAny>(&Resource::NODES, name, &Node::patch_with(report.clone()))
                 .await
             {
-                Ok(_) => tracing::info!(node = name, required = report.required, "reported whether a reboot is needed"),
+                Ok(_) => tracing::info!(
+                    node = name,
+                    required = report.required,
+                    "reported whether a reboot is needed"
+                ),
                 Err(error) if error.is_transient() => tracing::warn!("cannot report: {error}"),
                 Err(error) => return Err(error.into()),
             },

@@ -71,15 +71,26 @@ impl Debt {
     pub(crate) fn whereabouts(&self, fleet: &Fleet) -> Whereabouts {
         let node = fleet.node(&self.node);
         let Some(stay) = &self.stay else {
-            return if node.is_some_and(|node| node.cordoned) { Whereabouts::Out } else { Whereabouts::SeemsBack };
+            return if node.is_some_and(|node| node.cordoned) {
+                Whereabouts::Out
+            } else {
+                Whereabouts::SeemsBack
+            };
         };
-        let place = fleet.ledger().get().and_then(|ledger| ledger.out.get(&self.node));
+        let place = fleet
+            .ledger()
+            .get()
+            .and_then(|ledger| ledger.out.get(&self.node));
         let place = place.filter(|place| place.roll == stay.roll && place.since == stay.admitted);
         // A successor of the same name is open from the start, and the place says when it is healthy.
         let node = node.filter(|node| place.is_none_or(|place| place.uid == node.uid));
-        let record = node.and_then(|node| node.record.get()).filter(|record| record.roll.name == stay.roll);
+        let record = node
+            .and_then(|node| node.record.get())
+            .filter(|record| record.roll.name == stay.roll);
         match (record.map(|record| record.phase), place) {
-            (Some(Phase::Opened), _) | (None | Some(Phase::Failed | Phase::Abandoned), None) => Whereabouts::Back,
+            (Some(Phase::Opened), _) | (None | Some(Phase::Failed | Phase::Abandoned), None) => {
+                Whereabouts::Back
+            }
             _ if node.is_some_and(|node| !node.cordoned) => Whereabouts::SeemsBack,
             _ => Whereabouts::Out,
         }
@@ -87,6 +98,13 @@ impl Debt {
 
     pub fn blocker(&self) -> Blocker {
         let (plugin, node, detail) = (self.plugin.clone(), self.node.clone(), self.failure.clone());
-        Blocker { cause: Cause::PostDrainOwed { plugin, node, detail }, since: self.since }
+        Blocker {
+            cause: Cause::PostDrainOwed {
+                plugin,
+                node,
+                detail,
+            },
+            since: self.since,
+        }
     }
 }

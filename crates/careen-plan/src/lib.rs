@@ -28,19 +28,20 @@ pub use blocker::{Blocker, Cause, Unready, some_of};
 pub use debt::{Debt, Debts};
 pub use fate::{NoSurge, Stay};
 pub use fleet::{
-    App, Attachment, BatchJob, Budget, Claim, Container, DETACHED_LABEL, Fleet, Key, Kind, Lease, NetworkPolicy, Node,
-    Pod, Service, Volume, Webhooks, Workload,
+    App, Attachment, BatchJob, Budget, Claim, Container, DETACHED_LABEL, Fleet, Key, Kind, Lease,
+    NetworkPolicy, Node, Pod, Service, Volume, Webhooks, Workload,
 };
 pub use forecast::{
-    Answers, Assumptions, Downtime, Forecast, NoRoom, NodeForecast, PodFate, PodForecast, Work, WorkFate, forecast,
+    Answers, Assumptions, Downtime, Forecast, NoRoom, NodeForecast, PodFate, PodForecast, Work,
+    WorkFate, forecast,
 };
 pub use model::capacity::{Unplaced, unplaced_apps};
 pub use model::{Misfit, Startups};
 pub use planner::{Decision, LeaseState, Planner};
 pub use policy::{Expect, Job, PodPolicy, Reboot, RollSpec, Selection, SelectionError, Window};
 pub use record::{
-    Ending, Ledger, MaintenanceRecord, NodeRecord, Phase, Place, RebootReport, RollRecord, RollRef, Stored,
-    SurgeRecord, Waiting,
+    Ending, Ledger, MaintenanceRecord, NodeRecord, Phase, Place, RebootReport, RollRecord, RollRef,
+    Stored, SurgeRecord, Waiting,
 };
 pub use report::{Halt, NodeProgress, NodeReport, NodeResult, Note, Progress, Report, Stage};
 pub use selector::Selector;

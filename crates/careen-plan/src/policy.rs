@@ -85,12 +85,17 @@ impl PodPolicy {
     /// A drain is of nodes that the user has named, and does with their pods what kubectl does.
     #[must_use]
     pub fn for_a_drain(self) -> Self {
-        Self { ignore_do_not_disrupt: true, delete_finished_pods: true, ..self }
+        Self {
+            ignore_do_not_disrupt: true,
+            delete_finished_pods: true,
+            ..self
+        }
     }
 
     /// The annotation by which the pod asks not to be disrupted, if that counts.
     pub(crate) fn heeded_hold(&self, pod: &Pod, now: Timestamp) -> Option<&'static str> {
-        pod.hold_annotation(now).filter(|_| !self.ignore_holds && !self.ignore_do_not_disrupt)
+        pod.hold_annotation(now)
+            .filter(|_| !self.ignore_holds && !self.ignore_do_not_disrupt)
     }
 
     /// Whether the pod stays on its node, as far as the pod alone can tell.
@@ -199,7 +204,8 @@ impl RollSpec {
 
     pub fn covers(&self, node: &Node) -> bool {
         let is_named = matches!(self.selection, Selection::Names(_));
-        let is_left_out = || node.is_virtual() || (node.is_control_plane() && !self.include_control_plane);
+        let is_left_out =
+            || node.is_virtual() || (node.is_control_plane() && !self.include_control_plane);
         self.selection.matches(node) && (is_named || !is_left_out())
     }
 
@@ -215,7 +221,10 @@ impl RollSpec {
 
     pub(crate) fn spares(&self, node: &Node) -> bool {
         let is_held = node.maintenance != Stored::Absent;
-        let is_exempt = self.exempt.as_ref().is_some_and(|names| is_held || names.contains(&node.name));
+        let is_exempt = self
+            .exempt
+            .as_ref()
+            .is_some_and(|names| is_held || names.contains(&node.name));
         is_exempt || (self.if_required && node.needs_reboot() != Some(true))
     }
 
@@ -225,7 +234,15 @@ impl RollSpec {
 
     /// The selection as it would be typed.
     pub fn describe_selection(&self) -> String {
-        format!("{}{}", self.selection, if self.include_control_plane { " --include-control-plane" } else { "" })
+        format!(
+            "{}{}",
+            self.selection,
+            if self.include_control_plane {
+                " --include-control-plane"
+            } else {
+                ""
+            }
+        )
     }
 
     /// Checks that a new roll would cover some node. One that goes on may have replaced or relabelled them all.
@@ -246,16 +263,25 @@ impl RollSpec {
     /// The record of the roll that this one would continue, if the Leases allow it to run at all.
     pub fn check_records<'a>(&self, fleet: &'a Fleet) -> Result<Option<&'a RollRecord>, Halt> {
         fleet.readable_ledger()?;
-        let Some(lease) = fleet.roll_lease(&self.roll.name) else { return Ok(None) };
+        let Some(lease) = fleet.roll_lease(&self.roll.name) else {
+            return Ok(None);
+        };
         match lease.readable_roll()? {
-            record if record.abort || record.selection == self.describe_selection() => Ok(Some(record)),
-            record => Err(Halt::OtherSelection { roll: self.roll.name.clone(), selection: record.selection.clone() }),
+            record if record.abort || record.selection == self.describe_selection() => {
+                Ok(Some(record))
+            }
+            record => Err(Halt::OtherSelection {
+                roll: self.roll.name.clone(),
+                selection: record.selection.clone(),
+            }),
         }
     }
 
     /// The control-plane nodes and the virtual nodes that the selection matches, but that the roll leaves out.
     pub fn left_out<'a>(&self, fleet: &'a Fleet) -> impl Iterator<Item = &'a Arc<Node>> {
-        fleet.nodes().filter(|node| self.selection.matches(node) && !self.covers(node))
+        fleet
+            .nodes()
+            .filter(|node| self.selection.matches(node) && !self.covers(node))
     }
 }
 
@@ -272,8 +298,10 @@ pub struct Window {
 impl Window {
     pub(crate) fn objection(&self, node: &str, now: Timestamp) -> Option<Cause> {
         let needed = self.durations.get(node).copied().unwrap_or(self.usual);
-        (between(now, self.closes) < needed)
-            .then(|| Cause::Window { node: node.to_owned(), needs: format_duration(needed) })
+        (between(now, self.closes) < needed).then(|| Cause::Window {
+            node: node.to_owned(),
+            needs: format_duration(needed),
+        })
     }
 }
 
@@ -331,13 +359,25 @@ impl Selection {
     /// The selected nodes: at least one, and every one that was named.
     pub fn resolve(&self, fleet: &Fleet) -> Result<Vec<Arc<Node>>, SelectionError> {
         if let Self::Names(names) = self {
-            let unknown: Vec<_> = names.iter().filter(|name| fleet.node(name).is_none()).cloned().collect();
+            let unknown: Vec<_> = names
+                .iter()
+                .filter(|name| fleet.node(name).is_none())
+                .cloned()
+                .collect();
             if !unknown.is_empty() {
                 return Err(SelectionError::Unknown(unknown));
             }
         }
-        let nodes: Vec<_> = fleet.nodes().filter(|node| self.matches(node)).cloned().collect();
-        if nodes.is_empty() { Err(SelectionError::NoMatch(self.to_string())) } else { Ok(nodes) }
+        let nodes: Vec<_> = fleet
+            .nodes()
+            .filter(|node| self.matches(node))
+            .cloned()
+            .collect();
+        if nodes.is_empty() {
+            Err(SelectionError::NoMatch(self.to_string()))
+        } else {
+            Ok(nodes)
+        }
     }
 }
 
@@ -345,7 +385,9 @@ impl fmt::Display for Selection {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::All => f.write_str("--all"),
-            Self::Names(names) => f.write_str(&Vec::from_iter(names.iter().map(String::as_str)).join(" ")),
+            Self::Names(names) => {
+                f.write_str(&Vec::from_iter(names.iter().map(String::as_str)).join(" "))
+            }
             Self::Labels(selector) => write!(f, "-l {selector}"),
         }
     }

@@ -41,14 +41,20 @@ impl<T> Stored<T> {
 
 impl<T: Serialize + DeserializeOwned> Stored<T> {
     pub(crate) fn read(annotation: Option<&String>) -> Self {
-        let Some(text) = annotation else { return Self::Absent };
-        let read = serde_json::from_str::<Value>(text).map_err(|error| error.to_string()).and_then(|value| {
-            match value["version"].as_u64() {
-                Some(FORMAT_VERSION) => serde_json::from_value(value).map_err(|error| error.to_string()),
-                Some(version) => Err(format!("it has format version {version}, from a newer careen")),
+        let Some(text) = annotation else {
+            return Self::Absent;
+        };
+        let read = serde_json::from_str::<Value>(text)
+            .map_err(|error| error.to_string())
+            .and_then(|value| match value["version"].as_u64() {
+                Some(FORMAT_VERSION) => {
+                    serde_json::from_value(value).map_err(|error| error.to_string())
+                }
+                Some(version) => Err(format!(
+                    "it has format version {version}, from a newer careen"
+                )),
                 None => Err("it has no format version".to_owned()),
-            }
-        });
+            });
         read.map_or_else(Self::Unreadable, Self::Valid)
     }
 
@@ -289,7 +295,10 @@ mod tests {
     fn survives<T: Serialize + DeserializeOwned + fmt::Debug>(text: &str) {
         let stored = Stored::<T>::read(Some(&text.to_owned()));
         let written = stored.write().unwrap_or_else(|| panic!("{stored:?}"));
-        assert_eq!(serde_json::from_str::<Value>(&written).unwrap(), serde_json::from_str::<Value>(text).unwrap());
+        assert_eq!(
+            serde_json::from_str::<Value>(&written).unwrap(),
+            serde_json::from_str::<Value>(text).unwrap()
+        );
     }
 
     /// Clusters hold these. They must open in every later release, so add cases but edit none.
@@ -311,14 +320,18 @@ mod tests {
             "readyBefore":[{"uid":"u","since":"2025-01-01T00:00:00Z","started":"2025-01-01T00:00:00Z","restarts":2}]}"#,
         );
         survives::<MaintenanceRecord>(r#"{"version":1,"name":"fan","cordon":true}"#);
-        survives::<MaintenanceRecord>(r#"{"version":1,"name":"fan","cordon":false,"reason":"it is loud"}"#);
+        survives::<MaintenanceRecord>(
+            r#"{"version":1,"name":"fan","cordon":false,"reason":"it is loud"}"#,
+        );
         survives::<Ledger>(
             r#"{"version":1,"out":{"n1":{"roll":"r","uid":"u","since":"2026-01-01T00:00:00Z","limit":2,"domain":null,
             "newestNode":"2025-01-01T00:00:00Z","profile":{"labels":{"agentpool":"a"},"taints":["k=v:NoSchedule"],
             "daemons":["kube-system/cni"]}}}}"#,
         );
         survives::<RebootReport>(r#"{"version":1,"bootId":"b","required":true}"#);
-        survives::<DoneRecord>(r#"{"version":1,"namespace":"kube-system","rollId":"i","replaces":"n1"}"#);
+        survives::<DoneRecord>(
+            r#"{"version":1,"namespace":"kube-system","rollId":"i","replaces":"n1"}"#,
+        );
         survives::<RollRecord>(
             r#"{"version":1,"id":"i","selection":"--all","started":"2026-01-01T00:00:00Z","nodes":3,
                 "newestNode":"2025-01-01T00:00:00Z","downAtStart":["n2"],"closedAtStart":["n3"],"maxUnavailable":"25%",
@@ -351,6 +364,9 @@ mod tests {
     #[test]
     fn a_newer_format_is_not_guessed_at() {
         let stored = Stored::<Ledger>::read(Some(&r#"{"version":2,"out":{}}"#.to_owned()));
-        assert_eq!(stored, Stored::Unreadable("it has format version 2, from a newer careen".into()));
+        assert_eq!(
+            stored,
+            Stored::Unreadable("it has format version 2, from a newer careen".into())
+        );
     }
 }

@@ -109,8 +109,16 @@ pub struct Report {
 impl Report {
     /// For nodes that a run was stopped before it came to.
     pub fn interrupted(nodes: Vec<String>) -> Self {
-        let left = |name| NodeReport { name, result: NodeResult::LeftOver, blockers: Vec::new() };
-        Self { outcome: Ending::Interrupted, nodes: nodes.into_iter().map(left).collect(), owed: Vec::new() }
+        let left = |name| NodeReport {
+            name,
+            result: NodeResult::LeftOver,
+            blockers: Vec::new(),
+        };
+        Self {
+            outcome: Ending::Interrupted,
+            nodes: nodes.into_iter().map(left).collect(),
+            owed: Vec::new(),
+        }
     }
 
     /// Adds the report of a run that followed this one.
@@ -121,7 +129,10 @@ impl Report {
     }
 
     pub fn count(&self, result: NodeResult) -> usize {
-        self.nodes.iter().filter(|node| node.result == result).count()
+        self.nodes
+            .iter()
+            .filter(|node| node.result == result)
+            .count()
     }
 }
 

@@ -50,16 +50,30 @@ impl From<WireSelector> for Selector {
 
 impl Selector {
     pub(crate) fn equal_to(labels: Labels) -> Self {
-        Self(labels.into_iter().map(|(key, v)| Requirement { key, operator: Operator::In, values: vec![v] }).collect())
+        Self(
+            labels
+                .into_iter()
+                .map(|(key, v)| Requirement {
+                    key,
+                    operator: Operator::In,
+                    values: vec![v],
+                })
+                .collect(),
+        )
     }
 
     pub(crate) fn matches(&self, labels: &Labels) -> bool {
-        self.0.iter().all(|requirement| requirement.holds(labels.get(&requirement.key)))
+        self.0
+            .iter()
+            .all(|requirement| requirement.holds(labels.get(&requirement.key)))
     }
 
     /// Whether the answer would change if the label `key` were removed.
     pub(crate) fn depends_on(&self, key: &str, labels: &Labels) -> bool {
-        let without = self.0.iter().all(|r| r.holds(labels.get(&r.key).filter(|_| r.key != key)));
+        let without = self
+            .0
+            .iter()
+            .all(|r| r.holds(labels.get(&r.key).filter(|_| r.key != key)));
         without != self.matches(labels)
     }
 }
@@ -67,7 +81,14 @@ impl Selector {
 impl Requirement {
     pub(crate) fn holds(&self, value: Option<&String>) -> bool {
         let listed = value.is_some_and(|value| self.values.contains(value));
-        let order = || Some(value?.parse::<i64>().ok()?.cmp(&self.values.first()?.parse().ok()?));
+        let order = || {
+            Some(
+                value?
+                    .parse::<i64>()
+                    .ok()?
+                    .cmp(&self.values.first()?.parse().ok()?),
+            )
+        };
         match self.operator {
             Operator::In => listed,
             Operator::NotIn => !listed,
@@ -88,12 +109,26 @@ impl Requirement {
 
     fn parse(text: &str) -> Option<Self> {
         let is_plain = |c: char| c.is_ascii_alphanumeric() || "-_.".contains(c);
-        let (negated, text) = text.trim().strip_prefix('!').map_or((false, text.trim()), |rest| (true, rest.trim()));
-        let (key, rest) = text.split_at(text.find(|c| !is_plain(c) && c != '/').unwrap_or(text.len()));
+        let (negated, text) = text
+            .trim()
+            .strip_prefix('!')
+            .map_or((false, text.trim()), |rest| (true, rest.trim()));
+        let (key, rest) = text.split_at(
+            text.find(|c| !is_plain(c) && c != '/')
+                .unwrap_or(text.len()),
+        );
         let rest = rest.trim();
         let single = |sign| rest.strip_prefix(sign).map(|value| vec![value]);
-        let set =
-            |word| Some(rest.strip_prefix(word)?.trim().strip_prefix('(')?.strip_suffix(')')?.split(',').collect());
+        let set = |word| {
+            Some(
+                rest.strip_prefix(word)?
+                    .trim()
+                    .strip_prefix('(')?
+                    .strip_suffix(')')?
+                    .split(',')
+                    .collect(),
+            )
+        };
         let (operator, values) = match (negated, rest) {
             (true, "") => (Operator::DoesNotExist, Vec::new()),
             (true, _) => return None,
@@ -113,8 +148,13 @@ impl Requirement {
             Operator::Gt | Operator::Lt => value.parse::<i64>().is_ok(),
             _ => value.chars().all(is_plain),
         };
-        let key_is_valid = key.matches('/').count() <= 1 && key.split('/').all(|part| !part.is_empty());
-        (key_is_valid && values.iter().all(is_valid)).then(|| Self { key: key.to_owned(), operator, values })
+        let key_is_valid =
+            key.matches('/').count() <= 1 && key.split('/').all(|part| !part.is_empty());
+        (key_is_valid && values.iter().all(is_valid)).then(|| Self {
+            key: key.to_owned(),
+            operator,
+            values,
+        })
     }
 }
 
@@ -135,8 +175,9 @@ impl FromStr for Selector {
                 "{part:?} is not a label requirement such as key=value, key!=value, key in (a,b) or !key"
             ))
         };
-        let mut parsed =
-            parts.map(|part| Requirement::parse(part).ok_or_else(|| bad(part))).collect::<Result<Vec<_>, _>>()?;
+        let mut parsed = parts
+            .map(|part| Requirement::parse(part).ok_or_else(|| bad(part)))
+            .collect::<Result<Vec<_>, _>>()?;
         parsed.sort();
         Ok(Self(parsed))
     }
@@ -145,16 +186,22 @@ impl FromStr for Selector {
 /// The same text for the same requirements, however they were typed.
 impl fmt::Display for Selector {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let parts = self.0.iter().map(|Requirement { key, operator, values }| match (operator, values.join(",")) {
-            (Operator::In, value) if values.len() == 1 => format!("{key}={value}"),
-            (Operator::NotIn, value) if values.len() == 1 => format!("{key}!={value}"),
-            (Operator::In, values) => format!("{key} in ({values})"),
-            (Operator::NotIn, values) => format!("{key} notin ({values})"),
-            (Operator::Exists | Operator::Unknown, _) => key.clone(),
-            (Operator::DoesNotExist, _) => format!("!{key}"),
-            (Operator::Gt, value) => format!("{key}>{value}"),
-            (Operator::Lt, value) => format!("{key}<{value}"),
-        });
+        let parts = self.0.iter().map(
+            |Requirement {
+                 key,
+                 operator,
+                 values,
+             }| match (operator, values.join(",")) {
+                (Operator::In, value) if values.len() == 1 => format!("{key}={value}"),
+                (Operator::NotIn, value) if values.len() == 1 => format!("{key}!={value}"),
+                (Operator::In, values) => format!("{key} in ({values})"),
+                (Operator::NotIn, values) => format!("{key} notin ({values})"),
+                (Operator::Exists | Operator::Unknown, _) => key.clone(),
+                (Operator::DoesNotExist, _) => format!("!{key}"),
+                (Operator::Gt, value) => format!("{key}>{value}"),
+                (Operator::Lt, value) => format!("{key}<{value}"),
+            },
+        );
         f.write_str(&parts.collect::<Vec<_>>().join(","))
     }
 }
@@ -165,7 +212,10 @@ mod tests {
 
     #[test]
     fn selectors_match_as_kubectl_reads_them() {
-        let labels = Labels::from([("a.io/pool".into(), "web".into()), ("cpus".into(), "8".into())]);
+        let labels = Labels::from([
+            ("a.io/pool".into(), "web".into()),
+            ("cpus".into(), "8".into()),
+        ]);
         for (text, matches) in [
             ("", true),
             ("a.io/pool=web", true),
@@ -181,7 +231,9 @@ mod tests {
             assert_eq!(selector.matches(&labels), matches, "{text}");
             assert_eq!(selector.to_string().parse(), Ok(selector), "{text}");
         }
-        for text in ["=web", "a=b=c", "a in b", "a in (b", "!a=b", "a,,b", "a>b", "a b", "/a", "a=b c"] {
+        for text in [
+            "=web", "a=b=c", "a in b", "a in (b", "!a=b", "a,,b", "a>b", "a b", "/a", "a=b c",
+        ] {
             assert!(text.parse::<Selector>().is_err(), "{text}");
         }
     }

@@ -84,7 +84,10 @@ pub enum Cached {
 impl Cached {
     /// What a conditional write was decided on.
     pub(crate) fn behind(write: &Step) -> Option<Self> {
-        let lease = |lease: &Lease| Self::Lease { name: lease.name.clone(), version: lease.version.clone() };
+        let lease = |lease: &Lease| Self::Lease {
+            name: lease.name.clone(),
+            version: lease.version.clone(),
+        };
         match write {
             Step::WriteNode { before, .. } => Some(Self::Node(Arc::clone(before))),
             Step::WritePod { before, .. } => Some(Self::Pod(Arc::clone(before))),
@@ -166,7 +169,13 @@ pub enum Outcome {
 impl Outcome {
     /// The answer to [`Step::Find`], from the pod with that UID.
     pub fn of_finding(pod: Option<&Pod>) -> Self {
-        pod.map_or(Self::Stale, |pod| if pod.deletion.is_some() { Self::Done } else { Self::Answer(true) })
+        pod.map_or(Self::Stale, |pod| {
+            if pod.deletion.is_some() {
+                Self::Done
+            } else {
+                Self::Answer(true)
+            }
+        })
     }
 }
 
@@ -183,7 +192,9 @@ impl fmt::Display for Step {
             Self::EndReboot { pod, .. } => write!(f, "delete pod {pod}"),
             Self::Unshield { machine, .. } => write!(f, "unshield Machine {machine}"),
             Self::Evict(pod) => write!(f, "evict pod {}", pod.key),
-            Self::Find(pod) | Self::IsCurrent(Cached::Pod(pod)) => write!(f, "read pod {}", pod.key),
+            Self::Find(pod) | Self::IsCurrent(Cached::Pod(pod)) => {
+                write!(f, "read pod {}", pod.key)
+            }
             Self::IsCurrent(Cached::Node(node)) => write!(f, "read node {}", node.name),
             Self::IsCurrent(Cached::Lease { name, .. }) => write!(f, "read Lease {name}"),
             Self::Recount { node } => write!(f, "list the pods of {node}"),
@@ -191,7 +202,9 @@ impl fmt::Display for Step {
             Self::AskAutoscaler(pod) => write!(f, "read the Events of pod {}", pod.key),
             Self::Run { node, command } => write!(f, "run {command:?} for {node}"),
             Self::IsCordoned { node } => write!(f, "read node {node}"),
-            Self::CallPlugin(PluginCall { plugin, call, node }) => write!(f, "call {call:?} of {plugin} for {node}"),
+            Self::CallPlugin(PluginCall { plugin, call, node }) => {
+                write!(f, "call {call:?} of {plugin} for {node}")
+            }
         }
     }
 }
@@ -206,9 +219,10 @@ impl fmt::Display for Outcome {
             Self::Heartbeat(None) => f.write_str("no Lease"),
             Self::Stale => f.write_str("stale"),
             Self::Veto(reason) => f.write_str(reason.as_deref().unwrap_or("no")),
-            Self::Unavailable { detail, .. } | Self::Budget(detail) | Self::Webhook(detail) | Self::Failed(detail) => {
-                f.write_str(detail)
-            }
+            Self::Unavailable { detail, .. }
+            | Self::Budget(detail)
+            | Self::Webhook(detail)
+            | Self::Failed(detail) => f.write_str(detail),
         }
     }
 }

@@ -14,7 +14,11 @@ const LONGEST: Duration = Duration::from_secs(10 * 365 * 86_400);
 
 /// Reads a duration as kubectl does: `90s`, `1h30m`, `1.5h`, `0`.
 pub fn parse_duration(text: &str) -> Result<Duration, ParseError> {
-    let bad = || ParseError(format!("{text:?} is not a duration such as 90s, 5m or 1h30m"));
+    let bad = || {
+        ParseError(format!(
+            "{text:?} is not a duration such as 90s, 5m or 1h30m"
+        ))
+    };
     if text == "0" {
         return Ok(Duration::ZERO);
     }
@@ -35,8 +39,11 @@ pub fn parse_duration(text: &str) -> Result<Duration, ParseError> {
         seconds += unit * number.parse::<f64>().map_err(|_| bad())?;
         rest = tail;
         if rest.is_empty() {
-            let duration = Duration::try_from_secs_f64(seconds).ok().filter(|duration| *duration <= LONGEST);
-            return duration.ok_or_else(|| ParseError(format!("{text:?} is longer than ten years")));
+            let duration = Duration::try_from_secs_f64(seconds)
+                .ok()
+                .filter(|duration| *duration <= LONGEST);
+            return duration
+                .ok_or_else(|| ParseError(format!("{text:?} is longer than ten years")));
         }
     }
 }
@@ -92,7 +99,9 @@ impl FromStr for Limit {
         match (text.strip_suffix('%').map(str::parse), text.parse()) {
             (Some(Ok(percent @ 1..=100)), _) => Ok(Self::Percent(percent)),
             (None, Ok(count @ 1..)) => Ok(Self::Nodes(count)),
-            _ => Err(ParseError(format!("{text:?} is neither a count of at least 1 nor a percentage from 1% to 100%"))),
+            _ => Err(ParseError(format!(
+                "{text:?} is neither a count of at least 1 nor a percentage from 1% to 100%"
+            ))),
         }
     }
 }
@@ -107,7 +116,9 @@ impl TryFrom<serde_json::Value> for Limit {
 
 /// For a field that people write with or without quotes.
 fn as_text(value: &serde_json::Value) -> String {
-    value.as_str().map_or_else(|| value.to_string(), String::from)
+    value
+        .as_str()
+        .map_or_else(|| value.to_string(), String::from)
 }
 
 impl From<Limit> for String {
@@ -138,7 +149,9 @@ impl Share {
     pub(crate) fn of(&self, total: u32) -> u32 {
         match self {
             Self::Count(count) => *count,
-            Self::Percent(text) => total.saturating_mul(text.trim_end_matches('%').parse().unwrap_or(0)).div_ceil(100),
+            Self::Percent(text) => total
+                .saturating_mul(text.trim_end_matches('%').parse().unwrap_or(0))
+                .div_ceil(100),
         }
     }
 }
@@ -153,12 +166,16 @@ impl TryFrom<serde_json::Value> for Quantity {
 
     fn try_from(value: serde_json::Value) -> Result<Self, ParseError> {
         let text = as_text(&value);
-        let binary = ["Ki", "Mi", "Gi", "Ti", "Pi", "Ei"].into_iter().zip((1..).map(|power| 1024_f64.powi(power)));
+        let binary = ["Ki", "Mi", "Gi", "Ti", "Pi", "Ei"]
+            .into_iter()
+            .zip((1..).map(|power| 1024_f64.powi(power)));
         let decimal = ["n", "u", "m", "k", "M", "G", "T", "P", "E", ""]
             .into_iter()
             .zip([-3, -2, -1, 1, 2, 3, 4, 5, 6, 0].map(|power| 1000_f64.powi(power)));
         let mut units = binary.chain(decimal);
-        let value = units.find_map(|(suffix, unit)| Some(text.strip_suffix(suffix)?.parse::<f64>().ok()? * unit));
+        let value = units.find_map(|(suffix, unit)| {
+            Some(text.strip_suffix(suffix)?.parse::<f64>().ok()? * unit)
+        });
         let value = value.filter(|value| value.is_finite());
         value
             .map(|value| Self((value * 1000.0).round() as u64))
@@ -168,7 +185,9 @@ impl TryFrom<serde_json::Value> for Quantity {
 
 /// Such as `500m` or `16Gi`.
 pub fn parse_quantity(text: &str) -> Option<f64> {
-    Quantity::try_from(serde_json::Value::from(text)).ok().map(|quantity| quantity.0 as f64 / 1000.0)
+    Quantity::try_from(serde_json::Value::from(text))
+        .ok()
+        .map(|quantity| quantity.0 as f64 / 1000.0)
 }
 
 #[cfg(test)]
@@ -177,20 +196,46 @@ mod tests {
 
     #[test]
     fn durations() {
-        for (text, millis) in [("0", 0), ("0s", 0), ("1h30m", 5_400_000), ("1.5s", 1500), ("250ms", 250)] {
-            assert_eq!(parse_duration(text), Ok(Duration::from_millis(millis)), "{text}");
+        for (text, millis) in [
+            ("0", 0),
+            ("0s", 0),
+            ("1h30m", 5_400_000),
+            ("1.5s", 1500),
+            ("250ms", 250),
+        ] {
+            assert_eq!(
+                parse_duration(text),
+                Ok(Duration::from_millis(millis)),
+                "{text}"
+            );
         }
-        for text in ["", "5", "s", "-5s", "5 s", "1d", "1..2s", "5m3", "99999999999999999999h", "５s"] {
+        for text in [
+            "",
+            "5",
+            "s",
+            "-5s",
+            "5 s",
+            "1d",
+            "1..2s",
+            "5m3",
+            "99999999999999999999h",
+            "５s",
+        ] {
             assert!(parse_duration(text).is_err(), "{text}");
         }
-        let written = [0, 59, 65, 7260].map(|seconds| format_duration(Duration::from_secs(seconds)));
+        let written =
+            [0, 59, 65, 7260].map(|seconds| format_duration(Duration::from_secs(seconds)));
         assert_eq!(written, ["0s", "59s", "1m05s", "2h01m"]);
     }
 
     #[test]
     fn limits() {
         for (text, of_ten) in [("3", 3), ("25%", 2), ("1%", 1), ("100%", 10)] {
-            assert_eq!(text.parse::<Limit>().map(|limit| limit.of(10)), Ok(of_ten), "{text}");
+            assert_eq!(
+                text.parse::<Limit>().map(|limit| limit.of(10)),
+                Ok(of_ten),
+                "{text}"
+            );
         }
         for text in ["0", "0%", "101%", "-1", "1.5", "%", "ten", ""] {
             assert!(text.parse::<Limit>().is_err(), "{text}");
@@ -199,7 +244,11 @@ mod tests {
 
     #[test]
     fn a_limit_is_read_with_or_without_quotes_and_written_with_them() {
-        for (json, written) in [("2", r#""2""#), (r#""2""#, r#""2""#), (r#""25%""#, r#""25%""#)] {
+        for (json, written) in [
+            ("2", r#""2""#),
+            (r#""2""#, r#""2""#),
+            (r#""25%""#, r#""25%""#),
+        ] {
             let limit: Limit = serde_json::from_str(json).unwrap();
             assert_eq!(serde_json::to_string(&limit).unwrap(), written);
         }
@@ -210,12 +259,23 @@ mod tests {
 
     #[test]
     fn quantities() {
-        let read = |json: &str| serde_json::from_str::<Quantity>(json).map(|quantity| quantity.0).ok();
-        for (json, thousandths) in
-            [(r#""250m""#, 250), (r#""2""#, 2000), ("0.5", 500), (r#""1Ki""#, 1_024_000), (r#""1e3""#, 1_000_000)]
-        {
+        let read = |json: &str| {
+            serde_json::from_str::<Quantity>(json)
+                .map(|quantity| quantity.0)
+                .ok()
+        };
+        for (json, thousandths) in [
+            (r#""250m""#, 250),
+            (r#""2""#, 2000),
+            ("0.5", 500),
+            (r#""1Ki""#, 1_024_000),
+            (r#""1e3""#, 1_000_000),
+        ] {
             assert_eq!(read(json), Some(thousandths), "{json}");
         }
-        assert_eq!([read(r#""lots""#), read(r#""inf""#), read("null")], [None; 3]);
+        assert_eq!(
+            [read(r#""lots""#), read(r#""inf""#), read("null")],
+            [None; 3]
+        );
     }
 }

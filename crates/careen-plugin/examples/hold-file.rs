@@ -20,7 +20,11 @@ impl Plugin for HoldFile {
 
     async fn is_drain_ok(&self, node: &str) -> Result<Answer> {
         let file = self.0.folder.join(node);
-        Ok(if file.try_exists()? { Answer::no(format!("{} exists", file.display())) } else { Answer::Yes })
+        Ok(if file.try_exists()? {
+            Answer::no(format!("{} exists", file.display()))
+        } else {
+            Answer::Yes
+        })
     }
 }
 

@@ -9,22 +9,33 @@ pub struct NoConfig {}
 /// Reads a typed config. A misspelt key must not pass for a setting that was left out.
 pub fn parse_config<T: DeserializeOwned>(config: &Value) -> Result<T, String> {
     let mut unknown = Vec::new();
-    let mut note = |path: serde_ignored::Path| unknown.push(format!("`{}`", path.to_string().replace("?.", "")));
-    let parsed = serde_path_to_error::deserialize(serde_ignored::Deserializer::new(config, &mut note));
+    let mut note = |path: serde_ignored::Path| {
+        unknown.push(format!("`{}`", path.to_string().replace("?.", "")))
+    };
+    let parsed =
+        serde_path_to_error::deserialize(serde_ignored::Deserializer::new(config, &mut note));
     if !unknown.is_empty() {
         return Err(format!("unknown key {}", unknown.join(", ")));
     }
     parsed.map_err(|error| {
         let message = without_value(&error.inner().to_string());
-        if error.path().iter().next().is_some() { format!("`{}`: {message}", error.path()) } else { message }
+        if error.path().iter().next().is_some() {
+            format!("`{}`: {message}", error.path())
+        } else {
+            message
+        }
     })
 }
 
 /// serde quotes a value of the wrong type, and it may be a secret.
 fn without_value(message: &str) -> String {
     match message.rsplit_once(", expected ") {
-        Some((_, expected)) if message.starts_with("invalid type") || message.starts_with("invalid value") => {
-            let is_integer = expected.strip_prefix(['u', 'i']).is_some_and(|bits| bits.parse::<u8>().is_ok());
+        Some((_, expected))
+            if message.starts_with("invalid type") || message.starts_with("invalid value") =>
+        {
+            let is_integer = expected
+                .strip_prefix(['u', 'i'])
+                .is_some_and(|bits| bits.parse::<u8>().is_ok());
             match expected {
                 _ if is_integer => format!("expected a whole number ({expected})"),
                 _ if expected.starts_with("struct ") => "expected a map".into(),
@@ -52,7 +63,10 @@ mod tests {
         for (config, error) in [
             (json!({ "prots": [] }), "unknown key `prots`"),
             (json!({}), "missing field `ports`"),
-            (json!({ "ports": [1, "hunter2"] }), "`ports[1]`: expected a whole number (u16)"),
+            (
+                json!({ "ports": [1, "hunter2"] }),
+                "`ports[1]`: expected a whole number (u16)",
+            ),
             (json!("hunter2"), "expected a map"),
         ] {
             assert_eq!(parse_config::<Config>(&config).unwrap_err(), error);

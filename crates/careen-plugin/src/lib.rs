@@ -7,7 +7,10 @@
 #![doc = include_str!("../examples/hold-file.rs")]
 //! ```
 
-#![cfg_attr(not(feature = "host"), allow(unreachable_pub, dead_code, reason = "the host uses more than the SDK"))]
+#![cfg_attr(
+    not(feature = "host"),
+    allow(unreachable_pub, dead_code, reason = "the host uses more than the SDK")
+)]
 
 mod call;
 mod config;

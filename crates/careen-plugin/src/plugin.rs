@@ -20,7 +20,11 @@ impl Answer {
 
 impl From<bool> for Answer {
     fn from(yes: bool) -> Self {
-        if yes { Self::Yes } else { Self::No(String::new()) }
+        if yes {
+            Self::Yes
+        } else {
+            Self::No(String::new())
+        }
     }
 }
 
@@ -67,6 +71,13 @@ pub trait Plugin: Sized + Send + Sync + 'static {
 
 /// An error and its causes, on one line.
 pub fn describe(error: &(dyn std::error::Error + 'static)) -> String {
-    let causes = std::iter::successors(error.source(), |cause| cause.source()).map(ToString::to_string);
-    causes.fold(error.to_string(), |text, cause| if text.contains(&cause) { text } else { format!("{text}: {cause}") })
+    let causes =
+        std::iter::successors(error.source(), |cause| cause.source()).map(ToString::to_string);
+    causes.fold(error.to_string(), |text, cause| {
+        if text.contains(&cause) {
+            text
+        } else {
+            format!("{text}: {cause}")
+        }
+    })
 }

@@ -45,11 +45,13 @@ const TIME_FOR_LAST_REPLIES: Duration = Duration::from_millis(500);
 /// SIGTERM. `CAREEN_PLUGIN_CERT` and `CAREEN_PLUGIN_KEY` then name its TLS files, and
 /// `CAREEN_PLUGIN_CLIENT_CA` the authority of its clients. Only on loopback may these be left out.
 pub fn serve<P: Plugin<Config: DeserializeOwned>>() -> ExitCode {
-    let served = tokio::runtime::Runtime::new().map_err(Into::into).and_then(|runtime| {
-        let served = runtime.block_on(run::<P>());
-        runtime.shutdown_background();
-        served
-    });
+    let served = tokio::runtime::Runtime::new()
+        .map_err(Into::into)
+        .and_then(|runtime| {
+            let served = runtime.block_on(run::<P>());
+            runtime.shutdown_background();
+            served
+        });
     served.map(|()| ExitCode::SUCCESS).unwrap_or_else(|error| {
         eprintln!("[ERROR] {}", describe(&*error));
         ExitCode::FAILURE
@@ -58,15 +60,21 @@ pub fn serve<P: Plugin<Config: DeserializeOwned>>() -> ExitCode {
 
 async fn run<P: Plugin<Config: DeserializeOwned>>() -> Result<()> {
     let (reporter, health) = tonic_health::server::health_reporter();
-    reporter.set_service_status(wire::HEALTH_SERVICE, ServingStatus::Serving).await;
-    let routes = Routes::new(health).add_service(DrainServiceServer::new(Service::<P>(RwLock::default())));
+    reporter
+        .set_service_status(wire::HEALTH_SERVICE, ServingStatus::Serving)
+        .await;
+    let routes =
+        Routes::new(health).add_service(DrainServiceServer::new(Service::<P>(RwLock::default())));
     let is_hosted = env::var(wire::COOKIE.0).is_ok_and(|value| value == wire::COOKIE.1);
     let mut terminate = signal(SignalKind::terminate())?;
     let serving = async {
         match env::var("CAREEN_PLUGIN_LISTEN") {
             _ if is_hosted => for_a_host(routes).await,
             Ok(address) => as_a_service(routes, &address).await,
-            Err(_) => Err("this is a drain plugin, which a host must start; try `careen plugin check` on it".into()),
+            Err(_) => Err(
+                "this is a drain plugin, which a host must start; try `careen plugin check` on it"
+                    .into(),
+            ),
         }
     };
     tokio::select! {
@@ -76,7 +84,9 @@ async fn run<P: Plugin<Config: DeserializeOwned>>() -> Result<()> {
 }
 
 async fn for_a_host(routes: Routes) -> Result<()> {
-    if let Some(mode) = wire::UNUSED_MODES.iter().find(|mode| env::var_os(mode).is_some_and(|value| !value.is_empty()))
+    if let Some(mode) = wire::UNUSED_MODES
+        .iter()
+        .find(|mode| env::var_os(mode).is_some_and(|value| !value.is_empty()))
     {
         return Err(format!("the host has set {mode}, which drain plugins do not support").into());
     }
@@ -90,7 +100,9 @@ async fn for_a_host(routes: Routes) -> Result<()> {
 
     let shutdown = CancellationToken::new();
     let routes = routes.add_service(GrpcControllerServer::new(Controller(shutdown.clone())));
-    let server = Server::builder().add_routes(routes).serve_with_incoming_shutdown(connections, shutdown.cancelled());
+    let server = Server::builder()
+        .add_routes(routes)
+        .serve_with_incoming_shutdown(connections, shutdown.cancelled());
     tokio::select! {
         served = server => Ok(served?),
         () = async { shutdown.cancelled().await; tokio::time::sleep(TIME_FOR_LAST_REPLIES).await } => Ok(()),
@@ -98,23 +110,35 @@ async fn for_a_host(routes: Routes) -> Result<()> {
 }
 
 async fn as_a_service(routes: Routes, address: &str) -> Result<()> {
-    let address: SocketAddr = address.parse().map_err(|_| "CAREEN_PLUGIN_LISTEN must be an IP address and a port")?;
+    let address: SocketAddr = address
+        .parse()
+        .map_err(|_| "CAREEN_PLUGIN_LISTEN must be an IP address and a port")?;
     let file = |name: &str| {
         let path = env::var_os(format!("CAREEN_PLUGIN_{name}"));
-        path.map(|path| fs::read(&path).map_err(|error| format!("cannot read {}: {error}", path.display()))).transpose()
+        path.map(|path| {
+            fs::read(&path).map_err(|error| format!("cannot read {}: {error}", path.display()))
+        })
+        .transpose()
     };
-    let mut server = match (file("CERT")?, file("KEY")?, file("CLIENT_CA")?) {
-        (Some(cert), Some(key), Some(clients)) => Server::builder().tls_config(
-            ServerTlsConfig::new()
-                .identity(Identity::from_pem(cert, key))
-                .client_ca_root(Certificate::from_pem(clients)),
-        )?,
-        (None, None, None) if address.ip().is_loopback() => Server::builder(),
-        _ => return Err("set CAREEN_PLUGIN_CERT, _KEY and _CLIENT_CA; only on loopback may all be left out".into()),
-    };
+    let mut server =
+        match (file("CERT")?, file("KEY")?, file("CLIENT_CA")?) {
+            (Some(cert), Some(key), Some(clients)) => Server::builder().tls_config(
+                ServerTlsConfig::new()
+                    .identity(Identity::from_pem(cert, key))
+                    .client_ca_root(Certificate::from_pem(clients)),
+            )?,
+            (None, None, None) if address.ip().is_loopback() => Server::builder(),
+            _ => return Err(
+                "set CAREEN_PLUGIN_CERT, _KEY and _CLIENT_CA; only on loopback may all be left out"
+                    .into(),
+            ),
+        };
     let connections = tonic::transport::server::TcpIncoming::bind(address)?;
     eprintln!("[INFO] listening on {}", connections.local_addr()?);
-    Ok(server.add_routes(routes).serve_with_incoming(connections).await?)
+    Ok(server
+        .add_routes(routes)
+        .serve_with_incoming(connections)
+        .await?)
 }
 
 type Reply<T> = Result<Response<T>, Status>;
@@ -134,13 +158,20 @@ struct Service<P>(RwLock<Option<Arc<P>>>);
 
 impl<P: Plugin> Service<P> {
     async fn answer<T>(&self, call: Call<'_>, reply: impl FnOnce(Option<bool>) -> T) -> Reply<T> {
-        let plugin = self.0.read().unwrap_or_else(PoisonError::into_inner).clone();
-        let plugin = plugin.ok_or_else(|| Status::failed_precondition("Init has not been called"))?;
+        let plugin = self
+            .0
+            .read()
+            .unwrap_or_else(PoisonError::into_inner)
+            .clone();
+        let plugin =
+            plugin.ok_or_else(|| Status::failed_precondition("Init has not been called"))?;
         let answer = call.put_to(&*plugin).await.map_err(failure)?;
         let mut response = Response::new(reply(Some(answer == Answer::Yes)));
         if let Answer::No(reason) = answer {
             let reason = MetadataValue::from_bytes(brief(&reason).as_bytes());
-            response.metadata_mut().insert_bin(wire::REASON_HEADER, reason);
+            response
+                .metadata_mut()
+                .insert_bin(wire::REASON_HEADER, reason);
         }
         Ok(response)
     }
@@ -154,7 +185,10 @@ fn failure(error: crate::Error) -> Status {
 #[tonic::async_trait]
 impl<P: Plugin<Config: DeserializeOwned>> DrainService for Service<P> {
     async fn plugin_info(&self, _: Request<PluginInfoRequest>) -> Reply<PluginInfoResponse> {
-        Ok(Response::new(PluginInfoResponse { id: Some(P::ID.into()), config_format: Some(ConfigFormat::Json.into()) }))
+        Ok(Response::new(PluginInfoResponse {
+            id: Some(P::ID.into()),
+            config_format: Some(ConfigFormat::Json.into()),
+        }))
     }
 
     async fn init(&self, request: Request<InitRequest>) -> Reply<InitResponse> {
@@ -162,30 +196,46 @@ impl<P: Plugin<Config: DeserializeOwned>> DrainService for Service<P> {
             b"" | b"null" => b"{}",
             config => config,
         };
-        let config = serde_json::from_slice(config).map_err(|error| format!("the config is not JSON: {error}"));
-        let config = config.and_then(|config| parse_config(&config)).map_err(Status::invalid_argument)?;
+        let config = serde_json::from_slice(config)
+            .map_err(|error| format!("the config is not JSON: {error}"));
+        let config = config
+            .and_then(|config| parse_config(&config))
+            .map_err(Status::invalid_argument)?;
         let plugin = P::init(config).await.map_err(failure)?;
         *self.0.write().unwrap_or_else(PoisonError::into_inner) = Some(Arc::new(plugin));
         Ok(Response::new(InitResponse {}))
     }
 
     async fn is_supported(&self, _: Request<IsSupportedRequest>) -> Reply<IsSupportedResponse> {
-        self.answer(Call::IsSupported, |supported| IsSupportedResponse { supported }).await
+        self.answer(Call::IsSupported, |supported| IsSupportedResponse {
+            supported,
+        })
+        .await
     }
 
     async fn is_healthy(&self, _: Request<IsHealthyRequest>) -> Reply<IsHealthyResponse> {
-        self.answer(Call::IsHealthy, |healthy| IsHealthyResponse { healthy }).await
+        self.answer(Call::IsHealthy, |healthy| IsHealthyResponse { healthy })
+            .await
     }
 
     async fn is_drain_ok(&self, request: Request<IsDrainOkRequest>) -> Reply<IsDrainOkResponse> {
-        self.answer(Call::IsDrainOk(request.get_ref().node_name()), |ok| IsDrainOkResponse { ok }).await
+        self.answer(Call::IsDrainOk(request.get_ref().node_name()), |ok| {
+            IsDrainOkResponse { ok }
+        })
+        .await
     }
 
     async fn pre_drain(&self, request: Request<PreDrainRequest>) -> Reply<PreDrainResponse> {
-        self.answer(Call::PreDrain(request.get_ref().node_name()), |_| PreDrainResponse {}).await
+        self.answer(Call::PreDrain(request.get_ref().node_name()), |_| {
+            PreDrainResponse {}
+        })
+        .await
     }
 
     async fn post_drain(&self, request: Request<PostDrainRequest>) -> Reply<PostDrainResponse> {
-        self.answer(Call::PostDrain(request.get_ref().node_name()), |_| PostDrainResponse {}).await
+        self.answer(Call::PostDrain(request.get_ref().node_name()), |_| {
+            PostDrainResponse {}
+        })
+        .await
     }
 }

@@ -4,7 +4,8 @@ use careen_kube::{Resource, Selectors};
 use careen_plan::{DETACHED_LABEL, Job, Pod, PodPolicy, SurgeRecord, some_of};
 
 use crate::{
-    Result, Session, Update, executor::Executor, holder, perform::Performer, rights, rights::Access, view::View,
+    Result, Session, Update, executor::Executor, holder, perform::Performer, rights,
+    rights::Access, view::View,
 };
 
 impl Session {
@@ -13,25 +14,44 @@ impl Session {
     pub async fn reattach_abandoned_pods(&self) -> Result<Vec<Pod>> {
         let marked = Selectors::default().labels(DETACHED_LABEL);
         // There are almost never any, so the API server's cache is asked first.
-        let pods: Vec<Pod> = match self.list(&Resource::PODS, &marked.clone().cached(true)).await {
+        let pods: Vec<Pod> = match self
+            .list(&Resource::PODS, &marked.clone().cached(true))
+            .await
+        {
             Err(error) if error.is_forbidden() => return Ok(Vec::new()),
             found => found?,
         };
-        let (abandoned, held): (Vec<_>, Vec<_>) =
-            pods.into_iter().filter(|pod| !pod.is_being_deleted()).partition(|pod| self.is_abandoned(pod));
+        let (abandoned, held): (Vec<_>, Vec<_>) = pods
+            .into_iter()
+            .filter(|pod| !pod.is_being_deleted())
+            .partition(|pod| self.is_abandoned(pod));
         if abandoned.is_empty() {
             return Ok(held);
         }
         let access = Access::open(&self.client).await?;
-        access.require(&rights::to(&["watch", "patch"], &[Resource::PODS]), None).await?;
+        access
+            .require(&rights::to(&["watch", "patch"], &[Resource::PODS]), None)
+            .await?;
 
         let (mut view, policy) = (View::new(&self.client), PodPolicy::default());
         view.watch::<Pod>(Resource::PODS, marked);
         view.sync(self).await?;
-        let executor =
-            Executor { view, performer: Performer::new(self, None, &policy), policy, publishes_events: false };
+        let executor = Executor {
+            view,
+            performer: Performer::new(self, None, &policy),
+            policy,
+            publishes_events: false,
+        };
         // Every run does this, even one with no nodes.
-        executor.run(Job::Drain { nodes: Vec::new(), timeout: None }, &()).await?;
+        executor
+            .run(
+                Job::Drain {
+                    nodes: Vec::new(),
+                    timeout: None,
+                },
+                &(),
+            )
+            .await?;
 
         self.tell_of_reattached(&abandoned).await.map(|()| held)
     }
@@ -41,18 +61,31 @@ impl Session {
         if abandoned.is_empty() {
             return Ok(());
         }
-        let mut left: Vec<Pod> = self.list(&Resource::PODS, &Selectors::default().labels(DETACHED_LABEL)).await?;
+        let mut left: Vec<Pod> = self
+            .list(
+                &Resource::PODS,
+                &Selectors::default().labels(DETACHED_LABEL),
+            )
+            .await?;
         left.retain(|pod| self.is_abandoned(pod));
-        let reattached = Vec::from_iter(abandoned.iter().filter(|pod| left.iter().all(|other| other.uid != pod.uid)));
+        let reattached = Vec::from_iter(
+            abandoned
+                .iter()
+                .filter(|pod| left.iter().all(|other| other.uid != pod.uid)),
+        );
         if !reattached.is_empty() {
             let pods = some_of(reattached.iter().map(|pod| &pod.key));
-            (self.observer)(Update::Notice(&format!("reattached what a killed run had left detached: {pods}")));
+            (self.observer)(Update::Notice(&format!(
+                "reattached what a killed run had left detached: {pods}"
+            )));
         }
         Ok(())
     }
 
     pub(crate) fn is_abandoned(&self, pod: &Pod) -> bool {
-        let is_over = |record: &SurgeRecord| record.expires <= self.client.now() || holder::is_dead(&record.holder);
+        let is_over = |record: &SurgeRecord| {
+            record.expires <= self.client.now() || holder::is_dead(&record.holder)
+        };
         !pod.is_being_deleted() && pod.surge_record().is_some_and(is_over)
     }
 }

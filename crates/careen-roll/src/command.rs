@@ -19,7 +19,8 @@ use crate::{Session, Update, watchdog::Watchdog};
 /// Leads the command's process group and reads a pipe from us. However careen ends, the pipe
 /// closes, and it kills the group. It does the same, and says so, if the command turns to the
 /// terminal: the kernel would stop the whole group for that, for good.
-const GUARD: &str = "trap '' TERM; trap 'echo terminal; kill -s KILL 0' TTIN TTOU; read -r _; kill -s KILL 0";
+const GUARD: &str =
+    "trap '' TERM; trap 'echo terminal; kill -s KILL 0' TTIN TTOU; read -r _; kill -s KILL 0";
 
 /// Holds a command back until the watchdog has been told of it, in case careen is stopped in between.
 const START_ON_REQUEST: &str = r#"read -r _ && exec "$@" </dev/null"#;
@@ -58,19 +59,30 @@ struct Shell {
 
 impl Session {
     pub fn shell(&self, commands: Commands) -> impl Actor + use<> {
-        Shell { commands, session: self.clone() }
+        Shell {
+            commands,
+            session: self.clone(),
+        }
     }
 }
 
 impl Actor for Shell {
     async fn act(&self, command: Command, node: &str) -> Outcome {
         let print = |line: &str| (self.session.observer)(Update::Output { node, line });
-        self.commands.run(command, node, self.session.client.context(), print).await
+        self.commands
+            .run(command, node, self.session.client.context(), print)
+            .await
     }
 }
 
 impl Commands {
-    async fn run(&self, command: Command, node: &str, context: &str, print: impl Fn(&str)) -> Outcome {
+    async fn run(
+        &self,
+        command: Command,
+        node: &str,
+        context: &str,
+        print: impl Fn(&str),
+    ) -> Outcome {
         let (script, moment) = match command {
             Command::Action => (&self.action, None),
             Command::GateBefore => (&self.gate, Some("before")),
@@ -78,8 +90,12 @@ impl Commands {
         };
         let mut shell = tokio::process::Command::new("sh");
         shell.arg("-c").arg(script.as_deref().unwrap_or_default());
-        shell.envs(self.environment.iter().cloned()).envs(moment.map(|moment| ("CAREEN_GATE", moment)));
-        shell.env("CAREEN_NODE", node).env("CAREEN_CONTEXT", context);
+        shell
+            .envs(self.environment.iter().cloned())
+            .envs(moment.map(|moment| ("CAREEN_GATE", moment)));
+        shell
+            .env("CAREEN_NODE", node)
+            .env("CAREEN_CONTEXT", context);
         match guarded(shell, self.timeout, |_, line| print(line)).await {
             Ok(End::Exited(status)) if status.success() => Outcome::Done,
             // It goes into Events and records, so it never quotes the output.
@@ -119,19 +135,45 @@ pub(crate) async fn guarded(
 ) -> io::Result<End> {
     // A group of its own also keeps the terminal's Ctrl-C away from a running action.
     let mut guard = tokio::process::Command::new("sh");
-    guard.args(["-c", GUARD]).process_group(0).stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null());
+    guard
+        .args(["-c", GUARD])
+        .process_group(0)
+        .stdin(Stdio::piped())
+        .stdout(Stdio::piped())
+        .stderr(Stdio::null());
     let mut guard = guard.spawn()?;
     let lifeline = guard.stdin.take();
-    let group = guard.id().and_then(|id| Pid::from_raw(id.cast_signed())).ok_or(io::ErrorKind::NotFound)?;
+    let group = guard
+        .id()
+        .and_then(|id| Pid::from_raw(id.cast_signed()))
+        .ok_or(io::ErrorKind::NotFound)?;
     let mut killer = KillOnDrop(Some(group));
 
     let (command, mut shell) = (command.as_std(), tokio::process::Command::new("sh"));
-    shell.args(["-c", START_ON_REQUEST, "sh"]).arg(command.get_program()).args(command.get_args());
-    shell.envs(command.get_envs().filter_map(|(name, value)| Some((name, value?))));
-    shell.process_group(group.as_raw_pid()).stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
+    shell
+        .args(["-c", START_ON_REQUEST, "sh"])
+        .arg(command.get_program())
+        .args(command.get_args());
+    shell.envs(
+        command
+            .get_envs()
+            .filter_map(|(name, value)| Some((name, value?))),
+    );
+    shell
+        .process_group(group.as_raw_pid())
+        .stdin(Stdio::piped())
+        .stdout(Stdio::piped())
+        .stderr(Stdio::piped());
     let mut child = shell.spawn()?;
-    let watched = Watchdog::current().map(|watchdog| watchdog.watch(group)).transpose()?;
-    child.stdin.take().ok_or(io::ErrorKind::BrokenPipe)?.write_all(b"\n").await?;
+    let watched = Watchdog::current()
+        .map(|watchdog| watchdog.watch(group))
+        .transpose()?;
+    child
+        .stdin
+        .take()
+        .ok_or(io::ErrorKind::BrokenPipe)?
+        .write_all(b"\n")
+        .await?;
 
     let (stdout, stderr) = (child.stdout.take(), child.stderr.take());
     let run = async {
@@ -151,7 +193,11 @@ pub(crate) async fn guarded(
         drop(watched);
         guard.start_kill()?;
         let (status, has_prompted) = (status?, !guard.wait_with_output().await?.stdout.is_empty());
-        Ok(if has_prompted && !status.success() { End::Prompted } else { End::Exited(status) })
+        Ok(if has_prompted && !status.success() {
+            End::Prompted
+        } else {
+            End::Exited(status)
+        })
     };
     let mut output = std::pin::pin!(async {
         tokio::join!(
@@ -199,9 +245,15 @@ pub(crate) async fn sleep_while_running(mut left: Duration) {
 
 /// Cuts long lines into pieces, so that no output can fill memory.
 async fn relay(pipe: Option<impl AsyncRead + Unpin>, hear: impl Fn(&str)) {
-    let Some(mut pipe) = pipe.map(BufReader::new) else { return };
+    let Some(mut pipe) = pipe.map(BufReader::new) else {
+        return;
+    };
     let mut line = Vec::new();
-    while let Ok(1..) = (&mut pipe).take(LONGEST_LINE).read_until(b'\n', &mut line).await {
+    while let Ok(1..) = (&mut pipe)
+        .take(LONGEST_LINE)
+        .read_until(b'\n', &mut line)
+        .await
+    {
         hear(String::from_utf8_lossy(&line).trim_end());
         line.clear();
         // This shares its task with the run, which a command that prints without end would starve.
@@ -217,27 +269,52 @@ mod tests {
 
     async fn run(script: &str, node: &str, limit: Option<Duration>) -> (Outcome, Vec<String>) {
         let lines = std::sync::Mutex::new(Vec::new());
-        let commands = Commands { action: Some(script.into()), timeout: limit, ..Commands::default() };
-        let outcome = commands.run(Command::Action, node, "prod", |line| lines.lock().unwrap().push(line.into())).await;
+        let commands = Commands {
+            action: Some(script.into()),
+            timeout: limit,
+            ..Commands::default()
+        };
+        let outcome = commands
+            .run(Command::Action, node, "prod", |line| {
+                lines.lock().unwrap().push(line.into())
+            })
+            .await;
         (outcome, lines.into_inner().unwrap())
     }
 
     #[tokio::test]
     async fn a_name_stays_text() {
-        let (outcome, lines) = run(r#"echo "$CAREEN_NODE" $CAREEN_CONTEXT"#, "$(echo x);'", None).await;
-        assert_eq!((outcome, lines), (Outcome::Done, vec!["$(echo x);' prod".to_owned()]));
+        let (outcome, lines) = run(
+            r#"echo "$CAREEN_NODE" $CAREEN_CONTEXT"#,
+            "$(echo x);'",
+            None,
+        )
+        .await;
+        assert_eq!(
+            (outcome, lines),
+            (Outcome::Done, vec!["$(echo x);' prod".to_owned()])
+        );
     }
 
     #[tokio::test]
     async fn a_failure_is_its_status_and_keeps_the_output_to_itself() {
         let (outcome, lines) = run("echo token=hunter2 >&2; exit 255", "n", None).await;
-        assert_eq!((outcome, lines), (Outcome::Failed("exit status 255".into()), vec!["token=hunter2".to_owned()]));
+        assert_eq!(
+            (outcome, lines),
+            (
+                Outcome::Failed("exit status 255".into()),
+                vec!["token=hunter2".to_owned()]
+            )
+        );
     }
 
     #[tokio::test]
     async fn a_command_that_the_kernel_stops_for_prompting_fails() {
         let script = "sleep 0.5; kill -s TTIN 0; sleep 600";
-        assert_eq!(run(script, "n", None).await.0, Outcome::Failed("it tried to prompt on the terminal".into()));
+        assert_eq!(
+            run(script, "n", None).await.0,
+            Outcome::Failed("it tried to prompt on the terminal".into())
+        );
     }
 
     #[tokio::test]
@@ -249,6 +326,9 @@ mod tests {
     #[tokio::test]
     async fn output_with_no_line_ends_comes_in_pieces() {
         let (_, lines) = run("head -c 10000 /dev/zero | tr '\\0' x", "n", None).await;
-        assert_eq!(lines.iter().map(String::len).collect::<Vec<_>>(), [4096, 4096, 1808]);
+        assert_eq!(
+            lines.iter().map(String::len).collect::<Vec<_>>(),
+            [4096, 4096, 1808]
+        );
     }
 }

@@ -3,7 +3,9 @@
 use std::collections::BTreeSet;
 
 use careen_kube::{Resource, Selectors, patiently};
-use careen_plan::{DETACHED_LABEL, Debt, Fleet, Job, Lease, Limit, Node, Pod, PodPolicy, Report, RollRef, Stored};
+use careen_plan::{
+    DETACHED_LABEL, Debt, Fleet, Job, Lease, Limit, Node, Pod, PodPolicy, Report, RollRef, Stored,
+};
 use serde::{Serialize, de::IgnoredAny};
 
 use crate::{
@@ -38,11 +40,17 @@ pub struct Abort {
 impl Session {
     /// Changes the record only. The process that holds the roll sees that and follows.
     pub async fn adjust(&self, name: Option<&str>, adjustment: Adjustment) -> Result<()> {
-        self.write_adjustment(&Access::open(&self.client).await?, name, adjustment).await.map(drop)
+        self.write_adjustment(&Access::open(&self.client).await?, name, adjustment)
+            .await
+            .map(drop)
     }
 
     /// Like [`Self::adjust`], and then reads how the roll stands.
-    pub async fn adjust_and_report(&self, name: Option<&str>, adjustment: Adjustment) -> Result<RollStatus> {
+    pub async fn adjust_and_report(
+        &self,
+        name: Option<&str>,
+        adjustment: Adjustment,
+    ) -> Result<RollStatus> {
         let access = Access::open(&self.client).await?;
         access.require(&[("list", Resource::NODES)], None).await?;
         // The nodes come after the write: while they are listed, a renewal could outdate the Lease every time.
@@ -61,20 +69,38 @@ impl Session {
         access.require(&[("patch", leases.clone())], None).await?;
         loop {
             let fleet = self.read_leases().await?;
-            let name = self.choose(name, fleet.leases().filter_map(|lease| lease.roll_name()).collect())?;
-            let mut lease = fleet.roll_lease(&name).map(|lease| Lease::clone(lease)).unwrap_or_default();
+            let name = self.choose(
+                name,
+                fleet
+                    .leases()
+                    .filter_map(|lease| lease.roll_name())
+                    .collect(),
+            )?;
+            let mut lease = fleet
+                .roll_lease(&name)
+                .map(|lease| Lease::clone(lease))
+                .unwrap_or_default();
             let mut record = lease.readable_roll()?.clone();
             record.paused = match adjustment {
                 Adjustment::Pause => true,
                 Adjustment::Resume { .. } => false,
                 Adjustment::Limit(_) => record.paused,
             };
-            if let Adjustment::Resume { max_unavailable: Some(limit) } | Adjustment::Limit(limit) = adjustment {
+            if let Adjustment::Resume {
+                max_unavailable: Some(limit),
+            }
+            | Adjustment::Limit(limit) = adjustment
+            {
                 record.max_unavailable = limit;
             }
             lease.roll = Stored::Valid(record);
             let patch = lease.manifest();
-            match patiently(|| self.client.patch::<IgnoredAny>(&leases, &lease.name, &patch)).await {
+            match patiently(|| {
+                self.client
+                    .patch::<IgnoredAny>(&leases, &lease.name, &patch)
+            })
+            .await
+            {
                 Err(error) if error.is_conflict() || error.is_not_found() => continue,
                 result => result?,
             };
@@ -86,7 +112,9 @@ impl Session {
     pub async fn abort(&self, name: Option<&str>) -> Result<Abort> {
         let access = Access::open(&self.client).await?;
         access.require(&self.rights_to_drive(), None).await?;
-        let may_settle = access.has(&rights::to(&["list", "watch", "patch"], &[Resource::PODS])).await?;
+        let may_settle = access
+            .has(&rights::to(&["list", "watch", "patch"], &[Resource::PODS]))
+            .await?;
         let mut view = View::new(&self.client);
         view.watch::<Node>(Resource::NODES, Selectors::default());
         view.watch_leases(&self.state_namespace);
@@ -95,37 +123,82 @@ impl Session {
         }
         view.sync(self).await?;
 
-        let has_leftovers =
-            view.fleet.surged_pods().next().is_some() || view.fleet.debts().iter().any(|debt| debt.is_due(&view.fleet));
-        let roll = match self.choose(name, rolls_with_traces(&view.fleet, &self.state_namespace, name)) {
+        let has_leftovers = view.fleet.surged_pods().next().is_some()
+            || view
+                .fleet
+                .debts()
+                .iter()
+                .any(|debt| debt.is_due(&view.fleet));
+        let roll = match self.choose(
+            name,
+            rolls_with_traces(&view.fleet, &self.state_namespace, name),
+        ) {
             Err(Error::NoRoll { name: None, .. }) if has_leftovers => None,
             chosen => Some(chosen?),
         };
         let job = match roll.clone() {
-            Some(name) => Job::Abort(RollRef { namespace: self.state_namespace.clone(), name }),
+            Some(name) => Job::Abort(RollRef {
+                namespace: self.state_namespace.clone(),
+                name,
+            }),
             // Every run settles the pods of expired holders, even one with no nodes.
-            None => Job::Drain { nodes: Vec::new(), timeout: None },
+            None => Job::Drain {
+                nodes: Vec::new(),
+                timeout: None,
+            },
         };
-        let abandoned =
-            Vec::from_iter(view.fleet.surged_pods().filter(|pod| self.is_abandoned(pod)).map(|pod| Pod::clone(pod)));
-        let policy = PodPolicy { plugins: self.plugins.ids(), ..PodPolicy::default() };
+        let abandoned = Vec::from_iter(
+            view.fleet
+                .surged_pods()
+                .filter(|pod| self.is_abandoned(pod))
+                .map(|pod| Pod::clone(pod)),
+        );
+        let policy = PodPolicy {
+            plugins: self.plugins.ids(),
+            ..PodPolicy::default()
+        };
         let performer = Performer::new(self, access.eviction, &policy);
-        let mut report = Executor { view, performer, policy, publishes_events: true }.run(job, &()).await?;
+        let mut report = Executor {
+            view,
+            performer,
+            policy,
+            publishes_events: true,
+        }
+        .run(job, &())
+        .await?;
         self.tell_of_reattached(&abandoned).await?;
         // The roll's own process may have done the work, so the record has the last word.
         let fleet = self.read_records().await?;
-        let is_left = |debt: &&Debt| roll.as_deref().map_or(debt.is_due(&fleet), |roll| debt.roll() == Some(roll));
-        report.owed = fleet.debts().iter().filter(is_left).map(Debt::blocker).collect();
+        let is_left = |debt: &&Debt| {
+            roll.as_deref()
+                .map_or(debt.is_due(&fleet), |roll| debt.roll() == Some(roll))
+        };
+        report.owed = fleet
+            .debts()
+            .iter()
+            .filter(is_left)
+            .map(Debt::blocker)
+            .collect();
         let still_held = self.status(None).await?.detached_pods;
-        Ok(Abort { roll, report, still_held })
+        Ok(Abort {
+            roll,
+            report,
+            still_held,
+        })
     }
 
     /// The roll of that name, or the only one.
     fn choose(&self, name: Option<&str>, rolls: BTreeSet<&str>) -> Result<String> {
-        let matching: Vec<_> =
-            rolls.into_iter().filter(|roll| name.is_none_or(|name| name == *roll)).map(String::from).collect();
+        let matching: Vec<_> = rolls
+            .into_iter()
+            .filter(|roll| name.is_none_or(|name| name == *roll))
+            .map(String::from)
+            .collect();
         match &matching[..] {
-            [] => Err(Error::NoRoll { name: name.map(String::from), namespace: self.state_namespace.clone() }),
+            [] => Err(Error::NoRoll {
+                name: name.map(String::from),
+                namespace: self.state_namespace.clone(),
+            }),
             [only] => Ok(only.clone()),
             _ => Err(Error::SeveralRolls(matching)),
         }
@@ -133,11 +206,31 @@ impl Session {
 }
 
 /// Rolls with a Lease or a place. One that has only marks left must be named: marks do not all say whose they are.
-fn rolls_with_traces<'a>(fleet: &'a Fleet, namespace: &str, named: Option<&str>) -> BTreeSet<&'a str> {
-    let places =
-        fleet.ledger().get().into_iter().flat_map(|ledger| ledger.out.values()).map(|place| place.roll.as_str());
-    let is_here = |node: &Node| node.record.get().is_none_or(|record| record.roll.namespace == namespace);
-    let marks =
-        fleet.nodes().filter(|node| is_here(node)).flat_map(|node| node.rolls()).filter(|roll| Some(*roll) == named);
-    fleet.leases().filter_map(|lease| lease.roll_name()).chain(places).chain(marks).collect()
+fn rolls_with_traces<'a>(
+    fleet: &'a Fleet,
+    namespace: &str,
+    named: Option<&str>,
+) -> BTreeSet<&'a str> {
+    let places = fleet
+        .ledger()
+        .get()
+        .into_iter()
+        .flat_map(|ledger| ledger.out.values())
+        .map(|place| place.roll.as_str());
+    let is_here = |node: &Node| {
+        node.record
+            .get()
+            .is_none_or(|record| record.roll.namespace == namespace)
+    };
+    let marks = fleet
+        .nodes()
+        .filter(|node| is_here(node))
+        .flat_map(|node| node.rolls())
+        .filter(|roll| Some(*roll) == named);
+    fleet
+        .leases()
+        .filter_map(|lease| lease.roll_name())
+        .chain(places)
+        .chain(marks)
+        .collect()
 }

@@ -46,11 +46,14 @@ impl Session {
     pub(crate) async fn find_nodes(&self, selection: &Selection) -> Result<Vec<Arc<Node>>> {
         let nodes: Vec<Node> = match selection {
             Selection::Names(names) => {
-                let gets = names.iter().map(|name| patiently(|| self.client.find(&NODES, name)));
+                let gets = names
+                    .iter()
+                    .map(|name| patiently(|| self.client.find(&NODES, name)));
                 try_join_all(gets).await?.into_iter().flatten().collect()
             }
             Selection::Labels(selector) => {
-                self.list(&NODES, &Selectors::default().labels(selector.to_string())).await?
+                self.list(&NODES, &Selectors::default().labels(selector.to_string()))
+                    .await?
             }
             Selection::All => self.list(&NODES, &Selectors::default()).await?,
         };
@@ -75,15 +78,33 @@ impl Session {
     ) -> Result<Vec<Cordoned>> {
         let writes = nodes.iter().map(async |node| {
             let verb = if cordoned { "cordon" } else { "uncordon" };
-            let written = self.write_cordon(Node::clone(node), cordoned, dry_run).await;
-            written.map_err(|cause| Error::Cordon { verb, node: node.name.clone(), cause })?;
-            Ok(Cordoned { name: node.name.clone(), cordoned, changed: node.cordoned != cordoned })
+            let written = self
+                .write_cordon(Node::clone(node), cordoned, dry_run)
+                .await;
+            written.map_err(|cause| Error::Cordon {
+                verb,
+                node: node.name.clone(),
+                cause,
+            })?;
+            Ok(Cordoned {
+                name: node.name.clone(),
+                cordoned,
+                changed: node.cordoned != cordoned,
+            })
         });
         let results = futures::stream::iter(writes).buffered(AT_ONCE);
-        results.inspect_ok(|result| (self.observer)(Update::Cordoned(result))).try_collect().await
+        results
+            .inspect_ok(|result| (self.observer)(Update::Cordoned(result)))
+            .try_collect()
+            .await
     }
 
-    async fn write_cordon(&self, mut node: Node, cordoned: bool, dry_run: Option<DryRun>) -> careen_kube::Result<()> {
+    async fn write_cordon(
+        &self,
+        mut node: Node,
+        cordoned: bool,
+        dry_run: Option<DryRun>,
+    ) -> careen_kube::Result<()> {
         let client = &self.client;
         loop {
             let after = node.set_by_hand(cordoned);
@@ -91,11 +112,20 @@ impl Session {
             let written = match dry_run {
                 _ if after == node => return Ok(()),
                 Some(DryRun::Client) => return Ok(()),
-                Some(DryRun::Server) => patiently(|| client.patch_dry_run(&NODES, &node.name, &patch)).await,
+                Some(DryRun::Server) => {
+                    patiently(|| client.patch_dry_run(&NODES, &node.name, &patch)).await
+                }
                 None => patiently(|| self.write_node(&node, &after)).await,
             };
-            match (written, node.record.get().filter(|_| after.record.get().is_none() && dry_run.is_none())) {
-                (Err(error), _) if error.is_conflict() => node = patiently(|| client.get(&NODES, &node.name)).await?,
+            match (
+                written,
+                node.record
+                    .get()
+                    .filter(|_| after.record.get().is_none() && dry_run.is_none()),
+            ) {
+                (Err(error), _) if error.is_conflict() => {
+                    node = patiently(|| client.get(&NODES, &node.name)).await?
+                }
                 (Ok(()), Some(record)) => return self.free_place(&record.roll, &node.name).await,
                 (result, _) => return result,
             }
@@ -107,9 +137,16 @@ impl Session {
         let leases = Resource::LEASES.in_namespace(&roll.namespace);
         loop {
             let found = patiently(|| self.client.find::<Lease>(&leases, Lease::LEDGER)).await?;
-            let Some(lease) = found.and_then(|lease| lease.without_place(&roll.name, node)) else { return Ok(()) };
+            let Some(lease) = found.and_then(|lease| lease.without_place(&roll.name, node)) else {
+                return Ok(());
+            };
             let patch = lease.manifest();
-            match patiently(|| self.client.patch::<IgnoredAny>(&leases, Lease::LEDGER, &patch)).await {
+            match patiently(|| {
+                self.client
+                    .patch::<IgnoredAny>(&leases, Lease::LEDGER, &patch)
+            })
+            .await
+            {
                 Err(error) if error.is_conflict() || error.is_not_found() => {}
                 result => return result.map(drop),
             }

@@ -4,8 +4,8 @@ use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 use careen_kube::{Resource, Selectors};
 use careen_plan::{
-    Assumptions, Blocker, Cause, Ending, Forecast, Job, Node, NodeResult, Outcome, Pod, PodFate, PodPolicy, Report,
-    Selection, Step, forecast,
+    Assumptions, Blocker, Cause, Ending, Forecast, Job, Node, NodeResult, Outcome, Pod, PodFate,
+    PodPolicy, Report, Selection, Step, forecast,
 };
 use futures::future::join_all;
 
@@ -42,7 +42,12 @@ impl Session {
     ) -> Result<Drain> {
         let access = Access::open(&self.client).await?;
         access.require_eviction(&policy)?;
-        access.require(&rights::to(&["list"], &[Resource::NODES, Resource::PODS]), None).await?;
+        access
+            .require(
+                &rights::to(&["list"], &[Resource::NODES, Resource::PODS]),
+                None,
+            )
+            .await?;
         let nodes = self.find_nodes(selection).await?;
         let mut abilities = access.abilities(&["list", "watch"]).await?;
         if dry_run == Some(DryRun::Client) {
@@ -56,22 +61,42 @@ impl Session {
         }
         abilities.restrict(&mut policy, self);
         policy.plugins = self.plugins.ids();
-        Ok(Drain { session: self.clone(), access, abilities, nodes, policy, timeout, dry_run })
+        Ok(Drain {
+            session: self.clone(),
+            access,
+            abilities,
+            nodes,
+            policy,
+            timeout,
+            dry_run,
+        })
     }
 
     /// As for kubectl, it is enough to have the right in the namespaces whose pods must leave.
-    async fn require_pod_removal(&self, access: &Access, nodes: &[Arc<Node>], policy: &PodPolicy) -> Result<()> {
+    async fn require_pod_removal(
+        &self,
+        access: &Access,
+        nodes: &[Arc<Node>],
+        policy: &PodPolicy,
+    ) -> Result<()> {
         let (verb, resource) = rights::to_remove_pods(policy);
         if access.has(&[(verb, resource.clone())]).await? {
             return Ok(());
         }
         let mut namespaces = BTreeSet::new();
         for node in nodes {
-            let pods: Vec<Pod> = self.list(&Resource::PODS, &Selectors::on_node(&node.name)).await?;
-            let leaving = pods.into_iter().filter(|pod| !policy.leaves_alone(pod, self.client.now()));
+            let pods: Vec<Pod> = self
+                .list(&Resource::PODS, &Selectors::on_node(&node.name))
+                .await?;
+            let leaving = pods
+                .into_iter()
+                .filter(|pod| !policy.leaves_alone(pod, self.client.now()));
             namespaces.extend(leaving.map(|pod| pod.key.namespace));
         }
-        let rights: Vec<_> = namespaces.iter().map(|namespace| (verb, resource.in_namespace(namespace))).collect();
+        let rights: Vec<_> = namespaces
+            .iter()
+            .map(|namespace| (verb, resource.in_namespace(namespace)))
+            .collect();
         access.require(&rights, None).await
     }
 }
@@ -94,57 +119,119 @@ impl Drain {
                 view => view?,
             };
             let (performer, policy) = (self.performer(), self.policy.clone());
-            let executor = Executor { view, performer, policy, publishes_events: self.abilities.events };
-            report.absorb(executor.run(Job::Drain { nodes, timeout: self.timeout }, &()).await?);
+            let executor = Executor {
+                view,
+                performer,
+                policy,
+                publishes_events: self.abilities.events,
+            };
+            report.absorb(
+                executor
+                    .run(
+                        Job::Drain {
+                            nodes,
+                            timeout: self.timeout,
+                        },
+                        &(),
+                    )
+                    .await?,
+            );
         }
         Ok(report)
     }
 
     /// A node that kubectl has uncordoned would pass for one that the plugins have let go, once it is cordoned again.
     async fn settle_earlier_drains(&self) -> Result<()> {
-        let open: Vec<_> = self.nodes.iter().filter(|node| !node.cordoned).map(|node| &node.name).collect();
+        let open: Vec<_> = self
+            .nodes
+            .iter()
+            .filter(|node| !node.cordoned)
+            .map(|node| &node.name)
+            .collect();
         let unpaid = async || {
             let debts = self.session.debts_for(&open).await?;
-            Ok::<_, Error>(debts.into_iter().find(|debt| self.policy.plugins.contains(&debt.plugin)))
+            Ok::<_, Error>(
+                debts
+                    .into_iter()
+                    .find(|debt| self.policy.plugins.contains(&debt.plugin)),
+            )
         };
         if self.policy.plugins.is_empty() || unpaid().await?.is_none() {
             return Ok(());
         }
         self.session.pay_debts().await?;
-        unpaid().await?.map_or(Ok(()), |debt| Err(Error::Unpaid(Box::new(debt.blocker().cause))))
+        unpaid().await?.map_or(Ok(()), |debt| {
+            Err(Error::Unpaid(Box::new(debt.blocker().cause)))
+        })
     }
 
     /// What [`run`](Self::run) would do. A server dry run also puts each eviction before the admission webhooks.
     pub async fn dry_run(self) -> Result<Forecast> {
-        self.session.write_cordons(&self.nodes, true, self.dry_run.or(Some(DryRun::Client))).await?;
+        self.session
+            .write_cordons(&self.nodes, true, self.dry_run.or(Some(DryRun::Client)))
+            .await?;
         let mut performer = self.performer();
         performer.delete_options.dry_run = true;
         let mut whole = Forecast::default();
         for nodes in self.batches() {
             let fleet = self.view(&nodes, true).await?.fleet;
             let answers = self.session.ask_plugins(&nodes).await;
-            let job = Job::Drain { nodes, timeout: self.timeout };
+            let job = Job::Drain {
+                nodes,
+                timeout: self.timeout,
+            };
             let requests_a_second = self.session.client.rate_limit().qps();
-            let assumptions =
-                Assumptions { judges_room: self.abilities.watch, answers, requests_a_second, ..Assumptions::default() };
-            let (seen, policy, now) = (fleet.clone(), self.policy.clone(), self.session.client.now());
+            let assumptions = Assumptions {
+                judges_room: self.abilities.watch,
+                answers,
+                requests_a_second,
+                ..Assumptions::default()
+            };
+            let (seen, policy, now) = (
+                fleet.clone(),
+                self.policy.clone(),
+                self.session.client.now(),
+            );
             // On a thread of its own, so that Ctrl-C is heard meanwhile.
-            let work = tokio::task::spawn_blocking(move || forecast(&seen, job, &policy, &assumptions, now));
-            let mut part = work.await.unwrap_or_else(|error| std::panic::resume_unwind(error.into_panic()));
-            for node in part.nodes.iter_mut().filter(|_| self.dry_run == Some(DryRun::Server)) {
-                let leaving =
-                    node.pods.iter().filter(|pod| matches!(pod.fate, PodFate::Surged | PodFate::Evicted { .. }));
-                let pods = leaving.filter_map(|leaving| fleet.pods_on(&node.name).find(|pod| pod.key == leaving.pod));
-                let asked = pods.map(async |pod| match performer.perform(&Step::Evict(Arc::clone(pod)), &()).await {
-                    Outcome::Webhook(detail) => Some(Cause::Webhook { pod: pod.key.clone(), detail }),
-                    Outcome::Failed(detail) | Outcome::Unavailable { detail, .. } => {
-                        Some(Cause::EvictionRefused { pod: pod.key.clone(), detail })
+            let work = tokio::task::spawn_blocking(move || {
+                forecast(&seen, job, &policy, &assumptions, now)
+            });
+            let mut part = work
+                .await
+                .unwrap_or_else(|error| std::panic::resume_unwind(error.into_panic()));
+            for node in part
+                .nodes
+                .iter_mut()
+                .filter(|_| self.dry_run == Some(DryRun::Server))
+            {
+                let leaving = node
+                    .pods
+                    .iter()
+                    .filter(|pod| matches!(pod.fate, PodFate::Surged | PodFate::Evicted { .. }));
+                let pods = leaving.filter_map(|leaving| {
+                    fleet.pods_on(&node.name).find(|pod| pod.key == leaving.pod)
+                });
+                let asked = pods.map(async |pod| {
+                    match performer.perform(&Step::Evict(Arc::clone(pod)), &()).await {
+                        Outcome::Webhook(detail) => Some(Cause::Webhook {
+                            pod: pod.key.clone(),
+                            detail,
+                        }),
+                        Outcome::Failed(detail) | Outcome::Unavailable { detail, .. } => {
+                            Some(Cause::EvictionRefused {
+                                pod: pod.key.clone(),
+                                detail,
+                            })
+                        }
+                        // Where the forecast has seen the budgets, it knows that a surge would open them.
+                        Outcome::Budget(detail) if !self.abilities.watch => {
+                            Some(Cause::EvictionRefused {
+                                pod: pod.key.clone(),
+                                detail,
+                            })
+                        }
+                        _ => None,
                     }
-                    // Where the forecast has seen the budgets, it knows that a surge would open them.
-                    Outcome::Budget(detail) if !self.abilities.watch => {
-                        Some(Cause::EvictionRefused { pod: pod.key.clone(), detail })
-                    }
-                    _ => None,
                 });
                 for cause in join_all(asked).await.into_iter().flatten() {
                     node.blockers.push(Blocker { cause, since: now });
@@ -159,17 +246,31 @@ impl Drain {
     /// All nodes side by side, or one by one for a user who cannot watch the cluster.
     fn batches(&self) -> Vec<Vec<String>> {
         let names: Vec<_> = self.nodes.iter().map(|node| node.name.clone()).collect();
-        names.chunks(if self.abilities.watch { names.len().max(1) } else { 1 }).map(Vec::from).collect()
+        names
+            .chunks(if self.abilities.watch {
+                names.len().max(1)
+            } else {
+                1
+            })
+            .map(Vec::from)
+            .collect()
     }
 
     async fn view(&self, nodes: &[String], for_forecast: bool) -> Result<View> {
         let mut view = View::new(&self.session.client);
-        let has_leases = !self.policy.plugins.is_empty() && self.access.has(&[("list", self.session.leases())]).await?;
+        let has_leases = !self.policy.plugins.is_empty()
+            && self.access.has(&[("list", self.session.leases())]).await?;
         if !self.abilities.watch {
             nodes.iter().for_each(|node| view.watch_node(node));
         } else if !for_forecast && let Some(neighbourhood) = self.neighbourhood().await? {
             let (access, abilities) = (self.access.clone(), self.abilities);
-            view.watch_around(Narrowing { nodes: nodes.to_vec(), neighbourhood, access, abilities, has_leases });
+            view.watch_around(Narrowing {
+                nodes: nodes.to_vec(),
+                neighbourhood,
+                access,
+                abilities,
+                has_leases,
+            });
         } else {
             view.watch_cluster(&self.access, self.abilities);
         }
@@ -193,10 +294,14 @@ impl Drain {
         for node in &self.nodes {
             let on_it = Selectors::on_node(&node.name).cached(self.abilities.is_large);
             for pod in self.session.list::<Pod>(&Resource::PODS, &on_it).await? {
-                neighbourhood.add(&pod, !self.policy.leaves_alone(&pod, self.session.client.now()));
+                neighbourhood.add(
+                    &pod,
+                    !self.policy.leaves_alone(&pod, self.session.client.now()),
+                );
             }
         }
-        Ok(Some(neighbourhood).filter(|it| self.nodes.len() == 1 || it.namespaces.len() <= FEW_NAMESPACES))
+        Ok(Some(neighbourhood)
+            .filter(|it| self.nodes.len() == 1 || it.namespaces.len() <= FEW_NAMESPACES))
     }
 
     fn performer(&self) -> Performer {

@@ -18,16 +18,29 @@ pub enum Error {
     )]
     NoEviction,
     #[error("cannot read {resource} {name}, so careen cannot tell what is safe: {cause}")]
-    Undecodable { resource: String, name: String, cause: careen_kube::Error },
+    Undecodable {
+        resource: String,
+        name: String,
+        cause: careen_kube::Error,
+    },
     #[error("cannot {verb} node {node}: {cause}")]
-    Cordon { verb: &'static str, node: String, cause: careen_kube::Error },
+    Cordon {
+        verb: &'static str,
+        node: String,
+        cause: careen_kube::Error,
+    },
     #[error("there is no roll{} in namespace {namespace}", .name.iter().map(|name| format!(" named {name:?}")).collect::<String>())]
-    NoRoll { name: Option<String>, namespace: String },
+    NoRoll {
+        name: Option<String>,
+        namespace: String,
+    },
     #[error("there are several rolls, so name one: {}", .0.join(", "))]
     SeveralRolls(Vec<String>),
     #[error("{0}; nothing was changed, because the plugin would take the node to be still drained")]
     Unpaid(Box<careen_plan::Cause>),
-    #[error("no node reports whether it needs a reboot; that takes the agent of the operator's chart")]
+    #[error(
+        "no node reports whether it needs a reboot; that takes the agent of the operator's chart"
+    )]
     NoReports,
     #[error("cannot reboot from a pod: {0}")]
     CannotReboot(String),
@@ -35,7 +48,9 @@ pub enum Error {
     CannotReplace { node: String, why: String },
     #[error("interrupted before anything was changed")]
     Interrupted,
-    #[error("a pod has arrived on the node, and the API server did not list its namespace in time; drain again")]
+    #[error(
+        "a pod has arrived on the node, and the API server did not list its namespace in time; drain again"
+    )]
     LatePod,
 }
 

@@ -36,7 +36,13 @@ impl Publisher {
     /// `run` is "drain", or the roll by its name.
     pub(crate) fn new(client: Client, run: String) -> Self {
         let lanes = Arc::new(Semaphore::new(LANES.into()));
-        Self { client, run, lanes, stages: JoinSet::new(), blockers: JoinSet::new() }
+        Self {
+            client,
+            run,
+            lanes,
+            stages: JoinSet::new(),
+            blockers: JoinSet::new(),
+        }
     }
 
     pub(crate) fn publish(&mut self, note: &Note, now: Timestamp) {
@@ -53,14 +59,23 @@ impl Publisher {
     /// No eviction is left to wait behind them, so the rest go at once.
     pub(crate) async fn finish(self) {
         self.lanes.close();
-        let _ = timeout(TIME_FOR_THE_LAST, join(self.stages.join_all(), self.blockers.join_all())).await;
+        let _ = timeout(
+            TIME_FOR_THE_LAST,
+            join(self.stages.join_all(), self.blockers.join_all()),
+        )
+        .await;
     }
 }
 
 async fn send(client: Client, lanes: Arc<Semaphore>, event: Value) {
     let lane = lanes.acquire_owned().await;
-    let rested = sleep(Duration::from_secs_f64(2.0 * f64::from(LANES) / client.rate_limit().qps()));
-    if let Err(error) = client.create::<IgnoredAny>(&Resource::EVENTS.in_namespace("default"), &event).await {
+    let rested = sleep(Duration::from_secs_f64(
+        2.0 * f64::from(LANES) / client.rate_limit().qps(),
+    ));
+    if let Err(error) = client
+        .create::<IgnoredAny>(&Resource::EVENTS.in_namespace("default"), &event)
+        .await
+    {
         tracing::debug!(%error, "cannot publish an Event");
     }
     // Apart from this task, so that the end of a run does not wait for it.
@@ -69,20 +84,51 @@ async fn send(client: Client, lanes: Arc<Semaphore>, event: Value) {
 
 fn event_for(note: &Note, run: &str, now: Timestamp) -> Option<Value> {
     let (node, is_normal, reason, detail) = match note {
-        Note::Entered { node, stage: Stage::Emptying } => (node, true, "Draining", "cordoned; moving its pods".into()),
-        Note::Entered { node, stage: Stage::Acting } => {
-            (node, true, "ActionStarted", "empty; running the action".into())
-        }
-        Note::Entered { node, stage: Stage::Recovering } => {
-            (node, true, "ActionFinished", "waiting for it to be healthy".into())
-        }
-        Note::Blocked { node: Some(node), blocker } => (node, false, "Blocked", blocker.cause.to_string()),
+        Note::Entered {
+            node,
+            stage: Stage::Emptying,
+        } => (node, true, "Draining", "cordoned; moving its pods".into()),
+        Note::Entered {
+            node,
+            stage: Stage::Acting,
+        } => (
+            node,
+            true,
+            "ActionStarted",
+            "empty; running the action".into(),
+        ),
+        Note::Entered {
+            node,
+            stage: Stage::Recovering,
+        } => (
+            node,
+            true,
+            "ActionFinished",
+            "waiting for it to be healthy".into(),
+        ),
+        Note::Blocked {
+            node: Some(node),
+            blocker,
+        } => (node, false, "Blocked", blocker.cause.to_string()),
         Note::Ended(report) => {
-            let why = report.blockers.first().map(|blocker| blocker.cause.to_string());
+            let why = report
+                .blockers
+                .first()
+                .map(|blocker| blocker.cause.to_string());
             match report.result {
                 NodeResult::Done => (&report.name, true, "Done", "done".into()),
-                NodeResult::LeftOver => (&report.name, false, "GivenUp", why.unwrap_or("stopped".into())),
-                NodeResult::Failed => (&report.name, false, "Failed", why.unwrap_or("failed".into())),
+                NodeResult::LeftOver => (
+                    &report.name,
+                    false,
+                    "GivenUp",
+                    why.unwrap_or("stopped".into()),
+                ),
+                NodeResult::Failed => (
+                    &report.name,
+                    false,
+                    "Failed",
+                    why.unwrap_or("failed".into()),
+                ),
                 NodeResult::Gone | NodeResult::Skipped | NodeResult::NotNeeded => return None,
             }
         }

@@ -7,7 +7,8 @@ use futures::{StreamExt, stream::FuturesUnordered};
 use tokio::time::{Instant, timeout};
 
 use crate::{
-    Actor, Error, Result, Update, events::Publisher, holder, perform::Performer, view::View, watchdog::Watchdog,
+    Actor, Error, Result, Update, events::Publisher, holder, perform::Performer, view::View,
+    watchdog::Watchdog,
 };
 
 /// Timers do not run while a laptop sleeps, but the planner's clock does.
@@ -38,7 +39,12 @@ impl Executor {
             Job::Abort(roll) => format!("abort of roll {roll}"),
         };
         let _steady = session.client.keep_clock_steady();
-        let mut planner = Planner::new(job, self.policy.clone(), holder::identity(), session.client.now());
+        let mut planner = Planner::new(
+            job,
+            self.policy.clone(),
+            holder::identity(),
+            session.client.now(),
+        );
         let mut events = Publisher::new(session.client.clone(), run);
         let client = session.client.clone();
         let watchdog = &Watchdog::new(move || client.now());
@@ -48,7 +54,10 @@ impl Executor {
         let mut was_kept_stopped = false;
         let end = loop {
             if !stopping && failure.is_none() {
-                let mut widening = pin!(timeout(TIME_TO_WIDEN, self.view.widen(session, &self.policy)));
+                let mut widening = pin!(timeout(
+                    TIME_TO_WIDEN,
+                    self.view.widen(session, &self.policy)
+                ));
                 let widened = loop {
                     tokio::select! {
                         biased;
@@ -58,7 +67,10 @@ impl Executor {
                     }
                 };
                 if let Err(error) = widened {
-                    (stopping, failure) = (true, Some(error).filter(|error| !matches!(error, Error::Interrupted)));
+                    (stopping, failure) = (
+                        true,
+                        Some(error).filter(|error| !matches!(error, Error::Interrupted)),
+                    );
                     planner.stop();
                 }
             }
@@ -69,7 +81,8 @@ impl Executor {
             }
             let decision = planner.step(&self.view.fleet, now);
             watchdog.follow(decision.lease, were_stopped);
-            let is_kept_stopped = were_stopped && decision.lease == LeaseState::Unconfirmed && !under_way.is_empty();
+            let is_kept_stopped =
+                were_stopped && decision.lease == LeaseState::Unconfirmed && !under_way.is_empty();
             if is_kept_stopped && !was_kept_stopped {
                 (session.observer)(Update::Notice(KEPT_STOPPED));
             }
@@ -90,8 +103,9 @@ impl Executor {
                 (step, outcome)
             }));
 
-            let sleep =
-                decision.wake.map_or(LONGEST_SLEEP, |wake| between(now, wake).clamp(SHORTEST_SLEEP, LONGEST_SLEEP));
+            let sleep = decision.wake.map_or(LONGEST_SLEEP, |wake| {
+                between(now, wake).clamp(SHORTEST_SLEEP, LONGEST_SLEEP)
+            });
             let (mut wake, rested) = (Instant::now() + sleep, Instant::now() + SHORTEST_SLEEP);
             loop {
                 tokio::select! {

@@ -2,23 +2,45 @@
 
 use careen_kube::{
     Field as F, Resource,
-    Shape::{self, Boolean, Inline, IntOrString, Integer, List, Map, Message, Quantity, Text, Time},
+    Shape::{
+        self, Boolean, Inline, IntOrString, Integer, List, Map, Message, Quantity, Text, Time,
+    },
 };
 
 /// With none, the kind is read as JSON. That is for those of which there are few.
 pub fn of(resource: &Resource) -> &'static [F] {
     match resource.plural() {
         "pods" => &[METADATA, F(2, "spec", POD_SPEC), F(3, "status", POD_STATUS)],
-        "nodes" => &[METADATA, F(2, "spec", NODE_SPEC), F(3, "status", NODE_STATUS)],
-        "deployments" => &[METADATA, F(2, "spec", DEPLOYMENT_SPEC), F(3, "status", WORKLOAD_STATUS)],
-        "replicasets" => &[METADATA, F(2, "spec", REPLICA_SET_SPEC), F(3, "status", WORKLOAD_STATUS)],
+        "nodes" => &[
+            METADATA,
+            F(2, "spec", NODE_SPEC),
+            F(3, "status", NODE_STATUS),
+        ],
+        "deployments" => &[
+            METADATA,
+            F(2, "spec", DEPLOYMENT_SPEC),
+            F(3, "status", WORKLOAD_STATUS),
+        ],
+        "replicasets" => &[
+            METADATA,
+            F(2, "spec", REPLICA_SET_SPEC),
+            F(3, "status", WORKLOAD_STATUS),
+        ],
         "statefulsets" => &[METADATA, F(2, "spec", STATEFUL_SET_SPEC)],
-        "poddisruptionbudgets" => &[METADATA, F(2, "spec", BUDGET_SPEC), F(3, "status", BUDGET_STATUS)],
+        "poddisruptionbudgets" => &[
+            METADATA,
+            F(2, "spec", BUDGET_SPEC),
+            F(3, "status", BUDGET_STATUS),
+        ],
         "jobs" => &[METADATA, F(2, "spec", JOB_SPEC), F(3, "status", JOB_STATUS)],
         "services" => &[METADATA, F(2, "spec", SERVICE_SPEC)],
         "persistentvolumeclaims" => &[METADATA, F(2, "spec", CLAIM_SPEC)],
         "persistentvolumes" => &[METADATA, F(2, "spec", VOLUME_SPEC)],
-        "volumeattachments" => &[METADATA, F(2, "spec", ATTACHMENT_SPEC), F(3, "status", ATTACHMENT_STATUS)],
+        "volumeattachments" => &[
+            METADATA,
+            F(2, "spec", ATTACHMENT_SPEC),
+            F(3, "status", ATTACHMENT_STATUS),
+        ],
         _ => &[],
     }
 }
@@ -30,8 +52,15 @@ pub(crate) fn is_bulky(resource: &Resource) -> bool {
 
 const PRESENT: Shape = Message(&[]);
 const RESOURCES: Shape = Map(&Quantity);
-const REQUIREMENTS: Shape = List(&Message(&[F(1, "key", Text), F(2, "operator", Text), F(3, "values", List(&Text))]));
-const SELECTOR: Shape = Message(&[F(1, "matchLabels", Map(&Text)), F(2, "matchExpressions", REQUIREMENTS)]);
+const REQUIREMENTS: Shape = List(&Message(&[
+    F(1, "key", Text),
+    F(2, "operator", Text),
+    F(3, "values", List(&Text)),
+]));
+const SELECTOR: Shape = Message(&[
+    F(1, "matchLabels", Map(&Text)),
+    F(2, "matchExpressions", REQUIREMENTS),
+]);
 const CONDITIONS: Shape = List(&Message(&[
     F(1, "type", Text),
     F(2, "status", Text),
@@ -65,7 +94,11 @@ const METADATA_FIELDS: &[F] = &[
 ];
 
 const POD_SPEC: Shape = Message(&[
-    F(1, "volumes", List(&Message(&[F(1, "name", Text), F(2, "", VOLUME_SOURCE)]))),
+    F(
+        1,
+        "volumes",
+        List(&Message(&[F(1, "name", Text), F(2, "", VOLUME_SOURCE)])),
+    ),
     F(2, "containers", CONTAINERS),
     F(3, "restartPolicy", Text),
     F(4, "terminationGracePeriodSeconds", Integer),
@@ -84,7 +117,11 @@ const VOLUME_SOURCE: Shape = Inline(&[
     F(3, "gcePersistentDisk", PRESENT),
     F(4, "awsElasticBlockStore", PRESENT),
     F(8, "iscsi", PRESENT),
-    F(10, "persistentVolumeClaim", Message(&[F(1, "claimName", Text)])),
+    F(
+        10,
+        "persistentVolumeClaim",
+        Message(&[F(1, "claimName", Text)]),
+    ),
     F(11, "rbd", PRESENT),
     F(13, "cinder", PRESENT),
     F(17, "fc", PRESENT),
@@ -99,20 +136,38 @@ const HOOK: Shape = Message(&[
     F(4, "sleep", Message(&[F(1, "seconds", Integer)])),
 ]);
 const CONTAINERS: Shape = List(&Message(&[
-    F(6, "ports", List(&Message(&[F(2, "hostPort", Integer), F(4, "protocol", Text)]))),
+    F(
+        6,
+        "ports",
+        List(&Message(&[
+            F(2, "hostPort", Integer),
+            F(4, "protocol", Text),
+        ])),
+    ),
     F(8, "resources", REQUESTS),
     F(12, "lifecycle", Message(&[F(2, "preStop", HOOK)])),
     F(24, "restartPolicy", Text),
 ]));
-const TOLERATIONS: Shape =
-    List(&Message(&[F(1, "key", Text), F(2, "operator", Text), F(3, "value", Text), F(4, "effect", Text)]));
+const TOLERATIONS: Shape = List(&Message(&[
+    F(1, "key", Text),
+    F(2, "operator", Text),
+    F(3, "value", Text),
+    F(4, "effect", Text),
+]));
 const AFFINITY: Shape = Message(&[
     F(1, "nodeAffinity", NODE_AFFINITY),
     F(2, "podAffinity", POD_AFFINITY),
     F(3, "podAntiAffinity", POD_AFFINITY),
 ]);
-const NODE_TERM: Shape = Message(&[F(1, "matchExpressions", REQUIREMENTS), F(2, "matchFields", REQUIREMENTS)]);
-const NODE_AFFINITY: Shape = Message(&[F(1, "required", Message(&[F(1, "nodeSelectorTerms", List(&NODE_TERM))]))]);
+const NODE_TERM: Shape = Message(&[
+    F(1, "matchExpressions", REQUIREMENTS),
+    F(2, "matchFields", REQUIREMENTS),
+]);
+const NODE_AFFINITY: Shape = Message(&[F(
+    1,
+    "required",
+    Message(&[F(1, "nodeSelectorTerms", List(&NODE_TERM))]),
+)]);
 const POD_TERM: Shape = Message(&[
     F(1, "labelSelector", SELECTOR),
     F(2, "namespaces", List(&Text)),
@@ -142,37 +197,94 @@ const STATE: Shape = Message(&[
     F(2, "running", Message(&[F(1, "startedAt", Time)])),
     F(3, "terminated", Message(&[F(1, "exitCode", Integer)])),
 ]);
-const CONTAINER_STATUSES: Shape = List(&Message(&[F(2, "state", STATE), F(5, "restartCount", Integer)]));
+const CONTAINER_STATUSES: Shape = List(&Message(&[
+    F(2, "state", STATE),
+    F(5, "restartCount", Integer),
+]));
 
-const TAINT: Shape = Message(&[F(1, "key", Text), F(2, "value", Text), F(3, "effect", Text), F(4, "timeAdded", Time)]);
+const TAINT: Shape = Message(&[
+    F(1, "key", Text),
+    F(2, "value", Text),
+    F(3, "effect", Text),
+    F(4, "timeAdded", Time),
+]);
 const NODE_SPEC: Shape = Message(&[F(4, "unschedulable", Boolean), F(5, "taints", List(&TAINT))]);
 const NODE_STATUS: Shape = Message(&[
     F(2, "allocatable", RESOURCES),
     F(4, "conditions", CONDITIONS),
-    F(7, "nodeInfo", Message(&[F(3, "bootID", Text), F(5, "osImage", Text)])),
+    F(
+        7,
+        "nodeInfo",
+        Message(&[F(3, "bootID", Text), F(5, "osImage", Text)]),
+    ),
 ]);
 
-const TEMPLATE: F = F(3, "template", Message(&[F(2, "spec", Message(&[F(10, "nodeName", Text)]))]));
-const STRATEGY: Shape = Message(&[F(2, "rollingUpdate", Message(&[F(2, "maxSurge", IntOrString)]))]);
-const DEPLOYMENT_SPEC: Shape =
-    Message(&[F(1, "replicas", Integer), TEMPLATE, F(4, "strategy", STRATEGY), F(5, "minReadySeconds", Integer)]);
-const REPLICA_SET_SPEC: Shape = Message(&[F(1, "replicas", Integer), TEMPLATE, F(4, "minReadySeconds", Integer)]);
-const STATEFUL_SET_SPEC: Shape = Message(&[F(1, "replicas", Integer), TEMPLATE, F(9, "minReadySeconds", Integer)]);
-const WORKLOAD_STATUS: Shape =
-    Message(&[F(6, "conditions", List(&Message(&[F(1, "type", Text), F(2, "status", Text), F(5, "message", Text)])))]);
+const TEMPLATE: F = F(
+    3,
+    "template",
+    Message(&[F(2, "spec", Message(&[F(10, "nodeName", Text)]))]),
+);
+const STRATEGY: Shape = Message(&[F(
+    2,
+    "rollingUpdate",
+    Message(&[F(2, "maxSurge", IntOrString)]),
+)]);
+const DEPLOYMENT_SPEC: Shape = Message(&[
+    F(1, "replicas", Integer),
+    TEMPLATE,
+    F(4, "strategy", STRATEGY),
+    F(5, "minReadySeconds", Integer),
+]);
+const REPLICA_SET_SPEC: Shape = Message(&[
+    F(1, "replicas", Integer),
+    TEMPLATE,
+    F(4, "minReadySeconds", Integer),
+]);
+const STATEFUL_SET_SPEC: Shape = Message(&[
+    F(1, "replicas", Integer),
+    TEMPLATE,
+    F(9, "minReadySeconds", Integer),
+]);
+const WORKLOAD_STATUS: Shape = Message(&[F(
+    6,
+    "conditions",
+    List(&Message(&[
+        F(1, "type", Text),
+        F(2, "status", Text),
+        F(5, "message", Text),
+    ])),
+)]);
 
 const FAILURE_RULE: Shape = Message(&[
     F(1, "action", Text),
-    F(2, "onExitCodes", Message(&[F(2, "operator", Text), F(3, "values", List(&Integer))])),
-    F(3, "onPodConditions", List(&Message(&[F(1, "type", Text), F(2, "status", Text)]))),
+    F(
+        2,
+        "onExitCodes",
+        Message(&[F(2, "operator", Text), F(3, "values", List(&Integer))]),
+    ),
+    F(
+        3,
+        "onPodConditions",
+        List(&Message(&[F(1, "type", Text), F(2, "status", Text)])),
+    ),
 ]);
 const JOB_SPEC: Shape = Message(&[
     F(7, "backoffLimit", Integer),
-    F(11, "podFailurePolicy", Message(&[F(1, "rules", List(&FAILURE_RULE))])),
+    F(
+        11,
+        "podFailurePolicy",
+        Message(&[F(1, "rules", List(&FAILURE_RULE))]),
+    ),
     F(12, "backoffLimitPerIndex", Integer),
 ]);
-const JOB_STATUS: Shape =
-    Message(&[F(6, "failed", Integer), F(8, "uncountedTerminatedPods", Message(&[F(2, "failed", List(&Text))]))]);
+const JOB_STATUS: Shape = Message(&[
+    F(6, "failed", Integer),
+    F(
+        8,
+        "uncountedTerminatedPods",
+        Message(&[F(2, "failed", List(&Text))]),
+    ),
+]);
 
 const SERVICE_SPEC: Shape = Message(&[
     F(2, "selector", Map(&Text)),
@@ -198,7 +310,11 @@ const BUDGET_STATUS: Shape = Message(&[
 
 const CLAIM_SPEC: Shape = Message(&[F(1, "accessModes", List(&Text)), F(3, "volumeName", Text)]);
 const VOLUME_SPEC: Shape = Message(&[
-    F(2, "", Inline(&[F(3, "hostPath", PRESENT), F(20, "local", PRESENT)])),
+    F(
+        2,
+        "",
+        Inline(&[F(3, "hostPath", PRESENT), F(20, "local", PRESENT)]),
+    ),
     F(9, "nodeAffinity", NODE_AFFINITY),
 ]);
 const ATTACHMENT_SPEC: Shape = Message(&[

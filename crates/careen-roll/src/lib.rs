@@ -40,7 +40,9 @@ pub use fields::of as fields_of;
 pub use holder::{digest, identity, is_dead};
 pub use machines::Machines;
 pub use plugins::{Found, FoundPlugin, PluginError, PluginSetup, Plugins, Webhook};
-pub use roll::{APPLY_LABEL, APPLY_PREFIX, OPERATOR_PREFIX, PreparedRoll, check_name, default_name};
+pub use roll::{
+    APPLY_LABEL, APPLY_PREFIX, OPERATOR_PREFIX, PreparedRoll, check_name, default_name,
+};
 pub use status::{DetachedPod, NodeStatus, Owed, RollState, RollStatus, Status};
 use tokio_util::sync::CancellationToken;
 

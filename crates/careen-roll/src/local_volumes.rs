@@ -11,18 +11,29 @@ impl Session {
     /// Only the nodes that have any are in the result. A machine whose Node is gone is found by its name.
     pub async fn local_claims(&self, nodes: &[&String]) -> Result<BTreeMap<String, Vec<Key>>> {
         let mut fleet = Fleet::default();
-        if self.list_into::<Volume>(&mut fleet, Resource::PERSISTENT_VOLUMES).await? == 0 {
+        if self
+            .list_into::<Volume>(&mut fleet, Resource::PERSISTENT_VOLUMES)
+            .await?
+            == 0
+        {
             return Ok(BTreeMap::new());
         }
-        self.list_into::<Claim>(&mut fleet, Resource::CLAIMS).await?;
-        nodes.iter().for_each(|name| fleet.insert(Node::named(name)));
+        self.list_into::<Claim>(&mut fleet, Resource::CLAIMS)
+            .await?;
+        nodes
+            .iter()
+            .for_each(|name| fleet.insert(Node::named(name)));
         self.list_into::<Node>(&mut fleet, Resource::NODES).await?;
         if fleet.has_volumes_on_unnamed_hosts() {
             self.list_into::<Pod>(&mut fleet, Resource::PODS).await?;
         }
         let nodes = nodes.iter().filter_map(|name| fleet.node(name));
-        let claims =
-            nodes.map(|node| (node.name.clone(), Vec::from_iter(fleet.local_claims(node).into_iter().cloned())));
+        let claims = nodes.map(|node| {
+            (
+                node.name.clone(),
+                Vec::from_iter(fleet.local_claims(node).into_iter().cloned()),
+            )
+        });
         Ok(claims.filter(|(_, claims)| !claims.is_empty()).collect())
     }
 

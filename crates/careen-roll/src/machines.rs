@@ -15,7 +15,8 @@ const GROUP: &str = "cluster.x-k8s.io";
 /// Health checks go by its presence. The value tells careen's from one that a person has set.
 const SKIP_REMEDIATION: &str = "cluster.x-k8s.io/skip-remediation";
 const OURS: &str = "careen";
-const ELSEWHERE: &str = "if the Machines are in another cluster, give --management-kubeconfig or --management-context";
+const ELSEWHERE: &str =
+    "if the Machines are in another cluster, give --management-kubeconfig or --management-context";
 const AT_ONCE: usize = 16;
 
 /// The cluster that has the Machines.
@@ -33,29 +34,59 @@ struct Machine {
 
 impl Machines {
     pub fn new(client: Client) -> Self {
-        Self { client, version: OnceCell::new(), has_warned: AtomicBool::new(false) }
+        Self {
+            client,
+            version: OnceCell::new(),
+            has_warned: AtomicBool::new(false),
+        }
     }
 
     /// A kubelet can write its Node's annotations, so the Machine must name the node too.
     async fn of(&self, node: &str, key: &Key) -> careen_kube::Result<Option<Machine>> {
-        let preferred = async || self.client.group_versions(GROUP).await.map(|versions| versions.into_iter().next());
-        let Some(version) = self.version.get_or_try_init(preferred).await? else { return Ok(None) };
+        let preferred = async || {
+            self.client
+                .group_versions(GROUP)
+                .await
+                .map(|versions| versions.into_iter().next())
+        };
+        let Some(version) = self.version.get_or_try_init(preferred).await? else {
+            return Ok(None);
+        };
         let resource = Resource::new(GROUP, version, "machines").in_namespace(&key.namespace);
         let found = self.client.find::<Value>(&resource, &key.name).await?;
         let found = found.filter(|machine| machine["status"]["nodeRef"]["name"] == node);
-        Ok(found.map(|mut machine| Machine { resource, name: key.name.clone(), metadata: machine["metadata"].take() }))
+        Ok(found.map(|mut machine| Machine {
+            resource,
+            name: key.name.clone(),
+            metadata: machine["metadata"].take(),
+        }))
     }
 
     /// False if there is no such Machine.
     async fn shield(&self, node: &str, key: &Key, is_wanted: bool) -> careen_kube::Result<bool> {
         loop {
-            let Some(Machine { resource, name, metadata }) = self.of(node, key).await? else { return Ok(false) };
-            let (before, after) = if is_wanted { (Value::Null, json!(OURS)) } else { (json!(OURS), Value::Null) };
+            let Some(Machine {
+                resource,
+                name,
+                metadata,
+            }) = self.of(node, key).await?
+            else {
+                return Ok(false);
+            };
+            let (before, after) = if is_wanted {
+                (Value::Null, json!(OURS))
+            } else {
+                (json!(OURS), Value::Null)
+            };
             if metadata["annotations"][SKIP_REMEDIATION] != before {
                 return Ok(true);
             }
             let patch = json!({ "metadata": { "resourceVersion": metadata["resourceVersion"], "annotations": { SKIP_REMEDIATION: after } } });
-            match self.client.patch::<IgnoredAny>(&resource, &name, &patch).await {
+            match self
+                .client
+                .patch::<IgnoredAny>(&resource, &name, &patch)
+                .await
+            {
                 Err(error) if error.is_conflict() || error.is_not_found() => {}
                 result => return result.map(|_| true),
             }
@@ -99,20 +130,36 @@ impl Machines {
     /// Without the right to read the Cluster, it is taken to be at work.
     async fn is_paused(&self, namespace: &str, machine: &Value) -> bool {
         let cluster = async {
-            let (version, name) =
-                (self.version.get()?.as_ref()?, machine["labels"]["cluster.x-k8s.io/cluster-name"].as_str()?);
+            let (version, name) = (
+                self.version.get()?.as_ref()?,
+                machine["labels"]["cluster.x-k8s.io/cluster-name"].as_str()?,
+            );
             self.client
-                .get::<Value>(&Resource::new(GROUP, version, "clusters").in_namespace(namespace), name)
+                .get::<Value>(
+                    &Resource::new(GROUP, version, "clusters").in_namespace(namespace),
+                    name,
+                )
                 .await
                 .ok()
         };
-        machine["annotations"].get("cluster.x-k8s.io/paused").is_some()
+        machine["annotations"]
+            .get("cluster.x-k8s.io/paused")
+            .is_some()
             || cluster.await.is_some_and(|it| it["spec"]["paused"] == true)
     }
 
     async fn delete(&self, node: &Node) -> careen_kube::Result<bool> {
-        let Some(key) = &node.machine else { return Ok(false) };
-        let Some(Machine { resource, name, metadata }) = self.of(&node.name, key).await? else { return Ok(false) };
+        let Some(key) = &node.machine else {
+            return Ok(false);
+        };
+        let Some(Machine {
+            resource,
+            name,
+            metadata,
+        }) = self.of(&node.name, key).await?
+        else {
+            return Ok(false);
+        };
         let mut options = DeleteOptions::default();
         options.uid = metadata["uid"].as_str().map(String::from);
         match self.client.delete(&resource, &name, &options).await {
@@ -129,7 +176,9 @@ impl Session {
         if before.is_shielded() {
             self.shield(before, after.is_shielded()).await?;
         }
-        self.client.patch::<IgnoredAny>(&Resource::NODES, &before.name, &before.patch_to(after)).await?;
+        self.client
+            .patch::<IgnoredAny>(&Resource::NODES, &before.name, &before.patch_to(after))
+            .await?;
         if after.is_shielded()
             && !before.is_shielded()
             && let Err(error) = self.shield(after, true).await
@@ -145,7 +194,9 @@ impl Session {
     }
 
     async fn shield(&self, node: &Node, is_wanted: bool) -> careen_kube::Result<()> {
-        let Some(key) = &node.machine else { return Ok(()) };
+        let Some(key) = &node.machine else {
+            return Ok(());
+        };
         let why = match self.machines.shield(&node.name, key, is_wanted).await {
             Ok(true) => return Ok(()),
             Ok(false) => format!("it is not to be found; {ELSEWHERE}"),
@@ -153,8 +204,14 @@ impl Session {
             Err(error) => return Err(error),
         };
         if !self.machines.has_warned.swap(true, Ordering::Relaxed) {
-            let what = if is_wanted { "hold off health checks for" } else { "let health checks act again on" };
-            (self.observer)(Update::Notice(&format!("careen cannot {what} Machine {key}: {why}")));
+            let what = if is_wanted {
+                "hold off health checks for"
+            } else {
+                "let health checks act again on"
+            };
+            (self.observer)(Update::Notice(&format!(
+                "careen cannot {what} Machine {key}: {why}"
+            )));
         }
         Ok(())
     }
@@ -171,7 +228,9 @@ impl<A: Actor> Actor for Replacer<'_, A> {
         if command != Command::Action {
             return self.gate.act(command, node).await;
         }
-        let Session { client, machines, .. } = &self.session;
+        let Session {
+            client, machines, ..
+        } = &self.session;
         let deletion = async || match client.find::<Node>(&Resource::NODES, node).await? {
             Some(node) => machines.delete(&node).await,
             None => Ok(true),

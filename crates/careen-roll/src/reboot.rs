@@ -17,15 +17,25 @@ const OWN_NODES: (&str, &str) = ("careen.dev/pool", "localhost/careen/busybox:la
 /// The chart's `operator-policy.yaml` admits only this script and the two images above, so change it with them.
 fn script() -> String {
     let on_host = r#"read -r id </proc/sys/kernel/random/boot_id && { [ "$id" != "$0" ] || exec sh -c "$1"; }"#;
-    format!("nsenter -t 1 -m -u -i -- sh -c '{on_host}' \"$0\" \"$1\" || {{ sleep 10; exit {}; }}", Reboot::FAILED)
+    format!(
+        "nsenter -t 1 -m -u -i -- sh -c '{on_host}' \"$0\" \"$1\" || {{ sleep 10; exit {}; }}",
+        Reboot::FAILED
+    )
 }
 
 fn manifest(node: &Node, name: &str, reboot: &Reboot) -> Value {
     let (label, own_image) = OWN_NODES;
-    let image =
-        reboot.image.as_deref().unwrap_or(if node.labels.contains_key(label) { own_image } else { USUAL_IMAGE });
+    let image = reboot
+        .image
+        .as_deref()
+        .unwrap_or(if node.labels.contains_key(label) {
+            own_image
+        } else {
+            USUAL_IMAGE
+        });
     // The kubelet expands `$(NAME)` in these, and turns `$$` into `$`.
-    let words = ["sh", "-c", &script(), &node.boot_id, &reboot.command].map(|word| word.replace('$', "$$"));
+    let words =
+        ["sh", "-c", &script(), &node.boot_id, &reboot.command].map(|word| word.replace('$', "$$"));
     json!({
      "metadata": {
       "name": name,
@@ -52,9 +62,16 @@ fn manifest(node: &Node, name: &str, reboot: &Reboot) -> Value {
 
 /// Refuses hosts on which the pod could not run its command.
 pub(crate) fn check_hosts(fleet: &Fleet, spec: &RollSpec) -> Result<()> {
-    for node in fleet.nodes().filter(|node| spec.reboot.is_some() && spec.covers(node)) {
+    for node in fleet
+        .nodes()
+        .filter(|node| spec.reboot.is_some() && spec.covers(node))
+    {
         let name = &node.name;
-        if node.labels.get("kubernetes.io/os").is_some_and(|os| os != "linux") {
+        if node
+            .labels
+            .get("kubernetes.io/os")
+            .is_some_and(|os| os != "linux")
+        {
             return Err(Error::CannotReboot(format!(
                 "{name} does not run Linux; leave it out with -l kubernetes.io/os=linux"
             )));
@@ -70,26 +87,48 @@ pub(crate) fn check_hosts(fleet: &Fleet, spec: &RollSpec) -> Result<()> {
 
 /// Finds out before any node is drained whether the cluster would take such pods.
 pub(crate) async fn rehearse(client: &Client, fleet: &Fleet, spec: &RollSpec) -> Result<()> {
-    let Some((reboot, node)) = spec.reboot.as_ref().zip(fleet.nodes().find(|node| spec.covers(node))) else {
+    let Some((reboot, node)) = spec
+        .reboot
+        .as_ref()
+        .zip(fleet.nodes().find(|node| spec.covers(node)))
+    else {
         return Ok(());
     };
     let pod = manifest(node, "careen-reboot", reboot);
     let pods = Resource::PODS.in_namespace(&spec.roll.namespace);
     let tried = patiently(|| client.create_dry_run(&pods, &pod)).await;
     tried.map_err(|error| {
-        Error::CannotReboot(format!("namespace {} refuses a privileged pod: {error}", spec.roll.namespace))
+        Error::CannotReboot(format!(
+            "namespace {} refuses a privileged pod: {error}",
+            spec.roll.namespace
+        ))
     })
 }
 
-pub(crate) async fn start(client: &Client, node: &Node, pod: &Key, reboot: &Reboot) -> careen_kube::Result<()> {
+pub(crate) async fn start(
+    client: &Client,
+    node: &Node,
+    pod: &Key,
+    reboot: &Reboot,
+) -> careen_kube::Result<()> {
     client
-        .create::<IgnoredAny>(&Resource::PODS.in_namespace(&pod.namespace), &manifest(node, &pod.name, reboot))
+        .create::<IgnoredAny>(
+            &Resource::PODS.in_namespace(&pod.namespace),
+            &manifest(node, &pod.name, reboot),
+        )
         .await
         .map(drop)
 }
 
 pub(crate) async fn end(client: &Client, pod: &Key) -> careen_kube::Result<()> {
-    match client.delete(&Resource::PODS.in_namespace(&pod.namespace), &pod.name, &DeleteOptions::default()).await {
+    match client
+        .delete(
+            &Resource::PODS.in_namespace(&pod.namespace),
+            &pod.name,
+            &DeleteOptions::default(),
+        )
+        .await
+    {
         Err(error) if error.is_not_found() => Ok(()),
         result => result,
     }

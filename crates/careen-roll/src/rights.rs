@@ -13,12 +13,20 @@ const SMALL_CLUSTER: u64 = 400;
 pub(crate) type Right = (&'static str, Resource);
 
 pub(crate) fn to(verbs: &[&'static str], resources: &[Resource]) -> Vec<Right> {
-    resources.iter().flat_map(|resource| verbs.iter().map(|verb| (*verb, resource.clone()))).collect()
+    resources
+        .iter()
+        .flat_map(|resource| verbs.iter().map(|verb| (*verb, resource.clone())))
+        .collect()
 }
 
 pub(crate) fn webhook_configurations() -> [Resource; 2] {
-    ["validating", "mutating"]
-        .map(|kind| Resource::new("admissionregistration.k8s.io", "v1", format!("{kind}webhookconfigurations")))
+    ["validating", "mutating"].map(|kind| {
+        Resource::new(
+            "admissionregistration.k8s.io",
+            "v1",
+            format!("{kind}webhookconfigurations"),
+        )
+    })
 }
 
 pub(crate) fn network_policies() -> Resource {
@@ -80,18 +88,30 @@ impl Access {
         }?;
         let everything = Resource::new("*", "*", "*");
         let may_do_anything = patiently(|| client.can("*", &everything, None)).await?;
-        Ok(Self { client: client.clone(), may_do_anything, eviction })
+        Ok(Self {
+            client: client.clone(),
+            may_do_anything,
+            eviction,
+        })
     }
 
     pub(crate) fn budgets(&self) -> Resource {
-        Resource::new("policy", self.eviction.unwrap_or(EvictionVersion::V1).to_string(), "poddisruptionbudgets")
+        Resource::new(
+            "policy",
+            self.eviction.unwrap_or(EvictionVersion::V1).to_string(),
+            "poddisruptionbudgets",
+        )
     }
 
     async fn missing(&self, rights: &[Right], name: Option<&str>) -> Result<Vec<String>> {
-        let checks = rights.iter().filter(|_| !self.may_do_anything).map(async |(verb, resource)| {
-            let is_allowed = patiently(|| self.client.can(verb, resource, name)).await?;
-            Ok::<_, Error>((!is_allowed).then(|| format!("{verb} {resource}")))
-        });
+        let checks =
+            rights
+                .iter()
+                .filter(|_| !self.may_do_anything)
+                .map(async |(verb, resource)| {
+                    let is_allowed = patiently(|| self.client.can(verb, resource, name)).await?;
+                    Ok::<_, Error>((!is_allowed).then(|| format!("{verb} {resource}")))
+                });
         Ok(try_join_all(checks).await?.into_iter().flatten().collect())
     }
 
@@ -102,23 +122,44 @@ impl Access {
     /// With `name`, the rights are needed for that one object only.
     pub(crate) async fn require(&self, rights: &[Right], name: Option<&str>) -> Result<()> {
         let missing = self.missing(rights, name).await?;
-        if missing.is_empty() { Ok(()) } else { Err(Error::MissingRights(missing)) }
+        if missing.is_empty() {
+            Ok(())
+        } else {
+            Err(Error::MissingRights(missing))
+        }
     }
 
     pub(crate) fn require_eviction(&self, policy: &PodPolicy) -> Result<()> {
-        if self.eviction.is_none() && !policy.disable_eviction { Err(Error::NoEviction) } else { Ok(()) }
+        if self.eviction.is_none() && !policy.disable_eviction {
+            Err(Error::NoEviction)
+        } else {
+            Ok(())
+        }
     }
 
     /// `verbs` are what reading takes: `list` for one look, and `watch` as well for a run.
     pub(crate) async fn abilities(&self, verbs: &[&'static str]) -> Result<Abilities> {
         let may_read = async |resources: &[Resource]| self.has(&to(verbs, resources)).await;
-        let events = self.has(&[("create", Resource::EVENTS.in_namespace("default"))]).await?;
+        let events = self
+            .has(&[("create", Resource::EVENTS.in_namespace("default"))])
+            .await?;
         if !may_read(&[Resource::NODES, Resource::PODS, self.budgets()]).await? {
-            return Ok(Abilities { events, ..Abilities::default() });
+            return Ok(Abilities {
+                events,
+                ..Abilities::default()
+            });
         }
         let nodes = Resource::NODES;
-        let workloads = may_read(&[Resource::DEPLOYMENTS, Resource::REPLICA_SETS, Resource::STATEFUL_SETS]).await?;
-        let (services, claims) = (may_read(&[Resource::SERVICES]).await?, may_read(&[Resource::CLAIMS]).await?);
+        let workloads = may_read(&[
+            Resource::DEPLOYMENTS,
+            Resource::REPLICA_SETS,
+            Resource::STATEFUL_SETS,
+        ])
+        .await?;
+        let (services, claims) = (
+            may_read(&[Resource::SERVICES]).await?,
+            may_read(&[Resource::CLAIMS]).await?,
+        );
         Ok(Abilities {
             watch: true,
             is_large: patiently(|| self.client.has_more_than(&nodes, SMALL_CLUSTER)).await?,
@@ -127,7 +168,9 @@ impl Access {
             webhooks: services && may_read(&webhook_configurations()).await?,
             judge_surge: workloads && services && claims && may_read(&[network_policies()]).await?,
             patch_pods: self.has(&[("patch", Resource::PODS)]).await?,
-            withdraw: self.has(&[("patch", Resource::PODS.subresource("status"))]).await?,
+            withdraw: self
+                .has(&[("patch", Resource::PODS.subresource("status"))])
+                .await?,
             jobs: may_read(&[jobs()]).await?,
             persistent_volumes: claims && may_read(&[Resource::PERSISTENT_VOLUMES]).await?,
             events,
@@ -147,13 +190,25 @@ impl Abilities {
                 "evicts pods that are still in their Services",
             ),
             (!self.volumes, "does not wait for volumes to detach"),
-            (!self.workloads && !policy.allow_downtime, "does not pace apps that have no budget"),
-            (!self.jobs && !policy.ignore_holds, "does not wait for Jobs that an eviction would fail"),
+            (
+                !self.workloads && !policy.allow_downtime,
+                "does not pace apps that have no budget",
+            ),
+            (
+                !self.jobs && !policy.ignore_holds,
+                "does not wait for Jobs that an eviction would fail",
+            ),
             (!self.webhooks, "does not move webhook backends first"),
         ];
-        let losses: Vec<_> = losses.into_iter().filter_map(|(is_lost, what)| is_lost.then_some(what)).collect();
+        let losses: Vec<_> = losses
+            .into_iter()
+            .filter_map(|(is_lost, what)| is_lost.then_some(what))
+            .collect();
         if !losses.is_empty() {
-            (session.observer)(Update::Notice(&format!("for lack of rights, careen {}", losses.join(", "))));
+            (session.observer)(Update::Notice(&format!(
+                "for lack of rights, careen {}",
+                losses.join(", ")
+            )));
         }
         policy.surge &= can_surge;
         policy.may_patch_pods = self.patch_pods;

@@ -38,20 +38,40 @@ pub fn default_name(spec: &RollSpec, action: Option<&str>) -> String {
         Selection::Names(_) => "nodes",
         Selection::Labels(_) => "labels",
     };
-    format!("{kind}-{}", digest(&format!("{}\n{}{reboot}", spec.describe_selection(), action.unwrap_or_default())))
+    format!(
+        "{kind}-{}",
+        digest(&format!(
+            "{}\n{}{reboot}",
+            spec.describe_selection(),
+            action.unwrap_or_default()
+        ))
+    )
 }
 
 pub fn check_name(name: &str) -> Result<String, String> {
-    for (prefix, owner) in [(APPLY_PREFIX, "`careen cluster apply`"), (OPERATOR_PREFIX, "the operator")] {
+    for (prefix, owner) in [
+        (APPLY_PREFIX, "`careen cluster apply`"),
+        (OPERATOR_PREFIX, "the operator"),
+    ] {
         if name.starts_with(prefix) {
-            return Err(format!("names that begin with {prefix} are kept for {owner}"));
+            return Err(format!(
+                "names that begin with {prefix} are kept for {owner}"
+            ));
         }
     }
-    let is_plain = name.chars().all(|c| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '-');
-    if is_plain && (1..=LONGEST_NAME).contains(&name.len()) && !name.starts_with('-') && !name.ends_with('-') {
+    let is_plain = name
+        .chars()
+        .all(|c| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '-');
+    if is_plain
+        && (1..=LONGEST_NAME).contains(&name.len())
+        && !name.starts_with('-')
+        && !name.ends_with('-')
+    {
         return Ok(name.to_owned());
     }
-    Err(format!("a name has up to {LONGEST_NAME} lower-case letters and digits, with hyphens between them"))
+    Err(format!(
+        "a name has up to {LONGEST_NAME} lower-case letters and digits, with hyphens between them"
+    ))
 }
 
 /// A roll whose selection and rights are checked. Nothing has been changed yet.
@@ -61,17 +81,30 @@ pub struct PreparedRoll {
 }
 
 impl Session {
-    pub async fn prepare_roll(&self, mut spec: RollSpec, mut policy: PodPolicy) -> Result<PreparedRoll> {
+    pub async fn prepare_roll(
+        &self,
+        mut spec: RollSpec,
+        mut policy: PodPolicy,
+    ) -> Result<PreparedRoll> {
         let access = Access::open(&self.client).await?;
         access.require_eviction(&policy)?;
         let mut needed = self.rights_to_drive();
-        needed.extend(rights::to(&["list", "watch"], &[Resource::PODS, access.budgets()]));
+        needed.extend(rights::to(
+            &["list", "watch"],
+            &[Resource::PODS, access.budgets()],
+        ));
         needed.push(rights::to_remove_pods(&policy));
         if spec.reboot.is_some() {
-            needed.extend(rights::to(&["create", "delete"], &[Resource::PODS.in_namespace(&spec.roll.namespace)]));
+            needed.extend(rights::to(
+                &["create", "delete"],
+                &[Resource::PODS.in_namespace(&spec.roll.namespace)],
+            ));
         }
         if spec.protects_local_volumes() {
-            needed.extend(rights::to(&["list", "watch"], &[Resource::CLAIMS, Resource::PERSISTENT_VOLUMES]));
+            needed.extend(rights::to(
+                &["list", "watch"],
+                &[Resource::CLAIMS, Resource::PERSISTENT_VOLUMES],
+            ));
         }
         access.require(&needed, None).await?;
         // With `--expect`, there is a surer sign to wait for.
@@ -95,15 +128,35 @@ impl Session {
         reboot::rehearse(&self.client, &view.fleet, &spec).await?;
         self.machines.rehearse(&view.fleet, &spec).await?;
         let performer = Performer::new(self, access.eviction, &policy);
-        Ok(PreparedRoll { spec, executor: Executor { view, performer, policy, publishes_events: abilities.events } })
+        Ok(PreparedRoll {
+            spec,
+            executor: Executor {
+                view,
+                performer,
+                policy,
+                publishes_events: abilities.events,
+            },
+        })
     }
 
     /// The cluster as a roll would find it. This only reads, and needs only the right to list.
     pub async fn look(&self, spec: &RollSpec, policy: &mut PodPolicy) -> Result<Fleet> {
         let access = Access::open(&self.client).await?;
-        access.require(&rights::to(&["list"], &[Resource::NODES, Resource::PODS, access.budgets()]), None).await?;
+        access
+            .require(
+                &rights::to(
+                    &["list"],
+                    &[Resource::NODES, Resource::PODS, access.budgets()],
+                ),
+                None,
+            )
+            .await?;
         // Someone else may run the roll, so only what cannot be read is left out.
-        let abilities = rights::Abilities { patch_pods: true, withdraw: true, ..access.abilities(&["list"]).await? };
+        let abilities = rights::Abilities {
+            patch_pods: true,
+            withdraw: true,
+            ..access.abilities(&["list"]).await?
+        };
         abilities.restrict(policy, self);
         policy.plugins = self.plugins.ids();
 
@@ -111,12 +164,16 @@ impl Session {
         view.watch_cluster(&access, abilities);
         view.watch_persistent_volumes(abilities);
         if spec.protects_local_volumes() && !abilities.persistent_volumes {
-            (self.observer)(Update::Notice("for lack of rights, careen cannot see which nodes have local volumes"));
+            (self.observer)(Update::Notice(
+                "for lack of rights, careen cannot see which nodes have local volumes",
+            ));
         }
         if access.has(&[("list", self.leases())]).await? {
             view.watch_leases(&self.state_namespace);
         } else {
-            (self.observer)(Update::Notice("for lack of rights, careen cannot see the rolls under way"));
+            (self.observer)(Update::Notice(
+                "for lack of rights, careen cannot see the rolls under way",
+            ));
         }
         self.survey(&mut view, spec).await?;
         Ok(view.fleet)
@@ -128,8 +185,11 @@ impl Session {
         spec.check_records(&view.fleet)?;
         reboot::check_hosts(&view.fleet, spec)?;
         if spec.if_required {
-            let (silent, reported): (Vec<_>, Vec<_>) =
-                view.fleet.nodes().filter(|node| spec.covers(node)).partition(|node| node.needs_reboot().is_none());
+            let (silent, reported): (Vec<_>, Vec<_>) = view
+                .fleet
+                .nodes()
+                .filter(|node| spec.covers(node))
+                .partition(|node| node.needs_reboot().is_none());
             match silent[..] {
                 [] => {}
                 _ if reported.is_empty() => return Err(Error::NoReports),
@@ -177,10 +237,10 @@ impl PreparedRoll {
     }
 
     pub async fn run_with(self, actor: &impl Actor) -> Result<Report> {
-        let replacer = self
-            .spec
-            .deletes_machines
-            .then(|| Replacer { session: self.executor.performer.session.clone(), gate: actor });
+        let replacer = self.spec.deletes_machines.then(|| Replacer {
+            session: self.executor.performer.session.clone(),
+            gate: actor,
+        });
         let job = Job::Roll(Box::new(self.spec));
         match replacer {
             Some(replacer) => self.executor.run(job, &replacer).await,

@@ -1,11 +1,16 @@
 //! `status`: what the records in the cluster say.
 
 use careen_kube::{Resource, Selectors};
-use careen_plan::{DETACHED_LABEL, Ending, Fleet, Key, Lease, Limit, Node, Phase, Pod, RollRecord, Waiting};
+use careen_plan::{
+    DETACHED_LABEL, Ending, Fleet, Key, Lease, Limit, Node, Phase, Pod, RollRecord, Waiting,
+};
 use jiff::Timestamp;
 use serde::Serialize;
 
-use crate::{APPLY_LABEL, APPLY_PREFIX, Error, Result, Session, Update, holder, rights::Access, view::our_leases};
+use crate::{
+    APPLY_LABEL, APPLY_PREFIX, Error, Result, Session, Update, holder, rights::Access,
+    view::our_leases,
+};
 
 #[derive(Debug, Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -88,14 +93,25 @@ impl Session {
         // The lists of a large cluster can outlast a Lease, so expiry is judged as of their start.
         let now = self.client.now();
         let mut fleet = self.read_records().await?;
-        match self.list::<Pod>(&Resource::PODS, &Selectors::default().labels(DETACHED_LABEL)).await {
+        match self
+            .list::<Pod>(
+                &Resource::PODS,
+                &Selectors::default().labels(DETACHED_LABEL),
+            )
+            .await
+        {
             Err(Error::Kube(error)) if error.is_forbidden() => {
-                (self.observer)(Update::Notice("for lack of rights, careen cannot look for detached pods"));
+                (self.observer)(Update::Notice(
+                    "for lack of rights, careen cannot look for detached pods",
+                ));
             }
             pods => pods?.into_iter().for_each(|pod| fleet.insert(pod)),
         }
         let mut rolls = Vec::new();
-        for (roll, lease) in fleet.leases().filter_map(|lease| Some((lease.roll_name()?, lease))) {
+        for (roll, lease) in fleet
+            .leases()
+            .filter_map(|lease| Some((lease.roll_name()?, lease)))
+        {
             match lease.readable_roll() {
                 _ if name.is_some_and(|name| name != roll) => {}
                 Ok(record) => rolls.push(self.roll_status(&fleet, roll, lease, record, now)),
@@ -103,9 +119,14 @@ impl Session {
             }
         }
         if name.is_some() && rolls.is_empty() {
-            return Err(Error::NoRoll { name: name.map(String::from), namespace: self.state_namespace.clone() });
+            return Err(Error::NoRoll {
+                name: name.map(String::from),
+                namespace: self.state_namespace.clone(),
+            });
         }
-        let is_left = |node: &NodeStatus| node.phase == Phase::Abandoned || fleet.roll_lease(&node.roll).is_none();
+        let is_left = |node: &NodeStatus| {
+            node.phase == Phase::Abandoned || fleet.roll_lease(&node.roll).is_none()
+        };
         let detached = fleet.surged_pods().filter_map(|pod| {
             let record = pod.surge_record()?;
             let expired = record.expires <= now || holder::is_dead(&record.holder);
@@ -138,12 +159,20 @@ impl Session {
 
     /// The rolls that have a Lease.
     pub async fn roll_names(&self) -> Result<Vec<String>> {
-        Ok(self.read_leases().await?.leases().filter_map(|lease| Some(lease.roll_name()?.to_owned())).collect())
+        Ok(self
+            .read_leases()
+            .await?
+            .leases()
+            .filter_map(|lease| Some(lease.roll_name()?.to_owned()))
+            .collect())
     }
 
     pub(crate) async fn read_leases(&self) -> Result<Fleet> {
         let mut fleet = Fleet::default();
-        self.list::<Lease>(&self.leases(), &our_leases()).await?.into_iter().for_each(|lease| fleet.insert(lease));
+        self.list::<Lease>(&self.leases(), &our_leases())
+            .await?
+            .into_iter()
+            .for_each(|lease| fleet.insert(lease));
         Ok(fleet)
     }
 
@@ -157,9 +186,18 @@ impl Session {
 
     fn nodes_out(&self, fleet: &Fleet) -> impl Iterator<Item = NodeStatus> {
         fleet.nodes().filter_map(|node| {
-            let record = node.record.get().filter(|record| record.roll.namespace == self.state_namespace)?;
+            let record = node
+                .record
+                .get()
+                .filter(|record| record.roll.namespace == self.state_namespace)?;
             let (roll, failure) = (record.roll.name.clone(), record.failure.clone());
-            Some(NodeStatus { name: node.name.clone(), roll, phase: record.phase, since: record.since, failure })
+            Some(NodeStatus {
+                name: node.name.clone(),
+                roll,
+                phase: record.phase,
+                since: record.since,
+                failure,
+            })
         })
     }
 
@@ -172,8 +210,11 @@ impl Session {
         now: Timestamp,
     ) -> RollStatus {
         let is_alive = lease.is_fresh(now) && !lease.holder.as_deref().is_some_and(holder::is_dead);
-        let stopped_pid =
-            lease.holder.as_deref().filter(|_| record.outcome.is_none()).and_then(holder::stopped_process);
+        let stopped_pid = lease
+            .holder
+            .as_deref()
+            .filter(|_| record.outcome.is_none())
+            .and_then(holder::stopped_process);
         let state = match record.outcome {
             Some(ending) => RollState::Ended(ending),
             None if stopped_pid.is_some() => RollState::Stopped,
@@ -182,11 +223,26 @@ impl Session {
             None => RollState::Running,
         };
         // A node that an apply has removed leaves no mark.
-        let labelled =
-            fleet.nodes().filter(|node| node.labels.get(APPLY_LABEL).is_some_and(|roll| roll == name)).count();
-        let removed = if name.starts_with(APPLY_PREFIX) { record.nodes.saturating_sub(labelled) } else { 0 };
-        let is_current =
-            |waiting: &&Waiting| removed == 0 || waiting.node.as_ref().is_none_or(|node| fleet.node(node).is_some());
+        let labelled = fleet
+            .nodes()
+            .filter(|node| {
+                node.labels
+                    .get(APPLY_LABEL)
+                    .is_some_and(|roll| roll == name)
+            })
+            .count();
+        let removed = if name.starts_with(APPLY_PREFIX) {
+            record.nodes.saturating_sub(labelled)
+        } else {
+            0
+        };
+        let is_current = |waiting: &&Waiting| {
+            removed == 0
+                || waiting
+                    .node
+                    .as_ref()
+                    .is_none_or(|node| fleet.node(node).is_some())
+        };
         RollStatus {
             name: name.to_owned(),
             selection: record.selection.clone(),
@@ -197,8 +253,15 @@ impl Session {
             started: record.started,
             max_unavailable: record.max_unavailable,
             total: record.nodes,
-            done: removed + fleet.nodes().filter(|node| node.is_done_in(name, record)).count(),
-            nodes: self.nodes_out(fleet).filter(|node| node.roll == name && node.phase != Phase::Abandoned).collect(),
+            done: removed
+                + fleet
+                    .nodes()
+                    .filter(|node| node.is_done_in(name, record))
+                    .count(),
+            nodes: self
+                .nodes_out(fleet)
+                .filter(|node| node.roll == name && node.phase != Phase::Abandoned)
+                .collect(),
             waiting: record.waiting.iter().filter(is_current).cloned().collect(),
         }
     }

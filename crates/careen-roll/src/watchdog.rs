@@ -72,7 +72,10 @@ pub(crate) struct Watched {
 impl Watchdog {
     /// `clock` must go on while the machine sleeps.
     pub(crate) fn new(clock: impl Fn() -> Timestamp + Send + Sync + 'static) -> Self {
-        Self { shells: Arc::default(), clock: Arc::new(clock) }
+        Self {
+            shells: Arc::default(),
+            clock: Arc::new(clock),
+        }
     }
 
     /// Makes this the watchdog of every command that `step` starts, through whichever actor or gate.
@@ -98,17 +101,24 @@ impl Watchdog {
             };
             send(&shells.requests, &format!("add {}", group.as_raw_pid()))?;
         }
-        Ok(Watched { watchdog: self, group })
+        Ok(Watched {
+            watchdog: self,
+            group,
+        })
     }
 
     pub(crate) fn has_stopped_commands(&self) -> bool {
-        self.shells().as_ref().is_some_and(|shells| shells.has_stopped_commands.load(Ordering::SeqCst))
+        self.shells()
+            .as_ref()
+            .is_some_and(|shells| shells.has_stopped_commands.load(Ordering::SeqCst))
     }
 
     /// `were_stopped` must be read before the clock that `lease` was judged by. A judgement from before
     /// careen was stopped says nothing about who holds the roll now.
     pub(crate) fn follow(&self, lease: LeaseState, were_stopped: bool) {
-        let Some(shells) = &*self.shells() else { return };
+        let Some(shells) = &*self.shells() else {
+            return;
+        };
         let request = match lease {
             LeaseState::Held if were_stopped => {
                 shells.has_stopped_commands.store(false, Ordering::SeqCst);
@@ -127,7 +137,10 @@ impl Watchdog {
 impl Drop for Watched {
     fn drop(&mut self) {
         if let Some(shells) = &*self.watchdog.shells() {
-            let _ = send(&shells.requests, &format!("remove {}", self.group.as_raw_pid()));
+            let _ = send(
+                &shells.requests,
+                &format!("remove {}", self.group.as_raw_pid()),
+            );
         }
     }
 }
@@ -136,16 +149,32 @@ impl Shells {
     fn start(clock: Clock) -> io::Result<Self> {
         let (reader, requests) = io::pipe()?;
         let mut watchdog = Command::new("sh");
-        watchdog.args(["-c", SCRIPT, "watchdog", &LONGEST_SILENCE.as_secs().to_string()]).process_group(0);
-        let mut watchdog = watchdog.stdin(reader).stdout(Stdio::piped()).stderr(Stdio::null()).spawn()?;
+        watchdog
+            .args([
+                "-c",
+                SCRIPT,
+                "watchdog",
+                &LONGEST_SILENCE.as_secs().to_string(),
+            ])
+            .process_group(0);
+        let mut watchdog = watchdog
+            .stdin(reader)
+            .stdout(Stdio::piped())
+            .stderr(Stdio::null())
+            .spawn()?;
 
         let mut listener = Command::new("sh");
         listener.args(["-c", CTRL_Z_LISTENER]);
-        let listener = listener.stdin(Stdio::piped()).stdout(requests.try_clone()?).stderr(Stdio::null()).spawn()?;
+        let listener = listener
+            .stdin(Stdio::piped())
+            .stdout(requests.try_clone()?)
+            .stderr(Stdio::null())
+            .spawn()?;
 
         let has_stopped_commands = Arc::new(AtomicBool::new(false));
         let flag = Arc::clone(&has_stopped_commands);
-        let mut stops = BufReader::new(watchdog.stdout.take().ok_or(io::ErrorKind::BrokenPipe)?).lines();
+        let mut stops =
+            BufReader::new(watchdog.stdout.take().ok_or(io::ErrorKind::BrokenPipe)?).lines();
         tokio::spawn(async move {
             while let Ok(Some(_)) = stops.next_line().await {
                 flag.store(true, Ordering::SeqCst);
@@ -156,8 +185,14 @@ impl Shells {
         // On a thread, so that a busy runtime is not taken for a stopped process.
         let requests = Arc::new(requests);
         let while_open = Arc::downgrade(&requests);
-        thread::Builder::new().name("heartbeat".into()).spawn(move || send_heartbeats(&while_open, &*clock))?;
-        Ok(Self { requests, has_stopped_commands, _ctrl_z_listener: listener })
+        thread::Builder::new()
+            .name("heartbeat".into())
+            .spawn(move || send_heartbeats(&while_open, &*clock))?;
+        Ok(Self {
+            requests,
+            has_stopped_commands,
+            _ctrl_z_listener: listener,
+        })
     }
 }
 
@@ -166,8 +201,15 @@ fn send_heartbeats(requests: &Weak<PipeWriter>, mut clock: impl FnMut() -> Times
     loop {
         thread::sleep(HEARTBEAT_PERIOD);
         let now = clock();
-        let request = if between(last, now) > LONGEST_SILENCE { "stop" } else { "heartbeat" };
-        if requests.upgrade().is_none_or(|requests| send(&requests, request).is_err()) {
+        let request = if between(last, now) > LONGEST_SILENCE {
+            "stop"
+        } else {
+            "heartbeat"
+        };
+        if requests
+            .upgrade()
+            .is_none_or(|requests| send(&requests, request).is_err())
+        {
             return;
         }
         last = now;
@@ -194,7 +236,12 @@ mod tests {
     }
 
     fn start_command(watchdog: &Watchdog) -> (Child, Watched) {
-        let command = Command::new("sleep").arg("600").process_group(0).kill_on_drop(true).spawn().unwrap();
+        let command = Command::new("sleep")
+            .arg("600")
+            .process_group(0)
+            .kill_on_drop(true)
+            .spawn()
+            .unwrap();
         let watched = watchdog.clone().watch(pid_of(&command)).unwrap();
         (command, watched)
     }
@@ -202,7 +249,10 @@ mod tests {
     async fn eventually(what: &str, condition: impl Fn() -> bool) {
         let start = Instant::now();
         while !condition() {
-            assert!(start.elapsed() < Duration::from_secs(60), "timed out waiting until {what}");
+            assert!(
+                start.elapsed() < Duration::from_secs(60),
+                "timed out waiting until {what}"
+            );
             tokio::time::sleep(Duration::from_millis(10)).await;
         }
     }
@@ -213,18 +263,27 @@ mod tests {
         let (command, _watched) = start_command(&watchdog);
         let listener = pid_of(&watchdog.shells().as_ref().unwrap()._ctrl_z_listener);
         let catches_ctrl_z = || {
-            let status = std::fs::read_to_string(format!("/proc/{}/status", listener.as_raw_pid())).unwrap();
-            let mask = status.lines().find_map(|line| line.strip_prefix("SigCgt:")).unwrap();
+            let status =
+                std::fs::read_to_string(format!("/proc/{}/status", listener.as_raw_pid())).unwrap();
+            let mask = status
+                .lines()
+                .find_map(|line| line.strip_prefix("SigCgt:"))
+                .unwrap();
             u64::from_str_radix(mask.trim(), 16).unwrap() & (1 << (Signal::TSTP.as_raw() - 1)) != 0
         };
         eventually("the listener has set its trap", catches_ctrl_z).await;
         for _ in 0..2 {
             eventually("the listener reads", || {
-                std::fs::read_to_string(format!("/proc/{}/stat", listener.as_raw_pid())).unwrap().contains(") S ")
+                std::fs::read_to_string(format!("/proc/{}/stat", listener.as_raw_pid()))
+                    .unwrap()
+                    .contains(") S ")
             })
             .await;
             kill_process(listener, Signal::TSTP).unwrap();
-            eventually("it stops", || watchdog.has_stopped_commands() && is_process_stopped(pid_of(&command))).await;
+            eventually("it stops", || {
+                watchdog.has_stopped_commands() && is_process_stopped(pid_of(&command))
+            })
+            .await;
             watchdog.follow(LeaseState::Held, true);
             eventually("it continues", || !is_process_stopped(pid_of(&command))).await;
         }
@@ -237,7 +296,10 @@ mod tests {
         let (early, _watched) = start_command(&watchdog);
         watchdog.follow(LeaseState::Lost, false);
         let (late, _watched) = start_command(&watchdog);
-        eventually("both stop", || is_process_stopped(pid_of(&early)) && is_process_stopped(pid_of(&late))).await;
+        eventually("both stop", || {
+            is_process_stopped(pid_of(&early)) && is_process_stopped(pid_of(&late))
+        })
+        .await;
         assert!(!is_process_stopped(pid_of(&over)));
     }
 
@@ -249,7 +311,11 @@ mod tests {
         let mut seconds = [0, 0, 60].into_iter();
         let clock = move || Timestamp::from_second(seconds.next().unwrap_or(60)).unwrap();
         thread::spawn(move || send_heartbeats(&while_open, clock));
-        let sent: Vec<_> = io::BufReader::new(reader).lines().take(3).map(Result::unwrap).collect();
+        let sent: Vec<_> = io::BufReader::new(reader)
+            .lines()
+            .take(3)
+            .map(Result::unwrap)
+            .collect();
         assert_eq!(sent, ["heartbeat", "stop", "heartbeat"]);
     }
 }

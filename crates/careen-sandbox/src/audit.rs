@@ -30,12 +30,16 @@ pub struct AuditEntry {
 impl AuditEntry {
     /// Whether it could change anything. An access review is a question, though it is a POST.
     pub fn is_write(&self) -> bool {
-        !matches!(self.verb.as_str(), "get" | "list" | "watch") && !self.uri.ends_with("/selfsubjectaccessreviews")
+        !matches!(self.verb.as_str(), "get" | "list" | "watch")
+            && !self.uri.ends_with("/selfsubjectaccessreviews")
     }
 }
 
 pub(crate) fn read(path: &Path) -> Result<Vec<AuditEntry>> {
     let log = std::fs::read_to_string(path).doing("read the audit log")?;
     // Only the last line can fail to parse: the server may be writing it.
-    Ok(log.lines().filter_map(|line| serde_json::from_str(line).ok()).collect())
+    Ok(log
+        .lines()
+        .filter_map(|line| serde_json::from_str(line).ok())
+        .collect())
 }

@@ -22,7 +22,10 @@ pub(crate) fn free_ports<const N: usize>() -> Result<[u16; N]> {
     let held = [(); N].map(|()| (0..100).find_map(|_| bind().ok()).map_or_else(bind, Ok));
     let mut ports = [0; N];
     for (port, listener) in ports.iter_mut().zip(held) {
-        *port = listener.and_then(|listener| listener.local_addr()).doing("find a free port on loopback")?.port();
+        *port = listener
+            .and_then(|listener| listener.local_addr())
+            .doing("find a free port on loopback")?
+            .port();
     }
     Ok(ports)
 }
@@ -31,7 +34,10 @@ pub(crate) fn free_ports<const N: usize>() -> Result<[u16; N]> {
 fn program(programs: &Programs, name: &str) -> Command {
     let mut command = Command::new(programs.path(name));
     // Trades some memory for markedly less time in the garbage collector.
-    command.env_clear().env("GOGC", "300").env("GOMEMLIMIT", "11GiB");
+    command
+        .env_clear()
+        .env("GOGC", "300")
+        .env("GOMEMLIMIT", "11GiB");
     command
 }
 
@@ -40,10 +46,25 @@ pub(crate) fn etcd(programs: &Programs, port: u16, peer_port: u16) -> Command {
     let mut command = program(programs, ETCD);
     command
         .args(["--logger=zap", "--log-level=warn"])
-        .args(["--listen-client-urls", &url, "--advertise-client-urls", &url])
-        .args(["--listen-peer-urls", &peer_url, "--initial-advertise-peer-urls", &peer_url]);
+        .args([
+            "--listen-client-urls",
+            &url,
+            "--advertise-client-urls",
+            &url,
+        ])
+        .args([
+            "--listen-peer-urls",
+            &peer_url,
+            "--initial-advertise-peer-urls",
+            &peer_url,
+        ]);
     for side in ["", "peer-"] {
-        let tls = ["cert-file=server.crt", "key-file=server.key", "trusted-ca-file=ca.crt", "client-cert-auth"];
+        let tls = [
+            "cert-file=server.crt",
+            "key-file=server.key",
+            "trusted-ca-file=ca.crt",
+            "client-cert-auth",
+        ];
         command.args(tls.map(|flag| format!("--{side}{flag}")));
     }
     if std::env::consts::ARCH == "aarch64" {
@@ -52,16 +73,39 @@ pub(crate) fn etcd(programs: &Programs, port: u16, peer_port: u16) -> Command {
     command
 }
 
-pub(crate) fn api_server(programs: &Programs, etcd_port: u16, port: u16, service_cidr: &str) -> Command {
+pub(crate) fn api_server(
+    programs: &Programs,
+    etcd_port: u16,
+    port: u16,
+    service_cidr: &str,
+) -> Command {
     let mut command = program(programs, API_SERVER);
     command
         .arg(format!("--etcd-servers={}", url(etcd_port)))
-        .args(["--etcd-cafile=ca.crt", "--etcd-certfile=server.crt", "--etcd-keyfile=server.key"])
+        .args([
+            "--etcd-cafile=ca.crt",
+            "--etcd-certfile=server.crt",
+            "--etcd-keyfile=server.key",
+        ])
         .arg(format!("--secure-port={port}"))
-        .args(["--bind-address=127.0.0.1", "--advertise-address=127.0.0.1", "--endpoint-reconciler-type=none"])
-        .args(["--tls-cert-file=server.crt", "--tls-private-key-file=server.key", "--client-ca-file=ca.crt"])
-        .args(["--service-account-key-file=accounts.pub", "--service-account-signing-key-file=accounts.key"])
-        .args(["--service-account-issuer=https://127.0.0.1", "--authorization-mode=RBAC"])
+        .args([
+            "--bind-address=127.0.0.1",
+            "--advertise-address=127.0.0.1",
+            "--endpoint-reconciler-type=none",
+        ])
+        .args([
+            "--tls-cert-file=server.crt",
+            "--tls-private-key-file=server.key",
+            "--client-ca-file=ca.crt",
+        ])
+        .args([
+            "--service-account-key-file=accounts.pub",
+            "--service-account-signing-key-file=accounts.key",
+        ])
+        .args([
+            "--service-account-issuer=https://127.0.0.1",
+            "--authorization-mode=RBAC",
+        ])
         .arg(format!("--service-cluster-ip-range={service_cidr}"))
         // As kubeadm does. The pods that reboot a node or run a Job on it need that.
         .arg("--allow-privileged=true")
@@ -74,7 +118,11 @@ pub(crate) fn api_server(programs: &Programs, etcd_port: u16, port: u16, service
 pub(crate) fn controller(programs: &Programs, name: &str, kubeconfig: &str) -> Command {
     let mut command = program(programs, name);
     command.arg(format!("--kubeconfig={kubeconfig}"));
-    command.args(["--secure-port=0", "--kube-api-qps=500", "--kube-api-burst=500"]);
+    command.args([
+        "--secure-port=0",
+        "--kube-api-qps=500",
+        "--kube-api-burst=500",
+    ]);
     if name == MANAGER {
         // Simulated nodes send no heartbeats: one is down when its Ready condition says so.
         command.arg("--node-monitor-grace-period=8760h");

@@ -41,7 +41,12 @@ impl Enclosure {
             .stderr(Stdio::null())
             .spawn()
             .doing("start sh")?;
-        Ok(Self { folder: folder.keep(), janitor, group: None, programs: Vec::new() })
+        Ok(Self {
+            folder: folder.keep(),
+            janitor,
+            group: None,
+            programs: Vec::new(),
+        })
     }
 
     pub(crate) fn path(&self, name: &str) -> PathBuf {
@@ -101,7 +106,10 @@ impl Enclosure {
 pub(crate) fn last_words(folder: &Path, program: &str) -> Error {
     let log = fs::read_to_string(folder.join(format!("{program}.log"))).unwrap_or_default();
     let lines: Vec<_> = log.lines().collect();
-    Error::Program { program: program.to_owned(), log: lines[lines.len().saturating_sub(8)..].join("\n") }
+    Error::Program {
+        program: program.to_owned(),
+        log: lines[lines.len().saturating_sub(8)..].join("\n"),
+    }
 }
 
 impl Drop for Enclosure {

@@ -6,7 +6,10 @@ pub enum Error {
     #[error("{0:?} is not a Kubernetes version such as 1.34 or 1.34.3")]
     Version(String),
     #[error("cannot get the programs of Kubernetes {version}:{}", .attempts.iter().map(|line| format!("\n  {line}")).collect::<String>())]
-    NoPrograms { version: String, attempts: Vec<String> },
+    NoPrograms {
+        version: String,
+        attempts: Vec<String>,
+    },
     #[error("cannot download {url}: {cause}")]
     Download { url: String, cause: String },
     #[error("{program} failed; its last words:\n{log}")]
@@ -14,7 +17,10 @@ pub enum Error {
     #[error("cannot make certificates: {0}")]
     Certificates(#[from] rcgen::Error),
     #[error("cannot {doing}: {cause}")]
-    Io { doing: String, cause: std::io::Error },
+    Io {
+        doing: String,
+        cause: std::io::Error,
+    },
     #[error("it is powered off")]
     MachineDown,
     #[error("timed out waiting for {0}")]
@@ -29,6 +35,9 @@ pub(crate) trait Doing<T> {
 
 impl<T> Doing<T> for std::io::Result<T> {
     fn doing(self, what: impl std::fmt::Display) -> Result<T> {
-        self.map_err(|cause| Error::Io { doing: what.to_string(), cause })
+        self.map_err(|cause| Error::Io {
+            doing: what.to_string(),
+            cause,
+        })
     }
 }

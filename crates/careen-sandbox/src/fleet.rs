@@ -25,8 +25,18 @@ pub struct NodeSpec {
 impl NodeSpec {
     pub fn new(pool: &str, name: impl Into<String>, zone: &str) -> Self {
         let name = name.into();
-        let labels = [(POOL_LABEL, pool), ("topology.kubernetes.io/zone", zone), ("kubernetes.io/hostname", &name)];
-        Self { labels: labels.map(|(key, value)| (key.to_owned(), value.to_owned())).into(), name, cpus: 16 }
+        let labels = [
+            (POOL_LABEL, pool),
+            ("topology.kubernetes.io/zone", zone),
+            ("kubernetes.io/hostname", &name),
+        ];
+        Self {
+            labels: labels
+                .map(|(key, value)| (key.to_owned(), value.to_owned()))
+                .into(),
+            name,
+            cpus: 16,
+        }
     }
 
     pub fn manifest(&self) -> Value {
@@ -64,7 +74,9 @@ fn node_status(ready: bool) -> Value {
 /// Stops a node's simulated kubelet, or boots it.
 pub async fn set_node_ready(client: &Client, node: &str, ready: bool) -> Result<()> {
     let patch = json!({ "status": node_status(ready) });
-    client.patch::<IgnoredAny>(&Resource::NODES.subresource("status"), node, &patch).await?;
+    client
+        .patch::<IgnoredAny>(&Resource::NODES.subresource("status"), node, &patch)
+        .await?;
     Ok(())
 }
 
@@ -103,7 +115,11 @@ impl App {
                 "template": { "metadata": { "labels": { "app": name } }, "spec": { "containers": [container] } },
             },
         });
-        Self { workload, budget: None, volumes: false }
+        Self {
+            workload,
+            budget: None,
+            volumes: false,
+        }
     }
 
     /// Sets any field of the workload, by a JSON pointer.
@@ -132,19 +148,28 @@ impl App {
     /// Adds a disruption budget of the same name, such as `{"maxUnavailable": 1}`.
     #[must_use]
     pub fn with_budget(self, spec: Value) -> Self {
-        Self { budget: Some(spec), ..self }
+        Self {
+            budget: Some(spec),
+            ..self
+        }
     }
 
     /// Gives a StatefulSet a ReadWriteOnce volume for each pod, and another workload one in all.
     #[must_use]
     pub fn with_volumes(self) -> Self {
-        Self { volumes: true, ..self }
+        Self {
+            volumes: true,
+            ..self
+        }
     }
 
     /// The objects to create, for the pool and namespace of this name.
     pub fn manifests(&self, namespace: &str) -> Vec<Value> {
         let mut workload = self.workload.clone();
-        let name = workload["metadata"]["name"].as_str().unwrap_or_default().to_owned();
+        let name = workload["metadata"]["name"]
+            .as_str()
+            .unwrap_or_default()
+            .to_owned();
         workload["metadata"]["namespace"] = json!(namespace);
         workload["spec"]["template"]["spec"]["nodeSelector"][POOL_LABEL] = json!(namespace);
         workload["spec"]["template"]["spec"]["containers"][0]["name"] = json!("app");
@@ -208,13 +233,19 @@ pub fn local_volume(namespace: &str, node: &str) -> [Value; 2] {
 }
 
 pub async fn create_namespace(client: &Client, name: &str) -> Result<()> {
-    apply(client, [json!({ "apiVersion": "v1", "kind": "Namespace", "metadata": { "name": name } })]).await
+    apply(
+        client,
+        [json!({ "apiVersion": "v1", "kind": "Namespace", "metadata": { "name": name } })],
+    )
+    .await
 }
 
 /// Creates objects in order.
 pub async fn apply(client: &Client, objects: impl IntoIterator<Item = Value>) -> Result<()> {
     for object in objects {
-        client.create::<IgnoredAny>(&resource_of(&object), &object).await?;
+        client
+            .create::<IgnoredAny>(&resource_of(&object), &object)
+            .await?;
     }
     Ok(())
 }
@@ -230,7 +261,11 @@ pub fn resource_of(object: &Value) -> Resource {
         None => format!("{kind}s"),
     };
     let resource = Resource::new(group, version, plural);
-    object["metadata"]["namespace"].as_str().map_or(resource.clone(), |namespace| resource.in_namespace(namespace))
+    object["metadata"]["namespace"]
+        .as_str()
+        .map_or(resource.clone(), |namespace| {
+            resource.in_namespace(namespace)
+        })
 }
 
 /// Waits until the pool's nodes take pods, and every workload in its namespace has all its pods available.
@@ -251,17 +286,43 @@ async fn first_unready(client: &Client, namespace: &str) -> Result<Option<String
         let mut taints = node["spec"]["taints"].as_array().into_iter().flatten();
         taints.any(|taint| taint["key"] == "node.kubernetes.io/not-ready")
     };
-    if let Some(node) = client.list::<Value>(&Resource::NODES, &pool).await?.iter().find(is_new) {
+    if let Some(node) = client
+        .list::<Value>(&Resource::NODES, &pool)
+        .await?
+        .iter()
+        .find(is_new)
+    {
         return Ok(Some(node["metadata"]["name"].to_string()));
     }
     for (resource, wanted, available) in [
-        (Resource::DEPLOYMENTS, "/spec/replicas", "/status/availableReplicas"),
-        (Resource::STATEFUL_SETS, "/spec/replicas", "/status/readyReplicas"),
-        (Resource::DAEMON_SETS, "/status/desiredNumberScheduled", "/status/numberReady"),
+        (
+            Resource::DEPLOYMENTS,
+            "/spec/replicas",
+            "/status/availableReplicas",
+        ),
+        (
+            Resource::STATEFUL_SETS,
+            "/spec/replicas",
+            "/status/readyReplicas",
+        ),
+        (
+            Resource::DAEMON_SETS,
+            "/status/desiredNumberScheduled",
+            "/status/numberReady",
+        ),
     ] {
-        for workload in client.list::<Value>(&resource.in_namespace(namespace), &Selectors::default()).await? {
-            let count = |pointer| workload.pointer(pointer).and_then(Value::as_u64).unwrap_or(0);
-            if count("/status/observedGeneration") < count("/metadata/generation") || count(available) != count(wanted)
+        for workload in client
+            .list::<Value>(&resource.in_namespace(namespace), &Selectors::default())
+            .await?
+        {
+            let count = |pointer| {
+                workload
+                    .pointer(pointer)
+                    .and_then(Value::as_u64)
+                    .unwrap_or(0)
+            };
+            if count("/status/observedGeneration") < count("/metadata/generation")
+                || count(available) != count(wanted)
             {
                 return Ok(Some(workload["metadata"]["name"].to_string()));
             }

@@ -32,20 +32,32 @@ pub struct Keeper {
 
 /// Call it as the whole work of a process: it starts a session, and all in that ends with it.
 pub async fn keep(folder: PathBuf) -> Result<()> {
-    rustix::process::setsid().map_err(io::Error::from).doing("start a session")?;
+    rustix::process::setsid()
+        .map_err(io::Error::from)
+        .doing("start a session")?;
     let start = Instant::now();
     // Whoever looks whether a keeper runs holds the lock for an instant.
     let _lock = loop {
         match try_lock(&folder.join(LOCK)) {
             Some(lock) => break lock,
-            None if start.elapsed().as_secs() > 0 => return Err(Error::Timeout("another keeper to end".into())),
+            None if start.elapsed().as_secs() > 0 => {
+                return Err(Error::Timeout("another keeper to end".into()));
+            }
             None => sleep(Duration::from_millis(7)).await,
         }
     };
-    let mut guard = Command::new("sh").args(["-c", GUARD]).stdin(Stdio::piped()).spawn().doing("start sh")?;
+    let mut guard = Command::new("sh")
+        .args(["-c", GUARD])
+        .stdin(Stdio::piped())
+        .spawn()
+        .doing("start sh")?;
     // Closed only by the process's end, so that an error is written before the group is killed.
     std::mem::forget(guard.stdin.take());
-    if folder.join(machines::SETTINGS).exists() { machines::keep(folder).await } else { standing::keep(folder).await }
+    if folder.join(machines::SETTINGS).exists() {
+        machines::keep(folder).await
+    } else {
+        standing::keep(folder).await
+    }
 }
 
 impl Keeper {
@@ -56,11 +68,24 @@ impl Keeper {
         }
         let log = File::create(folder.join("keeper.log")).doing("make a log file")?;
         let mut command = tokio::process::Command::new(&self.program);
-        command.args(&self.arguments).arg(folder).env_clear().envs(std::env::var_os("PATH").map(|path| ("PATH", path)));
-        command.current_dir("/").stdin(Stdio::null()).stdout(Stdio::null()).stderr(log);
+        command
+            .args(&self.arguments)
+            .arg(folder)
+            .env_clear()
+            .envs(std::env::var_os("PATH").map(|path| ("PATH", path)));
+        command
+            .current_dir("/")
+            .stdin(Stdio::null())
+            .stdout(Stdio::null())
+            .stderr(log);
         let (mut keeper, start) = (command.spawn().doing("start the keeper")?, Instant::now());
-        while !(is_kept(folder) && tokio::net::TcpStream::connect(("127.0.0.1", port)).await.is_ok()) {
-            if keeper.try_wait().doing("check the keeper")?.is_some() || start.elapsed() > PATIENCE {
+        while !(is_kept(folder)
+            && tokio::net::TcpStream::connect(("127.0.0.1", port))
+                .await
+                .is_ok())
+        {
+            if keeper.try_wait().doing("check the keeper")?.is_some() || start.elapsed() > PATIENCE
+            {
                 return Err(last_words(folder, "keeper"));
             }
             sleep(Duration::from_millis(10)).await;
@@ -74,15 +99,30 @@ pub(crate) fn is_kept(folder: &Path) -> bool {
 }
 
 pub(crate) fn folders_in(folder: &Path) -> Vec<PathBuf> {
-    fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path()).collect()
+    fs::read_dir(folder)
+        .into_iter()
+        .flatten()
+        .flatten()
+        .map(|entry| entry.path())
+        .collect()
 }
 
 pub(crate) fn make_folder(path: &Path) -> Result<()> {
-    fs::DirBuilder::new().recursive(true).mode(0o700).create(path).doing(format_args!("make {}", path.display()))
+    fs::DirBuilder::new()
+        .recursive(true)
+        .mode(0o700)
+        .create(path)
+        .doing(format_args!("make {}", path.display()))
 }
 
 pub(crate) fn unless_missing(result: io::Result<()>) -> io::Result<()> {
-    result.or_else(|error| if error.kind() == io::ErrorKind::NotFound { Ok(()) } else { Err(error) })
+    result.or_else(|error| {
+        if error.kind() == io::ErrorKind::NotFound {
+            Ok(())
+        } else {
+            Err(error)
+        }
+    })
 }
 
 fn is_locked(path: &Path) -> bool {
@@ -91,14 +131,23 @@ fn is_locked(path: &Path) -> bool {
 
 /// The lock lasts for as long as any process has the file, or a copy of it, open.
 pub(crate) fn try_lock(path: &Path) -> Option<File> {
-    File::options().read(true).append(true).create(true).open(path).ok().filter(|file| file.try_lock().is_ok())
+    File::options()
+        .read(true)
+        .append(true)
+        .create(true)
+        .open(path)
+        .ok()
+        .filter(|file| file.try_lock().is_ok())
 }
 
 pub(crate) async fn until_free(lock: &Path) -> Result<()> {
     let start = Instant::now();
     while is_locked(lock) {
         if start.elapsed() > PATIENCE {
-            return Err(Error::Timeout(format!("the processes that hold {} to end", lock.display())));
+            return Err(Error::Timeout(format!(
+                "the processes that hold {} to end",
+                lock.display()
+            )));
         }
         sleep(Duration::from_millis(20)).await;
     }
@@ -114,14 +163,19 @@ pub(crate) struct Versioned<T> {
 
 pub(crate) fn read<T: DeserializeOwned>(path: &Path) -> Result<Option<T>> {
     let parse = |bytes: Vec<u8>| match serde_json::from_slice(&bytes)? {
-        Versioned { version: FORMAT_VERSION, content } => Ok(Some(content)),
-        Versioned { version, .. } => {
-            Err(io::Error::other(format!("it has format version {version}, from a newer careen")))
-        }
+        Versioned {
+            version: FORMAT_VERSION,
+            content,
+        } => Ok(Some(content)),
+        Versioned { version, .. } => Err(io::Error::other(format!(
+            "it has format version {version}, from a newer careen"
+        ))),
     };
     match fs::read(path) {
         Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
-        bytes => bytes.and_then(parse).doing(format_args!("read {}", path.display())),
+        bytes => bytes
+            .and_then(parse)
+            .doing(format_args!("read {}", path.display())),
     }
 }
 
@@ -129,7 +183,13 @@ pub(crate) fn read<T: DeserializeOwned>(path: &Path) -> Result<Option<T>> {
 pub(crate) fn write(path: &Path, content: &impl Serialize) -> Result<()> {
     let write = || {
         let file = tempfile::NamedTempFile::new_in(path.parent().unwrap_or(path))?;
-        serde_json::to_writer_pretty(&file, &Versioned { version: FORMAT_VERSION, content })?;
+        serde_json::to_writer_pretty(
+            &file,
+            &Versioned {
+                version: FORMAT_VERSION,
+                content,
+            },
+        )?;
         file.as_file().sync_all()?;
         file.persist(path).map(drop).map_err(|error| error.error)
     };

@@ -29,7 +29,8 @@ pub use audit::AuditEntry;
 use careen_kube::{Client, ConnectOptions, RateLimit};
 pub use error::{Error, Result};
 pub use fleet::{
-    App, NodeSpec, POOL_LABEL, apply, create_namespace, local_volume, resource_of, set_node_ready, wait_until_ready,
+    App, NodeSpec, POOL_LABEL, apply, create_namespace, local_volume, resource_of, set_node_ready,
+    wait_until_ready,
 };
 pub use kept::{Keeper, keep};
 pub use machines::{Machine, Network, Yard, base_tree};
@@ -65,7 +66,11 @@ impl Foundation {
     /// `fill` may write to etcd first. It gets the URL, and the folder that has `ca.crt`, `server.crt` and `server.key`.
     pub async fn start_after(programs: Programs, fill: control_plane::Fill<'_>) -> Result<Self> {
         let (control_plane, client) = ControlPlane::start(&programs, fill).await?;
-        Ok(Self { client, programs, control_plane })
+        Ok(Self {
+            client,
+            programs,
+            control_plane,
+        })
     }
 
     pub fn client(&self) -> &Client {
@@ -79,9 +84,18 @@ impl Foundation {
 
     /// Starts the controllers, the scheduler and the simulator.
     pub async fn animate(self, delays: Delays) -> Result<Sandbox> {
-        let Self { client, programs, mut control_plane } = self;
+        let Self {
+            client,
+            programs,
+            mut control_plane,
+        } = self;
         control_plane.start_controllers(&programs, &client).await?;
-        Ok(Sandbox { _simulator: Simulator::start(client.clone(), delays).await?, client, programs, control_plane })
+        Ok(Sandbox {
+            _simulator: Simulator::start(client.clone(), delays).await?,
+            client,
+            programs,
+            control_plane,
+        })
     }
 }
 
@@ -103,7 +117,11 @@ impl Sandbox {
 
     /// Another client like [`client`](Self::client), for use on another runtime.
     pub async fn new_client(&self) -> Result<Client> {
-        connect(&self.control_plane.kubeconfig(control_plane::SIMULATOR), None).await
+        connect(
+            &self.control_plane.kubeconfig(control_plane::SIMULATOR),
+            None,
+        )
+        .await
     }
 
     pub fn programs(&self) -> &Programs {
@@ -117,7 +135,9 @@ impl Sandbox {
 
     /// Kills the API server, and starts it again on the same address once `outage` has run.
     pub async fn restart_api_server(&mut self, outage: impl Future<Output = ()>) -> Result<()> {
-        self.control_plane.restart_api_server(&self.client, outage).await
+        self.control_plane
+            .restart_api_server(&self.client, outage)
+            .await
     }
 }
 

@@ -8,7 +8,8 @@ use std::{
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use rcgen::{
-    BasicConstraints, CertificateParams, DnType, ExtendedKeyUsagePurpose, IsCa, Issuer, KeyPair, KeyUsagePurpose,
+    BasicConstraints, CertificateParams, DnType, ExtendedKeyUsagePurpose, IsCa, Issuer, KeyPair,
+    KeyUsagePurpose,
 };
 use serde::{Deserialize, Serialize};
 use serde_json::json;
@@ -33,7 +34,13 @@ impl Authority {
     pub fn new(name: &str) -> Result<Self> {
         let key = new_key()?;
         let certificate = Self::params(name).self_signed(&key)?.pem();
-        Ok(Self { name: name.to_owned(), identity: Identity { certificate, key: key.serialize_pem() } })
+        Ok(Self {
+            name: name.to_owned(),
+            identity: Identity {
+                certificate,
+                key: key.serialize_pem(),
+            },
+        })
     }
 
     fn params(name: &str) -> CertificateParams {
@@ -65,15 +72,29 @@ impl Authority {
     /// An administrator, who may also serve on loopback.
     fn issue_to_insider(&self, name: &str) -> Result<Identity> {
         let mut params = CertificateParams::new(["localhost".to_owned(), "127.0.0.1".to_owned()])?;
-        params.distinguished_name.push(DnType::OrganizationName, "system:masters");
-        params.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth, ExtendedKeyUsagePurpose::ClientAuth];
+        params
+            .distinguished_name
+            .push(DnType::OrganizationName, "system:masters");
+        params.extended_key_usages = vec![
+            ExtendedKeyUsagePurpose::ServerAuth,
+            ExtendedKeyUsagePurpose::ClientAuth,
+        ];
         self.sign(params, name)
     }
 
     fn sign(&self, mut params: CertificateParams, name: &str) -> Result<Identity> {
         params.distinguished_name.push(DnType::CommonName, name);
-        let (issuer, key) = (Issuer::new(Self::params(&self.name), KeyPair::from_pem(&self.identity.key)?), new_key()?);
-        Ok(Identity { certificate: params.signed_by(&key, &issuer)?.pem(), key: key.serialize_pem() })
+        let (issuer, key) = (
+            Issuer::new(
+                Self::params(&self.name),
+                KeyPair::from_pem(&self.identity.key)?,
+            ),
+            new_key()?,
+        );
+        Ok(Identity {
+            certificate: params.signed_by(&key, &issuer)?.pem(),
+            key: key.serialize_pem(),
+        })
     }
 
     /// Writes `ca.crt`, the certificate that a control plane's servers share, and the service account keys.
@@ -86,7 +107,9 @@ impl Authority {
             ("accounts.key", private),
             ("accounts.pub", public),
         ];
-        files.iter().try_for_each(|(name, text)| fs::write(folder.join(name), text).doing(format_args!("write {name}")))
+        files.iter().try_for_each(|(name, text)| {
+            fs::write(folder.join(name), text).doing(format_args!("write {name}"))
+        })
     }
 
     /// A kubeconfig for an administrator of this name.
@@ -97,7 +120,9 @@ impl Authority {
     /// A kubeconfig for an administrator, which expires.
     pub fn admin_kubeconfig(&self, context: &str, server: &str, life: Duration) -> Result<String> {
         let (mut params, user) = (client_params(life), format!("{context}-admin"));
-        params.distinguished_name.push(DnType::OrganizationName, "system:masters");
+        params
+            .distinguished_name
+            .push(DnType::OrganizationName, "system:masters");
         Ok(self.kubeconfig_of(self.sign(params, &user)?, context, &user, server))
     }
 
@@ -130,8 +155,10 @@ fn client_params(life: Duration) -> CertificateParams {
     const CLOCK_SKEW: Duration = Duration::from_secs(60 * 60);
     let mut params = CertificateParams::default();
     params.extended_key_usages = vec![ExtendedKeyUsagePurpose::ClientAuth];
-    (params.not_before, params.not_after) =
-        ((SystemTime::now() - CLOCK_SKEW).into(), (SystemTime::now() + life).into());
+    (params.not_before, params.not_after) = (
+        (SystemTime::now() - CLOCK_SKEW).into(),
+        (SystemTime::now() + life).into(),
+    );
     params
 }
 

@@ -48,15 +48,22 @@ impl Verdict {
     }
 
     pub fn moves_per_pod(&self) -> f64 {
-        let sum = |count: fn(&AppVerdict) -> u32| f64::from(self.apps.values().map(count).sum::<u32>());
+        let sum =
+            |count: fn(&AppVerdict) -> u32| f64::from(self.apps.values().map(count).sum::<u32>());
         sum(|app| app.pods_created) / sum(|app| app.ready_at_start).max(1.0)
     }
 
     fn pod_changed(&mut self, old: Option<&Pod>, new: Option<&Pod>) {
-        let Some(pod) = new.or(old).filter(|pod| !is_daemon(pod)) else { return };
-        let Some(name) = pod.metadata.labels.get("app") else { return };
+        let Some(pod) = new.or(old).filter(|pod| !is_daemon(pod)) else {
+            return;
+        };
+        let Some(name) = pod.metadata.labels.get("app") else {
+            return;
+        };
         let app = self.apps.entry(name.clone()).or_default();
-        let live = |pod: Option<&Pod>| u32::from(pod.is_some_and(|pod| pod.metadata.deletion_timestamp.is_none()));
+        let live = |pod: Option<&Pod>| {
+            u32::from(pod.is_some_and(|pod| pod.metadata.deletion_timestamp.is_none()))
+        };
         let ready = |pod: Option<&Pod>| live(pod.filter(|pod| pod.is_ready()));
         app.pods = app.pods + live(new) - live(old);
         app.ready = app.ready + ready(new) - ready(old);
@@ -73,7 +80,11 @@ impl Verdict {
     fn node_changed(&mut self, node: &Node, exists: bool) {
         let mut closed = self.closed.last().cloned().unwrap_or_default();
         let name = &node.metadata.name;
-        if if exists && node.spec.unschedulable { closed.insert(name.clone()) } else { closed.remove(name) } {
+        if if exists && node.spec.unschedulable {
+            closed.insert(name.clone())
+        } else {
+            closed.remove(name)
+        } {
             self.closed.push(closed);
         }
     }
@@ -81,12 +92,19 @@ impl Verdict {
 
 impl AppVerdict {
     fn end_outage(&mut self) {
-        self.outage += self.down_since.take().map(|since| since.elapsed()).unwrap_or_default();
+        self.outage += self
+            .down_since
+            .take()
+            .map(|since| since.elapsed())
+            .unwrap_or_default();
     }
 }
 
 fn is_daemon(pod: &Pod) -> bool {
-    pod.metadata.owner_references.iter().any(|owner| owner.kind == "DaemonSet")
+    pod.metadata
+        .owner_references
+        .iter()
+        .any(|owner| owner.kind == "DaemonSet")
 }
 
 pub struct Referee {
@@ -100,7 +118,8 @@ impl Referee {
         let informers = Informers::new(client.clone());
         let pool = Selectors::default().labels(format!("{POOL_LABEL}={namespace}"));
         let nodes = informers.informer::<Node>(Resource::NODES, pool);
-        let pods = informers.informer::<Pod>(Resource::PODS.in_namespace(namespace), Selectors::default());
+        let pods =
+            informers.informer::<Pod>(Resource::PODS.in_namespace(namespace), Selectors::default());
         nodes.synced().await?;
         pods.synced().await?;
         let (mut nodes, mut pods) = (nodes.subscribe(), pods.subscribe());
@@ -131,20 +150,36 @@ impl Referee {
             verdict.apps.values_mut().for_each(AppVerdict::end_outage);
             verdict
         });
-        Ok(Self { finish, task: AbortOnDropHandle::new(task) })
+        Ok(Self {
+            finish,
+            task: AbortOnDropHandle::new(task),
+        })
     }
 
     pub async fn finish(self) -> Result<Verdict> {
         drop(self.finish);
-        self.task.await.map_err(|_| Error::Timeout("the referee's verdict".into()))
+        self.task
+            .await
+            .map_err(|_| Error::Timeout("the referee's verdict".into()))
     }
 
     /// The pods, DaemonSets' aside, and the volumes that an action on this node would hit right now.
     pub async fn still_on(client: &Client, node: &str) -> Result<Vec<String>> {
-        let pods = client.list::<Pod>(&Resource::PODS, &Selectors::on_node(node)).await?;
-        let attachments = client.list::<Attachment>(&Resource::VOLUME_ATTACHMENTS, &Selectors::default()).await?;
-        let pods = pods.into_iter().filter(|pod| !is_daemon(pod)).map(|pod| pod.metadata.name);
-        let volumes = attachments.into_iter().filter(|attachment| attachment.spec.node_name == node);
-        Ok(pods.chain(volumes.map(|attachment| attachment.spec.source.persistent_volume_name)).collect())
+        let pods = client
+            .list::<Pod>(&Resource::PODS, &Selectors::on_node(node))
+            .await?;
+        let attachments = client
+            .list::<Attachment>(&Resource::VOLUME_ATTACHMENTS, &Selectors::default())
+            .await?;
+        let pods = pods
+            .into_iter()
+            .filter(|pod| !is_daemon(pod))
+            .map(|pod| pod.metadata.name);
+        let volumes = attachments
+            .into_iter()
+            .filter(|attachment| attachment.spec.node_name == node);
+        Ok(pods
+            .chain(volumes.map(|attachment| attachment.spec.source.persistent_volume_name))
+            .collect())
     }
 }

@@ -9,7 +9,10 @@ use std::{
 use ureq::tls::{RootCerts, TlsConfig};
 
 pub(crate) fn agent(time_for_each: Option<Duration>) -> ureq::Agent {
-    #[allow(deprecated, reason = "ring lacks post-quantum key exchange, but builds without CMake")]
+    #[allow(
+        deprecated,
+        reason = "ring lacks post-quantum key exchange, but builds without CMake"
+    )]
     let provider = Arc::new(rustls::crypto::ring::default_provider());
     let tls = TlsConfig::builder().root_certs(RootCerts::PlatformVerifier);
     let config = ureq::Agent::config_builder()
@@ -21,7 +24,9 @@ pub(crate) fn agent(time_for_each: Option<Duration>) -> ureq::Agent {
 }
 
 /// A plain one, because a runtime would wait for a blocking task after Ctrl-C.
-pub(crate) async fn on_a_thread<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> io::Result<T> {
+pub(crate) async fn on_a_thread<T: Send + 'static>(
+    work: impl FnOnce() -> T + Send + 'static,
+) -> io::Result<T> {
     let (sender, receiver) = tokio::sync::oneshot::channel();
     std::thread::spawn(move || drop(sender.send(work())));
     receiver.await.map_err(io::Error::other)
@@ -30,14 +35,23 @@ pub(crate) async fn on_a_thread<T: Send + 'static>(work: impl FnOnce() -> T + Se
 /// Up to `most` bytes of it. A refusal by the server is [`io::ErrorKind::NotFound`].
 pub async fn download(url: String, most: u64, limit: Duration) -> io::Result<Vec<u8>> {
     on_a_thread(move || {
-        let reply = agent(Some(limit)).get(&url).call().map_err(|error| match error {
-            ureq::Error::StatusCode(code @ 400..500) => {
-                io::Error::new(io::ErrorKind::NotFound, format!("the server answers {code}"))
-            }
-            other => io::Error::other(other),
-        })?;
+        let reply = agent(Some(limit))
+            .get(&url)
+            .call()
+            .map_err(|error| match error {
+                ureq::Error::StatusCode(code @ 400..500) => io::Error::new(
+                    io::ErrorKind::NotFound,
+                    format!("the server answers {code}"),
+                ),
+                other => io::Error::other(other),
+            })?;
         let mut bytes = Vec::new();
-        reply.into_body().into_reader().take(most).read_to_end(&mut bytes).map(|_| bytes)
+        reply
+            .into_body()
+            .into_reader()
+            .take(most)
+            .read_to_end(&mut bytes)
+            .map(|_| bytes)
     })
     .await?
 }

@@ -21,26 +21,44 @@ pub(crate) fn plugin_setup(flags: &PluginFlags) -> Result<PluginSetup> {
         return Ok(PluginSetup::default());
     }
     let mut setup = from_file(&flags.config)?;
-    flags.plugin.iter().try_for_each(|plugin| setup.add_plugin(plugin))?;
-    flags.plugin_dir.iter().for_each(|folder| setup.add_folder(folder));
+    flags
+        .plugin
+        .iter()
+        .try_for_each(|plugin| setup.add_plugin(plugin))?;
+    flags
+        .plugin_dir
+        .iter()
+        .for_each(|folder| setup.add_folder(folder));
     Ok(setup)
 }
 
 pub(crate) fn from_file(flag: &ConfigFlag) -> Result<PluginSetup> {
-    let Some(path) = flag.path.clone().or_else(default_path) else { return Ok(PluginSetup::default()) };
+    let Some(path) = flag.path.clone().or_else(default_path) else {
+        return Ok(PluginSetup::default());
+    };
     let config = read(&path).with_context(|| format!("cannot read {}", path.display()))?;
     Ok(PluginSetup::from_config(&path, &config)?)
 }
 
 /// A link that leads nowhere counts as a file, so that its gates are not silently left out.
 fn default_path() -> Option<PathBuf> {
-    let home = env::var_os("XDG_CONFIG_HOME").map(PathBuf::from).filter(|path| path.is_absolute());
-    let folder = home.or_else(|| Some(env::home_dir()?.join(".config")))?.join("careen");
-    ["config.yaml", "config.yml"].map(|name| folder.join(name)).into_iter().find(|path| path.symlink_metadata().is_ok())
+    let home = env::var_os("XDG_CONFIG_HOME")
+        .map(PathBuf::from)
+        .filter(|path| path.is_absolute());
+    let folder = home
+        .or_else(|| Some(env::home_dir()?.join(".config")))?
+        .join("careen");
+    ["config.yaml", "config.yml"]
+        .map(|name| folder.join(name))
+        .into_iter()
+        .find(|path| path.symlink_metadata().is_ok())
 }
 
 fn read(path: &Path) -> Result<Value> {
     // A snippet could quote a secret.
     let options = serde_saphyr::options! { strict_booleans: true, with_snippet: false };
-    Ok(serde_saphyr::from_str_with_options(&text::read(path, LARGEST)?, options)?)
+    Ok(serde_saphyr::from_str_with_options(
+        &text::read(path, LARGEST)?,
+        options,
+    )?)
 }

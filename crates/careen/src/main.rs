@@ -43,10 +43,18 @@ struct UsageError(&'static str);
 
 fn main() -> ExitCode {
     let cli = Cli::from_arguments();
-    let ui = Ui::new(cli.output.format, cli.output.verbosity, matches!(cli.command, flags::Command::Operator(_)));
+    let ui = Ui::new(
+        cli.output.format,
+        cli.output.verbosity,
+        matches!(cli.command, flags::Command::Operator(_)),
+    );
     let report = |error: anyhow::Error| {
         ui.error(&format!("{error:#}"));
-        if error.is::<UsageError>() { Exit::Usage } else { Exit::Error }
+        if error.is::<UsageError>() {
+            Exit::Usage
+        } else {
+            Exit::Error
+        }
     };
     let exit = run(cli, &ui).unwrap_or_else(report);
     let exit = ui.flush_result().map_or_else(report, |()| exit);
@@ -57,8 +65,15 @@ fn main() -> ExitCode {
 fn run(cli: Cli, ui: &Ui) -> anyhow::Result<Exit> {
     let signals = Signals::listen(ui)?;
     // The agent and the operator run the engine on worker threads, which need as much stack as the main one has.
-    let runtime = tokio::runtime::Builder::new_multi_thread().enable_all().thread_stack_size(8 << 20).build()?;
-    let result = runtime.block_on(signals.second.run_until_cancelled(commands::run(cli, ui, signals.first)));
+    let runtime = tokio::runtime::Builder::new_multi_thread()
+        .enable_all()
+        .thread_stack_size(8 << 20)
+        .build()?;
+    let result = runtime.block_on(signals.second.run_until_cancelled(commands::run(
+        cli,
+        ui,
+        signals.first,
+    )));
     // A prompt may still be reading the terminal.
     runtime.shutdown_background();
     result.unwrap_or(Ok(Exit::Error))

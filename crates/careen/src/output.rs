@@ -18,12 +18,19 @@ pub(crate) struct Output {
 
 impl Output {
     pub(crate) fn prepare(path: &Path) -> Result<Self> {
-        ensure!(!path.exists() || path.is_file(), "cannot write {}: it is no file", path.display());
+        ensure!(
+            !path.exists() || path.is_file(),
+            "cannot write {}: it is no file",
+            path.display()
+        );
         let folder = std::path::absolute(path)?.with_file_name("");
-        let partial = tempfile::Builder::new().permissions(Permissions::from_mode(0o666)).tempfile_in(folder);
+        let partial = tempfile::Builder::new()
+            .permissions(Permissions::from_mode(0o666))
+            .tempfile_in(folder);
         Ok(Self {
             path: path.into(),
-            partial: partial.map_err(|error| anyhow!("cannot write {}: {}", path.display(), error.kind()))?,
+            partial: partial
+                .map_err(|error| anyhow!("cannot write {}: {}", path.display(), error.kind()))?,
         })
     }
 
@@ -32,7 +39,10 @@ impl Output {
     }
 
     pub(crate) fn keep(self) -> Result<()> {
-        self.partial.persist(&self.path).map(drop).with_context(|| format!("cannot write {}", self.path.display()))
+        self.partial
+            .persist(&self.path)
+            .map(drop)
+            .with_context(|| format!("cannot write {}", self.path.display()))
     }
 
     pub(crate) fn write(mut self, contents: impl fmt::Display) -> Result<()> {

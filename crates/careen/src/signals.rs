@@ -19,11 +19,20 @@ pub(crate) struct Signals {
 impl Signals {
     /// On a thread of its own, which ends the process even if the main thread is stuck in a write.
     pub(crate) fn listen(ui: &Ui) -> io::Result<Self> {
-        let runtime = tokio::runtime::Builder::new_current_thread().enable_io().build()?;
+        let runtime = tokio::runtime::Builder::new_current_thread()
+            .enable_io()
+            .build()?;
         let _context = runtime.enter();
-        let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
+        let (mut interrupt, mut terminate) = (
+            signal(SignalKind::interrupt())?,
+            signal(SignalKind::terminate())?,
+        );
         // `nohup` asks that a hang-up be ignored, and a handler would undo that.
-        let mut hangup = if ignores_hangup() { None } else { Some(signal(SignalKind::hangup())?) };
+        let mut hangup = if ignores_hangup() {
+            None
+        } else {
+            Some(signal(SignalKind::hangup())?)
+        };
 
         let signals = Self::default();
         let (Self { first, second }, ui) = (signals.clone(), ui.clone());
@@ -46,11 +55,13 @@ impl Signals {
                 }
             }
         };
-        thread::Builder::new().name("signals".into()).spawn(move || {
-            runtime.block_on(listen);
-            thread::sleep(TIME_TO_EXIT);
-            std::process::exit(Exit::Error as i32);
-        })?;
+        thread::Builder::new()
+            .name("signals".into())
+            .spawn(move || {
+                runtime.block_on(listen);
+                thread::sleep(TIME_TO_EXIT);
+                std::process::exit(Exit::Error as i32);
+            })?;
         Ok(signals)
     }
 }
@@ -58,6 +69,11 @@ impl Signals {
 /// Only Linux tells without `unsafe`. Elsewhere, a run with no terminal is taken to be under `nohup`.
 fn ignores_hangup() -> bool {
     let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
-    let mask = status.lines().find_map(|line| u64::from_str_radix(line.strip_prefix("SigIgn:")?.trim(), 16).ok());
-    mask.map_or_else(|| !std::io::IsTerminal::is_terminal(&std::io::stdout()), |mask| mask & 1 == 1)
+    let mask = status
+        .lines()
+        .find_map(|line| u64::from_str_radix(line.strip_prefix("SigIgn:")?.trim(), 16).ok());
+    mask.map_or_else(
+        || !std::io::IsTerminal::is_terminal(&std::io::stdout()),
+        |mask| mask & 1 == 1,
+    )
 }

@@ -10,7 +10,11 @@ use anyhow::{Result, anyhow, bail, ensure};
 
 /// `largest` is a whole number of MiB.
 pub(crate) fn read(path: &Path, largest: u64) -> Result<String> {
-    let (size, unit) = if largest >= 1 << 30 { (largest >> 30, "GiB") } else { (largest >> 20, "MiB") };
+    let (size, unit) = if largest >= 1 << 30 {
+        (largest >> 30, "GiB")
+    } else {
+        (largest >> 20, "MiB")
+    };
     let too_large = || anyhow!("it is larger than the limit of {size} {unit}");
     let source: Box<dyn Read> = if path == Path::new("-") {
         Box::new(io::stdin())
@@ -33,19 +37,30 @@ pub(crate) fn decode(bytes: Vec<u8>) -> Result<String> {
         [0x1F, 0x8B, ..] => bail!("it is compressed; unpack it, or pipe it in and name the file -"),
         _ => {
             let text = String::from_utf8(bytes).map_err(|error| {
-                let line = error.as_bytes()[..error.utf8_error().valid_up_to()].split(|byte| *byte == b'\n').count();
+                let line = error.as_bytes()[..error.utf8_error().valid_up_to()]
+                    .split(|byte| *byte == b'\n')
+                    .count();
                 anyhow!("line {line} is neither UTF-8 nor UTF-16")
             });
             return text.map(without_marks);
         }
     };
     let (pairs, odd) = bytes.as_chunks();
-    ensure!(odd.is_empty(), "it is cut off in the middle of a UTF-16 character, at byte {}", bytes.len());
+    ensure!(
+        odd.is_empty(),
+        "it is cut off in the middle of a UTF-16 character, at byte {}",
+        bytes.len()
+    );
     let text: Result<String, _> = char::decode_utf16(pairs.iter().copied().map(unit)).collect();
-    text.map(without_marks).map_err(|_| anyhow!("it begins as UTF-16, but is not"))
+    text.map(without_marks)
+        .map_err(|_| anyhow!("it begins as UTF-16, but is not"))
 }
 
 /// Files that were joined have a byte order mark at the start of each.
 fn without_marks(text: String) -> String {
-    if text.contains('\u{feff}') { text.replace('\u{feff}', "") } else { text }
+    if text.contains('\u{feff}') {
+        text.replace('\u{feff}', "")
+    } else {
+        text
+    }
 }

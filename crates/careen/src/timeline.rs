@@ -67,8 +67,14 @@ impl Recorder {
     /// Hears all that the session's observer does.
     pub(crate) fn attach(session: &mut Session, speed: f64) -> Self {
         let (nodes, apps, aliases, blockers) = Default::default();
-        let this =
-            Self(Arc::new(Mutex::new(Recording { began: Instant::now(), speed, nodes, apps, aliases, blockers })));
+        let this = Self(Arc::new(Mutex::new(Recording {
+            began: Instant::now(),
+            speed,
+            nodes,
+            apps,
+            aliases,
+            blockers,
+        })));
         let (listener, observer) = (this.clone(), Arc::clone(&session.observer));
         session.observer = Arc::new(move |update| {
             listener.lock().hear(&update);
@@ -102,9 +108,21 @@ impl Recorder {
         let mut nodes = Vec::from_iter(std::mem::take(&mut recording.nodes).into_values());
         nodes.sort_by(|a, b| a.start().total_cmp(&b.start()));
         let apps = std::mem::take(&mut recording.apps).into_iter();
-        let mut apps = Vec::from_iter(apps.map(|(app, (ready, changes))| AppLine::new(app, ready, changes, seconds)));
-        apps.sort_by_key(|it| (u64::from(it.lowest) * 1000 / u64::from(it.ready), it.changes.is_empty()));
-        Timeline { seconds, nodes, apps, blockers: std::mem::take(&mut recording.blockers) }
+        let mut apps = Vec::from_iter(
+            apps.map(|(app, (ready, changes))| AppLine::new(app, ready, changes, seconds)),
+        );
+        apps.sort_by_key(|it| {
+            (
+                u64::from(it.lowest) * 1000 / u64::from(it.ready),
+                it.changes.is_empty(),
+            )
+        });
+        Timeline {
+            seconds,
+            nodes,
+            apps,
+            blockers: std::mem::take(&mut recording.blockers),
+        }
     }
 }
 
@@ -114,27 +132,45 @@ impl Recording {
     }
 
     fn shown_as(&self, app: &App) -> Option<App> {
-        self.aliases.get(app).map_or(Some(app), Option::as_ref).cloned()
+        self.aliases
+            .get(app)
+            .map_or(Some(app), Option::as_ref)
+            .cloned()
     }
 
     fn node(&mut self, name: &str) -> &mut NodeLine {
-        self.nodes.entry(name.into()).or_insert_with(|| NodeLine { name: name.into(), stages: Vec::new(), end: None })
+        self.nodes.entry(name.into()).or_insert_with(|| NodeLine {
+            name: name.into(),
+            stages: Vec::new(),
+            end: None,
+        })
     }
 
     fn hear(&mut self, update: &Update) {
         let now = self.now();
         match update {
-            Update::Note(Note::Entered { node, stage }) => self.node(node).stages.push((now, *stage)),
+            Update::Note(Note::Entered { node, stage }) => {
+                self.node(node).stages.push((now, *stage))
+            }
             Update::Note(Note::Ended(node)) => self.node(&node.name).end = Some((now, node.result)),
             Update::Note(Note::Blocked { node, blocker }) => {
                 let (message, remedy) = (blocker.cause.to_string(), blocker.cause.remedy());
-                self.blockers.push(Wait { seconds: now, node: node.clone(), message, remedy });
+                self.blockers.push(Wait {
+                    seconds: now,
+                    node: node.clone(),
+                    message,
+                    remedy,
+                });
             }
             Update::Serving { app, serves }
-                if let Some((ready, changes)) = self.shown_as(app).and_then(|app| self.apps.get_mut(&app)) =>
+                if let Some((ready, changes)) =
+                    self.shown_as(app).and_then(|app| self.apps.get_mut(&app)) =>
             {
                 let before = changes.last().map_or(*ready, |(_, count)| *count);
-                changes.push((now, before.saturating_add_signed(if *serves { 1 } else { -1 })));
+                changes.push((
+                    now,
+                    before.saturating_add_signed(if *serves { 1 } else { -1 }),
+                ));
             }
             _ => {}
         }
@@ -162,7 +198,10 @@ impl AppLine {
         Self {
             app,
             ready,
-            lowest: changes.iter().map(|(_, count)| *count).fold(ready, u32::min),
+            lowest: changes
+                .iter()
+                .map(|(_, count)| *count)
+                .fold(ready, u32::min),
             down_seconds: tenths(down),
             changes,
         }

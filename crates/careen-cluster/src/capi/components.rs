@@ -11,7 +11,10 @@ const CORE_LABEL: &str = "clusterctl.cluster.x-k8s.io/core";
 const PROVIDER_LABEL: &str = "cluster.x-k8s.io/provider";
 
 fn labelled(mut objects: Vec<Object>, key: &str, value: &str) -> Vec<Object> {
-    for labels in objects.iter_mut().map(|object| &mut object.body["metadata"]["labels"]) {
+    for labels in objects
+        .iter_mut()
+        .map(|object| &mut object.body["metadata"]["labels"])
+    {
         (labels[GROUP], labels[key]) = ("".into(), value.into());
     }
     objects
@@ -23,12 +26,23 @@ fn object(body: Value) -> Result<Object, String> {
 
 pub(super) fn of_provider(release: &Release, text: &str) -> Result<Bundle, String> {
     let (mut objects, label) = (manifest::parse(text)?, release.label());
-    let namespaces = Vec::from_iter(objects.iter().filter(|it| it.id.kind == "Namespace").map(|it| it.id.name.clone()));
+    let namespaces = Vec::from_iter(
+        objects
+            .iter()
+            .filter(|it| it.id.kind == "Namespace")
+            .map(|it| it.id.name.clone()),
+    );
     let [namespace] = &namespaces[..] else {
-        return Err(format!("expected one Namespace, and it has {}", namespaces.len()));
+        return Err(format!(
+            "expected one Namespace, and it has {}",
+            namespaces.len()
+        ));
     };
     // The installer drops it again from those that are in no namespace.
-    for object in objects.iter_mut().filter(|it| !matches!(&*it.id.kind, "Namespace" | CRD)) {
+    for object in objects
+        .iter_mut()
+        .filter(|it| !matches!(&*it.id.kind, "Namespace" | CRD))
+    {
         object.id.namespace = Some(namespace.clone());
     }
     objects.push(object(json!({
@@ -39,21 +53,35 @@ pub(super) fn of_provider(release: &Release, text: &str) -> Result<Bundle, Strin
         "type": release.role.provider_type(),
         "version": release.version,
     }))?);
-    Ok(Bundle { objects: labelled(objects, PROVIDER_LABEL, &label), label, version: release.version.clone() })
+    Ok(Bundle {
+        objects: labelled(objects, PROVIDER_LABEL, &label),
+        label,
+        version: release.version.clone(),
+    })
 }
 
 pub(super) fn of_cert_manager(version: String, text: &str) -> Result<Bundle, String> {
     let mut objects = labelled(manifest::parse(text)?, CORE_LABEL, CERT_MANAGER);
     for object in &mut objects {
-        object.body["metadata"]["annotations"][format!("{CERT_MANAGER}.{GROUP}/version")] = json!(version);
+        object.body["metadata"]["annotations"][format!("{CERT_MANAGER}.{GROUP}/version")] =
+            json!(version);
     }
-    Ok(Bundle { label: CERT_MANAGER.into(), version, objects })
+    Ok(Bundle {
+        label: CERT_MANAGER.into(),
+        version,
+        objects,
+    })
 }
 
 pub(super) fn inventory_definition() -> Result<Bundle, String> {
     let text = json!({ "type": "string" });
-    let fields = json!({ "providerName": text, "type": text, "version": text, "watchedNamespace": text });
-    let columns = [("Type", ".type"), ("Provider", ".providerName"), ("Version", ".version")];
+    let fields =
+        json!({ "providerName": text, "type": text, "version": text, "watchedNamespace": text });
+    let columns = [
+        ("Type", ".type"),
+        ("Provider", ".providerName"),
+        ("Version", ".version"),
+    ];
     let definition = object(json!({
         "apiVersion": "apiextensions.k8s.io/v1",
         "kind": CRD,

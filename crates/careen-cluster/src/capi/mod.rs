@@ -41,10 +41,18 @@ pub(crate) async fn bundles(
     environment: &BTreeMap<String, Secret>,
     wants_cert_manager: bool,
 ) -> Result<Vec<Bundle>, Trouble> {
-    let repository = Repository::open(config.configuration_endpoint.as_deref()).await.map_err(Trouble::NoRepository)?;
+    let repository = Repository::open(config.configuration_endpoint.as_deref())
+        .await
+        .map_err(Trouble::NoRepository)?;
     let core = Release::core(&repository, config.core_provider_version.as_deref()).await;
-    let core = core.map_err(if repository.labels().is_empty() { Trouble::NoRepository } else { Trouble::Fault })?;
-    assemble(&repository, config, environment, core, wants_cert_manager).await.map_err(Trouble::Fault)
+    let core = core.map_err(if repository.labels().is_empty() {
+        Trouble::NoRepository
+    } else {
+        Trouble::Fault
+    })?;
+    assemble(&repository, config, environment, core, wants_cert_manager)
+        .await
+        .map_err(Trouble::Fault)
 }
 
 async fn assemble(
@@ -58,7 +66,10 @@ async fn assemble(
     for (role, choice) in [
         (Role::Bootstrap, &config.bootstrap_provider_version),
         (Role::ControlPlane, &config.control_plane_provider_version),
-        (Role::Infrastructure, &config.infrastructure_provider_version),
+        (
+            Role::Infrastructure,
+            &config.infrastructure_provider_version,
+        ),
     ] {
         releases.extend(Release::beside(&core, repository, role, choice.as_deref()).await?);
     }
@@ -66,9 +77,15 @@ async fn assemble(
 
     let value_of = |name: &str| {
         // careen's own variables may hold its secrets, and are no provider's business.
-        let inherited = || environment.get(name).filter(|_| !name.starts_with("CAREEN_"));
+        let inherited = || {
+            environment
+                .get(name)
+                .filter(|_| !name.starts_with("CAREEN_"))
+        };
         let value = config.variables.get(name).or_else(inherited);
-        value.map(|value| value.expose().to_owned()).or_else(|| repository.settings.variable(name))
+        value
+            .map(|value| value.expose().to_owned())
+            .or_else(|| repository.settings.variable(name))
     };
     let (mut texts, mut missing) = (Vec::new(), BTreeSet::new());
     for release in &releases {
@@ -84,21 +101,32 @@ async fn assemble(
     }
     let mut bundles = vec![components::inventory_definition()?];
     for (release, text) in releases.iter().zip(texts) {
-        bundles
-            .push(components::of_provider(release, &text).map_err(|why| format!("{}: {why}", release.components()))?);
+        bundles.push(
+            components::of_provider(release, &text)
+                .map_err(|why| format!("{}: {why}", release.components()))?,
+        );
     }
     if wants_cert_manager {
-        let is_needed = bundles.iter().flat_map(|it| &it.objects).any(|object| object.id.group() == "cert-manager.io");
+        let is_needed = bundles
+            .iter()
+            .flat_map(|it| &it.objects)
+            .any(|object| object.id.group() == "cert-manager.io");
         bundles.splice(0..0, cert_manager(repository, is_needed).await?);
     }
     Ok(bundles)
 }
 
 async fn cert_manager(repository: &Repository, is_needed: bool) -> Result<Option<Bundle>, String> {
-    let Some(version) = repository.settings.cert_manager_version().or_else(|| repository.newest(CERT_MANAGER)) else {
+    let Some(version) = repository
+        .settings
+        .cert_manager_version()
+        .or_else(|| repository.newest(CERT_MANAGER))
+    else {
         let remedy = "add cert-manager/VERSION/cert-manager.yaml, and for a URL name that version in clusterctl.yaml";
         return if is_needed {
-            Err(format!("the providers need cert-manager, which the repository lacks; {remedy}"))
+            Err(format!(
+                "the providers need cert-manager, which the repository lacks; {remedy}"
+            ))
         } else {
             Ok(None)
         };

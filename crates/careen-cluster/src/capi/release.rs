@@ -15,7 +15,12 @@ pub(super) enum Role {
 }
 
 impl Role {
-    pub(super) const ALL: [Self; 4] = [Self::Core, Self::Bootstrap, Self::ControlPlane, Self::Infrastructure];
+    pub(super) const ALL: [Self; 4] = [
+        Self::Core,
+        Self::Bootstrap,
+        Self::ControlPlane,
+        Self::Infrastructure,
+    ];
 
     fn word(self) -> &'static str {
         match self {
@@ -36,7 +41,11 @@ impl Role {
     }
 
     pub(super) fn label(self, name: &str) -> String {
-        if self == Self::Core { name.into() } else { format!("{}-{name}", self.word()) }
+        if self == Self::Core {
+            name.into()
+        } else {
+            format!("{}-{name}", self.word())
+        }
     }
 
     pub(super) fn name_in(self, label: &str) -> Option<&str> {
@@ -69,12 +78,18 @@ struct Series {
 
 /// What passes is also fit to be part of a path.
 pub(super) fn parse_version(text: &str) -> Result<semver::Version, String> {
-    text.strip_prefix('v').unwrap_or(text).parse().map_err(|_| format!("{text:?} is not a version such as v1.9.3"))
+    text.strip_prefix('v')
+        .unwrap_or(text)
+        .parse()
+        .map_err(|_| format!("{text:?} is not a version such as v1.9.3"))
 }
 
 /// `VERSION`, `NAME:VERSION` or `NAME`.
 fn split(choice: Option<&str>) -> (Option<&str>, Option<&str>) {
-    match choice.map(str::trim).map(|choice| (choice, choice.split_once(':'))) {
+    match choice
+        .map(str::trim)
+        .map(|choice| (choice, choice.split_once(':')))
+    {
         None => (None, None),
         Some((_, Some((name, version)))) => (Some(name), Some(version)),
         Some((version, None)) if version.contains('.') => (None, Some(version)),
@@ -83,7 +98,10 @@ fn split(choice: Option<&str>) -> (Option<&str>, Option<&str>) {
 }
 
 impl Release {
-    pub(super) async fn core(repository: &Repository, choice: Option<&str>) -> Result<Self, String> {
+    pub(super) async fn core(
+        repository: &Repository,
+        choice: Option<&str>,
+    ) -> Result<Self, String> {
         let (name, version) = split(choice);
         Self::read(repository, Role::Core, name.unwrap_or(CORE), version).await
     }
@@ -99,7 +117,9 @@ impl Release {
         let offered = Vec::from_iter(labels.iter().filter_map(|label| role.name_in(label)));
         let (name, version) = match (role, split(choice), &offered[..]) {
             (_, (Some("-"), None), _) | (Role::Infrastructure, (None, None), _) => return Ok(None),
-            (_, (Some(name), version), _) | (Role::Infrastructure, (None, version), &[name]) => (name, version),
+            (_, (Some(name), version), _) | (Role::Infrastructure, (None, version), &[name]) => {
+                (name, version)
+            }
             (Role::Infrastructure, ..) => {
                 return Err("say which infrastructure provider is meant, as NAME:VERSION".into());
             }
@@ -108,7 +128,9 @@ impl Release {
         };
         let release = Self::read(repository, role, name, version).await?;
         // The contract v1beta2 admits providers of the one before it.
-        if release.contract != core.contract && (&*core.contract, &*release.contract) != ("v1beta2", "v1beta1") {
+        if release.contract != core.contract
+            && (&*core.contract, &*release.contract) != ("v1beta2", "v1beta1")
+        {
             return Err(format!(
                 "{} {} keeps to the contract {}, and {} {} to {}",
                 release.label(),
@@ -122,21 +144,42 @@ impl Release {
         Ok(Some(release))
     }
 
-    async fn read(repository: &Repository, role: Role, name: &str, version: Option<&str>) -> Result<Self, String> {
-        if name.is_empty() || !name.chars().all(|c| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '-') {
+    async fn read(
+        repository: &Repository,
+        role: Role,
+        name: &str,
+        version: Option<&str>,
+    ) -> Result<Self, String> {
+        if name.is_empty()
+            || !name
+                .chars()
+                .all(|c| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '-')
+        {
             return Err(format!("{name:?} is not the name of a provider"));
         }
         let label = role.label(name);
-        let version = version.map(String::from).or_else(|| repository.newest(&label));
+        let version = version
+            .map(String::from)
+            .or_else(|| repository.newest(&label));
         let version = version.ok_or(format!("the repository lists no version of {label}"))?;
         let number = parse_version(&version)?;
         let path = format!("{label}/{version}/metadata.yaml");
         let metadata: Metadata = serde_saphyr::from_str(&repository.read(&path).await?)
             .map_err(|_| format!("{path} is not clusterctl's metadata, with its releaseSeries"))?;
-        let series =
-            metadata.release_series.into_iter().find(|it| (it.major, it.minor) == (number.major, number.minor));
-        let series = series.ok_or(format!("{path} has no release series {}.{}", number.major, number.minor))?;
-        Ok(Self { role, name: name.into(), version, contract: series.contract })
+        let series = metadata
+            .release_series
+            .into_iter()
+            .find(|it| (it.major, it.minor) == (number.major, number.minor));
+        let series = series.ok_or(format!(
+            "{path} has no release series {}.{}",
+            number.major, number.minor
+        ))?;
+        Ok(Self {
+            role,
+            name: name.into(),
+            version,
+            contract: series.contract,
+        })
     }
 
     pub(super) fn label(&self) -> String {
@@ -144,6 +187,11 @@ impl Release {
     }
 
     pub(super) fn components(&self) -> String {
-        format!("{}/{}/{}-components.yaml", self.label(), self.version, self.role.word())
+        format!(
+            "{}/{}/{}-components.yaml",
+            self.label(),
+            self.version,
+            self.role.word()
+        )
     }
 }

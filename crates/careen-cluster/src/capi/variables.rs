@@ -9,16 +9,27 @@ type Values<'a> = &'a dyn Fn(&str) -> Option<String>;
 
 /// Replaces `${NAME}`, `${NAME:=default}` also with `=` or `:-`, and `${NAME/old/new}` also with `//`, `/#` or `/%`.
 /// `$$` is a dollar sign.
-pub(super) fn substitute(text: &str, value_of: Values, missing: &mut BTreeSet<String>) -> Result<String, String> {
+pub(super) fn substitute(
+    text: &str,
+    value_of: Values,
+    missing: &mut BTreeSet<String>,
+) -> Result<String, String> {
     let mut rest = text;
     expand(&mut rest, 0, value_of, missing).ok_or_else(|| {
         let line = text[..text.len() - rest.len()].matches('\n').count() + 1;
-        format!("line {line}: expected a variable as ${{NAME}}, ${{NAME:=default}} or ${{NAME/old/new}}")
+        format!(
+            "line {line}: expected a variable as ${{NAME}}, ${{NAME:=default}} or ${{NAME/old/new}}"
+        )
     })
 }
 
 /// Reads to the end of the text or, within a default, past its closing brace.
-fn expand(rest: &mut &str, depth: usize, value_of: Values, missing: &mut BTreeSet<String>) -> Option<String> {
+fn expand(
+    rest: &mut &str,
+    depth: usize,
+    value_of: Values,
+    missing: &mut BTreeSet<String>,
+) -> Option<String> {
     let mut expanded = String::new();
     loop {
         let Some(at) = rest.find(|c| c == '$' || (depth > 0 && c == '}')) else {
@@ -36,10 +47,18 @@ fn expand(rest: &mut &str, depth: usize, value_of: Values, missing: &mut BTreeSe
     }
 }
 
-fn variable(rest: &mut &str, depth: usize, value_of: Values, missing: &mut BTreeSet<String>) -> Option<String> {
+fn variable(
+    rest: &mut &str,
+    depth: usize,
+    value_of: Values,
+    missing: &mut BTreeSet<String>,
+) -> Option<String> {
     let start = rest.trim_start_matches(' ');
-    let (name, after) =
-        start.split_at(start.find(|c: char| !c.is_ascii_alphanumeric() && c != '_').filter(|end| *end > 0)?);
+    let (name, after) = start.split_at(
+        start
+            .find(|c: char| !c.is_ascii_alphanumeric() && c != '_')
+            .filter(|end| *end > 0)?,
+    );
     *rest = after.trim_start_matches(' ');
     let value = value_of(name);
     if take(rest, "}") {
@@ -49,14 +68,26 @@ fn variable(rest: &mut &str, depth: usize, value_of: Values, missing: &mut BTree
     if depth == DEEPEST {
         return None;
     }
-    if let Some(sign) = ["//", "/#", "/%", "/"].into_iter().find(|sign| take(rest, sign)) {
-        let (old, after) = rest.split_once('/').filter(|(old, _)| !old.is_empty() && !old.contains('}'))?;
+    if let Some(sign) = ["//", "/#", "/%", "/"]
+        .into_iter()
+        .find(|sign| take(rest, sign))
+    {
+        let (old, after) = rest
+            .split_once('/')
+            .filter(|(old, _)| !old.is_empty() && !old.contains('}'))?;
         *rest = after;
-        let (value, new) = (value.unwrap_or_default(), expand(rest, depth + 1, value_of, missing)?);
+        let (value, new) = (
+            value.unwrap_or_default(),
+            expand(rest, depth + 1, value_of, missing)?,
+        );
         return Some(match sign {
             "//" => value.replace(old, &new),
-            "/#" => value.strip_prefix(old).map_or(value.clone(), |end| new + end),
-            "/%" => value.strip_suffix(old).map_or(value.clone(), |start| format!("{start}{new}")),
+            "/#" => value
+                .strip_prefix(old)
+                .map_or(value.clone(), |end| new + end),
+            "/%" => value
+                .strip_suffix(old)
+                .map_or(value.clone(), |start| format!("{start}{new}")),
             _ => value.replacen(old, &new, 1),
         });
     }
@@ -70,5 +101,7 @@ fn variable(rest: &mut &str, depth: usize, value_of: Values, missing: &mut BTree
 }
 
 fn take(rest: &mut &str, prefix: &str) -> bool {
-    rest.strip_prefix(prefix).map(|after| *rest = after).is_some()
+    rest.strip_prefix(prefix)
+        .map(|after| *rest = after)
+        .is_some()
 }

@@ -20,8 +20,11 @@ pub fn for_each_object(text: &str, visit: Visit) -> Result<()> {
 
 /// Those that are not empty, each with the line on which it starts.
 pub(super) fn documents(text: &str) -> Result<Vec<(usize, Value)>> {
-    let mut documents =
-        if text.trim_start().starts_with(['{', '[']) && !text.contains("\n---") { json(text)? } else { yaml(text)? };
+    let mut documents = if text.trim_start().starts_with(['{', '[']) && !text.contains("\n---") {
+        json(text)?
+    } else {
+        yaml(text)?
+    };
     documents.retain(|(_, document)| !document.is_null());
     Ok(documents)
 }
@@ -29,14 +32,29 @@ pub(super) fn documents(text: &str) -> Result<Vec<(usize, Value)>> {
 /// Which document a line is in, counting from 1 and only those that are not empty.
 fn document_at(text: &str, line: usize) -> usize {
     let has_content = |line: &&str| !line.trim().is_empty() && !line.trim_start().starts_with('#');
-    let lines: Vec<_> = text.lines().take(line).filter(has_content).map(|line| line.starts_with("---")).collect();
-    1 + lines.windows(2).filter(|is_divider| !is_divider[0] && is_divider[1]).count()
+    let lines: Vec<_> = text
+        .lines()
+        .take(line)
+        .filter(has_content)
+        .map(|line| line.starts_with("---"))
+        .collect();
+    1 + lines
+        .windows(2)
+        .filter(|is_divider| !is_divider[0] && is_divider[1])
+        .count()
 }
 
 pub(super) fn unpack(document: &Value, visit: Visit) -> Result<()> {
-    let Some(items) = document.get("items").or(document.is_array().then_some(document)) else { return visit(document) };
+    let Some(items) = document
+        .get("items")
+        .or(document.is_array().then_some(document))
+    else {
+        return visit(document);
+    };
     // kubectl prints a List's kind after its items, so this is how a cut between two lines of YAML shows.
-    let kind = document["kind"].as_str().and_then(|kind| kind.strip_suffix("List"));
+    let kind = document["kind"]
+        .as_str()
+        .and_then(|kind| kind.strip_suffix("List"));
     let items = items.as_array().map_or(&[][..], Vec::as_slice);
     ensure!(
         kind.is_some() || document.is_array(),
@@ -63,8 +81,13 @@ pub(super) fn unpack(document: &Value, visit: Visit) -> Result<()> {
 }
 
 fn has_more_pages(metadata: &Value) -> bool {
-    let has_token = metadata["continue"].as_str().is_some_and(|token| !token.is_empty());
-    has_token || metadata["remainingItemCount"].as_u64().is_some_and(|count| count > 0)
+    let has_token = metadata["continue"]
+        .as_str()
+        .is_some_and(|token| !token.is_empty());
+    has_token
+        || metadata["remainingItemCount"]
+            .as_u64()
+            .is_some_and(|count| count > 0)
 }
 
 fn json(text: &str) -> Result<Vec<(usize, Value)>> {
@@ -78,19 +101,28 @@ fn json(text: &str) -> Result<Vec<(usize, Value)>> {
             None => return Ok(documents),
             Some(Ok(document)) if depth(&document) <= DEEPEST => documents.push((line, document)),
             Some(Err(error)) if error.is_eof() => {
-                bail!("it is cut off at line {}, column {}", error.line(), error.column())
+                bail!(
+                    "it is cut off at line {}, column {}",
+                    error.line(),
+                    error.column()
+                )
             }
             Some(Err(error)) if !error.to_string().starts_with("recursion limit") => {
                 bail!("it is not valid JSON: {error}")
             }
-            Some(_) => bail!("the document at line {line} nests deeper than the limit of {DEEPEST}"),
+            Some(_) => {
+                bail!("the document at line {line} nests deeper than the limit of {DEEPEST}")
+            }
         }
     }
 }
 
 fn depth(value: &Value) -> usize {
-    let children =
-        value.as_array().into_iter().flatten().chain(value.as_object().into_iter().flat_map(|map| map.values()));
+    let children = value
+        .as_array()
+        .into_iter()
+        .flatten()
+        .chain(value.as_object().into_iter().flat_map(|map| map.values()));
     children.map(|child| depth(child) + 1).max().unwrap_or(0)
 }
 
@@ -111,14 +143,23 @@ fn yaml(text: &str) -> Result<Vec<(usize, Value)>> {
         with_snippet: false,
     };
     let documents: Vec<serde_saphyr::Spanned<Value>> =
-        serde_saphyr::from_multiple_with_options(text, options).map_err(|error| describe(text, &error))?;
-    Ok(documents.into_iter().map(|document| (document.referenced.line() as usize, document.value)).collect())
+        serde_saphyr::from_multiple_with_options(text, options)
+            .map_err(|error| describe(text, &error))?;
+    Ok(documents
+        .into_iter()
+        .map(|document| (document.referenced.line() as usize, document.value))
+        .collect())
 }
 
 fn describe(text: &str, error: &serde_saphyr::Error) -> anyhow::Error {
-    let (message, line) = (error.to_string(), error.location().map_or(0, |at| at.line()));
+    let (message, line) = (
+        error.to_string(),
+        error.location().map_or(0, |at| at.line()),
+    );
     let document = document_at(text, line as usize);
-    if message.contains("recursion limit") || (message.contains("budget") && message.contains("Depth")) {
+    if message.contains("recursion limit")
+        || (message.contains("budget") && message.contains("Depth"))
+    {
         anyhow!("line {line} nests deeper than the limit of {DEEPEST}")
     } else if message.contains("duplicate") {
         anyhow!(

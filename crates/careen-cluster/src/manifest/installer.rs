@@ -47,13 +47,18 @@ impl Setback {
             Self::NotServed => waited < TIME_TO_BE_SERVED,
             // A new namespace gets its account `default` a moment later.
             Self::Refused(error)
-                if error.is_forbidden() && error.to_string().contains("error looking up service account") =>
+                if error.is_forbidden()
+                    && error
+                        .to_string()
+                        .contains("error looking up service account") =>
             {
                 waited < TIME_TO_BE_SERVED
             }
             // An object that does not fit its schema gets a 500 too.
             Self::Refused(error) => {
-                error.is_conflict() || (error.is_transient() && !error.to_string().contains("failed to create typed"))
+                error.is_conflict()
+                    || (error.is_transient()
+                        && !error.to_string().contains("failed to create typed"))
             }
         }
     }
@@ -66,23 +71,35 @@ impl Setback {
             }
             Self::Refused(error) => error.to_string(),
         };
-        Error::Cannot { doing: format!("apply {id}"), cause }
+        Error::Cannot {
+            doing: format!("apply {id}"),
+            cause,
+        }
     }
 }
 
 impl<'a> Installer<'a> {
     pub(crate) fn new(client: &'a Client, source: &'a str, limit: Option<Duration>) -> Self {
         let deadline = limit.and_then(|limit| Instant::now().checked_add(limit));
-        Self { client, discovery: Discovery::new(client), source, deadline }
+        Self {
+            client,
+            discovery: Discovery::new(client),
+            source,
+            deadline,
+        }
     }
 
     fn is_late(&self) -> bool {
-        self.deadline.is_some_and(|deadline| Instant::now() > deadline)
+        self.deadline
+            .is_some_and(|deadline| Instant::now() > deadline)
     }
 
     /// Returns the objects' UIDs.
     pub(crate) async fn apply(&self, objects: &[Object]) -> Result<BTreeSet<String>> {
-        let (mut uids, waves) = (BTreeSet::new(), BTreeSet::from_iter(objects.iter().map(|object| object.id.wave())));
+        let (mut uids, waves) = (
+            BTreeSet::new(),
+            BTreeSet::from_iter(objects.iter().map(|object| object.id.wave())),
+        );
         let is_kind_coming = waves.contains(&Wave::Foundations) || waves.contains(&Wave::Workloads);
         for wave in waves {
             let members = Vec::from_iter(objects.iter().filter(|object| object.id.wave() == wave));
@@ -92,10 +109,14 @@ impl<'a> Installer<'a> {
                 for object in std::mem::take(&mut pending) {
                     match self.apply_one(object).await {
                         Ok(uid) => uids.extend(uid),
-                        Err(setback @ Setback::NotServed) if wave != Wave::Custom || !is_kind_coming => {
+                        Err(setback @ Setback::NotServed)
+                            if wave != Wave::Custom || !is_kind_coming =>
+                        {
                             return Err(setback.about(&object.id));
                         }
-                        Err(setback) if setback.may_pass(start.elapsed()) && !self.is_late() => pending.push(object),
+                        Err(setback) if setback.may_pass(start.elapsed()) && !self.is_late() => {
+                            pending.push(object)
+                        }
                         Err(setback) => return Err(setback.about(&object.id)),
                     }
                 }
@@ -111,11 +132,23 @@ impl<'a> Installer<'a> {
     }
 
     async fn apply_one(&self, Object { id, body }: &Object) -> Result<Option<String>, Setback> {
-        let home = self.discovery.home_of(id).await?.ok_or(Setback::NotServed)?;
-        let (mut body, found) = (body.clone(), self.client.find::<Value>(&home.resource, &id.name).await?);
+        let home = self
+            .discovery
+            .home_of(id)
+            .await?
+            .ok_or(Setback::NotServed)?;
+        let (mut body, found) = (
+            body.clone(),
+            self.client.find::<Value>(&home.resource, &id.name).await?,
+        );
         body["metadata"]["namespace"] = json!(home.namespace);
-        body["metadata"].as_object_mut().into_iter().for_each(|fields| fields.retain(|_, value| !value.is_null()));
-        let maker = found.map_or(self.source.into(), |mut found| found["metadata"]["annotations"][MADE_BY].take());
+        body["metadata"]
+            .as_object_mut()
+            .into_iter()
+            .for_each(|fields| fields.retain(|_, value| !value.is_null()));
+        let maker = found.map_or(self.source.into(), |mut found| {
+            found["metadata"]["annotations"][MADE_BY].take()
+        });
         if maker.is_string() {
             body["metadata"]["annotations"][MADE_BY] = maker;
         } else {
@@ -123,23 +156,33 @@ impl<'a> Installer<'a> {
                 .get_mut("annotations")
                 .and_then(|annotations| annotations.as_object_mut()?.remove(MADE_BY));
         }
-        let applied: Value = self.client.apply(&home.resource, &id.name, &body, MANAGER).await?;
+        let applied: Value = self
+            .client
+            .apply(&home.resource, &id.name, &body, MANAGER)
+            .await?;
         Ok(applied["metadata"]["uid"].as_str().map(String::from))
     }
 
     /// True if it was there, and careen's to remove. `wanted` has the UIDs of those that are listed, under whatever name.
     pub(crate) async fn remove(&self, id: &Id, wanted: &BTreeSet<String>) -> Result<bool> {
         let attempt = async || {
-            let Some(home) = self.discovery.home_in_any_version(id).await? else { return Ok(false) };
-            let metadata = self.client.get::<Value>(&home.resource, &id.name).await?["metadata"].take();
+            let Some(home) = self.discovery.home_in_any_version(id).await? else {
+                return Ok(false);
+            };
+            let metadata =
+                self.client.get::<Value>(&home.resource, &id.name).await?["metadata"].take();
             let mut options = DeleteOptions::default();
-            (options.uid, options.with_dependents) = (metadata["uid"].as_str().map(String::from), true);
+            (options.uid, options.with_dependents) =
+                (metadata["uid"].as_str().map(String::from), true);
             if metadata["annotations"][MADE_BY] != self.source
                 || options.uid.as_ref().is_none_or(|uid| wanted.contains(uid))
             {
                 return Ok(false);
             }
-            self.client.delete(&home.resource, &id.name, &options).await.map(|()| true)
+            self.client
+                .delete(&home.resource, &id.name, &options)
+                .await
+                .map(|()| true)
         };
         match patiently(attempt).await {
             Err(error) if error.is_not_found() || error.is_conflict() => Ok(false),
@@ -148,8 +191,14 @@ impl<'a> Installer<'a> {
     }
 
     pub(crate) async fn wait_for(&self, objects: impl IntoIterator<Item = &Object>) -> Result<()> {
-        let has_status = |id: &&Id| id.wave() == Wave::Workloads || matches!(&*id.kind, CRD | "APIService");
-        let mut pending = Vec::from_iter(objects.into_iter().map(|object| &object.id).filter(has_status));
+        let has_status =
+            |id: &&Id| id.wave() == Wave::Workloads || matches!(&*id.kind, CRD | "APIService");
+        let mut pending = Vec::from_iter(
+            objects
+                .into_iter()
+                .map(|object| &object.id)
+                .filter(has_status),
+        );
         loop {
             let mut lacks = Vec::new();
             for id in std::mem::take(&mut pending) {
@@ -169,7 +218,9 @@ impl<'a> Installer<'a> {
     }
 
     async fn look_at(&self, id: &Id) -> careen_kube::Result<Option<Lack>> {
-        let Some(home) = self.discovery.home_of(id).await? else { return Ok(None) };
+        let Some(home) = self.discovery.home_of(id).await? else {
+            return Ok(None);
+        };
         Ok(match self.client.find(&home.resource, &id.name).await? {
             Some(found) => lack_of(&found),
             // A Job may be gone as soon as it has completed.

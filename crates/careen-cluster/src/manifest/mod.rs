@@ -59,12 +59,19 @@ enum Wave {
 
 impl Id {
     pub(crate) fn group(&self) -> &str {
-        self.api_version.split_once('/').map_or("", |(group, _)| group)
+        self.api_version
+            .split_once('/')
+            .map_or("", |(group, _)| group)
     }
 
     /// The same for one object in any version.
     fn identity(&self) -> [&str; 4] {
-        [self.group(), &self.kind, self.namespace.as_deref().unwrap_or("default"), &self.name]
+        [
+            self.group(),
+            &self.kind,
+            self.namespace.as_deref().unwrap_or("default"),
+            &self.name,
+        ]
     }
 
     /// While it exists, its backend can refuse other objects.
@@ -86,12 +93,19 @@ impl Id {
     fn wave(&self) -> Wave {
         match (self.group(), &*self.kind) {
             ("", "Namespace") | ("apiextensions.k8s.io", CRD) => Wave::Foundations,
-            ("apps" | "batch" | "autoscaling", _) | ("", "Pod" | "ReplicationController") => Wave::Workloads,
+            ("apps" | "batch" | "autoscaling", _) | ("", "Pod" | "ReplicationController") => {
+                Wave::Workloads
+            }
             ("admissionregistration.k8s.io" | "apiregistration.k8s.io", _) => Wave::Hooks,
             (group, _) if !group.contains('.') => Wave::Settings,
             (group, _) => match group.strip_suffix(".k8s.io") {
                 Some(
-                    "rbac.authorization" | "storage" | "scheduling" | "networking" | "node" | "flowcontrol.apiserver",
+                    "rbac.authorization"
+                    | "storage"
+                    | "scheduling"
+                    | "networking"
+                    | "node"
+                    | "flowcontrol.apiserver",
                 ) => Wave::Settings,
                 _ => Wave::Custom,
             },
@@ -102,14 +116,19 @@ impl Id {
 impl fmt::Display for Id {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{} ", self.kind)?;
-        self.namespace.iter().try_for_each(|namespace| write!(f, "{namespace}/"))?;
+        self.namespace
+            .iter()
+            .try_for_each(|namespace| write!(f, "{namespace}/"))?;
         f.write_str(&self.name)
     }
 }
 
 impl Object {
     pub(crate) fn new(mut body: Value) -> anyhow::Result<Self> {
-        ensure!(body.is_object(), "expected a Kubernetes object, with apiVersion, kind and metadata");
+        ensure!(
+            body.is_object(),
+            "expected a Kubernetes object, with apiVersion, kind and metadata"
+        );
         let text = |path: &str| match body.pointer(&format!("/{}", path.replace('.', "/"))) {
             None | Some(Value::Null) => Ok(None),
             Some(Value::String(text)) => Ok(Some(text.clone()).filter(|text| !text.is_empty())),
@@ -125,16 +144,32 @@ impl Object {
         // It becomes part of a URL.
         let is_plain = |part: &str| {
             part.starts_with(|c: char| c.is_ascii_alphanumeric())
-                && part.chars().all(|c| c.is_ascii_alphanumeric() || matches!(c, '.' | '-'))
+                && part
+                    .chars()
+                    .all(|c| c.is_ascii_alphanumeric() || matches!(c, '.' | '-'))
         };
-        ensure!(id.api_version.splitn(2, '/').all(is_plain), "expected an apiVersion such as v1 or apps/v1");
+        ensure!(
+            id.api_version.splitn(2, '/').all(is_plain),
+            "expected an apiVersion such as v1 or apps/v1"
+        );
         for field in ["labels", "annotations"] {
             let marks = &body["metadata"][field];
-            ensure!(marks.is_object() || marks.is_null(), "its metadata.{field} are not keys with values");
+            ensure!(
+                marks.is_object() || marks.is_null(),
+                "its metadata.{field} are not keys with values"
+            );
         }
         // They come with the output of `kubectl get`, and are true only of the cluster that it came from.
-        for field in ["uid", "resourceVersion", "creationTimestamp", "generation", "managedFields"] {
-            body["metadata"].as_object_mut().and_then(|metadata| metadata.remove(field));
+        for field in [
+            "uid",
+            "resourceVersion",
+            "creationTimestamp",
+            "generation",
+            "managedFields",
+        ] {
+            body["metadata"]
+                .as_object_mut()
+                .and_then(|metadata| metadata.remove(field));
         }
         match (id.group(), &*id.kind) {
             ("", "Secret") => encode_string_data(&mut body),
@@ -147,20 +182,28 @@ impl Object {
 
 /// The server keeps no record of who gave a key as `stringData`, so it would never remove one.
 fn encode_string_data(secret: &mut Value) {
-    let is_text = secret["stringData"].as_object().is_some_and(|entries| entries.values().all(Value::is_string));
+    let is_text = secret["stringData"]
+        .as_object()
+        .is_some_and(|entries| entries.values().all(Value::is_string));
     if is_text
         && (secret["data"].is_object() || secret["data"].is_null())
-        && let Some(Value::Object(entries)) = secret.as_object_mut().and_then(|fields| fields.remove("stringData"))
+        && let Some(Value::Object(entries)) = secret
+            .as_object_mut()
+            .and_then(|fields| fields.remove("stringData"))
     {
         for (key, text) in entries {
-            secret["data"][key] = BASE64_STANDARD.encode(text.as_str().unwrap_or_default()).into();
+            secret["data"][key] = BASE64_STANDARD
+                .encode(text.as_str().unwrap_or_default())
+                .into();
         }
     }
 }
 
 /// kubebuilder once wrote a newline where cert-manager is to put the real one. Since 1.31, no such CRD is served.
 fn drop_placeholder_authority(definition: &mut Value) {
-    if let Some(config) = definition.pointer_mut("/spec/conversion/webhook/clientConfig").and_then(Value::as_object_mut)
+    if let Some(config) = definition
+        .pointer_mut("/spec/conversion/webhook/clientConfig")
+        .and_then(Value::as_object_mut)
     {
         config.retain(|field, value| field != "caBundle" || value != "Cg==");
     }
@@ -174,12 +217,20 @@ pub(crate) fn parse(text: &str) -> Result<Vec<Object>, String> {
             return Ok(());
         }
         let object = Object::new(body.clone())?;
-        ensure!(seen.insert(object.id.identity().map(String::from)), "{} is listed twice", object.id);
-        ensure!(objects.len() < MOST_OBJECTS, "there are more than {MOST_OBJECTS} objects");
+        ensure!(
+            seen.insert(object.id.identity().map(String::from)),
+            "{} is listed twice",
+            object.id
+        );
+        ensure!(
+            objects.len() < MOST_OBJECTS,
+            "there are more than {MOST_OBJECTS} objects"
+        );
         objects.push(object);
         Ok(())
     };
-    let documents = documents::documents(text.trim_start_matches('\u{feff}')).map_err(|error| error.to_string())?;
+    let documents = documents::documents(text.trim_start_matches('\u{feff}'))
+        .map_err(|error| error.to_string())?;
     for (number, (line, document)) in (1..).zip(&documents) {
         documents::unpack(document, &mut add)
             .map_err(|error| format!("document {number}, at line {line}: {error:#}"))?;
@@ -193,25 +244,42 @@ impl Inventory {
         let is_needed = |id: &Id| match id.precious() {
             // A pivoted cluster's record is in careen's.
             Some(Precious::Namespace) => {
-                id.name == custody::NAMESPACE || wanted.iter().any(|it| it.id.namespace.as_ref() == Some(&id.name))
+                id.name == custody::NAMESPACE
+                    || wanted
+                        .iter()
+                        .any(|it| it.id.namespace.as_ref() == Some(&id.name))
             }
-            Some(Precious::CustomResourceDefinition) => {
-                wanted.iter().any(|it| id.name.split_once('.').is_some_and(|(_, group)| group == it.id.group()))
-            }
+            Some(Precious::CustomResourceDefinition) => wanted.iter().any(|it| {
+                id.name
+                    .split_once('.')
+                    .is_some_and(|(_, group)| group == it.id.group())
+            }),
             _ => false,
         };
         let wanted = BTreeSet::from_iter(wanted.iter().map(|object| object.id.identity()));
-        let mut surplus = Vec::from_iter(self.objects.iter().filter(|id| !wanted.contains(&id.identity())).cloned());
+        let mut surplus = Vec::from_iter(
+            self.objects
+                .iter()
+                .filter(|id| !wanted.contains(&id.identity()))
+                .cloned(),
+        );
         surplus.sort_by_key(|id| std::cmp::Reverse(id.wave()));
 
-        surplus
-            .into_iter()
-            .partition(|id| !is_needed(id) && id.precious().is_none_or(|kind| may_remove.contains(&kind)))
+        surplus.into_iter().partition(|id| {
+            !is_needed(id) && id.precious().is_none_or(|kind| may_remove.contains(&kind))
+        })
     }
 
     /// With `wanted` and these others in it, and not finished.
     pub(crate) fn of(wanted: &[Object], others: impl IntoIterator<Item = Id>) -> Self {
-        Self { digest: None, objects: wanted.iter().map(|object| object.id.clone()).chain(others).collect() }
+        Self {
+            digest: None,
+            objects: wanted
+                .iter()
+                .map(|object| object.id.clone())
+                .chain(others)
+                .collect(),
+        }
     }
 }
 
@@ -229,26 +297,52 @@ mod tests {
     fn a_fault_is_named_with_its_document_and_line_and_quotes_no_value() {
         let first = format!("# mine\n{}---\n", object("v1", "ConfigMap", "a"));
         for (rest, expected) in [
-            ("---\nkind: Secret\nstringData:\n  a: hunter2\n b: [\n", &["document 2 is not valid YAML", "line 11"][..]),
-            ("kind: Secret\nmetadata: {name: hunter2}\n", &["document 2, at line 7: it has no apiVersion"]),
-            ("hunter2\n", &["document 2, at line 7: expected a Kubernetes object"]),
-            (&object("v1", "ConfigMap", "a"), &["document 2, at line 8: ConfigMap a is listed twice"]),
+            (
+                "---\nkind: Secret\nstringData:\n  a: hunter2\n b: [\n",
+                &["document 2 is not valid YAML", "line 11"][..],
+            ),
+            (
+                "kind: Secret\nmetadata: {name: hunter2}\n",
+                &["document 2, at line 7: it has no apiVersion"],
+            ),
+            (
+                "hunter2\n",
+                &["document 2, at line 7: expected a Kubernetes object"],
+            ),
+            (
+                &object("v1", "ConfigMap", "a"),
+                &["document 2, at line 8: ConfigMap a is listed twice"],
+            ),
             (&object("../v1", "Pod", "a"), &["expected an apiVersion"]),
-            (&object("v1", "Pod", "7"), &["its metadata.name is not text"]),
+            (
+                &object("v1", "Pod", "7"),
+                &["its metadata.name is not text"],
+            ),
         ] {
             let error = parse(&format!("{first}{rest}")).unwrap_err();
-            assert!(expected.iter().all(|part| error.contains(part)) && !error.contains("hunter2"), "{error}");
+            assert!(
+                expected.iter().all(|part| error.contains(part)) && !error.contains("hunter2"),
+                "{error}"
+            );
         }
     }
 
     #[test]
     fn scalars_mean_what_they_do_to_kubectl() {
-        let objects = parse(&(object("v1", "Pod", "a") + "spec: {mode: 0644, on: yes, text: 'no'}")).unwrap();
-        assert_eq!(objects[0].body["spec"], json!({ "mode": 420, "on": true, "text": "no" }));
+        let objects =
+            parse(&(object("v1", "Pod", "a") + "spec: {mode: 0644, on: yes, text: 'no'}")).unwrap();
+        assert_eq!(
+            objects[0].body["spec"],
+            json!({ "mode": 420, "on": true, "text": "no" })
+        );
         assert!(
-            ["# nothing", "kind: List", "{\"kind\": \"List\", \"items\": []}"]
-                .iter()
-                .all(|text| parse(text).unwrap().is_empty())
+            [
+                "# nothing",
+                "kind: List",
+                "{\"kind\": \"List\", \"items\": []}"
+            ]
+            .iter()
+            .all(|text| parse(text).unwrap().is_empty())
         );
     }
 
@@ -262,7 +356,10 @@ mod tests {
             [&objects[0].body["data"], &objects[0].body["stringData"]],
             [&json!({ "a": "YQ==", "b": "Yg==" }), &Value::Null]
         );
-        assert_eq!(objects[1].body["spec"]["conversion"]["webhook"]["clientConfig"], json!({ "url": "u" }));
+        assert_eq!(
+            objects[1].body["spec"]["conversion"]["webhook"]["clientConfig"],
+            json!({ "url": "u" })
+        );
     }
 
     #[test]
@@ -275,19 +372,28 @@ mod tests {
             ("a.example/v1", "Thing"),
             ("a.example/v1", "Kept"),
         ];
-        let before = parse(&before.map(|(version, kind)| object(version, kind, "a")).concat()).unwrap();
+        let before = parse(
+            &before
+                .map(|(version, kind)| object(version, kind, "a"))
+                .concat(),
+        )
+        .unwrap();
         let wanted = parse(&object("a.example/v2", "Kept", "a, namespace: default")).unwrap();
         let kinds = |ids: Vec<Id>| Vec::from_iter(ids.into_iter().map(|id| id.kind));
         let (going, spared) = Inventory::of(&before, []).surplus(&wanted, &[Precious::Namespace]);
         assert_eq!(kinds(going), ["Thing", "Deployment", "Secret", "Namespace"]);
         assert_eq!(kinds(spared), ["PersistentVolumeClaim"]);
 
-        let homes =
-            parse(&(object("v1", "Namespace", "shop") + &object("apiextensions.k8s.io/v1", CRD, "things.a.example")))
-                .unwrap();
+        let homes = parse(
+            &(object("v1", "Namespace", "shop")
+                + &object("apiextensions.k8s.io/v1", CRD, "things.a.example")),
+        )
+        .unwrap();
         let wanted = parse(&object("a.example/v1", "Thing", "a, namespace: shop")).unwrap();
-        let (going, _) =
-            Inventory::of(&homes, []).surplus(&wanted, &[Precious::Namespace, Precious::CustomResourceDefinition]);
+        let (going, _) = Inventory::of(&homes, []).surplus(
+            &wanted,
+            &[Precious::Namespace, Precious::CustomResourceDefinition],
+        );
         assert_eq!(going, [], "a listed object would go with them");
     }
 }

@@ -101,7 +101,13 @@ pub(crate) trait Provider: Send + Sync {
     }
 
     /// Brings etcd to the release that comes with this version, one member at a time.
-    async fn upgrade_etcd(&self, _: &Site, _: &Client, _: Version, _say: &dyn Fn(String)) -> Result<()> {
+    async fn upgrade_etcd(
+        &self,
+        _: &Site,
+        _: &Client,
+        _: Version,
+        _say: &dyn Fn(String),
+    ) -> Result<()> {
         Ok(())
     }
 
@@ -145,18 +151,30 @@ pub(crate) trait Provider: Send + Sync {
 }
 
 pub(crate) fn only_real(what: &str) -> Error {
-    Error::Unsupported(format!("{what} needs real machines: a cluster of the provider local or ssh"))
+    Error::Unsupported(format!(
+        "{what} needs real machines: a cluster of the provider local or ssh"
+    ))
 }
 
 async fn unobtainable(lookup: &Lookup) -> Option<Problem> {
     let error = lookup.check().await.err()?;
-    Some(Problem::at("spec.version", error.to_string().replace(":\n  ", ": ").replace("\n  ", "; ")))
+    Some(Problem::at(
+        "spec.version",
+        error
+            .to_string()
+            .replace(":\n  ", ": ")
+            .replace("\n  ", "; "),
+    ))
 }
 
 async fn fetch(lookup: &Lookup, observer: &Observer) -> Result<Version> {
     let observer = observer.clone();
-    let reported = Programs::find(lookup, move |at| observer(Event::Fetching(at))).await?.version()?;
-    Version::reported(&reported).ok_or(format!("it says {reported:?}")).doing("tell kube-apiserver's version")
+    let reported = Programs::find(lookup, move |at| observer(Event::Fetching(at)))
+        .await?
+        .version()?;
+    Version::reported(&reported)
+        .ok_or(format!("it says {reported:?}"))
+        .doing("tell kube-apiserver's version")
 }
 
 pub struct Providers {
@@ -167,7 +185,13 @@ pub struct Providers {
 
 impl Providers {
     pub fn new(keeper: Keeper) -> Self {
-        Self { sim: Sim { keeper: keeper.clone() }, local: Kubeadm(Local { keeper }), ssh: Kubeadm(Ssh) }
+        Self {
+            sim: Sim {
+                keeper: keeper.clone(),
+            },
+            local: Kubeadm(Local { keeper }),
+            ssh: Kubeadm(Ssh),
+        }
     }
 
     /// `None` for a cluster whose machines are not careen's.
@@ -183,7 +207,9 @@ impl Providers {
     /// Adds what the spec's provider has against it.
     pub async fn review(&self, draft: &mut Draft) {
         let spec = &draft.cluster.spec;
-        if let Some(provider) = self.of(spec).filter(|_| draft.is_sound("spec.provider") && !spec.version.is_missing())
+        if let Some(provider) = self
+            .of(spec)
+            .filter(|_| draft.is_sound("spec.provider") && !spec.version.is_missing())
         {
             let problems = provider.review(spec).await;
             draft.add(problems);

@@ -49,8 +49,16 @@ impl Site {
 
     /// The oldest first, so that the newest has the last word on a tag.
     pub(crate) fn image_archives(&self) -> Vec<PathBuf> {
-        let mut entries: Vec<_> = fs::read_dir(self.images_folder()).into_iter().flatten().flatten().collect();
+        let mut entries: Vec<_> = fs::read_dir(self.images_folder())
+            .into_iter()
+            .flatten()
+            .flatten()
+            .collect();
         entries.sort_by_key(|entry| entry.metadata().and_then(|file| file.modified()).ok());
-        entries.iter().map(fs::DirEntry::path).filter(|path| path.extension().is_some_and(|it| it == "tar")).collect()
+        entries
+            .iter()
+            .map(fs::DirEntry::path)
+            .filter(|path| path.extension().is_some_and(|it| it == "tar"))
+            .collect()
     }
 }

@@ -39,35 +39,59 @@ struct Spec {
 impl Deployment {
     /// Its chart puts the cloud's name in front, as in `aws-cluster-autoscaler`.
     fn is_autoscaler(&self) -> bool {
-        let labels =
-            ["app", "k8s-app", "app.kubernetes.io/name"].into_iter().filter_map(|key| self.metadata.labels.get(key));
-        labels.chain([&self.metadata.name]).any(|name| name.ends_with("cluster-autoscaler"))
+        let labels = ["app", "k8s-app", "app.kubernetes.io/name"]
+            .into_iter()
+            .filter_map(|key| self.metadata.labels.get(key));
+        labels
+            .chain([&self.metadata.name])
+            .any(|name| name.ends_with("cluster-autoscaler"))
     }
 }
 
 pub(super) async fn pause(client: &Client, say: &dyn Fn(String)) -> Result<()> {
     edit(client, say, "paused", |found| {
         let record = json!({ "version": FORMAT_VERSION, "replicas": found.spec.replicas });
-        Ok((found.is_autoscaler() && found.spec.replicas > 0).then(|| (0, record.to_string().into())))
+        Ok((found.is_autoscaler() && found.spec.replicas > 0)
+            .then(|| (0, record.to_string().into())))
     })
     .await
 }
 
-pub(crate) async fn restore_within(limit: Duration, client: &Client, say: &dyn Fn(String)) -> Result<()> {
+pub(crate) async fn restore_within(
+    limit: Duration,
+    client: &Client,
+    say: &dyn Fn(String),
+) -> Result<()> {
     let restored = tokio::time::timeout(limit, restore(client, say)).await;
-    restored.unwrap_or(Err(Error::Timeout("the cluster autoscaler to be restored".into())))
+    restored.unwrap_or(Err(Error::Timeout(
+        "the cluster autoscaler to be restored".into(),
+    )))
 }
 
 /// One that someone has scaled meanwhile keeps its replicas.
 async fn restore(client: &Client, say: &dyn Fn(String)) -> Result<()> {
     edit(client, say, "restored", |Deployment { metadata, spec }| {
-        let Some(text) = metadata.annotations.get(PAUSED) else { return Ok(None) };
-        let record = text.parse::<Value>().ok().filter(|record| record["version"] == FORMAT_VERSION);
-        let before = record.and_then(|record| record["replicas"].as_u64()).ok_or_else(|| Error::Cannot {
-            doing: format!("restore {}/{}", metadata.namespace, metadata.name),
-            cause: format!("its annotation {PAUSED} is damaged, or from a newer careen"),
-        })?;
-        Ok(Some((if spec.replicas == 0 { before } else { spec.replicas }, Value::Null)))
+        let Some(text) = metadata.annotations.get(PAUSED) else {
+            return Ok(None);
+        };
+        let record = text
+            .parse::<Value>()
+            .ok()
+            .filter(|record| record["version"] == FORMAT_VERSION);
+        let before = record
+            .and_then(|record| record["replicas"].as_u64())
+            .ok_or_else(|| Error::Cannot {
+                doing: format!("restore {}/{}", metadata.namespace, metadata.name),
+                cause: format!("its annotation {PAUSED} is damaged, or from a newer careen"),
+            })?;
+        Ok(Some((
+            if spec.replicas == 0 {
+                before
+            } else {
+                spec.replicas
+            },
+            Value::Null,
+        )))
     })
     .await
 }
@@ -82,11 +106,20 @@ async fn edit(
     let (all, everywhere) = (Resource::DEPLOYMENTS, Selectors::default());
     'look: loop {
         for found in patiently(|| client.list::<Deployment>(&all, &everywhere)).await? {
-            let Some((replicas, annotation)) = wanted(&found)? else { continue };
-            let Metadata { namespace, name, resource_version, .. } = found.metadata;
+            let Some((replicas, annotation)) = wanted(&found)? else {
+                continue;
+            };
+            let Metadata {
+                namespace,
+                name,
+                resource_version,
+                ..
+            } = found.metadata;
             let metadata = json!({ "resourceVersion": resource_version, "annotations": { PAUSED: annotation } });
-            let (here, patch) =
-                (all.in_namespace(&namespace), json!({ "metadata": metadata, "spec": { "replicas": replicas } }));
+            let (here, patch) = (
+                all.in_namespace(&namespace),
+                json!({ "metadata": metadata, "spec": { "replicas": replicas } }),
+            );
             match patiently(|| client.patch::<IgnoredAny>(&here, &name, &patch)).await {
                 Err(error) if error.is_conflict() || error.is_not_found() => continue 'look,
                 result => result?,

@@ -7,7 +7,8 @@ use std::{
 
 use careen_kube::{Client, patiently};
 use careen_plan::{
-    App, Assumptions, Ending, Forecast, Job, Selection, Unplaced, forecast, format_duration, some_of, unplaced_apps,
+    App, Assumptions, Ending, Forecast, Job, Selection, Unplaced, forecast, format_duration,
+    some_of, unplaced_apps,
 };
 use careen_roll::{APPLY_PREFIX, Session};
 use tokio::time::{Instant, sleep};
@@ -31,12 +32,19 @@ const NO_POD_SECURITY_POLICY: u32 = 25;
 /// An election, or a member that is just starting, is over well within this.
 const TIME_FOR_ETCD: Duration = Duration::from_secs(30);
 
-pub(crate) async fn etcd(provider: &dyn Provider, site: &Site, is_excused: impl Fn(&str) -> bool) -> Result<()> {
+pub(crate) async fn etcd(
+    provider: &dyn Provider,
+    site: &Site,
+    is_excused: impl Fn(&str) -> bool,
+) -> Result<()> {
     let start = Instant::now();
     loop {
         let checked = provider.etcd_members(site).await.and_then(|members| {
-            let mut others = members.into_iter().filter(|member| !is_excused(&member.name));
-            let trouble = others.find_map(|member| Some(format!("{}: {}", member.name, member.trouble?)));
+            let mut others = members
+                .into_iter()
+                .filter(|member| !is_excused(&member.name));
+            let trouble =
+                others.find_map(|member| Some(format!("{}: {}", member.name, member.trouble?)));
             trouble.map_or(Ok(()), |trouble| Err(Error::Etcd(trouble)))
         });
         match checked {
@@ -48,10 +56,14 @@ pub(crate) async fn etcd(provider: &dyn Provider, site: &Site, is_excused: impl 
 
 /// Kubernetes' rules on version skew. `members` are the versions of the control plane's.
 pub(crate) fn versions(target: Version, members: &[Version], nodes: &Nodes) -> Vec<Problem> {
-    let (Some(oldest), Some(newest)) = (members.iter().min(), members.iter().max()) else { return Vec::new() };
+    let (Some(oldest), Some(newest)) = (members.iter().min(), members.iter().max()) else {
+        return Vec::new();
+    };
     let is_downgrade = target.minor < newest.minor || (target.patch.is_some() && target < *newest);
     let trouble = if is_downgrade {
-        Some(format!("the control plane runs {newest}, and cannot be downgraded"))
+        Some(format!(
+            "the control plane runs {newest}, and cannot be downgraded"
+        ))
     } else if target.minor > oldest.minor + 1 {
         Some(format!(
             "the control plane runs {oldest}, and no minor version can be skipped; go to v1.{} first",
@@ -59,36 +71,61 @@ pub(crate) fn versions(target: Version, members: &[Version], nodes: &Nodes) -> V
         ))
     } else {
         // A kubelet may be three minor versions behind, or two if it is older than 1.25.
-        let is_too_old = |kubelet: Version| kubelet.minor + if kubelet.minor < 25 { 2 } else { 3 } < target.minor;
-        let behind =
-            nodes.iter().filter(|(_, node)| target.minor > oldest.minor && node.version().is_some_and(is_too_old));
+        let is_too_old = |kubelet: Version| {
+            kubelet.minor + if kubelet.minor < 25 { 2 } else { 3 } < target.minor
+        };
+        let behind = nodes.iter().filter(|(_, node)| {
+            target.minor > oldest.minor && node.version().is_some_and(is_too_old)
+        });
         let behind: Vec<_> = behind.map(|(name, _)| name).collect();
-        (!behind.is_empty())
-            .then(|| format!("the kubelet of {} would be too far behind; upgrade that first", some_of(behind)))
+        (!behind.is_empty()).then(|| {
+            format!(
+                "the kubelet of {} would be too far behind; upgrade that first",
+                some_of(behind)
+            )
+        })
     };
     Vec::from_iter(trouble.map(|message| Problem::at("spec.version", message)))
 }
 
 /// Whatever the cluster uses that the spec's version no longer has.
 pub(crate) async fn removals(client: &Client, provider: &dyn Provider, site: &Site) -> Result<()> {
-    let (spec, members) =
-        (site.spec(), Vec::from_iter(site.machines().into_iter().filter(|it| it.role == Role::ControlPlane)));
+    let (spec, members) = (
+        site.spec(),
+        Vec::from_iter(
+            site.machines()
+                .into_iter()
+                .filter(|it| it.role == Role::ControlPlane),
+        ),
+    );
     let (target, mut findings) = (spec.version.minor, Vec::new());
-    let Some(running) = members.iter().map(|machine| machine.version.minor).max().filter(|minor| *minor < target)
+    let Some(running) = members
+        .iter()
+        .map(|machine| machine.version.minor)
+        .max()
+        .filter(|minor| *minor < target)
     else {
         return Ok(());
     };
     let is_due = |check| !spec.rollout.skip_checks.contains(&check);
-    if is_due(Check::PodSecurityPolicies) && (running + 1..=target).contains(&NO_POD_SECURITY_POLICY) {
+    if is_due(Check::PodSecurityPolicies)
+        && (running + 1..=target).contains(&NO_POD_SECURITY_POLICY)
+    {
         let policies = patiently(|| client.list_pod_security_policies()).await?;
-        let names: Vec<_> = policies.into_iter().filter_map(|(metadata, _)| metadata.name).collect();
+        let names: Vec<_> = policies
+            .into_iter()
+            .filter_map(|(metadata, _)| metadata.name)
+            .collect();
         findings.extend((!names.is_empty()).then(|| {
             format!("v1.25 has no PodSecurityPolicy, so {} would protect nothing: move to Pod Security admission and delete them, or skip the check podSecurityPolicies", some_of(names))
         }));
     }
     let mut in_use = BTreeSet::new();
     // Each API server knows only of the requests that it has served.
-    for member in members.iter().filter(|it| it.phase == Phase::Running && !it.is_lost && is_due(Check::RemovedApis)) {
+    for member in members
+        .iter()
+        .filter(|it| it.phase == Phase::Running && !it.is_lost && is_due(Check::RemovedApis))
+    {
         let metrics = provider
             .ask(site, member, "/metrics")
             .await
@@ -98,56 +135,116 @@ pub(crate) async fn removals(client: &Client, provider: &dyn Provider, site: &Si
     findings.extend((!in_use.is_empty()).then(|| {
         format!("v1.{target} removes {}, which clients have used since the API servers started: update them, and then skip the check removedApis", some_of(in_use))
     }));
-    if findings.is_empty() { Ok(()) } else { Err(Error::Checks(findings)) }
+    if findings.is_empty() {
+        Ok(())
+    } else {
+        Err(Error::Checks(findings))
+    }
 }
 
 fn removed_apis(metrics: &str, target: u32) -> impl Iterator<Item = String> {
-    let series =
-        metrics.lines().filter_map(|line| line.strip_prefix("apiserver_requested_deprecated_apis{")?.split_once('}'));
+    let series = metrics.lines().filter_map(|line| {
+        line.strip_prefix("apiserver_requested_deprecated_apis{")?
+            .split_once('}')
+    });
     series.filter_map(move |(labels, _)| {
-        let labels: BTreeMap<_, _> = labels.split(',').filter_map(|label| label.split_once('=')).collect();
+        let labels: BTreeMap<_, _> = labels
+            .split(',')
+            .filter_map(|label| label.split_once('='))
+            .collect();
         let label = |name| labels.get(name).map_or("", |value| value.trim_matches('"'));
         // The controller manager itself watches those policies, and they have a check of their own.
         let counts = label("removed_release").parse::<Version>().ok()?.minor <= target
             && label("resource") != "podsecuritypolicies";
         let version = format!("{}/{}", label("group"), label("version"));
-        counts.then(|| format!("{} in {}", label("resource"), version.trim_start_matches('/')))
+        counts.then(|| {
+            format!(
+                "{} in {}",
+                label("resource"),
+                version.trim_start_matches('/')
+            )
+        })
     })
 }
 
 /// Forecasts the rolls as one, with every new node in its place. Returns the apps that will be down for a while.
-pub(crate) async fn plan(session: &Session, spec: &Spec, changes: &[PoolChange], nodes: &Nodes) -> Result<Vec<String>> {
-    let drained = changes.iter().flat_map(|change| change.draining().filter(|name| !change.lost.contains(name)));
-    let drained: BTreeSet<_> = drained.filter(|name| nodes.contains_key(*name)).cloned().collect();
+pub(crate) async fn plan(
+    session: &Session,
+    spec: &Spec,
+    changes: &[PoolChange],
+    nodes: &Nodes,
+) -> Result<Vec<String>> {
+    let drained = changes
+        .iter()
+        .flat_map(|change| change.draining().filter(|name| !change.lost.contains(name)));
+    let drained: BTreeSet<_> = drained
+        .filter(|name| nodes.contains_key(*name))
+        .cloned()
+        .collect();
     if drained.is_empty() {
         return Ok(Vec::new());
     }
-    let (roll, mut policy) =
-        (roll_spec(session, spec, &format!("{APPLY_PREFIX}all"), Selection::Names(drained)), pod_policy(spec));
+    let (roll, mut policy) = (
+        roll_spec(
+            session,
+            spec,
+            &format!("{APPLY_PREFIX}all"),
+            Selection::Names(drained),
+        ),
+        pod_policy(spec),
+    );
     let mut fleet = session.look(&roll, &mut policy).await?;
     fleet.forget_rolls(|name| name.starts_with(APPLY_PREFIX));
-    let mut retirements: BTreeMap<_, _> =
-        changes.iter().flat_map(PoolChange::retiring).map(|name| (name.clone(), None)).collect();
+    let mut retirements: BTreeMap<_, _> = changes
+        .iter()
+        .flat_map(PoolChange::retiring)
+        .map(|name| (name.clone(), None))
+        .collect();
     for (change, pool) in changes
         .iter()
         .filter(|change| change.role.is_node())
-        .filter_map(|change| Some((change, spec.node_pools.iter().find(|pool| pool.name == change.pool)?)))
+        .filter_map(|change| {
+            Some((
+                change,
+                spec.node_pools
+                    .iter()
+                    .find(|pool| pool.name == change.pool)?,
+            ))
+        })
     {
-        let pool = NodePool { size: expected_size(spec, pool, nodes), ..pool.clone() };
-        let node_for = |name: String, old: Option<&nodes::Node>| nodes::as_it_will_be(&pool, spec.version, name, old);
+        let pool = NodePool {
+            size: expected_size(spec, pool, nodes),
+            ..pool.clone()
+        };
+        let node_for = |name: String, old: Option<&nodes::Node>| {
+            nodes::as_it_will_be(&pool, spec.version, name, old)
+        };
         (0..change.add)
             .filter_map(|index| node_for(format!("{}-new{index}", pool.name), None))
             .for_each(|node| fleet.insert(node));
-        let replaced = change.replace.iter().map(|old| (old.clone(), node_for(format!("{old}-new"), nodes.get(old))));
+        let replaced = change
+            .replace
+            .iter()
+            .map(|old| (old.clone(), node_for(format!("{old}-new"), nodes.get(old))));
         retirements.extend(replaced);
     }
     // The user has accepted that these lose their volumes, and so that their pods cannot run.
     let retiring = retirements.keys().filter_map(|name| fleet.node(name));
-    let excused = BTreeSet::from_iter(retiring.flat_map(|node| fleet.apps_with_local_volumes(node)));
-    let assumptions = Assumptions { retirements, ..Assumptions::default() };
+    let excused =
+        BTreeSet::from_iter(retiring.flat_map(|node| fleet.apps_with_local_volumes(node)));
+    let assumptions = Assumptions {
+        retirements,
+        ..Assumptions::default()
+    };
     let now = session.client.now();
     let work = move || {
-        let forecast = forecast(&fleet, Job::Roll(Box::new(roll)), &policy, &assumptions, now);
+        let forecast = forecast(
+            &fleet,
+            Job::Roll(Box::new(roll)),
+            &policy,
+            &assumptions,
+            now,
+        );
         // The roll moves pods node by node. If each finds room that way, another order of packing them does not matter.
         let unplaced = match forecast.no_room.is_empty() {
             true => BTreeMap::new(),
@@ -155,7 +252,9 @@ pub(crate) async fn plan(session: &Session, spec: &Spec, changes: &[PoolChange],
         };
         (forecast, unplaced)
     };
-    let (forecast, unplaced) = tokio::task::spawn_blocking(work).await.doing("plan the roll")?;
+    let (forecast, unplaced) = tokio::task::spawn_blocking(work)
+        .await
+        .doing("plan the roll")?;
     if !spec.rollout.skip_checks.contains(&Check::Plan) {
         if forecast.outcome != Ending::Finished {
             return Err(Error::WouldBlock(Box::new(forecast)));
@@ -167,7 +266,10 @@ pub(crate) async fn plan(session: &Session, spec: &Spec, changes: &[PoolChange],
             "{} {}, {}",
             down.kind,
             down.app,
-            down.duration.map_or("for good".into(), |time| format!("for about {}", format_duration(time)))
+            down.duration.map_or("for good".into(), |time| format!(
+                "for about {}",
+                format_duration(time)
+            ))
         )
     };
     Ok(forecast.downtime.iter().map(describe).collect())
@@ -179,15 +281,28 @@ fn expected_size(spec: &Spec, pool: &NodePool, nodes: &Nodes) -> Size {
     if spec.provider != ProviderName::Ssh || pool.size != Size::default() {
         return pool.size.clone();
     }
-    let sizes = nodes.values().filter(|node| node.role() == pool.role).map(nodes::Node::size);
-    sizes.max_by_key(|size| (size.gibibytes, size.cpus)).unwrap_or_default()
+    let sizes = nodes
+        .values()
+        .filter(|node| node.role() == pool.role)
+        .map(nodes::Node::size);
+    sizes
+        .max_by_key(|size| (size.gibibytes, size.cpus))
+        .unwrap_or_default()
 }
 
 /// Stops a change after which an app would lack pods for good.
-fn require_room(forecast: &Forecast, unplaced: &BTreeMap<App, Unplaced>, excused: &BTreeSet<App>) -> Result<()> {
+fn require_room(
+    forecast: &Forecast,
+    unplaced: &BTreeMap<App, Unplaced>,
+    excused: &BTreeSet<App>,
+) -> Result<()> {
     let mut losses = BTreeMap::new();
     // A pod with no controller is evicted only with `force`, which accepts its loss.
-    for down in forecast.downtime.iter().filter(|down| down.duration.is_none() && down.kind != "Pod") {
+    for down in forecast
+        .downtime
+        .iter()
+        .filter(|down| down.duration.is_none() && down.kind != "Pod")
+    {
         losses.insert((&down.kind, &down.app), "all its pods".to_owned());
     }
     for (app, Unplaced { pods, reason }) in unplaced {
@@ -200,7 +315,11 @@ fn require_room(forecast: &Forecast, unplaced: &BTreeMap<App, Unplaced>, excused
     if losses.is_empty() {
         return Ok(());
     }
-    let apps = some_of(losses.iter().map(|((kind, name), loss)| format!("{kind} {name} ({loss})")));
+    let apps = some_of(
+        losses
+            .iter()
+            .map(|((kind, name), loss)| format!("{kind} {name} ({loss})")),
+    );
     Err(Error::Checks(vec![format!(
         "no node would have room for {apps}; check the pools' names and replicas, or scale those apps down first. `rollout.skipChecks: [plan]` goes on all the same"
     )]))
@@ -214,14 +333,25 @@ mod tests {
 
     #[test]
     fn a_new_host_is_expected_to_be_like_the_others_unless_the_spec_says_otherwise() {
-        let node = serde_json::from_value(json!({ "status": { "capacity": { "cpu": "32", "memory": "128Gi" } } }));
+        let node = serde_json::from_value(
+            json!({ "status": { "capacity": { "cpu": "32", "memory": "128Gi" } } }),
+        );
         let nodes = Nodes::from([("n".into(), node.unwrap())]);
         for (provider, size, expected) in [
             (ProviderName::Ssh, Size::default(), "32x128"),
             (ProviderName::Ssh, Size::custom(2, 8), "2x8"),
             (ProviderName::Sim, Size::default(), "Default"),
         ] {
-            let (spec, pool) = (Spec { provider, ..Spec::default() }, NodePool { size, ..NodePool::default() });
+            let (spec, pool) = (
+                Spec {
+                    provider,
+                    ..Spec::default()
+                },
+                NodePool {
+                    size,
+                    ..NodePool::default()
+                },
+            );
             assert_eq!(expected_size(&spec, &pool, &nodes).to_string(), expected);
         }
     }
@@ -234,20 +364,41 @@ mod tests {
             ("1.33.4", "v1.33.4", "1.33.5", ""),
             ("1.33.4 1.34.3", "v1.31.0-eks-1", "1.34", ""),
             ("1.33.4", "v1.33.4", "1.33.3", "cannot be downgraded"),
-            ("1.33.4 1.34.3", "v1.33.4", "1.33", "runs v1.34.3, and cannot be downgraded"),
+            (
+                "1.33.4 1.34.3",
+                "v1.33.4",
+                "1.33",
+                "runs v1.34.3, and cannot be downgraded",
+            ),
             ("1.32.3", "v1.32.3", "1.34", "go to v1.33 first"),
             ("1.33.4 1.34.3", "v1.33.4", "1.35", "go to v1.34 first"),
-            ("1.33.4", "v1.30.0", "1.34", "the kubelet of n would be too far behind"),
+            (
+                "1.33.4",
+                "v1.30.0",
+                "1.34",
+                "the kubelet of n would be too far behind",
+            ),
             ("1.26.1", "v1.24.0", "1.27", "too far behind"),
         ] {
-            let members: Vec<_> = members.split(' ').map(|version| version.parse().unwrap()).collect();
-            let node =
-                serde_json::from_value(json!({ "status": { "nodeInfo": { "kubeletVersion": kubelet } } })).unwrap();
-            let problem = versions(target.parse().unwrap(), &members, &[("n".into(), node)].into()).pop();
+            let members: Vec<_> = members
+                .split(' ')
+                .map(|version| version.parse().unwrap())
+                .collect();
+            let node = serde_json::from_value(
+                json!({ "status": { "nodeInfo": { "kubeletVersion": kubelet } } }),
+            )
+            .unwrap();
+            let problem = versions(
+                target.parse().unwrap(),
+                &members,
+                &[("n".into(), node)].into(),
+            )
+            .pop();
             assert!(
                 problem
                     .as_ref()
-                    .map_or(expected.is_empty(), |it| !expected.is_empty() && it.message.contains(expected)),
+                    .map_or(expected.is_empty(), |it| !expected.is_empty()
+                        && it.message.contains(expected)),
                 "{target}: {problem:?}"
             );
         }

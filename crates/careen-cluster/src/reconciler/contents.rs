@@ -50,7 +50,11 @@ impl ContentChanges {
 }
 
 fn manifest_of(spec: &Spec) -> Result<Option<Vec<Object>>> {
-    spec.deployment_manifest.as_ref().map(|text| manifest::parse(text.expose())).transpose().doing("read the manifest")
+    spec.deployment_manifest
+        .as_ref()
+        .map(|text| manifest::parse(text.expose()))
+        .transpose()
+        .doing("read the manifest")
 }
 
 fn digest_of(objects: &[Object]) -> String {
@@ -67,18 +71,25 @@ impl Installed {
     }
 
     fn lacks<'s>(&self, spec: &'s Spec) -> Option<(&'s CapiConfig, String)> {
-        let wanted = spec.capi_config.as_ref().map(|config| (config, digest(json!(config).to_string())));
+        let wanted = spec
+            .capi_config
+            .as_ref()
+            .map(|config| (config, digest(json!(config).to_string())));
         wanted.filter(|(_, digest)| Some(digest) != self.capi_digest.as_ref())
     }
 
     pub(crate) fn changes_to(&self, spec: &Spec) -> Result<ContentChanges> {
-        let mut changes =
-            ContentChanges { installs_cluster_api: self.lacks(spec).is_some(), ..ContentChanges::default() };
+        let mut changes = ContentChanges {
+            installs_cluster_api: self.lacks(spec).is_some(),
+            ..ContentChanges::default()
+        };
         if let Some(objects) = manifest_of(spec)? {
             let inventory = self.inventory(MANIFEST);
             let (going, spared) = inventory.surplus(&objects, &spec.install.prune);
-            changes.applies = (inventory.digest != Some(digest_of(&objects))).then_some(objects.len());
-            [changes.removes, changes.keeps] = [going, spared].map(|ids| ids.iter().map(Id::to_string).collect());
+            changes.applies =
+                (inventory.digest != Some(digest_of(&objects))).then_some(objects.len());
+            [changes.removes, changes.keeps] =
+                [going, spared].map(|ids| ids.iter().map(Id::to_string).collect());
         }
         Ok(changes)
     }
@@ -89,10 +100,13 @@ impl Reconciler<'_> {
         let installed = self.record.lock().await.installed.clone();
         let mut warning = None;
         if let Some((config, digest)) = installed.lacks(self.spec()) {
-            self.change(|record| record.installed.capi_digest = None).await?;
+            self.change(|record| record.installed.capi_digest = None)
+                .await?;
             // One that came by other means is not careen's to upgrade.
             let wants_cert_manager = installed.inventories.contains_key(CERT_MANAGER)
-                || patiently(|| self.client.group_versions("cert-manager.io")).await?.is_empty();
+                || patiently(|| self.client.group_versions("cert-manager.io"))
+                    .await?
+                    .is_empty();
             match capi::bundles(config, &self.clusters.environment, wants_cert_manager).await {
                 Err(Trouble::NoRepository(why)) => {
                     warning = Some(format!("capiConfig names no provider repository: {why}"))
@@ -100,30 +114,60 @@ impl Reconciler<'_> {
                 bundles => {
                     for bundle in bundles.doing("install Cluster API")? {
                         let title = format!("{} {}", bundle.label, bundle.version);
-                        self.install(&bundle.label, &title, &bundle.objects, &[]).await?;
+                        self.install(&bundle.label, &title, &bundle.objects, &[])
+                            .await?;
                     }
-                    self.change(|record| record.installed.capi_digest = Some(digest)).await?;
+                    self.change(|record| record.installed.capi_digest = Some(digest))
+                        .await?;
                 }
             }
         }
-        warning.iter().for_each(|warning| self.say(format!("warning: {warning}")));
+        warning
+            .iter()
+            .for_each(|warning| self.say(format!("warning: {warning}")));
         if warning != installed.warning {
-            self.change(|record| record.installed.warning = warning).await?;
+            self.change(|record| record.installed.warning = warning)
+                .await?;
         }
         match manifest_of(self.spec())? {
-            Some(objects) => self.install(MANIFEST, "the manifest", &objects, &self.spec().install.prune).await,
+            Some(objects) => {
+                self.install(
+                    MANIFEST,
+                    "the manifest",
+                    &objects,
+                    &self.spec().install.prune,
+                )
+                .await
+            }
             None => Ok(()),
         }
     }
 
-    async fn install(&self, source: &str, title: &str, objects: &[Object], may_remove: &[Precious]) -> Result<()> {
-        let (inventory, digest) = (self.record.lock().await.installed.inventory(source), Some(digest_of(objects)));
+    async fn install(
+        &self,
+        source: &str,
+        title: &str,
+        objects: &[Object],
+        may_remove: &[Precious],
+    ) -> Result<()> {
+        let (inventory, digest) = (
+            self.record.lock().await.installed.inventory(source),
+            Some(digest_of(objects)),
+        );
         let (going, spared) = inventory.surplus(objects, may_remove);
         if inventory.digest == digest && going.is_empty() {
             return Ok(());
         }
-        let note =
-            |inventory| self.change(|record| drop(record.installed.inventories.insert(source.into(), inventory)));
+        let note = |inventory| {
+            self.change(|record| {
+                drop(
+                    record
+                        .installed
+                        .inventories
+                        .insert(source.into(), inventory),
+                )
+            })
+        };
         self.say(format!("installing {title}"));
         note(Inventory::of(objects, going.iter().chain(&spared).cloned())).await?;
         let installer = Installer::new(&self.client, source, self.spec().install.timeout());
@@ -136,12 +180,20 @@ impl Reconciler<'_> {
             Result::<()>::Ok(())
         };
         // A webhook whose backend is down would refuse the very change that drops it. Namesakes are left to the check by UID.
-        let is_listed = |id: &Id| objects.iter().any(|it| (&it.id.kind, &it.id.name) == (&id.kind, &id.name));
+        let is_listed = |id: &Id| {
+            objects
+                .iter()
+                .any(|it| (&it.id.kind, &it.id.name) == (&id.kind, &id.name))
+        };
         let (hooks, others) = going.iter().partition(|id| id.is_hook() && !is_listed(id));
         remove(hooks, BTreeSet::new()).await?;
         // Before the wait: a workload may need what its forerunner holds, such as a port.
         remove(others, installer.apply(objects).await?).await?;
         installer.wait_for(objects).await?;
-        note(Inventory { digest, ..Inventory::of(objects, spared) }).await
+        note(Inventory {
+            digest,
+            ..Inventory::of(objects, spared)
+        })
+        .await
     }
 }

@@ -54,14 +54,21 @@ impl<'a> Reconciler<'a> {
         record: &'a Mutex<Record>,
         stop: &CancellationToken,
     ) -> Result<()> {
-        let this = stop.run_until_cancelled(Self::open(clusters, custody, provider, record, stop)).await;
+        let this = stop
+            .run_until_cancelled(Self::open(clusters, custody, provider, record, stop))
+            .await;
         let this = this.ok_or(Error::Interrupted)??;
         let result = this.take_steps().await;
         if !record.lock().await.has_booted() {
             return result;
         }
-        let limit = if result.is_ok() { Duration::MAX } else { autoscaler::AFTER_FAILURE };
-        let restored = autoscaler::restore_within(limit, &this.client, &|text| this.say(text)).await;
+        let limit = if result.is_ok() {
+            Duration::MAX
+        } else {
+            autoscaler::AFTER_FAILURE
+        };
+        let restored =
+            autoscaler::restore_within(limit, &this.client, &|text| this.say(text)).await;
         if let (Err(_), Err(error)) = (&result, &restored) {
             tracing::warn!("an autoscaler may stay paused until the next apply: {error}");
         }
@@ -78,9 +85,14 @@ impl<'a> Reconciler<'a> {
         let mut stored = record.lock().await;
         let (site, wanted) = (clusters.site(&stored), stored.cluster.spec.version);
         // A cluster keeps its patch release unless the spec names another.
-        let running =
-            stored.control_plane().map(|machine| machine.version).filter(|version| wanted.is_met_by(*version)).max();
-        let version = provider.obtain(site.spec(), running.unwrap_or(wanted), &clusters.observer).await?;
+        let running = stored
+            .control_plane()
+            .map(|machine| machine.version)
+            .filter(|version| wanted.is_met_by(*version))
+            .max();
+        let version = provider
+            .obtain(site.spec(), running.unwrap_or(wanted), &clusters.observer)
+            .await?;
         let kubeconfig = provider.open(&site).await?;
         let client = nodes::connect(&kubeconfig, None, None).await?;
         stored.kubeconfig = Some(kubeconfig);
@@ -107,9 +119,16 @@ impl<'a> Reconciler<'a> {
             let mut machines = self.record.lock().await.machines.clone();
             if let Some(nodes) = &nodes {
                 let session = self.clusters.session(self.client.clone(), &self.stop);
-                machines = self.interruptibly(protection::look_up(&session, machines)).await?;
+                machines = self
+                    .interruptibly(protection::look_up(&session, machines))
+                    .await?;
                 // A claim may have been bound since the change was checked.
-                protection::check(self.spec(), &compare(self.spec(), &machines, Some(nodes)), &machines, nodes)?;
+                protection::check(
+                    self.spec(),
+                    &compare(self.spec(), &machines, Some(nodes)),
+                    &machines,
+                    nodes,
+                )?;
             }
             // Before the first machine of a new kind joins, even one that only adds to its pool.
             let is_risky = |pool: &PoolChange| !pool.replace.is_empty() || !pool.renew.is_empty();
@@ -124,19 +143,30 @@ impl<'a> Reconciler<'a> {
                     }
                 }
                 (Some(Step::Grow(pools)), _) => self.interruptibly(self.grow(&pools)).await?,
-                (Some(Step::Retire(pool)), Some(nodes)) => self.retire(&pool, &nodes).boxed_local().await?,
-                (Some(Step::Renew(pool)), Some(nodes)) => self.renew(&pool, &nodes).boxed_local().await?,
+                (Some(Step::Retire(pool)), Some(nodes)) => {
+                    self.retire(&pool, &nodes).boxed_local().await?
+                }
+                (Some(Step::Renew(pool)), Some(nodes)) => {
+                    self.renew(&pool, &nodes).boxed_local().await?
+                }
                 (_, nodes) => {
-                    self.end_earlier_rolls(None, &nodes.unwrap_or_default()).await?;
-                    self.interruptibly(self.provider.furnish(&self.site)).await?;
-                    let unreached = self.interruptibly(self.provider.refresh(&self.site)).await?;
+                    self.end_earlier_rolls(None, &nodes.unwrap_or_default())
+                        .await?;
+                    self.interruptibly(self.provider.furnish(&self.site))
+                        .await?;
+                    let unreached = self
+                        .interruptibly(self.provider.refresh(&self.site))
+                        .await?;
                     self.change(|record| record.snapshot = None).await?;
-                    self.interruptibly(self.install_contents().boxed_local()).await?;
+                    self.interruptibly(self.install_contents().boxed_local())
+                        .await?;
                     // The change is not complete until every host has heard of it.
                     if let Some(error) = unreached.into_iter().next() {
                         return Err(error);
                     }
-                    return self.interruptibly(self.provider.check_nodes(&self.site, &self.client)).await;
+                    return self
+                        .interruptibly(self.provider.check_nodes(&self.site, &self.client))
+                        .await;
                 }
             }
         }
@@ -145,7 +175,11 @@ impl<'a> Reconciler<'a> {
     /// `None` until there is a control plane to ask.
     async fn look(&self) -> Result<Option<Nodes>> {
         let has_booted = self.record.lock().await.has_booted();
-        Ok(if has_booted { Some(patiently(|| nodes::list(&self.client)).await?) } else { None })
+        Ok(if has_booted {
+            Some(patiently(|| nodes::list(&self.client)).await?)
+        } else {
+            None
+        })
     }
 
     fn spec(&self) -> &Spec {
@@ -162,7 +196,10 @@ impl<'a> Reconciler<'a> {
 
     /// For work that leaves nothing to put back.
     async fn interruptibly<T>(&self, work: impl Future<Output = Result<T>>) -> Result<T> {
-        self.stop.run_until_cancelled(work).await.ok_or(Error::Interrupted)?
+        self.stop
+            .run_until_cancelled(work)
+            .await
+            .ok_or(Error::Interrupted)?
     }
 
     fn say(&self, text: String) {

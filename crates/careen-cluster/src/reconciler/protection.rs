@@ -13,8 +13,12 @@ use crate::{
 /// The machines, each with the claims whose data is on it now.
 pub(crate) async fn look_up(session: &Session, mut machines: Vec<Machine>) -> Result<Vec<Machine>> {
     // One that is half made has no data yet, and for one that is half destroyed it is too late.
-    let running = machines.iter().filter(|machine| machine.role.is_node() && machine.phase == Phase::Running);
-    let mut claims = session.local_claims(&Vec::from_iter(running.map(|machine| &machine.name))).await?;
+    let running = machines
+        .iter()
+        .filter(|machine| machine.role.is_node() && machine.phase == Phase::Running);
+    let mut claims = session
+        .local_claims(&Vec::from_iter(running.map(|machine| &machine.name)))
+        .await?;
     for machine in &mut machines {
         machine.local_claims = claims.remove(&machine.name).unwrap_or_default();
     }
@@ -22,15 +26,30 @@ pub(crate) async fn look_up(session: &Session, mut machines: Vec<Machine>) -> Re
 }
 
 /// `machines` are from [`look_up`]. No entry in `skipChecks` turns this off.
-pub(crate) fn check(spec: &Spec, changes: &[PoolChange], machines: &[Machine], nodes: &Nodes) -> Result<()> {
-    let is_retiring =
-        |machine: &&Machine| changes.iter().flat_map(PoolChange::retiring).any(|name| *name == machine.name);
+pub(crate) fn check(
+    spec: &Spec,
+    changes: &[PoolChange],
+    machines: &[Machine],
+    nodes: &Nodes,
+) -> Result<()> {
+    let is_retiring = |machine: &&Machine| {
+        changes
+            .iter()
+            .flat_map(PoolChange::retiring)
+            .any(|name| *name == machine.name)
+    };
     let mut findings = Vec::new();
 
-    let with_data = machines.iter().filter(|machine| !machine.local_claims.is_empty()).filter(is_retiring);
-    let losses = Vec::from_iter(
-        with_data.flat_map(|machine| machine.local_claims.iter().map(|claim| format!("{claim} on {}", machine.name))),
-    );
+    let with_data = machines
+        .iter()
+        .filter(|machine| !machine.local_claims.is_empty())
+        .filter(is_retiring);
+    let losses = Vec::from_iter(with_data.flat_map(|machine| {
+        machine
+            .local_claims
+            .iter()
+            .map(|claim| format!("{claim} on {}", machine.name))
+    }));
     if !losses.is_empty() && !spec.rollout.delete_local_volumes {
         findings.push(format!(
                 "the data of these claims would be destroyed with their machines: {}; move the data and delete the claims, or set `rollout.deleteLocalVolumes: true`",
@@ -39,12 +58,25 @@ pub(crate) fn check(spec: &Spec, changes: &[PoolChange], machines: &[Machine], n
     }
 
     // A roll would leave them alone too, but one that is switched off for its repair goes through no roll.
-    let is_held =
-        |machine: &&Machine| machine.phase == Phase::Running && nodes.get(&machine.name).is_some_and(Node::is_held);
-    let held = Vec::from_iter(machines.iter().filter(is_held).filter(is_retiring).map(|machine| &machine.name));
+    let is_held = |machine: &&Machine| {
+        machine.phase == Phase::Running && nodes.get(&machine.name).is_some_and(Node::is_held)
+    };
+    let held = Vec::from_iter(
+        machines
+            .iter()
+            .filter(is_held)
+            .filter(is_retiring)
+            .map(|machine| &machine.name),
+    );
     if !held.is_empty() {
-        findings
-            .push(format!("a NodeMaintenance holds {}, which this change would remove; end that first", some_of(held)));
+        findings.push(format!(
+            "a NodeMaintenance holds {}, which this change would remove; end that first",
+            some_of(held)
+        ));
     }
-    if findings.is_empty() { Ok(()) } else { Err(Error::Checks(findings)) }
+    if findings.is_empty() {
+        Ok(())
+    } else {
+        Err(Error::Checks(findings))
+    }
 }

@@ -25,8 +25,16 @@ pub(super) fn pod_policy(Spec { rollout, .. }: &Spec) -> PodPolicy {
     }
 }
 
-pub(super) fn roll_spec(session: &Session, spec: &Spec, name: &str, selection: Selection) -> RollSpec {
-    let roll = RollRef { namespace: session.state_namespace.clone(), name: name.to_owned() };
+pub(super) fn roll_spec(
+    session: &Session,
+    spec: &Spec,
+    name: &str,
+    selection: Selection,
+) -> RollSpec {
+    let roll = RollRef {
+        namespace: session.state_namespace.clone(),
+        name: name.to_owned(),
+    };
     RollSpec {
         include_control_plane: true,
         max_unavailable: Some(spec.rollout.max_unavailable),
@@ -47,11 +55,19 @@ pub(super) struct Wanted<'c> {
 
 impl<'c> Wanted<'c> {
     pub(super) fn retirement(pool: &str, nodes: impl Iterator<Item = &'c String>) -> Self {
-        Self { name: format!("{APPLY_PREFIX}retire-{pool}"), nodes: nodes.collect(), keeps_nodes: false }
+        Self {
+            name: format!("{APPLY_PREFIX}retire-{pool}"),
+            nodes: nodes.collect(),
+            keeps_nodes: false,
+        }
     }
 
     pub(super) fn renewal(pool: &str, nodes: &'c [String]) -> Self {
-        Self { name: format!("{APPLY_PREFIX}renew-{pool}"), nodes: nodes.iter().collect(), keeps_nodes: true }
+        Self {
+            name: format!("{APPLY_PREFIX}renew-{pool}"),
+            nodes: nodes.iter().collect(),
+            keeps_nodes: true,
+        }
     }
 }
 
@@ -66,7 +82,8 @@ pub(super) fn verdict(report: Report) -> Result<()> {
 impl Reconciler<'_> {
     pub(super) async fn clear_the_way(&self, wanted: &Wanted<'_>, nodes: &Nodes) -> Result<()> {
         self.end_earlier_rolls(Some(wanted), nodes).await?;
-        self.interruptibly(autoscaler::pause(&self.client, &|text| self.say(text))).await
+        self.interruptibly(autoscaler::pause(&self.client, &|text| self.say(text)))
+            .await
     }
 
     pub(super) async fn roll(
@@ -76,17 +93,43 @@ impl Reconciler<'_> {
         nodes: &Nodes,
         actor: &impl Actor,
     ) -> Result<Report> {
-        self.label(wanted.nodes.iter().copied().filter(|name| nodes.contains_key(*name)), Some(&wanted.name)).await?;
-        let selector = format!("{APPLY_LABEL}={}", wanted.name).parse().doing("select the pool's nodes")?;
-        let spec = roll_spec(session, self.spec(), &wanted.name, Selection::Labels(selector));
-        let spec = RollSpec { destroys_machines: !wanted.keeps_nodes, ..spec };
+        self.label(
+            wanted
+                .nodes
+                .iter()
+                .copied()
+                .filter(|name| nodes.contains_key(*name)),
+            Some(&wanted.name),
+        )
+        .await?;
+        let selector = format!("{APPLY_LABEL}={}", wanted.name)
+            .parse()
+            .doing("select the pool's nodes")?;
+        let spec = roll_spec(
+            session,
+            self.spec(),
+            &wanted.name,
+            Selection::Labels(selector),
+        );
+        let spec = RollSpec {
+            destroys_machines: !wanted.keeps_nodes,
+            ..spec
+        };
         let prepare = async { Ok(session.prepare_roll(spec, pod_policy(self.spec())).await?) };
         Ok(self.interruptibly(prepare).await?.run_with(actor).await?)
     }
 
     /// A roll that was cut off goes on only if it has the nodes that are wanted now.
-    pub(super) async fn end_earlier_rolls(&self, next: Option<&Wanted<'_>>, nodes: &Nodes) -> Result<()> {
-        let labelled = || nodes.iter().filter_map(|(name, node)| Some((name, node.roll()?)));
+    pub(super) async fn end_earlier_rolls(
+        &self,
+        next: Option<&Wanted<'_>>,
+        nodes: &Nodes,
+    ) -> Result<()> {
+        let labelled = || {
+            nodes
+                .iter()
+                .filter_map(|(name, node)| Some((name, node.roll()?)))
+        };
         let fits = |next: &&Wanted| {
             labelled().all(|(node, roll)| match next.nodes.contains(node) {
                 true => roll == next.name,
@@ -98,41 +141,86 @@ impl Reconciler<'_> {
         for roll in session.roll_names().await? {
             if roll.starts_with(APPLY_PREFIX) && Some(&*roll) != goes_on {
                 self.say(format!("ending the earlier roll {roll}"));
-                let abort = self.with_session(async |session| Ok(session.abort(Some(&roll)).await?)).await?;
+                let abort = self
+                    .with_session(async |session| Ok(session.abort(Some(&roll)).await?))
+                    .await?;
                 if abort.report.outcome == Ending::Interrupted {
                     return Err(Error::Interrupted);
                 }
                 // An abort leaves a node closed once its action has begun. One whose machine still runs was not touched.
-                for node in abort.report.nodes.iter().filter(|node| node.result == NodeResult::Failed) {
-                    session.set_cordon(&Selection::Names([node.name.clone()].into()), false, None).await?;
+                for node in abort
+                    .report
+                    .nodes
+                    .iter()
+                    .filter(|node| node.result == NodeResult::Failed)
+                {
+                    session
+                        .set_cordon(&Selection::Names([node.name.clone()].into()), false, None)
+                        .await?;
                 }
             }
         }
-        self.label(labelled().filter(|(_, roll)| Some(*roll) != goes_on).map(|(name, _)| name), None).await
+        self.label(
+            labelled()
+                .filter(|(_, roll)| Some(*roll) != goes_on)
+                .map(|(name, _)| name),
+            None,
+        )
+        .await
     }
 
     async fn label(&self, nodes: impl Iterator<Item = &String>, roll: Option<&str>) -> Result<()> {
-        let (resource, patch) = (Resource::NODES, json!({ "metadata": { "labels": { APPLY_LABEL: roll } } }));
+        let (resource, patch) = (
+            Resource::NODES,
+            json!({ "metadata": { "labels": { APPLY_LABEL: roll } } }),
+        );
         let writes = futures::stream::iter(nodes)
             .map(|name| patiently(|| self.client.patch::<IgnoredAny>(&resource, name, &patch)));
-        self.interruptibly(async { Ok(writes.buffer_unordered(LABELS_AT_ONCE).try_for_each(async |_| Ok(())).await?) })
-            .await
+        self.interruptibly(async {
+            Ok(writes
+                .buffer_unordered(LABELS_AT_ONCE)
+                .try_for_each(async |_| Ok(()))
+                .await?)
+        })
+        .await
     }
 
     /// With the user's drain plugins, pointed at this cluster.
-    pub(super) async fn with_session<T>(&self, work: impl AsyncFnOnce(&Session) -> Result<T>) -> Result<T> {
-        let (mut session, mut setup) =
-            (self.clusters.session(self.client.clone(), &self.stop), self.clusters.plugins.clone());
+    pub(super) async fn with_session<T>(
+        &self,
+        work: impl AsyncFnOnce(&Session) -> Result<T>,
+    ) -> Result<T> {
+        let (mut session, mut setup) = (
+            self.clusters.session(self.client.clone(), &self.stop),
+            self.clusters.plugins.clone(),
+        );
         if setup.is_empty() {
             return work(&session).await;
         }
-        let kubeconfig = self.record.lock().await.kubeconfig.clone().unwrap_or_default();
-        let mut file =
-            tempfile::NamedTempFile::new_in(&self.site.folder).doing("write a kubeconfig for the plugins")?;
-        file.write_all(kubeconfig.expose().as_bytes()).doing("write a kubeconfig for the plugins")?;
-        setup.environment =
-            vec![("KUBECONFIG".into(), file.path().into()), ("CAREEN_CONTEXT".into(), self.client.context().into())];
-        session.plugins = Arc::new(setup.load().await?.without_failures().await?.attach(&session).await?);
+        let kubeconfig = self
+            .record
+            .lock()
+            .await
+            .kubeconfig
+            .clone()
+            .unwrap_or_default();
+        let mut file = tempfile::NamedTempFile::new_in(&self.site.folder)
+            .doing("write a kubeconfig for the plugins")?;
+        file.write_all(kubeconfig.expose().as_bytes())
+            .doing("write a kubeconfig for the plugins")?;
+        setup.environment = vec![
+            ("KUBECONFIG".into(), file.path().into()),
+            ("CAREEN_CONTEXT".into(), self.client.context().into()),
+        ];
+        session.plugins = Arc::new(
+            setup
+                .load()
+                .await?
+                .without_failures()
+                .await?
+                .attach(&session)
+                .await?,
+        );
         let result = work(&session).await;
         session.plugins.stop().await;
         result

@@ -46,7 +46,10 @@ pub enum Precious {
 
 impl Default for Install {
     fn default() -> Self {
-        Self { timeout: "10m".into(), prune: Vec::new() }
+        Self {
+            timeout: "10m".into(),
+            prune: Vec::new(),
+        }
     }
 }
 
@@ -56,6 +59,8 @@ impl Install {
     }
 
     pub(crate) fn timeout(&self) -> Option<Duration> {
-        parse_duration(&self.timeout).ok().filter(|limit| !limit.is_zero())
+        parse_duration(&self.timeout)
+            .ok()
+            .filter(|limit| !limit.is_zero())
     }
 }

@@ -30,7 +30,10 @@ use crate::Key;
 /// The JSON Schema of a spec file.
 pub fn schema() -> Value {
     let settings = SchemaSettings::draft07().with(|settings| settings.inline_subschemas = true);
-    settings.into_generator().into_root_schema_for::<Cluster>().to_value()
+    settings
+        .into_generator()
+        .into_root_schema_for::<Cluster>()
+        .to_value()
 }
 
 // Required fields have a default too, so that the rest of a file can be checked where one is missing.
@@ -120,7 +123,10 @@ impl Default for Spec {
             csi_manifest: None,
             cri: "containerd".into(),
             ssh_public_key: None,
-            node_pools: vec![NodePool::of(Role::ControlPlane, 1), NodePool::of(Role::LinuxWorker, 2)],
+            node_pools: vec![
+                NodePool::of(Role::ControlPlane, 1),
+                NodePool::of(Role::LinuxWorker, 2),
+            ],
             container_registry: None,
             deployment_manifest: None,
             capi_config: None,
@@ -242,16 +248,28 @@ impl Default for NodePool {
 impl NodePool {
     /// For a pool that comes with no name.
     pub fn free_name(role: Role, others: &[Self]) -> String {
-        let names = [role.pool_name().to_owned()].into_iter().chain((2..).map(|n| format!("{}-{n}", role.pool_name())));
-        names.into_iter().find(|name| others.iter().all(|other| other.name != *name)).unwrap_or_default()
+        let names = [role.pool_name().to_owned()]
+            .into_iter()
+            .chain((2..).map(|n| format!("{}-{n}", role.pool_name())));
+        names
+            .into_iter()
+            .find(|name| others.iter().all(|other| other.name != *name))
+            .unwrap_or_default()
     }
 
     pub(crate) fn of(role: Role, replicas: u32) -> Self {
-        Self { name: role.pool_name().into(), role, replicas, ..Self::default() }
+        Self {
+            name: role.pool_name().into(),
+            role,
+            replicas,
+            ..Self::default()
+        }
     }
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
+#[derive(
+    Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema,
+)]
 pub enum Role {
     ControlPlane,
     LinuxWorker,
@@ -286,7 +304,10 @@ pub struct Registry {
 
 impl Registry {
     pub(crate) fn host(&self) -> &str {
-        self.name.trim_start_matches("https://").trim_start_matches("http://").trim_end_matches('/')
+        self.name
+            .trim_start_matches("https://")
+            .trim_start_matches("http://")
+            .trim_end_matches('/')
     }
 }
 
@@ -342,11 +363,15 @@ impl Default for Rollout {
 
 impl Rollout {
     pub(crate) fn finish_wait(&self) -> Option<Duration> {
-        careen_plan::parse_duration(self.finish_wait.as_ref()?).ok().filter(|wait| !wait.is_zero())
+        careen_plan::parse_duration(self.finish_wait.as_ref()?)
+            .ok()
+            .filter(|wait| !wait.is_zero())
     }
 
     pub(crate) fn node_timeout(&self) -> Option<Duration> {
-        parse_duration(&self.node_timeout).ok().filter(|limit| !limit.is_zero())
+        parse_duration(&self.node_timeout)
+            .ok()
+            .filter(|limit| !limit.is_zero())
     }
 }
 
@@ -361,18 +386,34 @@ pub enum Check {
 
 impl Cluster {
     pub fn key(&self) -> Key {
-        Key { group: self.spec.group.clone(), name: self.metadata.name.clone() }
+        Key {
+            group: self.spec.group.clone(),
+            name: self.metadata.name.clone(),
+        }
     }
 
     /// Fit to be shown.
     pub(crate) fn redacted(&self) -> Self {
         let mut cluster = self.clone();
         let Spec {
-            ssh_public_key, deployment_manifest, container_registry, csi_manifest, network, capi_config, ..
+            ssh_public_key,
+            deployment_manifest,
+            container_registry,
+            csi_manifest,
+            network,
+            capi_config,
+            ..
         } = &mut cluster.spec;
-        let login = container_registry.iter_mut().flat_map(|registry| [&mut registry.username, &mut registry.password]);
-        let manifests = deployment_manifest.iter_mut().chain(csi_manifest).chain(&mut network.cni_manifest);
-        let variables = capi_config.iter_mut().flat_map(|config| config.variables.values_mut());
+        let login = container_registry
+            .iter_mut()
+            .flat_map(|registry| [&mut registry.username, &mut registry.password]);
+        let manifests = deployment_manifest
+            .iter_mut()
+            .chain(csi_manifest)
+            .chain(&mut network.cni_manifest);
+        let variables = capi_config
+            .iter_mut()
+            .flat_map(|config| config.variables.values_mut());
         login
             .chain(ssh_public_key)
             .chain(manifests)
@@ -384,24 +425,36 @@ impl Cluster {
 
 impl Spec {
     pub(crate) fn has_load_balancer(&self) -> bool {
-        self.node_pools.iter().any(|pool| pool.role == Role::LoadBalancer)
+        self.node_pools
+            .iter()
+            .any(|pool| pool.role == Role::LoadBalancer)
     }
 
     /// The paths, below `spec`, of the fields in which two specs differ.
     pub(crate) fn differences(&self, other: &Self) -> Vec<String> {
         let (ours, theirs) = (serde_json::json!(self), serde_json::json!(other));
         let in_map = |ours: &Value, theirs: &Value| -> Vec<String> {
-            let (ours, theirs) =
-                (ours.as_object().cloned().unwrap_or_default(), theirs.as_object().cloned().unwrap_or_default());
-            let keys = ours.keys().chain(theirs.keys().filter(|key| !ours.contains_key(*key)));
-            keys.filter(|key| ours.get(*key) != theirs.get(*key)).cloned().collect()
+            let (ours, theirs) = (
+                ours.as_object().cloned().unwrap_or_default(),
+                theirs.as_object().cloned().unwrap_or_default(),
+            );
+            let keys = ours
+                .keys()
+                .chain(theirs.keys().filter(|key| !ours.contains_key(*key)));
+            keys.filter(|key| ours.get(*key) != theirs.get(*key))
+                .cloned()
+                .collect()
         };
         let expand = |field: String| match field.as_str() {
-            "network" => {
-                in_map(&ours["network"], &theirs["network"]).iter().map(|key| format!("network.{key}")).collect()
-            }
+            "network" => in_map(&ours["network"], &theirs["network"])
+                .iter()
+                .map(|key| format!("network.{key}"))
+                .collect(),
             _ => vec![field],
         };
-        in_map(&ours, &theirs).into_iter().flat_map(expand).collect()
+        in_map(&ours, &theirs)
+            .into_iter()
+            .flat_map(expand)
+            .collect()
     }
 }

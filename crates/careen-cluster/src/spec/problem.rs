@@ -22,13 +22,23 @@ pub struct Place {
 
 impl Problem {
     pub fn at(path: impl Into<String>, message: impl Into<String>) -> Self {
-        Self { path: path.into(), message: message.into(), place: None }
+        Self {
+            path: path.into(),
+            message: message.into(),
+            place: None,
+        }
     }
 }
 
 impl fmt::Display for Problem {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}{}{}", self.path, if self.path.is_empty() { "" } else { ": " }, self.message)
+        write!(
+            f,
+            "{}{}{}",
+            self.path,
+            if self.path.is_empty() { "" } else { ": " },
+            self.message
+        )
     }
 }
 
@@ -39,7 +49,11 @@ pub struct Problems(pub Vec<Problem>);
 
 impl Problems {
     pub(crate) fn check(problems: Vec<Problem>) -> Result<(), Self> {
-        if problems.is_empty() { Ok(()) } else { Err(Self(problems)) }
+        if problems.is_empty() {
+            Ok(())
+        } else {
+            Err(Self(problems))
+        }
     }
 }
 
@@ -47,7 +61,10 @@ impl Problems {
 pub(super) fn suggestion<'a>(text: &str, choices: impl Iterator<Item = &'a str>) -> Option<String> {
     const CLOSE_ENOUGH: f64 = 0.8;
     let text = text[..text.floor_char_boundary(100)].to_lowercase();
-    let scored = choices.map(|choice| (strsim::jaro_winkler(&text, &choice.to_lowercase()), choice));
-    let (_, best) = scored.filter(|(score, _)| *score >= CLOSE_ENOUGH).max_by(|a, b| a.0.total_cmp(&b.0))?;
+    let scored =
+        choices.map(|choice| (strsim::jaro_winkler(&text, &choice.to_lowercase()), choice));
+    let (_, best) = scored
+        .filter(|(score, _)| *score >= CLOSE_ENOUGH)
+        .max_by(|a, b| a.0.total_cmp(&b.0))?;
     Some(format!("; did you mean `{best}`?"))
 }

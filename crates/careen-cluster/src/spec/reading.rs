@@ -34,7 +34,11 @@ impl Draft {
     pub fn from_text(text: &str, read_file: ReadFile) -> Self {
         match tree::parse(text) {
             Ok(tree) => Self::from_tree(&tree, text, Some(read_file)),
-            Err(problem) => Self { cluster: Cluster::default(), problems: vec![problem], places: Places::new() },
+            Err(problem) => Self {
+                cluster: Cluster::default(),
+                problems: vec![problem],
+                places: Places::new(),
+            },
         }
     }
 
@@ -44,16 +48,34 @@ impl Draft {
     }
 
     fn from_tree(tree: &Tree, text: &str, read_file: Option<ReadFile>) -> Self {
-        let mut walk = Walk { text, read_file, problems: Vec::new(), places: Places::new() };
-        let mut value = walk.value("", tree, &schema()).unwrap_or(Value::Object(Map::new()));
+        let mut walk = Walk {
+            text,
+            read_file,
+            problems: Vec::new(),
+            places: Places::new(),
+        };
+        let mut value = walk
+            .value("", tree, &schema())
+            .unwrap_or(Value::Object(Map::new()));
         walk.complete(&mut value);
         let cluster = serde_json::from_value(value).unwrap_or_else(|_| {
-            walk.problems.push(Problem::at("", "it does not fit the schema"));
+            walk.problems
+                .push(Problem::at("", "it does not fit the schema"));
             Cluster::default()
         });
-        let mut draft = Self { cluster, problems: Vec::new(), places: walk.places };
+        let mut draft = Self {
+            cluster,
+            problems: Vec::new(),
+            places: walk.places,
+        };
         draft.problems = draft.locate(Problems(walk.problems)).0;
-        for pool in draft.cluster.spec.node_pools.iter_mut().filter(|pool| pool.name.is_empty()) {
+        for pool in draft
+            .cluster
+            .spec
+            .node_pools
+            .iter_mut()
+            .filter(|pool| pool.name.is_empty())
+        {
             pool.name = pool.role.pool_name().into();
         }
         draft.add(rules::check(&draft.cluster));
@@ -62,7 +84,12 @@ impl Draft {
 
     /// A relative folder of Cluster API providers counts from `folder`, which is the spec file's.
     pub fn anchor_in(&mut self, folder: &Path) {
-        let endpoint = self.cluster.spec.capi_config.as_mut().and_then(|it| it.configuration_endpoint.as_mut());
+        let endpoint = self
+            .cluster
+            .spec
+            .capi_config
+            .as_mut()
+            .and_then(|it| it.configuration_endpoint.as_mut());
         if let Some(endpoint) = endpoint.filter(|endpoint| Path::new(endpoint).is_relative())
             && let Ok(found) = folder.join(&endpoint).canonicalize()
         {
@@ -73,8 +100,10 @@ impl Draft {
     /// Whether a field's value is the user's, and not a default that stands in for one with a problem.
     pub(crate) fn is_sound(&self, path: &str) -> bool {
         // A pool with a wrong type throws off what is said of all pools.
-        let spoils =
-            |other: &str| path.starts_with(other) || (other.ends_with("].type") && path.starts_with("spec.nodePools"));
+        let spoils = |other: &str| {
+            path.starts_with(other)
+                || (other.ends_with("].type") && path.starts_with("spec.nodePools"))
+        };
         !self.problems.iter().any(|problem| spoils(&problem.path))
     }
 
@@ -86,8 +115,14 @@ impl Draft {
 
     /// Gives each problem the place of its field, or else of the nearest one around it.
     pub fn locate(&self, mut problems: Problems) -> Problems {
-        for problem in problems.0.iter_mut().filter(|problem| problem.place.is_none()) {
-            let mut around = std::iter::successors(Some(&*problem.path), |path| Some(&path[..path.rfind(['.', '['])?]));
+        for problem in problems
+            .0
+            .iter_mut()
+            .filter(|problem| problem.place.is_none())
+        {
+            let mut around = std::iter::successors(Some(&*problem.path), |path| {
+                Some(&path[..path.rfind(['.', '['])?])
+            });
             problem.place = around.find_map(|path| self.places.get(path).copied());
         }
         problems
@@ -108,7 +143,12 @@ struct Walk<'a> {
 }
 
 fn strings(list: &Value) -> Vec<&str> {
-    list.as_array().into_iter().flatten().chain([list]).filter_map(Value::as_str).collect()
+    list.as_array()
+        .into_iter()
+        .flatten()
+        .chain([list])
+        .filter_map(Value::as_str)
+        .collect()
 }
 
 impl Walk<'_> {
@@ -119,24 +159,39 @@ impl Walk<'_> {
 
     /// Fills in the fields that follow from others.
     fn complete(&mut self, cluster: &mut Value) {
-        let pools = cluster.pointer_mut("/spec/nodePools").and_then(Value::as_array_mut).into_iter().flatten();
+        let pools = cluster
+            .pointer_mut("/spec/nodePools")
+            .and_then(Value::as_array_mut)
+            .into_iter()
+            .flatten();
         for pool in pools.filter_map(Value::as_object_mut) {
             if let Some(hosts) = pool.get("hosts").and_then(Value::as_array).map(Vec::len) {
                 pool.entry("replicas").or_insert(hosts.into());
             }
         }
-        let is_path =
-            |name: &&str| name.contains('/') || [".yaml", ".yml", ".json"].iter().any(|end| name.ends_with(end));
+        let is_path = |name: &&str| {
+            name.contains('/')
+                || [".yaml", ".yml", ".json"]
+                    .iter()
+                    .any(|end| name.ends_with(end))
+        };
         for (parent, field) in [("spec.network", "cni"), ("spec", "csi")] {
-            let Some(map) =
-                cluster.pointer_mut(&format!("/{}", parent.replace('.', "/"))).and_then(Value::as_object_mut)
+            let Some(map) = cluster
+                .pointer_mut(&format!("/{}", parent.replace('.', "/")))
+                .and_then(Value::as_object_mut)
             else {
                 continue;
             };
-            let (key, file) = (format!("{field}Manifest"), map.get(field).and_then(Value::as_str).filter(is_path));
-            if let Some(file) = file.filter(|_| self.read_file.is_some() && !map.contains_key(&key)) {
-                let manifest =
-                    self.secret(&format!("{parent}.{field}"), &Map::from_iter([("file".into(), file.into())]));
+            let (key, file) = (
+                format!("{field}Manifest"),
+                map.get(field).and_then(Value::as_str).filter(is_path),
+            );
+            if let Some(file) = file.filter(|_| self.read_file.is_some() && !map.contains_key(&key))
+            {
+                let manifest = self.secret(
+                    &format!("{parent}.{field}"),
+                    &Map::from_iter([("file".into(), file.into())]),
+                );
                 map.extend(manifest.map(|manifest| (key, manifest)));
             }
         }
@@ -156,7 +211,8 @@ impl Walk<'_> {
             Content::List(items) if is("array") => {
                 let items = items.iter().enumerate().filter_map(|(index, item)| {
                     let path = format!("{path}[{index}]");
-                    self.places.extend(tree::place(item.referenced).map(|place| (path.clone(), place)));
+                    self.places
+                        .extend(tree::place(item.referenced).map(|place| (path.clone(), place)));
                     // Later items keep their index.
                     let stand_in = (schema["items"]["type"] == "object").then(|| Map::new().into());
                     self.value(&path, item, &schema["items"]).or(stand_in)
@@ -164,20 +220,30 @@ impl Walk<'_> {
                 Some(items.collect())
             }
             Content::Scalar(Value::String(text)) if is("string") => self.text(path, text, schema),
-            Content::Scalar(other) if is("string") && !other.is_null() => {
-                self.text(path, tree::as_written(self.text, tree).unwrap_or(&other.to_string()), schema)
-            }
+            Content::Scalar(other) if is("string") && !other.is_null() => self.text(
+                path,
+                tree::as_written(self.text, tree).unwrap_or(&other.to_string()),
+                schema,
+            ),
             Content::Scalar(value @ Value::Bool(_)) if is("boolean") => Some(value.clone()),
             Content::Scalar(value)
-                if is("integer") && value.as_u64().is_some_and(|n| Some(n) <= schema["maximum"].as_u64()) =>
+                if is("integer")
+                    && value
+                        .as_u64()
+                        .is_some_and(|n| Some(n) <= schema["maximum"].as_u64()) =>
             {
                 Some(value.clone())
             }
             _ if is("string") => self.refuse(path, "expected text"),
-            Content::Scalar(Value::String(text)) if is("integer") && text.parse::<u64>().is_ok() => {
+            Content::Scalar(Value::String(text))
+                if is("integer") && text.parse::<u64>().is_ok() =>
+            {
                 self.refuse(path, "expected a number, with no quotes around it")
             }
-            _ if is("integer") => self.refuse(path, format!("expected a whole number from 0 to {}", schema["maximum"])),
+            _ if is("integer") => self.refuse(
+                path,
+                format!("expected a whole number from 0 to {}", schema["maximum"]),
+            ),
             _ if is("boolean") => self.refuse(path, "expected true or false"),
             _ if is("array") => self.refuse(path, "expected a list"),
             _ => self.refuse(path, "expected keys with values"),
@@ -190,30 +256,48 @@ impl Walk<'_> {
         entries: &[(serde_saphyr::Spanned<String>, Tree)],
         schema: &Value,
     ) -> Map<String, Value> {
-        let below = |key: &str| if path.is_empty() { key.to_owned() } else { format!("{path}.{key}") };
+        let below = |key: &str| {
+            if path.is_empty() {
+                key.to_owned()
+            } else {
+                format!("{path}.{key}")
+            }
+        };
         let is_given = |tree: &Tree| !matches!(tree.value, Content::Scalar(Value::Null));
-        let known: Vec<_> =
-            schema["properties"].as_object().into_iter().flatten().map(|(key, _)| key.as_str()).collect();
+        let known: Vec<_> = schema["properties"]
+            .as_object()
+            .into_iter()
+            .flatten()
+            .map(|(key, _)| key.as_str())
+            .collect();
         let (mut map, mut meant) = (Map::new(), Vec::new());
         for (key, value) in entries {
             // A password with a comma, or with no space before it, is read as a key.
-            let is_odd = path.starts_with("spec.containerRegistry") || !key.value.chars().all(char::is_alphanumeric);
-            let is_hidden = is_odd && schema["additionalProperties"] == false && !known.contains(&&*key.value);
+            let is_odd = path.starts_with("spec.containerRegistry")
+                || !key.value.chars().all(char::is_alphanumeric);
+            let is_hidden =
+                is_odd && schema["additionalProperties"] == false && !known.contains(&&*key.value);
             let path = below(if is_hidden { "…" } else { &key.value });
-            self.places.extend(tree::place(key.referenced).map(|place| (path.clone(), place)));
+            self.places
+                .extend(tree::place(key.referenced).map(|place| (path.clone(), place)));
             match schema["properties"]
                 .get(&key.value)
                 .or(schema.get("additionalProperties"))
                 .filter(|it| it.is_object())
             {
-                Some(schema) if is_given(value) => {
-                    map.extend(self.value(&path, value, schema).map(|it| (key.value.clone(), it)))
-                }
+                Some(schema) if is_given(value) => map.extend(
+                    self.value(&path, value, schema)
+                        .map(|it| (key.value.clone(), it)),
+                ),
                 Some(field) if self.is_unset_on_purpose(value, field) => {}
                 // A template with a missing variable leaves a blank, and the default in its place could remove nodes.
                 Some(_) => {
                     let is_required = strings(&schema["required"]).contains(&&*key.value);
-                    let remedy = if is_required { "give it a value" } else { "give it a value, or remove the key" };
+                    let remedy = if is_required {
+                        "give it a value"
+                    } else {
+                        "give it a value, or remove the key"
+                    };
                     self.refuse::<()>(&path, format!("it is blank; {remedy}"));
                 }
                 None => {
@@ -224,7 +308,9 @@ impl Walk<'_> {
             }
         }
         for key in strings(&schema["required"]) {
-            let is_misspelt = meant.iter().any(|hint| hint.ends_with(&format!("`{key}`?")));
+            let is_misspelt = meant
+                .iter()
+                .any(|hint| hint.ends_with(&format!("`{key}`?")));
             if !is_misspelt && !entries.iter().any(|(found, _)| found.value == key) {
                 self.refuse::<()>(&below(key), "it is missing");
             }
@@ -243,16 +329,25 @@ impl Walk<'_> {
         let choices = strings(&schema["enum"]);
         if !choices.is_empty() && !choices.contains(&text) {
             let one_of = if choices.len() > 2 { "one of " } else { "" };
-            let hint = suggestion(text, choices.iter().copied()).filter(|_| choices.len() > 1).unwrap_or_default();
+            let hint = suggestion(text, choices.iter().copied())
+                .filter(|_| choices.len() > 1)
+                .unwrap_or_default();
             return self.refuse(
                 path,
-                format!("expected {one_of}{}{hint}", choices.join(if choices.len() > 2 { ", " } else { " or " })),
+                format!(
+                    "expected {one_of}{}{hint}",
+                    choices.join(if choices.len() > 2 { ", " } else { " or " })
+                ),
             );
         }
         match check_format(schema["format"].as_str().unwrap_or_default(), text) {
             Err(message) => self.refuse(path, message),
-            Ok(()) if text.trim().is_empty() && !path.starts_with("spec.tags.") => self.refuse(path, "it is empty"),
-            Ok(()) if text == Secret::REDACTED => self.refuse(path, "this is the placeholder, not the secret"),
+            Ok(()) if text.trim().is_empty() && !path.starts_with("spec.tags.") => {
+                self.refuse(path, "it is empty")
+            }
+            Ok(()) if text == Secret::REDACTED => {
+                self.refuse(path, "this is the placeholder, not the secret")
+            }
             Ok(()) => Some(text.into()),
         }
     }
@@ -261,8 +356,12 @@ impl Walk<'_> {
         let get = |key| source.get(key).and_then(Value::as_str);
         let text = match (self.read_file, get("file"), get("env")) {
             (None, ..) => Err("expected text".into()),
-            (Some(read), Some(file), None) => read(file).map_err(|cause| format!("cannot read {file}: {cause}")),
-            (_, None, Some(name)) => std::env::var(name).map_err(|_| format!("the variable {name} is not set")),
+            (Some(read), Some(file), None) => {
+                read(file).map_err(|cause| format!("cannot read {file}: {cause}"))
+            }
+            (_, None, Some(name)) => {
+                std::env::var(name).map_err(|_| format!("the variable {name} is not set"))
+            }
             _ => Err("give either `file` or `env`".into()),
         };
         match text {
@@ -285,24 +384,42 @@ fn hint_for(key: &str, known: &[&str]) -> String {
         ("registry", "containerRegistry"),
         ("manifest", "deploymentManifest"),
     ];
-    let synonym = SYNONYMS.iter().find(|(other, ours)| other.eq_ignore_ascii_case(key) && known.contains(ours));
+    let synonym = SYNONYMS
+        .iter()
+        .find(|(other, ours)| other.eq_ignore_ascii_case(key) && known.contains(ours));
     suggestion(synonym.map_or(key, |(_, ours)| ours), known.iter().copied())
         .unwrap_or_else(|| format!("; here there are {}", known.join(", ")))
 }
 
 fn check_format(format: &str, text: &str) -> Result<(), String> {
-    let expect = |holds: bool, what: &str| if holds { Ok(()) } else { Err(format!("expected {what}")) };
+    let expect = |holds: bool, what: &str| {
+        if holds {
+            Ok(())
+        } else {
+            Err(format!("expected {what}"))
+        }
+    };
     let is_octet = |part: &str| part.len() == 2 && part.chars().all(|c| c.is_ascii_hexdigit());
     match format {
         "version" => text.parse::<Version>().map(drop),
         "size" => Size::try_from(text.to_owned()).map(drop),
-        "cidr" => expect(text.parse::<Ipv4Net>().is_ok(), "an IPv4 range such as 10.244.0.0/16"),
+        "cidr" => expect(
+            text.parse::<Ipv4Net>().is_ok(),
+            "an IPv4 range such as 10.244.0.0/16",
+        ),
         "ipv4" => expect(text.parse::<Ipv4Addr>().is_ok(), "an IPv4 address"),
-        "mac" => {
-            expect(text.len() == 17 && text.split([':', '-']).all(is_octet), "an address such as 02:00:00:00:00:01")
-        }
-        "limit" => expect(text.parse::<Limit>().is_ok(), "a number from 1, or a percentage"),
-        "time-limit" => expect(parse_duration(text).is_ok(), "a duration such as 90s or 30m"),
+        "mac" => expect(
+            text.len() == 17 && text.split([':', '-']).all(is_octet),
+            "an address such as 02:00:00:00:00:01",
+        ),
+        "limit" => expect(
+            text.parse::<Limit>().is_ok(),
+            "a number from 1, or a percentage",
+        ),
+        "time-limit" => expect(
+            parse_duration(text).is_ok(),
+            "a duration such as 90s or 30m",
+        ),
         _ => Ok(()),
     }
 }

@@ -14,17 +14,28 @@ const LARGEST_MANIFEST: usize = 3 << 20;
 
 pub(super) fn check(cluster: &Cluster) -> Vec<Problem> {
     let (spec, mut problems) = (&cluster.spec, Vec::new());
-    for (path, name) in [("metadata.name", &cluster.metadata.name), ("spec.group", &spec.group)] {
-        let is_plain = name.chars().all(|c| c.is_ascii_alphanumeric() || matches!(c, '.' | '-' | '_'));
+    for (path, name) in [
+        ("metadata.name", &cluster.metadata.name),
+        ("spec.group", &spec.group),
+    ] {
+        let is_plain = name
+            .chars()
+            .all(|c| c.is_ascii_alphanumeric() || matches!(c, '.' | '-' | '_'));
         if !is_plain || name.len() > 63 || !name.starts_with(|c: char| c.is_ascii_alphanumeric()) {
-            let rule =
-                "expected up to 63 letters, digits, dots, hyphens and underscores, the first a letter or a digit";
+            let rule = "expected up to 63 letters, digits, dots, hyphens and underscores, the first a letter or a digit";
             problems.push(Problem::at(path, rule));
         }
     }
     check_contents(spec, &mut problems);
-    if spec.ssh_public_key.as_ref().is_some_and(|key| key.expose().contains("PRIVATE KEY")) {
-        problems.push(Problem::at("spec.sshPublicKey", "this is a private key; give the public one"));
+    if spec
+        .ssh_public_key
+        .as_ref()
+        .is_some_and(|key| key.expose().contains("PRIVATE KEY"))
+    {
+        problems.push(Problem::at(
+            "spec.sshPublicKey",
+            "this is a private key; give the public one",
+        ));
     }
     // An imported cluster is what it is.
     if spec.provider != ProviderName::Imported {
@@ -37,70 +48,116 @@ pub(super) fn check(cluster: &Cluster) -> Vec<Problem> {
         .enumerate()
         .filter(|(_, pool)| !pool.hosts.is_empty() && spec.provider != ProviderName::Ssh)
     {
-        problems.push(Problem::at(format!("spec.nodePools[{index}].hosts"), "only `provider: ssh` takes hosts"));
+        problems.push(Problem::at(
+            format!("spec.nodePools[{index}].hosts"),
+            "only `provider: ssh` takes hosts",
+        ));
     }
     for (path, is_void) in [
         (
             "spec.network.cniManifest",
             spec.network.cni_manifest.is_some() && matches!(&*spec.network.cni, "bridge" | "none"),
         ),
-        ("spec.csiManifest", spec.csi_manifest.is_some() && spec.csi == "none"),
+        (
+            "spec.csiManifest",
+            spec.csi_manifest.is_some() && spec.csi == "none",
+        ),
     ] {
         problems.extend(is_void.then(|| {
-            Problem::at(path, format!("give it a name of its own in {}", &path[..path.len() - "Manifest".len()]))
+            Problem::at(
+                path,
+                format!(
+                    "give it a name of its own in {}",
+                    &path[..path.len() - "Manifest".len()]
+                ),
+            )
         }));
     }
     problems
 }
 
 fn check_contents(spec: &Spec, problems: &mut Vec<Problem>) {
-    let mut refuse = |field: &str, message: String| problems.push(Problem::at(format!("spec.{field}"), message));
+    let mut refuse =
+        |field: &str, message: String| problems.push(Problem::at(format!("spec.{field}"), message));
     match spec.deployment_manifest.as_ref().map(Secret::expose) {
-        Some(text) if text.len() > LARGEST_MANIFEST => {
-            refuse("deploymentManifest", format!("it is larger than {} MiB", LARGEST_MANIFEST >> 20))
-        }
+        Some(text) if text.len() > LARGEST_MANIFEST => refuse(
+            "deploymentManifest",
+            format!("it is larger than {} MiB", LARGEST_MANIFEST >> 20),
+        ),
         Some(text) if let Err(why) = manifest::parse(text) => refuse("deploymentManifest", why),
         _ => {}
     }
-    for (field, manifest) in [("network.cniManifest", &spec.network.cni_manifest), ("csiManifest", &spec.csi_manifest)]
-    {
+    for (field, manifest) in [
+        ("network.cniManifest", &spec.network.cni_manifest),
+        ("csiManifest", &spec.csi_manifest),
+    ] {
         if spec.management_strategy == Strategy::Pivoted
-            && manifest.as_ref().is_some_and(|it| it.expose().len() > LARGEST_SECRET)
+            && manifest
+                .as_ref()
+                .is_some_and(|it| it.expose().len() > LARGEST_SECRET)
         {
-            refuse(field, format!("in a Pivoted cluster it must fit a Secret, of {LARGEST_SECRET} bytes"));
+            refuse(
+                field,
+                format!("in a Pivoted cluster it must fit a Secret, of {LARGEST_SECRET} bytes"),
+            );
         }
     }
-    let Some(config) = &spec.capi_config else { return };
-    let authority = config.configuration_endpoint.as_ref().and_then(|url| url.split_once("://")?.1.split('/').next());
+    let Some(config) = &spec.capi_config else {
+        return;
+    };
+    let authority = config
+        .configuration_endpoint
+        .as_ref()
+        .and_then(|url| url.split_once("://")?.1.split('/').next());
     if authority.is_some_and(|authority| authority.contains('@')) {
-        refuse("capiConfig.configurationEndpoint", "it is shown to anyone, so it may not hold a login".into());
+        refuse(
+            "capiConfig.configurationEndpoint",
+            "it is shown to anyone, so it may not hold a login".into(),
+        );
     }
     if !config
         .variables
         .keys()
         .all(|name| !name.is_empty() && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_'))
     {
-        refuse("capiConfig.variables", "a name has only letters, digits and underscores".into());
+        refuse(
+            "capiConfig.variables",
+            "a name has only letters, digits and underscores".into(),
+        );
     }
 }
 
 fn node_count(pools: &[NodePool]) -> u32 {
-    pools.iter().filter(|pool| pool.role.is_node()).fold(0, |sum, pool| sum.saturating_add(pool.replicas))
+    pools
+        .iter()
+        .filter(|pool| pool.role.is_node())
+        .fold(0, |sum, pool| sum.saturating_add(pool.replicas))
 }
 
 fn check_pools(pools: &[NodePool], problems: &mut Vec<Problem>) {
     for (index, pool) in pools.iter().enumerate().take(MOST_POOLS) {
         let mut refuse = |field: &str, message: &str| {
-            problems.push(Problem::at(format!("spec.nodePools[{index}].{field}"), message))
+            problems.push(Problem::at(
+                format!("spec.nodePools[{index}].{field}"),
+                message,
+            ))
         };
         let (name, earlier) = (&pool.name, &pools[..index]);
-        let is_plain = name.chars().all(|c| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '-');
+        let is_plain = name
+            .chars()
+            .all(|c| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '-');
         if matches!(pool.role, Role::ControlPlane | Role::LoadBalancer)
             && earlier.iter().any(|other| other.role == pool.role)
         {
-            refuse("type", &format!("a cluster has only one {:?} pool", pool.role));
+            refuse(
+                "type",
+                &format!("a cluster has only one {:?} pool", pool.role),
+            );
         } else if !is_plain || name.len() > 40 || name.starts_with('-') || name.ends_with('-') {
-            refuse("name", "expected up to 40 lower-case letters and digits, with hyphens between them");
+            refuse(
+                "name",
+                "expected up to 40 lower-case letters and digits, with hyphens between them",
+            );
         } else if earlier.iter().any(|other| other.name == *name) {
             refuse("name", &format!("there is a pool named {name} already"));
         }
@@ -117,25 +174,52 @@ fn check_pools(pools: &[NodePool], problems: &mut Vec<Problem>) {
     } else if !pools.iter().any(|pool| pool.role == Role::ControlPlane) {
         refuse("one pool must have the type ControlPlane; add `- {type: ControlPlane}`".into());
     } else if node_count(pools) > MOST_NODES {
-        refuse(format!("that is {} nodes, and Kubernetes supports {MOST_NODES}", node_count(pools)));
+        refuse(format!(
+            "that is {} nodes, and Kubernetes supports {MOST_NODES}",
+            node_count(pools)
+        ));
     }
 }
 
-fn check_ranges(Spec { network, node_pools, .. }: &Spec, problems: &mut Vec<Problem>) {
-    let mut refuse =
-        |field: &str, message: String| problems.push(Problem::at(format!("spec.network.{field}"), message));
+fn check_ranges(
+    Spec {
+        network,
+        node_pools,
+        ..
+    }: &Spec,
+    problems: &mut Vec<Problem>,
+) {
+    let mut refuse = |field: &str, message: String| {
+        problems.push(Problem::at(format!("spec.network.{field}"), message))
+    };
     let ranges = [
         ("podCidr", Some(network.pod_cidr)),
         ("clusterCidr", Some(network.cluster_cidr)),
         ("controlPlaneCidr", network.control_plane_cidr),
     ];
-    let ranges: Vec<(_, Ipv4Net)> = ranges.into_iter().filter_map(|(field, range)| Some((field, range?))).collect();
+    let ranges: Vec<(_, Ipv4Net)> = ranges
+        .into_iter()
+        .filter_map(|(field, range)| Some((field, range?)))
+        .collect();
     for (index, (field, range)) in ranges.iter().enumerate() {
-        for (other, its_range) in ranges[..index].iter().filter(|(_, it)| it.contains(range) || range.contains(it)) {
-            refuse(field, format!("{range} overlaps {other}, which is {its_range}"));
+        for (other, its_range) in ranges[..index]
+            .iter()
+            .filter(|(_, it)| it.contains(range) || range.contains(it))
+        {
+            refuse(
+                field,
+                format!("{range} overlaps {other}, which is {its_range}"),
+            );
         }
-        if index < 2 && network.load_balancer_vip.is_some_and(|address| range.contains(&address)) {
-            refuse("loadBalancerVip", format!("it lies in {field}, which is {range}"));
+        if index < 2
+            && network
+                .load_balancer_vip
+                .is_some_and(|address| range.contains(&address))
+        {
+            refuse(
+                "loadBalancerVip",
+                format!("it lies in {field}, which is {range}"),
+            );
         }
     }
     // The bounds are those of the API server and the controller manager.
@@ -143,7 +227,10 @@ fn check_ranges(Spec { network, node_pools, .. }: &Spec, problems: &mut Vec<Prob
         refuse("clusterCidr", "expected a range from /12 to /28".into());
     }
     let nodes = node_count(node_pools);
-    match NODE_PREFIX.checked_sub(network.pod_cidr.prefix_len()).filter(|bits| (1..=16).contains(bits)) {
+    match NODE_PREFIX
+        .checked_sub(network.pod_cidr.prefix_len())
+        .filter(|bits| (1..=16).contains(bits))
+    {
         None => refuse("podCidr", "expected a range from /8 to /23".into()),
         // A replacement joins before the node that it replaces has gone.
         Some(bits) if nodes >= 1 << bits && nodes <= MOST_NODES => {
@@ -151,7 +238,10 @@ fn check_ranges(Spec { network, node_pools, .. }: &Spec, problems: &mut Vec<Prob
             let room = (1 << bits) - 1;
             refuse(
                 "podCidr",
-                format!("{} has room for {room} nodes and a spare; {nodes} need a /{wanted}", network.pod_cidr),
+                format!(
+                    "{} has room for {room} nodes and a spare; {nodes} need a /{wanted}",
+                    network.pod_cidr
+                ),
             );
         }
         Some(_) => {}
@@ -161,7 +251,9 @@ fn check_ranges(Spec { network, node_pools, .. }: &Spec, problems: &mut Vec<Prob
 impl Spec {
     /// What may not change once the cluster exists.
     pub(crate) fn check_change_from(&self, stored: &Self) -> Vec<Problem> {
-        let (network, text) = (&stored.network, |value: Option<String>| value.unwrap_or("not set".into()));
+        let (network, text) = (&stored.network, |value: Option<String>| {
+            value.unwrap_or("not set".into())
+        });
         let mut fixed = vec![
             ("provider", stored.provider.to_string()),
             ("network.podCidr", network.pod_cidr.to_string()),
@@ -170,13 +262,23 @@ impl Spec {
         let mut problems = Vec::new();
         if stored.provider.is_real() {
             fixed.extend([
-                ("network.controlPlaneCidr", text(network.control_plane_cidr.map(|range| range.to_string()))),
-                ("network.loadBalancerVip", text(network.load_balancer_vip.map(|address| address.to_string()))),
-                ("network.virtualNetwork", text(network.virtual_network.clone())),
+                (
+                    "network.controlPlaneCidr",
+                    text(network.control_plane_cidr.map(|range| range.to_string())),
+                ),
+                (
+                    "network.loadBalancerVip",
+                    text(network.load_balancer_vip.map(|address| address.to_string())),
+                ),
+                (
+                    "network.virtualNetwork",
+                    text(network.virtual_network.clone()),
+                ),
             ]);
             // A manifest may change, but the pods' addresses come either from careen or from a plugin.
             fixed.extend(
-                (network.is_built_in() || self.network.is_built_in()).then(|| ("network.cni", network.cni.clone())),
+                (network.is_built_in() || self.network.is_built_in())
+                    .then(|| ("network.cni", network.cni.clone())),
             );
             if self.has_load_balancer() != stored.has_load_balancer() {
                 problems.push(Problem::at(
@@ -186,12 +288,15 @@ impl Spec {
             }
         }
         let changed = self.differences(stored);
-        let fixed = fixed.into_iter().filter(|(field, _)| changed.iter().any(|it| it == field));
-        problems.extend(
-            fixed.map(|(field, value)| {
-                Problem::at(format!("spec.{field}"), format!("it is {value}, and cannot change"))
-            }),
-        );
+        let fixed = fixed
+            .into_iter()
+            .filter(|(field, _)| changed.iter().any(|it| it == field));
+        problems.extend(fixed.map(|(field, value)| {
+            Problem::at(
+                format!("spec.{field}"),
+                format!("it is {value}, and cannot change"),
+            )
+        }));
         problems
     }
 }

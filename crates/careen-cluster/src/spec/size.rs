@@ -17,8 +17,12 @@ const STANDARD: [(&str, u32, u32, u32); 22] = [
     ("NK6", 6, 12, 1), ("NV6", 6, 56, 1), ("NK12", 12, 24, 2), ("NV12", 12, 128, 2),
 ];
 /// These come with each of the cards, as in `Standard_NC4_A2`.
-const WITH_CARDS: [(&str, u32, u32, u32); 4] =
-    [("NC4", 4, 8, 1), ("NC8", 8, 16, 1), ("NC16", 16, 64, 2), ("NC32", 32, 128, 2)];
+const WITH_CARDS: [(&str, u32, u32, u32); 4] = [
+    ("NC4", 4, 8, 1),
+    ("NC8", 8, 16, 1),
+    ("NC16", 16, 64, 2),
+    ("NC32", 32, 128, 2),
+];
 const CARDS: [&str; 5] = ["A2", "A16", "A30", "A100_40", "A100_80"];
 
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -32,14 +36,24 @@ pub struct Size {
 
 impl Default for Size {
     fn default() -> Self {
-        Self { name: "Default".into(), cpus: 4, gibibytes: 4, gpus: 0 }
+        Self {
+            name: "Default".into(),
+            cpus: 4,
+            gibibytes: 4,
+            gpus: 0,
+        }
     }
 }
 
 impl Size {
     pub(crate) fn custom(cpus: u32, gibibytes: u32) -> Self {
         let (cpus, gibibytes) = (cpus.clamp(1, 1024), gibibytes.clamp(1, 65536));
-        Self { name: format!("{cpus}x{gibibytes}"), cpus, gibibytes, gpus: 0 }
+        Self {
+            name: format!("{cpus}x{gibibytes}"),
+            cpus,
+            gibibytes,
+            gpus: 0,
+        }
     }
 
     fn named() -> impl Iterator<Item = Self> {
@@ -49,8 +63,13 @@ impl Size {
             gibibytes,
             gpus,
         };
-        let with_cards = CARDS.into_iter().flat_map(move |card| WITH_CARDS.map(|row| size(&format!("_{card}"), row)));
-        [Self::default()].into_iter().chain(STANDARD.map(|row| size("", row))).chain(with_cards)
+        let with_cards = CARDS
+            .into_iter()
+            .flat_map(move |card| WITH_CARDS.map(|row| size(&format!("_{card}"), row)));
+        [Self::default()]
+            .into_iter()
+            .chain(STANDARD.map(|row| size("", row)))
+            .chain(with_cards)
     }
 
     /// As a Node's capacity.
@@ -68,13 +87,18 @@ impl TryFrom<String> for Size {
 
     fn try_from(text: String) -> Result<Self, String> {
         let custom = || {
-            text.split_once('x').and_then(|(cpus, memory)| Some(Self::custom(cpus.parse().ok()?, memory.parse().ok()?)))
+            text.split_once('x').and_then(|(cpus, memory)| {
+                Some(Self::custom(cpus.parse().ok()?, memory.parse().ok()?))
+            })
         };
-        Self::named().chain(custom()).find(|size| size.name.eq_ignore_ascii_case(&text)).ok_or_else(|| {
-            let names: Vec<_> = Self::named().map(|size| size.name).collect();
-            let hint = suggestion(&text, names.iter().map(String::as_str)).unwrap_or_default();
-            format!("expected a size such as Standard_D4s_v3, or CPUs and GiB as in 4x16{hint}")
-        })
+        Self::named()
+            .chain(custom())
+            .find(|size| size.name.eq_ignore_ascii_case(&text))
+            .ok_or_else(|| {
+                let names: Vec<_> = Self::named().map(|size| size.name).collect();
+                let hint = suggestion(&text, names.iter().map(String::as_str)).unwrap_or_default();
+                format!("expected a size such as Standard_D4s_v3, or CPUs and GiB as in 4x16{hint}")
+            })
     }
 }
 

@@ -20,23 +20,35 @@ pub(super) enum Content {
 }
 
 pub(super) fn place(location: Location) -> Option<Place> {
-    (location.line() > 0).then(|| Place { line: location.line(), column: location.column() })
+    (location.line() > 0).then(|| Place {
+        line: location.line(),
+        column: location.column(),
+    })
 }
 
 /// YAML, and so JSON too.
 pub(super) fn parse(text: &str) -> Result<Tree, Problem> {
     // A snippet could quote a secret.
     let options = serde_saphyr::options! { strict_booleans: true, with_snippet: false };
-    let mut documents: Vec<Tree> =
-        serde_saphyr::from_multiple_with_options(text, options).map_err(|error| Problem {
+    let mut documents: Vec<Tree> = serde_saphyr::from_multiple_with_options(text, options)
+        .map_err(|error| Problem {
             place: error.location().and_then(place),
-            ..Problem::at("", format!("this is not valid YAML: {error}{}", no_break_space_hint(text)))
+            ..Problem::at(
+                "",
+                format!(
+                    "this is not valid YAML: {error}{}",
+                    no_break_space_hint(text)
+                ),
+            )
         })?;
     documents.retain(|document| !matches!(document.value, Content::Scalar(Value::Null)));
     match documents.get(1) {
         Some(second) => Err(Problem {
             place: place(second.referenced),
-            ..Problem::at("", "a file holds one cluster, and this is a second document")
+            ..Problem::at(
+                "",
+                "a file holds one cluster, and this is a second document",
+            )
         }),
         None => documents.pop().ok_or(Problem::at("", "the file is empty")),
     }
@@ -45,7 +57,10 @@ pub(super) fn parse(text: &str) -> Result<Tree, Problem> {
 /// Text that is copied from a web page has them, and no editor shows them.
 fn no_break_space_hint(text: &str) -> String {
     match text.lines().position(|line| line.contains('\u{a0}')) {
-        Some(index) => format!("; line {} has a no-break space, which YAML does not take for a space", index + 1),
+        Some(index) => format!(
+            "; line {} has a no-break space, which YAML does not take for a space",
+            index + 1
+        ),
         None => String::new(),
     }
 }
@@ -56,9 +71,11 @@ pub(super) fn without_places(value: Value) -> Tree {
     }
     nowhere(match value {
         Value::Array(items) => Content::List(items.into_iter().map(without_places).collect()),
-        Value::Object(map) => {
-            Content::Map(map.into_iter().map(|(key, value)| (nowhere(key), without_places(value))).collect())
-        }
+        Value::Object(map) => Content::Map(
+            map.into_iter()
+                .map(|(key, value)| (nowhere(key), without_places(value)))
+                .collect(),
+        ),
         scalar => Content::Scalar(scalar),
     })
 }
@@ -67,7 +84,8 @@ pub(super) fn without_places(value: Value) -> Tree {
 pub(super) fn as_written<'t>(text: &'t str, tree: &Tree) -> Option<&'t str> {
     let span = tree.defined.span();
     let start = usize::try_from(span.byte_offset()?).ok()?;
-    text.get(start..start + usize::try_from(span.byte_len()?).ok()?).filter(|written| !written.is_empty())
+    text.get(start..start + usize::try_from(span.byte_len()?).ok()?)
+        .filter(|written| !written.is_empty())
 }
 
 impl<'de> Deserialize<'de> for Content {
@@ -100,10 +118,14 @@ impl<'de> Visitor<'de> for Anything {
     }
 
     fn visit_seq<A: SeqAccess<'de>>(self, mut items: A) -> Result<Content, A::Error> {
-        std::iter::from_fn(|| items.next_element().transpose()).collect::<Result<_, _>>().map(Content::List)
+        std::iter::from_fn(|| items.next_element().transpose())
+            .collect::<Result<_, _>>()
+            .map(Content::List)
     }
 
     fn visit_map<A: MapAccess<'de>>(self, mut entries: A) -> Result<Content, A::Error> {
-        std::iter::from_fn(|| entries.next_entry().transpose()).collect::<Result<_, _>>().map(Content::Map)
+        std::iter::from_fn(|| entries.next_entry().transpose())
+            .collect::<Result<_, _>>()
+            .map(Content::Map)
     }
 }

@@ -34,11 +34,23 @@ impl FromStr for Version {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        let number = |part: &str| part.parse().ok().filter(|number| *number < 1000 && !part.starts_with('+'));
-        let numbers: Option<Vec<u32>> = text.trim().trim_start_matches(['v', 'V']).split('.').map(number).collect();
+        let number = |part: &str| {
+            part.parse()
+                .ok()
+                .filter(|number| *number < 1000 && !part.starts_with('+'))
+        };
+        let numbers: Option<Vec<u32>> = text
+            .trim()
+            .trim_start_matches(['v', 'V'])
+            .split('.')
+            .map(number)
+            .collect();
         match numbers.as_deref() {
             Some(&[1, minor]) if minor > 0 => Ok(Self { minor, patch: None }),
-            Some(&[1, minor, patch]) if minor > 0 => Ok(Self { minor, patch: Some(patch) }),
+            Some(&[1, minor, patch]) if minor > 0 => Ok(Self {
+                minor,
+                patch: Some(patch),
+            }),
             _ => Err("expected a Kubernetes version such as 1.34 or v1.34.3".into()),
         }
     }
@@ -46,7 +58,13 @@ impl FromStr for Version {
 
 impl fmt::Display for Version {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(&format!("v1.{}{}", self.minor, self.patch.map(|patch| format!(".{patch}")).unwrap_or_default()))
+        f.pad(&format!(
+            "v1.{}{}",
+            self.minor,
+            self.patch
+                .map(|patch| format!(".{patch}"))
+                .unwrap_or_default()
+        ))
     }
 }
 

@@ -12,7 +12,11 @@ use crate::{Cluster, Error, ProviderName, Provisioning};
 
 fn record(group: &str, name: &str, state: Provisioning) -> Record {
     let mut cluster = Cluster::default();
-    (cluster.metadata.name, cluster.spec.group, cluster.spec.provider) = (name.into(), group.into(), ProviderName::Ssh);
+    (
+        cluster.metadata.name,
+        cluster.spec.group,
+        cluster.spec.provider,
+    ) = (name.into(), group.into(), ProviderName::Ssh);
     Record::new(cluster, state)
 }
 
@@ -21,12 +25,18 @@ async fn claim(store: &dyn Store, record: &Record) -> Box<dyn Claim> {
 }
 
 async fn keeps_the_contract(one: &dyn Store, other: &dyn Store) {
-    let (mut first, second) =
-        (record("g", "My_Cluster", Provisioning::Creating), record("a", "My_Cluster", Provisioning::Created));
+    let (mut first, second) = (
+        record("g", "My_Cluster", Provisioning::Creating),
+        record("a", "My_Cluster", Provisioning::Created),
+    );
     let keys = [second.cluster.key(), first.cluster.key()];
     let key = &keys[1];
     assert_eq!(
-        (one.get(key).await.unwrap(), one.keys().await.unwrap(), one.is_claimed(key).await.unwrap()),
+        (
+            one.get(key).await.unwrap(),
+            one.keys().await.unwrap(),
+            one.is_claimed(key).await.unwrap()
+        ),
         (None, vec![], false)
     );
 
@@ -37,12 +47,20 @@ async fn keeps_the_contract(one: &dyn Store, other: &dyn Store) {
     claim(other, &second).await.put(&second).await.unwrap();
     held.put(&first).await.unwrap();
     assert_eq!(other.get(key).await.unwrap().as_ref(), Some(&first));
-    assert_eq!((other.keys().await.unwrap(), other.unfinished().await.unwrap()), (keys.to_vec(), vec![key.clone()]));
+    assert_eq!(
+        (
+            other.keys().await.unwrap(),
+            other.unfinished().await.unwrap()
+        ),
+        (keys.to_vec(), vec![key.clone()])
+    );
 
     // Health is noted with no claim, and neither write undoes the other.
-    for (health, previous) in
-        [(Health::Ok, Health::Unknown), (Health::Warning, Health::Ok), (Health::Warning, Health::Ok)]
-    {
+    for (health, previous) in [
+        (Health::Ok, Health::Unknown),
+        (Health::Warning, Health::Ok),
+        (Health::Warning, Health::Ok),
+    ] {
         assert_eq!(other.note_health(key, health).await.unwrap(), previous);
         held.put(&first).await.unwrap();
     }
@@ -50,8 +68,10 @@ async fn keeps_the_contract(one: &dyn Store, other: &dyn Store) {
     // The largest manifest, and one that does not shrink.
     let mut noise = vec![0; 9 << 18];
     fastrand::Rng::with_seed(1).fill(&mut noise);
-    (first.cluster.spec.deployment_manifest, first.state) =
-        (Some(BASE64_STANDARD.encode(noise).as_str().into()), Provisioning::Created);
+    (first.cluster.spec.deployment_manifest, first.state) = (
+        Some(BASE64_STANDARD.encode(noise).as_str().into()),
+        Provisioning::Created,
+    );
     held.put(&first).await.unwrap();
     assert_eq!(other.unfinished().await.unwrap(), []);
 
@@ -60,7 +80,10 @@ async fn keeps_the_contract(one: &dyn Store, other: &dyn Store) {
     assert_eq!(held.get().await.unwrap(), Some(first));
     held.remove().await.unwrap();
     held.remove().await.unwrap();
-    assert_eq!((one.get(key).await.unwrap(), one.keys().await.unwrap()), (None, keys[..1].to_vec()));
+    assert_eq!(
+        (one.get(key).await.unwrap(), one.keys().await.unwrap()),
+        (None, keys[..1].to_vec())
+    );
     claim(one, &second).await.remove().await.unwrap();
 }
 
@@ -73,8 +96,13 @@ async fn sqlite() {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn kubernetes() {
-    let programs = Programs::find(&Lookup::new(Lookup::DEFAULT_VERSION), |_| {}).await.unwrap();
-    let (sandbox, folder) = (Sandbox::start(programs, Delays::default()).await.unwrap(), tempfile::tempdir().unwrap());
+    let programs = Programs::find(&Lookup::new(Lookup::DEFAULT_VERSION), |_| {})
+        .await
+        .unwrap();
+    let (sandbox, folder) = (
+        Sandbox::start(programs, Delays::default()).await.unwrap(),
+        tempfile::tempdir().unwrap(),
+    );
     let client = sandbox.client();
     let [one, other] = ["one", "other"].map(|name| KubernetesStore {
         client: client.clone(),
@@ -84,27 +112,52 @@ async fn kubernetes() {
         tasks: Default::default(),
     });
     keeps_the_contract(&one, &other).await;
-    let secrets = client.list::<Value>(&Resource::SECRETS.in_namespace("fleet"), &Selectors::default()).await;
+    let secrets = client
+        .list::<Value>(
+            &Resource::SECRETS.in_namespace("fleet"),
+            &Selectors::default(),
+        )
+        .await;
     assert_eq!(secrets.unwrap().len(), 0);
 
     // The keys travel with the record.
     let record = record("g", "dev", Provisioning::Creating);
-    let [ours, theirs] = [&one, &other].map(|store| record.folder_in(&store.state_folder).join("keys.json"));
-    fs::create_dir_all(ours.parent().unwrap()).and_then(|()| fs::write(&ours, "keys")).unwrap();
-    let (deposed, leases) = (claim(&one, &record).await, Resource::LEASES.in_namespace("fleet"));
+    let [ours, theirs] =
+        [&one, &other].map(|store| record.folder_in(&store.state_folder).join("keys.json"));
+    fs::create_dir_all(ours.parent().unwrap())
+        .and_then(|()| fs::write(&ours, "keys"))
+        .unwrap();
+    let (deposed, leases) = (
+        claim(&one, &record).await,
+        Resource::LEASES.in_namespace("fleet"),
+    );
     deposed.put(&record).await.unwrap();
 
     // A holder that has been taken for dead writes nothing more, even before it has heard of that.
     let name = format!("careen-fleet-{}", record.cluster.key().digest());
-    client.delete(&leases, &name, &DeleteOptions::default()).await.unwrap();
+    client
+        .delete(&leases, &name, &DeleteOptions::default())
+        .await
+        .unwrap();
     let held = claim(&other, &record).await;
     assert!(matches!(deposed.put(&record).await, Err(Error::Deposed(_))));
-    tokio::time::timeout(Duration::from_secs(60), deposed.lost()).await.unwrap();
+    tokio::time::timeout(Duration::from_secs(60), deposed.lost())
+        .await
+        .unwrap();
     assert!(matches!(deposed.remove().await, Err(Error::Deposed(_))));
-    assert_eq!((held.get().await.unwrap(), fs::read_to_string(theirs).unwrap()), (Some(record.clone()), "keys".into()));
+    assert_eq!(
+        (
+            held.get().await.unwrap(),
+            fs::read_to_string(theirs).unwrap()
+        ),
+        (Some(record.clone()), "keys".into())
+    );
 
     // One on another machine is waited out.
-    let key = Key { group: "g".into(), name: "left".into() };
+    let key = Key {
+        group: "g".into(),
+        name: "left".into(),
+    };
     let left = serde_json::json!({ "metadata": { "name": format!("careen-fleet-{}", key.digest()) }, "spec": { "holderIdentity": "afar" } });
     client.create::<Value>(&leases, &left).await.unwrap();
     let start = std::time::Instant::now();

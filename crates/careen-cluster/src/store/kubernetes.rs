@@ -92,7 +92,11 @@ impl KubernetesStore {
     }
 
     fn word(&self) -> &'static str {
-        if self.scope == Scope::Own { "own" } else { "fleet" }
+        if self.scope == Scope::Own {
+            "own"
+        } else {
+            "fleet"
+        }
     }
 
     fn name_of(&self, key: &Key) -> String {
@@ -100,7 +104,11 @@ impl KubernetesStore {
     }
 
     fn lease(&self, key: &Key) -> Lease {
-        Lease { client: self.client.clone(), namespace: self.namespace.clone(), name: self.name_of(key) }
+        Lease {
+            client: self.client.clone(),
+            namespace: self.namespace.clone(),
+            name: self.name_of(key),
+        }
     }
 
     async fn find(&self, name: &str) -> Result<Option<Stored>> {
@@ -115,11 +123,19 @@ impl KubernetesStore {
 
     async fn keys_with(&self, more_labels: &str) -> Result<Vec<Key>> {
         let key_of = |head: &Stored| {
-            let [group, name] = [GROUP, NAME].map(|field| head.metadata.annotations.get(field).cloned());
-            Some(Key { group: group?, name: name? })
+            let [group, name] =
+                [GROUP, NAME].map(|field| head.metadata.annotations.get(field).cloned());
+            Some(Key {
+                group: group?,
+                name: name?,
+            })
         };
-        let mut keys =
-            Vec::from_iter(self.list(format!("{SCOPE}={}{more_labels}", self.word())).await?.iter().filter_map(key_of));
+        let mut keys = Vec::from_iter(
+            self.list(format!("{SCOPE}={}{more_labels}", self.word()))
+                .await?
+                .iter()
+                .filter_map(key_of),
+        );
         keys.sort();
         Ok(keys)
     }
@@ -137,17 +153,26 @@ impl KubernetesStore {
             if let Some(deed) = metadata.annotations.get(DEED) {
                 return Ok((Entry::Deed(deed.clone()), BTreeMap::new()));
             }
-            let head = data.get("record").and_then(|data| Head::decode(data)).ok_or_else(damaged)?;
+            let head = data
+                .get("record")
+                .and_then(|data| Head::decode(data))
+                .ok_or_else(damaged)?;
             let mut parts = Vec::new();
             for name in &head.spec.parts {
-                parts.extend(self.find(name).await?.and_then(|mut part| part.data.remove("part")));
+                parts.extend(
+                    self.find(name)
+                        .await?
+                        .and_then(|mut part| part.data.remove("part")),
+                );
             }
             match head
                 .record(&Vec::from_iter(parts.iter().map(String::as_str)))
                 .filter(|record| record.cluster.key() == *key)
             {
                 Some(record) => return Ok((Entry::Record(Box::new(record)), head.files)),
-                None if last_version.as_ref() == Some(&metadata.resource_version) => return Err(damaged()),
+                None if last_version.as_ref() == Some(&metadata.resource_version) => {
+                    return Err(damaged());
+                }
                 // The spec may have been replaced between the two reads.
                 None => last_version = Some(metadata.resource_version),
             }
@@ -156,21 +181,43 @@ impl KubernetesStore {
 
     /// From whoever has it, who can then write no more.
     pub(crate) async fn seize(&self, key: &Key) -> Result<KubernetesClaim> {
-        nodes::delete(&self.client, &Resource::LEASES.in_namespace(&self.namespace), &self.name_of(key)).await?;
-        self.take(key).await?.ok_or_else(|| Error::Busy(key.clone()))
+        nodes::delete(
+            &self.client,
+            &Resource::LEASES.in_namespace(&self.namespace),
+            &self.name_of(key),
+        )
+        .await?;
+        self.take(key)
+            .await?
+            .ok_or_else(|| Error::Busy(key.clone()))
     }
 
     pub(crate) async fn take(&self, key: &Key) -> Result<Option<KubernetesClaim>> {
         // A cluster's own API is away while its lone member is upgraded, and then no rival can take over either.
-        let patience = if self.scope == Scope::Own { Duration::from_secs(10 * 60) } else { lease::DEADLINE };
-        let Some(tenure) = self.lease(key).take(patience, &self.tasks).await? else { return Ok(None) };
-        let (secrets, name, fence) =
-            (self.secrets(), self.name_of(key), json!({ "metadata": { "annotations": { HOLDER: tenure.holder } } }));
-        let has_head = match patiently(|| self.client.patch::<IgnoredAny>(&secrets, &name, &fence)).await {
-            Err(error) if error.is_not_found() => false,
-            result => result.map(|_| true)?,
+        let patience = if self.scope == Scope::Own {
+            Duration::from_secs(10 * 60)
+        } else {
+            lease::DEADLINE
         };
-        let claim = KubernetesClaim { store: self.clone(), key: key.clone(), tenure, has_head: has_head.into() };
+        let Some(tenure) = self.lease(key).take(patience, &self.tasks).await? else {
+            return Ok(None);
+        };
+        let (secrets, name, fence) = (
+            self.secrets(),
+            self.name_of(key),
+            json!({ "metadata": { "annotations": { HOLDER: tenure.holder } } }),
+        );
+        let has_head =
+            match patiently(|| self.client.patch::<IgnoredAny>(&secrets, &name, &fence)).await {
+                Err(error) if error.is_not_found() => false,
+                result => result.map(|_| true)?,
+            };
+        let claim = KubernetesClaim {
+            store: self.clone(),
+            key: key.clone(),
+            tenure,
+            has_head: has_head.into(),
+        };
         if has_head {
             claim.tidy().await?;
         }
@@ -180,7 +227,11 @@ impl KubernetesStore {
 
 impl Entry {
     fn record(self) -> Option<Record> {
-        if let Self::Record(record) = self { Some(*record) } else { None }
+        if let Self::Record(record) = self {
+            Some(*record)
+        } else {
+            None
+        }
     }
 }
 
@@ -207,15 +258,20 @@ impl Store for KubernetesStore {
     }
 
     async fn note_health(&self, key: &Key, health: Health) -> Result<Health> {
-        let Some(Stored { metadata, .. }) = self.find(&self.name_of(key)).await? else { return Ok(Health::Unknown) };
-        let [last, mut previous] = [HEALTH, PREVIOUS_HEALTH].map(|field| json!(metadata.annotations.get(field)));
+        let Some(Stored { metadata, .. }) = self.find(&self.name_of(key)).await? else {
+            return Ok(Health::Unknown);
+        };
+        let [last, mut previous] =
+            [HEALTH, PREVIOUS_HEALTH].map(|field| json!(metadata.annotations.get(field)));
         if last != json!(health) {
             previous = last;
             let annotations = json!({ HEALTH: health, PREVIOUS_HEALTH: previous });
-            let patch =
-                json!({ "metadata": { "resourceVersion": metadata.resource_version, "annotations": annotations } });
+            let patch = json!({ "metadata": { "resourceVersion": metadata.resource_version, "annotations": annotations } });
             // Whoever may only read gets a status too, and the next look makes up for a conflict.
-            let _ = self.client.patch::<IgnoredAny>(&self.secrets(), &metadata.name, &patch).await;
+            let _ = self
+                .client
+                .patch::<IgnoredAny>(&self.secrets(), &metadata.name, &patch)
+                .await;
         }
         Ok(serde_json::from_value(previous).unwrap_or_default())
     }
@@ -223,10 +279,15 @@ impl Store for KubernetesStore {
 
 fn kept_files(folder: &Path) -> Result<BTreeMap<String, Secret>> {
     let read = |name: &str| {
-        let text = fs::read_to_string(folder.join(name)).doing(format_args!("read {}", folder.join(name).display()))?;
+        let text = fs::read_to_string(folder.join(name))
+            .doing(format_args!("read {}", folder.join(name).display()))?;
         Ok((name.to_owned(), text.as_str().into()))
     };
-    keys::KEPT_FILES.into_iter().filter(|name| folder.join(name).exists()).map(read).collect()
+    keys::KEPT_FILES
+        .into_iter()
+        .filter(|name| folder.join(name).exists())
+        .map(read)
+        .collect()
 }
 
 impl KubernetesClaim {
@@ -240,7 +301,10 @@ impl KubernetesClaim {
             && record.cluster.spec.provider == ProviderName::Ssh
         {
             let folder = private_folder(&record.folder_in(&self.store.state_folder))?;
-            for (name, text) in keys::KEPT_FILES.into_iter().filter_map(|name| Some((name, files.get(name)?))) {
+            for (name, text) in keys::KEPT_FILES
+                .into_iter()
+                .filter_map(|name| Some((name, files.get(name)?)))
+            {
                 keys::write_privately(&folder.join(name), text.expose().as_bytes())?;
             }
         }
@@ -251,21 +315,32 @@ impl KubernetesClaim {
     pub(crate) async fn hand_over(&self, deed: &str) -> Result<()> {
         let handed = json!({ "metadata": { "labels": { SCOPE: null, UNDER_WAY: null }, "annotations": { DEED: deed } }, "data": null });
         let parts = self.parts().await?;
-        while !self.swap(self.head().await?.as_ref(), Some(handed.clone())).await? {}
+        while !self
+            .swap(self.head().await?.as_ref(), Some(handed.clone()))
+            .await?
+        {}
         self.discard(parts).await
     }
 
     async fn head(&self) -> Result<Option<Stored>> {
         let head = self.store.find(&self.store.name_of(&self.key)).await?;
-        let is_ours = head
-            .as_ref()
-            .map_or(!self.has_head.get(), |it| it.metadata.annotations.get(HOLDER) == Some(&self.tenure.holder));
-        if is_ours && !self.tenure.lost.is_cancelled() { Ok(head) } else { Err(Error::Deposed(self.key.clone())) }
+        let is_ours = head.as_ref().map_or(!self.has_head.get(), |it| {
+            it.metadata.annotations.get(HOLDER) == Some(&self.tenure.holder)
+        });
+        if is_ours && !self.tenure.lost.is_cancelled() {
+            Ok(head)
+        } else {
+            Err(Error::Deposed(self.key.clone()))
+        }
     }
 
     /// Patches the head, or deletes it. False if it has changed since it was read, if only by a write whose reply was lost.
     async fn swap(&self, head: Option<&Stored>, patch: Option<Value>) -> Result<bool> {
-        let (client, secrets, name) = (self.client(), self.store.secrets(), self.store.name_of(&self.key));
+        let (client, secrets, name) = (
+            self.client(),
+            self.store.secrets(),
+            self.store.name_of(&self.key),
+        );
         let mut options = DeleteOptions::default();
         options.resource_version = head.map(|head| head.metadata.resource_version.clone());
         let has_head = patch.is_some();
@@ -273,7 +348,9 @@ impl KubernetesClaim {
             None => patiently(|| client.delete(&secrets, &name, &options)).await,
             Some(mut patch) if head.is_some() => {
                 patch["metadata"]["resourceVersion"] = json!(options.resource_version);
-                patiently(|| client.patch(&secrets, &name, &patch)).await.map(|IgnoredAny| ())
+                patiently(|| client.patch(&secrets, &name, &patch))
+                    .await
+                    .map(|IgnoredAny| ())
             }
             Some(mut new) => {
                 for marks in ["labels", "annotations"] {
@@ -284,7 +361,9 @@ impl KubernetesClaim {
                 }
                 (new["type"], new["metadata"]["name"]) = (TYPE.into(), json!(name));
                 new["metadata"]["annotations"][HOLDER] = json!(self.tenure.holder);
-                patiently(|| client.create(&secrets, &new)).await.map(|IgnoredAny| ())
+                patiently(|| client.create(&secrets, &new))
+                    .await
+                    .map(|IgnoredAny| ())
             }
         };
         match result {
@@ -297,13 +376,20 @@ impl KubernetesClaim {
 
     /// They are listed before the write that ends their use, so that none is a later claimant's.
     async fn parts(&self) -> Result<Vec<Stored>> {
-        self.store.list(format!("{PART_OF}={}", self.store.name_of(&self.key))).await
+        self.store
+            .list(format!("{PART_OF}={}", self.store.name_of(&self.key)))
+            .await
     }
 
     /// Removes the parts that a killed process has left, with the secrets in them.
     async fn tidy(&self) -> Result<()> {
         let mut parts = self.parts().await?;
-        match self.head().await?.and_then(|mut head| head.data.remove("record")).map(|data| Head::decode(&data)) {
+        match self
+            .head()
+            .await?
+            .and_then(|mut head| head.data.remove("record"))
+            .map(|data| Head::decode(&data))
+        {
             Some(Some(head)) => parts.retain(|part| !head.spec.parts.contains(&part.metadata.name)),
             // It may be a newer careen's.
             Some(None) => parts.clear(),
@@ -320,7 +406,11 @@ impl KubernetesClaim {
     }
 
     async fn put_spec(&self, record: &Record, digest: String) -> Result<SpecRef> {
-        let (secrets, head, mut parts) = (self.store.secrets(), self.store.name_of(&self.key), Vec::new());
+        let (secrets, head, mut parts) = (
+            self.store.secrets(),
+            self.store.name_of(&self.key),
+            Vec::new(),
+        );
         for part in packing::spec_parts(record).doing("encode a spec")? {
             let name = format!("{head}-{:016x}", fastrand::u64(..));
             let secret = json!({ "metadata": { "name": name, "labels": { PART_OF: head } }, "type": TYPE, "immutable": true, "data": { "part": part } });
@@ -342,20 +432,40 @@ impl Claim for KubernetesClaim {
     async fn put(&self, record: &Record) -> Result<()> {
         let folder = record.folder_in(&self.store.state_folder);
         let is_pointer = self.store.scope == Scope::Fleet && record.home == Home::Inside;
-        let files = if is_pointer { BTreeMap::new() } else { kept_files(&folder)? };
-        let record =
-            &Record { folder: record.cluster.spec.provider.runs_in_a_folder().then_some(folder), ..record.clone() };
+        let files = if is_pointer {
+            BTreeMap::new()
+        } else {
+            kept_files(&folder)?
+        };
+        let record = &Record {
+            folder: record
+                .cluster
+                .spec
+                .provider
+                .runs_in_a_folder()
+                .then_some(folder),
+            ..record.clone()
+        };
 
-        let (mut head, digest) = (self.head().await?, digest(json!(record.cluster).to_string()));
-        let stored = head.as_ref().and_then(|head| Head::decode(head.data.get("record")?));
-        let (outdated, spec) = match stored.map(|stored| stored.spec).filter(|spec| spec.digest == digest) {
+        let (mut head, digest) = (
+            self.head().await?,
+            digest(json!(record.cluster).to_string()),
+        );
+        let stored = head
+            .as_ref()
+            .and_then(|head| Head::decode(head.data.get("record")?));
+        let (outdated, spec) = match stored
+            .map(|stored| stored.spec)
+            .filter(|spec| spec.digest == digest)
+        {
             Some(spec) => (Vec::new(), spec),
             None => (self.parts().await?, self.put_spec(record, digest).await?),
         };
         let labels = json!({ SCOPE: self.store.word(), UNDER_WAY: record.state.is_under_way().then_some("true") });
         let annotations = json!({ GROUP: self.key.group, NAME: self.key.name, DEED: null });
         let data = json!({ "record": Head::encode(record, spec, files).doing("encode a record")? });
-        let patch = json!({ "metadata": { "labels": labels, "annotations": annotations }, "data": data });
+        let patch =
+            json!({ "metadata": { "labels": labels, "annotations": annotations }, "data": data });
         while !self.swap(head.as_ref(), Some(patch.clone())).await? {
             head = self.head().await?;
         }

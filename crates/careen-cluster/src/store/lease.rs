@@ -49,27 +49,49 @@ impl Lease {
     /// Only for showing: this does go by the server's clock.
     pub(super) async fn looks_held(&self) -> Result<bool> {
         Ok(patiently(|| self.find()).await?.is_some_and(|lease| {
-            let renewed = lease["spec"]["renewTime"].as_str().and_then(|time| time.parse::<Timestamp>().ok());
-            renewed.is_some_and(|time| time > self.client.now() - DURATION) && !careen_roll::is_dead(holder_of(&lease))
+            let renewed = lease["spec"]["renewTime"]
+                .as_str()
+                .and_then(|time| time.parse::<Timestamp>().ok());
+            renewed.is_some_and(|time| time > self.client.now() - DURATION)
+                && !careen_roll::is_dead(holder_of(&lease))
         }))
     }
 
     /// `None` if its holder is alive. The tenure is lost after `patience` with no renewal.
-    pub(super) async fn take(self, patience: Duration, tasks: &TaskTracker) -> Result<Option<Tenure>> {
+    pub(super) async fn take(
+        self,
+        patience: Duration,
+        tasks: &TaskTracker,
+    ) -> Result<Option<Tenure>> {
         let holder = careen_roll::identity();
-        let Some(renewed) = patiently(|| self.contend(&holder)).await? else { return Ok(None) };
+        let Some(renewed) = patiently(|| self.contend(&holder)).await? else {
+            return Ok(None);
+        };
         let (lost, release) = (CancellationToken::new(), CancellationToken::new());
-        let tenure = Tenure { holder: holder.clone(), lost: lost.clone(), _release: release.clone().drop_guard() };
+        let tenure = Tenure {
+            holder: holder.clone(),
+            lost: lost.clone(),
+            _release: release.clone().drop_guard(),
+        };
         tasks.spawn(async move {
-            if release.run_until_cancelled(self.keep(&holder, renewed, patience)).await.is_some() {
+            if release
+                .run_until_cancelled(self.keep(&holder, renewed, patience))
+                .await
+                .is_some()
+            {
                 lost.cancel();
                 // Until the work has stopped, nobody is invited to take over.
                 release.cancelled().await;
             }
             // It only spares the next holder a wait, so it may fail.
-            let _ =
-                timeout(2 * RENEWAL, async { while self.release(&holder).await.is_err_and(|it| it.is_conflict()) {} })
-                    .await;
+            let _ = timeout(2 * RENEWAL, async {
+                while self
+                    .release(&holder)
+                    .await
+                    .is_err_and(|it| it.is_conflict())
+                {}
+            })
+            .await;
         });
         Ok(Some(tenure))
     }
@@ -92,7 +114,9 @@ impl Lease {
             if found.as_ref().is_none_or(is_free) {
                 match self.write(holder, found.as_ref()).await {
                     Ok(()) => return Ok(Some(asked)),
-                    Err(error) if error.is_not_found() && found.is_none() => self.make_namespace().await?,
+                    Err(error) if error.is_not_found() && found.is_none() => {
+                        self.make_namespace().await?
+                    }
                     Err(error) if error.is_conflict() || error.is_not_found() => {}
                     Err(error) => return Err(error),
                 }
@@ -105,7 +129,10 @@ impl Lease {
     async fn make_namespace(&self) -> Result<()> {
         match self
             .client
-            .create::<IgnoredAny>(&Resource::NAMESPACES, &json!({ "metadata": { "name": self.namespace } }))
+            .create::<IgnoredAny>(
+                &Resource::NAMESPACES,
+                &json!({ "metadata": { "name": self.namespace } }),
+            )
             .await
         {
             Err(error) if !error.is_conflict() => Err(error),
@@ -114,13 +141,16 @@ impl Lease {
     }
 
     async fn write(&self, holder: &str, over: Option<&Value>) -> Result<()> {
-        let metadata =
-            json!({ "name": self.name, "resourceVersion": over.map(|it| &it["metadata"]["resourceVersion"]) });
+        let metadata = json!({ "name": self.name, "resourceVersion": over.map(|it| &it["metadata"]["resourceVersion"]) });
         let spec = json!({ "holderIdentity": holder, "leaseDurationSeconds": DURATION.as_secs(), "renewTime": format!("{:.6}", self.client.now()) });
         let lease = json!({ "metadata": metadata, "spec": spec });
         let IgnoredAny = match over {
             None => self.client.create(&self.resource(), &lease).await?,
-            Some(_) => self.client.patch(&self.resource(), &self.name, &lease).await?,
+            Some(_) => {
+                self.client
+                    .patch(&self.resource(), &self.name, &lease)
+                    .await?
+            }
         };
         Ok(())
     }
@@ -131,7 +161,11 @@ impl Lease {
             sleep(RENEWAL).await;
             let (sent, deadline) = (Instant::now(), renewed + patience);
             let renewal = async {
-                match self.find().await?.filter(|lease| holder_of(lease) == holder) {
+                match self
+                    .find()
+                    .await?
+                    .filter(|lease| holder_of(lease) == holder)
+                {
                     Some(lease) => self.write(holder, Some(&lease)).await.map(|()| true),
                     None => Ok(false),
                 }
@@ -147,9 +181,19 @@ impl Lease {
     }
 
     async fn release(&self, holder: &str) -> Result<()> {
-        let Some(lease) = self.find().await?.filter(|lease| holder_of(lease) == holder) else { return Ok(()) };
+        let Some(lease) = self
+            .find()
+            .await?
+            .filter(|lease| holder_of(lease) == holder)
+        else {
+            return Ok(());
+        };
         let mut options = DeleteOptions::default();
-        options.resource_version = lease["metadata"]["resourceVersion"].as_str().map(String::from);
-        self.client.delete(&self.resource(), &self.name, &options).await
+        options.resource_version = lease["metadata"]["resourceVersion"]
+            .as_str()
+            .map(String::from);
+        self.client
+            .delete(&self.resource(), &self.name, &options)
+            .await
     }
 }

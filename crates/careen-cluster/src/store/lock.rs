@@ -22,7 +22,10 @@ impl Lock {
         // Its last holder may have removed the file since we opened it.
         let inode = file.metadata()?.ino();
         let is_current = fs::metadata(path).is_ok_and(|found| found.ino() == inode);
-        Ok(is_current.then(|| Self { path: path.to_owned(), _file: file }))
+        Ok(is_current.then(|| Self {
+            path: path.to_owned(),
+            _file: file,
+        }))
     }
 
     pub(super) fn is_taken(path: &Path) -> bool {

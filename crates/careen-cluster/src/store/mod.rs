@@ -54,14 +54,22 @@ pub(crate) trait Claim {
 }
 
 pub fn default_state_folder() -> Option<PathBuf> {
-    let home = std::env::var_os("XDG_STATE_HOME").map(PathBuf::from).filter(|path| path.is_absolute());
-    Some(home.or_else(|| Some(std::env::home_dir()?.join(".local/state")))?.join("careen"))
+    let home = std::env::var_os("XDG_STATE_HOME")
+        .map(PathBuf::from)
+        .filter(|path| path.is_absolute());
+    Some(
+        home.or_else(|| Some(std::env::home_dir()?.join(".local/state")))?
+            .join("careen"),
+    )
 }
 
 /// Makes the state folder, or checks that nobody else can read it. Returns its absolute path.
 pub fn private_folder(folder: &Path) -> Result<PathBuf> {
     let prepare = || {
-        fs::DirBuilder::new().recursive(true).mode(0o700).create(folder)?;
+        fs::DirBuilder::new()
+            .recursive(true)
+            .mode(0o700)
+            .create(folder)?;
         if fs::metadata(folder)?.permissions().mode() & 0o077 != 0 {
             // The mode of a folder with other things in it is not ours to change.
             if fs::read_dir(folder)?.next().is_some() && !folder.join(sqlite::FILE).exists() {

@@ -31,7 +31,11 @@ type Watched = (Resource, Selectors, TypeId);
 
 impl Informers {
     pub fn new(client: Client) -> Self {
-        Self { client, started: Mutex::default(), stop: CancellationToken::new() }
+        Self {
+            client,
+            started: Mutex::default(),
+            stop: CancellationToken::new(),
+        }
     }
 
     /// The informer for any kind. Each object is decoded straight into `T`, and only that is kept.
@@ -49,20 +53,35 @@ impl Informers {
     /// Like [`informer`](Self::informer), but over protobuf. `T` gets only these fields, which must include the
     /// namespace, name, UID and version. With none, it is JSON. [`Informer::on_node`] is not for such an informer.
     #[doc(hidden)]
-    pub fn slim_informer<T>(&self, resource: Resource, selectors: Selectors, fields: &'static [Field]) -> Informer<T>
+    pub fn slim_informer<T>(
+        &self,
+        resource: Resource,
+        selectors: Selectors,
+        fields: &'static [Field],
+    ) -> Informer<T>
     where
         T: DeserializeOwned + Send + Sync + 'static,
     {
         let key = (resource.clone(), selectors.clone(), TypeId::of::<T>());
         let mut started = self.started.lock().unwrap_or_else(PoisonError::into_inner);
-        if let Some(informer) = started.get(&key).and_then(|found| found.downcast_ref::<Informer<T>>()) {
+        if let Some(informer) = started
+            .get(&key)
+            .and_then(|found| found.downcast_ref::<Informer<T>>())
+        {
             return informer.clone();
         }
         let store = Arc::new(Store::new());
         started.insert(key, Box::new(Informer(Arc::clone(&store))));
-        let (client, stop, informer) = (self.client.clone(), self.stop.clone(), Informer(Arc::clone(&store)));
+        let (client, stop, informer) = (
+            self.client.clone(),
+            self.stop.clone(),
+            Informer(Arc::clone(&store)),
+        );
         tokio::spawn(async move {
-            stop.run_until_cancelled(reflector::run(&client, &resource, &selectors, fields, &store)).await;
+            stop.run_until_cancelled(reflector::run(
+                &client, &resource, &selectors, fields, &store,
+            ))
+            .await;
             store.close();
         });
         informer
@@ -76,8 +95,14 @@ impl Informers {
         self.informer(Resource::PODS, Selectors::default())
     }
 
-    pub fn config_maps<T: DeserializeOwned + Send + Sync + 'static>(&self, namespace: &str) -> Informer<T> {
-        self.informer(Resource::CONFIG_MAPS.in_namespace(namespace), Selectors::default())
+    pub fn config_maps<T: DeserializeOwned + Send + Sync + 'static>(
+        &self,
+        namespace: &str,
+    ) -> Informer<T> {
+        self.informer(
+            Resource::CONFIG_MAPS.in_namespace(namespace),
+            Selectors::default(),
+        )
     }
 
     pub fn persistent_volumes<T: DeserializeOwned + Send + Sync + 'static>(&self) -> Informer<T> {

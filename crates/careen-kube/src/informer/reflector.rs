@@ -39,28 +39,34 @@ pub(super) async fn run<T: DeserializeOwned>(
     let mut backoff = Backoff::new();
     loop {
         let result = match &mut state {
-            State::Listing { polls_left } => match list(client, resource, selectors, fields, store).await {
-                Ok(version) => {
-                    if *polls_left == 0 {
-                        state = State::Watching { version };
-                        continue;
+            State::Listing { polls_left } => {
+                match list(client, resource, selectors, fields, store).await {
+                    Ok(version) => {
+                        if *polls_left == 0 {
+                            state = State::Watching { version };
+                            continue;
+                        }
+                        *polls_left -= 1;
+                        sleep(POLL).await;
+                        Ok(())
                     }
-                    *polls_left -= 1;
-                    sleep(POLL).await;
-                    Ok(())
+                    Err(error) if error.is_transient() => Err(error),
+                    Err(error) => {
+                        store.refuse(error.clone());
+                        Err(error)
+                    }
                 }
-                Err(error) if error.is_transient() => Err(error),
-                Err(error) => {
-                    store.refuse(error.clone());
-                    Err(error)
-                }
-            },
+            }
             State::Watching { version } => {
                 let opened = Instant::now();
                 let result = watch(client, resource, selectors, fields, store, version).await;
                 match &result {
                     Ok(()) => sleep_until(opened + POLL).await,
-                    Err(error) if error.is_forbidden() => state = State::Listing { polls_left: POLLS_BETWEEN_WATCHES },
+                    Err(error) if error.is_forbidden() => {
+                        state = State::Listing {
+                            polls_left: POLLS_BETWEEN_WATCHES,
+                        }
+                    }
                     Err(error) if can_resume_after(error) => {}
                     Err(_) => state = State::Listing { polls_left: 0 },
                 }
@@ -89,9 +95,13 @@ async fn list<T: DeserializeOwned>(
 ) -> Result<String> {
     let mut scratch = Vec::new();
     // A second list may reach another server, whose cache is behind what was seen already.
-    let selectors = selectors.clone().cached(selectors.from_cache && !store.is_synced());
+    let selectors = selectors
+        .clone()
+        .cached(selectors.from_cache && !store.is_synced());
     let listing = client.list_with(resource, &selectors, !fields.is_empty(), |item| {
-        wire::listed(item, fields, &mut scratch, |key, version| store.key_at(key, version))
+        wire::listed(item, fields, &mut scratch, |key, version| {
+            store.key_at(key, version)
+        })
     });
     let (items, version) = listing.await?;
     store.replace(items);
@@ -119,15 +129,20 @@ async fn watch<T: DeserializeOwned>(
         ("resourceVersion", version.as_str()),
         ("timeoutSeconds", &seconds),
     ];
-    let request = Request::get(selectors.url(resource, &parameters)).preferring_protobuf(!fields.is_empty());
+    let request =
+        Request::get(selectors.url(resource, &parameters)).preferring_protobuf(!fields.is_empty());
     let (mut body, mut events) = (client.open(request).await?, Events::default());
     loop {
         let frame = match timeout(LONGEST_SILENCE, body.frame()).await {
-            Ok(Some(frame)) => frame.map_err(|error| client.unreachable(crate::error::root_cause(&error)))?,
+            Ok(Some(frame)) => {
+                frame.map_err(|error| client.unreachable(crate::error::root_cause(&error)))?
+            }
             Ok(None) => return Ok(()),
             Err(_) => return Err(client.unreachable("the watch fell silent".into())),
         };
-        let Some(data) = frame.data_ref() else { continue };
+        let Some(data) = frame.data_ref() else {
+            continue;
+        };
         events.push(data, fields, |change| {
             *version = match change {
                 Change::Applied(decoded) => {

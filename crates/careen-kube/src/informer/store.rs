@@ -42,7 +42,10 @@ impl<T> Store<T> {
             by_node: HashMap::new(),
             subscribers: Some(Vec::new()),
         };
-        Self { contents: Mutex::new(contents), sync: watch::Sender::new(None) }
+        Self {
+            contents: Mutex::new(contents),
+            sync: watch::Sender::new(None),
+        }
     }
 
     fn lock(&self) -> MutexGuard<'_, Contents<T>> {
@@ -55,12 +58,19 @@ impl<T> Store<T> {
 
     pub(super) async fn synced(&self) -> Result<()> {
         let mut sync = self.sync.subscribe();
-        let settled = sync.wait_for(Option::is_some).await.ok().and_then(|result| result.clone());
+        let settled = sync
+            .wait_for(Option::is_some)
+            .await
+            .ok()
+            .and_then(|result| result.clone());
         settled.unwrap_or(Err(Error::Stopped))
     }
 
     pub(super) fn get(&self, namespace: &str, name: &str) -> Option<Arc<T>> {
-        self.lock().entries.get(&wire::key(namespace, name)).map(|entry| Arc::clone(&entry.object))
+        self.lock()
+            .entries
+            .get(&wire::key(namespace, name))
+            .map(|entry| Arc::clone(&entry.object))
     }
 
     pub(super) fn key_at(&self, key: &Key, version: &str) -> Option<Key> {
@@ -72,21 +82,36 @@ impl<T> Store<T> {
     }
 
     pub(super) fn list(&self) -> Vec<Arc<T>> {
-        self.lock().entries.values().map(|entry| Arc::clone(&entry.object)).collect()
+        self.lock()
+            .entries
+            .values()
+            .map(|entry| Arc::clone(&entry.object))
+            .collect()
     }
 
     pub(super) fn on_node(&self, node: &str) -> Vec<Arc<T>> {
         let contents = self.lock();
         let keys = contents.by_node.get(node).into_iter().flatten();
-        keys.filter_map(|key| contents.entries.get(key)).map(|entry| Arc::clone(&entry.object)).collect()
+        keys.filter_map(|key| contents.entries.get(key))
+            .map(|entry| Arc::clone(&entry.object))
+            .collect()
     }
 
     pub(super) fn subscribe(&self) -> mpsc::UnboundedReceiver<Event<T>> {
         let (sender, receiver) = mpsc::unbounded_channel();
         let mut contents = self.lock();
-        let cached = contents.entries.values().map(|entry| Event::Added(Arc::clone(&entry.object)));
-        let broken = contents.undecodable.iter().map(|(key, error)| undecodable(key, error));
-        for event in cached.chain(broken).chain(self.is_synced().then_some(Event::Synced)) {
+        let cached = contents
+            .entries
+            .values()
+            .map(|entry| Event::Added(Arc::clone(&entry.object)));
+        let broken = contents
+            .undecodable
+            .iter()
+            .map(|(key, error)| undecodable(key, error));
+        for event in cached
+            .chain(broken)
+            .chain(self.is_synced().then_some(Event::Synced))
+        {
             // The receiver is still here.
             let _ = sender.send(event);
         }
@@ -139,7 +164,16 @@ impl<T> Store<T> {
 }
 
 impl<T> Contents<T> {
-    fn apply(&mut self, Decoded { key, uid, version, node, object }: Decoded<T>) {
+    fn apply(
+        &mut self,
+        Decoded {
+            key,
+            uid,
+            version,
+            node,
+            object,
+        }: Decoded<T>,
+    ) {
         match self.entries.get(&key) {
             Some(cached) if cached.uid != uid => self.remove(&key),
             Some(cached) if cached.version == version => return,
@@ -155,11 +189,25 @@ impl<T> Contents<T> {
         };
         let old = self.take(&key);
         if let Some(node) = &node {
-            self.by_node.entry(node.clone()).or_default().insert(key.clone());
+            self.by_node
+                .entry(node.clone())
+                .or_default()
+                .insert(key.clone());
         }
-        self.entries.insert(key, Entry { uid, version, node, object: Arc::clone(&new) });
+        self.entries.insert(
+            key,
+            Entry {
+                uid,
+                version,
+                node,
+                object: Arc::clone(&new),
+            },
+        );
         self.publish(|| match &old {
-            Some(old) => Event::Updated { old: Arc::clone(old), new: Arc::clone(&new) },
+            Some(old) => Event::Updated {
+                old: Arc::clone(old),
+                new: Arc::clone(&new),
+            },
             None => Event::Added(Arc::clone(&new)),
         });
     }
@@ -191,7 +239,10 @@ impl<T> Contents<T> {
 }
 
 fn undecodable<T>(key: &Key, error: &Error) -> Event<T> {
-    Event::Undecodable { name: key.trim_start_matches('\0').replace('\0', "/"), error: error.clone() }
+    Event::Undecodable {
+        name: key.trim_start_matches('\0').replace('\0', "/"),
+        error: error.clone(),
+    }
 }
 
 #[cfg(test)]
@@ -211,7 +262,11 @@ mod tests {
     #[test]
     fn a_relist_announces_exactly_what_was_missed() {
         let store = Store::new();
-        store.replace(["gone", "edited", "reborn", "same"].map(|name| object(name, "a", "1")).into());
+        store.replace(
+            ["gone", "edited", "reborn", "same"]
+                .map(|name| object(name, "a", "1"))
+                .into(),
+        );
         let mut events = store.subscribe();
         while !matches!(events.try_recv(), Ok(Event::Synced)) {}
 
@@ -221,7 +276,9 @@ mod tests {
             Listed::Unchanged(wire::key("", "same")),
         ]);
 
-        let seen: Vec<_> = std::iter::from_fn(|| events.try_recv().ok()).map(|event| format!("{event:?}")).collect();
+        let seen: Vec<_> = std::iter::from_fn(|| events.try_recv().ok())
+            .map(|event| format!("{event:?}"))
+            .collect();
         let expected = [
             r#"Deleted("gone1")"#,
             r#"Updated { old: "edited1", new: "edited2" }"#,

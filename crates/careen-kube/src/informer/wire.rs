@@ -68,8 +68,12 @@ fn header(json: &[u8]) -> Result<Header> {
     }
     // A custom resource's spec need not be an object.
     serde_json::from_slice(json).or_else(|_| {
-        let MetadataOnly { metadata } = serde_json::from_slice(json).map_err(|error| Error::decode(&error))?;
-        Ok(Header { metadata, spec: Spec::default() })
+        let MetadataOnly { metadata } =
+            serde_json::from_slice(json).map_err(|error| Error::decode(&error))?;
+        Ok(Header {
+            metadata,
+            spec: Spec::default(),
+        })
     })
 }
 
@@ -93,7 +97,8 @@ pub(super) fn listed<T: DeserializeOwned>(
     let json = match item {
         Item::Json(json) => json,
         Item::Protobuf(message) => {
-            let [namespace, name, uid, version] = protobuf::identity(message).map(String::from_utf8_lossy);
+            let [namespace, name, uid, version] =
+                protobuf::identity(message).map(String::from_utf8_lossy);
             let key = key(&namespace, &name);
             if let Some(key) = cached(&key, &version) {
                 return Ok(Listed::Unchanged(key));
@@ -110,7 +115,8 @@ pub(super) fn listed<T: DeserializeOwned>(
         }
     };
     let decoded = object(header(json)?, json);
-    Ok(cached(&decoded.key, &decoded.version).map_or_else(|| Listed::New(Box::new(decoded)), Listed::Unchanged))
+    Ok(cached(&decoded.key, &decoded.version)
+        .map_or_else(|| Listed::New(Box::new(decoded)), Listed::Unchanged))
 }
 
 /// An `ERROR` event, such as the 410 of an expired version, is an error.
@@ -122,11 +128,25 @@ fn change<T: DeserializeOwned>(kind: &[u8], json: &[u8]) -> Result<Change<T>> {
     Ok(match kind {
         b"ADDED" | b"MODIFIED" => Change::Applied(object(header, json)),
         b"DELETED" => {
-            let Metadata { namespace, name, resource_version, .. } = header.metadata;
-            Change::Deleted { key: key(&namespace, &name), version: resource_version }
+            let Metadata {
+                namespace,
+                name,
+                resource_version,
+                ..
+            } = header.metadata;
+            Change::Deleted {
+                key: key(&namespace, &name),
+                version: resource_version,
+            }
         }
-        b"BOOKMARK" => Change::Bookmark { version: header.metadata.resource_version },
-        _ => return Err(Error::Decode("a watch has sent an unknown kind of event".into())),
+        b"BOOKMARK" => Change::Bookmark {
+            version: header.metadata.resource_version,
+        },
+        _ => {
+            return Err(Error::Decode(
+                "a watch has sent an unknown kind of event".into(),
+            ));
+        }
     })
 }
 
@@ -153,19 +173,25 @@ impl Events {
         }
         self.is_json = self.is_json.or(bytes.first().map(|first| *first == b'{'));
         if self.is_json != Some(true) {
-            return self.frames.push(bytes, |frame| match protobuf::event(frame) {
-                (kind @ b"ERROR", status) => change(kind, status).map(&mut visit),
-                (kind, object) => {
-                    protobuf::object_to_json(object, fields, &mut self.json)?;
-                    change(kind, &self.json).map(&mut visit)
-                }
-            });
+            return self
+                .frames
+                .push(bytes, |frame| match protobuf::event(frame) {
+                    (kind @ b"ERROR", status) => change(kind, status).map(&mut visit),
+                    (kind, object) => {
+                        protobuf::object_to_json(object, fields, &mut self.json)?;
+                        change(kind, &self.json).map(&mut visit)
+                    }
+                });
         }
         for piece in bytes.split_inclusive(|byte| *byte == b'\n') {
             self.json.extend_from_slice(piece);
             if piece.ends_with(b"\n") {
-                let line: Line = serde_json::from_slice(&self.json).map_err(|error| Error::decode(&error))?;
-                visit(change(line.r#type.as_bytes(), line.object.get().as_bytes())?);
+                let line: Line =
+                    serde_json::from_slice(&self.json).map_err(|error| Error::decode(&error))?;
+                visit(change(
+                    line.r#type.as_bytes(),
+                    line.object.get().as_bytes(),
+                )?);
                 self.json.clear();
             }
         }

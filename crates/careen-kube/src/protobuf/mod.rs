@@ -41,8 +41,16 @@ pub enum Shape {
 const STATUS: &[Field] = {
     use Shape::{Integer, List, Message, Text};
     const CAUSE: Shape = Message(&[Field(1, "reason", Text), Field(2, "message", Text)]);
-    const DETAILS: Shape = Message(&[Field(4, "causes", List(&CAUSE)), Field(5, "retryAfterSeconds", Integer)]);
-    &[Field(3, "message", Text), Field(4, "reason", Text), Field(5, "details", DETAILS), Field(6, "code", Integer)]
+    const DETAILS: Shape = Message(&[
+        Field(4, "causes", List(&CAUSE)),
+        Field(5, "retryAfterSeconds", Integer),
+    ]);
+    &[
+        Field(3, "message", Text),
+        Field(4, "reason", Text),
+        Field(5, "details", DETAILS),
+        Field(6, "code", Integer),
+    ]
 };
 
 fn damaged() -> Error {
@@ -57,11 +65,19 @@ enum Raw<'a> {
 
 impl<'a> Raw<'a> {
     fn number(self) -> Option<i64> {
-        if let Self::Number(number) = self { Some(number.cast_signed()) } else { None }
+        if let Self::Number(number) = self {
+            Some(number.cast_signed())
+        } else {
+            None
+        }
     }
 
     fn bytes(self) -> Option<&'a [u8]> {
-        if let Self::Bytes(bytes) = self { Some(bytes) } else { None }
+        if let Self::Bytes(bytes) = self {
+            Some(bytes)
+        } else {
+            None
+        }
     }
 }
 
@@ -90,17 +106,24 @@ fn take_field<'a>(bytes: &mut &'a [u8]) -> Option<(u64, Raw<'a>)> {
 }
 
 fn find(mut message: &[u8], number: u64) -> Option<Raw<'_>> {
-    std::iter::from_fn(|| take_field(&mut message)).find(|(found, _)| *found == number).map(|(_, raw)| raw)
+    std::iter::from_fn(|| take_field(&mut message))
+        .find(|(found, _)| *found == number)
+        .map(|(_, raw)| raw)
 }
 
 /// Empty if it is absent.
 fn bytes_at(message: &[u8], number: u64) -> &[u8] {
-    find(message, number).and_then(Raw::bytes).unwrap_or_default()
+    find(message, number)
+        .and_then(Raw::bytes)
+        .unwrap_or_default()
 }
 
 /// The object in an envelope, which also names its kind.
 fn unwrap(envelope: &[u8]) -> Result<&[u8]> {
-    envelope.strip_prefix(MAGIC).and_then(|rest| find(rest, 2)?.bytes()).ok_or_else(damaged)
+    envelope
+        .strip_prefix(MAGIC)
+        .and_then(|rest| find(rest, 2)?.bytes())
+        .ok_or_else(damaged)
 }
 
 /// Replaces what `json` holds.
@@ -112,7 +135,9 @@ pub(crate) fn to_json(message: &[u8], fields: &[Field], json: &mut Vec<u8>) -> R
 /// `None` if the body is in another format.
 pub(crate) fn status_to_json(body: &[u8]) -> Option<Vec<u8>> {
     let mut json = Vec::new();
-    to_json(unwrap(body).ok()?, STATUS, &mut json).ok().map(|()| json)
+    to_json(unwrap(body).ok()?, STATUS, &mut json)
+        .ok()
+        .map(|()| json)
 }
 
 /// A watch's event: its type, and its object.
@@ -147,13 +172,23 @@ fn close(json: &mut Vec<u8>, bracket: u8) {
 fn write_fields(mut message: &[u8], fields: &[Field], json: &mut Vec<u8>) -> Option<()> {
     let mut open: Option<(u64, u8)> = None;
     loop {
-        let next = if message.is_empty() { None } else { Some(take_field(&mut message)?) };
-        if let Some((_, bracket)) = open.take_if(|(number, _)| Some(*number) != next.map(|(next, _)| next)) {
+        let next = if message.is_empty() {
+            None
+        } else {
+            Some(take_field(&mut message)?)
+        };
+        if let Some((_, bracket)) =
+            open.take_if(|(number, _)| Some(*number) != next.map(|(next, _)| next))
+        {
             close(json, bracket);
             json.push(b',');
         }
-        let Some((number, raw)) = next else { return Some(()) };
-        let Some(&Field(_, name, shape)) = fields.iter().find(|field| field.0 == number) else { continue };
+        let Some((number, raw)) = next else {
+            return Some(());
+        };
+        let Some(&Field(_, name, shape)) = fields.iter().find(|field| field.0 == number) else {
+            continue;
+        };
         match (shape, raw) {
             // Protobuf has these where JSON has nothing.
             (Shape::Text | Shape::Time, Raw::Bytes([])) => continue,
@@ -162,7 +197,9 @@ fn write_fields(mut message: &[u8], fields: &[Field], json: &mut Vec<u8>) -> Opt
                 continue;
             }
             _ if open.is_some() => {}
-            _ => [b"\"", name.as_bytes(), b"\":"].into_iter().for_each(|part| json.extend_from_slice(part)),
+            _ => [b"\"", name.as_bytes(), b"\":"]
+                .into_iter()
+                .for_each(|part| json.extend_from_slice(part)),
         }
         match shape {
             Shape::List(element) => {
@@ -182,14 +219,22 @@ fn write_fields(mut message: &[u8], fields: &[Field], json: &mut Vec<u8>) -> Opt
 }
 
 fn write_value(raw: Raw, shape: Shape, json: &mut Vec<u8>) -> Option<()> {
-    let number_at = |number| Some(find(raw.bytes()?, number).and_then(Raw::number).unwrap_or(0));
+    let number_at = |number| {
+        Some(
+            find(raw.bytes()?, number)
+                .and_then(Raw::number)
+                .unwrap_or(0),
+        )
+    };
     match shape {
         Shape::Text => write_text(raw.bytes()?, json),
         Shape::Integer => serde_json::to_writer(json, &raw.number()?).ok(),
         Shape::Boolean => serde_json::to_writer(json, &(raw.number()? != 0)).ok(),
         Shape::Time => write!(json, "\"{}\"", Timestamp::from_second(number_at(1)?).ok()?).ok(),
         Shape::Quantity => write_text(bytes_at(raw.bytes()?, 1), json),
-        Shape::IntOrString if number_at(1)? == 0 => serde_json::to_writer(json, &number_at(2)?).ok(),
+        Shape::IntOrString if number_at(1)? == 0 => {
+            serde_json::to_writer(json, &number_at(2)?).ok()
+        }
         Shape::IntOrString => write_text(bytes_at(raw.bytes()?, 3), json),
         Shape::Message(fields) => write_message(raw.bytes()?, fields, json),
         Shape::Inline(_) | Shape::List(_) | Shape::Map(_) => None,

@@ -16,7 +16,11 @@ pub(crate) struct ListItems {
 }
 
 impl ListItems {
-    pub(crate) fn push(&mut self, bytes: &[u8], mut visit: impl FnMut(&[u8]) -> Result<()>) -> Result<()> {
+    pub(crate) fn push(
+        &mut self,
+        bytes: &[u8],
+        mut visit: impl FnMut(&[u8]) -> Result<()>,
+    ) -> Result<()> {
         self.pending.extend_from_slice(bytes);
         let mut rest = &self.pending[..];
         if self.bytes_left.is_none()
@@ -26,25 +30,38 @@ impl ListItems {
         }
         while let Some(left @ 1..) = self.bytes_left {
             let mut after = rest;
-            let Some(field) = take_field(&mut after) else { break };
-            self.bytes_left = Some(left.checked_sub((rest.len() - after.len()) as u64).ok_or_else(damaged)?);
+            let Some(field) = take_field(&mut after) else {
+                break;
+            };
+            self.bytes_left = Some(
+                left.checked_sub((rest.len() - after.len()) as u64)
+                    .ok_or_else(damaged)?,
+            );
             rest = after;
             match field {
                 (1, Raw::Bytes(metadata)) => {
-                    [self.version, self.next_page] =
-                        [2, 3].map(|number| String::from_utf8_lossy(bytes_at(metadata, number)).into());
+                    [self.version, self.next_page] = [2, 3]
+                        .map(|number| String::from_utf8_lossy(bytes_at(metadata, number)).into());
                 }
                 (2, Raw::Bytes(item)) => visit(item)?,
                 _ => {}
             }
         }
         self.pending.drain(..self.pending.len() - rest.len());
-        if self.pending.len() > LARGEST_OBJECT { Err(damaged()) } else { Ok(()) }
+        if self.pending.len() > LARGEST_OBJECT {
+            Err(damaged())
+        } else {
+            Ok(())
+        }
     }
 
     /// A list that was cut off must not pass for a shorter one.
     pub(crate) fn finish(&self) -> Result<()> {
-        if self.bytes_left == Some(0) { Ok(()) } else { Err(damaged()) }
+        if self.bytes_left == Some(0) {
+            Ok(())
+        } else {
+            Err(damaged())
+        }
     }
 }
 
@@ -64,16 +81,25 @@ fn start_of_list(envelope: &[u8]) -> Option<(u64, &[u8])> {
 pub(crate) struct Frames(Vec<u8>);
 
 impl Frames {
-    pub(crate) fn push(&mut self, bytes: &[u8], mut visit: impl FnMut(&[u8]) -> Result<()>) -> Result<()> {
+    pub(crate) fn push(
+        &mut self,
+        bytes: &[u8],
+        mut visit: impl FnMut(&[u8]) -> Result<()>,
+    ) -> Result<()> {
         self.0.extend_from_slice(bytes);
         let mut rest = &self.0[..];
         while let Some((length, after)) = rest.split_first_chunk()
-            && let Some((frame, after)) = after.split_at_checked(u32::from_be_bytes(*length) as usize)
+            && let Some((frame, after)) =
+                after.split_at_checked(u32::from_be_bytes(*length) as usize)
         {
             visit(frame)?;
             rest = after;
         }
         self.0.drain(..self.0.len() - rest.len());
-        if self.0.len() > LARGEST_OBJECT { Err(damaged()) } else { Ok(()) }
+        if self.0.len() > LARGEST_OBJECT {
+            Err(damaged())
+        } else {
+            Ok(())
+        }
     }
 }

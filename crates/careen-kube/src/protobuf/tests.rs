@@ -6,14 +6,22 @@ const FIELDS: &[Field] = &[
     Field(1, "name", Text),
     Field(2, "labels", Map(&Text)),
     Field(3, "words", List(&Text)),
-    Field(4, "", Inline(&[Field(1, "count", Integer), Field(2, "empty", Message(&[]))])),
+    Field(
+        4,
+        "",
+        Inline(&[Field(1, "count", Integer), Field(2, "empty", Message(&[]))]),
+    ),
     Field(5, "since", Time),
     Field(6, "shares", List(&IntOrString)),
 ];
 
 fn field(number: u8, bytes: impl AsRef<[u8]>) -> Vec<u8> {
     let length = bytes.as_ref().len();
-    [&[number << 3 | 2, length as u8 | 0x80, (length >> 7) as u8], bytes.as_ref()].concat()
+    [
+        &[number << 3 | 2, length as u8 | 0x80, (length >> 7) as u8],
+        bytes.as_ref(),
+    ]
+    .concat()
 }
 
 fn object() -> Vec<u8> {
@@ -45,7 +53,10 @@ fn the_wanted_fields_read_as_in_json() {
         "since": "1970-01-01T00:01:00Z", "shares": [3, "25%"],
     });
     assert_eq!(read(&object()).unwrap(), expected);
-    assert_eq!(read(&[field(1, ""), field(5, "")].concat()).unwrap(), json!({}));
+    assert_eq!(
+        read(&[field(1, ""), field(5, "")].concat()).unwrap(),
+        json!({})
+    );
 }
 
 #[test]
@@ -64,7 +75,12 @@ fn damaged_input_gives_json_or_an_error() {
 
 #[test]
 fn a_list_is_read_in_any_pieces_and_is_an_error_if_cut_anywhere() {
-    let list = [field(1, [field(2, "7"), field(3, "more")].concat()), field(2, object()), field(2, "")].concat();
+    let list = [
+        field(1, [field(2, "7"), field(3, "more")].concat()),
+        field(2, object()),
+        field(2, ""),
+    ]
+    .concat();
     let body = [MAGIC.to_vec(), field(1, "kind"), field(2, list)].concat();
     for size in 1..body.len() {
         let (mut items, mut found) = (ListItems::default(), Vec::new());
@@ -77,6 +93,9 @@ fn a_list_is_read_in_any_pieces_and_is_an_error_if_cut_anywhere() {
             items.push(piece, keep).unwrap();
         }
         items.finish().unwrap();
-        assert_eq!((found, &*items.version, &*items.next_page), (vec![object(), vec![]], "7", "more"));
+        assert_eq!(
+            (found, &*items.version, &*items.next_page),
+            (vec![object(), vec![]], "7", "more")
+        );
     }
 }

@@ -19,8 +19,15 @@ const FINALIZER: &str = "careen.dev/cluster";
 
 /// For the resource of a pivoted cluster, in that cluster.
 fn own_key(object: &Object) -> Option<Key> {
-    let (group, name) = object.metadata.annotations.get(OWN_RECORD)?.split_once('/')?;
-    Some(Key { group: group.into(), name: name.into() })
+    let (group, name) = object
+        .metadata
+        .annotations
+        .get(OWN_RECORD)?
+        .split_once('/')?;
+    Some(Key {
+        group: group.into(),
+        name: name.into(),
+    })
 }
 
 impl Controller<'_> {
@@ -30,17 +37,28 @@ impl Controller<'_> {
 
     pub(super) async fn reconcile_cluster(&self, object: &Object) -> Result<()> {
         let (settings, metadata) = (&self.operator.settings, &object.metadata);
-        let clusters = settings.clusters.as_ref().ok_or(Error::TurnedOff("the kind Cluster", "clusters.enabled"))?;
+        let clusters = settings
+            .clusters
+            .as_ref()
+            .ok_or(Error::TurnedOff("the kind Cluster", "clusters.enabled"))?;
         let own_key = own_key(object);
         let is_own = own_key.is_some();
-        let key = own_key.unwrap_or_else(|| Key { group: settings.namespace.clone(), name: metadata.name.clone() });
+        let key = own_key.unwrap_or_else(|| Key {
+            group: settings.namespace.clone(),
+            name: metadata.name.clone(),
+        });
         let is_guarded = metadata.finalizers.iter().any(|it| it == FINALIZER);
         let guard = |is_wanted: bool| {
             self.edit_object(move |object| {
-                let mut finalizers = object["metadata"]["finalizers"].as_array().cloned().unwrap_or_default();
+                let mut finalizers = object["metadata"]["finalizers"]
+                    .as_array()
+                    .cloned()
+                    .unwrap_or_default();
                 finalizers.retain(|it| it != FINALIZER);
-                object["metadata"]["finalizers"] =
-                    finalizers.into_iter().chain(is_wanted.then(|| FINALIZER.into())).collect();
+                object["metadata"]["finalizers"] = finalizers
+                    .into_iter()
+                    .chain(is_wanted.then(|| FINALIZER.into()))
+                    .collect();
             })
         };
         match (metadata.deletion_timestamp, is_guarded) {
@@ -48,8 +66,13 @@ impl Controller<'_> {
             // An operator never deletes the cluster that it runs in.
             (_, true) if is_own => guard(false).await,
             (Some(deleted), true) => {
-                if let Some(owner) = cascaded_from(&self.operator.client, &settings.namespace, deleted).await? {
-                    tracing::warn!(object = self.title(), "it goes with {owner}, so its cluster is left running");
+                if let Some(owner) =
+                    cascaded_from(&self.operator.client, &settings.namespace, deleted).await?
+                {
+                    tracing::warn!(
+                        object = self.title(),
+                        "it goes with {owner}, so its cluster is left running"
+                    );
                     return guard(false).await;
                 }
                 self.rest(Reason::InProgress, "it is being deleted");
@@ -64,11 +87,17 @@ impl Controller<'_> {
             // Each leader applies once, which also wakes the cluster.
             (None, _) if self.applied.get() == Some(metadata.generation) => Ok(()),
             (None, _) => {
-                let result = self.apply(clusters, &key, object).await.inspect_err(|error| self.note_blockers(error));
+                let result = self
+                    .apply(clusters, &key, object)
+                    .await
+                    .inspect_err(|error| self.note_blockers(error));
                 if result.is_err()
                     && let Err(error) = clusters.restore_autoscaler(&key).await
                 {
-                    tracing::warn!(object = self.title(), "an autoscaler may stay paused: {error}");
+                    tracing::warn!(
+                        object = self.title(),
+                        "an autoscaler may stay paused: {error}"
+                    );
                 }
                 result
             }
@@ -84,9 +113,12 @@ impl Controller<'_> {
             ));
         }
         if is_own && !clusters.meet(key, &self.operator.client).await? {
-            return Err(Error::Invalid("this cluster does not hold its own record".into()));
+            return Err(Error::Invalid(
+                "this cluster does not hold its own record".into(),
+            ));
         }
-        if self.status.borrow().kubeconfig_secret.is_some() && clusters.id_of(key).await?.is_none() {
+        if self.status.borrow().kubeconfig_secret.is_some() && clusters.id_of(key).await?.is_none()
+        {
             return Err(Error::Invalid(
                 "the state folder has lost this cluster; restore that, or delete this object and create it again"
                     .into(),
@@ -99,11 +131,24 @@ impl Controller<'_> {
             json!({ "apiVersion": "careen.dev/v1alpha1", "kind": "Cluster", "metadata": { "name": key.name }, "spec": spec }),
         );
         clusters.providers.review(&mut draft).await;
-        let proposal = clusters.propose(draft.cluster().map_err(careen_cluster::Error::from)?, None).await?;
-        let proposal = if is_own { proposal.from_own_resource() } else { proposal };
-        let (is_change, recorded) = (!proposal.changes.is_empty(), proposal.changes.recorded_only.join(", "));
+        let proposal = clusters
+            .propose(draft.cluster().map_err(careen_cluster::Error::from)?, None)
+            .await?;
+        let proposal = if is_own {
+            proposal.from_own_resource()
+        } else {
+            proposal
+        };
+        let (is_change, recorded) = (
+            !proposal.changes.is_empty(),
+            proposal.changes.recorded_only.join(", "),
+        );
         if is_change {
-            let what = if proposal.changes.creates { "it is being created" } else { "it is being changed" };
+            let what = if proposal.changes.creates {
+                "it is being created"
+            } else {
+                "it is being changed"
+            };
             notifier.tell(Occasion::Start, &title, what);
             self.rest(Reason::InProgress, what);
             self.publish().await;
@@ -121,12 +166,26 @@ impl Controller<'_> {
         }
         result?;
         if !is_own {
-            self.share_kubeconfig(object, clusters.kubeconfig(key).await?.expose()).await?;
+            self.share_kubeconfig(object, clusters.kubeconfig(key).await?.expose())
+                .await?;
         }
-        let trouble = if is_change { clusters.status(key).await?.trouble } else { None };
-        let note = if recorded.is_empty() { String::new() } else { format!("; its provider only records {recorded}") };
-        let warning = trouble.map(|trouble| format!("; warning: {trouble}")).unwrap_or_default();
-        self.rest(Reason::Reached, &format!("it is as its spec says{note}{warning}"));
+        let trouble = if is_change {
+            clusters.status(key).await?.trouble
+        } else {
+            None
+        };
+        let note = if recorded.is_empty() {
+            String::new()
+        } else {
+            format!("; its provider only records {recorded}")
+        };
+        let warning = trouble
+            .map(|trouble| format!("; warning: {trouble}"))
+            .unwrap_or_default();
+        self.rest(
+            Reason::Reached,
+            &format!("it is as its spec says{note}{warning}"),
+        );
         self.applied.set(Some(object.metadata.generation));
         Ok(())
     }
@@ -143,24 +202,43 @@ impl Controller<'_> {
     /// `trims` line ends, as for a file. Those that careen has written are exact.
     async fn resolve_secrets(&self, path: &str, value: &mut Value, trims: bool) -> Result<()> {
         let (secrets, reference) = (self.secrets(), &value["secretKeyRef"]);
-        let (Some(name), Some(key)) = (reference["name"].as_str(), reference["key"].as_str()) else {
+        let (Some(name), Some(key)) = (reference["name"].as_str(), reference["key"].as_str())
+        else {
             for (field, child) in value.as_object_mut().into_iter().flatten() {
                 Box::pin(self.resolve_secrets(&format!("{path}.{field}"), child, trims)).await?;
             }
             return Ok(());
         };
         let secret = patiently(|| self.operator.client.find::<Value>(&secrets, name)).await?;
-        let secret = secret.ok_or_else(|| Error::Invalid(format!("{path}: there is no Secret {name}")))?;
-        let text =
-            secret["data"][key].as_str().and_then(|data| String::from_utf8(BASE64_STANDARD.decode(data).ok()?).ok());
-        let text =
-            text.ok_or_else(|| Error::Invalid(format!("{path}: Secret {name} has no text under the key {key}")))?;
-        *value = if trims { text.trim_end_matches(['\r', '\n']) } else { &text }.into();
+        let secret =
+            secret.ok_or_else(|| Error::Invalid(format!("{path}: there is no Secret {name}")))?;
+        let text = secret["data"][key]
+            .as_str()
+            .and_then(|data| String::from_utf8(BASE64_STANDARD.decode(data).ok()?).ok());
+        let text = text.ok_or_else(|| {
+            Error::Invalid(format!(
+                "{path}: Secret {name} has no text under the key {key}"
+            ))
+        })?;
+        *value = if trims {
+            text.trim_end_matches(['\r', '\n'])
+        } else {
+            &text
+        }
+        .into();
         Ok(())
     }
 
-    async fn share_kubeconfig(&self, Object { metadata, .. }: &Object, kubeconfig: &str) -> Result<()> {
-        let (client, secrets, name) = (&self.operator.client, self.secrets(), format!("{}-kubeconfig", metadata.name));
+    async fn share_kubeconfig(
+        &self,
+        Object { metadata, .. }: &Object,
+        kubeconfig: &str,
+    ) -> Result<()> {
+        let (client, secrets, name) = (
+            &self.operator.client,
+            self.secrets(),
+            format!("{}-kubeconfig", metadata.name),
+        );
         let owner = json!({ "apiVersion": "careen.dev/v1alpha1", "kind": "Cluster", "name": metadata.name, "uid": metadata.uid });
         let secret = json!({ "metadata": { "name": name, "ownerReferences": [owner] }, "data": { "value": BASE64_STANDARD.encode(kubeconfig) } });
         match patiently(|| client.find::<Value>(&secrets, &name)).await? {
@@ -180,15 +258,21 @@ impl Controller<'_> {
 
     fn note_blockers(&self, error: &Error) {
         let nodes: Vec<_> = match error {
-            Error::Cluster(careen_cluster::Error::WouldBlock(plan)) => {
-                plan.nodes.iter().map(|it| (&it.name, &it.blockers)).collect()
-            }
-            Error::Cluster(careen_cluster::Error::Blocked(report)) => {
-                report.nodes.iter().map(|it| (&it.name, &it.blockers)).collect()
-            }
+            Error::Cluster(careen_cluster::Error::WouldBlock(plan)) => plan
+                .nodes
+                .iter()
+                .map(|it| (&it.name, &it.blockers))
+                .collect(),
+            Error::Cluster(careen_cluster::Error::Blocked(report)) => report
+                .nodes
+                .iter()
+                .map(|it| (&it.name, &it.blockers))
+                .collect(),
             _ => Vec::new(),
         };
-        let firsts = nodes.into_iter().filter_map(|(node, blockers)| Some(Obstacle::of(Some(node), blockers.first()?)));
+        let firsts = nodes
+            .into_iter()
+            .filter_map(|(node, blockers)| Some(Obstacle::of(Some(node), blockers.first()?)));
         self.status.borrow_mut().blockers = firsts.take(crate::run::MOST_BLOCKERS).collect();
     }
 }

@@ -9,9 +9,16 @@ use crate::{
 };
 
 /// The CRD or the namespace that has taken the object with it, if either has.
-pub(super) async fn cascaded_from(client: &Client, namespace: &str, deleted: Timestamp) -> Result<Option<String>> {
+pub(super) async fn cascaded_from(
+    client: &Client,
+    namespace: &str,
+    deleted: Timestamp,
+) -> Result<Option<String>> {
     let crd = Kind::Cluster.crd_name();
-    for (resource, kind, name) in [(Resource::CRDS, "CRD", &*crd), (Resource::NAMESPACES, "namespace", namespace)] {
+    for (resource, kind, name) in [
+        (Resource::CRDS, "CRD", &*crd),
+        (Resource::NAMESPACES, "namespace", namespace),
+    ] {
         let found = match patiently(|| client.find::<Object>(&resource, name)).await {
             // Rights also go missing in the middle of an uninstall, which is when this matters most.
             Err(error) if error.is_forbidden() => {
@@ -22,8 +29,9 @@ pub(super) async fn cascaded_from(client: &Client, namespace: &str, deleted: Tim
             found => found?,
         };
         // An object outlives a CRD whose finalizer is removed by hand, and shows again when the CRD is installed anew.
-        let has_stayed =
-            |it: Object| it.metadata.deletion_timestamp.is_none() && it.metadata.creation_timestamp <= deleted;
+        let has_stayed = |it: Object| {
+            it.metadata.deletion_timestamp.is_none() && it.metadata.creation_timestamp <= deleted
+        };
         if !found.is_some_and(has_stayed) {
             return Ok(Some(format!("the {kind} {name}")));
         }

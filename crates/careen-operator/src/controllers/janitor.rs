@@ -40,9 +40,18 @@ async fn repeat<F: Future<Output = Result<()>>>(chore: impl Fn() -> F) {
 impl Operator {
     async fn abort_orphaned_rolls(&self) -> Result<()> {
         for lease in self.world.leases.list() {
-            let Some(roll) = lease.roll_name().filter(|roll| roll.starts_with(OPERATOR_PREFIX)) else { continue };
-            let has_object =
-                || Kind::ALL.into_iter().flat_map(|kind| self.world.all(kind)).any(|it| it.roll_name() == roll);
+            let Some(roll) = lease
+                .roll_name()
+                .filter(|roll| roll.starts_with(OPERATOR_PREFIX))
+            else {
+                continue;
+            };
+            let has_object = || {
+                Kind::ALL
+                    .into_iter()
+                    .flat_map(|kind| self.world.all(kind))
+                    .any(|it| it.roll_name() == roll)
+            };
             if !self.standings.borrow().contains_key(roll) && !has_object() {
                 self.abort(roll).await?;
             }
@@ -51,11 +60,27 @@ impl Operator {
     }
 
     async fn release_orphaned_nodes(&self) -> Result<()> {
-        for node in self.world.nodes.list().iter().filter(|node| node.core.maintenance.get().is_some()) {
+        for node in self
+            .world
+            .nodes
+            .list()
+            .iter()
+            .filter(|node| node.core.maintenance.get().is_some())
+        {
             let name = &node.core.name;
             // A drain that is still putting pods back keeps its node a little longer.
-            let is_draining = self.standings.borrow().values().any(|standing| standing.draining.as_ref() == Some(name));
-            if !is_draining && self.world.all(Kind::NodeMaintenance).iter().all(|it| it.spec["nodeName"] != **name) {
+            let is_draining = self
+                .standings
+                .borrow()
+                .values()
+                .any(|standing| standing.draining.as_ref() == Some(name));
+            if !is_draining
+                && self
+                    .world
+                    .all(Kind::NodeMaintenance)
+                    .iter()
+                    .all(|it| it.spec["nodeName"] != **name)
+            {
                 self.release(node).await?;
             }
         }
@@ -63,13 +88,10 @@ impl Operator {
     }
 
     async fn settle_expired_pods(&self) -> Result<()> {
-        if self
-            .world
-            .detached
-            .list()
-            .iter()
-            .any(|pod| pod.surge_record().is_some_and(|it| it.expires <= self.client.now()))
-        {
+        if self.world.detached.list().iter().any(|pod| {
+            pod.surge_record()
+                .is_some_and(|it| it.expires <= self.client.now())
+        }) {
             tracing::info!("settling detached pods whose holder has expired");
             self.session().reattach_abandoned_pods().await?;
             // One that is refused stays, and shows in the metrics.
@@ -81,15 +103,29 @@ impl Operator {
     /// It does nothing yet while a node is coming back from its reboot, which an abort would leave closed.
     pub(super) async fn abort(&self, roll: &str) -> Result<()> {
         let is_recent = |it: &NodeRecord| {
-            it.roll.name == roll && it.phase == Phase::Acted && between(it.since, self.client.now()) < TIME_TO_COME_BACK
+            it.roll.name == roll
+                && it.phase == Phase::Acted
+                && between(it.since, self.client.now()) < TIME_TO_COME_BACK
         };
-        let is_away =
-            |node: &careen_plan::Node| node.record.get().is_some_and(is_recent) && (node.is_rebooting() || !node.ready);
-        if self.world.nodes.list().iter().any(|node| is_away(&node.core)) {
+        let is_away = |node: &careen_plan::Node| {
+            node.record.get().is_some_and(is_recent) && (node.is_rebooting() || !node.ready)
+        };
+        if self
+            .world
+            .nodes
+            .list()
+            .iter()
+            .any(|node| is_away(&node.core))
+        {
             return Ok(());
         }
         tracing::info!(roll, "ending the roll");
-        match self.with_plugins(self.session(), async |session| Ok(session.abort(Some(roll)).await?)).await {
+        match self
+            .with_plugins(self.session(), async |session| {
+                Ok(session.abort(Some(roll)).await?)
+            })
+            .await
+        {
             Ok(_) | Err(Error::Roll(careen_roll::Error::NoRoll { .. })) => Ok(()),
             Err(error) => Err(error),
         }
@@ -97,15 +133,23 @@ impl Operator {
 
     /// Undoes a NodeMaintenance's cordon. False while the node is not known to be back.
     pub(super) async fn release(&self, node: &Node) -> Result<bool> {
-        let Some(hold) = node.core.maintenance.get() else { return Ok(true) };
+        let Some(hold) = node.core.maintenance.get() else {
+            return Ok(true);
+        };
         // A roll that has the node counts on its cordon.
         if node.core.record.get().is_some() {
             return Ok(false);
         }
-        if self.write_hold(node, node.core.cordoned && !hold.cordon, Stored::Absent).await? {
+        if self
+            .write_hold(node, node.core.cordoned && !hold.cordon, Stored::Absent)
+            .await?
+        {
             tracing::info!(node = node.core.name, "given back");
             if !self.settings.plugins.is_empty() {
-                self.with_plugins(self.session(), async |session| Ok(session.pay_debts().await?)).await?;
+                self.with_plugins(self.session(), async |session| {
+                    Ok(session.pay_debts().await?)
+                })
+                .await?;
             }
         }
         Ok(false)
@@ -118,9 +162,17 @@ impl Operator {
         cordoned: bool,
         hold: Stored<MaintenanceRecord>,
     ) -> Result<bool> {
-        let (nodes, mut patch) = (Resource::NODES, node.core.patch_to(&node.core.set_by_hand(cordoned)));
+        let (nodes, mut patch) = (
+            Resource::NODES,
+            node.core.patch_to(&node.core.set_by_hand(cordoned)),
+        );
         patch["metadata"]["annotations"][careen_plan::Node::MAINTENANCE] = json!(hold.write());
-        match patiently(|| self.client.patch::<IgnoredAny>(&nodes, &node.core.name, &patch)).await {
+        match patiently(|| {
+            self.client
+                .patch::<IgnoredAny>(&nodes, &node.core.name, &patch)
+        })
+        .await
+        {
             Err(error) if error.is_conflict() || error.is_not_found() => Ok(false),
             written => Ok(written.map(|_| true)?),
         }

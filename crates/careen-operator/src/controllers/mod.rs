@@ -88,7 +88,9 @@ pub(crate) async fn attend(operator: &Operator, kind: Kind, object: Arc<Object>)
                 break;
             }
             // A spec that can no longer be carried out must not keep nodes closed.
-            if result.as_ref().is_err_and(|error| matches!(error.reason(), Reason::Invalid | Reason::TurnedOff))
+            if result
+                .as_ref()
+                .is_err_and(|error| matches!(error.reason(), Reason::Invalid | Reason::TurnedOff))
                 && operator.world.has_nodes_under_way(&roll)
                 && let Err(error) = Box::pin(this.abort_roll()).await
             {
@@ -109,7 +111,11 @@ pub(crate) async fn attend(operator: &Operator, kind: Kind, object: Arc<Object>)
 
 impl Controller<'_> {
     pub(crate) fn current(&self) -> Option<Arc<Object>> {
-        self.operator.world.current(self.kind, &self.operator.settings.namespace, &self.object.borrow())
+        self.operator.world.current(
+            self.kind,
+            &self.operator.settings.namespace,
+            &self.object.borrow(),
+        )
     }
 
     fn generation(&self) -> i64 {
@@ -118,7 +124,8 @@ impl Controller<'_> {
 
     /// Whether the spec is still the one that the work under way began with.
     fn is_unchanged(&self) -> bool {
-        self.current().is_some_and(|now| now.metadata.generation == self.generation())
+        self.current()
+            .is_some_and(|now| now.metadata.generation == self.generation())
     }
 
     pub(crate) fn title(&self) -> String {
@@ -134,7 +141,12 @@ impl Controller<'_> {
     }
 
     pub(crate) fn say(&self, reason: Reason, message: &str) {
-        self.status.borrow_mut().set(self.generation(), reason, message, self.operator.client.now());
+        self.status.borrow_mut().set(
+            self.generation(),
+            reason,
+            message,
+            self.operator.client.now(),
+        );
     }
 
     /// Like [`Self::say`], when nothing is under way or in the way.
@@ -144,12 +156,18 @@ impl Controller<'_> {
     }
 
     fn stand(&self, edit: impl FnOnce(&mut Standing)) {
-        self.operator.standings.borrow_mut().get_mut(&self.object.borrow().roll_name()).map(edit);
+        self.operator
+            .standings
+            .borrow_mut()
+            .get_mut(&self.object.borrow().roll_name())
+            .map(edit);
     }
 
     /// Writes the status if it has changed. A write that fails is made again later.
     pub(crate) async fn publish(&self) {
-        self.stand(|standing| (standing.is_known, standing.blockers) = (true, self.status.borrow().blockers.clone()));
+        self.stand(|standing| {
+            (standing.is_known, standing.blockers) = (true, self.status.borrow().blockers.clone())
+        });
         if self.next_write.get() <= Instant::now()
             && let Err(error) = self.store_status().await
             && self.current().is_some()
@@ -160,7 +178,10 @@ impl Controller<'_> {
     }
 
     async fn store_status(&self) -> careen_kube::Result<()> {
-        let (status, object) = (self.status.borrow().clone(), Arc::clone(&self.object.borrow()));
+        let (status, object) = (
+            self.status.borrow().clone(),
+            Arc::clone(&self.object.borrow()),
+        );
         if status == *self.stored.borrow() {
             return Ok(());
         }
@@ -173,7 +194,11 @@ impl Controller<'_> {
         let patch = json!({ "metadata": { "uid": object.metadata.uid }, "status": fields });
         self.operator
             .client
-            .patch::<IgnoredAny>(&self.resource().subresource("status"), &object.metadata.name, &patch)
+            .patch::<IgnoredAny>(
+                &self.resource().subresource("status"),
+                &object.metadata.name,
+                &patch,
+            )
             .await?;
         self.stored.replace(status);
         Ok(())
@@ -191,7 +216,10 @@ impl Controller<'_> {
             namespace: self.operator.settings.state_namespace.clone(),
             name: self.object.borrow().roll_name(),
         };
-        RollSpec { has_action: false, ..RollSpec::new(roll, selection) }
+        RollSpec {
+            has_action: false,
+            ..RollSpec::new(roll, selection)
+        }
     }
 
     fn gate(&self, name: Option<&String>) -> Result<Commands> {
@@ -202,7 +230,9 @@ impl Controller<'_> {
             ))
         };
         Ok(Commands {
-            gate: name.map(|name| gates.get(name).cloned().ok_or_else(|| unknown(name))).transpose()?,
+            gate: name
+                .map(|name| gates.get(name).cloned().ok_or_else(|| unknown(name)))
+                .transpose()?,
             environment: self.operator.settings.plugins.environment.clone(),
             timeout: Some(TIME_FOR_A_GATE),
             action: None,

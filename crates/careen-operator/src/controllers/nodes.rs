@@ -22,10 +22,18 @@ const IN_PROGRESS: &str = "MaintenanceInProgress";
 const WRITES_A_TICK: usize = 3;
 
 /// The conditions that are to be True, with their messages.
-fn wanted<'s>(node: &Node, standings: impl Iterator<Item = &'s Standing>) -> BTreeMap<String, String> {
+fn wanted<'s>(
+    node: &Node,
+    standings: impl Iterator<Item = &'s Standing>,
+) -> BTreeMap<String, String> {
     let (name, mut conditions) = (&node.core.name, BTreeMap::new());
-    let mut set =
-        |kinds: &[&str], why: &str| conditions.extend(kinds.iter().map(|kind| ((*kind).to_owned(), why.to_owned())));
+    let mut set = |kinds: &[&str], why: &str| {
+        conditions.extend(
+            kinds
+                .iter()
+                .map(|kind| ((*kind).to_owned(), why.to_owned())),
+        )
+    };
     for standing in standings {
         let kinds: &[_] = match standing {
             _ if standing.draining.as_ref() == Some(name) => &[DRAINING],
@@ -40,7 +48,9 @@ fn wanted<'s>(node: &Node, standings: impl Iterator<Item = &'s Standing>) -> BTr
             Phase::Closed => &[DRAINING],
             Phase::Emptied => &[DRAINED],
             Phase::Opened => &[IN_PROGRESS],
-            Phase::Acting | Phase::Acted | Phase::Failed | Phase::Abandoned => &[DRAINED, IN_PROGRESS],
+            Phase::Acting | Phase::Acted | Phase::Failed | Phase::Abandoned => {
+                &[DRAINED, IN_PROGRESS]
+            }
         };
         set(kinds, &format!("roll {}", record.roll));
     }
@@ -66,18 +76,32 @@ pub(crate) async fn work(operator: &Operator) {
                 let conditions = wanted(&node, standings.values());
                 *snapshot.nodes.entry(phase(&node, &conditions)).or_default() += 1;
                 // A new leader would otherwise clear what it is about to set again.
-                if conditions != node.conditions && standings.values().all(|standing| standing.is_known) {
+                if conditions != node.conditions
+                    && standings.values().all(|standing| standing.is_known)
+                {
                     outdated.push((node, conditions));
                 }
             }
-            snapshot.blockers = standings.values().flat_map(|standing| standing.blockers.clone()).collect();
+            snapshot.blockers = standings
+                .values()
+                .flat_map(|standing| standing.blockers.clone())
+                .collect();
         }
-        for record in operator.world.detached.list().iter().filter_map(|pod| pod.surge_record()) {
+        for record in operator
+            .world
+            .detached
+            .list()
+            .iter()
+            .filter_map(|pod| pod.surge_record())
+        {
             snapshot.detached[usize::from(record.expires <= operator.client.now())] += 1;
         }
         operator.probes.show(snapshot);
         outdated.sort_by_key(|(node, conditions)| {
-            conditions.keys().chain(node.conditions.keys()).all(|kind| kind == PLANNED)
+            conditions
+                .keys()
+                .chain(node.conditions.keys())
+                .all(|kind| kind == PLANNED)
         });
         for (node, conditions) in outdated.into_iter().take(WRITES_A_TICK) {
             if let Err(error) = write(operator, &node, &conditions).await {
@@ -88,7 +112,11 @@ pub(crate) async fn work(operator: &Operator) {
     }
 }
 
-async fn write(operator: &Operator, node: &Node, wanted: &BTreeMap<String, String>) -> careen_kube::Result<()> {
+async fn write(
+    operator: &Operator,
+    node: &Node,
+    wanted: &BTreeMap<String, String>,
+) -> careen_kube::Result<()> {
     let now = format!("{:.0}", operator.client.now());
     let changed = [PLANNED, DRAINING, DRAINED, IN_PROGRESS]
         .into_iter()
@@ -98,7 +126,15 @@ async fn write(operator: &Operator, node: &Node, wanted: &BTreeMap<String, Strin
         json!({ "type": kind, "status": status, "reason": CONDITION_REASON, "message": wanted.get(kind), "lastTransitionTime": now, "lastHeartbeatTime": now })
     });
     let patch = json!({ "status": { "conditions": Vec::from_iter(conditions) } });
-    match operator.client.patch_strategically(&Resource::NODES.subresource("status"), &node.core.name, &patch).await {
+    match operator
+        .client
+        .patch_strategically(
+            &Resource::NODES.subresource("status"),
+            &node.core.name,
+            &patch,
+        )
+        .await
+    {
         Err(error) if error.is_not_found() => Ok(()),
         result => result,
     }

@@ -19,16 +19,33 @@ fn definition(kind: Kind) -> Value {
         Kind::NodeMaintenance => (
             schema_of::<MaintenanceSpec>(),
             &["roll"],
-            vec![column("Node", "string", ".spec.nodeName"), column("State", "string", ".spec.state")],
+            vec![
+                column("Node", "string", ".spec.nodeName"),
+                column("State", "string", ".spec.state"),
+            ],
         ),
         Kind::Roll => (
             schema_of::<RollResourceSpec>(),
-            &["roll", "progress", "startTime", "attempt", "endedAttempt", "paused"],
+            &[
+                "roll",
+                "progress",
+                "startTime",
+                "attempt",
+                "endedAttempt",
+                "paused",
+            ],
             vec![column("Nodes", "string", ".status.progress")],
         ),
         Kind::MaintenancePolicy => (
             schema_of::<PolicySpec>(),
-            &["roll", "pending", "nextWindow", "windowCloses", "notBefore", "rebooted"],
+            &[
+                "roll",
+                "pending",
+                "nextWindow",
+                "windowCloses",
+                "notBefore",
+                "rebooted",
+            ],
             vec![
                 column("Pending", "integer", ".status.pending"),
                 column("Next window", "string", ".status.nextWindow"),
@@ -37,7 +54,10 @@ fn definition(kind: Kind) -> Value {
         Kind::Cluster => (
             cluster_schema(),
             &["kubeconfigSecret"],
-            vec![column("Provider", "string", ".spec.provider"), column("Version", "string", ".spec.version")],
+            vec![
+                column("Provider", "string", ".spec.provider"),
+                column("Version", "string", ".spec.version"),
+            ],
         ),
     };
     let ready = |field| format!(r#".status.conditions[?(@.type=="Ready")].{field}"#);
@@ -50,7 +70,10 @@ fn definition(kind: Kind) -> Value {
     let (mut status, name) = (schema_of::<Status>(), format!("{kind:?}"));
     if let Some(fields) = status["properties"].as_object_mut() {
         fields.retain(|field, _| {
-            ["observedGeneration", "conditions", "blockers"].iter().chain(own_fields).any(|it| it == field)
+            ["observedGeneration", "conditions", "blockers"]
+                .iter()
+                .chain(own_fields)
+                .any(|it| it == field)
         });
     }
     let schema = json!({ "type": "object", "description": spec["description"], "required": ["spec"], "properties": { "spec": spec, "status": status } });
@@ -74,14 +97,22 @@ fn definition(kind: Kind) -> Value {
 
 fn schema_of<T: JsonSchema>() -> Value {
     let settings = SchemaSettings::draft07().with(|settings| settings.inline_subschemas = true);
-    structural(settings.into_generator().into_root_schema_for::<T>().to_value())
+    structural(
+        settings
+            .into_generator()
+            .into_root_schema_for::<T>()
+            .to_value(),
+    )
 }
 
 /// That of a spec file, with no group: the namespace is that.
 fn cluster_schema() -> Value {
     let mut spec = structural(careen_cluster::schema()["properties"]["spec"].take());
-    spec["properties"].as_object_mut().and_then(|fields| fields.remove("group"));
-    spec["description"] = "A Kubernetes cluster. Deleting this deletes it, with all its data.".into();
+    spec["properties"]
+        .as_object_mut()
+        .and_then(|fields| fields.remove("group"));
+    spec["description"] =
+        "A Kubernetes cluster. Deleting this deletes it, with all its data.".into();
     spec
 }
 
@@ -89,21 +120,23 @@ fn cluster_schema() -> Value {
 fn structural(mut schema: Value) -> Value {
     if schema["writeOnly"] == true {
         let text = json!({ "type": "string", "minLength": 1 });
-        let reference =
-            json!({ "type": "object", "required": ["name", "key"], "properties": { "name": text, "key": text } });
-        let mut secret =
-            json!({ "type": "object", "required": ["secretKeyRef"], "properties": { "secretKeyRef": reference } });
+        let reference = json!({ "type": "object", "required": ["name", "key"], "properties": { "name": text, "key": text } });
+        let mut secret = json!({ "type": "object", "required": ["secretKeyRef"], "properties": { "secretKeyRef": reference } });
         // The server drops an empty one, and a second manager's apply of the same CRD would then conflict.
         if schema["description"].is_string() {
             secret["description"] = schema["description"].take();
         }
         return secret;
     }
-    let Some(fields) = schema.as_object_mut() else { return schema };
+    let Some(fields) = schema.as_object_mut() else {
+        return schema;
+    };
     fields.retain(|key, value| match key.as_str() {
         "$schema" | "title" | "default" | "examples" => false,
         "additionalProperties" => value.is_object(),
-        "format" => ["date", "date-time", "cidr", "ipv4", "mac"].iter().any(|known| value == known),
+        "format" => ["date", "date-time", "cidr", "ipv4", "mac"]
+            .iter()
+            .any(|known| value == known),
         _ => true,
     });
     if let Some(Value::Array(mut types)) = fields.get("type").cloned() {
@@ -117,9 +150,9 @@ fn structural(mut schema: Value) -> Value {
     for (key, value) in fields {
         match (key.as_str(), value) {
             ("enum", Value::Array(choices)) => choices.retain(|choice| !choice.is_null()),
-            ("properties", Value::Object(children)) => {
-                children.values_mut().for_each(|child| *child = structural(child.take()))
-            }
+            ("properties", Value::Object(children)) => children
+                .values_mut()
+                .for_each(|child| *child = structural(child.take())),
             ("items" | "additionalProperties", child) => *child = structural(child.take()),
             _ => {}
         }

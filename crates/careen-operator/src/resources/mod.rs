@@ -34,7 +34,12 @@ pub(crate) enum Kind {
 }
 
 impl Kind {
-    pub(crate) const ALL: [Self; 4] = [Self::NodeMaintenance, Self::Roll, Self::MaintenancePolicy, Self::Cluster];
+    pub(crate) const ALL: [Self; 4] = [
+        Self::NodeMaintenance,
+        Self::Roll,
+        Self::MaintenancePolicy,
+        Self::Cluster,
+    ];
 
     fn plural(self) -> &'static str {
         match self {
@@ -52,7 +57,11 @@ impl Kind {
     /// Clusters are in the operator's `namespace`, beside their Secrets.
     pub(crate) fn resource(self, namespace: &str) -> Resource {
         let resource = Resource::new(GROUP, VERSION, self.plural());
-        if self == Self::Cluster { resource.in_namespace(namespace) } else { resource }
+        if self == Self::Cluster {
+            resource.in_namespace(namespace)
+        } else {
+            resource
+        }
     }
 }
 
@@ -83,7 +92,9 @@ impl Object {
             // serde loses the path inside a flattened struct, so those options are read once more on their own.
             let error = match error.path().iter().next() {
                 Some(_) => error,
-                None => serde_path_to_error::deserialize::<_, RollOptions>(&self.spec).err().unwrap_or(error),
+                None => serde_path_to_error::deserialize::<_, RollOptions>(&self.spec)
+                    .err()
+                    .unwrap_or(error),
             };
             Error::Invalid(error.to_string())
         })
@@ -91,14 +102,20 @@ impl Object {
 
     /// Where two objects want one node, the senior has it.
     pub(crate) fn is_senior_to(&self, other: &Self) -> bool {
-        let [ours, theirs] = [self, other].map(|it| (it.metadata.creation_timestamp, &it.metadata.name));
+        let [ours, theirs] =
+            [self, other].map(|it| (it.metadata.creation_timestamp, &it.metadata.name));
         ours < theirs
     }
 
     /// A later object of the same name gets another.
     pub(crate) fn roll_name(&self) -> String {
-        let start = |text: &str, length| String::from_iter(text.chars().take(length)).replace('.', "-");
-        format!("{OPERATOR_PREFIX}{}-{}", start(&self.metadata.name, 32), start(&self.metadata.uid, 6))
+        let start =
+            |text: &str, length| String::from_iter(text.chars().take(length)).replace('.', "-");
+        format!(
+            "{OPERATOR_PREFIX}{}-{}",
+            start(&self.metadata.name, 32),
+            start(&self.metadata.uid, 6)
+        )
     }
 }
 
@@ -113,11 +130,23 @@ mod tests {
         for (spec, field) in [
             (json!({ "maxUnavailable": 0 }), "maxUnavailable: "),
             (json!({ "nodeTimeout": "99999h" }), "nodeTimeout: "),
-            (json!({ "pods": { "gracePeriod": "99999h" } }), "pods.gracePeriod: "),
-            (json!({ "nodeSelector": { "matchLabels": 1 } }), "nodeSelector.matchLabels: "),
+            (
+                json!({ "pods": { "gracePeriod": "99999h" } }),
+                "pods.gracePeriod: ",
+            ),
+            (
+                json!({ "nodeSelector": { "matchLabels": 1 } }),
+                "nodeSelector.matchLabels: ",
+            ),
         ] {
-            let object = Object { spec, ..Object::default() };
-            for error in [object.spec::<PolicySpec>().unwrap_err(), object.spec::<RollResourceSpec>().unwrap_err()] {
+            let object = Object {
+                spec,
+                ..Object::default()
+            };
+            for error in [
+                object.spec::<PolicySpec>().unwrap_err(),
+                object.spec::<RollResourceSpec>().unwrap_err(),
+            ] {
                 assert!(error.to_string().starts_with(field), "{error}");
             }
         }

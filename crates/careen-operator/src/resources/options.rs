@@ -44,7 +44,11 @@ pub(crate) struct Labels(Selector);
 
 impl Labels {
     pub(crate) fn selection(&self) -> Selection {
-        if self.0 == Selector::default() { Selection::All } else { Selection::Labels(self.0.clone()) }
+        if self.0 == Selector::default() {
+            Selection::All
+        } else {
+            Selection::Labels(self.0.clone())
+        }
     }
 }
 
@@ -117,7 +121,11 @@ impl RollOptions {
             canaries: self.canary.into(),
             pause_between: duration(self.pause_between).unwrap_or_default(),
             include_control_plane: self.include_control_plane,
-            topology_key: self.topology_key.clone().or(usual.topology_key).filter(|_| !self.any_domain),
+            topology_key: self
+                .topology_key
+                .clone()
+                .or(usual.topology_key)
+                .filter(|_| !self.any_domain),
             steer: self.steer,
             has_gate: self.gate.is_some(),
             max_failures: self.max_failures.into(),
@@ -182,10 +190,12 @@ impl PodOptions {
             ..usual
         };
         match policy {
-            _ if policy.surge_timeout.is_zero() => Err(Error::Invalid("pods.surgeTimeout: it must be above 0".into())),
-            _ if policy.endpoint_wait > PodPolicy::LONGEST_ENDPOINT_WAIT => {
-                Err(Error::Invalid("pods.endpointWait: it can be at most 8s".into()))
-            }
+            _ if policy.surge_timeout.is_zero() => Err(Error::Invalid(
+                "pods.surgeTimeout: it must be above 0".into(),
+            )),
+            _ if policy.endpoint_wait > PodPolicy::LONGEST_ENDPOINT_WAIT => Err(Error::Invalid(
+                "pods.endpointWait: it can be at most 8s".into(),
+            )),
             policy => Ok(policy),
         }
     }

@@ -118,7 +118,10 @@ impl Obstacle {
     pub(crate) fn of(node: Option<&String>, Blocker { cause, since }: &Blocker) -> Self {
         Self {
             node: node.cloned(),
-            kind: serde_json::json!(cause)["kind"].as_str().unwrap_or_default().to_owned(),
+            kind: serde_json::json!(cause)["kind"]
+                .as_str()
+                .unwrap_or_default()
+                .to_owned(),
             message: shortened(&cause.to_string()),
             remedy: cause.remedy(),
             since: whole_seconds(*since),
@@ -144,20 +147,34 @@ fn whole_seconds(time: Timestamp) -> Timestamp {
 impl Status {
     /// That of the condition Ready, if it is about this generation.
     pub(crate) fn reason_at(&self, generation: i64) -> Option<Reason> {
-        self.conditions.first().filter(|ready| ready.observed_generation == generation).map(|ready| ready.reason)
+        self.conditions
+            .first()
+            .filter(|ready| ready.observed_generation == generation)
+            .map(|ready| ready.reason)
     }
 
     /// Says that the condition holds for this generation too.
     pub(crate) fn carry_to(&mut self, generation: i64) {
         self.observed_generation = generation;
-        self.conditions.iter_mut().for_each(|condition| condition.observed_generation = generation);
+        self.conditions
+            .iter_mut()
+            .for_each(|condition| condition.observed_generation = generation);
     }
 
     pub(crate) fn set(&mut self, generation: i64, reason: Reason, message: &str, now: Timestamp) {
-        let status =
-            if matches!(reason, Reason::Reached | Reason::Finished | Reason::UpToDate) { "True" } else { "False" };
-        let since =
-            self.conditions.first().filter(|ready| ready.status == status).map(|ready| ready.last_transition_time);
+        let status = if matches!(
+            reason,
+            Reason::Reached | Reason::Finished | Reason::UpToDate
+        ) {
+            "True"
+        } else {
+            "False"
+        };
+        let since = self
+            .conditions
+            .first()
+            .filter(|ready| ready.status == status)
+            .map(|ready| ready.last_transition_time);
         self.observed_generation = generation;
         self.conditions = vec![Condition {
             r#type: "Ready".into(),

@@ -36,57 +36,116 @@ pub(crate) struct Snapshot {
 }
 
 fn word(value: impl Serialize) -> String {
-    serde_json::json!(value).as_str().unwrap_or_default().to_owned()
+    serde_json::json!(value)
+        .as_str()
+        .unwrap_or_default()
+        .to_owned()
 }
 
 impl Metrics {
     pub(crate) fn new() -> Self {
-        let histograms =
-            || Family::new_with_constructor((|| Histogram::new(exponential_buckets(1.0, 3.0, 10))) as fn() -> _);
-        Self { evictions: Counter::default(), surges: Counter::default(), stages: histograms(), runs: histograms() }
+        let histograms = || {
+            Family::new_with_constructor(
+                (|| Histogram::new(exponential_buckets(1.0, 3.0, 10))) as fn() -> _,
+            )
+        };
+        Self {
+            evictions: Counter::default(),
+            surges: Counter::default(),
+            stages: histograms(),
+            runs: histograms(),
+        }
     }
 
     pub(crate) fn note_stage(&self, stage: Stage, time: Duration) {
-        self.stages.get_or_create(&vec![("stage", word(stage))]).observe(time.as_secs_f64());
+        self.stages
+            .get_or_create(&vec![("stage", word(stage))])
+            .observe(time.as_secs_f64());
     }
 
     pub(crate) fn note_run(&self, outcome: Ending, time: Duration) {
-        self.runs.get_or_create(&vec![("outcome", word(outcome))]).observe(time.as_secs_f64());
+        self.runs
+            .get_or_create(&vec![("outcome", word(outcome))])
+            .observe(time.as_secs_f64());
     }
 
     /// In the OpenMetrics text format.
     pub(super) fn render(&self, snapshot: Option<&Snapshot>, client: &Client) -> String {
-        let [nodes, blockers, ages, detached] = [(); 4].map(|()| Family::<Labels, Gauge>::default());
-        let (leader, requests) = (Gauge::<i64>::default(), Family::<Labels, Counter>::default());
+        let [nodes, blockers, ages, detached] =
+            [(); 4].map(|()| Family::<Labels, Gauge>::default());
+        let (leader, requests) = (
+            Gauge::<i64>::default(),
+            Family::<Labels, Counter>::default(),
+        );
         if let Some(snapshot) = snapshot {
             leader.set(1);
             for (phase, count) in &snapshot.nodes {
-                nodes.get_or_create(&vec![("phase", phase.clone())]).set(*count);
+                nodes
+                    .get_or_create(&vec![("phase", phase.clone())])
+                    .set(*count);
             }
-            for Obstacle { node, kind, since, .. } in &snapshot.blockers {
+            for Obstacle {
+                node, kind, since, ..
+            } in &snapshot.blockers
+            {
                 blockers.get_or_create(&vec![("kind", kind.clone())]).inc();
                 let oldest = ages
-                    .get_or_create(&vec![("kind", kind.clone()), ("node", node.clone().unwrap_or_default())])
+                    .get_or_create(&vec![
+                        ("kind", kind.clone()),
+                        ("node", node.clone().unwrap_or_default()),
+                    ])
                     .clone();
-                oldest.set(oldest.get().max(between(*since, client.now()).as_secs().cast_signed()));
+                oldest.set(
+                    oldest
+                        .get()
+                        .max(between(*since, client.now()).as_secs().cast_signed()),
+                );
             }
             for (is_expired, count) in [false, true].into_iter().zip(snapshot.detached) {
-                detached.get_or_create(&vec![("expired", is_expired.to_string())]).set(count);
+                detached
+                    .get_or_create(&vec![("expired", is_expired.to_string())])
+                    .set(count);
             }
         }
         for ((method, code), count) in client.request_counts() {
-            requests.get_or_create(&vec![("method", method), ("code", code.to_string())]).inc_by(count);
+            requests
+                .get_or_create(&vec![("method", method), ("code", code.to_string())])
+                .inc_by(count);
         }
         let (mut registry, mut page) = (Registry::with_prefix("careen"), String::new());
         registry.register("leader", "Whether this replica leads", leader);
         registry.register("nodes", "Nodes by phase", nodes);
         registry.register("blockers", "Blockers by kind", blockers);
-        registry.register("blocker_age_seconds", "The age of a node's oldest blocker of a kind", ages);
-        registry.register("detached_pods", "Pods that a surge has taken from their ReplicaSet", detached);
-        registry.register("stage_duration_seconds", "How long nodes were in each stage", self.stages.clone());
-        registry.register("run_duration_seconds", "How long drains and rolls took", self.runs.clone());
-        registry.register("evictions", "Pods that were evicted or deleted", self.evictions.clone());
-        registry.register("surges", "Pods whose replacement was started first", self.surges.clone());
+        registry.register(
+            "blocker_age_seconds",
+            "The age of a node's oldest blocker of a kind",
+            ages,
+        );
+        registry.register(
+            "detached_pods",
+            "Pods that a surge has taken from their ReplicaSet",
+            detached,
+        );
+        registry.register(
+            "stage_duration_seconds",
+            "How long nodes were in each stage",
+            self.stages.clone(),
+        );
+        registry.register(
+            "run_duration_seconds",
+            "How long drains and rolls took",
+            self.runs.clone(),
+        );
+        registry.register(
+            "evictions",
+            "Pods that were evicted or deleted",
+            self.evictions.clone(),
+        );
+        registry.register(
+            "surges",
+            "Pods whose replacement was started first",
+            self.surges.clone(),
+        );
         registry.register(
             "api_requests",
             "Requests to the API server; the code is 0 where it did not answer",

@@ -46,8 +46,13 @@ impl Notifier {
             .replace('&', "&amp;")
             .replace('<', "&lt;")
             .replace('>', "&gt;");
-        let message = json!({ "text": text, "event": occasion, "object": object, "cluster": self.cluster });
-        if self.queue.as_ref().is_some_and(|queue| queue.try_send(message).is_err()) {
+        let message =
+            json!({ "text": text, "event": occasion, "object": object, "cluster": self.cluster });
+        if self
+            .queue
+            .as_ref()
+            .is_some_and(|queue| queue.try_send(message).is_err())
+        {
             tracing::warn!("a notification is dropped, because the webhook does not keep up");
         }
     }
@@ -55,7 +60,10 @@ impl Notifier {
 
 async fn deliver(webhook: &Webhook, message: &Value) {
     for attempt in 1..=TRIES {
-        match tokio::time::timeout(PATIENCE, webhook.post(message)).await.unwrap_or(Err("it does not answer".into())) {
+        match tokio::time::timeout(PATIENCE, webhook.post(message))
+            .await
+            .unwrap_or(Err("it does not answer".into()))
+        {
             Ok(()) => return,
             Err(why) => tracing::warn!(attempt, "cannot notify the webhook: {why}"),
         }

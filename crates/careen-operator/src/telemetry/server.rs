@@ -31,7 +31,12 @@ pub(crate) struct Probes {
 
 impl Probes {
     pub(crate) fn new(client: Client) -> Self {
-        Self { metrics: Metrics::new(), client, is_ready: AtomicBool::new(false), snapshot: Mutex::default() }
+        Self {
+            metrics: Metrics::new(),
+            client,
+            is_ready: AtomicBool::new(false),
+            snapshot: Mutex::default(),
+        }
     }
 
     /// A replica on standby is ready too, or the leader's pod could never be surged.
@@ -44,18 +49,37 @@ impl Probes {
     }
 }
 
-pub(crate) async fn listen(address: SocketAddr, probes: Arc<Probes>) -> Result<AbortOnDropHandle<std::io::Result<()>>> {
-    let listener = tokio::net::TcpListener::bind(address).await.map_err(|cause| Error::Listen { address, cause })?;
+pub(crate) async fn listen(
+    address: SocketAddr,
+    probes: Arc<Probes>,
+) -> Result<AbortOnDropHandle<std::io::Result<()>>> {
+    let listener = tokio::net::TcpListener::bind(address)
+        .await
+        .map_err(|cause| Error::Listen { address, cause })?;
     tracing::info!(address = %listener.local_addr().unwrap_or(address), "serving metrics and probes");
     let metrics = async |State(probes): State<Arc<Probes>>| {
-        let snapshot = probes.snapshot.lock().unwrap_or_else(PoisonError::into_inner);
-        ([(header::CONTENT_TYPE, OPEN_METRICS)], probes.metrics.render(snapshot.as_ref(), &probes.client))
+        let snapshot = probes
+            .snapshot
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner);
+        (
+            [(header::CONTENT_TYPE, OPEN_METRICS)],
+            probes.metrics.render(snapshot.as_ref(), &probes.client),
+        )
     };
-    let readiness = async |State(probes): State<Arc<Probes>>| match probes.is_ready.load(Ordering::Relaxed) {
-        true => (StatusCode::OK, "ok\n"),
-        false => (StatusCode::SERVICE_UNAVAILABLE, "it has not reached the API server yet\n"),
-    };
-    let routes =
-        Router::new().route("/metrics", get(metrics)).route("/readyz", get(readiness)).route("/healthz", get("ok\n"));
-    Ok(AbortOnDropHandle::new(tokio::spawn(axum::serve(listener, routes.with_state(probes)).into_future())))
+    let readiness =
+        async |State(probes): State<Arc<Probes>>| match probes.is_ready.load(Ordering::Relaxed) {
+            true => (StatusCode::OK, "ok\n"),
+            false => (
+                StatusCode::SERVICE_UNAVAILABLE,
+                "it has not reached the API server yet\n",
+            ),
+        };
+    let routes = Router::new()
+        .route("/metrics", get(metrics))
+        .route("/readyz", get(readiness))
+        .route("/healthz", get("ok\n"));
+    Ok(AbortOnDropHandle::new(tokio::spawn(
+        axum::serve(listener, routes.with_state(probes)).into_future(),
+    )))
 }

@@ -32,12 +32,18 @@ pub struct Budget {
 
 impl Budget {
     pub(crate) fn covers(&self, pod: &Pod) -> bool {
-        self.key.namespace == pod.key.namespace && self.selector.as_ref().is_some_and(|s| s.matches(&pod.labels))
+        self.key.namespace == pod.key.namespace
+            && self
+                .selector
+                .as_ref()
+                .is_some_and(|s| s.matches(&pod.labels))
     }
 
     /// Its spec forbids every eviction, however many pods there are.
     pub(crate) fn says_never(&self) -> bool {
-        self.max_unavailable.as_ref().is_some_and(|share| share.of(100) == 0)
+        self.max_unavailable
+            .as_ref()
+            .is_some_and(|share| share.of(100) == 0)
             || matches!(&self.min_available, Some(share @ Share::Percent(_)) if share.of(100) >= 100)
     }
 
@@ -48,7 +54,13 @@ impl Budget {
 
     /// The budget as the servers of `policy/v1beta1` treat it. There, an empty selector selects no pod.
     pub fn as_v1beta1(&self) -> Self {
-        Self { selector: self.selector.clone().filter(|selector| !selector.0.is_empty()), ..self.clone() }
+        Self {
+            selector: self
+                .selector
+                .clone()
+                .filter(|selector| !selector.0.is_empty()),
+            ..self.clone()
+        }
     }
 }
 
@@ -74,9 +86,16 @@ struct Status {
 }
 
 impl From<Wire<Spec, Status>> for Budget {
-    fn from(Wire { metadata, spec, status }: Wire<Spec, Status>) -> Self {
+    fn from(
+        Wire {
+            metadata,
+            spec,
+            status,
+        }: Wire<Spec, Status>,
+    ) -> Self {
         let count = |value: i32| value.try_into().unwrap_or(0);
-        let failure = condition(&status.conditions, "DisruptionAllowed", "False").filter(|c| c.reason == "SyncFailed");
+        let failure = condition(&status.conditions, "DisruptionAllowed", "False")
+            .filter(|c| c.reason == "SyncFailed");
         Self {
             key: metadata.key(),
             version: metadata.resource_version,

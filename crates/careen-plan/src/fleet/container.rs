@@ -54,22 +54,33 @@ impl Container {
     }
 
     pub(super) fn host_ports(&self) -> impl Iterator<Item = Port> {
-        self.ports.iter().filter(|port| port.host_port != 0).cloned()
+        self.ports
+            .iter()
+            .filter(|port| port.host_port != 0)
+            .cloned()
     }
 
     /// How long its `preStop` hook sleeps: by the `sleep` action, or by a `sleep` in its command.
     pub fn pre_stop_sleep(&self) -> Duration {
         let Hook { exec, sleep } = &self.lifecycle.pre_stop;
         let is_separator = |c: char| c.is_whitespace() || ";&|'\"()".contains(c);
-        let words = exec.command.iter().flat_map(|argument| argument.split(is_separator));
+        let words = exec
+            .command
+            .iter()
+            .flat_map(|argument| argument.split(is_separator));
         let words = Vec::from_iter(words.filter(|word| !word.is_empty()));
         let in_command = words.windows(2).filter_map(|pair| match pair {
             [program, time] if program.rsplit('/').next() == Some("sleep") => {
                 // Without a unit, it is seconds.
-                parse_duration(time).or_else(|_| parse_duration(&format!("{time}s"))).ok()
+                parse_duration(time)
+                    .or_else(|_| parse_duration(&format!("{time}s")))
+                    .ok()
             }
             _ => None,
         });
-        in_command.fold(Duration::from_secs(sleep.seconds.try_into().unwrap_or(0)), Duration::max)
+        in_command.fold(
+            Duration::from_secs(sleep.seconds.try_into().unwrap_or(0)),
+            Duration::max,
+        )
     }
 }

@@ -48,9 +48,14 @@ impl PodIndex {
     pub(super) fn set(&mut self, group: Option<&String>, pod: &Arc<Pod>, present: bool) {
         let Some(group) = group else { return };
         let Some(pods) = self.0.get_mut(group) else {
-            return self.0.extend(present.then(|| (group.clone(), vec![Arc::clone(pod)])));
+            return self
+                .0
+                .extend(present.then(|| (group.clone(), vec![Arc::clone(pod)])));
         };
-        match (pods.binary_search_by(|other| other.key.cmp(&pod.key)), present) {
+        match (
+            pods.binary_search_by(|other| other.key.cmp(&pod.key)),
+            present,
+        ) {
             (Ok(at), true) => pods[at] = Arc::clone(pod),
             (Err(at), true) => pods.insert(at, Arc::clone(pod)),
             (Ok(_), false) if pods.len() == 1 => drop(self.0.remove(group)),
@@ -74,12 +79,22 @@ pub(super) struct NodeIndex {
 impl NodeIndex {
     pub(super) fn set(&mut self, node: &Node, present: bool) {
         let name = &node.name;
-        let is_unusual = !node.ready || node.cordoned || node.is_being_removed() || node.record.get().is_some();
+        let is_unusual =
+            !node.ready || node.cordoned || node.is_being_removed() || node.record.get().is_some();
         set_member(&mut self.unusual, name, present && is_unusual);
-        set_member(&mut self.steered, name, present && node.steered_by().is_some());
+        set_member(
+            &mut self.steered,
+            name,
+            present && node.steered_by().is_some(),
+        );
         set_member(&mut self.by_age, &(node.created, name.clone()), present);
-        let number = self.changes.last_key_value().map_or(0, |(last, _)| last + 1);
+        let number = self
+            .changes
+            .last_key_value()
+            .map_or(0, |(last, _)| last + 1);
         self.changes.insert(number, name.clone());
-        self.last_changes.insert(name.clone(), number).and_then(|earlier| self.changes.remove(&earlier));
+        self.last_changes
+            .insert(name.clone(), number)
+            .and_then(|earlier| self.changes.remove(&earlier));
     }
 }

@@ -34,10 +34,15 @@ impl BatchJob {
     /// Whether the Job, or one of its indexes, would fail for good.
     pub(crate) fn would_fail(&self, disruption: &Disruption) -> bool {
         let is_past_its_limit = self.failed.saturating_add(disruption.pods) > self.backoff_limit
-            || self.backoff_limit_per_index.is_some_and(|limit| disruption.index_failures >= limit);
+            || self
+                .backoff_limit_per_index
+                .is_some_and(|limit| disruption.index_failures >= limit);
         EXIT_CODES_WHEN_STOPPED.into_iter().any(|exit_code| {
             // The first rule of the pod failure policy that matches decides.
-            let rule = self.rules.iter().find(|rule| rule.matches(exit_code, disruption.is_eviction));
+            let rule = self
+                .rules
+                .iter()
+                .find(|rule| rule.matches(exit_code, disruption.is_eviction));
             match rule.map_or(Action::Count, |rule| rule.action) {
                 Action::FailJob | Action::FailIndex => true,
                 Action::Ignore => false,
@@ -82,7 +87,8 @@ struct ConditionPattern {
 impl Rule {
     fn matches(&self, exit_code: i32, is_eviction: bool) -> bool {
         let is_disruption_target = |pattern: &ConditionPattern| {
-            pattern.r#type == "DisruptionTarget" && pattern.status.as_deref().unwrap_or("True") == "True"
+            pattern.r#type == "DisruptionTarget"
+                && pattern.status.as_deref().unwrap_or("True") == "True"
         };
         match &self.on_exit_codes {
             Some(codes) if codes.operator == "NotIn" => !codes.values.contains(&exit_code),
@@ -120,11 +126,19 @@ struct Uncounted {
 }
 
 impl From<Wire<Spec, Status>> for BatchJob {
-    fn from(Wire { metadata, spec, status }: Wire<Spec, Status>) -> Self {
+    fn from(
+        Wire {
+            metadata,
+            spec,
+            status,
+        }: Wire<Spec, Status>,
+    ) -> Self {
         Self {
             key: metadata.key(),
             uid: metadata.uid,
-            failed: status.failed.saturating_add(status.uncounted_terminated_pods.failed.len() as u32),
+            failed: status
+                .failed
+                .saturating_add(status.uncounted_terminated_pods.failed.len() as u32),
             // The API server always fills it in.
             backoff_limit: spec.backoff_limit.unwrap_or_default(),
             backoff_limit_per_index: spec.backoff_limit_per_index,

@@ -54,7 +54,12 @@ impl Lease {
     }
 
     pub fn readable_roll(&self) -> Result<&RollRecord, Halt> {
-        let unreadable = |detail: &str| Err(Halt::Unreadable { lease: self.name.clone(), detail: detail.to_owned() });
+        let unreadable = |detail: &str| {
+            Err(Halt::Unreadable {
+                lease: self.name.clone(),
+                detail: detail.to_owned(),
+            })
+        };
         match &self.roll {
             Stored::Valid(record) => Ok(record),
             Stored::Unreadable(detail) => unreadable(detail),
@@ -64,7 +69,12 @@ impl Lease {
 
     /// The ledger with a roll's place for this node given up, if it has one.
     pub fn without_place(mut self, roll: &str, node: &str) -> Option<Self> {
-        self.ledger.get_mut()?.out.remove(node).filter(|place| place.roll == roll).map(|_| self)
+        self.ledger
+            .get_mut()?
+            .out
+            .remove(node)
+            .filter(|place| place.roll == roll)
+            .map(|_| self)
     }
 
     /// The object to create, or a merge patch that applies only to this version.

@@ -18,7 +18,10 @@ pub struct Key {
 
 impl Key {
     pub fn new(namespace: impl Into<String>, name: impl Into<String>) -> Self {
-        Self { namespace: namespace.into(), name: name.into() }
+        Self {
+            namespace: namespace.into(),
+            name: name.into(),
+        }
     }
 }
 
@@ -97,7 +100,12 @@ impl Metadata {
     /// What `careen.dev/surge` says, as an annotation or a label.
     pub(super) fn surge_choice(&self) -> Option<bool> {
         const KEY: &str = "careen.dev/surge";
-        self.annotations.get(KEY).or(self.labels.get(KEY))?.to_ascii_lowercase().parse().ok()
+        self.annotations
+            .get(KEY)
+            .or(self.labels.get(KEY))?
+            .to_ascii_lowercase()
+            .parse()
+            .ok()
     }
 }
 
@@ -111,12 +119,22 @@ pub(super) struct Condition {
     pub(super) last_transition_time: Option<Timestamp>,
 }
 
-pub(super) fn condition<'a>(conditions: &'a [Condition], kind: &str, status: &str) -> Option<&'a Condition> {
-    conditions.iter().find(|condition| condition.r#type == kind && condition.status == status)
+pub(super) fn condition<'a>(
+    conditions: &'a [Condition],
+    kind: &str,
+    status: &str,
+) -> Option<&'a Condition> {
+    conditions
+        .iter()
+        .find(|condition| condition.r#type == kind && condition.status == status)
 }
 
 /// The part of a merge patch that turns one set of labels or annotations into another.
 pub(super) fn changes(before: &Labels, after: &Labels) -> Map<String, Value> {
-    let keys = before.keys().chain(after.keys()).filter(|key| before.get(*key) != after.get(*key));
-    keys.map(|key| (key.clone(), after.get(key).cloned().into())).collect()
+    let keys = before
+        .keys()
+        .chain(after.keys())
+        .filter(|key| before.get(*key) != after.get(*key));
+    keys.map(|key| (key.clone(), after.get(key).cloned().into()))
+        .collect()
 }

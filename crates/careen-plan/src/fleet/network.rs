@@ -31,7 +31,8 @@ impl From<Wire<ServiceSpec, Unread>> for Service {
         Self {
             key: metadata.key(),
             selector: (!spec.selector.is_empty()).then(|| Selector::equal_to(spec.selector)),
-            is_node_local: spec.external_traffic_policy == "Local" || spec.internal_traffic_policy == "Local",
+            is_node_local: spec.external_traffic_policy == "Local"
+                || spec.internal_traffic_policy == "Local",
         }
     }
 }
@@ -77,10 +78,27 @@ struct Peer {
 
 impl From<Wire<PolicySpec, Unread>> for NetworkPolicy {
     fn from(Wire { metadata, spec, .. }: Wire<PolicySpec, Unread>) -> Self {
-        let peers = spec.ingress.into_iter().chain(spec.egress).flat_map(|rule| rule.peers);
-        let all = peers.chain([Peer { pod_selector: spec.pod_selector, namespace_selector: None }]);
-        let on_hash = all.filter(|peer| peer.pod_selector.0.iter().any(|rule| rule.key == HASH_LABEL)).collect();
-        Self { key: metadata.key(), on_hash }
+        let peers = spec
+            .ingress
+            .into_iter()
+            .chain(spec.egress)
+            .flat_map(|rule| rule.peers);
+        let all = peers.chain([Peer {
+            pod_selector: spec.pod_selector,
+            namespace_selector: None,
+        }]);
+        let on_hash = all
+            .filter(|peer| {
+                peer.pod_selector
+                    .0
+                    .iter()
+                    .any(|rule| rule.key == HASH_LABEL)
+            })
+            .collect();
+        Self {
+            key: metadata.key(),
+            on_hash,
+        }
     }
 }
 
@@ -115,8 +133,16 @@ struct ClientConfig {
 
 impl From<WireWebhooks> for Webhooks {
     fn from(wire: WireWebhooks) -> Self {
-        let failing_closed = wire.webhooks.into_iter().filter(|webhook| webhook.failure_policy != "Ignore");
-        let services = failing_closed.filter_map(|webhook| Some(webhook.client_config.service?.key())).collect();
-        Self { uid: wire.metadata.uid, services }
+        let failing_closed = wire
+            .webhooks
+            .into_iter()
+            .filter(|webhook| webhook.failure_policy != "Ignore");
+        let services = failing_closed
+            .filter_map(|webhook| Some(webhook.client_config.service?.key()))
+            .collect();
+        Self {
+            uid: wire.metadata.uid,
+            services,
+        }
     }
 }

@@ -19,12 +19,19 @@ const RECORD: &str = "careen.dev/node";
 /// Followed by the roll's name, so that rolls over the same nodes do not forget each other's progress.
 const DONE_PREFIX: &str = "careen.dev/done.";
 const REPORT: &str = "careen.dev/reboot-required";
-const MACHINE: [&str; 2] = ["cluster.x-k8s.io/cluster-namespace", "cluster.x-k8s.io/machine"];
+const MACHINE: [&str; 2] = [
+    "cluster.x-k8s.io/cluster-namespace",
+    "cluster.x-k8s.io/machine",
+];
 const CORDON_TAINT: &str = "node.kubernetes.io/unschedulable";
 const STEERING_TAINT: &str = "careen.dev/pending";
 
 impl Mark {
-    const ALL: [Self; 3] = [Self::ClusterAutoscaler, Self::Karpenter, Self::LoadBalancers];
+    const ALL: [Self; 3] = [
+        Self::ClusterAutoscaler,
+        Self::Karpenter,
+        Self::LoadBalancers,
+    ];
 
     fn key(self) -> &'static str {
         match self {
@@ -80,11 +87,20 @@ impl fmt::Display for Taint {
 
 impl Taint {
     pub(crate) fn cordon() -> Self {
-        Self { key: CORDON_TAINT.into(), effect: "NoSchedule".into(), ..Self::default() }
+        Self {
+            key: CORDON_TAINT.into(),
+            effect: "NoSchedule".into(),
+            ..Self::default()
+        }
     }
 
     pub(crate) fn steering(roll: &str) -> Self {
-        Self { key: STEERING_TAINT.into(), value: roll.into(), effect: "PreferNoSchedule".into(), time_added: None }
+        Self {
+            key: STEERING_TAINT.into(),
+            value: roll.into(),
+            effect: "PreferNoSchedule".into(),
+            time_added: None,
+        }
     }
 }
 
@@ -94,27 +110,39 @@ impl Node {
 
     /// As much as is known of a node whose Node object is gone.
     pub fn named(name: &str) -> Self {
-        Self { name: name.to_owned(), labels: [(HOSTNAME_LABEL.to_owned(), name.to_owned())].into(), ..Self::default() }
+        Self {
+            name: name.to_owned(),
+            labels: [(HOSTNAME_LABEL.to_owned(), name.to_owned())].into(),
+            ..Self::default()
+        }
     }
 
     /// A roll has asked it to reboot, and it still has the old boot ID.
     pub fn is_rebooting(&self) -> bool {
-        self.record.get().is_some_and(|record| record.reboots && record.boot_id == self.boot_id)
+        self.record
+            .get()
+            .is_some_and(|record| record.reboots && record.boot_id == self.boot_id)
     }
 
     /// A roll has it, so no health check is to replace it, whatever becomes of it meanwhile.
     pub fn is_shielded(&self) -> bool {
-        self.record.get().is_some_and(|record| !matches!(record.phase, Phase::Opened | Phase::Abandoned))
+        self.record
+            .get()
+            .is_some_and(|record| !matches!(record.phase, Phase::Opened | Phase::Abandoned))
     }
 
     /// Those that keep pods off it, but for the one that stands for its cordon.
     pub(crate) fn hard_taints(&self) -> impl Iterator<Item = &Taint> {
-        self.taints.iter().filter(|taint| taint.effect != "PreferNoSchedule" && taint.key != CORDON_TAINT)
+        self.taints
+            .iter()
+            .filter(|taint| taint.effect != "PreferNoSchedule" && taint.key != CORDON_TAINT)
     }
 
     /// `None` if no agent has ever said.
     pub fn needs_reboot(&self) -> Option<bool> {
-        self.report.get().map(|report| report.required && report.boot_id == self.boot_id)
+        self.report
+            .get()
+            .map(|report| report.required && report.boot_id == self.boot_id)
     }
 
     /// The merge patch by which an agent reports.
@@ -124,11 +152,15 @@ impl Node {
 
     /// The roll that steers pods away from this node.
     pub(crate) fn steered_by(&self) -> Option<&str> {
-        self.taints.iter().find(|taint| taint.key == STEERING_TAINT).map(|taint| taint.value.as_str())
+        self.taints
+            .iter()
+            .find(|taint| taint.key == STEERING_TAINT)
+            .map(|taint| taint.value.as_str())
     }
 
     pub(crate) fn stop_steering(&mut self, roll: &str) {
-        self.taints.retain(|taint| taint.key != STEERING_TAINT || taint.value != roll);
+        self.taints
+            .retain(|taint| taint.key != STEERING_TAINT || taint.value != roll);
     }
 
     pub(crate) fn done_in(&self, roll: &str, id: &str) -> Option<&DoneRecord> {
@@ -137,8 +169,15 @@ impl Node {
 
     /// The names of the rolls that have left anything on this node.
     pub fn rolls(&self) -> impl Iterator<Item = &str> {
-        let owner = self.record.get().filter(|record| record.phase != Phase::Abandoned);
-        self.done.keys().chain(owner.map(|record| &record.roll.name)).map(String::as_str).chain(self.steered_by())
+        let owner = self
+            .record
+            .get()
+            .filter(|record| record.phase != Phase::Abandoned);
+        self.done
+            .keys()
+            .chain(owner.map(|record| &record.roll.name))
+            .map(String::as_str)
+            .chain(self.steered_by())
     }
 
     pub fn is_done_in(&self, name: &str, roll: &crate::RollRecord) -> bool {
@@ -146,14 +185,20 @@ impl Node {
     }
 
     fn home_of(&mut self, mark: Mark) -> &mut Labels {
-        if mark == Mark::LoadBalancers { &mut self.labels } else { &mut self.annotations }
+        if mark == Mark::LoadBalancers {
+            &mut self.labels
+        } else {
+            &mut self.annotations
+        }
     }
 
     /// Sets a mark and records how to undo that, unless someone else has set it.
     pub(crate) fn mark(&mut self, mark: Mark) {
         let before = self.home_of(mark).get(mark.key()).cloned();
         // Load balancers go by the label's presence, whatever its value.
-        let is_set = before.as_ref().is_some_and(|value| value == "true" || mark == Mark::LoadBalancers);
+        let is_set = before
+            .as_ref()
+            .is_some_and(|value| value == "true" || mark == Mark::LoadBalancers);
         if let (false, Some(record)) = (is_set, self.record.get_mut()) {
             record.undo.marks.entry(mark).or_insert(before);
             self.home_of(mark).insert(mark.key().into(), "true".into());
@@ -161,7 +206,13 @@ impl Node {
     }
 
     pub(crate) fn unmark(&mut self, mark: Mark) {
-        let Some(before) = self.record.get_mut().and_then(|record| record.undo.marks.remove(&mark)) else { return };
+        let Some(before) = self
+            .record
+            .get_mut()
+            .and_then(|record| record.undo.marks.remove(&mark))
+        else {
+            return;
+        };
         let home = self.home_of(mark);
         if home.get(mark.key()).is_some_and(|value| value == "true") {
             home.remove(mark.key());
@@ -190,8 +241,15 @@ impl Node {
     /// The node after a person's own cordon or uncordon. A roll will not undo that cordon, and
     /// the uncordon of a failed node also removes what its roll left on it.
     pub fn set_by_hand(&self, cordoned: bool) -> Self {
-        let has_failed = self.record.get().is_some_and(|r| matches!(r.phase, Phase::Failed | Phase::Abandoned));
-        let mut node = if has_failed && !cordoned { self.released() } else { self.clone() };
+        let has_failed = self
+            .record
+            .get()
+            .is_some_and(|r| matches!(r.phase, Phase::Failed | Phase::Abandoned));
+        let mut node = if has_failed && !cordoned {
+            self.released()
+        } else {
+            self.clone()
+        };
         if let (true, Some(record)) = (cordoned, node.record.get_mut()) {
             record.undo.cordon = false;
         }
@@ -199,10 +257,22 @@ impl Node {
     }
 
     fn written_annotations(&self) -> Labels {
-        let done =
-            self.done.iter().map(|(roll, done)| (format!("{DONE_PREFIX}{roll}"), done.write().unwrap_or_default()));
-        let record = self.record.write().map(|record| (RECORD.to_owned(), record));
-        self.annotations.clone().into_iter().chain(done).chain(record).collect()
+        let done = self.done.iter().map(|(roll, done)| {
+            (
+                format!("{DONE_PREFIX}{roll}"),
+                done.write().unwrap_or_default(),
+            )
+        });
+        let record = self
+            .record
+            .write()
+            .map(|record| (RECORD.to_owned(), record));
+        self.annotations
+            .clone()
+            .into_iter()
+            .chain(done)
+            .chain(record)
+            .collect()
     }
 
     /// The merge patch that makes this node into `after`, if nobody has changed it meanwhile.
@@ -247,16 +317,32 @@ struct NodeInfo {
 }
 
 impl From<Wire<Spec, Status>> for Node {
-    fn from(Wire { metadata, spec, status }: Wire<Spec, Status>) -> Self {
+    fn from(
+        Wire {
+            metadata,
+            spec,
+            status,
+        }: Wire<Spec, Status>,
+    ) -> Self {
         let mut annotations = metadata.annotations;
-        let (record, report) = (Stored::read(annotations.get(RECORD)), Stored::read(annotations.get(REPORT)));
+        let (record, report) = (
+            Stored::read(annotations.get(RECORD)),
+            Stored::read(annotations.get(REPORT)),
+        );
         let [namespace, machine] = MACHINE.map(|key| annotations.get(key));
-        let machine = namespace.zip(machine).map(|(namespace, name)| Key::new(namespace, name));
+        let machine = namespace
+            .zip(machine)
+            .map(|(namespace, name)| Key::new(namespace, name));
         let machine_owner = annotations.get("cluster.x-k8s.io/owner-name").cloned();
         let maintenance = Stored::read(annotations.get(Self::MAINTENANCE));
         let done = annotations
             .iter()
-            .filter_map(|(key, text)| Some((key.strip_prefix(DONE_PREFIX)?.to_owned(), Stored::read(Some(text)))))
+            .filter_map(|(key, text)| {
+                Some((
+                    key.strip_prefix(DONE_PREFIX)?.to_owned(),
+                    Stored::read(Some(text)),
+                ))
+            })
             .collect();
         annotations.retain(|key, _| Mark::ALL.iter().any(|mark| mark.key() == key));
         Self {

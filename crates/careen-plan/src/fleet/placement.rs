@@ -39,13 +39,22 @@ impl Placement {
     }
 
     pub(crate) fn hard_spreads(&self) -> impl Iterator<Item = &Spread> {
-        self.spread.iter().filter(|spread| spread.when_unsatisfiable == "DoNotSchedule")
+        self.spread
+            .iter()
+            .filter(|spread| spread.when_unsatisfiable == "DoNotSchedule")
     }
 
     /// Whether its node selector and required node affinity allow this node.
     pub(crate) fn selects(&self, node: &Node) -> bool {
-        self.node_selector.iter().all(|(key, value)| node.labels.get(key) == Some(value))
-            && self.affinity.node_affinity.required.as_ref().is_none_or(|required| required.matches(node))
+        self.node_selector
+            .iter()
+            .all(|(key, value)| node.labels.get(key) == Some(value))
+            && self
+                .affinity
+                .node_affinity
+                .required
+                .as_ref()
+                .is_none_or(|required| required.matches(node))
     }
 }
 
@@ -59,12 +68,18 @@ impl Resources {
 
     fn merge(&mut self, other: &Self, combine: fn(u64, u64) -> u64) {
         for (name, quantity) in &other.0 {
-            self.0.insert(name.clone(), Quantity(combine(self.get(name), quantity.0)));
+            self.0
+                .insert(name.clone(), Quantity(combine(self.get(name), quantity.0)));
         }
     }
 
     /// A pod's requests, as the scheduler sums them.
-    pub(super) fn requested(containers: &[Container], init: &[Container], of_pod: &Self, overhead: &Self) -> Self {
+    pub(super) fn requested(
+        containers: &[Container],
+        init: &[Container],
+        of_pod: &Self,
+        overhead: &Self,
+    ) -> Self {
         // Init containers start in order. Each runs beside the sidecars before it, and only sidecars stay.
         let (mut total, mut peak_while_starting) = (Self::default(), Self::default());
         for container in init {
@@ -135,15 +150,24 @@ impl NodeSelector {
     pub(crate) fn matches(&self, node: &Node) -> bool {
         self.node_selector_terms.iter().any(|term| {
             !(term.match_expressions.is_empty() && term.match_fields.is_empty())
-                && term.match_expressions.iter().all(|rule| rule.holds(node.labels.get(&rule.key)))
-                && term.match_fields.iter().all(|rule| rule.holds(Some(&node.name)))
+                && term
+                    .match_expressions
+                    .iter()
+                    .all(|rule| rule.holds(node.labels.get(&rule.key)))
+                && term
+                    .match_fields
+                    .iter()
+                    .all(|rule| rule.holds(Some(&node.name)))
         })
     }
 
     /// The labels and fields that it requires to have one certain value, with that value.
     pub(crate) fn required_values(&self) -> impl Iterator<Item = (&String, &String)> {
         // Terms are alternatives, so of several none is required.
-        let terms = self.node_selector_terms.iter().filter(|_| self.node_selector_terms.len() == 1);
+        let terms = self
+            .node_selector_terms
+            .iter()
+            .filter(|_| self.node_selector_terms.len() == 1);
         let rules = terms.flat_map(|term| term.match_expressions.iter().chain(&term.match_fields));
         rules.filter_map(|rule| Some((&rule.key, rule.only_value()?)))
     }

@@ -126,7 +126,8 @@ impl Pod {
 
     /// For a detached pod: whether it has a controller other than the Deployment that careen gave it.
     fn is_adopted(&self) -> bool {
-        self.controller().is_some_and(|owner| !owner.is_apps("Deployment"))
+        self.controller()
+            .is_some_and(|owner| !owner.is_apps("Deployment"))
     }
 
     /// Whether the scheduler goes by the other nodes' labels to spread its replacement.
@@ -148,12 +149,16 @@ impl Pod {
     }
 
     pub fn daemon_set(&self) -> Option<Key> {
-        let owner = self.controller().filter(|owner| owner.is_apps("DaemonSet"))?;
+        let owner = self
+            .controller()
+            .filter(|owner| owner.is_apps("DaemonSet"))?;
         Some(Key::new(&self.key.namespace, &owner.name))
     }
 
     pub(crate) fn daemon(&self) -> Option<Daemon> {
-        self.daemon_set().map(Daemon::DaemonSet).or_else(|| self.mirror.then(|| Daemon::StaticPod(self.key.clone())))
+        self.daemon_set()
+            .map(Daemon::DaemonSet)
+            .or_else(|| self.mirror.then(|| Daemon::StaticPod(self.key.clone())))
     }
 
     pub(crate) fn is_finished(&self) -> bool {
@@ -179,12 +184,16 @@ impl Pod {
 
     /// What Cluster API's label says about draining it.
     pub(crate) fn drain_label(&self) -> Option<&str> {
-        self.labels.get("cluster.x-k8s.io/drain").map(String::as_str)
+        self.labels
+            .get("cluster.x-k8s.io/drain")
+            .map(String::as_str)
     }
 
     /// The annotation by which it asks autoscalers not to disrupt it, while that holds.
     pub(crate) fn hold_annotation(&self, now: Timestamp) -> Option<&'static str> {
-        self.hold.filter(|hold| hold.until.is_none_or(|until| now < until)).map(|hold| hold.mark)
+        self.hold
+            .filter(|hold| hold.until.is_none_or(|until| now < until))
+            .map(|hold| hold.mark)
     }
 
     /// Neither finished nor being deleted.
@@ -210,7 +219,10 @@ impl Pod {
     }
 
     pub fn claims(&self) -> impl Iterator<Item = Key> {
-        self.shared_claims.iter().chain(&self.ephemeral_claims).map(|claim| Key::new(&self.key.namespace, claim))
+        self.shared_claims
+            .iter()
+            .chain(&self.ephemeral_claims)
+            .map(|claim| Key::new(&self.key.namespace, claim))
     }
 
     /// The pod as it was before it was claimed or detached.
@@ -219,14 +231,18 @@ impl Pod {
         if let Stored::Valid(surge) = std::mem::take(&mut pod.surge)
             && surge.detached
         {
-            let SurgeRecord { hash, replica_set, .. } = *surge;
-            pod.labels.edit(|labels| drop(labels.insert(HASH_LABEL.into(), hash)));
+            let SurgeRecord {
+                hash, replica_set, ..
+            } = *surge;
+            pod.labels
+                .edit(|labels| drop(labels.insert(HASH_LABEL.into(), hash)));
             if !self.is_adopted() {
                 pod.owners = vec![replica_set].into();
             }
         }
         if pod.labels.contains_key(DETACHED_LABEL) {
-            pod.labels.edit(|labels| drop(labels.remove(DETACHED_LABEL)));
+            pod.labels
+                .edit(|labels| drop(labels.remove(DETACHED_LABEL)));
         }
         pod
     }
@@ -248,7 +264,10 @@ impl Pod {
     pub fn withdrawal(&self, now: Timestamp) -> Value {
         self.ready_patch(
             "False",
-            Some((WITHDRAWN, "careen is about to evict it, and its replacement is available")),
+            Some((
+                WITHDRAWN,
+                "careen is about to evict it, and its replacement is available",
+            )),
             now,
         )
     }
@@ -270,7 +289,11 @@ impl Pod {
     /// The same pod with owner references that need no right over the owner's finalizers, if that differs.
     pub fn without_blocking_owners(&self) -> Option<Self> {
         let mut pod = self.clone();
-        pod.owners.edit(|owners| owners.iter_mut().for_each(|owner| owner.block_owner_deletion = false));
+        pod.owners.edit(|owners| {
+            owners
+                .iter_mut()
+                .for_each(|owner| owner.block_owner_deletion = false)
+        });
         (pod.owners != self.owners).then_some(pod)
     }
 }
@@ -300,8 +323,19 @@ struct Volume {
     empty_dir: Option<EmptyDir>,
     persistent_volume_claim: Option<ClaimSource>,
     ephemeral: Option<IgnoredAny>,
-    #[serde(alias = "awsElasticBlockStore", alias = "gcePersistentDisk", alias = "azureDisk", alias = "cinder")]
-    #[serde(alias = "vsphereVolume", alias = "iscsi", alias = "rbd", alias = "fc", alias = "portworxVolume")]
+    #[serde(
+        alias = "awsElasticBlockStore",
+        alias = "gcePersistentDisk",
+        alias = "azureDisk",
+        alias = "cinder"
+    )]
+    #[serde(
+        alias = "vsphereVolume",
+        alias = "iscsi",
+        alias = "rbd",
+        alias = "fc",
+        alias = "portworxVolume"
+    )]
     disk: Option<IgnoredAny>,
 }
 
@@ -359,34 +393,77 @@ impl Status {
         if let Some(unscheduled) = condition(&self.conditions, "PodScheduled", "False") {
             return Some(Trouble::Unschedulable(unscheduled.message.clone()));
         }
-        let containers = self.init_container_statuses.iter().chain(&self.container_statuses);
-        let mut reasons = containers.filter_map(|container| Some(&container.state.waiting.as_ref()?.reason));
-        let reason = reasons.find(|reason| !matches!(reason.as_str(), "" | "ContainerCreating" | "PodInitializing"))?;
+        let containers = self
+            .init_container_statuses
+            .iter()
+            .chain(&self.container_statuses);
+        let mut reasons =
+            containers.filter_map(|container| Some(&container.state.waiting.as_ref()?.reason));
+        let reason = reasons.find(|reason| {
+            !matches!(
+                reason.as_str(),
+                "" | "ContainerCreating" | "PodInitializing"
+            )
+        })?;
         Some(Trouble::Container(reason.clone()))
     }
 
     fn hold(&self, annotations: &Labels) -> Option<Hold> {
-        let karpenter = annotations.get("karpenter.sh/do-not-disrupt").and_then(|value| match value.as_str() {
-            "true" => Some(None),
-            // A duration counts from the pod's start.
-            other => parse_duration(other).ok().map(|duration| self.start_time.map(|start| after(start, duration))),
-        });
-        if annotations.get("cluster-autoscaler.kubernetes.io/safe-to-evict").is_some_and(|value| value == "false") {
-            return Some(Hold { mark: "cluster-autoscaler.kubernetes.io/safe-to-evict=false", until: None });
+        let karpenter =
+            annotations
+                .get("karpenter.sh/do-not-disrupt")
+                .and_then(|value| match value.as_str() {
+                    "true" => Some(None),
+                    // A duration counts from the pod's start.
+                    other => parse_duration(other)
+                        .ok()
+                        .map(|duration| self.start_time.map(|start| after(start, duration))),
+                });
+        if annotations
+            .get("cluster-autoscaler.kubernetes.io/safe-to-evict")
+            .is_some_and(|value| value == "false")
+        {
+            return Some(Hold {
+                mark: "cluster-autoscaler.kubernetes.io/safe-to-evict=false",
+                until: None,
+            });
         }
-        karpenter.map(|until| Hold { mark: "karpenter.sh/do-not-disrupt", until })
+        karpenter.map(|until| Hold {
+            mark: "karpenter.sh/do-not-disrupt",
+            until,
+        })
     }
 }
 
 impl From<Wire<Spec, Status>> for Pod {
-    fn from(Wire { metadata, spec, status }: Wire<Spec, Status>) -> Self {
-        let since =
-            |kind| condition(&status.conditions, kind, "True").map(|c| c.last_transition_time.unwrap_or_default());
-        let restarts =
-            status.container_statuses.iter().map(|container| container.restart_count).fold(0, u32::saturating_add);
-        let running = || spec.containers.iter().chain(spec.init_containers.iter().filter(|init| init.is_sidecar()));
+    fn from(
+        Wire {
+            metadata,
+            spec,
+            status,
+        }: Wire<Spec, Status>,
+    ) -> Self {
+        let since = |kind| {
+            condition(&status.conditions, kind, "True")
+                .map(|c| c.last_transition_time.unwrap_or_default())
+        };
+        let restarts = status
+            .container_statuses
+            .iter()
+            .map(|container| container.restart_count)
+            .fold(0, u32::saturating_add);
+        let running = || {
+            spec.containers
+                .iter()
+                .chain(spec.init_containers.iter().filter(|init| init.is_sidecar()))
+        };
         let volumes = || spec.volumes.iter();
-        let on_disk = |volume: &&Volume| volume.empty_dir.as_ref().is_some_and(|dir| dir.medium != "Memory");
+        let on_disk = |volume: &&Volume| {
+            volume
+                .empty_dir
+                .as_ref()
+                .is_some_and(|dir| dir.medium != "Memory")
+        };
         let ephemeral = volumes().filter(|volume| volume.ephemeral.is_some());
         let stopped = metadata.deletion_grace_period_seconds == Some(0);
         Self {
@@ -396,25 +473,61 @@ impl From<Wire<Spec, Status>> for Pod {
             created: metadata.creation_timestamp.unwrap_or_default(),
             phase: status.phase,
             ready_since: since("Ready"),
-            is_withdrawn: condition(&status.conditions, "Ready", "False").is_some_and(|it| it.reason == WITHDRAWN),
-            container_started: status.container_statuses.iter().filter_map(|it| it.state.running.started_at).max(),
+            is_withdrawn: condition(&status.conditions, "Ready", "False")
+                .is_some_and(|it| it.reason == WITHDRAWN),
+            container_started: status
+                .container_statuses
+                .iter()
+                .filter_map(|it| it.state.running.started_at)
+                .max(),
             restarts,
             runs_to_completion: matches!(spec.restart_policy.as_str(), "Never" | "OnFailure"),
-            index_failures: metadata.annotations.get(INDEX_FAILURES).and_then(|text| text.parse().ok()).unwrap_or(0),
-            pre_stop_sleep: spec.containers.iter().map(Container::pre_stop_sleep).max().unwrap_or_default(),
-            startup: since("PodScheduled").zip(since("Ready")).filter(|_| restarts == 0).map(|(a, b)| between(a, b)),
+            index_failures: metadata
+                .annotations
+                .get(INDEX_FAILURES)
+                .and_then(|text| text.parse().ok())
+                .unwrap_or(0),
+            pre_stop_sleep: spec
+                .containers
+                .iter()
+                .map(Container::pre_stop_sleep)
+                .max()
+                .unwrap_or_default(),
+            startup: since("PodScheduled")
+                .zip(since("Ready"))
+                .filter(|_| restarts == 0)
+                .map(|(a, b)| between(a, b)),
             trouble: status.trouble(),
-            exit_code: status.container_statuses.first().and_then(|it| Some(it.state.terminated.as_ref()?.exit_code)),
-            deletion: metadata.deletion_timestamp.map(|due| Deletion { due, stopped }),
-            grace_period: Duration::from_secs(spec.termination_grace_period_seconds.unwrap_or(30).unsigned_abs()),
-            mirror: metadata.annotations.contains_key("kubernetes.io/config.mirror"),
-            critical: matches!(spec.priority_class_name.as_str(), "system-cluster-critical" | "system-node-critical"),
+            exit_code: status
+                .container_statuses
+                .first()
+                .and_then(|it| Some(it.state.terminated.as_ref()?.exit_code)),
+            deletion: metadata
+                .deletion_timestamp
+                .map(|due| Deletion { due, stopped }),
+            grace_period: Duration::from_secs(
+                spec.termination_grace_period_seconds
+                    .unwrap_or(30)
+                    .unsigned_abs(),
+            ),
+            mirror: metadata
+                .annotations
+                .contains_key("kubernetes.io/config.mirror"),
+            critical: matches!(
+                spec.priority_class_name.as_str(),
+                "system-cluster-critical" | "system-node-critical"
+            ),
             hold: status.hold(&metadata.annotations),
-            empty_dirs: volumes().filter(on_disk).map(|volume| volume.name.clone()).collect(),
+            empty_dirs: volumes()
+                .filter(on_disk)
+                .map(|volume| volume.name.clone())
+                .collect(),
             shared_claims: volumes()
                 .filter_map(|v| Some(v.persistent_volume_claim.as_ref()?.claim_name.clone()))
                 .collect(),
-            ephemeral_claims: ephemeral.map(|volume| format!("{}-{}", metadata.name, volume.name)).collect(),
+            ephemeral_claims: ephemeral
+                .map(|volume| format!("{}-{}", metadata.name, volume.name))
+                .collect(),
             inline_disk: volumes().any(|volume| volume.disk.is_some()),
             placement: Shared::from(Placement {
                 requests: Resources::requested(

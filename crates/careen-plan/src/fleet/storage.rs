@@ -30,13 +30,20 @@ struct ClaimSpec {
 impl From<Wire<ClaimSpec, Unread>> for Claim {
     fn from(Wire { metadata, spec, .. }: Wire<ClaimSpec, Unread>) -> Self {
         let has = |wanted: &str| spec.access_modes.iter().any(|mode| mode == wanted);
-        let shareable = has("ReadWriteMany") || (has("ReadOnlyMany") && spec.access_modes.len() == 1);
+        let shareable =
+            has("ReadWriteMany") || (has("ReadOnlyMany") && spec.access_modes.len() == 1);
         Self {
             key: metadata.key(),
             volume: spec.volume_name,
             shareable,
-            is_ephemeral: metadata.owner_references.iter().any(|owner| owner.controller && owner.kind == "Pod"),
-            selected_node: metadata.annotations.get("volume.kubernetes.io/selected-node").cloned(),
+            is_ephemeral: metadata
+                .owner_references
+                .iter()
+                .any(|owner| owner.controller && owner.kind == "Pod"),
+            selected_node: metadata
+                .annotations
+                .get("volume.kubernetes.io/selected-node")
+                .cloned(),
         }
     }
 }
@@ -56,12 +63,19 @@ impl Volume {
     /// The values that its node affinity requires. Where one is a node's name, the volume is of that node alone,
     /// whatever the label: drivers of local storage each have their own.
     pub(super) fn required_values(&self) -> impl Iterator<Item = &String> {
-        self.topology.iter().flat_map(NodeSelector::required_values).map(|(_, value)| value)
+        self.topology
+            .iter()
+            .flat_map(NodeSelector::required_values)
+            .map(|(_, value)| value)
     }
 
     /// It is on some node's disk, and does not name that node.
     pub(super) fn is_on_unnamed_host(&self) -> bool {
-        let mut keys = self.topology.iter().flat_map(NodeSelector::required_values).map(|(key, _)| key);
+        let mut keys = self
+            .topology
+            .iter()
+            .flat_map(NodeSelector::required_values)
+            .map(|(key, _)| key);
         self.is_on_host && !keys.any(|key| key == HOSTNAME_LABEL)
     }
 }
@@ -117,7 +131,13 @@ struct AttachmentStatus {
 }
 
 impl From<Wire<AttachmentSpec, AttachmentStatus>> for Attachment {
-    fn from(Wire { metadata, spec, status }: Wire<AttachmentSpec, AttachmentStatus>) -> Self {
+    fn from(
+        Wire {
+            metadata,
+            spec,
+            status,
+        }: Wire<AttachmentSpec, AttachmentStatus>,
+    ) -> Self {
         Self {
             name: metadata.name,
             node: spec.node_name,

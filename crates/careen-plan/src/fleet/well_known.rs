@@ -94,9 +94,13 @@ impl Component {
     pub(crate) fn is(self, pod: &Pod) -> bool {
         let has = |key: &str, value: &str| pod.labels.get(key).is_some_and(|found| found == value);
         match (self, pod.key.namespace.as_str()) {
-            (Self::Etcd, "kube-system") => has("component", "etcd") || has("k8s-app", "etcd-manager-main"),
+            (Self::Etcd, "kube-system") => {
+                has("component", "etcd") || has("k8s-app", "etcd-manager-main")
+            }
             (Self::Etcd, "openshift-etcd") => has("app", "etcd"),
-            (Self::ApiServer, "kube-system") => has("component", "kube-apiserver") || has("k8s-app", "kube-apiserver"),
+            (Self::ApiServer, "kube-system") => {
+                has("component", "kube-apiserver") || has("k8s-app", "kube-apiserver")
+            }
             (Self::ApiServer, "openshift-kube-apiserver") => has("apiserver", "true"),
             _ => false,
         }
@@ -136,9 +140,12 @@ impl Node {
     /// It stands for a service that runs pods, and has no machine to act on.
     pub fn is_virtual(&self) -> bool {
         let has_label = |(key, wanted): &(&str, Option<&str>)| {
-            self.labels.get(*key).is_some_and(|value| wanted.is_none_or(|wanted| value == wanted))
+            self.labels
+                .get(*key)
+                .is_some_and(|value| wanted.is_none_or(|wanted| value == wanted))
         };
-        VIRTUAL_NODE_LABELS.iter().any(has_label) || self.first_taint_of(&[VIRTUAL_NODE_TAINT]).is_some()
+        VIRTUAL_NODE_LABELS.iter().any(has_label)
+            || self.first_taint_of(&[VIRTUAL_NODE_TAINT]).is_some()
     }
 
     /// The taint by which an autoscaler or a cloud says that it is about to remove the node.
@@ -156,17 +163,24 @@ impl Node {
     }
 
     fn first_taint_of(&self, keys: &[&'static str]) -> Option<&'static str> {
-        keys.iter().copied().find(|key| self.taints.iter().any(|taint| taint.key == *key))
+        keys.iter()
+            .copied()
+            .find(|key| self.taints.iter().any(|taint| taint.key == *key))
     }
 
     /// The labels that name its pool, and its part in a control plane whose roles are split.
     pub(crate) fn pool_labels(&self) -> Labels {
-        let keys = POOL_LABELS.into_iter().chain([ETCD_ROLE, ARBITER_ROLE, API_SERVER_ROLE]);
-        keys.filter_map(|key| Some((key.to_owned(), self.labels.get(key)?.clone()))).collect()
+        let keys = POOL_LABELS
+            .into_iter()
+            .chain([ETCD_ROLE, ARBITER_ROLE, API_SERVER_ROLE]);
+        keys.filter_map(|key| Some((key.to_owned(), self.labels.get(key)?.clone())))
+            .collect()
     }
 
     /// Its operating system, if that is known to have no shell.
     pub fn system_without_a_shell(&self) -> Option<&'static str> {
-        SYSTEMS_WITHOUT_A_SHELL.into_iter().find(|system| self.os_image.starts_with(system))
+        SYSTEMS_WITHOUT_A_SHELL
+            .into_iter()
+            .find(|system| self.os_image.starts_with(system))
     }
 }

@@ -67,18 +67,30 @@ struct Status {
 }
 
 impl From<Wire<Spec, Status>> for Workload {
-    fn from(Wire { metadata, spec, status }: Wire<Spec, Status>) -> Self {
-        let deployment = metadata.owner_references.iter().find(|owner| owner.controller && owner.is_apps("Deployment"));
+    fn from(
+        Wire {
+            metadata,
+            spec,
+            status,
+        }: Wire<Spec, Status>,
+    ) -> Self {
+        let deployment = metadata
+            .owner_references
+            .iter()
+            .find(|owner| owner.controller && owner.is_apps("Deployment"));
         Self {
             key: metadata.key(),
             deployment: deployment.map(|owner| owner.uid.clone()),
             replicas: spec.replicas.unwrap_or(1),
             min_ready: Duration::from_secs(spec.min_ready_seconds.into()),
             is_deployment: spec.strategy.is_some(),
-            max_surge: spec.strategy.and_then(|strategy| strategy.rolling_update?.max_surge),
+            max_surge: spec
+                .strategy
+                .and_then(|strategy| strategy.rolling_update?.max_surge),
             names_node: !spec.template.spec.node_name.is_empty(),
             surge_choice: metadata.surge_choice(),
-            failure: condition(&status.conditions, "ReplicaFailure", "True").map(|failure| failure.message.clone()),
+            failure: condition(&status.conditions, "ReplicaFailure", "True")
+                .map(|failure| failure.message.clone()),
             deleting: metadata.deletion_timestamp.is_some(),
             uid: metadata.uid,
         }

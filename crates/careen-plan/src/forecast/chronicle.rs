@@ -6,7 +6,8 @@ use jiff::Timestamp;
 
 use super::{Downtime, Forecast, NoRoom, NodeForecast, PodFate, PodForecast, Work, WorkFate};
 use crate::{
-    App, Cause, Fleet, Job, Key, Misfit, NoSurge, NodeResult, Note, Pod, PodPolicy, Report, RollSpec, Stage, between,
+    App, Cause, Fleet, Job, Key, Misfit, NoSurge, NodeResult, Note, Pod, PodPolicy, Report,
+    RollSpec, Stage, between,
     fate::{Fate, fate, may_surge},
     model::{Event, Model},
 };
@@ -39,27 +40,55 @@ struct Availability {
 }
 
 impl<'a> Chronicle<'a> {
-    pub(super) fn new(fleet: &'a Fleet, policy: &'a PodPolicy, job: &Job, began: Timestamp) -> Self {
+    pub(super) fn new(
+        fleet: &'a Fleet,
+        policy: &'a PodPolicy,
+        job: &Job,
+        began: Timestamp,
+    ) -> Self {
         let apps = fleet
             .serving_apps()
             .into_iter()
-            .map(|(app, serving)| (app, Availability { serving, ..Availability::default() }))
+            .map(|(app, serving)| {
+                (
+                    app,
+                    Availability {
+                        serving,
+                        ..Availability::default()
+                    },
+                )
+            })
             .collect();
         let topology_key = match job {
             Job::Roll(spec) => spec.topology_key.clone(),
             _ => Some(RollSpec::ZONE_LABEL.into()),
         };
         let (times, evictions, ancestors, pending, no_room) = Default::default();
-        Self { fleet, policy, topology_key, began, times, evictions, apps, ancestors, pending, no_room }
+        Self {
+            fleet,
+            policy,
+            topology_key,
+            began,
+            times,
+            evictions,
+            apps,
+            ancestors,
+            pending,
+            no_room,
+        }
     }
 
     pub(super) fn note(&mut self, note: &Note, now: Timestamp) {
         let (node, moment) = match note {
-            Note::Entered { node, stage: Stage::Admitted | Stage::Emptying } => (node, 0),
+            Note::Entered {
+                node,
+                stage: Stage::Admitted | Stage::Emptying,
+            } => (node, 0),
             Note::Entered { node, .. } => (node, 1),
             Note::Ended(report) => (&report.name, 2),
             Note::Evicting { node, pod, plain } => {
-                self.evictions.insert((node.clone(), pod.clone()), plain.clone());
+                self.evictions
+                    .insert((node.clone(), pod.clone()), plain.clone());
                 return;
             }
             _ => return,
@@ -71,12 +100,21 @@ impl<'a> Chronicle<'a> {
         for event in std::mem::take(&mut model.events) {
             match event {
                 Event::Serving(pod, is_serving) => self.serving(&pod, is_serving, model.now),
-                Event::Created { replacement, original } => {
-                    let ancestor = self.ancestors.get(&original.uid).unwrap_or(&original.key).clone();
+                Event::Created {
+                    replacement,
+                    original,
+                } => {
+                    let ancestor = self
+                        .ancestors
+                        .get(&original.uid)
+                        .unwrap_or(&original.key)
+                        .clone();
                     self.ancestors.insert(replacement.uid.clone(), ancestor);
                 }
                 Event::Unschedulable(pod, misfits) => {
-                    self.pending.entry(pod.uid.clone()).or_insert((model.now, misfits));
+                    self.pending
+                        .entry(pod.uid.clone())
+                        .or_insert((model.now, misfits));
                 }
                 Event::NoLongerPending(uid) => self.end_wait(&uid, model.now),
             }
@@ -85,20 +123,33 @@ impl<'a> Chronicle<'a> {
 
     fn serving(&mut self, pod: &Pod, is_serving: bool, now: Timestamp) {
         // A pod that has completed is no outage.
-        let Some(app) = self.fleet.app_name_of(pod).filter(|_| !pod.has_succeeded()) else { return };
+        let Some(app) = self.fleet.app_name_of(pod).filter(|_| !pod.has_succeeded()) else {
+            return;
+        };
         let app = self.apps.entry(app).or_default();
-        app.serving = app.serving.saturating_add_signed(if is_serving { 1 } else { -1 });
+        app.serving = app
+            .serving
+            .saturating_add_signed(if is_serving { 1 } else { -1 });
         if app.serving > 0 {
-            app.downtime += app.down_since.take().map_or(Duration::ZERO, |since| between(since, now));
+            app.downtime += app
+                .down_since
+                .take()
+                .map_or(Duration::ZERO, |since| between(since, now));
         } else {
-            let eviction = self.evictions.get(&(pod.node.clone().unwrap_or_default(), pod.key.clone()));
+            let eviction = self
+                .evictions
+                .get(&(pod.node.clone().unwrap_or_default(), pod.key.clone()));
             app.down_since = Some(now);
-            app.reason.get_or_insert(eviction.cloned().flatten().unwrap_or(NoSurge::GivenUp));
+            app.reason
+                .get_or_insert(eviction.cloned().flatten().unwrap_or(NoSurge::GivenUp));
         }
     }
 
     fn end_wait(&mut self, uid: &str, now: Timestamp) {
-        let wait = self.pending.remove(uid).filter(|(since, _)| between(*since, now) > BRIEF_WAIT);
+        let wait = self
+            .pending
+            .remove(uid)
+            .filter(|(since, _)| between(*since, now) > BRIEF_WAIT);
         if let Some(((_, misfits), ancestor)) = wait.zip(self.ancestors.get(uid)) {
             self.no_room.entry(ancestor.clone()).or_insert(misfits);
         }
@@ -111,7 +162,12 @@ impl<'a> Chronicle<'a> {
             Fate::Refused(_) => PodFate::Refused,
             Fate::Awaited(_) => PodFate::Awaited,
             Fate::Leaves => {
-                match self.evictions.get(&(node.to_owned(), pod.key.clone())).cloned().unwrap_or_else(intended) {
+                match self
+                    .evictions
+                    .get(&(node.to_owned(), pod.key.clone()))
+                    .cloned()
+                    .unwrap_or_else(intended)
+                {
                     Some(reason) => PodFate::Evicted { reason },
                     None => PodFate::Surged,
                 }
@@ -120,15 +176,28 @@ impl<'a> Chronicle<'a> {
     }
 
     fn work_on(&self, node: &str) -> impl Iterator<Item = Work> {
-        let running = self.fleet.pods_on(node).filter(|pod| pod.runs_to_completion && pod.is_live());
+        let running = self
+            .fleet
+            .pods_on(node)
+            .filter(|pod| pod.runs_to_completion && pod.is_live());
         running.filter_map(move |pod| {
             let fate = match fate(self.fleet, self.policy, pod, self.began) {
                 Fate::Awaited(Cause::Finishing { .. }) => WorkFate::GivenTime,
                 Fate::Awaited(_) => WorkFate::Awaited,
-                Fate::Leaves if self.evictions.contains_key(&(node.to_owned(), pod.key.clone())) => WorkFate::CutShort,
+                Fate::Leaves
+                    if self
+                        .evictions
+                        .contains_key(&(node.to_owned(), pod.key.clone())) =>
+                {
+                    WorkFate::CutShort
+                }
                 Fate::Leaves | Fate::Stays(_) | Fate::Refused(_) => return None,
             };
-            Some(Work { pod: pod.key.clone(), node: node.to_owned(), fate })
+            Some(Work {
+                pod: pod.key.clone(),
+                node: node.to_owned(),
+                fate,
+            })
         })
     }
 
@@ -138,13 +207,20 @@ impl<'a> Chronicle<'a> {
         }
         let nodes = report.nodes.into_iter().map(|node| {
             let [start, empty, end] = self.times.get(&node.name).copied().unwrap_or_default();
-            let is_due = start.is_some() || matches!(node.result, NodeResult::LeftOver | NodeResult::Failed);
+            let is_due =
+                start.is_some() || matches!(node.result, NodeResult::LeftOver | NodeResult::Failed);
             let pods = self.fleet.pods_on(&node.name).filter(|_| is_due);
             let labels = self.fleet.node(&node.name).map(|found| &found.labels);
             NodeForecast {
-                domain: self.topology_key.as_ref().and_then(|key| labels?.get(key).cloned()),
+                domain: self
+                    .topology_key
+                    .as_ref()
+                    .and_then(|key| labels?.get(key).cloned()),
                 pods: pods
-                    .map(|pod| PodForecast { pod: pod.key.clone(), fate: self.fate_of(&node.name, pod) })
+                    .map(|pod| PodForecast {
+                        pod: pod.key.clone(),
+                        fate: self.fate_of(&node.name, pod),
+                    })
                     .collect(),
                 result: node.result,
                 start,
@@ -156,15 +232,22 @@ impl<'a> Chronicle<'a> {
         });
         let mut nodes: Vec<_> = nodes.collect();
         nodes.sort_by_key(|node| node.start.unwrap_or(Duration::MAX));
-        let work = nodes.iter().filter(|node| node.start.is_some()).flat_map(|node| self.work_on(&node.name)).collect();
-        let downtime = self.apps.into_iter().filter_map(|(App { kind, key: app }, found)| {
-            Some(Downtime {
-                kind,
-                app,
-                duration: found.down_since.is_none().then_some(found.downtime),
-                reason: found.reason?,
-            })
-        });
+        let work = nodes
+            .iter()
+            .filter(|node| node.start.is_some())
+            .flat_map(|node| self.work_on(&node.name))
+            .collect();
+        let downtime = self
+            .apps
+            .into_iter()
+            .filter_map(|(App { kind, key: app }, found)| {
+                Some(Downtime {
+                    kind,
+                    app,
+                    duration: found.down_since.is_none().then_some(found.downtime),
+                    reason: found.reason?,
+                })
+            });
         Forecast {
             outcome: report.outcome,
             duration: between(self.began, ended),
@@ -172,7 +255,11 @@ impl<'a> Chronicle<'a> {
             downtime: downtime.collect(),
             work,
             owed: report.owed,
-            no_room: self.no_room.into_iter().map(|(pod, nodes)| NoRoom { pod, nodes }).collect(),
+            no_room: self
+                .no_room
+                .into_iter()
+                .map(|(pod, nodes)| NoRoom { pod, nodes })
+                .collect(),
         }
     }
 }

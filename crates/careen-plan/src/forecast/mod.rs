@@ -11,8 +11,8 @@ use serde::{Serialize, Serializer};
 pub use self::answers::Answers;
 use self::chronicle::Chronicle;
 use crate::{
-    Blocker, Ending, Fleet, Job, Key, Lease, Misfit, NoSurge, Node, NodeResult, Note, Outcome, Planner, PodPolicy,
-    Report, Stage, Stay, Step, Stored, between,
+    Blocker, Ending, Fleet, Job, Key, Lease, Misfit, NoSurge, Node, NodeResult, Note, Outcome,
+    Planner, PodPolicy, Report, Stage, Stay, Step, Stored, between,
     fate::{Fate, fate},
     model::Model,
     units::after,
@@ -161,7 +161,12 @@ impl Forecast {
             return;
         }
         let factor = least.div_duration_f64(std::mem::replace(&mut self.duration, least));
-        for time in self.nodes.iter_mut().flat_map(|node| [&mut node.start, &mut node.empty, &mut node.end]).flatten() {
+        for time in self
+            .nodes
+            .iter_mut()
+            .flat_map(|node| [&mut node.start, &mut node.empty, &mut node.end])
+            .flatten()
+        {
             *time = time.mul_f64(factor);
         }
     }
@@ -192,13 +197,21 @@ pub fn forecast(
     let mut planner = Planner::new(job, policy.clone(), "forecast".into(), now);
     // The limit on requests is reckoned with at the end, which takes far fewer turns.
     planner.most_in_flight = usize::MAX;
-    let time_for = |requests: usize| Duration::from_secs_f64(requests as f64 / assumptions.requests_a_second);
+    let time_for =
+        |requests: usize| Duration::from_secs_f64(requests as f64 / assumptions.requests_a_second);
     let mut requests = 0;
     let end = loop {
         let decision = planner.step(&model.fleet, model.now);
-        decision.notes.iter().for_each(|note| chronicle.note(note, model.now));
+        decision
+            .notes
+            .iter()
+            .for_each(|note| chronicle.note(note, model.now));
         for note in &decision.notes {
-            if let Note::Entered { node, stage: Stage::Emptying } = note {
+            if let Note::Entered {
+                node,
+                stage: Stage::Emptying,
+            } = note
+            {
                 finish_awaited_work(&mut model, policy, node);
             }
         }
@@ -211,9 +224,16 @@ pub fn forecast(
             }
         }
         chronicle.observe(&mut model);
-        requests +=
-            decision.steps.iter().filter(|step| !matches!(step, Step::Run { .. } | Step::CallPlugin(_))).count();
-        let wake = if decision.steps.is_empty() { decision.wake } else { Some(after(model.now, ROUND_TRIP)) };
+        requests += decision
+            .steps
+            .iter()
+            .filter(|step| !matches!(step, Step::Run { .. } | Step::CallPlugin(_)))
+            .count();
+        let wake = if decision.steps.is_empty() {
+            decision.wake
+        } else {
+            Some(after(model.now, ROUND_TRIP))
+        };
         let backlog = between(model.now, after(now, time_for(requests)));
         let rested = after(model.now, rest(planner.pods_left(), backlog));
         let mut limit = wake.unwrap_or(after(model.now, HORIZON));
@@ -235,8 +255,13 @@ pub fn forecast(
         chronicle.observe(&mut model);
     }
     // `RollSpec::check_records` has ruled out what could halt a run that has the cluster to itself.
-    let mut forecast =
-        chronicle.conclude(end.unwrap_or(Report { outcome: Ending::Incomplete, ..Report::default() }), ended);
+    let mut forecast = chronicle.conclude(
+        end.unwrap_or(Report {
+            outcome: Ending::Incomplete,
+            ..Report::default()
+        }),
+        ended,
+    );
     forecast.stretch_to(time_for(requests));
     forecast
 }
@@ -245,7 +270,10 @@ pub fn forecast(
 fn finish_awaited_work(model: &mut Model, policy: &PodPolicy, node: &str) {
     let (fleet, now) = (&model.fleet, model.now);
     let work = fleet.pods_on(node).filter(|pod| pod.runs_to_completion);
-    let awaited = Vec::from_iter(work.filter(|pod| matches!(fate(fleet, policy, pod, now), Fate::Awaited(_))).cloned());
+    let awaited = Vec::from_iter(
+        work.filter(|pod| matches!(fate(fleet, policy, pod, now), Fate::Awaited(_)))
+            .cloned(),
+    );
     for pod in awaited {
         model.complete_after(&pod, Duration::ZERO);
     }
@@ -253,7 +281,10 @@ fn finish_awaited_work(model: &mut Model, policy: &PodPolicy, node: &str) {
 
 /// Between two turns. Time that the run would lose to its rate limit anyway buys fewer turns.
 fn rest(pods_under_way: usize, backlog: Duration) -> Duration {
-    let least = A_POD * u32::try_from(pods_under_way).unwrap_or(u32::MAX).saturating_sub(MANY_PODS);
+    let least = A_POD
+        * u32::try_from(pods_under_way)
+            .unwrap_or(u32::MAX)
+            .saturating_sub(MANY_PODS);
     backlog.min(least * 8).min(LONGEST_BACKLOG).max(least)
 }
 
@@ -270,13 +301,24 @@ fn never_expiring(step: &Step) -> Step {
 
 /// Makes sure that the run begins at once, and ends.
 fn set_the_scene(model: &mut Model, job: &mut Job) {
-    let asking = model.fleet.leases.get(Lease::PLUGINS).and_then(|lease| lease.holder.clone());
+    let asking = model
+        .fleet
+        .leases
+        .get(Lease::PLUGINS)
+        .and_then(|lease| lease.holder.clone());
     model.fleet.dead_holders.extend(asking);
     match job {
         Job::Drain { nodes, timeout } => {
             timeout.get_or_insert(HORIZON);
-            for node in nodes.iter().filter_map(|name| model.fleet.node(name).cloned()).collect::<Vec<_>>() {
-                model.put_node(Node { cordoned: true, ..Node::clone(&node) });
+            for node in nodes
+                .iter()
+                .filter_map(|name| model.fleet.node(name).cloned())
+                .collect::<Vec<_>>()
+            {
+                model.put_node(Node {
+                    cordoned: true,
+                    ..Node::clone(&node)
+                });
             }
         }
         Job::Roll(spec) => {
@@ -285,7 +327,11 @@ fn set_the_scene(model: &mut Model, job: &mut Job) {
             // Whatever is expected happens in the action, even if someone else brings it about.
             spec.has_action = true;
             model.expect = spec.expect;
-            if let Some(mut lease) = model.fleet.roll_lease(&spec.roll.name).map(|lease| Lease::clone(lease)) {
+            if let Some(mut lease) = model
+                .fleet
+                .roll_lease(&spec.roll.name)
+                .map(|lease| Lease::clone(lease))
+            {
                 model.fleet.dead_holders.extend(lease.holder.clone());
                 if let Stored::Valid(record) = &mut lease.roll {
                     record.paused = false;
@@ -301,7 +347,10 @@ fn seconds<S: Serializer>(duration: &Duration, serializer: S) -> Result<S::Ok, S
     serializer.serialize_f64((duration.as_secs_f64() * 10.0).round() / 10.0)
 }
 
-fn optional_seconds<S: Serializer>(duration: &Option<Duration>, serializer: S) -> Result<S::Ok, S::Error> {
+fn optional_seconds<S: Serializer>(
+    duration: &Option<Duration>,
+    serializer: S,
+) -> Result<S::Ok, S::Error> {
     match duration {
         Some(duration) => seconds(duration, serializer),
         None => serializer.serialize_none(),

@@ -38,14 +38,26 @@ pub fn unplaced_apps(
 
     let remaining = model.placed_pods();
     let mut unplaced = BTreeMap::new();
-    for pod in model.unscheduled.iter().filter_map(|key| model.fleet.pods.get(key)) {
-        let (Some(app), Some(Trouble::Unschedulable(reason))) = (model.fleet.app_name_of(pod), &pod.trouble) else {
+    for pod in model
+        .unscheduled
+        .iter()
+        .filter_map(|key| model.fleet.pods.get(key))
+    {
+        let (Some(app), Some(Trouble::Unschedulable(reason))) =
+            (model.fleet.app_name_of(pod), &pod.trouble)
+        else {
             continue;
         };
         let count = |pods: &BTreeMap<App, usize>| pods.get(&app).copied().unwrap_or(0);
         let pods = count(&before).saturating_sub(count(&remaining));
         if pods > 0 {
-            unplaced.insert(app, Unplaced { pods, reason: reason.clone() });
+            unplaced.insert(
+                app,
+                Unplaced {
+                    pods,
+                    reason: reason.clone(),
+                },
+            );
         }
     }
     unplaced
@@ -67,10 +79,20 @@ impl Model {
 
     /// How many pods of each app have a node, and are ready or on their way to it.
     fn placed_pods(&self) -> BTreeMap<App, usize> {
-        let is_placed =
-            |pod: &Pod| pod.is_live() && pod.node.is_some() && !pod.is_detached() && !self.broken.contains(&pod.uid);
+        let is_placed = |pod: &Pod| {
+            pod.is_live()
+                && pod.node.is_some()
+                && !pod.is_detached()
+                && !self.broken.contains(&pod.uid)
+        };
         let mut counts = BTreeMap::new();
-        for app in self.fleet.pods.values().filter(|pod| is_placed(pod)).filter_map(|pod| self.fleet.app_name_of(pod)) {
+        for app in self
+            .fleet
+            .pods
+            .values()
+            .filter(|pod| is_placed(pod))
+            .filter_map(|pod| self.fleet.app_name_of(pod))
+        {
             *counts.entry(app).or_default() += 1;
         }
         counts

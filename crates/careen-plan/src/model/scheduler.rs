@@ -56,11 +56,15 @@ impl fmt::Display for Misfit {
 impl Misfit {
     /// Such as "1 node cordoned or down, 2 too full for its requests".
     pub fn describe(counts: &BTreeMap<Self, usize>) -> String {
-        let parts = counts.iter().enumerate().map(|(index, (misfit, count))| match (index, count) {
-            (0, 1) => format!("1 node {misfit}"),
-            (0, _) => format!("{count} nodes {misfit}"),
-            _ => format!("{count} {misfit}"),
-        });
+        let parts =
+            counts
+                .iter()
+                .enumerate()
+                .map(|(index, (misfit, count))| match (index, count) {
+                    (0, 1) => format!("1 node {misfit}"),
+                    (0, _) => format!("{count} nodes {misfit}"),
+                    _ => format!("{count} {misfit}"),
+                });
         parts.collect::<Vec<_>>().join(", ")
     }
 }
@@ -83,22 +87,40 @@ type Domain<'a> = (&'a String, &'a String);
 impl Scheduler {
     pub(super) fn of(fleet: &Fleet) -> Self {
         let mut scheduler = Self::default();
-        fleet.pods.values().for_each(|pod| scheduler.account(None, Some(pod)));
+        fleet
+            .pods
+            .values()
+            .for_each(|pod| scheduler.account(None, Some(pod)));
         scheduler
     }
 
     pub(super) fn account(&mut self, old: Option<&Arc<Pod>>, new: Option<&Arc<Pod>>) {
-        for (pod, is_added) in old.map(|pod| (pod, false)).into_iter().chain(new.map(|pod| (pod, true))) {
-            let Some(node) = pod.node.as_ref().filter(|_| !pod.is_finished()) else { continue };
+        for (pod, is_added) in old
+            .map(|pod| (pod, false))
+            .into_iter()
+            .chain(new.map(|pod| (pod, true)))
+        {
+            let Some(node) = pod.node.as_ref().filter(|_| !pod.is_finished()) else {
+                continue;
+            };
             let used = self.used.entry(node.clone()).or_default();
             for (resource, request) in &pod.placement.requests.0 {
                 let used = used.entry(resource.clone()).or_default();
-                *used = if is_added { used.saturating_add(request.0) } else { used.saturating_sub(request.0) };
+                *used = if is_added {
+                    used.saturating_add(request.0)
+                } else {
+                    used.saturating_sub(request.0)
+                };
             }
             let terms = &pod.placement.affinity.pod_anti_affinity.required;
-            let reaches_afar =
-                terms.iter().any(|term| term.namespace_selector.is_some() || !term.namespaces.is_empty());
-            let repelling = if reaches_afar { &mut self.repelling_afar } else { &mut self.repelling };
+            let reaches_afar = terms
+                .iter()
+                .any(|term| term.namespace_selector.is_some() || !term.namespaces.is_empty());
+            let repelling = if reaches_afar {
+                &mut self.repelling_afar
+            } else {
+                &mut self.repelling
+            };
             repelling.remove(&pod.key);
             if is_added && !terms.is_empty() {
                 repelling.insert(pod.key.clone(), Arc::clone(pod));
@@ -107,49 +129,90 @@ impl Scheduler {
     }
 
     /// The best node, or how many nodes each rule excludes.
-    pub(super) fn choose(&self, fleet: &Fleet, pod: &Pod) -> Result<String, BTreeMap<Misfit, usize>> {
+    pub(super) fn choose(
+        &self,
+        fleet: &Fleet,
+        pod: &Pod,
+    ) -> Result<String, BTreeMap<Misfit, usize>> {
         let placement = &pod.placement;
-        let volumes: Vec<_> =
-            fleet.volumes_of(pod).filter_map(|name| fleet.volumes.get(name)?.topology.as_ref()).collect();
-        let wanted: Vec<_> =
-            placement.affinity.pod_affinity.required.iter().map(|term| (term, domains(fleet, pod, term))).collect();
+        let volumes: Vec<_> = fleet
+            .volumes_of(pod)
+            .filter_map(|name| fleet.volumes.get(name)?.topology.as_ref())
+            .collect();
+        let wanted: Vec<_> = placement
+            .affinity
+            .pod_affinity
+            .required
+            .iter()
+            .map(|term| (term, domains(fleet, pod, term)))
+            .collect();
         let shunned = self.shunned(fleet, pod);
-        let spreads = HardSpread::all_of(fleet, pod).map(|spread| (spread.topology_key(), spread.allowed_domains()));
+        let spreads = HardSpread::all_of(fleet, pod)
+            .map(|spread| (spread.topology_key(), spread.allowed_domains()));
         let spreads = Vec::from_iter(spreads);
 
         let misfit = |node: &Node| {
             let is_in = |(key, value): &Domain| node.labels.get(*key) == Some(value);
             let takes_port = |other: &Arc<Pod>| {
                 !other.is_finished()
-                    && other.placement.host_ports.iter().any(|port| placement.host_ports.contains(port))
+                    && other
+                        .placement
+                        .host_ports
+                        .iter()
+                        .any(|port| placement.host_ports.contains(port))
             };
             // The first of pods that want to be near each other may go anywhere.
             let is_near = |(term, domains): &(&PodTerm, BTreeSet<Domain>)| {
                 domains.iter().any(is_in) || (domains.is_empty() && term_matches(term, pod, pod))
             };
             let has_room = |(resource, request): (&String, &Quantity)| {
-                request.0 == 0 || self.used(node, resource).saturating_add(request.0) <= node.allocatable.get(resource)
+                request.0 == 0
+                    || self.used(node, resource).saturating_add(request.0)
+                        <= node.allocatable.get(resource)
             };
             let rules: [(Misfit, &dyn Fn() -> bool); 9] = [
-                (Misfit::Closed, &|| node.ready && (!node.cordoned || placement.tolerates(&Taint::cordon()))),
+                (Misfit::Closed, &|| {
+                    node.ready && (!node.cordoned || placement.tolerates(&Taint::cordon()))
+                }),
                 (Misfit::NodeSelector, &|| placement.selects(node)),
                 (Misfit::Taint, &|| placement.tolerates_taints(node)),
-                (Misfit::VolumeTopology, &|| volumes.iter().all(|topology| topology.matches(node))),
-                (Misfit::HostPort, &|| placement.host_ports.is_empty() || !fleet.pods_on(&node.name).any(takes_port)),
-                (Misfit::Requests, &|| placement.requests.0.iter().all(has_room)),
+                (Misfit::VolumeTopology, &|| {
+                    volumes.iter().all(|topology| topology.matches(node))
+                }),
+                (Misfit::HostPort, &|| {
+                    placement.host_ports.is_empty() || !fleet.pods_on(&node.name).any(takes_port)
+                }),
+                (Misfit::Requests, &|| {
+                    placement.requests.0.iter().all(has_room)
+                }),
                 (Misfit::Affinity, &|| wanted.iter().all(is_near)),
                 (Misfit::AntiAffinity, &|| !shunned.iter().any(is_in)),
                 (Misfit::Spread, &|| {
-                    spreads.iter().all(|(key, roomy)| node.labels.get(*key).is_some_and(|v| roomy.contains(v)))
+                    spreads.iter().all(|(key, roomy)| {
+                        node.labels.get(*key).is_some_and(|v| roomy.contains(v))
+                    })
                 }),
             ];
-            rules.into_iter().find(|(_, holds)| !holds()).map(|(misfit, _)| misfit)
+            rules
+                .into_iter()
+                .find(|(_, holds)| !holds())
+                .map(|(misfit, _)| misfit)
         };
 
         let (mut misfits, mut fitting) = (BTreeMap::new(), Vec::new());
-        let (enough, cursor) =
-            (if fleet.nodes.len() > SMALL_CLUSTER { ENOUGH_NODES } else { usize::MAX }, self.cursor.take());
-        for (name, node) in fleet.nodes.range::<String, _>(&cursor..).chain(fleet.nodes.range::<String, _>(..&cursor)) {
+        let (enough, cursor) = (
+            if fleet.nodes.len() > SMALL_CLUSTER {
+                ENOUGH_NODES
+            } else {
+                usize::MAX
+            },
+            self.cursor.take(),
+        );
+        for (name, node) in fleet
+            .nodes
+            .range::<String, _>(&cursor..)
+            .chain(fleet.nodes.range::<String, _>(..&cursor))
+        {
             match misfit(node) {
                 _ if fitting.len() == enough => {
                     self.cursor.replace(name.clone());
@@ -167,36 +230,59 @@ impl Scheduler {
         fn zone(node: &Node) -> Option<&String> {
             node.labels.get(RollSpec::ZONE_LABEL)
         }
-        let (mut on_node, mut in_zone) = (BTreeMap::<&String, u64>::new(), BTreeMap::<_, u64>::new());
-        let siblings =
-            pod.home().into_iter().flat_map(|home| fleet.pods_at_home(&home.uid)).filter(|pod| pod.is_live());
+        let (mut on_node, mut in_zone) =
+            (BTreeMap::<&String, u64>::new(), BTreeMap::<_, u64>::new());
+        let siblings = pod
+            .home()
+            .into_iter()
+            .flat_map(|home| fleet.pods_at_home(&home.uid))
+            .filter(|pod| pod.is_live());
         for node in siblings.filter_map(|sibling| sibling.node.as_ref()) {
             if nodes.iter().any(|candidate| candidate.name == *node) {
                 *on_node.entry(node).or_default() += 1;
             }
             // Among the few nodes that are weighed in a large cluster, zones would decide little.
-            if let Some(node) = (fleet.nodes.len() <= SMALL_CLUSTER).then(|| fleet.node(node)).flatten() {
+            if let Some(node) = (fleet.nodes.len() <= SMALL_CLUSTER)
+                .then(|| fleet.node(node))
+                .flatten()
+            {
                 *in_zone.entry(zone(node)).or_default() += 1;
             }
         }
         let best = nodes.into_iter().min_by_key(|node| {
-            let is_shunned = node.taints.iter().any(|t| t.effect == "PreferNoSchedule" && !pod.placement.tolerates(t));
-            let crowding = 2 * on_node.get(&node.name).unwrap_or(&0) + in_zone.get(&zone(node)).unwrap_or(&0);
-            let load = self.used(node, "cpu").saturating_mul(1000) / node.allocatable.get("cpu").max(1);
+            let is_shunned = node
+                .taints
+                .iter()
+                .any(|t| t.effect == "PreferNoSchedule" && !pod.placement.tolerates(t));
+            let crowding =
+                2 * on_node.get(&node.name).unwrap_or(&0) + in_zone.get(&zone(node)).unwrap_or(&0);
+            let load =
+                self.used(node, "cpu").saturating_mul(1000) / node.allocatable.get("cpu").max(1);
             (is_shunned, crowding, load, self.used(node, "pods"))
         });
         best.map(|node| node.name.clone())
     }
 
     fn used(&self, node: &Node, resource: &str) -> u64 {
-        self.used.get(&node.name).and_then(|used| used.get(resource)).copied().unwrap_or(0)
+        self.used
+            .get(&node.name)
+            .and_then(|used| used.get(resource))
+            .copied()
+            .unwrap_or(0)
     }
 
     /// Anti-affinity works both ways: the pod's own terms, and those of the pods in place.
     fn shunned<'a>(&'a self, fleet: &'a Fleet, pod: &'a Pod) -> BTreeSet<Domain<'a>> {
-        let own = pod.placement.affinity.pod_anti_affinity.required.iter().flat_map(|term| domains(fleet, pod, term));
-        let theirs =
-            in_namespace(&self.repelling, &pod.key.namespace).chain(self.repelling_afar.values()).flat_map(|other| {
+        let own = pod
+            .placement
+            .affinity
+            .pod_anti_affinity
+            .required
+            .iter()
+            .flat_map(|term| domains(fleet, pod, term));
+        let theirs = in_namespace(&self.repelling, &pod.key.namespace)
+            .chain(self.repelling_afar.values())
+            .flat_map(|other| {
                 let terms = other.placement.affinity.pod_anti_affinity.required.iter();
                 terms
                     .filter(|term| term_matches(term, other, pod))
@@ -214,12 +300,19 @@ fn domain<'a>(fleet: &'a Fleet, pod: &Pod, key: &String) -> Option<Domain<'a>> {
 fn domains<'a>(fleet: &'a Fleet, owner: &Pod, term: &PodTerm) -> BTreeSet<Domain<'a>> {
     let candidates: Vec<_> = match term.namespace_selector {
         Some(_) => fleet.pods.values().collect(),
-        None => {
-            term.namespaces.iter().chain([&owner.key.namespace]).flat_map(|it| in_namespace(&fleet.pods, it)).collect()
-        }
+        None => term
+            .namespaces
+            .iter()
+            .chain([&owner.key.namespace])
+            .flat_map(|it| in_namespace(&fleet.pods, it))
+            .collect(),
     };
-    let matching = candidates.into_iter().filter(|pod| !pod.is_finished() && term_matches(term, owner, pod));
-    matching.filter_map(|pod| domain(fleet, pod, &term.topology_key)).collect()
+    let matching = candidates
+        .into_iter()
+        .filter(|pod| !pod.is_finished() && term_matches(term, owner, pod));
+    matching
+        .filter_map(|pod| domain(fleet, pod, &term.topology_key))
+        .collect()
 }
 
 fn term_matches(term: &PodTerm, owner: &Pod, pod: &Pod) -> bool {
@@ -227,8 +320,15 @@ fn term_matches(term: &PodTerm, owner: &Pod, pod: &Pod) -> bool {
     let is_in_scope = match &term.namespace_selector {
         _ if term.namespaces.contains(namespace) => true,
         // The fleet holds no namespaces, so only the label that every one has is known.
-        Some(selector) => selector.matches(&Labels::from([("kubernetes.io/metadata.name".into(), namespace.clone())])),
+        Some(selector) => selector.matches(&Labels::from([(
+            "kubernetes.io/metadata.name".into(),
+            namespace.clone(),
+        )])),
         None => term.namespaces.is_empty() && *namespace == owner.key.namespace,
     };
-    is_in_scope && term.label_selector.as_ref().is_some_and(|selector| selector.matches(&pod.labels))
+    is_in_scope
+        && term
+            .label_selector
+            .as_ref()
+            .is_some_and(|selector| selector.matches(&pod.labels))
 }

@@ -21,8 +21,14 @@ impl Startups {
             }
         }
         let overall = typical(samples.values().flatten().copied().collect()).unwrap_or(GUESS);
-        let by_controller = samples.into_iter().filter_map(|(uid, samples)| Some((uid, typical(samples)?))).collect();
-        Self { by_controller, overall }
+        let by_controller = samples
+            .into_iter()
+            .filter_map(|(uid, samples)| Some((uid, typical(samples)?)))
+            .collect();
+        Self {
+            by_controller,
+            overall,
+        }
     }
 
     pub(super) fn of_pod(&self, pod: &Pod) -> Duration {
@@ -42,5 +48,8 @@ fn typical(mut samples: Vec<Duration>) -> Option<Duration> {
     samples.sort();
     let trim = (samples.len() + 1) / 4;
     let middle = samples.get(trim..samples.len() - trim)?;
-    middle.iter().sum::<Duration>().checked_div(middle.len().try_into().ok()?)
+    middle
+        .iter()
+        .sum::<Duration>()
+        .checked_div(middle.len().try_into().ok()?)
 }

@@ -5,7 +5,9 @@ use std::{collections::BTreeMap, time::Duration};
 use jiff::Timestamp;
 
 use super::turn::Turn;
-use crate::{Blocker, Cause, Ending, NodeProgress, NodeReport, NodeResult, Note, Progress, Report, Stage};
+use crate::{
+    Blocker, Cause, Ending, NodeProgress, NodeReport, NodeResult, Note, Progress, Report, Stage,
+};
 
 /// Most waits clear sooner than this, and are not worth a line.
 const QUIET: Duration = Duration::from_secs(3);
@@ -54,14 +56,25 @@ impl Board {
     }
 
     pub(super) fn count(&self, result: NodeResult) -> usize {
-        self.ended.values().filter(|report| report.result == result).count()
+        self.ended
+            .values()
+            .filter(|report| report.result == result)
+            .count()
     }
 
     /// Enters a result without announcing it.
     pub(super) fn record(&mut self, node: &str, result: NodeResult, blockers: Vec<Blocker>) {
-        let earlier = self.ended.insert(node.to_owned(), NodeReport { name: node.to_owned(), result, blockers });
+        let earlier = self.ended.insert(
+            node.to_owned(),
+            NodeReport {
+                name: node.to_owned(),
+                result,
+                blockers,
+            },
+        );
         self.failures += usize::from(result == NodeResult::Failed);
-        self.failures -= usize::from(earlier.is_some_and(|earlier| earlier.result == NodeResult::Failed));
+        self.failures -=
+            usize::from(earlier.is_some_and(|earlier| earlier.result == NodeResult::Failed));
         self.newly_ended.push(node.to_owned());
     }
 
@@ -88,28 +101,60 @@ impl Board {
     }
 
     pub(super) fn report(&self, outcome: Ending) -> Report {
-        Report { outcome, nodes: self.ended.values().cloned().collect(), owed: self.owed.clone() }
+        Report {
+            outcome,
+            nodes: self.ended.values().cloned().collect(),
+            owed: self.owed.clone(),
+        }
     }
 }
 
 impl Turn<'_> {
     /// Says where a node is, and returns since when.
     pub(super) fn enter(&mut self, node: &str, stage: Stage) -> Timestamp {
-        if let Some(row) = self.board.under_way.get(node).filter(|row| row.stage == stage) {
+        if let Some(row) = self
+            .board
+            .under_way
+            .get(node)
+            .filter(|row| row.stage == stage)
+        {
             return row.since;
         }
-        self.board
-            .under_way
-            .insert(node.to_owned(), Row { stage, since: self.now, pods_left: 0, blockers: Vec::new() });
-        self.note(Note::Entered { node: node.to_owned(), stage });
+        self.board.under_way.insert(
+            node.to_owned(),
+            Row {
+                stage,
+                since: self.now,
+                pods_left: 0,
+                blockers: Vec::new(),
+            },
+        );
+        self.note(Note::Entered {
+            node: node.to_owned(),
+            stage,
+        });
         self.now
     }
 
     /// Says what a node under way waits for.
-    pub(super) fn show(&mut self, node: &str, pods_left: usize, causes: impl IntoIterator<Item = Cause>) {
-        let Some((name, row)) = self.board.under_way.remove_entry(node) else { return };
+    pub(super) fn show(
+        &mut self,
+        node: &str,
+        pods_left: usize,
+        causes: impl IntoIterator<Item = Cause>,
+    ) {
+        let Some((name, row)) = self.board.under_way.remove_entry(node) else {
+            return;
+        };
         let blockers = self.update(Some(node), &row.blockers, causes);
-        self.board.under_way.insert(name, Row { pods_left, blockers, ..row });
+        self.board.under_way.insert(
+            name,
+            Row {
+                pods_left,
+                blockers,
+                ..row
+            },
+        );
     }
 
     pub(super) fn show_run(&mut self, causes: Vec<Cause>) {
@@ -117,19 +162,38 @@ impl Turn<'_> {
         self.board.run = self.update(None, &before, causes);
     }
 
-    fn update(&mut self, node: Option<&str>, before: &[Shown], causes: impl IntoIterator<Item = Cause>) -> Vec<Shown> {
+    fn update(
+        &mut self,
+        node: Option<&str>,
+        before: &[Shown],
+        causes: impl IntoIterator<Item = Cause>,
+    ) -> Vec<Shown> {
         let mut shown: Vec<Shown> = Vec::new();
         for cause in causes {
-            if shown.iter().any(|other| other.blocker.cause.is_same(&cause)) {
+            if shown
+                .iter()
+                .any(|other| other.blocker.cause.is_same(&cause))
+            {
                 continue;
             }
             let known = before.iter().find(|old| old.blocker.cause.is_same(&cause));
-            let (since, was_announced) = known.map_or((self.now, false), |old| (old.blocker.since, old.announced));
-            let announced =
-                was_announced || self.elapsed(since, if cause.is_routine() { QUIET_IF_ROUTINE } else { QUIET });
+            let (since, was_announced) =
+                known.map_or((self.now, false), |old| (old.blocker.since, old.announced));
+            let announced = was_announced
+                || self.elapsed(
+                    since,
+                    if cause.is_routine() {
+                        QUIET_IF_ROUTINE
+                    } else {
+                        QUIET
+                    },
+                );
             let blocker = Blocker { cause, since };
             if announced && !was_announced {
-                self.note(Note::Blocked { node: node.map(String::from), blocker: blocker.clone() });
+                self.note(Note::Blocked {
+                    node: node.map(String::from),
+                    blocker: blocker.clone(),
+                });
             }
             shown.push(Shown { blocker, announced });
         }
@@ -139,11 +203,23 @@ impl Turn<'_> {
 
     /// This run is through with a node. One that did not succeed keeps the blockers shown for it.
     pub(super) fn end_node(&mut self, node: &str, result: NodeResult, cause: Option<Cause>) {
-        let row =
-            self.board.under_way.remove(node).filter(|_| matches!(result, NodeResult::LeftOver | NodeResult::Failed));
+        let row = self
+            .board
+            .under_way
+            .remove(node)
+            .filter(|_| matches!(result, NodeResult::LeftOver | NodeResult::Failed));
         let shown = row.map(|row| blockers(&row.blockers)).unwrap_or_default();
-        let all = cause.map(|cause| Blocker { cause, since: self.now }).into_iter().chain(shown).collect();
+        let all = cause
+            .map(|cause| Blocker {
+                cause,
+                since: self.now,
+            })
+            .into_iter()
+            .chain(shown)
+            .collect();
         self.board.record(node, result, all);
-        self.decision.notes.extend(self.board.ended.get(node).cloned().map(Note::Ended));
+        self.decision
+            .notes
+            .extend(self.board.ended.get(node).cloned().map(Note::Ended));
     }
 }

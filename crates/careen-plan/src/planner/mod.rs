@@ -15,7 +15,8 @@ mod turn;
 use jiff::Timestamp;
 
 use self::{
-    board::Board, drain::Drain, emptying::Emptier, plugins::Plugins, requests::Requests, roll::Roll, turn::Turn,
+    board::Board, drain::Drain, emptying::Emptier, plugins::Plugins, requests::Requests,
+    roll::Roll, turn::Turn,
 };
 use crate::{Cause, Fleet, Halt, Job, Note, Outcome, PodPolicy, Progress, Report, Step};
 
@@ -102,15 +103,33 @@ impl Planner {
             requests: &mut self.requests,
             board: &mut self.board,
             censuses: Default::default(),
-            holds: self.outage.iter().map(|detail| Cause::ApiServer { detail: detail.clone() }).collect(),
-            decision: Decision { steps: Vec::new(), notes: Vec::new(), wake: None, end: None, lease: LeaseState::Held },
+            holds: self
+                .outage
+                .iter()
+                .map(|detail| Cause::ApiServer {
+                    detail: detail.clone(),
+                })
+                .collect(),
+            decision: Decision {
+                steps: Vec::new(),
+                notes: Vec::new(),
+                wake: None,
+                end: None,
+                lease: LeaseState::Held,
+            },
         };
         let mut end = match &mut self.work {
             _ if self.halt.is_some() => None,
-            Work::Drain(drain) => drain.advance(&mut turn, &mut self.emptier, &mut self.plugins).map(Ok),
+            Work::Drain(drain) => drain
+                .advance(&mut turn, &mut self.emptier, &mut self.plugins)
+                .map(Ok),
             Work::Roll(roll) => {
                 let advanced = roll.advance(&mut turn, &mut self.emptier, &mut self.plugins);
-                advanced.map_err(|halt| self.halt = Some(halt)).ok().flatten().map(Ok)
+                advanced
+                    .map_err(|halt| self.halt = Some(halt))
+                    .ok()
+                    .flatten()
+                    .map(Ok)
             }
         };
         if self.halt.is_some() {
@@ -120,15 +139,22 @@ impl Planner {
             end = self.halt.take().map(Err);
         }
         // Surge's patches come in bursts, and must not queue ahead of what ends a node's wait.
-        turn.decision.steps.sort_by_key(|step| matches!(step, Step::WritePod { .. }));
+        turn.decision
+            .steps
+            .sort_by_key(|step| matches!(step, Step::WritePod { .. }));
         let holds = std::mem::take(&mut turn.holds);
         turn.show_run(holds);
-        Decision { end, ..turn.decision }
+        Decision {
+            end,
+            ..turn.decision
+        }
     }
 
     pub fn feed(&mut self, step: &Step, outcome: Outcome, now: Timestamp) {
         match (&outcome, step) {
-            (Outcome::Unavailable { detail, .. }, _) => (self.outage, self.last_outage) = (Some(detail.clone()), now),
+            (Outcome::Unavailable { detail, .. }, _) => {
+                (self.outage, self.last_outage) = (Some(detail.clone()), now)
+            }
             // The write that follows may fail as the last one did.
             (Outcome::Answer(true), Step::Find(_) | Step::IsCurrent(_)) => {}
             (_, Step::Run { .. } | Step::CallPlugin(_)) => {}

@@ -52,7 +52,12 @@ enum Kind {
 
 impl Kind {
     const COUNT: usize = Self::Autoscaler as usize + 1;
-    const OF_PODS: [Self; 4] = [Self::Withdrawal, Self::Pod, Self::Eviction, Self::Autoscaler];
+    const OF_PODS: [Self; 4] = [
+        Self::Withdrawal,
+        Self::Pod,
+        Self::Eviction,
+        Self::Autoscaler,
+    ];
 }
 
 impl<'a> Subject<'a> {
@@ -132,7 +137,10 @@ impl Request {
     }
 
     pub(super) fn keeps_being_refused(&self) -> bool {
-        matches!(self.outcome(), Some(Outcome::Failed(_) | Outcome::Webhook(_))) && self.repeats >= MOST_REPEATS
+        matches!(
+            self.outcome(),
+            Some(Outcome::Failed(_) | Outcome::Webhook(_))
+        ) && self.repeats >= MOST_REPEATS
     }
 
     pub(super) fn is_confirmed(&self) -> bool {
@@ -148,12 +156,21 @@ impl Request {
     }
 
     fn note_answer(&mut self, outcome: Outcome, now: Timestamp) {
-        let is_repeat = self.outcome().map(std::mem::discriminant) == Some(std::mem::discriminant(&outcome));
-        self.repeats = if is_repeat && outcome != Outcome::Done { self.repeats + 1 } else { 0 };
+        let is_repeat =
+            self.outcome().map(std::mem::discriminant) == Some(std::mem::discriminant(&outcome));
+        self.repeats = if is_repeat && outcome != Outcome::Done {
+            self.repeats + 1
+        } else {
+            0
+        };
         let ask_at = after(now, backoff(&outcome, self.repeats));
         let is_confirmed = outcome == Outcome::Done || self.is_confirmed();
         self.doubt = match outcome {
-            Outcome::Done | Outcome::Unavailable { .. } => Some(Doubt { ask_at, is_confirmed, ..Doubt::default() }),
+            Outcome::Done | Outcome::Unavailable { .. } => Some(Doubt {
+                ask_at,
+                is_confirmed,
+                ..Doubt::default()
+            }),
             // The pod was looked up, and runs.
             Outcome::Answer(true) => None,
             // A conflict may be with an earlier try, and a refusal says nothing about one.
@@ -169,20 +186,29 @@ impl Request {
         let is_refused = !matches!(outcome, Outcome::Answer(_) | Outcome::Unavailable { .. });
         doubt.is_behind |= *outcome == Outcome::Answer(false) || (is_refused && doubt.is_confirmed);
         doubt.is_confirmed |= doubt.is_behind;
-        doubt.refusals_in_a_row = if is_refused { doubt.refusals_in_a_row + 1 } else { 0 };
+        doubt.refusals_in_a_row = if is_refused {
+            doubt.refusals_in_a_row + 1
+        } else {
+            0
+        };
         // A write that may never have happened must not keep the run from ending for good.
         let is_hopeless = doubt.refusals_in_a_row > MOST_REPEATS && !doubt.is_confirmed;
-        self.doubt.take_if(|_| *outcome == Outcome::Answer(true) || is_hopeless);
+        self.doubt
+            .take_if(|_| *outcome == Outcome::Answer(true) || is_hopeless);
     }
 }
 
 fn backoff(outcome: &Outcome, repeats: u32) -> Duration {
-    let doubling = |first: f64, most: f64| Duration::from_secs_f64((first * f64::from(1 << repeats.min(10))).min(most));
+    let doubling = |first: f64, most: f64| {
+        Duration::from_secs_f64((first * f64::from(1 << repeats.min(10))).min(most))
+    };
     match outcome {
         // Both mean that a new version is on its way to the cache; the timer is for a stalled watch.
         Outcome::Done | Outcome::Stale => doubling(5.0, 30.0),
         Outcome::Pods(_) | Outcome::Answer(_) => doubling(1.0, 10.0),
-        Outcome::Unavailable { retry_after, .. } => doubling(0.25, 5.0).max(retry_after.unwrap_or_default()),
+        Outcome::Unavailable { retry_after, .. } => {
+            doubling(0.25, 5.0).max(retry_after.unwrap_or_default())
+        }
         Outcome::Heartbeat(_) => Duration::from_secs(1),
         Outcome::Budget(_) => doubling(10.0, 120.0),
         Outcome::Webhook(_) | Outcome::Veto(_) | Outcome::Failed(_) => doubling(2.0, 20.0),
@@ -226,12 +252,17 @@ impl Requests {
     }
 
     pub(super) fn in_flight_to_pods(&self) -> usize {
-        Kind::OF_PODS.map(|kind| self.table(kind).in_flight).iter().sum()
+        Kind::OF_PODS
+            .map(|kind| self.table(kind).in_flight)
+            .iter()
+            .sum()
     }
 
     /// Those to nodes and to pods that are under way or in doubt, in no order.
     pub(super) fn open_writes(&self) -> impl Iterator<Item = &Request> {
-        let writes = [Kind::Node, Kind::Pod].into_iter().flat_map(|kind| self.table(kind).requests.values());
+        let writes = [Kind::Node, Kind::Pod]
+            .into_iter()
+            .flat_map(|kind| self.table(kind).requests.values());
         writes.filter(|request| request.in_flight || request.doubt.is_some())
     }
 
@@ -240,11 +271,25 @@ impl Requests {
         let (table, key) = self.table_of(Subject::of(&step));
         let key = key.to_owned();
         let request = match last {
-            Some(write) if matches!(step, Step::IsCurrent(_)) => Request { in_flight: true, ..write },
+            Some(write) if matches!(step, Step::IsCurrent(_)) => Request {
+                in_flight: true,
+                ..write
+            },
             last => {
-                let doubt = last.as_ref().filter(|last| last.basis == basis).and_then(|last| last.doubt);
+                let doubt = last
+                    .as_ref()
+                    .filter(|last| last.basis == basis)
+                    .and_then(|last| last.doubt);
                 let (answer, repeats) = last.map_or((None, 0), |last| (last.answer, last.repeats));
-                Request { step, basis: basis.to_owned(), sent: now, in_flight: true, answer, repeats, doubt }
+                Request {
+                    step,
+                    basis: basis.to_owned(),
+                    sent: now,
+                    in_flight: true,
+                    answer,
+                    repeats,
+                    doubt,
+                }
             }
         };
         table.requests.insert(key, request);
@@ -253,7 +298,9 @@ impl Requests {
 
     pub(super) fn answer(&mut self, step: &Step, outcome: Outcome, now: Timestamp) {
         let (table, key) = self.table_of(Subject::of(step));
-        let Some(request) = table.requests.get_mut(key) else { return };
+        let Some(request) = table.requests.get_mut(key) else {
+            return;
+        };
         table.in_flight -= usize::from(std::mem::take(&mut request.in_flight));
         match step {
             Step::IsCurrent(_) => request.note_whether_current(&outcome, now),
@@ -273,13 +320,19 @@ impl Requests {
 
     fn take(&mut self, subject: Subject) -> Option<Request> {
         let (table, key) = self.table_of(subject);
-        table.requests.remove(key).inspect(|request| table.in_flight -= usize::from(request.in_flight))
+        table
+            .requests
+            .remove(key)
+            .inspect(|request| table.in_flight -= usize::from(request.in_flight))
     }
 
     /// Those about pods that are gone, and the writes to nodes that the fleet shows.
     pub(super) fn forget_what_is_over(&mut self, fleet: &Fleet) {
         for kind in [Kind::Node].into_iter().chain(Kind::OF_PODS) {
-            let Table { requests, in_flight } = &mut self.0[kind as usize];
+            let Table {
+                requests,
+                in_flight,
+            } = &mut self.0[kind as usize];
             requests.retain(|_, request| {
                 let is_over = match &request.step {
                     Step::Withdraw(pod)
@@ -289,13 +342,17 @@ impl Requests {
                     | Step::AskAutoscaler(pod) => fleet.current(pod).is_none(),
                     Step::WritePod { before, .. } => {
                         let pod = fleet.current(before);
-                        request.doubt.take_if(|_| pod.is_some_and(|pod| pod.version != request.basis));
+                        request
+                            .doubt
+                            .take_if(|_| pod.is_some_and(|pod| pod.version != request.basis));
                         pod.is_none()
                     }
                     Step::WriteNode { before, .. }
                         if !request.in_flight && request.outcome() == Some(&Outcome::Done) =>
                     {
-                        fleet.node(&before.name).is_none_or(|node| node.version != request.basis)
+                        fleet
+                            .node(&before.name)
+                            .is_none_or(|node| node.version != request.basis)
                     }
                     _ => false,
                 };

@@ -65,14 +65,20 @@ impl Turn<'_> {
                 false
             }
             Some(request) if request.in_flight => false,
-            Some(request) => request.next_try(basis).is_none_or(|time| self.reached(time)),
+            Some(request) => request
+                .next_try(basis)
+                .is_none_or(|time| self.reached(time)),
             None => true,
         };
         if is_due {
-            if let Step::WritePod { before: pod, .. } | Step::Withdraw(pod) | Step::Restore(pod) | Step::Evict(pod) =
-                &step
+            if let Step::WritePod { before: pod, .. }
+            | Step::Withdraw(pod)
+            | Step::Restore(pod)
+            | Step::Evict(pod) = &step
             {
-                self.fleet.app_of(pod).and_then(|app| self.censuses.remove(&app.uid));
+                self.fleet
+                    .app_of(pod)
+                    .and_then(|app| self.censuses.remove(&app.uid));
             }
             self.dispatch(step, basis);
         }
@@ -91,32 +97,57 @@ impl Turn<'_> {
 
     /// Asks for a node to become `after`. Returns why the last such write was refused, if it was.
     pub(super) fn write_node(&mut self, before: &Arc<Node>, after: Node) -> Option<Cause> {
-        self.send(Step::WriteNode { before: Arc::clone(before), after: Box::new(after) }, &before.version);
-        self.refusal(Subject::Node(&before.name), || format!("node {}", before.name))
+        self.send(
+            Step::WriteNode {
+                before: Arc::clone(before),
+                after: Box::new(after),
+            },
+            &before.version,
+        );
+        self.refusal(Subject::Node(&before.name), || {
+            format!("node {}", before.name)
+        })
     }
 
     pub(super) fn write_pod(&mut self, before: &Arc<Pod>, after: Pod) -> Option<Cause> {
-        self.send(Step::WritePod { before: Arc::clone(before), after: Box::new(after) }, &before.version);
+        self.send(
+            Step::WritePod {
+                before: Arc::clone(before),
+                after: Box::new(after),
+            },
+            &before.version,
+        );
         self.refusal(Subject::Pod(&before.uid), || format!("pod {}", before.key))
     }
 
-    pub(super) fn refusal(&self, subject: Subject, object: impl FnOnce() -> String) -> Option<Cause> {
+    pub(super) fn refusal(
+        &self,
+        subject: Subject,
+        object: impl FnOnce() -> String,
+    ) -> Option<Cause> {
         match self.requests.outcome(subject)? {
-            Outcome::Failed(detail) | Outcome::Webhook(detail) => {
-                Some(Cause::WriteRefused { object: object(), detail: detail.clone() })
-            }
+            Outcome::Failed(detail) | Outcome::Webhook(detail) => Some(Cause::WriteRefused {
+                object: object(),
+                detail: detail.clone(),
+            }),
             _ => None,
         }
     }
 
     pub(super) fn keeps_refusing(&self, subject: Subject) -> bool {
-        self.requests.get(subject).is_some_and(Request::keeps_being_refused)
+        self.requests
+            .get(subject)
+            .is_some_and(Request::keeps_being_refused)
     }
 
     /// Whether a write to an object that the cache has at `version` may have happened unseen. If that lasts, the server is asked.
     pub(super) fn is_unseen(&mut self, subject: Subject, version: &str) -> bool {
-        let Some(request) = self.requests.get(subject) else { return false };
-        let Some(doubt) = request.doubt.filter(|_| request.basis == version) else { return request.in_flight };
+        let Some(request) = self.requests.get(subject) else {
+            return false;
+        };
+        let Some(doubt) = request.doubt.filter(|_| request.basis == version) else {
+            return request.in_flight;
+        };
         if !request.in_flight
             && let Some(cached) = Cached::behind(&request.step)
             && self.reached(doubt.ask_at)
@@ -130,49 +161,74 @@ impl Turn<'_> {
     }
 
     pub(super) fn wait_for_the_watch(&mut self) {
-        self.holds.push(Cause::ApiServer { detail: "a watch on the API server has fallen behind".into() });
+        self.holds.push(Cause::ApiServer {
+            detail: "a watch on the API server has fallen behind".into(),
+        });
     }
 
     /// Whether the cache shows every write to a node or a pod, so that the run may end.
     pub(super) fn has_seen_all_writes(&mut self) -> bool {
         let fleet = self.fleet;
-        let cached = self.requests.open_writes().filter_map(|request| match &request.step {
-            Step::WriteNode { before, .. } => {
-                fleet.node(&before.name).map(|node| (Subject::Node(&node.name), &node.version))
-            }
-            Step::WritePod { before, .. } => fleet.current(before).map(|pod| (Subject::Pod(&pod.uid), &pod.version)),
-            _ => None,
-        });
+        let cached = self
+            .requests
+            .open_writes()
+            .filter_map(|request| match &request.step {
+                Step::WriteNode { before, .. } => fleet
+                    .node(&before.name)
+                    .map(|node| (Subject::Node(&node.name), &node.version)),
+                Step::WritePod { before, .. } => fleet
+                    .current(before)
+                    .map(|pod| (Subject::Pod(&pod.uid), &pod.version)),
+                _ => None,
+            });
         // All are looked at, and in order, so that neither the steps nor the next wake depend on a hash.
         let mut cached = Vec::from_iter(cached);
         cached.sort_unstable();
-        cached.into_iter().filter(|(subject, version)| self.is_unseen(*subject, version)).count() == 0
+        cached
+            .into_iter()
+            .filter(|(subject, version)| self.is_unseen(*subject, version))
+            .count()
+            == 0
     }
 
     pub(super) fn has_pods_to_move(&self, node: &str) -> bool {
-        self.fleet.pods_on(node).any(|pod| !matches!(fate(self.fleet, self.policy, pod, self.now), Fate::Stays(_)))
+        self.fleet
+            .pods_on(node)
+            .any(|pod| !matches!(fate(self.fleet, self.policy, pod, self.now), Fate::Stays(_)))
     }
 
     /// An eviction from this node that the server has yet to answer.
     pub(super) fn eviction_under_way(&self, node: &str) -> Option<Cause> {
-        let is_under_way = |request: &Request| request.in_flight && matches!(request.step, Step::Evict(_));
+        let is_under_way =
+            |request: &Request| request.in_flight && matches!(request.step, Step::Evict(_));
         let mut pods = self.fleet.pods_on(node);
-        let pod = pods.find(|pod| self.requests.get(Subject::Eviction(&pod.uid)).is_some_and(is_under_way))?;
-        Some(Cause::Stopping { pod: pod.key.clone() })
+        let pod = pods.find(|pod| {
+            self.requests
+                .get(Subject::Eviction(&pod.uid))
+                .is_some_and(is_under_way)
+        })?;
+        Some(Cause::Stopping {
+            pod: pod.key.clone(),
+        })
     }
 
     /// Whether a pod must be counted as lost: it is being deleted, or our eviction may have got through.
     pub(super) fn is_leaving(&self, pod: &Pod) -> bool {
         pod.deletion.is_some()
-            || self.requests.get(Subject::Eviction(&pod.uid)).is_some_and(|request| match request.outcome() {
-                _ if request.in_flight => true,
-                Some(Outcome::Done | Outcome::Unavailable { .. }) => true,
-                // It has gone or changed, and the cache does not show which yet.
-                Some(Outcome::Stale) => !matches!(&request.step, Step::Evict(sent) if sent.version != pod.version),
-                Some(Outcome::Failed(_)) if matches!(request.step, Step::Find(_)) => {
-                    request.is_confirmed() || !request.keeps_being_refused()
-                }
-                _ => false,
-            })
+            || self
+                .requests
+                .get(Subject::Eviction(&pod.uid))
+                .is_some_and(|request| match request.outcome() {
+                    _ if request.in_flight => true,
+                    Some(Outcome::Done | Outcome::Unavailable { .. }) => true,
+                    // It has gone or changed, and the cache does not show which yet.
+                    Some(Outcome::Stale) => {
+                        !matches!(&request.step, Step::Evict(sent) if sent.version != pod.version)
+                    }
+                    Some(Outcome::Failed(_)) if matches!(request.step, Step::Find(_)) => {
+                        request.is_confirmed() || !request.keeps_being_refused()
+                    }
+                    _ => false,
+                })
     }
 }

@@ -5,11 +5,25 @@ use crate::*;
 
 /// What each app loses, such as "db 2". Each of `replaced` gets a successor like itself.
 fn losses(world: &World, removed: &[&str], replaced: &[&str]) -> String {
-    let successor = |name: &str| Node { name: format!("{name}-new"), ..Node::clone(world.fleet.node(name).unwrap()) };
+    let successor = |name: &str| Node {
+        name: format!("{name}-new"),
+        ..Node::clone(world.fleet.node(name).unwrap())
+    };
     let removed = removed.iter().map(|name| (name.to_string(), None));
-    let retirements = removed.chain(replaced.iter().map(|name| (name.to_string(), Some(successor(name))))).collect();
+    let retirements = removed
+        .chain(
+            replaced
+                .iter()
+                .map(|name| (name.to_string(), Some(successor(name)))),
+        )
+        .collect();
     let unplaced = unplaced_apps(&world.fleet, &retirements, start());
-    Vec::from_iter(unplaced.iter().map(|(app, lost)| format!("{} {}", app.key.name, lost.pods))).join(", ")
+    Vec::from_iter(
+        unplaced
+            .iter()
+            .map(|(app, lost)| format!("{} {}", app.key.name, lost.pods)),
+    )
+    .join(", ")
 }
 
 /// Its pods take more than half of a node each.
@@ -31,7 +45,14 @@ fn what_is_broken_already_or_has_no_controller_is_no_loss() {
     let unready = json!({ "status": { "conditions": [] } });
     let crashing = World::new("a").with_deployment("web", &[0], json!({}), unready);
     assert_eq!(losses(&crashing, &["n0"], &[]), "");
-    assert_eq!(losses(&World::new("a").with::<Pod>(pod("bare", "n0", &json!({}))), &["n0"], &[]), "");
+    assert_eq!(
+        losses(
+            &World::new("a").with::<Pod>(pod("bare", "n0", &json!({}))),
+            &["n0"],
+            &[]
+        ),
+        ""
+    );
 
     // Of its three pods, one has had no room all along.
     let pending = json!({

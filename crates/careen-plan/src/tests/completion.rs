@@ -19,15 +19,16 @@ fn first_pod(world: &World) -> Pod {
 }
 
 fn is_awaited(world: &World, policy: &PodPolicy) -> bool {
-    matches!(fate(&world.fleet, policy, &first_pod(world), start()), Fate::Awaited(Cause::JobWouldFail { .. }))
+    matches!(
+        fate(&world.fleet, policy, &first_pod(world), start()),
+        Fate::Awaited(Cause::JobWouldFail { .. })
+    )
 }
 
 #[test]
 fn a_pod_is_awaited_if_its_eviction_would_fail_its_job() {
-    let on_disruption =
-        |action| json!({ "action": action, "onPodConditions": [{ "type": "DisruptionTarget", "status": "True" }] });
-    let on_exit =
-        |action, operator, code| json!({ "action": action, "onExitCodes": { "operator": operator, "values": [code] } });
+    let on_disruption = |action| json!({ "action": action, "onPodConditions": [{ "type": "DisruptionTarget", "status": "True" }] });
+    let on_exit = |action, operator, code| json!({ "action": action, "onExitCodes": { "operator": operator, "values": [code] } });
     let with_rules = |limit, rules: &[Value]| json!({ "backoffLimit": limit, "podFailurePolicy": { "rules": rules } });
     let per_index = |limit| json!({ "backoffLimit": i32::MAX, "backoffLimitPerIndex": limit });
     for (spec, nodes, expected) in [
@@ -41,41 +42,90 @@ fn a_pod_is_awaited_if_its_eviction_would_fail_its_job() {
         (with_rules(6, &[on_disruption("FailJob")]), &[0], true),
         (with_rules(0, &[on_disruption("Count")]), &[0], true),
         (with_rules(6, &[on_exit("FailJob", "In", 42)]), &[0], false),
-        (with_rules(6, &[on_exit("FailJob", "NotIn", 42), on_disruption("Ignore")]), &[0], true),
-        (with_rules(6, &[on_disruption("Ignore"), on_exit("FailJob", "In", 137)]), &[0], false),
+        (
+            with_rules(
+                6,
+                &[on_exit("FailJob", "NotIn", 42), on_disruption("Ignore")],
+            ),
+            &[0],
+            true,
+        ),
+        (
+            with_rules(6, &[on_disruption("Ignore"), on_exit("FailJob", "In", 137)]),
+            &[0],
+            false,
+        ),
         (with_rules(0, &[on_exit("Ignore", "In", 143)]), &[0], true),
         (per_index(0), &[0], true),
         (per_index(1), &[0, 0], false),
     ] {
-        let world = World::new("aaa").with_node(2, |node| node.cordoned = true).with_job("job", nodes, spec.clone());
-        assert_eq!(is_awaited(&world, &PodPolicy::default()), expected, "{spec} on {nodes:?}");
-        assert_eq!(is_awaited(&world, &PodPolicy::default().for_a_drain()), expected);
-        assert!(!is_awaited(&world, &PodPolicy { ignore_holds: true, ..PodPolicy::default() }));
+        let world = World::new("aaa")
+            .with_node(2, |node| node.cordoned = true)
+            .with_job("job", nodes, spec.clone());
+        assert_eq!(
+            is_awaited(&world, &PodPolicy::default()),
+            expected,
+            "{spec} on {nodes:?}"
+        );
+        assert_eq!(
+            is_awaited(&world, &PodPolicy::default().for_a_drain()),
+            expected
+        );
+        assert!(!is_awaited(
+            &world,
+            &PodPolicy {
+                ignore_holds: true,
+                ..PodPolicy::default()
+            }
+        ));
     }
 
     let ignoring = World::new("a").with_job("job", &[0], with_rules(0, &[on_disruption("Ignore")]));
-    let deleting = PodPolicy { disable_eviction: true, ..PodPolicy::default() };
-    assert!(is_awaited(&ignoring, &deleting), "a deletion sets no condition");
+    let deleting = PodPolicy {
+        disable_eviction: true,
+        ..PodPolicy::default()
+    };
+    assert!(
+        is_awaited(&ignoring, &deleting),
+        "a deletion sets no condition"
+    );
 
     let status = json!({ "failed": 1, "uncountedTerminatedPods": { "failed": ["u"] } });
-    let worn = json!({ "metadata": { "uid": "job" }, "spec": { "backoffLimit": 2 }, "status": status });
+    let worn =
+        json!({ "metadata": { "uid": "job" }, "spec": { "backoffLimit": 2 }, "status": status });
     assert!(is_awaited(
-        &World::new("a").with_job("job", &[0], json!({})).with::<BatchJob>(worn),
+        &World::new("a")
+            .with_job("job", &[0], json!({}))
+            .with::<BatchJob>(worn),
         &PodPolicy::default()
     ));
 
     let mut stuck = World::new("a").with_job("job", &[0], json!({ "backoffLimit": 0 }));
     let trouble = Some(fleet::Trouble::Container("ImagePullBackOff".into()));
-    stuck.fleet.insert(Pod { phase: fleet::PodPhase::Pending, trouble, ..first_pod(&stuck) });
-    assert!(!is_awaited(&stuck, &PodPolicy::default()), "it would never finish");
+    stuck.fleet.insert(Pod {
+        phase: fleet::PodPhase::Pending,
+        trouble,
+        ..first_pod(&stuck)
+    });
+    assert!(
+        !is_awaited(&stuck, &PodPolicy::default()),
+        "it would never finish"
+    );
 
     let mut retried = World::new("a").with_job("job", &[0], per_index(1));
-    retried.fleet.insert(Pod { index_failures: 1, ..first_pod(&retried) });
+    retried.fleet.insert(Pod {
+        index_failures: 1,
+        ..first_pod(&retried)
+    });
     assert!(is_awaited(&retried, &PodPolicy::default()));
 }
 
 fn runner(annotations: Value) -> Value {
-    pod("runner", "n0", &json!({ "metadata": { "annotations": annotations }, "spec": { "restartPolicy": "Never" } }))
+    pod(
+        "runner",
+        "n0",
+        &json!({ "metadata": { "annotations": annotations }, "spec": { "restartPolicy": "Never" } }),
+    )
 }
 
 /// The first node's pods complete after 20 s. Returns the report, and the pods that are left.
@@ -89,23 +139,52 @@ fn run_while_it_completes(world: World, job: Job, policy: PodPolicy) -> (Report,
         }
     };
     let (report, model) = run_with(world, job, policy, complete, |_, _| None);
-    (report, model.fleet.pods_on("n0").map(|pod| pod.key.name.clone()).collect())
+    (
+        report,
+        model
+            .fleet
+            .pods_on("n0")
+            .map(|pod| pod.key.name.clone())
+            .collect(),
+    )
 }
 
 #[test]
 fn work_is_awaited_on_a_cordoned_node_and_left_there_once_it_has_finished() {
     let fragile = |world: World| world.with_job("job", &[0], json!({ "backoffLimit": 0 }));
-    let held = World::new("aa").with::<Pod>(runner(json!({ "karpenter.sh/do-not-disrupt": "true" })));
+    let held =
+        World::new("aa").with::<Pod>(runner(json!({ "karpenter.sh/do-not-disrupt": "true" })));
     let rolling = || Job::Roll(Box::new(roll("r", "1")));
-    let patient = PodPolicy { finish_wait: Some(Duration::from_secs(30)), ..PodPolicy::default() };
+    let patient = PodPolicy {
+        finish_wait: Some(Duration::from_secs(30)),
+        ..PodPolicy::default()
+    };
     for (world, job, policy, expected) in [
-        (fragile(World::new("aa")), rolling(), PodPolicy::default(), "job-0"),
-        (fragile(closed("aa")), drain(60), PodPolicy::default().for_a_drain(), "job-0"),
+        (
+            fragile(World::new("aa")),
+            rolling(),
+            PodPolicy::default(),
+            "job-0",
+        ),
+        (
+            fragile(closed("aa")),
+            drain(60),
+            PodPolicy::default().for_a_drain(),
+            "job-0",
+        ),
         (held, rolling(), PodPolicy::default(), "runner"),
-        (closed("aa").with::<Pod>(runner(json!({}))), drain(60), patient.for_a_drain(), "runner"),
+        (
+            closed("aa").with::<Pod>(runner(json!({}))),
+            drain(60),
+            patient.for_a_drain(),
+            "runner",
+        ),
     ] {
         let (report, left) = run_while_it_completes(world, job, policy);
-        assert_eq!((report.outcome, left), (Ending::Finished, vec![expected.to_owned()]));
+        assert_eq!(
+            (report.outcome, left),
+            (Ending::Finished, vec![expected.to_owned()])
+        );
     }
 }
 
@@ -113,10 +192,16 @@ fn work_is_awaited_on_a_cordoned_node_and_left_there_once_it_has_finished() {
 fn the_wait_for_work_ends_with_its_time_limit() {
     let fragile = closed("aa").with_job("job", &[0], json!({ "backoffLimit": 0 }));
     let (report, left) = run_while_it_completes(fragile, drain(10), PodPolicy::default());
-    assert_eq!((kinds(&report.nodes[0].blockers), left.len()), (vec!["jobWouldFail".to_owned()], 1));
+    assert_eq!(
+        (kinds(&report.nodes[0].blockers), left.len()),
+        (vec!["jobWouldFail".to_owned()], 1)
+    );
 
     let sturdy = closed("aa").with_job("job", &[0], json!({ "backoffLimit": 6 }));
-    let policy = PodPolicy { finish_wait: Some(Duration::from_secs(10)), ..PodPolicy::default() };
+    let policy = PodPolicy {
+        finish_wait: Some(Duration::from_secs(10)),
+        ..PodPolicy::default()
+    };
     let mut evicted = Vec::new();
     run_with(
         sturdy,
@@ -124,7 +209,9 @@ fn the_wait_for_work_ends_with_its_time_limit() {
         policy,
         |_| {},
         |model, step| {
-            evicted.extend(matches!(step, Step::Evict(_)).then(|| between(start(), model.now).as_secs()));
+            evicted.extend(
+                matches!(step, Step::Evict(_)).then(|| between(start(), model.now).as_secs()),
+            );
             None
         },
     );
@@ -133,16 +220,34 @@ fn the_wait_for_work_ends_with_its_time_limit() {
 
 #[test]
 fn a_plan_lists_the_work_that_is_awaited_and_the_work_that_is_cut_short() {
-    let World { fleet } = World::new("aa").with_job("fragile", &[0], json!({ "backoffLimit": 0 })).with_job(
-        "sturdy",
-        &[0],
-        json!({ "backoffLimit": 6 }),
-    );
-    for (finish_wait, other) in [(None, WorkFate::CutShort), (Some(Duration::from_secs(60)), WorkFate::GivenTime)] {
-        let policy = PodPolicy { finish_wait, ..PodPolicy::default() };
-        let found = forecast(&fleet, Job::Roll(Box::new(roll("r", "1"))), &policy, &Assumptions::default(), start());
-        let work = Vec::from_iter(found.work.iter().map(|work| (work.pod.name.as_str(), work.fate)));
-        assert_eq!(work, [("fragile-0", WorkFate::Awaited), ("sturdy-0", other)]);
+    let World { fleet } = World::new("aa")
+        .with_job("fragile", &[0], json!({ "backoffLimit": 0 }))
+        .with_job("sturdy", &[0], json!({ "backoffLimit": 6 }));
+    for (finish_wait, other) in [
+        (None, WorkFate::CutShort),
+        (Some(Duration::from_secs(60)), WorkFate::GivenTime),
+    ] {
+        let policy = PodPolicy {
+            finish_wait,
+            ..PodPolicy::default()
+        };
+        let found = forecast(
+            &fleet,
+            Job::Roll(Box::new(roll("r", "1"))),
+            &policy,
+            &Assumptions::default(),
+            start(),
+        );
+        let work = Vec::from_iter(
+            found
+                .work
+                .iter()
+                .map(|work| (work.pod.name.as_str(), work.fate)),
+        );
+        assert_eq!(
+            work,
+            [("fragile-0", WorkFate::Awaited), ("sturdy-0", other)]
+        );
         assert_eq!((found.outcome, found.downtime.len()), (Ending::Finished, 0));
     }
 }

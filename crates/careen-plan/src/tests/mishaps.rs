@@ -18,23 +18,34 @@ struct Scene {
     most_live: usize,
 }
 
-const DETACHMENT_AND_EVICTION: [fn(&Step) -> bool; 2] =
-    [|step| matches!(step, Step::WritePod { .. }), |step| matches!(step, Step::Evict(_))];
+const DETACHMENT_AND_EVICTION: [fn(&Step) -> bool; 2] = [
+    |step| matches!(step, Step::WritePod { .. }),
+    |step| matches!(step, Step::Evict(_)),
+];
 
 fn drain() -> Job {
     drain_of("n0")
 }
 
 fn drain_of(node: &str) -> Job {
-    Job::Drain { nodes: vec![node.into()], timeout: None }
+    Job::Drain {
+        nodes: vec![node.into()],
+        timeout: None,
+    }
 }
 
 fn roll_of_the_first_node(name: &str) -> Job {
-    Job::Roll(Box::new(RollSpec { selection: Selection::Names(["n0".into()].into()), ..roll(name, "3") }))
+    Job::Roll(Box::new(RollSpec {
+        selection: Selection::Names(["n0".into()].into()),
+        ..roll(name, "3")
+    }))
 }
 
 fn away() -> Outcome {
-    Outcome::Unavailable { detail: "away".into(), retry_after: None }
+    Outcome::Unavailable {
+        detail: "away".into(),
+        retry_after: None,
+    }
 }
 
 impl Scene {
@@ -48,15 +59,27 @@ impl Scene {
     }
 
     fn of(world: World, job: Job) -> Self {
-        let model = Model::new(world.with_node(0, |node| node.cordoned = true).fleet, Assumptions::default(), start());
+        let model = Model::new(
+            world.with_node(0, |node| node.cordoned = true).fleet,
+            Assumptions::default(),
+            start(),
+        );
         let process = Process::new(job, PodPolicy::default(), "first".into(), &model);
-        Self { process, model, fewest_serving: usize::MAX, most_live: 0 }
+        Self {
+            process,
+            model,
+            fewest_serving: usize::MAX,
+            most_live: 0,
+        }
     }
 
     /// Its requests take a turn to arrive, so a test can hold one up.
     fn with_plugin(world: World, job: Job) -> Self {
         let mut scene = Self::of(world, job.clone());
-        let policy = PodPolicy { plugins: vec!["it".into()], ..PodPolicy::default() };
+        let policy = PodPolicy {
+            plugins: vec!["it".into()],
+            ..PodPolicy::default()
+        };
         scene.process = Process::new(job, policy, "first".into(), &scene.model);
         scene.process.latency = 1;
         scene
@@ -64,19 +87,33 @@ impl Scene {
 
     /// `mishap` may answer a step in the server's place.
     fn turn(&mut self, lag: usize, mut mishap: impl FnMut(&Step) -> Option<Outcome>) {
-        self.serve(Lag::of(lag), |model, step| mishap(step).or_else(|| model.apply(step)).unwrap_or(Outcome::Done));
+        self.serve(Lag::of(lag), |model, step| {
+            mishap(step)
+                .or_else(|| model.apply(step))
+                .unwrap_or(Outcome::Done)
+        });
     }
 
     fn serve(&mut self, lag: Lag, mut server: impl FnMut(&mut Model, &Step) -> Outcome) {
-        assert!(between(start(), self.model.now).as_secs() < 300, "{:#?}", self.process.planner.progress());
-        self.process.turn(&mut self.model, lag, |model, step| (0, server(model, step)));
+        assert!(
+            between(start(), self.model.now).as_secs() < 300,
+            "{:#?}",
+            self.process.planner.progress()
+        );
+        self.process
+            .turn(&mut self.model, lag, |model, step| (0, server(model, step)));
         self.fewest_serving = self.fewest_serving.min(self.count(Pod::is_serving));
         self.most_live = self.most_live.max(self.count(Pod::is_live));
         tick(&mut self.model);
     }
 
     fn count(&self, test: fn(&Pod) -> bool) -> usize {
-        self.model.fleet.pods.values().filter(|pod| test(pod)).count()
+        self.model
+            .fleet
+            .pods
+            .values()
+            .filter(|pod| test(pod))
+            .count()
     }
 
     /// Goes on until such a write has landed, and its reply is lost.
@@ -136,8 +173,13 @@ fn a_successor_goes_on_with_the_surge_and_waits_for_the_proxies() {
             moment(&mut scene);
             scene.take_over(job.clone());
             scene.until(|pod| {
-                assert!(pod.is_some_and(|pod| pod.is_detached()), "it was given back");
-                pod.is_some_and(|pod| !pod.is_serving() && pod.surge_record().unwrap().holder == "second")
+                assert!(
+                    pod.is_some_and(|pod| pod.is_detached()),
+                    "it was given back"
+                );
+                pod.is_some_and(|pod| {
+                    !pod.is_serving() && pod.surge_record().unwrap().holder == "second"
+                })
             });
             assert!(scene.until_stopping() >= Duration::from_millis(1500));
         }
@@ -160,13 +202,19 @@ fn a_cache_that_stalls_past_the_surge_timeout_ends_no_surge() {
         // The cache shows the replacement before it has a node, and nothing after that.
         let mut view = scene.model.fleet.clone();
         let replacement = view.unready_pods().next().unwrap().clone();
-        view.insert(Pod { node: None, ..Pod::clone(&replacement) });
+        view.insert(Pod {
+            node: None,
+            ..Pod::clone(&replacement)
+        });
         let real = std::mem::replace(&mut scene.model.fleet, view);
-        scene.process.turn(&mut scene.model, Lag::default(), |_, step| panic!("{step}"));
+        scene
+            .process
+            .turn(&mut scene.model, Lag::default(), |_, step| panic!("{step}"));
         scene.model.fleet = real;
         for lag in 1..160 {
             scene.turn(lag, |step| {
-                let is_renewal = matches!(step, Step::WritePod { after, .. } if after.is_detached());
+                let is_renewal =
+                    matches!(step, Step::WritePod { after, .. } if after.is_detached());
                 assert!(is_renewal || matches!(step, Step::IsCurrent(_)), "{step}");
                 answer.clone()
             });
@@ -181,8 +229,17 @@ fn a_replacement_that_fails_behind_a_stalled_watch_is_found_before_the_eviction(
     let mut scene = Scene::new(drain(), true);
     scene.until_withdrawn();
     scene.turn(0, |_| None);
-    let replacement = scene.model.fleet.pods.values().max_by_key(|pod| pod.created).unwrap();
-    scene.model.put_pod(Pod { ready_since: None, ..Pod::clone(replacement) });
+    let replacement = scene
+        .model
+        .fleet
+        .pods
+        .values()
+        .max_by_key(|pod| pod.created)
+        .unwrap();
+    scene.model.put_pod(Pod {
+        ready_since: None,
+        ..Pod::clone(replacement)
+    });
     for lag in (1..24).chain([0; 4]) {
         scene.turn(lag, |step| {
             assert!(!matches!(step, Step::Evict(_)), "{step}");
@@ -196,16 +253,34 @@ fn a_replacement_that_fails_behind_a_stalled_watch_is_found_before_the_eviction(
 fn an_interrupt_keeps_a_marked_pod_whose_replacement_has_failed() {
     let mut scene = Scene::new(drain(), true);
     scene.until_withdrawn();
-    let replacement = scene.model.fleet.pods.values().max_by_key(|pod| pod.created).unwrap();
-    scene.model.put_pod(Pod { ready_since: None, ..Pod::clone(replacement) });
+    let replacement = scene
+        .model
+        .fleet
+        .pods
+        .values()
+        .max_by_key(|pod| pod.created)
+        .unwrap();
+    scene.model.put_pod(Pod {
+        ready_since: None,
+        ..Pod::clone(replacement)
+    });
     scene.process.interrupt();
     scene.until_the_end();
-    assert!(scene.model.fleet.pods_on("n0").any(|pod| pod.is_serving() && !pod.is_detached()));
+    assert!(
+        scene
+            .model
+            .fleet
+            .pods_on("n0")
+            .any(|pod| pod.is_serving() && !pod.is_detached())
+    );
 }
 
 #[test]
 fn one_refusal_ends_no_surge() {
-    let (mut scene, mut refusal) = (Scene::new(drain(), false), Some(Outcome::Webhook("it timed out".into())));
+    let (mut scene, mut refusal) = (
+        Scene::new(drain(), false),
+        Some(Outcome::Webhook("it timed out".into())),
+    );
     while refusal.is_some() {
         scene.turn(0, |_| refusal.take());
     }
@@ -221,7 +296,10 @@ fn an_eviction_that_did_not_arrive_is_decided_on_again() {
     }
     let sibling = scene.model.fleet.pods_on("n1").next().unwrap().clone();
     scene.model.apply(&Step::Withdraw(sibling));
-    assert!(scene.until_stopping().as_secs() >= 9, "the sibling is unready for ten seconds");
+    assert!(
+        scene.until_stopping().as_secs() >= 9,
+        "the sibling is unready for ten seconds"
+    );
     assert_eq!(scene.fewest_serving, 2);
 }
 
@@ -244,14 +322,28 @@ fn an_interrupt_undoes_a_write_that_the_cache_shows_only_much_later() {
         |step| matches!(step, Step::WritePod { .. }),
     ];
     for (index, is_it) in writes.into_iter().enumerate() {
-        let mut scene = Scene::new(if index == 2 { drain() } else { Job::Roll(Box::new(roll("one", "1"))) }, false);
+        let mut scene = Scene::new(
+            if index == 2 {
+                drain()
+            } else {
+                Job::Roll(Box::new(roll("one", "1")))
+            },
+            false,
+        );
         scene.lose_the_reply_to(is_it);
         scene.process.interrupt();
         scene.stall();
         scene.until_the_end();
         let fleet = &scene.model.fleet;
-        let records = fleet.nodes().filter(|node| node.record.get().is_some()).count();
-        assert_eq!((fleet.ledger().get(), records, fleet.surged_pods().count()), (None, 0, 0), "write {index}");
+        let records = fleet
+            .nodes()
+            .filter(|node| node.record.get().is_some())
+            .count();
+        assert_eq!(
+            (fleet.ledger().get(), records, fleet.surged_pods().count()),
+            (None, 0, 0),
+            "write {index}"
+        );
     }
 }
 
@@ -274,7 +366,12 @@ fn a_write_that_did_not_arrive_does_not_keep_a_run_from_ending() {
 fn an_interrupt_does_not_give_back_a_pod_whose_eviction_is_on_its_way() {
     let mut scene = Scene::new(drain(), false);
     scene.process.latency = 4;
-    while !scene.process.requests.iter().any(|(_, step)| matches!(step, Step::Evict(_))) {
+    while !scene
+        .process
+        .requests
+        .iter()
+        .any(|(_, step)| matches!(step, Step::Evict(_)))
+    {
         scene.turn(0, |_| None);
     }
     scene.process.latency = 0;
@@ -292,11 +389,16 @@ fn an_interrupt_does_not_give_back_a_pod_whose_eviction_is_on_its_way() {
 fn a_sibling_whose_eviction_fails_is_not_taken_for_a_replacement() {
     let mut world = World::new("aaa").with_web("web", &[0, 0, 1]);
     let sibling = world.fleet.pods_on("n0").next().unwrap().clone();
-    world.fleet.insert(Pod { surge_choice: Some(false), ..Pod::clone(&sibling) });
+    world.fleet.insert(Pod {
+        surge_choice: Some(false),
+        ..Pod::clone(&sibling)
+    });
     let mut scene = Scene::of(world, drain());
     while scene.model.fleet.pods_on("n0").count() == 2 {
         let is_refused = |step: &Step| matches!(step, Step::Evict(pod) if pod.uid == sibling.uid);
-        scene.turn(0, |step| is_refused(step).then(|| Outcome::Webhook("not yet".into())));
+        scene.turn(0, |step| {
+            is_refused(step).then(|| Outcome::Webhook("not yet".into()))
+        });
     }
     assert_eq!(scene.fewest_serving, 3);
 }
@@ -307,10 +409,18 @@ fn a_pod_is_not_evicted_as_unready_once_it_is_ready() {
     let pod = scene.model.fleet.pods_on("n0").next().unwrap().clone();
     scene.model.apply(&Step::Withdraw(Arc::clone(&pod)));
     // By its own probe, and not by a mark.
-    scene.model.put_pod(Pod { ready_since: None, ..Pod::clone(&pod) });
+    scene.model.put_pod(Pod {
+        ready_since: None,
+        ..Pod::clone(&pod)
+    });
     // Longer than the pod stays unready.
     scene.process.latency = 48;
-    while !scene.process.requests.iter().any(|(_, step)| matches!(step, Step::Evict(_))) {
+    while !scene
+        .process
+        .requests
+        .iter()
+        .any(|(_, step)| matches!(step, Step::Evict(_)))
+    {
         scene.turn(0, |_| None);
     }
     scene.process.latency = 0;
@@ -326,14 +436,20 @@ fn a_pod_that_is_being_given_back_is_not_evicted() {
     scene.until_detached();
     // For one turn the app is scaled to zero, and the write that answers this is slow.
     let app = scene.model.fleet.workloads["web"].clone();
-    scene.process.cache.insert(Workload { replicas: 0, ..Workload::clone(&app) });
+    scene.process.cache.insert(Workload {
+        replicas: 0,
+        ..Workload::clone(&app)
+    });
     scene.process.latency = 40;
     scene.turn(0, |_| None);
     scene.process.cache.insert(Workload::clone(&app));
     scene.process.latency = 0;
     while scene.model.fleet.surged_pods().count() == 1 {
         scene.turn(0, |step| {
-            assert!(matches!(step, Step::WritePod { after, .. } if after.surge_record().is_none()), "{step}");
+            assert!(
+                matches!(step, Step::WritePod { after, .. } if after.surge_record().is_none()),
+                "{step}"
+            );
             None
         });
     }
@@ -345,25 +461,48 @@ fn is_write_to(step: &Step, pod: &str) -> bool {
 
 #[test]
 fn the_marks_of_a_dead_run_count_against_max_surge_even_if_they_show_late() {
-    let world = World::new("aaa").with_web("web", &[0, 1]).with_node(1, |node| node.cordoned = true);
+    let world = World::new("aaa")
+        .with_web("web", &[0, 1])
+        .with_node(1, |node| node.cordoned = true);
     let mut scene = Scene::of(world, drain());
-    let second = Process::new(drain_of("n1"), PodPolicy::default(), "second".into(), &scene.model);
+    let second = Process::new(
+        drain_of("n1"),
+        PodPolicy::default(),
+        "second".into(),
+        &scene.model,
+    );
     scene.until_detached();
-    scene.model.fleet.dead_holders.insert(std::mem::replace(&mut scene.process, second).holder);
+    scene
+        .model
+        .fleet
+        .dead_holders
+        .insert(std::mem::replace(&mut scene.process, second).holder);
     scene.turn(1, |_| None);
-    assert_eq!(scene.model.fleet.surged_pods().count(), 2, "it has claimed its pod");
+    assert_eq!(
+        scene.model.fleet.surged_pods().count(),
+        2,
+        "it has claimed its pod"
+    );
     (0..8).for_each(|_| scene.turn(0, |step| is_write_to(step, "web-0").then(away)));
     assert_eq!(scene.most_live, 3);
 }
 
 #[test]
 fn two_runs_do_not_count_on_the_same_replacement() {
-    let world = World::new("aaa").with_web("web", &[0, 1, 2, 2, 2]).with_node(1, |node| node.cordoned = true);
+    let world = World::new("aaa")
+        .with_web("web", &[0, 1, 2, 2, 2])
+        .with_node(1, |node| node.cordoned = true);
     let mut scene = Scene::of(world, drain());
     scene.until_detached();
     // The first run's pod cannot be given back, and its successor could evict it at any moment.
     scene.take_over(drain_of("n1"));
-    while scene.model.fleet.pods.values().any(|pod| pod.key.name == "web-1" && pod.is_live()) {
+    while scene
+        .model
+        .fleet
+        .pods
+        .values()
+        .any(|pod| pod.key.name == "web-1" && pod.is_live())
+    {
         scene.turn(0, |step| is_write_to(step, "web-0").then(away));
     }
     assert_eq!(scene.count(|pod| pod.is_serving() && !pod.is_detached()), 5);
@@ -372,31 +511,56 @@ fn two_runs_do_not_count_on_the_same_replacement() {
 #[test]
 fn a_roll_does_not_take_the_place_of_another() {
     let mut scene = Scene::new(roll_of_the_first_node("one"), false);
-    scene.lose_the_reply_to(|step| matches!(step, Step::WriteLease(lease) if lease.name == Lease::LEDGER));
-    scene.process = Process::new(roll_of_the_first_node("two"), PodPolicy::default(), "second".into(), &scene.model);
+    scene.lose_the_reply_to(
+        |step| matches!(step, Step::WriteLease(lease) if lease.name == Lease::LEDGER),
+    );
+    scene.process = Process::new(
+        roll_of_the_first_node("two"),
+        PodPolicy::default(),
+        "second".into(),
+        &scene.model,
+    );
     (0..20).for_each(|_| scene.turn(0, |_| None));
-    assert_eq!(scene.model.fleet.ledger().get().unwrap().out["n0"].roll, "one");
+    assert_eq!(
+        scene.model.fleet.ledger().get().unwrap().out["n0"].roll,
+        "one"
+    );
 }
 
 #[test]
 fn a_node_that_may_be_open_again_is_not_emptied_when_a_plugin_changes_its_mind() {
-    let (job, policy) =
-        (roll_of_the_first_node("one"), PodPolicy { plugins: vec!["it".into()], ..PodPolicy::default() });
+    let (job, policy) = (
+        roll_of_the_first_node("one"),
+        PodPolicy {
+            plugins: vec!["it".into()],
+            ..PodPolicy::default()
+        },
+    );
     let mut scene = Scene::new(job.clone(), false);
-    scene.lose_the_reply_to(|step| matches!(step, Step::WriteNode { after, .. } if after.record.get().is_some()));
+    scene.lose_the_reply_to(
+        |step| matches!(step, Step::WriteNode { after, .. } if after.record.get().is_some()),
+    );
     scene.model.fleet.dead_holders.insert("first".into());
     scene.process = Process::new(job, policy, "second".into(), &scene.model);
     let is_call = |step: &Step, call| matches!(step, Step::CallPlugin(it) if it.call == call);
     let is_closed = |model: &Model| model.fleet.nodes["n0"].record.get().is_some();
     while is_closed(&scene.model) {
-        scene.turn(0, |step| is_call(step, Call::IsDrainOk).then_some(Outcome::Veto(None)));
+        scene.turn(0, |step| {
+            is_call(step, Call::IsDrainOk).then_some(Outcome::Veto(None))
+        });
     }
     for nodes in 1..160 {
-        scene.serve(Lag { nodes, ..Lag::default() }, |model, step| {
-            let begins = matches!(step, Step::WritePod { .. }) || is_call(step, Call::PreDrain);
-            assert!(!begins || is_closed(model), "{step}");
-            model.apply(step).unwrap_or(Outcome::Done)
-        });
+        scene.serve(
+            Lag {
+                nodes,
+                ..Lag::default()
+            },
+            |model, step| {
+                let begins = matches!(step, Step::WritePod { .. }) || is_call(step, Call::PreDrain);
+                assert!(!begins || is_closed(model), "{step}");
+                model.apply(step).unwrap_or(Outcome::Done)
+            },
+        );
     }
 }
 
@@ -407,8 +571,18 @@ fn a_run_that_waits_for_its_watch_says_so() {
         scene.lose_the_reply_to(is_it);
         scene.process.interrupt();
         scene.stall();
-        let causes = scene.process.planner.progress().blockers.into_iter().map(|it| it.cause);
-        let causes = Vec::from_iter(causes.filter(|it| !it.is_routine()).map(|it| it.to_string()));
+        let causes = scene
+            .process
+            .planner
+            .progress()
+            .blockers
+            .into_iter()
+            .map(|it| it.cause);
+        let causes = Vec::from_iter(
+            causes
+                .filter(|it| !it.is_routine())
+                .map(|it| it.to_string()),
+        );
         assert_eq!(causes, ["a watch on the API server has fallen behind"]);
     }
 }
@@ -416,7 +590,10 @@ fn a_run_that_waits_for_its_watch_says_so() {
 #[test]
 fn one_refused_look_up_ends_no_doubt() {
     for is_it in DETACHMENT_AND_EVICTION {
-        let (mut scene, mut refusal) = (Scene::new(drain(), false), Some(Outcome::Failed("forbidden".into())));
+        let (mut scene, mut refusal) = (
+            Scene::new(drain(), false),
+            Some(Outcome::Failed("forbidden".into())),
+        );
         scene.lose_the_reply_to(is_it);
         scene.process.interrupt();
         for lag in 1..80 {
@@ -431,26 +608,45 @@ fn one_refused_look_up_ends_no_doubt() {
 
 #[test]
 fn no_number_of_refused_look_ups_undoes_what_the_server_has_confirmed() {
-    for (is_it, is_reply_lost) in DETACHMENT_AND_EVICTION.into_iter().flat_map(|it| [(it, false), (it, true)]) {
+    for (is_it, is_reply_lost) in DETACHMENT_AND_EVICTION
+        .into_iter()
+        .flat_map(|it| [(it, false), (it, true)])
+    {
         let (mut scene, mut is_sent) = (Scene::new(drain(), false), false);
         while !is_sent {
             scene.serve(Lag::default(), |model, step| {
                 is_sent |= is_it(step);
-                model.apply(step).filter(|_| !(is_reply_lost && is_it(step))).unwrap_or_else(away)
+                model
+                    .apply(step)
+                    .filter(|_| !(is_reply_lost && is_it(step)))
+                    .unwrap_or_else(away)
             });
         }
         scene.process.interrupt();
         // The reply confirms it, or else the first look-up. Then the server restarts, and has yet to load its roles.
-        let mut answers = is_reply_lost.then_some(None).into_iter().chain([Some(away())]);
+        let mut answers = is_reply_lost
+            .then_some(None)
+            .into_iter()
+            .chain([Some(away())]);
         for lag in 1..140 {
             scene.turn(lag, |step| {
                 assert!(matches!(step, Step::IsCurrent(_) | Step::Find(_)), "{step}");
-                answers.next().unwrap_or(Some(Outcome::Failed("forbidden".into())))
+                answers
+                    .next()
+                    .unwrap_or(Some(Outcome::Failed("forbidden".into())))
             });
         }
-        assert!(scene.process.end.is_none() && !scene.process.planner.progress().blockers.is_empty());
+        assert!(
+            scene.process.end.is_none() && !scene.process.planner.progress().blockers.is_empty()
+        );
         scene.until_the_end();
-        assert_eq!((scene.model.fleet.surged_pods().count(), scene.fewest_serving), (0, 2));
+        assert_eq!(
+            (
+                scene.model.fleet.surged_pods().count(),
+                scene.fewest_serving
+            ),
+            (0, 2)
+        );
     }
 }
 
@@ -462,7 +658,13 @@ fn a_pod_that_outlives_a_granted_eviction_is_given_back() {
     }
     scene.process.interrupt();
     scene.until_the_end();
-    assert_eq!((scene.model.fleet.surged_pods().count(), scene.fewest_serving), (0, 2));
+    assert_eq!(
+        (
+            scene.model.fleet.surged_pods().count(),
+            scene.fewest_serving
+        ),
+        (0, 2)
+    );
 }
 
 #[test]
@@ -476,7 +678,17 @@ fn a_place_that_is_written_late_does_not_outlive_its_roll() {
         });
     }
     scene.take_over(Job::Abort(roll));
-    while scene.model.fleet.roll_lease("one").unwrap().roll.get().unwrap().outcome.is_none() {
+    while scene
+        .model
+        .fleet
+        .roll_lease("one")
+        .unwrap()
+        .roll
+        .get()
+        .unwrap()
+        .outcome
+        .is_none()
+    {
         scene.turn(0, |_| None);
     }
     assert_eq!(scene.model.apply(&late.unwrap()), Some(Outcome::Done));
@@ -486,11 +698,20 @@ fn a_place_that_is_written_late_does_not_outlive_its_roll() {
 
 #[test]
 fn a_node_is_not_closed_on_a_place_that_may_have_been_given_up() {
-    let has_place = |model: &Model| model.fleet.ledger().get().is_some_and(|ledger| ledger.out.contains_key("n0"));
+    let has_place = |model: &Model| {
+        model
+            .fleet
+            .ledger()
+            .get()
+            .is_some_and(|ledger| ledger.out.contains_key("n0"))
+    };
     let set_paused = |model: &mut Model, paused| {
         let mut lease = Lease::clone(model.fleet.roll_lease("one").unwrap());
         lease.roll.get_mut().unwrap().paused = paused;
-        assert_eq!(model.apply(&Step::WriteLease(Box::new(lease))), Some(Outcome::Done));
+        assert_eq!(
+            model.apply(&Step::WriteLease(Box::new(lease))),
+            Some(Outcome::Done)
+        );
     };
     // The write that gives it up is slow, or the watch that shows it is.
     for (latency, leases) in [(8, 0), (0, 8)] {
@@ -511,26 +732,55 @@ fn a_node_is_not_closed_on_a_place_that_may_have_been_given_up() {
         scene.process.watch(&scene.model.fleet, Lag::default());
         assert!(late.is_none_or(|step| scene.model.apply(&step) == Some(Outcome::Done)));
         while scene.process.end.is_none() {
-            scene.serve(Lag { leases, ..Lag::default() }, |model, step| model.apply(step).unwrap_or(Outcome::Done));
-            assert!(has_place(&scene.model) || scene.model.fleet.nodes["n0"].record.get().is_none());
+            scene.serve(
+                Lag {
+                    leases,
+                    ..Lag::default()
+                },
+                |model, step| model.apply(step).unwrap_or(Outcome::Done),
+            );
+            assert!(
+                has_place(&scene.model) || scene.model.fleet.nodes["n0"].record.get().is_none()
+            );
         }
-        assert_eq!(scene.process.end.unwrap().unwrap().outcome, Ending::Finished);
+        assert_eq!(
+            scene.process.end.unwrap().unwrap().outcome,
+            Ending::Finished
+        );
     }
 }
 
 #[test]
 fn an_eviction_arrives_before_its_node_is_opened_or_plugins_hear_that_it_is() {
     let interrupt: fn(&mut Scene) = |scene| scene.process.interrupt();
-    let uncordon: fn(&mut Scene) = |scene| scene.model.fleet.insert(scene.model.fleet.nodes["n0"].set_by_hand(false));
+    let uncordon: fn(&mut Scene) = |scene| {
+        scene
+            .model
+            .fleet
+            .insert(scene.model.fleet.nodes["n0"].set_by_hand(false))
+    };
     for (job, mishap, expected) in [
-        (drain(), interrupt, &["eviction", "PostDrain", "PostDrain"][..]),
+        (
+            drain(),
+            interrupt,
+            &["eviction", "PostDrain", "PostDrain"][..],
+        ),
         (drain(), uncordon, &["eviction", "PostDrain", "PostDrain"]),
-        (roll_of_the_first_node("one"), interrupt, &["eviction", "opening", "PostDrain", "PostDrain"]),
+        (
+            roll_of_the_first_node("one"),
+            interrupt,
+            &["eviction", "opening", "PostDrain", "PostDrain"],
+        ),
     ] {
         let mut scene = Scene::with_plugin(World::new("aaa").with_stateful_set("db", &[0]), job);
         let arrival = loop {
             scene.turn(0, |_| None);
-            if let Some((due, _)) = scene.process.requests.iter_mut().find(|(_, step)| matches!(step, Step::Evict(_))) {
+            if let Some((due, _)) = scene
+                .process
+                .requests
+                .iter_mut()
+                .find(|(_, step)| matches!(step, Step::Evict(_)))
+            {
                 break due;
             }
         };
@@ -549,7 +799,9 @@ fn an_eviction_arrives_before_its_node_is_opened_or_plugins_hear_that_it_is() {
                     Step::CallPlugin(it) if it.call == Call::PostDrain => "PostDrain",
                     _ => return None,
                 });
-                order.ends_with(&expected[..expected.len() - 1]).then(|| Outcome::Failed("it crashed".into()))
+                order
+                    .ends_with(&expected[..expected.len() - 1])
+                    .then(|| Outcome::Failed("it crashed".into()))
             });
         }
         assert_eq!(order, expected);
@@ -558,8 +810,13 @@ fn an_eviction_arrives_before_its_node_is_opened_or_plugins_hear_that_it_is() {
 
 #[test]
 fn a_post_drain_that_waits_for_an_eviction_still_comes_before_the_next_node() {
-    let job = Job::Drain { nodes: vec!["n0".into(), "n1".into()], timeout: None };
-    let world = World::new("aaa").with_stateful_set("db", &[0]).with_node(1, |node| node.cordoned = true);
+    let job = Job::Drain {
+        nodes: vec!["n0".into(), "n1".into()],
+        timeout: None,
+    };
+    let world = World::new("aaa")
+        .with_stateful_set("db", &[0])
+        .with_node(1, |node| node.cordoned = true);
     let mut scene = Scene::with_plugin(world, job);
     let (mut is_evicting, mut has_just_refused) = (false, false);
     while !(is_evicting && has_just_refused) {
@@ -569,12 +826,20 @@ fn a_post_drain_that_waits_for_an_eviction_still_comes_before_the_next_node() {
             has_just_refused |= refuses;
             refuses.then_some(Outcome::Veto(None))
         });
-        if let Some((arrival, _)) = scene.process.requests.iter_mut().find(|(_, step)| matches!(step, Step::Evict(_))) {
+        if let Some((arrival, _)) = scene
+            .process
+            .requests
+            .iter_mut()
+            .find(|(_, step)| matches!(step, Step::Evict(_)))
+        {
             // Longer than the refused node waits to ask again.
             (*arrival, is_evicting) = (start() + Duration::from_secs(30), true);
         }
     }
-    scene.model.fleet.insert(scene.model.fleet.nodes["n0"].set_by_hand(false));
+    scene
+        .model
+        .fleet
+        .insert(scene.model.fleet.nodes["n0"].set_by_hand(false));
     let mut hooks = Vec::new();
     while hooks.len() < 2 {
         scene.turn(0, |step| {
@@ -585,5 +850,11 @@ fn a_post_drain_that_waits_for_an_eviction_still_comes_before_the_next_node() {
             None
         });
     }
-    assert_eq!(hooks, [(Call::PostDrain, "n0".into()), (Call::PreDrain, "n1".into())]);
+    assert_eq!(
+        hooks,
+        [
+            (Call::PostDrain, "n0".into()),
+            (Call::PreDrain, "n1".into())
+        ]
+    );
 }

@@ -14,14 +14,21 @@ const ETCD: (&str, &str) = ("node-role.kubernetes.io/etcd", "true");
 const CONTROL_PLANE: (&str, &str) = ("node-role.kubernetes.io/control-plane", "true");
 
 fn job(spec: RollSpec) -> Job {
-    Job::Roll(Box::new(RollSpec { node_timeout: Some(Duration::from_secs(30)), ..spec }))
+    Job::Roll(Box::new(RollSpec {
+        node_timeout: Some(Duration::from_secs(30)),
+        ..spec
+    }))
 }
 
 /// The report, and the nodes that were acted on.
 fn roll_out(world: World, spec: RollSpec) -> (Report, Vec<String>) {
     let mut acted = Vec::new();
     let (report, _) = run(world, job(spec), |_, step| {
-        if let Step::Run { node, command: Command::Action } = step {
+        if let Step::Run {
+            node,
+            command: Command::Action,
+        } = step
+        {
             acted.push(node.clone());
         }
         None
@@ -34,10 +41,21 @@ fn the_roles_of_every_distribution_and_virtual_nodes_are_left_out() {
     for (label, is_control_plane, is_virtual) in [
         (ETCD, true, false),
         (("node-role.kubernetes.io/master", ""), true, false),
-        (("node-role.kubernetes.io/controlplane", "true"), true, false),
+        (
+            ("node-role.kubernetes.io/controlplane", "true"),
+            true,
+            false,
+        ),
         (("node-role.kubernetes.io/api-server", ""), true, false),
         (("node-role.kubernetes.io/arbiter", ""), true, false),
-        (("node.kubernetes.io/microk8s-controlplane", "microk8s-controlplane"), true, false),
+        (
+            (
+                "node.kubernetes.io/microk8s-controlplane",
+                "microk8s-controlplane",
+            ),
+            true,
+            false,
+        ),
         (("node-role.kubernetes.io/etcd", "false"), false, false),
         (("eks.amazonaws.com/compute-type", "fargate"), false, true),
         (("eks.amazonaws.com/compute-type", "auto"), false, false),
@@ -45,8 +63,15 @@ fn the_roles_of_every_distribution_and_virtual_nodes_are_left_out() {
     ] {
         let world = World::new("aa").with_labels(0, &[label]);
         let node = &world.fleet.nodes["n0"];
-        assert_eq!((node.is_control_plane(), node.is_virtual()), (is_control_plane, is_virtual), "{label:?}");
-        assert_eq!(roll_out(world, roll("r", "2")).1.contains(&"n0".into()), !is_control_plane && !is_virtual);
+        assert_eq!(
+            (node.is_control_plane(), node.is_virtual()),
+            (is_control_plane, is_virtual),
+            "{label:?}"
+        );
+        assert_eq!(
+            roll_out(world, roll("r", "2")).1.contains(&"n0".into()),
+            !is_control_plane && !is_virtual
+        );
     }
 }
 
@@ -56,7 +81,11 @@ fn with_split_roles_each_component_is_required_only_where_it_belongs() {
         let metadata = json!({
             "namespace": "kube-system", "labels": { "component": name }, "annotations": { "kubernetes.io/config.mirror": "" },
         });
-        pod(&format!("{name}-{node}"), node, &json!({ "metadata": metadata }))
+        pod(
+            &format!("{name}-{node}"),
+            node,
+            &json!({ "metadata": metadata }),
+        )
     };
     let split = World::new("aaaa")
         .with_labels(0, &[ETCD])
@@ -66,77 +95,156 @@ fn with_split_roles_each_component_is_required_only_where_it_belongs() {
         .with::<Pod>(component("etcd", "n0"))
         .with::<Pod>(component("kube-apiserver", "n2"))
         .with::<Pod>(component("kube-apiserver", "n3"));
-    let spec = RollSpec { include_control_plane: true, ..roll("r", "4") };
+    let spec = RollSpec {
+        include_control_plane: true,
+        ..roll("r", "4")
+    };
 
-    let whole = split.clone().with::<Pod>(component("etcd", "n1")).forecast(spec.clone());
+    let whole = split
+        .clone()
+        .with::<Pod>(component("etcd", "n1"))
+        .forecast(spec.clone());
     assert_eq!(whole.outcome, Ending::Finished);
-    assert!(whole.nodes.windows(2).all(|pair| pair[0].end <= pair[1].start), "they go one at a time");
+    assert!(
+        whole
+            .nodes
+            .windows(2)
+            .all(|pair| pair[0].end <= pair[1].start),
+        "they go one at a time"
+    );
 
     let (report, acted) = roll_out(split, spec);
-    assert_eq!(acted, ["n1"], "only the member whose etcd is missing can go");
-    assert_eq!(report.nodes[0].blockers[0].cause.to_string(), "control-plane node n1 has no ready etcd pod");
+    assert_eq!(
+        acted,
+        ["n1"],
+        "only the member whose etcd is missing can go"
+    );
+    assert_eq!(
+        report.nodes[0].blockers[0].cause.to_string(),
+        "control-plane node n1 has no ready etcd pod"
+    );
 }
 
 fn hold(node: &mut Node) {
-    let record = MaintenanceRecord { name: "fan".into(), cordon: true, reason: Some("it is loud".into()) };
-    *node = Node { maintenance: Stored::Valid(record), ..node.set_by_hand(true) };
+    let record = MaintenanceRecord {
+        name: "fan".into(),
+        cordon: true,
+        reason: Some("it is loud".into()),
+    };
+    *node = Node {
+        maintenance: Stored::Valid(record),
+        ..node.set_by_hand(true)
+    };
 }
 
 #[test]
 fn a_node_that_is_held_for_maintenance_is_left_over() {
     let (report, acted) = roll_out(World::new("aa").with_node(0, hold), roll("r", "1"));
-    assert_eq!((report.outcome, acted), (Ending::Incomplete, vec!["n1".to_owned()]));
+    assert_eq!(
+        (report.outcome, acted),
+        (Ending::Incomplete, vec!["n1".to_owned()])
+    );
     let message = report.nodes[0].blockers[0].cause.to_string();
-    assert_eq!(message, "n0 is held for maintenance by NodeMaintenance fan: it is loud");
+    assert_eq!(
+        message,
+        "n0 is held for maintenance by NodeMaintenance fan: it is loud"
+    );
 
-    let own = RollSpec { is_for_maintenance: true, ..roll("r", "1") };
+    let own = RollSpec {
+        is_for_maintenance: true,
+        ..roll("r", "1")
+    };
     assert_eq!(roll_out(World::new("a").with_node(0, hold), own).1, ["n0"]);
-    assert_eq!(roll_out(World::new("aa").with_taint(0, "medik8s.io/drain"), roll("r", "1")).1, ["n1"]);
+    assert_eq!(
+        roll_out(
+            World::new("aa").with_taint(0, "medik8s.io/drain"),
+            roll("r", "1")
+        )
+        .1,
+        ["n1"]
+    );
 }
 
 #[test]
 fn a_held_member_keeps_the_rest_of_the_control_plane_up() {
-    let world = World::new("aaa").with_labels(0, &[ETCD]).with_labels(1, &[ETCD]).with_node(0, hold);
-    let (_, acted) = roll_out(world, RollSpec { include_control_plane: true, ..roll("r", "3") });
+    let world = World::new("aaa")
+        .with_labels(0, &[ETCD])
+        .with_labels(1, &[ETCD])
+        .with_node(0, hold);
+    let (_, acted) = roll_out(
+        world,
+        RollSpec {
+            include_control_plane: true,
+            ..roll("r", "3")
+        },
+    );
     assert!(!acted.contains(&"n1".into()), "{acted:?}");
 }
 
 #[test]
 fn a_node_that_is_held_after_its_reboot_failed_is_not_rebooted_by_the_next_run() {
-    let reboot = Some(Reboot { image: None, command: String::new() });
+    let reboot = Some(Reboot {
+        image: None,
+        command: String::new(),
+    });
     let spec = RollSpec {
         reboot,
         expect: Some(Expect::Reboot),
         health_timeout: Some(Duration::from_secs(5)),
         ..roll("r", "1")
     };
-    let stay_up = |_: &mut Model, step: &Step| matches!(step, Step::StartReboot { .. }).then_some(Outcome::Done);
+    let stay_up = |_: &mut Model, step: &Step| {
+        matches!(step, Step::StartReboot { .. }).then_some(Outcome::Done)
+    };
     let (_, model) = run(World::new("a"), job(spec.clone()), stay_up);
-    let (report, _) = run(World { fleet: model.fleet }.with_node(0, hold), job(spec), |_, step| {
-        assert!(!matches!(step, Step::StartReboot { .. }));
-        None
-    });
+    let (report, _) = run(
+        World { fleet: model.fleet }.with_node(0, hold),
+        job(spec),
+        |_, step| {
+            assert!(!matches!(step, Step::StartReboot { .. }));
+            None
+        },
+    );
     assert_eq!(kinds(&report.nodes[0].blockers), ["maintenance"]);
 }
 
 #[test]
 fn readiness_that_the_action_brought_about_before_its_reboot_is_doubted() {
-    let mut model = Model::new(World::new("a").with_daemon("etcd", &[0]).fleet, Assumptions::default(), start());
-    let spec = RollSpec { expect: Some(Expect::Reboot), ..roll("r", "1") };
+    let mut model = Model::new(
+        World::new("a").with_daemon("etcd", &[0]).fleet,
+        Assumptions::default(),
+        start(),
+    );
+    let spec = RollSpec {
+        expect: Some(Expect::Reboot),
+        ..roll("r", "1")
+    };
     let mut process = Process::new(job(spec), PodPolicy::default(), "me".into(), &model);
     while process.end.is_none() {
         process.turn(&mut model, Lag::default(), |model, step| {
-            let Step::Run { .. } = step else { return (0, model.apply(step).unwrap()) };
+            let Step::Run { .. } = step else {
+                return (0, model.apply(step).unwrap());
+            };
             let daemon = Pod::clone(model.fleet.pods_on("n0").next().unwrap());
-            model.put_pod(Pod { restarts: 1, ..daemon });
+            model.put_pod(Pod {
+                restarts: 1,
+                ..daemon
+            });
             (40, Outcome::Done)
         });
         tick(&mut model);
         if between(start(), model.now) == Duration::from_secs(8) {
-            model.put_node(Node { boot_id: "new".into(), ..Node::clone(&model.fleet.nodes["n0"]) });
+            model.put_node(Node {
+                boot_id: "new".into(),
+                ..Node::clone(&model.fleet.nodes["n0"])
+            });
         }
     }
-    assert_eq!(between(start(), model.now).as_secs() / 10 * 10, 40, "ten seconds for the action, and thirty more");
+    assert_eq!(
+        between(start(), model.now).as_secs() / 10 * 10,
+        40,
+        "ten seconds for the action, and thirty more"
+    );
 }
 
 #[test]
@@ -152,7 +260,10 @@ fn a_node_that_comes_under_maintenance_while_it_drains_is_not_acted_on() {
         None
     });
     assert_eq!(kinds(&report.nodes[0].blockers), ["maintenance"]);
-    assert!(model.fleet.nodes["n0"].cordoned, "the cordon is the NodeMaintenance's now");
+    assert!(
+        model.fleet.nodes["n0"].cordoned,
+        "the cordon is the NodeMaintenance's now"
+    );
 }
 
 #[test]
@@ -160,53 +271,110 @@ fn a_node_that_an_autoscaler_removes_counts_as_out_and_is_skipped() {
     for taint in ["ToBeDeletedByClusterAutoscaler", "karpenter.sh/disrupted"] {
         let world = || World::new("aaa").with_taint(2, taint);
         let (report, acted) = roll_out(world(), roll("r", "1"));
-        assert_eq!((kinds(&report.nodes[0].blockers), acted.len()), (vec!["noPlace".to_owned()], 0));
+        assert_eq!(
+            (kinds(&report.nodes[0].blockers), acted.len()),
+            (vec!["noPlace".to_owned()], 0)
+        );
 
         let (report, acted) = roll_out(world(), roll("r", "2"));
-        assert_eq!((report.outcome, report.nodes[2].result), (Ending::Finished, NodeResult::Skipped));
+        assert_eq!(
+            (report.outcome, report.nodes[2].result),
+            (Ending::Finished, NodeResult::Skipped)
+        );
         assert_eq!(acted, ["n0", "n1"]);
 
         let plan = world().forecast(roll("r", "1"));
-        assert_eq!((plan.outcome, plan.nodes[2].result), (Ending::Finished, NodeResult::Gone));
+        assert_eq!(
+            (plan.outcome, plan.nodes[2].result),
+            (Ending::Finished, NodeResult::Gone)
+        );
     }
 }
 
 #[test]
 fn a_node_with_a_local_volume_is_not_destroyed() {
-    let with = |source: Value, affinity: Value| World::new("ab").with_volume("data", merged(source, &affinity));
-    let (local, host_path, csi) = (json!({ "local": {} }), json!({ "hostPath": {} }), json!({ "csi": {} }));
+    let with = |source: Value, affinity: Value| {
+        World::new("ab").with_volume("data", merged(source, &affinity))
+    };
+    let (local, host_path, csi) = (
+        json!({ "local": {} }),
+        json!({ "hostPath": {} }),
+        json!({ "csi": {} }),
+    );
     let on_the_host = || only_on("kubernetes.io/hostname", &["n1"]);
     let claim = |metadata: Value| {
         let metadata = merged(json!({ "namespace": "ns", "name": "data" }), &metadata);
         json!({ "metadata": metadata, "spec": { "volumeName": "data" } })
     };
-    let mounting = json!({ "spec": { "volumes": [{ "persistentVolumeClaim": { "claimName": "data" } }] } });
-    let provisioned = claim(json!({ "annotations": { "volume.kubernetes.io/selected-node": "n1" } }));
+    let mounting =
+        json!({ "spec": { "volumes": [{ "persistentVolumeClaim": { "claimName": "data" } }] } });
+    let provisioned =
+        claim(json!({ "annotations": { "volume.kubernetes.io/selected-node": "n1" } }));
     let ephemeral = claim(json!({ "ownerReferences": [{ "kind": "Pod", "controller": true }] }));
     let driver_label = "topology.topolvm.io/node";
     let cases = [
         (with(local.clone(), on_the_host()), &["n1"][..]),
-        (with(local.clone(), on_the_host()).with::<Claim>(ephemeral), &[]),
+        (
+            with(local.clone(), on_the_host()).with::<Claim>(ephemeral),
+            &[],
+        ),
         (with(local, only_on(RollSpec::ZONE_LABEL, &["a"])), &["n0"]),
         (with(host_path.clone(), on_the_host()), &["n1"]),
-        (with(host_path.clone(), json!({})).with::<Claim>(provisioned), &["n1"]),
-        (with(host_path.clone(), json!({})).with_deployment("web", &[0], json!({}), mounting), &["n0"]),
+        (
+            with(host_path.clone(), json!({})).with::<Claim>(provisioned),
+            &["n1"],
+        ),
+        (
+            with(host_path.clone(), json!({})).with_deployment("web", &[0], json!({}), mounting),
+            &["n0"],
+        ),
         (with(host_path, json!({})), &["n0", "n1"]),
-        (with(csi.clone(), only_on(driver_label, &["n1"])).with_labels(1, &[(driver_label, "n1")]), &["n1"]),
-        (with(csi.clone(), only_on("kubernetes.io/hostname", &["n0", "n1"])), &[]),
+        (
+            with(csi.clone(), only_on(driver_label, &["n1"]))
+                .with_labels(1, &[(driver_label, "n1")]),
+            &["n1"],
+        ),
+        (
+            with(
+                csi.clone(),
+                only_on("kubernetes.io/hostname", &["n0", "n1"]),
+            ),
+            &[],
+        ),
         (with(csi, only_on(RollSpec::ZONE_LABEL, &["a"])), &[]),
         (
-            World::new("ab").with::<Volume>(json!({ "metadata": { "name": "unbound" }, "spec": { "hostPath": {} } })),
+            World::new("ab").with::<Volume>(
+                json!({ "metadata": { "name": "unbound" }, "spec": { "hostPath": {} } }),
+            ),
             &[],
         ),
     ];
     for (index, (world, expected)) in cases.into_iter().enumerate() {
-        let destroying = RollSpec { destroys_machines: true, ..roll("r", "1") };
+        let destroying = RollSpec {
+            destroys_machines: true,
+            ..roll("r", "1")
+        };
         let nodes = world.forecast(destroying.clone()).nodes;
-        let blocked = nodes.iter().filter(|node| kinds(&node.blockers) == ["localVolume"] && node.start.is_none());
-        assert_eq!(Vec::from_iter(blocked.map(|node| &node.name)), expected, "case {index}");
-        for spec in [RollSpec { delete_local_volumes: true, ..destroying }, roll("r", "1")] {
-            assert_eq!(world.forecast(spec).outcome, Ending::Finished, "case {index}");
+        let blocked = nodes
+            .iter()
+            .filter(|node| kinds(&node.blockers) == ["localVolume"] && node.start.is_none());
+        assert_eq!(
+            Vec::from_iter(blocked.map(|node| &node.name)),
+            expected,
+            "case {index}"
+        );
+        for spec in [
+            RollSpec {
+                delete_local_volumes: true,
+                ..destroying
+            },
+            roll("r", "1"),
+        ] {
+            assert_eq!(
+                world.forecast(spec).outcome,
+                Ending::Finished,
+                "case {index}"
+            );
         }
     }
 }
@@ -214,18 +382,25 @@ fn a_node_with_a_local_volume_is_not_destroyed() {
 #[test]
 fn a_pod_whose_volume_was_given_up_holds_back_its_own_app_and_no_other_node() {
     let on_disk = |index: usize| {
-        let volumes = json!([{ "persistentVolumeClaim": { "claimName": format!("data-{index}") } }]);
-        let metadata = json!({ "labels": { "app": "db" }, "ownerReferences": owned_by("StatefulSet", "db") });
+        let volumes =
+            json!([{ "persistentVolumeClaim": { "claimName": format!("data-{index}") } }]);
+        let metadata =
+            json!({ "labels": { "app": "db" }, "ownerReferences": owned_by("StatefulSet", "db") });
         pod(
             &format!("db-{index}"),
             &format!("n{index}"),
             &json!({ "metadata": metadata, "spec": { "volumes": volumes } }),
         )
     };
-    let world = (0..2).fold(World::new("aaa").with_stateful_set("db", &[0, 1]), |world, index| {
-        let volume = only_on("kubernetes.io/hostname", &[&format!("n{index}")]);
-        world.with_volume(&format!("data-{index}"), volume).with::<Pod>(on_disk(index))
-    });
+    let world = (0..2).fold(
+        World::new("aaa").with_stateful_set("db", &[0, 1]),
+        |world, index| {
+            let volume = only_on("kubernetes.io/hostname", &[&format!("n{index}")]);
+            world
+                .with_volume(&format!("data-{index}"), volume)
+                .with::<Pod>(on_disk(index))
+        },
+    );
     let spec = RollSpec {
         expect: Some(Expect::Replacement),
         destroys_machines: true,
@@ -233,20 +408,37 @@ fn a_pod_whose_volume_was_given_up_holds_back_its_own_app_and_no_other_node() {
         ..roll("r", "1")
     };
     let results = Vec::from_iter(world.forecast(spec).nodes.iter().map(|node| node.result));
-    assert_eq!(results, [NodeResult::Done, NodeResult::LeftOver, NodeResult::Done]);
+    assert_eq!(
+        results,
+        [NodeResult::Done, NodeResult::LeftOver, NodeResult::Done]
+    );
 }
 
 /// The action removes `n0`, and `newcomer` joins. Returns after how many seconds that counted as its successor.
 fn time_to_be_replaced(newcomer: World) -> Option<u64> {
     let pool = ("eks.amazonaws.com/nodegroup", "web");
-    let world = World::new("a").with_labels(0, &[pool]).with_taint(0, "dedicated").with_daemon("cni", &[0]);
+    let world = World::new("a")
+        .with_labels(0, &[pool])
+        .with_taint(0, "dedicated")
+        .with_daemon("cni", &[0]);
     let health_timeout = Some(Duration::from_secs(60));
-    let spec = RollSpec { expect: Some(Expect::Replacement), health_timeout, ..roll("r", "1") };
+    let spec = RollSpec {
+        expect: Some(Expect::Replacement),
+        health_timeout,
+        ..roll("r", "1")
+    };
     let (report, model) = run(world, job(spec), |model, step| {
         let Step::Run { .. } = step else { return None };
         Arc::clone(&model.fleet.nodes["n0"]).store(&mut model.fleet, false);
-        model.put_node(Node { created: model.now, ..Node::clone(&newcomer.fleet.nodes["n1"]) });
-        newcomer.fleet.pods.values().for_each(|pod| drop(model.put_pod(Pod::clone(pod))));
+        model.put_node(Node {
+            created: model.now,
+            ..Node::clone(&newcomer.fleet.nodes["n1"])
+        });
+        newcomer
+            .fleet
+            .pods
+            .values()
+            .for_each(|pod| drop(model.put_pod(Pod::clone(pod))));
         Some(Outcome::Done)
     });
     (report.outcome == Ending::Finished).then(|| between(start(), model.now).as_secs() / 10 * 10)
@@ -259,7 +451,10 @@ fn a_successor_is_of_the_same_pool_with_no_new_taint_and_its_daemons_ready() {
     let cases = [
         (alike(), Some(0)),
         (alike().with_taint(1, "dedicated"), Some(0)),
-        (alike().with_taint(1, "node.cilium.io/agent-not-ready"), None),
+        (
+            alike().with_taint(1, "node.cilium.io/agent-not-ready"),
+            None,
+        ),
         (of_pool("batch").with_daemon("cni", &[1]), None),
         (World::new("aa").with_daemon("cni", &[1]), None),
         // After so long, the DaemonSet is taken not to want the node.
@@ -272,36 +467,89 @@ fn a_successor_is_of_the_same_pool_with_no_new_taint_and_its_daemons_ready() {
 
 #[test]
 fn a_daemon_must_show_readiness_from_the_new_boot() {
-    for (restarts, expect) in [(true, Some(Expect::Reboot)), (false, Some(Expect::Reboot)), (false, None)] {
-        let spec = RollSpec { expect, health_timeout: Some(Duration::from_secs(60)), ..roll("r", "1") };
+    for (restarts, expect) in [
+        (true, Some(Expect::Reboot)),
+        (false, Some(Expect::Reboot)),
+        (false, None),
+    ] {
+        let spec = RollSpec {
+            expect,
+            health_timeout: Some(Duration::from_secs(60)),
+            ..roll("r", "1")
+        };
         let restart = |model: &mut Model| {
             if restarts && between(start(), model.now) == Duration::from_secs(10) {
                 let daemon = Pod::clone(model.fleet.pods_on("n0").next().unwrap());
-                model.put_pod(Pod { ready_since: Some(model.now), ..daemon });
+                model.put_pod(Pod {
+                    ready_since: Some(model.now),
+                    ..daemon
+                });
             }
         };
         let world = World::new("a").with_daemon("cni", &[0]);
-        let (report, model) = run_with(world, job(spec), PodPolicy::default(), restart, |model, step| {
-            let Step::Run { .. } = step else { return None };
-            model.put_node(Node { boot_id: "new".into(), ..Node::clone(&model.fleet.nodes["n0"]) });
-            Some(Outcome::Done)
-        });
+        let (report, model) = run_with(
+            world,
+            job(spec),
+            PodPolicy::default(),
+            restart,
+            |model, step| {
+                let Step::Run { .. } = step else { return None };
+                model.put_node(Node {
+                    boot_id: "new".into(),
+                    ..Node::clone(&model.fleet.nodes["n0"])
+                });
+                Some(Outcome::Done)
+            },
+        );
         assert!(between(start(), model.now).as_secs() >= 10);
-        assert_eq!(kinds(&report.nodes[0].blockers), if restarts { &[][..] } else { &["daemonNotReady"] });
+        assert_eq!(
+            kinds(&report.nodes[0].blockers),
+            if restarts {
+                &[][..]
+            } else {
+                &["daemonNotReady"]
+            }
+        );
     }
 }
 
 #[test]
 fn a_gate_that_hangs_is_named() {
     let limit = Some(Duration::from_secs(20));
-    let gated = || RollSpec { has_gate: true, ..roll("r", "1") };
+    let gated = || RollSpec {
+        has_gate: true,
+        ..roll("r", "1")
+    };
     for (hangs, spec) in [
-        (Command::GateBefore, RollSpec { node_timeout: limit, ..gated() }),
-        (Command::GateBefore, RollSpec { timeout: limit, ..gated() }),
-        (Command::GateAfter, RollSpec { health_timeout: limit, ..gated() }),
+        (
+            Command::GateBefore,
+            RollSpec {
+                node_timeout: limit,
+                ..gated()
+            },
+        ),
+        (
+            Command::GateBefore,
+            RollSpec {
+                timeout: limit,
+                ..gated()
+            },
+        ),
+        (
+            Command::GateAfter,
+            RollSpec {
+                health_timeout: limit,
+                ..gated()
+            },
+        ),
     ] {
         let mut model = Model::new(World::new("a").fleet, Assumptions::default(), start());
-        let mut process = Process::new(Job::Roll(Box::new(spec)), PodPolicy::default(), "me".into(), &model);
+        let mut process = Process::new(
+            Job::Roll(Box::new(spec)),
+            PodPolicy::default(),
+            "me".into(),
+            &model,
+        );
         while process.end.is_none() {
             assert!(model.now < after(start(), Duration::from_secs(60)));
             process.turn(&mut model, Lag::default(), |model, step| match step {
@@ -311,6 +559,9 @@ fn a_gate_that_hangs_is_named() {
             tick(&mut model);
         }
         let blockers = &process.end.unwrap().unwrap().nodes[0].blockers;
-        assert_eq!(blockers[0].cause.to_string(), "the gate for n0 has not answered");
+        assert_eq!(
+            blockers[0].cause.to_string(),
+            "the gate for n0 has not answered"
+        );
     }
 }

@@ -16,10 +16,19 @@ const ROLL_RECORD: &str = r#"{"version":1,"id":"i","selection":"--all","started"
 
 fn odd_values() -> Vec<Value> {
     let times = ["9999-12-30T22:00:00Z", "-009999-01-02T01:59:59Z"].map(Value::from);
-    [json!(null), json!(u64::MAX), json!(-1), json!(""), json!([]), json!({}), json!(true), json!("opened")]
-        .into_iter()
-        .chain(times)
-        .collect()
+    [
+        json!(null),
+        json!(u64::MAX),
+        json!(-1),
+        json!(""),
+        json!([]),
+        json!({}),
+        json!(true),
+        json!("opened"),
+    ]
+    .into_iter()
+    .chain(times)
+    .collect()
 }
 
 /// With one field set to an odd value.
@@ -27,7 +36,11 @@ fn spoiled(record: &str, field: usize, value: usize) -> String {
     let (mut record, values) = (record.parse::<Value>().unwrap(), odd_values());
     let fields = record.as_object_mut().unwrap();
     let at = field % (fields.len() + 1);
-    fields.values_mut().nth(at).into_iter().for_each(|found| *found = values[value % values.len()].clone());
+    fields
+        .values_mut()
+        .nth(at)
+        .into_iter()
+        .for_each(|found| *found = values[value % values.len()].clone());
     record.to_string()
 }
 
@@ -65,15 +78,24 @@ proptest::proptest! {
 
 #[test]
 fn no_value_in_a_record_makes_the_planner_panic_or_hang() {
-    for (field, value, is_on_node) in (0..14)
-        .flat_map(|field| (0..odd_values().len()).flat_map(move |value| [(field, value, true), (field, value, false)]))
-    {
-        let [on_node, on_lease] = [(NODE_RECORD, is_on_node), (ROLL_RECORD, !is_on_node)]
-            .map(|(record, spoils)| if spoils { spoiled(record, field, value) } else { record.to_owned() });
-        let mut world =
-            World::new("aa").with_node(0, |node| (node.cordoned, node.record) = (true, Stored::read(Some(&on_node))));
+    for (field, value, is_on_node) in (0..14).flat_map(|field| {
+        (0..odd_values().len()).flat_map(move |value| [(field, value, true), (field, value, false)])
+    }) {
+        let [on_node, on_lease] =
+            [(NODE_RECORD, is_on_node), (ROLL_RECORD, !is_on_node)].map(|(record, spoils)| {
+                if spoils {
+                    spoiled(record, field, value)
+                } else {
+                    record.to_owned()
+                }
+            });
+        let mut world = World::new("aa").with_node(0, |node| {
+            (node.cordoned, node.record) = (true, Stored::read(Some(&on_node)))
+        });
         let metadata = json!({ "name": Lease::name_for("r"), "resourceVersion": "1", "annotations": { "careen.dev/roll": on_lease } });
-        world.fleet.insert(serde_json::from_value::<Lease>(json!({ "metadata": metadata })).unwrap());
+        world
+            .fleet
+            .insert(serde_json::from_value::<Lease>(json!({ "metadata": metadata })).unwrap());
         let spec = roll("r", "1");
         if spec.check_records(&world.fleet).is_ok() {
             let forecast = forecast(

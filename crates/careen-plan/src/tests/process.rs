@@ -11,7 +11,11 @@ use super::world::{TICK, World, start, tick};
 use crate::{model::Model, units::after, *};
 
 /// Runs one process until it ends, with `serve` in place of the model where it answers.
-pub(super) fn run(world: World, job: Job, serve: impl FnMut(&mut Model, &Step) -> Option<Outcome>) -> (Report, Model) {
+pub(super) fn run(
+    world: World,
+    job: Job,
+    serve: impl FnMut(&mut Model, &Step) -> Option<Outcome>,
+) -> (Report, Model) {
     run_with(world, job, PodPolicy::default(), |_| {}, serve)
 }
 
@@ -27,7 +31,12 @@ pub(super) fn run_with(
     let mut process = Process::new(job, policy, "me".into(), &model);
     while process.end.is_none() {
         process.turn(&mut model, Lag::default(), |model, step| {
-            (0, serve(model, step).or_else(|| model.apply(step)).unwrap_or(Outcome::Done))
+            (
+                0,
+                serve(model, step)
+                    .or_else(|| model.apply(step))
+                    .unwrap_or(Outcome::Done),
+            )
         });
         tick(&mut model);
         meanwhile(&mut model);
@@ -46,7 +55,12 @@ pub(super) struct Lag {
 
 impl Lag {
     pub(super) fn of(ticks: usize) -> Self {
-        Self { pods: ticks, nodes: ticks, leases: ticks, budgets: ticks }
+        Self {
+            pods: ticks,
+            nodes: ticks,
+            leases: ticks,
+            budgets: ticks,
+        }
     }
 }
 
@@ -85,7 +99,9 @@ impl<K: Ord + Clone, T: Kind> Watch<K, T> {
             let (old, new) = (self.0.pop_front().unwrap(), &self.0[0]);
             let gone = old.iter().filter(|(key, _)| !new.contains_key(key));
             gone.for_each(|(_, object)| Arc::clone(object).store(cache, false));
-            let changed = new.iter().filter(|(key, object)| old.get(key).is_none_or(|old| !Arc::ptr_eq(old, object)));
+            let changed = new
+                .iter()
+                .filter(|(key, object)| old.get(key).is_none_or(|old| !Arc::ptr_eq(old, object)));
             changed.for_each(|(_, object)| Arc::clone(object).store(cache, true));
         }
     }
@@ -120,7 +136,8 @@ impl Process {
 
     /// It has ended on an interrupt, with work left.
     pub(super) fn was_cut_short(&self) -> bool {
-        self.interrupted && matches!(&self.end, Some(Ok(report)) if report.outcome != Ending::Finished)
+        self.interrupted
+            && matches!(&self.end, Some(Ok(report)) if report.outcome != Ending::Finished)
     }
 
     /// One turn. `serve` answers each step that reaches the server, and says after how many ticks.
@@ -140,18 +157,31 @@ impl Process {
         }
         let decision = self.planner.step(&self.cache, now);
         self.end = decision.end;
-        self.requests.extend(decision.steps.into_iter().map(|step| match step {
-            Step::Run { .. } | Step::CallPlugin(_) => (now, step),
-            _ => (after(now, TICK * self.latency), step),
-        }));
-        for (_, step) in self.requests.extract_if(.., |(due, _)| *due <= now && self.end.is_none()) {
+        self.requests
+            .extend(decision.steps.into_iter().map(|step| match step {
+                Step::Run { .. } | Step::CallPlugin(_) => (now, step),
+                _ => (after(now, TICK * self.latency), step),
+            }));
+        for (_, step) in self
+            .requests
+            .extract_if(.., |(due, _)| *due <= now && self.end.is_none())
+        {
             let (ticks, outcome) = serve(model, &step);
             self.replies.push((after(now, TICK * ticks), step, outcome));
         }
     }
 
     pub(super) fn watch(&mut self, fleet: &Fleet, lag: Lag) {
-        let (cache, Watches { pods, jobs, nodes, leases, budgets }) = (&mut self.cache, &mut self.watches);
+        let (
+            cache,
+            Watches {
+                pods,
+                jobs,
+                nodes,
+                leases,
+                budgets,
+            },
+        ) = (&mut self.cache, &mut self.watches);
         pods.deliver(&fleet.pods, lag.pods, cache);
         jobs.deliver(&fleet.jobs, lag.pods, cache);
         nodes.deliver(&fleet.nodes, lag.nodes, cache);

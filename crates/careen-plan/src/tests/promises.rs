@@ -80,8 +80,10 @@ impl Simulation {
         let (limit, count) = (rng.usize(1..=3), rng.usize(5..=7));
         let mut world = World::new(&String::from_iter((0..count).map(|_| rng.char('a'..='b'))));
         for index in 0..rng.usize(1..=4) {
-            let (name, nodes) =
-                (format!("app{index}"), Vec::from_iter((0..rng.usize(1..=6)).map(|_| rng.usize(1..count))));
+            let (name, nodes) = (
+                format!("app{index}"),
+                Vec::from_iter((0..rng.usize(1..=6)).map(|_| rng.usize(1..count))),
+            );
             let deployment = json!({ "spec": { "minReadySeconds": rng.u8(..3) } });
             world = if rng.u8(..3) == 0 {
                 world.with_stateful_set(&name, &nodes)
@@ -123,24 +125,49 @@ impl Simulation {
     }
 
     fn with_plugins(mut self) -> Self {
-        self.policy.plugins = [ONE_AT_A_TIME, "any"][self.rng.usize(..2)..].iter().map(|id| id.to_string()).collect();
-        self.referee.plugins = self.policy.plugins.iter().map(|id| (id.clone(), BTreeSet::new())).collect();
+        self.policy.plugins = [ONE_AT_A_TIME, "any"][self.rng.usize(..2)..]
+            .iter()
+            .map(|id| id.to_string())
+            .collect();
+        self.referee.plugins = self
+            .policy
+            .plugins
+            .iter()
+            .map(|id| (id.clone(), BTreeSet::new()))
+            .collect();
         self
     }
 
     fn with_reboots_and_services(mut self) -> Self {
         for spec in &mut self.specs {
-            (spec.reboot, spec.expect) = (Some(Reboot { image: None, command: String::new() }), Some(Expect::Reboot));
+            (spec.reboot, spec.expect) = (
+                Some(Reboot {
+                    image: None,
+                    command: String::new(),
+                }),
+                Some(Expect::Reboot),
+            );
         }
         let apps = (0..4).map(|index| format!("app{index}"));
-        self.model.fleet =
-            apps.fold(World { fleet: self.model.fleet }, |world, app| world.with_service(&app, json!({}))).fleet;
+        self.model.fleet = apps
+            .fold(
+                World {
+                    fleet: self.model.fleet,
+                },
+                |world, app| world.with_service(&app, json!({})),
+            )
+            .fleet;
         self
     }
 
     /// Some nodes cannot be drained then, so the roll gives up on them soon.
     fn with_difficult_workloads(mut self) -> Self {
-        let (world, workloads) = Workloads::add_to(World { fleet: self.model.fleet }, &mut self.rng);
+        let (world, workloads) = Workloads::add_to(
+            World {
+                fleet: self.model.fleet,
+            },
+            &mut self.rng,
+        );
         self.referee.before = world.fleet.clone();
         self.model = Model::new(world.fleet, Assumptions::default(), start());
         self.workloads = Some(workloads);
@@ -151,10 +178,26 @@ impl Simulation {
     }
 
     fn run_beside_plain_evictions(mut self) {
-        let (world, mut workloads) = (World { fleet: self.model.fleet.clone() }, self.workloads.clone().unwrap());
-        let (job, policy) =
-            (Job::Roll(Box::new(self.specs[0].clone())), PodPolicy { surge: false, ..PodPolicy::default() });
-        let (_, mut plain) = run_with(world, job, policy, |model| workloads.tick(model), |_, _| None);
+        let (world, mut workloads) = (
+            World {
+                fleet: self.model.fleet.clone(),
+            },
+            self.workloads.clone().unwrap(),
+        );
+        let (job, policy) = (
+            Job::Roll(Box::new(self.specs[0].clone())),
+            PodPolicy {
+                surge: false,
+                ..PodPolicy::default()
+            },
+        );
+        let (_, mut plain) = run_with(
+            world,
+            job,
+            policy,
+            |model| workloads.tick(model),
+            |_, _| None,
+        );
         workloads.settle(&mut plain);
 
         self.drive(false);
@@ -165,7 +208,8 @@ impl Simulation {
             self.tick();
         }
         self.workloads.take().unwrap().settle(&mut self.model);
-        self.referee.check_the_end(&self.model.fleet, &self.specs, true);
+        self.referee
+            .check_the_end(&self.model.fleet, &self.specs, true);
         workloads::assert_no_worse(&self.model.fleet, &plain.fleet);
     }
 
@@ -178,8 +222,12 @@ impl Simulation {
 
     fn spawn(&mut self, job: Job) -> Process {
         self.processes_started += 1;
-        let mut process =
-            Process::new(job, self.policy.clone(), format!("process{}", self.processes_started), &self.model);
+        let mut process = Process::new(
+            job,
+            self.policy.clone(),
+            format!("process{}", self.processes_started),
+            &self.model,
+        );
         // Far fewer than in earnest, so that small fleets meet the limit too.
         process.planner.most_in_flight = [64, 1, 2][self.processes_started % 3];
         process
@@ -190,16 +238,32 @@ impl Simulation {
     }
 
     fn run(mut self, aborts: bool) {
-        for end in self.drive(aborts).iter().filter_map(|process| process.end.as_ref()).filter(|_| !aborts) {
-            assert!(end.as_ref().is_ok_and(|report| report.outcome == Ending::Finished), "{end:?}");
+        for end in self
+            .drive(aborts)
+            .iter()
+            .filter_map(|process| process.end.as_ref())
+            .filter(|_| !aborts)
+        {
+            assert!(
+                end.as_ref()
+                    .is_ok_and(|report| report.outcome == Ending::Finished),
+                "{end:?}"
+            );
         }
-        self.referee.check_the_end(&self.model.fleet, &self.specs, aborts);
+        self.referee
+            .check_the_end(&self.model.fleet, &self.specs, aborts);
     }
 
     /// Runs the rolls through their faults, until every process has ended.
     fn drive(&mut self, aborts: bool) -> Vec<Process> {
-        let mut processes: Vec<_> = (0..self.specs.len()).map(|index| self.spawn_roll(index)).collect();
-        let abort_at = if aborts { self.rng.usize(..150) } else { usize::MAX };
+        let mut processes: Vec<_> = (0..self.specs.len())
+            .map(|index| self.spawn_roll(index))
+            .collect();
+        let abort_at = if aborts {
+            self.rng.usize(..150)
+        } else {
+            usize::MAX
+        };
         for ticks in 0.. {
             assert!(
                 ticks < 20_000,
@@ -209,10 +273,16 @@ impl Simulation {
             for index in 0..self.specs.len() {
                 let (roll, has_begun) = (
                     self.specs[index].roll.clone(),
-                    self.referee.acted.iter().any(|(r, _)| *r == self.specs[index].roll.name),
+                    self.referee
+                        .acted
+                        .iter()
+                        .any(|(r, _)| *r == self.specs[index].roll.name),
                 );
                 let is_over = has_begun && self.model.fleet.roll_lease(&roll.name).is_none();
-                match (&processes[index].end, self.rng.u32(..if ticks < 600 { 150 } else { u32::MAX })) {
+                match (
+                    &processes[index].end,
+                    self.rng.u32(..if ticks < 600 { 150 } else { u32::MAX }),
+                ) {
                     _ if ticks == abort_at => {
                         if self.rng.bool() || self.model.fleet.roll_lease(&roll.name).is_none() {
                             self.kill(&mut processes[index]);
@@ -220,7 +290,9 @@ impl Simulation {
                         processes.push(self.spawn(Job::Abort(roll)));
                     }
                     _ if ticks > abort_at || is_over => {}
-                    (end, dice) if (end.is_none() && dice == 0) || processes[index].was_cut_short() => {
+                    (end, dice)
+                        if (end.is_none() && dice == 0) || processes[index].was_cut_short() =>
+                    {
                         self.kill(&mut processes[index]);
                         processes[index] = self.spawn_roll(index);
                     }
@@ -230,7 +302,8 @@ impl Simulation {
             }
             processes.iter_mut().for_each(|process| self.turn(process));
             self.tick();
-            let has_ended = |process: &Process| process.end.is_some() && (aborts || !process.was_cut_short());
+            let has_ended =
+                |process: &Process| process.end.is_some() && (aborts || !process.was_cut_short());
             if processes.iter().all(has_ended) && (!aborts || ticks >= abort_at) {
                 break;
             }
@@ -246,10 +319,16 @@ impl Simulation {
 
     fn turn(&mut self, process: &mut Process) {
         let (rng, referee) = (&mut self.rng, &mut self.referee);
-        let weather = self.weather.entry(process.holder.clone()).or_insert_with(|| Weather::random(rng));
+        let weather = self
+            .weather
+            .entry(process.holder.clone())
+            .or_insert_with(|| Weather::random(rng));
         process.latency = weather.latency(rng);
         process.turn(&mut self.model, weather.lag(rng), |model, step| {
-            let outage = Outcome::Unavailable { detail: "away".into(), retry_after: None };
+            let outage = Outcome::Unavailable {
+                detail: "away".into(),
+                retry_after: None,
+            };
             let outcome = match (step, rng.u8(..weather.odds_of_loss)) {
                 (Step::Run { node, command }, _) => {
                     if *command == Command::Action {
@@ -260,8 +339,13 @@ impl Simulation {
                 (Step::CallPlugin(call), _) => {
                     let dice = rng.u8(..20);
                     // A call may fail before it has had its effect, or after.
-                    let answer = (dice > 0).then(|| referee.answer(&model.fleet, call)).filter(|_| dice > 1);
-                    return (rng.u32(..3), answer.unwrap_or(Outcome::Failed("it crashed".into())));
+                    let answer = (dice > 0)
+                        .then(|| referee.answer(&model.fleet, call))
+                        .filter(|_| dice > 1);
+                    return (
+                        rng.u32(..3),
+                        answer.unwrap_or(Outcome::Failed("it crashed".into())),
+                    );
                 }
                 (Step::Evict(pod), _) if !referee.is_prepared(pod.node.as_deref().unwrap()) => {
                     panic!("{step} is too early")
@@ -269,7 +353,10 @@ impl Simulation {
                 (_, 0) => outage,
                 (_, dice) => {
                     referee.note(&model.fleet, step);
-                    model.apply(step).map(|outcome| if dice == 1 { outage } else { outcome }).unwrap()
+                    model
+                        .apply(step)
+                        .map(|outcome| if dice == 1 { outage } else { outcome })
+                        .unwrap()
                 }
             };
             referee.check(model);
@@ -285,24 +372,53 @@ impl Referee {
             Some(record) => record.phase != Phase::Abandoned,
             None => node.cordoned && !self.before.nodes[&node.name].cordoned,
         };
-        let out: BTreeMap<_, _> =
-            fleet.nodes().filter(is_out).map(|node| (&node.name, &node.labels[RollSpec::ZONE_LABEL])).collect();
+        let out: BTreeMap<_, _> = fleet
+            .nodes()
+            .filter(is_out)
+            .map(|node| (&node.name, &node.labels[RollSpec::ZONE_LABEL]))
+            .collect();
         assert!(out.len() <= self.limit, "too many are out: {out:?}");
-        assert!(BTreeSet::from_iter(out.values()).len() <= 1, "zones are mixed: {out:?}");
-        for (node, record) in fleet.nodes().filter_map(|node| Some((node, node.record.get()?))) {
-            self.on_record
-                .extend((record.phase == Phase::Acted).then(|| (record.roll.name.clone(), node.name.clone())));
+        assert!(
+            BTreeSet::from_iter(out.values()).len() <= 1,
+            "zones are mixed: {out:?}"
+        );
+        for (node, record) in fleet
+            .nodes()
+            .filter_map(|node| Some((node, node.record.get()?)))
+        {
+            self.on_record.extend(
+                (record.phase == Phase::Acted)
+                    .then(|| (record.roll.name.clone(), node.name.clone())),
+            );
         }
-        for app in fleet.workloads.values().filter(|app| app.deployment.is_none()) {
-            let count = |test: &dyn Fn(&Pod) -> bool| fleet.pods_of(app).filter(|pod| test(pod)).count() as u32;
-            let most_extra = app.max_surge.as_ref().map_or(0, |share| share.of(app.replicas));
-            assert!(count(&Pod::is_live) <= app.replicas + most_extra, "{} has too many pods", app.key);
+        for app in fleet
+            .workloads
+            .values()
+            .filter(|app| app.deployment.is_none())
+        {
+            let count = |test: &dyn Fn(&Pod) -> bool| {
+                fleet.pods_of(app).filter(|pod| test(pod)).count() as u32
+            };
+            let most_extra = app
+                .max_surge
+                .as_ref()
+                .map_or(0, |share| share.of(app.replicas));
+            assert!(
+                count(&Pod::is_live) <= app.replicas + most_extra,
+                "{} has too many pods",
+                app.key
+            );
             // A marked pod can serve again at once.
             let may_serve = |pod: &Pod| {
-                pod.is_serving() || (pod.is_live() && pod.is_withdrawn && app.key.name == workloads::CRASHING)
+                pod.is_serving()
+                    || (pod.is_live() && pod.is_withdrawn && app.key.name == workloads::CRASHING)
             };
             if app.is_deployment && app.key.name != workloads::SPREAD {
-                assert!(count(&may_serve) >= app.replicas, "{} is below its replicas", app.key);
+                assert!(
+                    count(&may_serve) >= app.replicas,
+                    "{} is below its replicas",
+                    app.key
+                );
             }
         }
         workloads::assert_no_job_has_failed(fleet);
@@ -315,14 +431,27 @@ impl Referee {
                 let now = &fleet.nodes[&node.name];
                 // Otherwise the pod does nothing.
                 if now.boot_id == node.boot_id {
-                    assert!(now.cordoned && fleet.pods_on(&node.name).count() == 0, "{} is in use", node.name);
-                    let key = (now.record.get().unwrap().roll.name.clone(), node.name.clone());
-                    assert_eq!(*self.boots.entry(key).or_insert(node.boot_id.clone()), node.boot_id, "a second reboot");
+                    assert!(
+                        now.cordoned && fleet.pods_on(&node.name).count() == 0,
+                        "{} is in use",
+                        node.name
+                    );
+                    let key = (
+                        now.record.get().unwrap().roll.name.clone(),
+                        node.name.clone(),
+                    );
+                    assert_eq!(
+                        *self.boots.entry(key).or_insert(node.boot_id.clone()),
+                        node.boot_id,
+                        "a second reboot"
+                    );
                 }
             }
             Step::EndReboot { pod, .. } => drop(self.reboot_pods.remove(pod)),
             Step::Evict(pod)
-                if pod.is_detached() && fleet.services_of(pod).count() > 0 && fleet.budgets_of(pod).is_empty() =>
+                if pod.is_detached()
+                    && fleet.services_of(pod).count() > 0
+                    && fleet.budgets_of(pod).is_empty() =>
             {
                 assert!(!pod.is_serving(), "{} is still in its Service", pod.key);
             }
@@ -333,12 +462,23 @@ impl Referee {
     fn answer(&mut self, fleet: &Fleet, PluginCall { plugin, call, node }: &PluginCall) -> Outcome {
         let out = self.plugins.get_mut(plugin).unwrap();
         match call {
-            Call::IsDrainOk if plugin == ONE_AT_A_TIME && !out.is_empty() => return Outcome::Veto(None),
+            Call::IsDrainOk if plugin == ONE_AT_A_TIME && !out.is_empty() => {
+                return Outcome::Veto(None);
+            }
             Call::PreDrain => {
-                let is_on_record = fleet.debts().iter().any(|debt| debt.node == *node && debt.plugin == *plugin);
-                assert!(is_on_record && fleet.nodes[node].cordoned, "PreDrain for {node} is too early");
+                let is_on_record = fleet
+                    .debts()
+                    .iter()
+                    .any(|debt| debt.node == *node && debt.plugin == *plugin);
+                assert!(
+                    is_on_record && fleet.nodes[node].cordoned,
+                    "PreDrain for {node} is too early"
+                );
                 out.insert(node.clone());
-                assert!(plugin != ONE_AT_A_TIME || out.len() == 1, "the plugin has got {out:?}");
+                assert!(
+                    plugin != ONE_AT_A_TIME || out.len() == 1,
+                    "the plugin has got {out:?}"
+                );
             }
             Call::PostDrain => drop(out.remove(node)),
             _ => {}
@@ -358,14 +498,21 @@ impl Referee {
                 && record.phase == Phase::Acting
                 && fleet.pods_on(node).all(|pod| pod.is_finished())
         );
-        assert!(!fleet.volumes.contains_key(&workloads::volume_on(node)), "{node} has a local volume");
+        assert!(
+            !fleet.volumes.contains_key(&workloads::volume_on(node)),
+            "{node} has a local volume"
+        );
         let key = (record.roll.name.clone(), node.to_owned());
         assert!(!self.on_record.contains(&key), "{key:?} is acted on again");
         self.acted.insert(key);
     }
 
     fn check_the_end(&self, fleet: &Fleet, specs: &[RollSpec], aborted: bool) {
-        assert!(aborted || self.acted.len() == specs.len() * fleet.nodes.len(), "acted on only {:?}", self.acted);
+        assert!(
+            aborted || self.acted.len() == specs.len() * fleet.nodes.len(),
+            "acted on only {:?}",
+            self.acted
+        );
         assert!(
             aborted || specs[0].reboot.is_none() || self.boots.len() == self.acted.len(),
             "rebooted only {:?}",
@@ -373,19 +520,46 @@ impl Referee {
         );
         assert_eq!(self.reboot_pods, BTreeSet::new());
         // A PostDrain that has failed to the last stays on record, and nothing else does.
-        let is_owed = |plugin, node| fleet.debts().iter().any(|debt| (&debt.plugin, &debt.node) == (plugin, node));
+        let is_owed = |plugin, node| {
+            fleet
+                .debts()
+                .iter()
+                .any(|debt| (&debt.plugin, &debt.node) == (plugin, node))
+        };
         assert!(
-            self.plugins.iter().all(|(plugin, out)| out.iter().all(|node| is_owed(plugin, node))),
+            self.plugins
+                .iter()
+                .all(|(plugin, out)| out.iter().all(|node| is_owed(plugin, node))),
             "{:?}",
             self.plugins
         );
-        assert!(fleet.debts().iter().all(|debt| aborted && debt.failure.is_some()), "{:?}", fleet.debts());
-        assert_eq!(Vec::from_iter(fleet.leases.keys().filter(|_| fleet.debts().is_empty())), [""; 0]);
-        assert_eq!(Vec::from_iter(fleet.surged_pods().map(|pod| &pod.key.name)), [""; 0]);
+        assert!(
+            fleet
+                .debts()
+                .iter()
+                .all(|debt| aborted && debt.failure.is_some()),
+            "{:?}",
+            fleet.debts()
+        );
+        assert_eq!(
+            Vec::from_iter(fleet.leases.keys().filter(|_| fleet.debts().is_empty())),
+            [""; 0]
+        );
+        assert_eq!(
+            Vec::from_iter(fleet.surged_pods().map(|pod| &pod.key.name)),
+            [""; 0]
+        );
         for node in fleet.nodes() {
-            let stays_closed =
-                aborted && node.record.get().is_some_and(|record| record.phase == Phase::Abandoned && record.touched);
-            let node = if stays_closed { node.set_by_hand(false) } else { Node::clone(node) };
+            let stays_closed = aborted
+                && node
+                    .record
+                    .get()
+                    .is_some_and(|record| record.phase == Phase::Abandoned && record.touched);
+            let node = if stays_closed {
+                node.set_by_hand(false)
+            } else {
+                Node::clone(node)
+            };
             let before = &self.before.nodes[&node.name];
             assert_eq!(
                 Node {

@@ -33,9 +33,18 @@ impl Weather {
             } else {
                 *stall = stall.saturating_sub(1);
             }
-            if *stall > 0 { self.longest_stall } else { rng.usize(..3) }
+            if *stall > 0 {
+                self.longest_stall
+            } else {
+                rng.usize(..3)
+            }
         });
-        Lag { pods, nodes, leases, budgets }
+        Lag {
+            pods,
+            nodes,
+            leases,
+            budgets,
+        }
     }
 
     pub(super) fn latency(&self, rng: &mut Rng) -> u32 {

@@ -27,9 +27,12 @@ pub(super) struct Workloads {
 impl Workloads {
     pub(super) fn add_to(mut world: World, rng: &mut Rng) -> (World, Self) {
         let count = world.fleet.nodes.len();
-        let some_nodes = |rng: &mut Rng| Vec::from_iter((0..rng.usize(1..=4)).map(|_| rng.usize(1..count)));
+        let some_nodes =
+            |rng: &mut Rng| Vec::from_iter((0..rng.usize(1..=4)).map(|_| rng.usize(1..count)));
         if rng.bool() {
-            world = world.with_web(CRASHING, &some_nodes(rng)).with_service(CRASHING, json!({}));
+            world = world
+                .with_web(CRASHING, &some_nodes(rng))
+                .with_service(CRASHING, json!({}));
         }
         world = world.with_web(COVETED, &some_nodes(rng));
         for (name, limit) in BACKOFF_LIMITS {
@@ -37,26 +40,51 @@ impl Workloads {
         }
         if rng.bool() {
             let node = format!("n{}", rng.usize(..count));
-            let spec = merged(json!({ "local": {} }), &only_on("kubernetes.io/hostname", &[&node]));
+            let spec = merged(
+                json!({ "local": {} }),
+                &only_on("kubernetes.io/hostname", &[&node]),
+            );
             world = world.with_volume(&volume_on(&node), spec);
         }
-        let max_surge = json!({ "spec": { "strategy": { "rollingUpdate": { "maxSurge": rng.u8(1..=3) } } } });
+        let max_surge =
+            json!({ "spec": { "strategy": { "rollingUpdate": { "maxSurge": rng.u8(1..=3) } } } });
         let spread_at_random = |_| {
             let nodes = Vec::from_iter((0..rng.usize(1..=7)).map(|_| rng.usize(..count)));
-            world.clone().with_deployment(SPREAD, &nodes, max_surge.clone(), spread_over_zones(SPREAD, json!({})))
+            world.clone().with_deployment(
+                SPREAD,
+                &nodes,
+                max_surge.clone(),
+                spread_over_zones(SPREAD, json!({})),
+            )
         };
-        let world = (0..).map(spread_at_random).find(|world| skew(&world.fleet, SPREAD) <= 1).unwrap();
+        let world = (0..)
+            .map(spread_at_random)
+            .find(|world| skew(&world.fleet, SPREAD) <= 1)
+            .unwrap();
         (world, Self { rng: rng.fork() })
     }
 
     pub(super) fn tick(&mut self, model: &mut Model) {
         let now = model.now;
-        for pod in Vec::from_iter(model.fleet.pods.values().filter(|pod| pod.is_live()).cloned()) {
+        for pod in Vec::from_iter(
+            model
+                .fleet
+                .pods
+                .values()
+                .filter(|pod| pod.is_live())
+                .cloned(),
+        ) {
             match pod.labels["app"].as_str() {
                 CRASHING if pod.created > start() => crash_loop(model, &pod),
                 // It adopts the pod, and then has one too many.
                 COVETED if pod.controller().is_none() => {
-                    model.put_pod(Pod { deletion: Some(Deletion { due: now, stopped: true }), ..Pod::clone(&pod) });
+                    model.put_pod(Pod {
+                        deletion: Some(Deletion {
+                            due: now,
+                            stopped: true,
+                        }),
+                        ..Pod::clone(&pod)
+                    });
                 }
                 _ if pod.runs_to_completion && pod.is_serving() && self.rng.u8(..100) == 0 => {
                     model.complete_after(&pod, Duration::ZERO);
@@ -81,10 +109,18 @@ pub(super) fn crash_loop(model: &mut Model, pod: &Pod) {
     match (pod.ready_since, pod.container_started) {
         (Some(since), _) if between(since, now) >= Duration::from_millis(700) => {
             let restarts = pod.restarts + 1;
-            model.put_pod(Pod { ready_since: None, restarts, container_started: Some(now), ..pod.clone() });
+            model.put_pod(Pod {
+                ready_since: None,
+                restarts,
+                container_started: Some(now),
+                ..pod.clone()
+            });
         }
         (None, Some(restarted)) if between(restarted, now) >= Duration::from_secs(5) => {
-            model.put_pod(Pod { ready_since: Some(now), ..pod.clone() });
+            model.put_pod(Pod {
+                ready_since: Some(now),
+                ..pod.clone()
+            });
         }
         _ => {}
     }
@@ -92,15 +128,28 @@ pub(super) fn crash_loop(model: &mut Model, pod: &Pod) {
 
 pub(super) fn assert_no_job_has_failed(fleet: &Fleet) {
     for (name, limit) in BACKOFF_LIMITS {
-        assert!(fleet.jobs.get(name).is_none_or(|job| job.failed <= limit), "Job {name} has failed");
+        assert!(
+            fleet.jobs.get(name).is_none_or(|job| job.failed <= limit),
+            "Job {name} has failed"
+        );
     }
 }
 
 pub(super) fn assert_no_worse(surged: &Fleet, plain: &Fleet) {
     for app in surged.workloads.values().filter(|app| app.is_deployment) {
-        let is_sound = |pod: &Pod| pod.is_serving() && (app.key.name != CRASHING || pod.created < start());
-        let [with, without] = [surged, plain].map(|fleet| fleet.pods_of(app).filter(|pod| is_sound(pod)).count());
-        assert!(with >= without, "{} has {with} sound pods, and would have {without}", app.key);
+        let is_sound =
+            |pod: &Pod| pod.is_serving() && (app.key.name != CRASHING || pod.created < start());
+        let [with, without] =
+            [surged, plain].map(|fleet| fleet.pods_of(app).filter(|pod| is_sound(pod)).count());
+        assert!(
+            with >= without,
+            "{} has {with} sound pods, and would have {without}",
+            app.key
+        );
     }
-    assert!(skew(surged, SPREAD) <= 1, "the spread is broken, and its skew would be {}", skew(plain, SPREAD));
+    assert!(
+        skew(surged, SPREAD) <= 1,
+        "the spread is broken, and its skew would be {}",
+        skew(plain, SPREAD)
+    );
 }

@@ -16,7 +16,9 @@ pub(super) fn start() -> Timestamp {
 }
 
 pub(super) fn merged(mut base: Value, extra: &Value) -> Value {
-    let Some(fields) = extra.as_object().filter(|_| base.is_object()) else { return extra.clone() };
+    let Some(fields) = extra.as_object().filter(|_| base.is_object()) else {
+        return extra.clone();
+    };
     for (key, value) in fields {
         base[key] = merged(base[key].take(), value);
     }
@@ -26,7 +28,10 @@ pub(super) fn merged(mut base: Value, extra: &Value) -> Value {
 /// A running pod that took two seconds to start.
 pub(super) fn pod(name: &str, node: &str, extra: &Value) -> Value {
     let since = |kind, time| json!({ "type": kind, "status": "True", "lastTransitionTime": time });
-    let conditions = [since("PodScheduled", "2026-01-01T00:00:00Z"), since("Ready", "2026-01-01T00:00:02Z")];
+    let conditions = [
+        since("PodScheduled", "2026-01-01T00:00:00Z"),
+        since("Ready", "2026-01-01T00:00:02Z"),
+    ];
     let pod = json!({
         "metadata": { "namespace": "ns", "name": name, "uid": name, "creationTimestamp": "2026-01-01T00:00:00Z" },
         "spec": { "nodeName": node, "containers": [{ "resources": { "requests": { "cpu": "1" } } }] },
@@ -57,8 +62,17 @@ pub(super) fn spread_over_zones(app: &str, extra: Value) -> Value {
 /// How many more live pods of the app one zone has than another.
 pub(super) fn skew(fleet: &Fleet, app: &str) -> usize {
     let zone_of = |node: &str| &fleet.nodes[node].labels[RollSpec::ZONE_LABEL];
-    let pods = || fleet.pods.values().filter(|pod| pod.is_live() && pod.labels["app"] == app);
-    let in_zone_of = |node| pods().filter(|pod| pod.node.as_deref().map(zone_of) == Some(zone_of(node))).count();
+    let pods = || {
+        fleet
+            .pods
+            .values()
+            .filter(|pod| pod.is_live() && pod.labels["app"] == app)
+    };
+    let in_zone_of = |node| {
+        pods()
+            .filter(|pod| pod.node.as_deref().map(zone_of) == Some(zone_of(node)))
+            .count()
+    };
     let counts = Vec::from_iter(fleet.nodes.keys().map(|node| in_zone_of(node)));
     counts.iter().max().unwrap() - counts.iter().min().unwrap()
 }
@@ -81,7 +95,8 @@ impl World {
     }
 
     pub(super) fn with<T: Kind>(mut self, object: Value) -> Self {
-        self.fleet.insert(serde_json::from_value::<T>(object).unwrap());
+        self.fleet
+            .insert(serde_json::from_value::<T>(object).unwrap());
         self
     }
 
@@ -93,11 +108,16 @@ impl World {
     }
 
     /// `extra` is merged into the Deployment, and `pods` into each of its pods.
-    pub(super) fn with_deployment(self, name: &str, nodes: &[usize], extra: Value, pods: Value) -> Self {
+    pub(super) fn with_deployment(
+        self,
+        name: &str,
+        nodes: &[usize],
+        extra: Value,
+        pods: Value,
+    ) -> Self {
         let set = format!("{name}-hash");
         let strategy = json!({ "rollingUpdate": { "maxSurge": "25%" } });
-        let metadata =
-            json!({ "labels": { "pod-template-hash": "hash" }, "ownerReferences": owned_by("ReplicaSet", &set) });
+        let metadata = json!({ "labels": { "pod-template-hash": "hash" }, "ownerReferences": owned_by("ReplicaSet", &set) });
         self.with::<Workload>(merged(
             workload(name, nodes),
             &merged(json!({ "spec": { "strategy": strategy } }), &extra),
@@ -115,21 +135,25 @@ impl World {
 
     pub(super) fn with_stateful_set(self, name: &str, nodes: &[usize]) -> Self {
         let pods = json!({ "metadata": { "ownerReferences": owned_by("StatefulSet", name) } });
-        self.with::<Workload>(workload(name, nodes)).with_pods(name, nodes, &pods)
+        self.with::<Workload>(workload(name, nodes))
+            .with_pods(name, nodes, &pods)
     }
 
     /// `spec` is the Job's.
     pub(super) fn with_job(self, name: &str, nodes: &[usize], spec: Value) -> Self {
-        let pods =
-            json!({ "metadata": { "ownerReferences": owned_by("Job", name) }, "spec": { "restartPolicy": "Never" } });
-        self.with::<BatchJob>(json!({ "metadata": { "namespace": "ns", "name": name, "uid": name }, "spec": spec }))
-            .with_pods(name, nodes, &pods)
+        let pods = json!({ "metadata": { "ownerReferences": owned_by("Job", name) }, "spec": { "restartPolicy": "Never" } });
+        self.with::<BatchJob>(
+            json!({ "metadata": { "namespace": "ns", "name": name, "uid": name }, "spec": spec }),
+        )
+        .with_pods(name, nodes, &pods)
     }
 
     /// `extra` is merged into its spec.
     pub(super) fn with_service(self, app: &str, extra: Value) -> Self {
         let spec = merged(json!({ "selector": { "app": app } }), &extra);
-        self.with::<Service>(json!({ "metadata": { "namespace": "ns", "name": app }, "spec": spec }))
+        self.with::<Service>(
+            json!({ "metadata": { "namespace": "ns", "name": app }, "spec": spec }),
+        )
     }
 
     /// A volume with this spec, and a claim of the same name that is bound to it.
@@ -140,7 +164,11 @@ impl World {
 
     pub(super) fn with_labels(self, index: usize, labels: &[(&str, &str)]) -> Self {
         self.with_node(index, |node| {
-            node.labels.extend(labels.iter().map(|(key, value)| (key.to_string(), value.to_string())))
+            node.labels.extend(
+                labels
+                    .iter()
+                    .map(|(key, value)| (key.to_string(), value.to_string())),
+            )
         })
     }
 
@@ -150,34 +178,64 @@ impl World {
     }
 
     pub(super) fn with_daemon(self, name: &str, nodes: &[usize]) -> Self {
-        self.with_pods(name, nodes, &json!({ "metadata": { "ownerReferences": owned_by("DaemonSet", name) } }))
+        self.with_pods(
+            name,
+            nodes,
+            &json!({ "metadata": { "ownerReferences": owned_by("DaemonSet", name) } }),
+        )
     }
 
     fn with_pods(self, app: &str, nodes: &[usize], extra: &Value) -> Self {
         let extra = merged(json!({ "metadata": { "labels": { "app": app } } }), extra);
-        let pods =
-            nodes.iter().enumerate().map(|(index, node)| pod(&format!("{app}-{index}"), &format!("n{node}"), &extra));
+        let pods = nodes
+            .iter()
+            .enumerate()
+            .map(|(index, node)| pod(&format!("{app}-{index}"), &format!("n{node}"), &extra));
         pods.fold(self, Self::with::<Pod>)
     }
 
     /// With the status that the controller would give it.
     pub(super) fn with_budget(self, app: &str, spec: Value) -> Self {
-        let pods = || self.fleet.pods.values().filter(|pod| pod.labels.get("app").is_some_and(|label| label == app));
-        let (expected, healthy) = (pods().count() as u32, pods().filter(|pod| pod.is_serving()).count() as u32);
-        let share =
-            |field: &str| serde_json::from_value::<Share>(spec[field].clone()).ok().map(|share| share.of(expected));
-        let needed = share("minAvailable").unwrap_or_else(|| expected.saturating_sub(share("maxUnavailable").unwrap()));
+        let pods = || {
+            self.fleet
+                .pods
+                .values()
+                .filter(|pod| pod.labels.get("app").is_some_and(|label| label == app))
+        };
+        let (expected, healthy) = (
+            pods().count() as u32,
+            pods().filter(|pod| pod.is_serving()).count() as u32,
+        );
+        let share = |field: &str| {
+            serde_json::from_value::<Share>(spec[field].clone())
+                .ok()
+                .map(|share| share.of(expected))
+        };
+        let needed = share("minAvailable")
+            .unwrap_or_else(|| expected.saturating_sub(share("maxUnavailable").unwrap()));
         let status = json!({
             "expectedPods": expected, "currentHealthy": healthy, "desiredHealthy": needed,
             "disruptionsAllowed": healthy.saturating_sub(needed),
         });
-        let spec = merged(json!({ "selector": { "matchLabels": { "app": app } } }), &spec);
+        let spec = merged(
+            json!({ "selector": { "matchLabels": { "app": app } } }),
+            &spec,
+        );
         self.with::<Budget>(json!({ "metadata": { "namespace": "ns", "name": app }, "spec": spec, "status": status }))
     }
 
     pub(super) fn forecast(&self, spec: RollSpec) -> Forecast {
-        let assumptions = Assumptions { action: Duration::from_secs(10), ..Assumptions::default() };
-        forecast(&self.fleet, Job::Roll(Box::new(spec)), &PodPolicy::default(), &assumptions, start())
+        let assumptions = Assumptions {
+            action: Duration::from_secs(10),
+            ..Assumptions::default()
+        };
+        forecast(
+            &self.fleet,
+            Job::Roll(Box::new(spec)),
+            &PodPolicy::default(),
+            &assumptions,
+            start(),
+        )
     }
 }
 
@@ -186,12 +244,21 @@ fn workload(name: &str, nodes: &[usize]) -> Value {
 }
 
 pub(super) fn roll(name: &str, max_unavailable: &str) -> RollSpec {
-    let roll = RollRef { namespace: "kube-system".into(), name: name.into() };
-    RollSpec { max_unavailable: max_unavailable.parse().ok(), ..RollSpec::new(roll, Selection::All) }
+    let roll = RollRef {
+        namespace: "kube-system".into(),
+        name: name.into(),
+    };
+    RollSpec {
+        max_unavailable: max_unavailable.parse().ok(),
+        ..RollSpec::new(roll, Selection::All)
+    }
 }
 
 pub(super) fn drain(seconds: u64) -> Job {
-    Job::Drain { nodes: vec!["n0".into()], timeout: Some(Duration::from_secs(seconds)) }
+    Job::Drain {
+        nodes: vec!["n0".into()],
+        timeout: Some(Duration::from_secs(seconds)),
+    }
 }
 
 /// With the first node cordoned, as a drain finds it.
@@ -201,7 +268,10 @@ pub(super) fn closed(zones: &str) -> World {
 
 /// The kinds of a node's blockers, as JSON has them.
 pub(super) fn kinds(blockers: &[Blocker]) -> Vec<String> {
-    blockers.iter().map(|blocker| json!(blocker)["kind"].as_str().unwrap().to_owned()).collect()
+    blockers
+        .iter()
+        .map(|blocker| json!(blocker)["kind"].as_str().unwrap().to_owned())
+        .collect()
 }
 
 pub(super) const TICK: Duration = Duration::from_millis(250);

@@ -35,7 +35,9 @@ use crate::{
     wire::{
         self,
         drain::{drain_service_client::DrainServiceClient, *},
-        go_plugin::{Empty, grpc_controller_client::GrpcControllerClient, grpc_stdio_client::GrpcStdioClient},
+        go_plugin::{
+            Empty, grpc_controller_client::GrpcControllerClient, grpc_stdio_client::GrpcStdioClient,
+        },
     },
 };
 
@@ -69,8 +71,12 @@ impl Connection {
         };
         let (dials, limit) = (Arc::default(), launch.deadlines.question);
         let dialled = timeout(limit, dial(address, tls, Arc::clone(&dials))).await;
-        let channel = dialled.map_err(|_| Failure::Hung(limit))?.map_err(Failure::Unreachable)?;
-        let printing = process.as_ref().map(|_| tokio::spawn(relay_printing(channel.clone(), Arc::clone(log))));
+        let channel = dialled
+            .map_err(|_| Failure::Hung(limit))?
+            .map_err(Failure::Unreachable)?;
+        let printing = process
+            .as_ref()
+            .map(|_| tokio::spawn(relay_printing(channel.clone(), Arc::clone(log))));
         Ok(Self {
             channel,
             deadlines: launch.deadlines,
@@ -83,17 +89,30 @@ impl Connection {
     pub(super) async fn info(&mut self) -> Result<Info, Failure> {
         let mut client = DrainServiceClient::new(self.channel.clone());
         let limit = self.deadlines.question;
-        let info = match self.finish(limit, client.plugin_info(request(PluginInfoRequest {}, limit))).await {
+        let info = match self
+            .finish(
+                limit,
+                client.plugin_info(request(PluginInfoRequest {}, limit)),
+            )
+            .await
+        {
             Err(Failure::Said(cause)) => return Err(Failure::Info(cause)),
             reply => reply?.into_inner(),
         };
         let id = info.id().to_owned();
         if id.is_empty() || id.len() > LONGEST_ID || id.contains(char::is_control) {
-            return Err(Failure::Info(format!("an id has 1 to {LONGEST_ID} printable characters")));
+            return Err(Failure::Info(format!(
+                "an id has 1 to {LONGEST_ID} printable characters"
+            )));
         }
         match info.config_format() {
-            ConfigFormat::Unspecified => Err(Failure::Info("its config format is neither YAML nor JSON".into())),
-            format => Ok(Info { id, wants_yaml: format == ConfigFormat::Yaml }),
+            ConfigFormat::Unspecified => Err(Failure::Info(
+                "its config format is neither YAML nor JSON".into(),
+            )),
+            format => Ok(Info {
+                id,
+                wants_yaml: format == ConfigFormat::Yaml,
+            }),
         }
     }
 
@@ -101,46 +120,85 @@ impl Connection {
         let is_empty = config.is_null() || config.as_object().is_some_and(|map| map.is_empty());
         let text = match info.wants_yaml {
             _ if is_empty => "{}".to_owned(),
-            true => serde_saphyr::to_string(config).map_err(|error| Failure::Start(error.to_string()))?,
+            true => serde_saphyr::to_string(config)
+                .map_err(|error| Failure::Start(error.to_string()))?,
             false => config.to_string(),
         };
-        let (mut client, limit) = (DrainServiceClient::new(self.channel.clone()), self.deadlines.question);
-        let reply = self.finish(limit, client.init(request(InitRequest { config: Some(text.into()) }, limit))).await;
-        reply.map(drop).map_err(|failure| Failure::Init(Box::new(failure)))
+        let (mut client, limit) = (
+            DrainServiceClient::new(self.channel.clone()),
+            self.deadlines.question,
+        );
+        let reply = self
+            .finish(
+                limit,
+                client.init(request(
+                    InitRequest {
+                        config: Some(text.into()),
+                    },
+                    limit,
+                )),
+            )
+            .await;
+        reply
+            .map(drop)
+            .map_err(|failure| Failure::Init(Box::new(failure)))
     }
 
     pub(super) async fn call(&mut self, call: Call<'_>) -> Result<Answer, Failure> {
-        let (mut client, limit) = (DrainServiceClient::new(self.channel.clone()), self.deadlines.of(call));
+        let (mut client, limit) = (
+            DrainServiceClient::new(self.channel.clone()),
+            self.deadlines.of(call),
+        );
         let node_name = call.node().map(String::from);
         let reply = async {
             Ok(match call {
-                Call::IsSupported => {
-                    client.is_supported(request(IsSupportedRequest {}, limit)).await?.map(|reply| reply.supported())
-                }
-                Call::IsHealthy => {
-                    client.is_healthy(request(IsHealthyRequest {}, limit)).await?.map(|reply| reply.healthy())
-                }
-                Call::IsDrainOk(_) => {
-                    client.is_drain_ok(request(IsDrainOkRequest { node_name }, limit)).await?.map(|reply| reply.ok())
-                }
-                Call::PreDrain(_) => {
-                    client.pre_drain(request(PreDrainRequest { node_name }, limit)).await?.map(|_| true)
-                }
-                Call::PostDrain(_) => {
-                    client.post_drain(request(PostDrainRequest { node_name }, limit)).await?.map(|_| true)
-                }
+                Call::IsSupported => client
+                    .is_supported(request(IsSupportedRequest {}, limit))
+                    .await?
+                    .map(|reply| reply.supported()),
+                Call::IsHealthy => client
+                    .is_healthy(request(IsHealthyRequest {}, limit))
+                    .await?
+                    .map(|reply| reply.healthy()),
+                Call::IsDrainOk(_) => client
+                    .is_drain_ok(request(IsDrainOkRequest { node_name }, limit))
+                    .await?
+                    .map(|reply| reply.ok()),
+                Call::PreDrain(_) => client
+                    .pre_drain(request(PreDrainRequest { node_name }, limit))
+                    .await?
+                    .map(|_| true),
+                Call::PostDrain(_) => client
+                    .post_drain(request(PostDrainRequest { node_name }, limit))
+                    .await?
+                    .map(|_| true),
             })
         };
         let reply = self.finish(limit, reply).await?;
-        let reason = reply.metadata().get_bin(wire::REASON_HEADER).and_then(|value| value.to_bytes().ok());
+        let reason = reply
+            .metadata()
+            .get_bin(wire::REASON_HEADER)
+            .and_then(|value| value.to_bytes().ok());
         let reason = brief(&String::from_utf8_lossy(&reason.unwrap_or_default()));
-        Ok(if reply.into_inner() { Answer::Yes } else { Answer::No(reason) })
+        Ok(if reply.into_inner() {
+            Answer::Yes
+        } else {
+            Answer::No(reason)
+        })
     }
 
     pub(super) async fn check_health(&mut self) -> Result<(), Failure> {
-        let (mut client, limit) = (HealthClient::new(self.channel.clone()), self.deadlines.question);
+        let (mut client, limit) = (
+            HealthClient::new(self.channel.clone()),
+            self.deadlines.question,
+        );
         let service = wire::HEALTH_SERVICE.to_owned();
-        self.finish(limit, client.check(request(HealthCheckRequest { service }, limit))).await.map(drop)
+        self.finish(
+            limit,
+            client.check(request(HealthCheckRequest { service }, limit)),
+        )
+        .await
+        .map(drop)
     }
 
     /// Waits for a reply, and tells a plugin's own error from a hang and from a crash.
@@ -159,7 +217,9 @@ impl Connection {
         // Only a status that was made on this side has a source.
         let Some(source) = status.source() else {
             return Err(Failure::Said(match status.message() {
-                _ if status.code() == Code::Unimplemented => "it does not implement this call".into(),
+                _ if status.code() == Code::Unimplemented => {
+                    "it does not implement this call".into()
+                }
                 "" => format!("gRPC status {:?}", status.code()),
                 message => brief(message),
             }));
@@ -201,13 +261,20 @@ fn request<T>(message: T, limit: Duration) -> Request<T> {
 }
 
 /// The channel never reconnects: what answers next may be a new process, which has had no `Init`.
-async fn dial(address: Address, tls: Option<&Tls>, dials: Arc<AtomicUsize>) -> Result<Channel, String> {
+async fn dial(
+    address: Address,
+    tls: Option<&Tls>,
+    dials: Arc<AtomicUsize>,
+) -> Result<Channel, String> {
     let endpoint = match (&address, tls) {
         (Address::Unix(_), _) => Ok(Endpoint::from_static("http://unused")),
-        (Address::Tcp { host, port }, None) => Endpoint::from_shared(format!("http://{host}:{port}")),
+        (Address::Tcp { host, port }, None) => {
+            Endpoint::from_shared(format!("http://{host}:{port}"))
+        }
         (Address::Tcp { host, port }, Some(tls)) => {
             let tls = tls.load(host)?;
-            Endpoint::from_shared(format!("https://{host}:{port}")).and_then(|endpoint| endpoint.tls_config(tls))
+            Endpoint::from_shared(format!("https://{host}:{port}"))
+                .and_then(|endpoint| endpoint.tls_config(tls))
         }
     };
     let connector = tower::service_fn(move |_| {
@@ -224,12 +291,16 @@ async fn dial(address: Address, tls: Option<&Tls>, dials: Arc<AtomicUsize>) -> R
             }))
         }
     });
-    async { endpoint?.connect_with_connector(connector).await }.await.map_err(|error| root_cause(&error))
+    async { endpoint?.connect_with_connector(connector).await }
+        .await
+        .map_err(|error| root_cause(&error))
 }
 
 /// After its handshake, all that a Go plugin prints comes this way, and it blocks unless someone reads.
 async fn relay_printing(channel: Channel, log: Arc<Log>) {
-    let Ok(mut stream) = GrpcStdioClient::new(channel).stream_stdio(Empty {}).await else { return };
+    let Ok(mut stream) = GrpcStdioClient::new(channel).stream_stdio(Empty {}).await else {
+        return;
+    };
     let mut partials = [Partial::default(), Partial::default()];
     while let Ok(Some(piece)) = stream.get_mut().message().await {
         log.take(&mut partials[usize::from(piece.channel == 1)], &piece.data);
@@ -238,5 +309,8 @@ async fn relay_printing(channel: Channel, log: Arc<Log>) {
 
 /// The outer errors only name the layers that it passed through.
 fn root_cause(error: &(dyn std::error::Error + 'static)) -> String {
-    std::iter::successors(Some(error), |error| (*error).source()).last().unwrap_or(error).to_string()
+    std::iter::successors(Some(error), |error| (*error).source())
+        .last()
+        .unwrap_or(error)
+        .to_string()
 }

@@ -7,28 +7,42 @@ const SHORTEST_CERTIFICATE: usize = 51;
 
 pub(super) fn parse(line: &str) -> Result<Address, String> {
     let line = line.trim();
-    let [core, application, network, address, rest @ ..] = &line.split('|').collect::<Vec<_>>()[..] else {
+    let [core, application, network, address, rest @ ..] = &line.split('|').collect::<Vec<_>>()[..]
+    else {
         let start = &line[..line.floor_char_boundary(80)];
-        return Err(format!("its first line is {start:?}, not a handshake such as \"1|0|unix|PATH|grpc|\""));
+        return Err(format!(
+            "its first line is {start:?}, not a handshake such as \"1|0|unix|PATH|grpc|\""
+        ));
     };
     let protocol = rest.first().unwrap_or(&"netrpc");
-    for (field, found, wanted) in
-        [("core version", core, "1"), ("version", application, "0"), ("protocol", protocol, "grpc")]
-    {
+    for (field, found, wanted) in [
+        ("core version", core, "1"),
+        ("version", application, "0"),
+        ("protocol", protocol, "grpc"),
+    ] {
         if *found != wanted {
             return Err(format!("its handshake has {field} {found:?}, not {wanted}"));
         }
     }
-    if rest.get(1).is_some_and(|certificate| certificate.len() >= SHORTEST_CERTIFICATE) {
-        return Err("its handshake asks for TLS, which only a plugin at an address can have".into());
+    if rest
+        .get(1)
+        .is_some_and(|certificate| certificate.len() >= SHORTEST_CERTIFICATE)
+    {
+        return Err(
+            "its handshake asks for TLS, which only a plugin at an address can have".into(),
+        );
     }
     match *network {
         "unix" => Ok(Address::Unix(address.into())),
         "tcp" => Address::tcp(address)
             .ok()
             .filter(Address::is_local)
-            .ok_or(format!("its handshake has the address {address:?}, not a port on loopback")),
-        _ => Err(format!("its handshake has network {network:?}, not unix or tcp")),
+            .ok_or(format!(
+                "its handshake has the address {address:?}, not a port on loopback"
+            )),
+        _ => Err(format!(
+            "its handshake has network {network:?}, not unix or tcp"
+        )),
     }
 }
 
@@ -49,8 +63,17 @@ mod tests {
 
     #[test]
     fn each_field_is_checked() {
-        assert_eq!(parse("1|0|unix|/tmp/p|grpc|\r\n"), Ok(Address::Unix("/tmp/p".into())));
-        assert_eq!(parse("1|0|tcp|127.0.0.1:10000|grpc"), Ok(Address::Tcp { host: "127.0.0.1".into(), port: 10000 }));
+        assert_eq!(
+            parse("1|0|unix|/tmp/p|grpc|\r\n"),
+            Ok(Address::Unix("/tmp/p".into()))
+        );
+        assert_eq!(
+            parse("1|0|tcp|127.0.0.1:10000|grpc"),
+            Ok(Address::Tcp {
+                host: "127.0.0.1".into(),
+                port: 10000
+            })
+        );
         for (line, error) in [
             ("hello", "its first line is \"hello\""),
             ("2|0|unix|/p|grpc|", "core version \"2\", not 1"),
@@ -58,7 +81,10 @@ mod tests {
             ("1|0|unix|/p", "protocol \"netrpc\", not grpc"),
             ("1|0|udp|/p|grpc", "network \"udp\""),
             ("1|0|tcp|192.0.2.1:1|grpc", "not a port on loopback"),
-            (&format!("1|0|unix|/p|grpc|{}", "A".repeat(60)), "asks for TLS"),
+            (
+                &format!("1|0|unix|/p|grpc|{}", "A".repeat(60)),
+                "asks for TLS",
+            ),
         ] {
             assert!(parse(line).unwrap_err().contains(error), "{line}");
         }

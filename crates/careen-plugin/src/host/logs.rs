@@ -35,7 +35,13 @@ pub(super) struct Partial(Vec<u8>);
 
 impl Log {
     pub fn new(label: String) -> Self {
-        Self { label, window: Mutex::new(Window { start: Instant::now(), lines: [0; 2] }) }
+        Self {
+            label,
+            window: Mutex::new(Window {
+                start: Instant::now(),
+                lines: [0; 2],
+            }),
+        }
     }
 
     pub(super) async fn follow(&self, mut stream: impl AsyncRead + Unpin) {
@@ -74,7 +80,10 @@ impl Log {
     fn has_room_for(&self, level: Level) -> bool {
         let mut window = self.window.lock().unwrap_or_else(PoisonError::into_inner);
         if window.start.elapsed() > WINDOW {
-            *window = Window { start: Instant::now(), lines: [0; 2] };
+            *window = Window {
+                start: Instant::now(),
+                lines: [0; 2],
+            };
         }
         let lines = &mut window.lines[usize::from(level <= Level::WARN)];
         *lines += 1;
@@ -88,9 +97,17 @@ impl Log {
 
 /// hclog's JSON, or text that may begin with its level in brackets.
 fn parse(line: &str) -> (Level, String) {
-    let object = line.starts_with('{').then(|| serde_json::from_str::<Map<String, Value>>(line).ok()).flatten();
-    if let Some((object, message)) = object.as_ref().and_then(|all| Some((all, all.get("@message")?.as_str()?))) {
-        let level = object.get("@level").and_then(|level| level.as_str()?.parse().ok());
+    let object = line
+        .starts_with('{')
+        .then(|| serde_json::from_str::<Map<String, Value>>(line).ok())
+        .flatten();
+    if let Some((object, message)) = object
+        .as_ref()
+        .and_then(|all| Some((all, all.get("@message")?.as_str()?)))
+    {
+        let level = object
+            .get("@level")
+            .and_then(|level| level.as_str()?.parse().ok());
         let mut text = message.to_owned();
         object
             .iter()
@@ -102,7 +119,9 @@ fn parse(line: &str) -> (Level, String) {
     let tagged = tagged.filter(|(tag, _)| tag.starts_with(char::is_alphabetic));
     match tagged.and_then(|(tag, text)| Some((tag.parse().ok()?, text))) {
         Some((level, text)) => (level, text.trim_start().to_owned()),
-        None if line.starts_with("panic: ") || line.starts_with("fatal error: ") => (Level::ERROR, line.to_owned()),
+        None if line.starts_with("panic: ") || line.starts_with("fatal error: ") => {
+            (Level::ERROR, line.to_owned())
+        }
         None => (Level::INFO, line.to_owned()),
     }
 }
@@ -114,7 +133,11 @@ mod tests {
     #[test]
     fn a_line_has_the_level_that_go_plugin_would_give_it() {
         for (line, level, text) in [
-            (r#"{"@level":"warn","@message":"slow","@timestamp":"t","osd":3}"#, Level::WARN, "slow osd=3"),
+            (
+                r#"{"@level":"warn","@message":"slow","@timestamp":"t","osd":3}"#,
+                Level::WARN,
+                "slow osd=3",
+            ),
             (r#"{"@level":7,"@message":"odd"}"#, Level::INFO, "odd"),
             (r#"{"@message":7}"#, Level::INFO, r#"{"@message":7}"#),
             ("[DEBUG] detail", Level::DEBUG, "detail"),

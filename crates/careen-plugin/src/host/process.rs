@@ -33,16 +33,30 @@ pub(super) struct Process {
 }
 
 impl Process {
-    pub(super) async fn start(program: &Path, launch: &Launch, log: &Arc<Log>) -> Result<(Self, Address), Failure> {
-        let mut process = Self::spawn(program, launch).map_err(|error| Failure::Start(explain(program, &error)))?;
+    pub(super) async fn start(
+        program: &Path,
+        launch: &Launch,
+        log: &Arc<Log>,
+    ) -> Result<(Self, Address), Failure> {
+        let mut process = Self::spawn(program, launch)
+            .map_err(|error| Failure::Start(explain(program, &error)))?;
         let (stdout, stderr) = (process.child.stdout.take(), process.child.stderr.take());
-        let (mut stdout, stderr) =
-            stdout.map(BufReader::new).zip(stderr).ok_or(Failure::Start("it has no pipes".into()))?;
+        let (mut stdout, stderr) = stdout
+            .map(BufReader::new)
+            .zip(stderr)
+            .ok_or(Failure::Start("it has no pipes".into()))?;
         let (for_stdout, for_stderr) = (Arc::clone(log), Arc::clone(log));
-        process.readers.spawn(async move { for_stderr.follow(stderr).await });
-        match process.handshake(&mut stdout, launch.deadlines.start()).await {
+        process
+            .readers
+            .spawn(async move { for_stderr.follow(stderr).await });
+        match process
+            .handshake(&mut stdout, launch.deadlines.start())
+            .await
+        {
             Ok(address) => {
-                process.readers.spawn(async move { for_stdout.follow(stdout).await });
+                process
+                    .readers
+                    .spawn(async move { for_stdout.follow(stdout).await });
                 Ok((process, address))
             }
             Err(cause) => {
@@ -56,24 +70,53 @@ impl Process {
         let folder = wire::private_folder(&std::env::temp_dir())?;
         // A group of its own also keeps the terminal's Ctrl-C away: PostDrain is still to come then.
         let mut guard = Command::new("sh");
-        guard.args(["-c", GUARD]).arg(folder.path()).process_group(0);
-        let guard = guard.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null()).spawn()?;
+        guard
+            .args(["-c", GUARD])
+            .arg(folder.path())
+            .process_group(0);
+        let guard = guard
+            .stdin(Stdio::piped())
+            .stdout(Stdio::null())
+            .stderr(Stdio::null())
+            .spawn()?;
 
         // An absolute path is not looked up in PATH.
         let mut command = Command::new(std::path::absolute(program)?);
         command.process_group(guard.id().ok_or(io::ErrorKind::Interrupted)?.cast_signed());
-        command.envs(launch.environment.iter().cloned()).env(wire::SOCKET_FOLDER, folder.path());
+        command
+            .envs(launch.environment.iter().cloned())
+            .env(wire::SOCKET_FOLDER, folder.path());
         command.envs([wire::COOKIE, ("PLUGIN_PROTOCOL_VERSIONS", "0")]);
         command.envs([("PLUGIN_MIN_PORT", "10000"), ("PLUGIN_MAX_PORT", "25000")]);
-        wire::UNUSED_MODES.iter().for_each(|mode| _ = command.env_remove(mode));
-        let child =
-            command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped()).kill_on_drop(true).spawn()?;
-        Ok(Self { child, guard, readers: JoinSet::new(), _folder: folder })
+        wire::UNUSED_MODES
+            .iter()
+            .for_each(|mode| _ = command.env_remove(mode));
+        let child = command
+            .stdin(Stdio::null())
+            .stdout(Stdio::piped())
+            .stderr(Stdio::piped())
+            .kill_on_drop(true)
+            .spawn()?;
+        Ok(Self {
+            child,
+            guard,
+            readers: JoinSet::new(),
+            _folder: folder,
+        })
     }
 
-    async fn handshake(&mut self, stdout: &mut BufReader<ChildStdout>, limit: Duration) -> Result<Address, String> {
+    async fn handshake(
+        &mut self,
+        stdout: &mut BufReader<ChildStdout>,
+        limit: Duration,
+    ) -> Result<Address, String> {
         let mut line = Vec::new();
-        match timeout(limit, stdout.take(LONGEST_HANDSHAKE).read_until(b'\n', &mut line)).await {
+        match timeout(
+            limit,
+            stdout.take(LONGEST_HANDSHAKE).read_until(b'\n', &mut line),
+        )
+        .await
+        {
             Ok(Ok(1..)) => handshake::parse(&String::from_utf8_lossy(&line)),
             Ok(_) => Err(match self.exit_within(MOMENT).await {
                 Some(status) => format!("it ended with no handshake ({})", describe_exit(status)),

@@ -30,13 +30,20 @@ pub struct Deadlines {
 
 impl Default for Deadlines {
     fn default() -> Self {
-        Self { question: Duration::from_secs(30), hook: Duration::from_secs(5 * 60) }
+        Self {
+            question: Duration::from_secs(30),
+            hook: Duration::from_secs(5 * 60),
+        }
     }
 }
 
 impl Deadlines {
     pub fn of(self, call: Call) -> Duration {
-        if call.is_hook() { self.hook } else { self.question }
+        if call.is_hook() {
+            self.hook
+        } else {
+            self.question
+        }
     }
 
     /// By default, the minute that go-plugin gives.
@@ -75,7 +82,8 @@ impl Source {
 
     /// `https://HOST:PORT` or just `HOST:PORT`; in cleartext, `unix:PATH`, or `http://` on loopback.
     pub fn service(text: &str, tls: Option<Tls>) -> Result<Self, &'static str> {
-        let (address, is_secure) = match text.strip_prefix("unix://").or(text.strip_prefix("unix:")) {
+        let (address, is_secure) = match text.strip_prefix("unix://").or(text.strip_prefix("unix:"))
+        {
             Some(path) => (Address::Unix(path.into()), false),
             None => match text.split_once("://").unwrap_or(("https", text)) {
                 ("https", rest) => (Address::tcp(rest)?, true),
@@ -106,7 +114,11 @@ impl fmt::Display for Source {
             Self::Program(path) => path.display().fmt(f),
             Self::Service(Address::Unix(path), _) => write!(f, "unix:{}", path.display()),
             Self::Service(Address::Tcp { host, port }, tls) => {
-                write!(f, "http{}://{host}:{port}", if tls.is_some() { "s" } else { "" })
+                write!(
+                    f,
+                    "http{}://{host}:{port}",
+                    if tls.is_some() { "s" } else { "" }
+                )
             }
         }
     }
@@ -114,9 +126,15 @@ impl fmt::Display for Source {
 
 impl Address {
     pub(super) fn tcp(text: &str) -> Result<Self, &'static str> {
-        let uri = text.trim_end_matches('/').parse::<Uri>().ok().filter(|_| !text.contains('@'));
+        let uri = text
+            .trim_end_matches('/')
+            .parse::<Uri>()
+            .ok()
+            .filter(|_| !text.contains('@'));
         let parts = uri.and_then(|uri| Some((uri.host()?.to_owned(), uri.port_u16()?)));
-        parts.map(|(host, port)| Self::Tcp { host, port }).ok_or("an address has a host and a port, and nothing else")
+        parts
+            .map(|(host, port)| Self::Tcp { host, port })
+            .ok_or("an address has a host and a port, and nothing else")
     }
 
     pub(super) fn is_local(&self) -> bool {
@@ -137,14 +155,19 @@ pub(super) fn bare(host: &str) -> &str {
 impl Tls {
     /// The files are read for each connection, so renewed certificates are picked up.
     pub(super) fn load(&self, host: &str) -> Result<ClientTlsConfig, String> {
-        let read = |path: &Path| fs::read(path).map_err(|error| format!("cannot read {}: {error}", path.display()));
-        let config = ClientTlsConfig::new().domain_name(self.server_name.as_deref().unwrap_or(bare(host)));
+        let read = |path: &Path| {
+            fs::read(path).map_err(|error| format!("cannot read {}: {error}", path.display()))
+        };
+        let config =
+            ClientTlsConfig::new().domain_name(self.server_name.as_deref().unwrap_or(bare(host)));
         let config = match &self.ca {
             Some(ca) => config.ca_certificate(Certificate::from_pem(read(ca)?)),
             None => config.with_native_roots(),
         };
         match (&self.cert, &self.key) {
-            (Some(cert), Some(key)) => Ok(config.identity(Identity::from_pem(read(cert)?, read(key)?))),
+            (Some(cert), Some(key)) => {
+                Ok(config.identity(Identity::from_pem(read(cert)?, read(key)?)))
+            }
             (None, None) => Ok(config),
             _ => Err("`cert` and `key` go together".into()),
         }
@@ -161,11 +184,23 @@ mod tests {
             ("gate.example:8443", Ok("https://gate.example:8443")),
             ("http://[::1]:80/", Ok("http://[::1]:80")),
             ("unix:///run/gate", Ok("unix:/run/gate")),
-            ("http://gate.example:80", Err("http:// is for loopback only; use https://")),
-            ("https://me:secret@gate.example:1", Err("an address has a host and a port, and nothing else")),
-            ("https://gate.example", Err("an address has a host and a port, and nothing else")),
+            (
+                "http://gate.example:80",
+                Err("http:// is for loopback only; use https://"),
+            ),
+            (
+                "https://me:secret@gate.example:1",
+                Err("an address has a host and a port, and nothing else"),
+            ),
+            (
+                "https://gate.example",
+                Err("an address has a host and a port, and nothing else"),
+            ),
         ] {
-            assert_eq!(Source::service(text, None).map(|source| source.to_string()), expected.map(String::from));
+            assert_eq!(
+                Source::service(text, None).map(|source| source.to_string()),
+                expected.map(String::from)
+            );
         }
     }
 }

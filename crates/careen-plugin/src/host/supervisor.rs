@@ -45,7 +45,12 @@ struct Life {
 
 impl State {
     fn up(connection: Connection) -> Self {
-        Self::Up(Box::new(Life { connection, began: Instant::now(), hangs: 0, has_been_called: false }))
+        Self::Up(Box::new(Life {
+            connection,
+            began: Instant::now(),
+            hangs: 0,
+            has_been_called: false,
+        }))
     }
 }
 
@@ -96,8 +101,13 @@ impl Hosted {
         }
         let mut result = self.attempt(call).await;
         // A service that has restarted, or a proxy that drops idle connections, is no reason to hold a node.
-        if result.is_err() && matches!(&self.state, State::Up(life) if life.connection.was_closed()) {
-            self.lose(Failure::Unreachable("the connection was closed".into()), Duration::ZERO).await;
+        if result.is_err() && matches!(&self.state, State::Up(life) if life.connection.was_closed())
+        {
+            self.lose(
+                Failure::Unreachable("the connection was closed".into()),
+                Duration::ZERO,
+            )
+            .await;
             result = self.attempt(call).await;
         }
         if let (Err(failure), State::Up(life)) = (&result, &mut self.state) {
@@ -109,7 +119,10 @@ impl Hosted {
                 _ => true,
             };
             if is_lost {
-                tracing::warn!("plugin {} is lost in {call}, and gets a new start: {failure}", self.info.id);
+                tracing::warn!(
+                    "plugin {} is lost in {call}, and gets a new start: {failure}",
+                    self.info.id
+                );
                 let pause = self.next_backoff();
                 self.lose(failure.clone(), pause).await;
             }
@@ -123,14 +136,18 @@ impl Hosted {
         if matches!(self.state, State::Down { until, .. } if is_urgent || until <= Instant::now()) {
             self.state = match self.restart().await {
                 Ok(connection) => State::up(connection),
-                Err(failure) => State::Down { failure, until: Instant::now() + self.next_backoff() },
+                Err(failure) => State::Down {
+                    failure,
+                    until: Instant::now() + self.next_backoff(),
+                },
             };
         }
         match &mut self.state {
             State::Down { failure, .. } => Err(failure.clone()),
             State::Up(life) => {
                 // Other hosts begin with this, and a plugin may count on it. A hook that is owed follows regardless.
-                if !std::mem::replace(&mut life.has_been_called, true) && call != Call::IsSupported {
+                if !std::mem::replace(&mut life.has_been_called, true) && call != Call::IsSupported
+                {
                     life.connection.call(Call::IsSupported).await?;
                 }
                 life.connection.call(call).await
@@ -154,19 +171,30 @@ impl Hosted {
 
     fn next_backoff(&mut self) -> Duration {
         let was_steady = matches!(&self.state, State::Up(life) if life.began.elapsed() > STEADY);
-        let pause = if was_steady { FIRST_BACKOFF } else { self.backoff };
+        let pause = if was_steady {
+            FIRST_BACKOFF
+        } else {
+            self.backoff
+        };
         self.backoff = (pause * 2).min(LONGEST_BACKOFF);
         pause
     }
 
     async fn lose(&mut self, failure: Failure, pause: Duration) {
-        let down = State::Down { failure, until: Instant::now() + pause };
+        let down = State::Down {
+            failure,
+            until: Instant::now() + pause,
+        };
         if let State::Up(life) = std::mem::replace(&mut self.state, down) {
             life.connection.close().await;
         }
     }
 
     pub async fn stop(&mut self) {
-        self.lose(Failure::Unreachable("it was stopped".into()), LONGEST_BACKOFF).await;
+        self.lose(
+            Failure::Unreachable("it was stopped".into()),
+            LONGEST_BACKOFF,
+        )
+        .await;
     }
 }

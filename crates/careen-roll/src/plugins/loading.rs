@@ -30,8 +30,12 @@ pub struct FoundPlugin {
 
 impl PluginSetup {
     pub async fn load(&self) -> Result<Found, PluginError> {
-        let mut found =
-            Found { hosted: Vec::new(), gates: Vec::new(), deadlines: self.deadlines, failures: self.missing.clone() };
+        let mut found = Found {
+            hosted: Vec::new(),
+            gates: Vec::new(),
+            deadlines: self.deadlines,
+            failures: self.missing.clone(),
+        };
         let checked = self.load_into(&mut found).await;
         if checked.is_err() {
             found.stop().await;
@@ -44,7 +48,10 @@ impl PluginSetup {
             place: place.to_string(),
             cause: cause.to_string(),
         };
-        let starts = self.sources.iter().map(|entry| Hosted::start(self.launch(entry)));
+        let starts = self
+            .sources
+            .iter()
+            .map(|entry| Hosted::start(self.launch(entry)));
         for (started, (source, _)) in join_all(starts).await.into_iter().zip(&self.sources) {
             match started {
                 Ok(plugin) => found.hosted.push(plugin),
@@ -52,15 +59,29 @@ impl PluginSetup {
             }
         }
         for (index, plugin) in found.hosted.iter().enumerate() {
-            if let Some(first) = found.hosted[..index].iter().find(|other| other.id() == plugin.id()) {
+            if let Some(first) = found.hosted[..index]
+                .iter()
+                .find(|other| other.id() == plugin.id())
+            {
                 let (first, second) = (first.source().to_string(), plugin.source().to_string());
-                return Err(PluginError::SameId { id: plugin.id().to_owned(), first, second });
+                return Err(PluginError::SameId {
+                    id: plugin.id().to_owned(),
+                    first,
+                    second,
+                });
             }
             // A run that forgot the flag would turn the gate on instead, and pay this plugin's debts to that.
-            let is_listed = self.sources[..self.listed].iter().any(|(source, _)| source == plugin.source());
-            if gates::IDS.contains(&plugin.id()) && self.sections.contains_key(plugin.id()) && !is_listed {
-                let cause =
-                    format!("it has the id of a built-in gate, so list it under `sources` in {}", self.file.display());
+            let is_listed = self.sources[..self.listed]
+                .iter()
+                .any(|(source, _)| source == plugin.source());
+            if gates::IDS.contains(&plugin.id())
+                && self.sections.contains_key(plugin.id())
+                && !is_listed
+            {
+                let cause = format!(
+                    "it has the id of a built-in gate, so list it under `sources` in {}",
+                    self.file.display()
+                );
                 return Err(unusable(plugin.source(), &cause));
             }
         }
@@ -72,8 +93,16 @@ impl PluginSetup {
                 Some(Ok(gate)) => found.gates.push(gate),
                 Some(Err(cause)) => return Err(self.error(format!("plugins.{id}: {cause}"))),
                 None => {
-                    let known: Vec<_> = found.hosted.iter().map(Hosted::id).chain(gates::IDS).collect();
-                    return Err(self.error(format!("no plugin has the id {id:?}; there are {}", known.join(", "))));
+                    let known: Vec<_> = found
+                        .hosted
+                        .iter()
+                        .map(Hosted::id)
+                        .chain(gates::IDS)
+                        .collect();
+                    return Err(self.error(format!(
+                        "no plugin has the id {id:?}; there are {}",
+                        known.join(", ")
+                    )));
                 }
             }
         }
@@ -83,10 +112,19 @@ impl PluginSetup {
                 continue;
             };
             let config = match self.sections.contains_key(plugin.id()) {
-                true => format!("its config is plugins.{} in {}", plugin.id(), self.file.display()),
-                false => format!("its config would be plugins.{} in the file of --config", plugin.id()),
+                true => format!(
+                    "its config is plugins.{} in {}",
+                    plugin.id(),
+                    self.file.display()
+                ),
+                false => format!(
+                    "its config would be plugins.{} in the file of --config",
+                    plugin.id()
+                ),
             };
-            found.failures.push(unusable(plugin.source(), &format!("{failure} ({config})")));
+            found
+                .failures
+                .push(unusable(plugin.source(), &format!("{failure} ({config})")));
             plugin.stop().await;
         }
         Ok(())
@@ -95,7 +133,9 @@ impl PluginSetup {
 
 impl Found {
     pub async fn without_failures(mut self) -> Result<Self, PluginError> {
-        let Some(failure) = self.failures.first().cloned() else { return Ok(self) };
+        let Some(failure) = self.failures.first().cloned() else {
+            return Ok(self);
+        };
         self.stop().await;
         Err(failure)
     }
@@ -107,7 +147,9 @@ impl Found {
             source: Some(plugin.source().to_string()),
             enabled: true,
         });
-        let gates = gates::IDS.into_iter().filter(|id| self.hosted.iter().all(|plugin| plugin.id() != *id));
+        let gates = gates::IDS
+            .into_iter()
+            .filter(|id| self.hosted.iter().all(|plugin| plugin.id() != *id));
         let gates = gates.map(|id| FoundPlugin {
             id: id.to_owned(),
             source: None,
@@ -121,12 +163,18 @@ impl Found {
     }
 
     pub async fn attach(self, session: &Session) -> Result<Plugins, PluginError> {
-        let hosted =
-            self.hosted.into_iter().map(|one| (one.id().to_owned(), Backend::Hosted(Box::new(Mutex::new(one)))));
+        let hosted = self.hosted.into_iter().map(|one| {
+            (
+                one.id().to_owned(),
+                Backend::Hosted(Box::new(Mutex::new(one))),
+            )
+        });
         let mut plugins: Vec<_> = hosted.collect();
         for (id, settings) in self.gates {
-            let unusable =
-                |error: careen_plugin::Error| PluginError::Unusable { place: id.into(), cause: error.to_string() };
+            let unusable = |error: careen_plugin::Error| PluginError::Unusable {
+                place: id.into(),
+                cause: error.to_string(),
+            };
             let gate = settings.start(session).await.map_err(unusable)?;
             plugins.push((id.to_owned(), Backend::Gate(Box::new(gate), self.deadlines)));
         }

@@ -30,7 +30,11 @@ pub enum PluginError {
     #[error("plugin {place}: {cause}")]
     Unusable { place: String, cause: String },
     #[error("plugins {first} and {second} both have the id {id}")]
-    SameId { id: String, first: String, second: String },
+    SameId {
+        id: String,
+        first: String,
+        second: String,
+    },
 }
 
 #[derive(Default)]
@@ -108,7 +112,10 @@ impl Session {
         let mut answers = Answers::default();
         for (id, backend) in &self.plugins.0 {
             let about_all = [Call::IsSupported, Call::IsHealthy].map(|call| (call, None));
-            for (call, node) in about_all.into_iter().chain(nodes.iter().map(|node| (Call::IsDrainOk, Some(&**node)))) {
+            for (call, node) in about_all
+                .into_iter()
+                .chain(nodes.iter().map(|node| (Call::IsDrainOk, Some(&**node))))
+            {
                 let result = backend.call(call, node.unwrap_or_default()).await;
                 // A plugin that hangs is not waited for once for every node.
                 let holds_for_the_rest = match &result {
@@ -121,7 +128,12 @@ impl Session {
                         "plugin {id} says that it does not apply to this cluster"
                     )));
                 }
-                answers.insert(id, call, node.filter(|_| !holds_for_the_rest), outcome(result));
+                answers.insert(
+                    id,
+                    call,
+                    node.filter(|_| !holds_for_the_rest),
+                    outcome(result),
+                );
                 if holds_for_the_rest {
                     break;
                 }

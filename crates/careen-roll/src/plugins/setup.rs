@@ -49,8 +49,12 @@ impl TryFrom<Value> for TimeLimit {
 
     fn try_from(value: Value) -> Result<Self, Self::Error> {
         let duration = value.as_str().and_then(|text| parse_duration(text).ok());
-        let is_sane = |duration: &Duration| !duration.is_zero() && duration.as_secs() <= 24 * 60 * 60;
-        duration.filter(is_sane).map(Self).ok_or("expected a duration such as 30s or 5m, above 0 and up to 24h")
+        let is_sane =
+            |duration: &Duration| !duration.is_zero() && duration.as_secs() <= 24 * 60 * 60;
+        duration
+            .filter(is_sane)
+            .map(Self)
+            .ok_or("expected a duration such as 30s or 5m, above 0 and up to 24h")
     }
 }
 
@@ -72,18 +76,33 @@ pub struct PluginSetup {
 
 impl PluginSetup {
     pub fn from_config(file: &Path, config: &Value) -> Result<Self, PluginError> {
-        let mut setup = Self { file: file.to_owned(), ..Self::default() };
-        if config["version"].as_u64().is_some_and(|version| version > FORMAT_VERSION.into()) {
-            return Err(setup.error(format!("it has format version {}, from a newer careen", config["version"])));
+        let mut setup = Self {
+            file: file.to_owned(),
+            ..Self::default()
+        };
+        if config["version"]
+            .as_u64()
+            .is_some_and(|version| version > FORMAT_VERSION.into())
+        {
+            return Err(setup.error(format!(
+                "it has format version {}, from a newer careen",
+                config["version"]
+            )));
         }
-        let config: ConfigFile = parse_config(or_empty(config)).map_err(|cause| setup.error(cause))?;
-        if config.version.is_some_and(|version| version != FORMAT_VERSION) {
+        let config: ConfigFile =
+            parse_config(or_empty(config)).map_err(|cause| setup.error(cause))?;
+        if config
+            .version
+            .is_some_and(|version| version != FORMAT_VERSION)
+        {
             return Err(setup.error(format!("`version`: expected {FORMAT_VERSION}")));
         }
         setup.deadlines = with_limits(Deadlines::default(), config.timeout, config.hook_timeout);
         setup.sections = config.plugins.unwrap_or_default();
         for (index, entry) in config.sources.into_iter().flatten().enumerate() {
-            setup.add_entry(entry).map_err(|cause| setup.error(format!("`sources[{index}]`: {cause}")))?;
+            setup
+                .add_entry(entry)
+                .map_err(|cause| setup.error(format!("`sources[{index}]`: {cause}")))?;
         }
         setup.listed = setup.sources.len();
         Ok(setup)
@@ -91,15 +110,26 @@ impl PluginSetup {
 
     fn add_entry(&mut self, entry: Entry) -> Result<(), String> {
         let resolve = |path: Option<PathBuf>| path.map(|path| self.resolve(&path));
-        let tls =
-            entry.tls.map(|tls| Tls { ca: resolve(tls.ca), cert: resolve(tls.cert), key: resolve(tls.key), ..tls });
+        let tls = entry.tls.map(|tls| Tls {
+            ca: resolve(tls.ca),
+            cert: resolve(tls.cert),
+            key: resolve(tls.key),
+            ..tls
+        });
         let sources = match (resolve(entry.path), resolve(entry.dir), entry.address, tls) {
             (Some(path), None, None, None) => vec![program(path)],
             (None, Some(folder), None, None) => self.find_in(&folder),
             (None, None, Some(address), tls) => vec![Source::service(&address, tls)?],
-            _ => return Err("give one of `path`, `dir` and `address`, and `tls` only with `address`".into()),
+            _ => {
+                return Err(
+                    "give one of `path`, `dir` and `address`, and `tls` only with `address`".into(),
+                );
+            }
         };
-        self.add(sources, with_limits(self.deadlines, entry.timeout, entry.hook_timeout));
+        self.add(
+            sources,
+            with_limits(self.deadlines, entry.timeout, entry.hook_timeout),
+        );
         Ok(())
     }
 
@@ -114,7 +144,9 @@ impl PluginSetup {
     }
 
     fn find_in(&mut self, folder: &Path) -> Vec<Source> {
-        programs_in(folder).map_err(|error| self.missing.push(error)).unwrap_or_default()
+        programs_in(folder)
+            .map_err(|error| self.missing.push(error))
+            .unwrap_or_default()
     }
 
     /// One that is named twice, by a flag and in the file perhaps, runs once.
@@ -127,7 +159,9 @@ impl PluginSetup {
     }
 
     fn entry_like(&self, source: &Source) -> Option<&(Source, Deadlines)> {
-        self.sources.iter().find(|(known, _)| known.to_string() == source.to_string())
+        self.sources
+            .iter()
+            .find(|(known, _)| known.to_string() == source.to_string())
     }
 
     pub fn is_empty(&self) -> bool {
@@ -137,11 +171,18 @@ impl PluginSetup {
     /// How to run one plugin, with what the config file says of it.
     pub fn launch_of(&self, path_or_address: &Path) -> Result<Launch, PluginError> {
         let source = source(path_or_address)?;
-        Ok(self.launch(self.entry_like(&source).unwrap_or(&(source.clone(), self.deadlines))))
+        Ok(self.launch(
+            self.entry_like(&source)
+                .unwrap_or(&(source.clone(), self.deadlines)),
+        ))
     }
 
     pub(super) fn launch(&self, (source, deadlines): &(Source, Deadlines)) -> Launch {
-        Launch { source: source.clone(), deadlines: *deadlines, environment: self.environment.clone() }
+        Launch {
+            source: source.clone(),
+            deadlines: *deadlines,
+            environment: self.environment.clone(),
+        }
     }
 
     pub fn config_of(&self, id: &str) -> Value {
@@ -157,7 +198,10 @@ impl PluginSetup {
     }
 
     pub(super) fn error(&self, cause: String) -> PluginError {
-        PluginError::Config { file: self.file.clone(), cause }
+        PluginError::Config {
+            file: self.file.clone(),
+            cause,
+        }
     }
 }
 
@@ -174,13 +218,21 @@ fn with_limits(base: Deadlines, question: Option<TimeLimit>, hook: Option<TimeLi
 }
 
 fn unusable(path: &Path, cause: impl ToString) -> PluginError {
-    PluginError::Unusable { place: path.display().to_string(), cause: cause.to_string() }
+    PluginError::Unusable {
+        place: path.display().to_string(),
+        cause: cause.to_string(),
+    }
 }
 
 fn source(path_or_address: &Path) -> Result<Source, PluginError> {
-    match path_or_address.to_str().filter(|text| Source::is_address(text)) {
+    match path_or_address
+        .to_str()
+        .filter(|text| Source::is_address(text))
+    {
         // The text is not repeated, because it may hold a password.
-        Some(address) => Source::service(address, None).map_err(|cause| unusable(Path::new("address"), cause)),
+        Some(address) => {
+            Source::service(address, None).map_err(|cause| unusable(Path::new("address"), cause))
+        }
         None => Ok(program(path_or_address.to_owned())),
     }
 }
@@ -191,12 +243,19 @@ fn program(path: PathBuf) -> Source {
 
 /// The executable files, by name. Plugins are also shipped as `*.so`, and one of those must not be missed for its mode.
 fn programs_in(folder: &Path) -> Result<Vec<Source>, PluginError> {
-    let entries = fs::read_dir(folder).and_then(|entries| entries.map(|entry| Ok(entry?.path())).collect());
+    let entries =
+        fs::read_dir(folder).and_then(|entries| entries.map(|entry| Ok(entry?.path())).collect());
     let mut paths: Vec<PathBuf> = entries.map_err(|error| unusable(folder, error))?;
     paths.retain(|path| {
-        let is_hidden = path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"."));
-        let may_run = fs::metadata(path).ok().is_none_or(|file| file.permissions().mode() & 0o111 != 0);
-        !is_hidden && !path.is_dir() && (may_run || path.extension().is_some_and(|extension| extension == "so"))
+        let is_hidden = path
+            .file_name()
+            .is_some_and(|name| name.as_encoded_bytes().starts_with(b"."));
+        let may_run = fs::metadata(path)
+            .ok()
+            .is_none_or(|file| file.permissions().mode() & 0o111 != 0);
+        !is_hidden
+            && !path.is_dir()
+            && (may_run || path.extension().is_some_and(|extension| extension == "so"))
     });
     if paths.is_empty() {
         return Err(unusable(folder, "this folder has no executable file"));

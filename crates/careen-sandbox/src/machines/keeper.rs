@@ -42,9 +42,12 @@ pub(crate) async fn keep(folder: PathBuf) -> Result<()> {
     unless_missing(fs::remove_file(&link))
         .and_then(|()| symlink(format!("/proc/{holder}/ns/net"), &link))
         .doing("link the network")?;
-    let listener =
-        TcpListener::bind(("127.0.0.1", settings.port)).doing(format_args!("listen on port {}", settings.port))?;
-    let (namespace, target) = (File::open(&link).doing("open the network")?, settings.network.target);
+    let listener = TcpListener::bind(("127.0.0.1", settings.port))
+        .doing(format_args!("listen on port {}", settings.port))?;
+    let (namespace, target) = (
+        File::open(&link).doing("open the network")?,
+        settings.network.target,
+    );
     std::thread::spawn(move || {
         relay(listener, &namespace, target).inspect_err(|error| eprintln!("cannot relay: {error}"))
     });
@@ -53,12 +56,18 @@ pub(crate) async fn keep(folder: PathBuf) -> Result<()> {
     while yard.folder.join(SETTINGS).exists() {
         running.retain(|folder: &PathBuf, _| folder.join(MACHINE).exists());
         for folder in kept::folders_in(&yard.folder.join("machines")) {
-            if let (false, Ok(Some(machine))) = (running.contains_key(&folder), read(&folder.join(MACHINE)))
+            if let (false, Ok(Some(machine))) =
+                (running.contains_key(&folder), read(&folder.join(MACHINE)))
                 && let Some(lock) = try_lock(&folder.join(LOCK))
             {
                 running.insert(
                     folder,
-                    AbortOnDropHandle::new(tokio::spawn(power(yard.clone(), settings.clone(), machine, lock))),
+                    AbortOnDropHandle::new(tokio::spawn(power(
+                        yard.clone(),
+                        settings.clone(),
+                        machine,
+                        lock,
+                    ))),
                 );
             }
         }
@@ -80,7 +89,11 @@ fn hold(yard: &Yard, network: &Network) -> io::Result<u32> {
         &format!("{}/{}", network.gateway, network.prefix),
     ]);
     let mut holder = command.stdin(lock).stdout(Stdio::piped()).spawn()?;
-    holder.stdout.take().ok_or(io::ErrorKind::BrokenPipe)?.read_exact(&mut [0])?;
+    holder
+        .stdout
+        .take()
+        .ok_or(io::ErrorKind::BrokenPipe)?
+        .read_exact(&mut [0])?;
     Ok(holder.id())
 }
 
@@ -88,32 +101,41 @@ fn hold(yard: &Yard, network: &Network) -> io::Result<u32> {
 fn relay(listener: TcpListener, namespace: &File, target: SocketAddrV4) -> io::Result<()> {
     enter(namespace)?;
     listener.set_nonblocking(true)?;
-    tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {
-        let listener = tokio::net::TcpListener::from_std(listener)?;
-        loop {
-            let Ok((mut client, _)) = listener.accept().await else {
-                sleep(TICK).await;
-                continue;
-            };
-            tokio::spawn(async move {
-                let mut server =
-                    tokio::time::timeout(Duration::from_secs(3), tokio::net::TcpStream::connect(target)).await??;
-                client.set_nodelay(true).and(server.set_nodelay(true))?;
-                // A machine that has lost its power closes nothing, and a watch would wait on it for ever.
-                let probe = Duration::from_secs(2);
-                rustix::net::sockopt::set_socket_keepalive(&server, true)?;
-                rustix::net::sockopt::set_tcp_keepidle(&server, probe)
-                    .and(rustix::net::sockopt::set_tcp_keepintvl(&server, probe))?;
-                tokio::io::copy_bidirectional(&mut client, &mut server).await
-            });
-        }
-    })
+    tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .build()?
+        .block_on(async {
+            let listener = tokio::net::TcpListener::from_std(listener)?;
+            loop {
+                let Ok((mut client, _)) = listener.accept().await else {
+                    sleep(TICK).await;
+                    continue;
+                };
+                tokio::spawn(async move {
+                    let mut server = tokio::time::timeout(
+                        Duration::from_secs(3),
+                        tokio::net::TcpStream::connect(target),
+                    )
+                    .await??;
+                    client.set_nodelay(true).and(server.set_nodelay(true))?;
+                    // A machine that has lost its power closes nothing, and a watch would wait on it for ever.
+                    let probe = Duration::from_secs(2);
+                    rustix::net::sockopt::set_socket_keepalive(&server, true)?;
+                    rustix::net::sockopt::set_tcp_keepidle(&server, probe)
+                        .and(rustix::net::sockopt::set_tcp_keepintvl(&server, probe))?;
+                    tokio::io::copy_bidirectional(&mut client, &mut server).await
+                });
+            }
+        })
 }
 
 #[cfg(target_os = "linux")]
 fn enter(namespace: &File) -> io::Result<()> {
     use rustix::{fd::AsFd, thread};
-    Ok(thread::move_into_link_name_space(namespace.as_fd(), Some(thread::LinkNameSpaceType::Network))?)
+    Ok(thread::move_into_link_name_space(
+        namespace.as_fd(),
+        Some(thread::LinkNameSpaceType::Network),
+    )?)
 }
 
 #[cfg(not(target_os = "linux"))]
@@ -129,7 +151,12 @@ async fn power(yard: Yard, settings: Settings, machine: Machine, lock: File) -> 
         let log = File::create(folder.join("boot.log"))?;
         let run = async |verb| {
             let mut script = yard.script(&settings, &machine, verb);
-            script.stdin(lock.try_clone()?).stdout(log.try_clone()?).stderr(log.try_clone()?).status().await
+            script
+                .stdin(lock.try_clone()?)
+                .stdout(log.try_clone()?)
+                .stderr(log.try_clone()?)
+                .status()
+                .await
         };
         run("clean").await?;
         if run("run").await?.signal() != Some(Signal::HUP.as_raw()) {

@@ -88,7 +88,14 @@ impl Yard {
         if !self.folder.join(SETTINGS).exists() {
             make_folder(&self.folder.join("machines"))?;
             let [port] = free_ports()?;
-            write(&self.folder.join(SETTINGS), &Settings { id: fastrand::u16(..), port, network })?;
+            write(
+                &self.folder.join(SETTINGS),
+                &Settings {
+                    id: fastrand::u16(..),
+                    port,
+                    network,
+                },
+            )?;
         }
         keeper.wake(&self.folder, self.port()?).await
     }
@@ -122,13 +129,20 @@ impl Yard {
         unless_missing(fs::remove_file(folder.join(OFF))).doing("power a machine on")?;
         let start = Instant::now();
         loop {
-            let asked = self.shell(&machine.name).map(|mut shell| shell.arg("systemctl is-system-running").output());
+            let asked = self
+                .shell(&machine.name)
+                .map(|mut shell| shell.arg("systemctl is-system-running").output());
             if let Ok(asked) = asked
-                && asked.await.is_ok_and(|output| matches!(output.stdout.trim_ascii(), b"running" | b"degraded"))
+                && asked.await.is_ok_and(|output| {
+                    matches!(output.stdout.trim_ascii(), b"running" | b"degraded")
+                })
             {
                 return Ok(());
             }
-            if folder.join(OFF).exists() || !kept::is_kept(&self.folder) || start.elapsed() > TIME_TO_BOOT {
+            if folder.join(OFF).exists()
+                || !kept::is_kept(&self.folder)
+                || start.elapsed() > TIME_TO_BOOT
+            {
                 return Err(last_words(&folder, "boot"));
             }
             sleep(Duration::from_millis(100)).await;
@@ -144,7 +158,9 @@ impl Yard {
         // The process ID could be another's by now, and then nothing must run.
         const IF_IT_IS_THE_MACHINE: &str =
             r#"[ "$(cat /run/careen-machine 2>/dev/null)" = "$0" ] && exec sh -c "$@"; exit 255"#;
-        let pid = fs::read_to_string(self.folder_of(machine).join("pid")).ok().filter(|_| kept::is_kept(&self.folder));
+        let pid = fs::read_to_string(self.folder_of(machine).join("pid"))
+            .ok()
+            .filter(|_| kept::is_kept(&self.folder));
         let pid = pid.ok_or(Error::MachineDown)?;
         let mut command = Command::new("nsenter");
         command.env_clear().env("PATH", PATH).args([
@@ -156,17 +172,29 @@ impl Yard {
             "--net",
             "--pid",
         ]);
-        command.args(["sh", "-c", IF_IT_IS_THE_MACHINE, &self.settings()?.group_of(machine)]);
+        command.args([
+            "sh",
+            "-c",
+            IF_IT_IS_THE_MACHINE,
+            &self.settings()?.group_of(machine),
+        ]);
         Ok(command)
     }
 
     /// Cuts a machine's power, and deletes its disk.
     pub async fn remove(&self, name: &str) -> Result<()> {
-        let (folder, parked) = (self.folder_of(name), self.folder_of(name).join("removed.json"));
+        let (folder, parked) = (
+            self.folder_of(name),
+            self.folder_of(name).join("removed.json"),
+        );
         unless_missing(fs::rename(folder.join(MACHINE), &parked)).doing("remove a machine")?;
         until_free(&folder.join(LOCK)).await?;
         if let Some(machine) = read::<Machine>(&parked)? {
-            let output = self.script(&self.settings()?, &machine, "clean").output().await.doing("start sh")?;
+            let output = self
+                .script(&self.settings()?, &machine, "clean")
+                .output()
+                .await
+                .doing("start sh")?;
             let cause = String::from_utf8_lossy(&output.stderr);
             output
                 .status
@@ -175,19 +203,22 @@ impl Yard {
                 .ok_or(std::io::Error::other(cause.trim()))
                 .doing(format_args!("clean up after {name}"))?;
         }
-        unless_missing(fs::remove_dir_all(&folder)).doing(format_args!("remove {}", folder.display()))
+        unless_missing(fs::remove_dir_all(&folder))
+            .doing(format_args!("remove {}", folder.display()))
     }
 
     /// Leaves no process, mount, link or control group, and deletes the folder.
     pub async fn dissolve(&self) -> Result<()> {
         for folder in kept::folders_in(&self.folder.join("machines")) {
-            self.remove(&folder.file_name().unwrap_or_default().to_string_lossy()).await?;
+            self.remove(&folder.file_name().unwrap_or_default().to_string_lossy())
+                .await?;
         }
         unless_missing(fs::remove_file(self.folder.join(SETTINGS))).doing("stop the keeper")?;
         for lock in [LOCK, keeper::NETWORK_LOCK] {
             until_free(&self.folder.join(lock)).await?;
         }
-        unless_missing(fs::remove_dir_all(&self.folder)).doing(format_args!("remove {}", self.folder.display()))
+        unless_missing(fs::remove_dir_all(&self.folder))
+            .doing(format_args!("remove {}", self.folder.display()))
     }
 
     fn script(&self, settings: &Settings, machine: &Machine, verb: &str) -> Command {
@@ -199,15 +230,28 @@ impl Yard {
             ("ADDRESS", format!("{}/{}", machine.address, network.prefix)),
             ("GATEWAY", network.gateway.to_string()),
             ("BRIDGE", network.bridge.clone()),
-            ("LINK", format!("careen{:04x}{third:02x}{fourth:02x}", settings.id)),
+            (
+                "LINK",
+                format!("careen{:04x}{third:02x}{fourth:02x}", settings.id),
+            ),
             // The same at each boot, so that its neighbours' caches stay right.
-            ("MAC", format!("02:ca:{high:02x}:{low:02x}:{third:02x}:{fourth:02x}")),
+            (
+                "MAC",
+                format!("02:ca:{high:02x}:{low:02x}:{third:02x}:{fourth:02x}"),
+            ),
             ("CPUS", machine.cpus.to_string()),
             ("GIBIBYTES", machine.gibibytes.to_string()),
         ];
         let mut command = Command::new("sh");
-        command.env_clear().env("PATH", PATH).envs(variables).current_dir(self.folder_of(&machine.name));
-        command.args(["../../machine.sh", verb]).stdin(Stdio::null()).kill_on_drop(true);
+        command
+            .env_clear()
+            .env("PATH", PATH)
+            .envs(variables)
+            .current_dir(self.folder_of(&machine.name));
+        command
+            .args(["../../machine.sh", verb])
+            .stdin(Stdio::null())
+            .kill_on_drop(true);
         command
     }
 }

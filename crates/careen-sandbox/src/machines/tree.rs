@@ -26,10 +26,20 @@ pub async fn base_tree(cache: &Path, report: impl Fn(Progress)) -> Result<PathBu
     };
     let mut scratch = Enclosure::new(&trees)?;
     let mut command = Command::new("unshare");
-    command.env("PATH", PATH).args(["--mount", "sh", "-c", SCRIPT, "machine.sh", "tree"]).arg(scratch.path("tree"));
-    scratch.spawn("debootstrap", command.args(std::env::var_os("CAREEN_DEBIAN_MIRROR")))?;
+    command
+        .env("PATH", PATH)
+        .args(["--mount", "sh", "-c", SCRIPT, "machine.sh", "tree"])
+        .arg(scratch.path("tree"));
+    scratch.spawn(
+        "debootstrap",
+        command.args(std::env::var_os("CAREEN_DEBIAN_MIRROR")),
+    )?;
     while scratch.any_running()? {
-        report(Progress { what: "Debian for the nodes", done: 0, total: None });
+        report(Progress {
+            what: "Debian for the nodes",
+            done: 0,
+            total: None,
+        });
         tokio::time::sleep(Duration::from_millis(200)).await;
     }
     fs::rename(scratch.path("tree"), &tree).doing(format_args!("make {}", tree.display()))?;

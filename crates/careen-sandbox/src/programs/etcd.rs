@@ -23,24 +23,41 @@ impl Etcd {
         let printed = output_of(&folder.join(ETCD), &["--version"]).doing("run etcd")?;
         // "etcd Version: 3.5.21"
         let version = printed.split_whitespace().nth(2).unwrap_or_default();
-        let version: Version = version.parse().map_err(std::io::Error::other).doing("tell etcd's version")?;
+        let version: Version = version
+            .parse()
+            .map_err(std::io::Error::other)
+            .doing("tell etcd's version")?;
         if version >= Version::new(3, 6, 0) && !folder.join(ETCDUTL).is_file() {
-            let cause = format!("{} has no etcdutl, without which no backup could be restored", folder.display());
+            let cause = format!(
+                "{} has no etcdutl, without which no backup could be restored",
+                folder.display()
+            );
             return Err(std::io::Error::other(cause)).doing(format_args!("use etcd {version}"));
         }
-        Ok(Self { folder: std::path::absolute(folder).doing("find etcd's folder")?, version })
+        Ok(Self {
+            folder: std::path::absolute(folder).doing("find etcd's folder")?,
+            version,
+        })
     }
 
     /// From the user's folder, the cache, or etcd's own releases.
     pub async fn find(lookup: &Lookup, version: &Version) -> Result<Self> {
-        let folders = lookup.users_folders().into_iter().chain(folders_in(&lookup.cache));
-        let mut at_hand = folders.filter(|folder| folder.join(ETCDCTL).is_file()).flat_map(|it| Self::in_folder(&it));
+        let folders = lookup
+            .users_folders()
+            .into_iter()
+            .chain(folders_in(&lookup.cache));
+        let mut at_hand = folders
+            .filter(|folder| folder.join(ETCDCTL).is_file())
+            .flat_map(|it| Self::in_folder(&it));
         if let Some(etcd) = at_hand.find(|etcd| etcd.version == *version) {
             return Ok(etcd);
         }
         fs::create_dir_all(&lookup.cache).doing(format_args!("make {}", lookup.cache.display()))?;
         let scratch = Enclosure::new(&lookup.cache)?;
-        let (staged, target) = (scratch.path("programs"), lookup.cache.join(format!("etcd-{version}")));
+        let (staged, target) = (
+            scratch.path("programs"),
+            lookup.cache.join(format!("etcd-{version}")),
+        );
         fs::create_dir(&staged).doing("make a folder in the cache")?;
         release::fetch_etcd(lookup, &version.to_string(), &staged, Arc::new(|_| {})).await?;
         match fs::rename(&staged, &target) {
@@ -53,7 +70,9 @@ impl Etcd {
 
     /// The name and path of each program. etcd 3.4 has no `etcdutl`.
     pub fn programs(&self) -> impl Iterator<Item = (&'static str, PathBuf)> {
-        let all = [ETCD, ETCDCTL, ETCDUTL].into_iter().map(|name| (name, self.folder.join(name)));
+        let all = [ETCD, ETCDCTL, ETCDUTL]
+            .into_iter()
+            .map(|name| (name, self.folder.join(name)));
         all.filter(|(name, path)| *name != ETCDUTL || path.is_file())
     }
 }

@@ -17,7 +17,12 @@ use serde::{Deserialize, Serialize};
 pub use self::{etcd::Etcd, release::architecture};
 use crate::{Error, Result, enclosure::Enclosure, error::Doing};
 
-const KUBERNETES: [&str; 4] = ["kube-apiserver", "kube-controller-manager", "kube-scheduler", "kubectl"];
+const KUBERNETES: [&str; 4] = [
+    "kube-apiserver",
+    "kube-controller-manager",
+    "kube-scheduler",
+    "kubectl",
+];
 const ETCD: &str = "etcd";
 const FOR_NODES: [&str; 3] = ["kubeadm", "kubelet", "kube-proxy"];
 const ETCDCTL: &str = "etcdctl";
@@ -51,18 +56,35 @@ impl Lookup {
 
     /// The usual places, as the environment has them.
     pub fn new(version: &str) -> Self {
-        let variable = |name| std::env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from);
-        let cache = variable("XDG_CACHE_HOME").or_else(|| Some(std::env::home_dir()?.join(".cache")));
-        let url = |name, default: &str| variable(name).map_or(default.to_owned(), |url| url.display().to_string());
+        let variable = |name| {
+            std::env::var_os(name)
+                .filter(|value| !value.is_empty())
+                .map(PathBuf::from)
+        };
+        let cache =
+            variable("XDG_CACHE_HOME").or_else(|| Some(std::env::home_dir()?.join(".cache")));
+        let url = |name, default: &str| {
+            variable(name).map_or(default.to_owned(), |url| url.display().to_string())
+        };
         let path = std::env::var_os("PATH").unwrap_or_default();
         Self {
             version: version.to_owned(),
             folder: variable(Self::FOLDER_VARIABLE),
-            cache: cache.unwrap_or_else(std::env::temp_dir).join("careen/programs"),
-            micromamba: std::env::split_paths(&path).map(|dir| dir.join("micromamba")).find(|file| file.is_file()),
+            cache: cache
+                .unwrap_or_else(std::env::temp_dir)
+                .join("careen/programs"),
+            micromamba: std::env::split_paths(&path)
+                .map(|dir| dir.join("micromamba"))
+                .find(|file| file.is_file()),
             kubernetes_releases: url("CAREEN_KUBERNETES_RELEASES", "https://dl.k8s.io/release"),
-            etcd_releases: url("CAREEN_ETCD_RELEASES", "https://github.com/etcd-io/etcd/releases/download"),
-            coredns_releases: url("CAREEN_COREDNS_RELEASES", "https://github.com/coredns/coredns/releases/download"),
+            etcd_releases: url(
+                "CAREEN_ETCD_RELEASES",
+                "https://github.com/etcd-io/etcd/releases/download",
+            ),
+            coredns_releases: url(
+                "CAREEN_COREDNS_RELEASES",
+                "https://github.com/coredns/coredns/releases/download",
+            ),
             for_nodes: false,
             is_for_trials: true,
         }
@@ -71,29 +93,46 @@ impl Lookup {
     /// With the etcd and CoreDNS that this release's kubeadm names.
     pub fn for_nodes(version: &str) -> Self {
         let usual = Self::new(version);
-        Self { cache: usual.cache.with_file_name("machine-programs"), for_nodes: true, is_for_trials: false, ..usual }
+        Self {
+            cache: usual.cache.with_file_name("machine-programs"),
+            for_nodes: true,
+            is_for_trials: false,
+            ..usual
+        }
     }
 
     /// All from conda-forge, for tests and benchmarks. They name its cache as their folder of programs.
     pub fn for_trial_nodes(version: &str) -> Self {
         let usual = Self::new(version);
-        Self { cache: usual.cache.with_file_name("node-programs"), for_nodes: true, ..usual }
+        Self {
+            cache: usual.cache.with_file_name("node-programs"),
+            for_nodes: true,
+            ..usual
+        }
     }
 
     fn kubernetes_programs(&self) -> impl Iterator<Item = &'static str> {
-        KUBERNETES.into_iter().chain(FOR_NODES.into_iter().filter(|_| self.for_nodes))
+        KUBERNETES
+            .into_iter()
+            .chain(FOR_NODES.into_iter().filter(|_| self.for_nodes))
     }
 
     fn programs(&self) -> impl Iterator<Item = &'static str> {
-        self.kubernetes_programs().chain([ETCD]).chain([ETCDCTL, COREDNS].into_iter().filter(|_| self.for_nodes))
+        self.kubernetes_programs()
+            .chain([ETCD])
+            .chain([ETCDCTL, COREDNS].into_iter().filter(|_| self.for_nodes))
     }
 
     fn users_folders(&self) -> Vec<PathBuf> {
-        self.folder.iter().flat_map(|folder| [folder.clone()].into_iter().chain(folders_in(folder))).collect()
+        self.folder
+            .iter()
+            .flat_map(|folder| [folder.clone()].into_iter().chain(folders_in(folder)))
+            .collect()
     }
 
     fn missing_from(&self, folder: &Path) -> Option<&'static str> {
-        self.programs().find(|program| !folder.join(program).is_file())
+        self.programs()
+            .find(|program| !folder.join(program).is_file())
     }
 
     /// Whether [`Programs::find`] would succeed, as far as one can tell without a download.
@@ -109,8 +148,14 @@ impl Lookup {
         if let Err(conda) = from_conda
             && let Err(release) = release::check(self, version).await
         {
-            let attempts = vec![format!("from conda-forge: {conda}"), format!("from the releases: {release}")];
-            return Err(Error::NoPrograms { version: version.to_owned(), attempts });
+            let attempts = vec![
+                format!("from conda-forge: {conda}"),
+                format!("from the releases: {release}"),
+            ];
+            return Err(Error::NoPrograms {
+                version: version.to_owned(),
+                attempts,
+            });
         }
         Ok(())
     }
@@ -118,9 +163,13 @@ impl Lookup {
     /// The user's folder, or one in the cache: that of `1.34` may hold 1.34.3, and that of `1.34.3` will do for 1.34.
     fn at_hand(&self, version: &str) -> Option<PathBuf> {
         let own = self.cache.join(version);
-        let is_akin = |name: &str| version.starts_with(&format!("{name}.")) || name.starts_with(&format!("{version}."));
+        let is_akin = |name: &str| {
+            version.starts_with(&format!("{name}.")) || name.starts_with(&format!("{version}."))
+        };
         let entries = fs::read_dir(&self.cache).into_iter().flatten().flatten();
-        let akin = entries.filter(|entry| entry.file_name().to_str().is_some_and(is_akin)).map(|entry| entry.path());
+        let akin = entries
+            .filter(|entry| entry.file_name().to_str().is_some_and(is_akin))
+            .map(|entry| entry.path());
         let fits = |folder: &PathBuf| check_folder(self, folder, version).is_ok();
         self.users_folders()
             .into_iter()
@@ -132,7 +181,11 @@ impl Lookup {
 
 fn folders_in(folder: &Path) -> Vec<PathBuf> {
     let entries = fs::read_dir(folder).into_iter().flatten().flatten();
-    let mut folders = Vec::from_iter(entries.map(|entry| entry.path()).filter(|path| path.is_dir()));
+    let mut folders = Vec::from_iter(
+        entries
+            .map(|entry| entry.path())
+            .filter(|path| path.is_dir()),
+    );
     folders.sort();
     folders
 }
@@ -155,11 +208,16 @@ pub struct Programs {
 }
 
 impl Programs {
-    pub async fn find(lookup: &Lookup, report: impl Fn(Progress) + Send + Sync + 'static) -> Result<Self> {
+    pub async fn find(
+        lookup: &Lookup,
+        report: impl Fn(Progress) + Send + Sync + 'static,
+    ) -> Result<Self> {
         let (version, minor) = parse_version(&lookup.version)?;
         let at_hand = lookup.at_hand(version);
-        if let Some(folder) =
-            lookup.folder.as_ref().filter(|folder| !at_hand.as_ref().is_some_and(|it| it.starts_with(folder)))
+        if let Some(folder) = lookup
+            .folder
+            .as_ref()
+            .filter(|folder| !at_hand.as_ref().is_some_and(|it| it.starts_with(folder)))
             && let Err(cause) = check_folder(lookup, folder, version)
         {
             tracing::warn!("not using the programs in {}: {cause}", folder.display());
@@ -168,7 +226,11 @@ impl Programs {
         if at_hand.is_none() {
             fetch(lookup, version, &cached, Arc::new(report)).await?;
         }
-        Ok(Self { folder: std::path::absolute(at_hand.unwrap_or(cached)).doing("find the programs' folder")?, minor })
+        Ok(Self {
+            folder: std::path::absolute(at_hand.unwrap_or(cached))
+                .doing("find the programs' folder")?,
+            minor,
+        })
     }
 
     /// Such as `v1.34.3`.
@@ -187,7 +249,11 @@ impl Programs {
     /// Such as `CoreDNS-1.12.1`.
     pub fn coredns_release(&self) -> Result<String> {
         let printed = output_of(&self.path(COREDNS), &["-version"]).doing("run coredns")?;
-        Ok(printed.split_whitespace().next().unwrap_or(COREDNS).to_owned())
+        Ok(printed
+            .split_whitespace()
+            .next()
+            .unwrap_or(COREDNS)
+            .to_owned())
     }
 
     /// The tag that kubeadm asks for, by the name of the image.
@@ -219,7 +285,9 @@ fn check_folder(lookup: &Lookup, folder: &Path, version: &str) -> Result<(), Str
         return Err(format!("{program} is not there"));
     }
     let found = version_in(folder).map_err(|error| error.to_string())?;
-    let rest = found.strip_prefix('v').and_then(|found| found.strip_prefix(version));
+    let rest = found
+        .strip_prefix('v')
+        .and_then(|found| found.strip_prefix(version));
     match rest {
         Some(rest) if !rest.starts_with(|next: char| next.is_ascii_digit()) => Ok(()),
         _ => Err(format!("they are {found:?}, not {version}")),
@@ -241,15 +309,26 @@ fn image_tags_in(folder: &Path) -> Result<BTreeMap<String, String>> {
     let version = version_in(folder).doing("run kube-apiserver")?;
     let arguments = ["config", "images", "list", "--kubernetes-version", &version];
     let printed = output_of(&folder.join("kubeadm"), &arguments).doing("run kubeadm")?;
-    let images = printed.lines().filter_map(|line| line.rsplit('/').next()?.split_once(':'));
-    Ok(images.map(|(name, tag)| (name.to_owned(), tag.to_owned())).collect())
+    let images = printed
+        .lines()
+        .filter_map(|line| line.rsplit('/').next()?.split_once(':'));
+    Ok(images
+        .map(|(name, tag)| (name.to_owned(), tag.to_owned()))
+        .collect())
 }
 
 /// Fills `target` by one rename, so that the cache never holds half a set.
 async fn fetch(lookup: &Lookup, version: &str, target: &Path, report: Report) -> Result<()> {
-    let fail = |attempts| Err(Error::NoPrograms { version: version.to_owned(), attempts });
+    let fail = |attempts| {
+        Err(Error::NoPrograms {
+            version: version.to_owned(),
+            attempts,
+        })
+    };
     if std::env::consts::OS != "linux" {
-        return fail(vec!["the Kubernetes server programs are published for Linux only".into()]);
+        return fail(vec![
+            "the Kubernetes server programs are published for Linux only".into(),
+        ]);
     }
     fs::create_dir_all(&lookup.cache).doing(format_args!("make {}", lookup.cache.display()))?;
     let mut scratch = Enclosure::new(&lookup.cache)?;
@@ -257,18 +336,30 @@ async fn fetch(lookup: &Lookup, version: &str, target: &Path, report: Report) ->
     fs::create_dir(&staged).doing("make a folder in the cache")?;
 
     let from_conda = match &lookup.micromamba {
-        Some(micromamba) => conda::fetch(lookup, micromamba, version, &mut scratch, &staged, &report).await,
+        Some(micromamba) => {
+            conda::fetch(lookup, micromamba, version, &mut scratch, &staged, &report).await
+        }
         None => Err(std::io::ErrorKind::NotFound.into()).doing("find micromamba on PATH"),
     };
     if let Err(conda) = from_conda
-        && let Err(release) = release::fetch_kubernetes(lookup, version, &staged, Arc::clone(&report)).await
+        && let Err(release) =
+            release::fetch_kubernetes(lookup, version, &staged, Arc::clone(&report)).await
     {
-        return fail(vec![format!("from conda-forge: {conda}"), format!("from the releases: {release}")]);
+        return fail(vec![
+            format!("from conda-forge: {conda}"),
+            format!("from the releases: {release}"),
+        ]);
     }
     if lookup.missing_from(&staged).is_some()
         && let Err(error) = release::fetch_dependencies(lookup, &staged, report).await
     {
-        return fail(vec![error.to_string(), format!("{} can name a folder that has them", Lookup::FOLDER_VARIABLE)]);
+        return fail(vec![
+            error.to_string(),
+            format!(
+                "{} can name a folder that has them",
+                Lookup::FOLDER_VARIABLE
+            ),
+        ]);
     }
     if lookup.missing_from(target).is_some() {
         // Someone deleted a part of it, or it does not exist.

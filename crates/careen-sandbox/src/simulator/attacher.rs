@@ -23,22 +23,42 @@ pub(super) async fn run(world: Arc<World>) {
         Some(_) => Some(Goal::Detached),
         None => (!attachment.is_attached()).then_some(Goal::Attached),
     };
-    pursue(world.informers.volume_attachments(), goal, |attachment, goal| reach(Arc::clone(&world), attachment, goal))
-        .await;
+    pursue(
+        world.informers.volume_attachments(),
+        goal,
+        |attachment, goal| reach(Arc::clone(&world), attachment, goal),
+    )
+    .await;
 }
 
 async fn reach(world: Arc<World>, attachment: Arc<Attachment>, goal: Goal) -> Result<()> {
     let patch = async |resource: Resource, patch: Value| {
-        patiently(|| world.client.patch::<IgnoredAny>(&resource, &attachment.metadata.name, &patch)).await.map(drop)
+        patiently(|| {
+            world
+                .client
+                .patch::<IgnoredAny>(&resource, &attachment.metadata.name, &patch)
+        })
+        .await
+        .map(drop)
     };
     let attachments = Resource::VOLUME_ATTACHMENTS;
     if goal == Goal::Attached {
-        patch(attachments.clone(), json!({ "metadata": { "finalizers": [format!("{DRIVER}/attacher")] } })).await?;
+        patch(
+            attachments.clone(),
+            json!({ "metadata": { "finalizers": [format!("{DRIVER}/attacher")] } }),
+        )
+        .await?;
         tokio::time::sleep(world.delays.attach).await;
-        return patch(attachments.subresource("status"), json!({ "status": { "attached": true } })).await;
+        return patch(
+            attachments.subresource("status"),
+            json!({ "status": { "attached": true } }),
+        )
+        .await;
     }
-    let volume =
-        world.informers.persistent_volumes::<Volume>().get(None, &attachment.spec.source.persistent_volume_name);
+    let volume = world
+        .informers
+        .persistent_volumes::<Volume>()
+        .get(None, &attachment.spec.source.persistent_volume_name);
     if let Some(volume) = volume {
         take_time(&volume.metadata, STOP_ANNOTATION, world.delays.detach).await;
     }

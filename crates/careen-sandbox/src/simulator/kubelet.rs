@@ -27,8 +27,15 @@ enum Goal {
 pub(super) async fn run(world: Arc<World>) {
     // Started now, so that the first pod need not wait for them.
     let informers = &world.informers;
-    let _ = (informers.nodes::<Node>(), informers.claims::<Claim>(), informers.persistent_volumes::<Volume>());
-    pursue(informers.pods(), goal, |pod, goal| reach(Arc::clone(&world), pod, goal)).await;
+    let _ = (
+        informers.nodes::<Node>(),
+        informers.claims::<Claim>(),
+        informers.persistent_volumes::<Volume>(),
+    );
+    pursue(informers.pods(), goal, |pod, goal| {
+        reach(Arc::clone(&world), pod, goal)
+    })
+    .await;
 }
 
 /// After a reboot, the pods of the node start again.
@@ -38,9 +45,16 @@ pub(super) async fn follow_reboots(world: Arc<World>) {
         if let Event::Updated { old, new } = event
             && old.boot_id() != new.boot_id()
         {
-            for pod in world.informers.pods::<Pod>().on_node(&new.metadata.name).iter().filter(|pod| pod.is_ready()) {
+            for pod in world
+                .informers
+                .pods::<Pod>()
+                .on_node(&new.metadata.name)
+                .iter()
+                .filter(|pod| pod.is_ready())
+            {
                 let mut status = running(pod, Goal::NeverReady);
-                status["containerStatuses"] = container_statuses(pod.restarts() + 1, json!({ "running": {} }));
+                status["containerStatuses"] =
+                    container_statuses(pod.restarts() + 1, json!({ "running": {} }));
                 write_status(&world, pod, status)
                     .await
                     .unwrap_or_else(|error| tracing::debug!(%error, "a pod did not restart"));
@@ -50,11 +64,18 @@ pub(super) async fn follow_reboots(world: Arc<World>) {
 }
 
 fn has_ended(pod: &Pod) -> bool {
-    pod.status.as_ref().is_some_and(|status| matches!(status.phase.as_str(), "Succeeded" | "Failed"))
+    pod.status
+        .as_ref()
+        .is_some_and(|status| matches!(status.phase.as_str(), "Succeeded" | "Failed"))
 }
 
 fn goal(pod: &Pod) -> Option<Goal> {
-    match pod.metadata.annotations.get(START_ANNOTATION).map(String::as_str) {
+    match pod
+        .metadata
+        .annotations
+        .get(START_ANNOTATION)
+        .map(String::as_str)
+    {
         _ if pod.spec.node_name.is_empty() => None,
         _ if pod.metadata.deletion_timestamp.is_some() => Some(Goal::Stopped),
         _ if has_ended(pod) => None,
@@ -66,7 +87,12 @@ fn goal(pod: &Pod) -> Option<Goal> {
 
 async fn reach(world: Arc<World>, pod: Arc<Pod>, goal: Goal) -> Result<()> {
     let nodes = world.informers.nodes::<Node>();
-    until(|| nodes.get(None, &pod.spec.node_name).is_some_and(|node| node.is_ready())).await;
+    until(|| {
+        nodes
+            .get(None, &pod.spec.node_name)
+            .is_some_and(|node| node.is_ready())
+    })
+    .await;
     let metadata = &pod.metadata;
     if goal == Goal::Stopped {
         take_time(metadata, STOP_ANNOTATION, world.delays.pod_stop).await;
@@ -74,13 +100,21 @@ async fn reach(world: Arc<World>, pod: Arc<Pod>, goal: Goal) -> Result<()> {
         if !metadata.finalizers.is_empty() && !has_ended(&pod) {
             write_status(&world, &pod, json!({ "phase": "Failed" })).await?;
         }
-        let id =
-            PodId { namespace: metadata.namespace.clone(), name: metadata.name.clone(), uid: metadata.uid.clone() };
+        let id = PodId {
+            namespace: metadata.namespace.clone(),
+            name: metadata.name.clone(),
+            uid: metadata.uid.clone(),
+        };
         let mut at_once = DeleteOptions::default();
         at_once.grace_period_seconds = Some(0);
         return patiently(|| world.client.delete_pod(&id, &at_once)).await;
     }
-    until(|| pod.spec.claims().all(|claim| is_mounted(&world, &pod, claim))).await;
+    until(|| {
+        pod.spec
+            .claims()
+            .all(|claim| is_mounted(&world, &pod, claim))
+    })
+    .await;
     if goal == Goal::Ready && pod.is_withdrawn() {
         tokio::time::sleep(STATUS_PERIOD).await;
     } else if goal == Goal::Ready {
@@ -91,20 +125,37 @@ async fn reach(world: Arc<World>, pod: Arc<Pod>, goal: Goal) -> Result<()> {
 
 async fn write_status(world: &World, pod: &Pod, status: Value) -> Result<()> {
     let metadata = &pod.metadata;
-    let statuses = Resource::PODS.subresource("status").in_namespace(&metadata.namespace);
+    let statuses = Resource::PODS
+        .subresource("status")
+        .in_namespace(&metadata.namespace);
     let patch = json!({ "metadata": { "uid": metadata.uid }, "status": status });
-    patiently(|| world.client.patch::<IgnoredAny>(&statuses, &metadata.name, &patch)).await.map(drop)
+    patiently(|| {
+        world
+            .client
+            .patch::<IgnoredAny>(&statuses, &metadata.name, &patch)
+    })
+    .await
+    .map(drop)
 }
 
 fn is_mounted(world: &World, pod: &Pod, claim: &str) -> bool {
     let informers = &world.informers;
-    let claim = informers.claims::<Claim>().get(Some(&pod.metadata.namespace), claim);
-    let Some(volume) = claim.and_then(|c| informers.persistent_volumes::<Volume>().get(None, &c.spec.volume_name))
-    else {
+    let claim = informers
+        .claims::<Claim>()
+        .get(Some(&pod.metadata.namespace), claim);
+    let Some(volume) = claim.and_then(|c| {
+        informers
+            .persistent_volumes::<Volume>()
+            .get(None, &c.spec.volume_name)
+    }) else {
         return false;
     };
-    let here = informers.volume_attachments::<Attachment>().on_node(&pod.spec.node_name);
-    let serves = |a: &Arc<Attachment>| a.spec.source.persistent_volume_name == volume.metadata.name && a.is_attached();
+    let here = informers
+        .volume_attachments::<Attachment>()
+        .on_node(&pod.spec.node_name);
+    let serves = |a: &Arc<Attachment>| {
+        a.spec.source.persistent_volume_name == volume.metadata.name && a.is_attached()
+    };
     volume.spec.csi.is_none() || here.iter().any(serves)
 }
 
@@ -121,7 +172,8 @@ fn running(pod: &Pod, goal: Goal) -> Value {
         "conditions": [condition("PodScheduled", true, scheduled), condition("Ready", ready, now)],
     });
     if goal == Goal::Crashing {
-        status["containerStatuses"] = container_statuses(3, json!({ "waiting": { "reason": "CrashLoopBackOff" } }));
+        status["containerStatuses"] =
+            container_statuses(3, json!({ "waiting": { "reason": "CrashLoopBackOff" } }));
     }
     status
 }

@@ -42,7 +42,11 @@ struct World {
 
 impl Simulator {
     pub(crate) async fn start(client: Client, delays: Delays) -> Result<Self> {
-        let world = Arc::new(World { informers: Informers::new(client.clone()), client, delays });
+        let world = Arc::new(World {
+            informers: Informers::new(client.clone()),
+            client,
+            delays,
+        });
         world.informers.pods::<objects::Pod>().synced().await?;
         let mut tasks = JoinSet::new();
         tasks.spawn(kubelet::run(Arc::clone(&world)));
@@ -74,12 +78,17 @@ async fn pursue<
         let uid = object.metadata.uid.clone();
         match goal {
             None => drop(running.remove(&uid)),
-            Some(goal) if running.get(&uid).is_some_and(|(current, _)| *current == goal) => {}
+            Some(goal)
+                if running
+                    .get(&uid)
+                    .is_some_and(|(current, _)| *current == goal) => {}
             Some(goal) => {
                 let work = work(object, goal);
                 let task = tokio::spawn(async {
                     // Mostly an object that went away meanwhile.
-                    work.await.unwrap_or_else(|error| tracing::debug!(%error, "a simulated step was refused"));
+                    work.await.unwrap_or_else(
+                        |error| tracing::debug!(%error, "a simulated step was refused"),
+                    );
                 });
                 running.insert(uid, (goal, AbortOnDropHandle::new(task)));
             }
@@ -90,7 +99,11 @@ async fn pursue<
 /// Sleeps for as long as the annotation says, or for `default` without one.
 async fn take_time(metadata: &Metadata, annotation: &str, default: Duration) {
     let seconds = |text: &String| Duration::try_from_secs_f64(text.parse().ok()?).ok();
-    match metadata.annotations.get(annotation).map_or(Some(default), seconds) {
+    match metadata
+        .annotations
+        .get(annotation)
+        .map_or(Some(default), seconds)
+    {
         Some(delay) => tokio::time::sleep(delay).await,
         None => std::future::pending().await,
     }

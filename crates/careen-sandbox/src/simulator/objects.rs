@@ -62,13 +62,19 @@ struct ContainerStatus {
 
 impl Node {
     pub(crate) fn boot_id(&self) -> Option<&str> {
-        self.status.as_ref().map(|status| status.node_info.boot_id.as_str())
+        self.status
+            .as_ref()
+            .map(|status| status.node_info.boot_id.as_str())
     }
 }
 
 impl Pod {
     pub(crate) fn restarts(&self) -> u32 {
-        self.status.iter().flat_map(|status| &status.container_statuses).map(|it| it.restart_count).sum()
+        self.status
+            .iter()
+            .flat_map(|status| &status.container_statuses)
+            .map(|it| it.restart_count)
+            .sum()
     }
 }
 
@@ -118,7 +124,9 @@ pub(crate) struct PodSpec {
 
 impl PodSpec {
     pub(crate) fn claims(&self) -> impl Iterator<Item = &str> {
-        self.volumes.iter().filter_map(|volume| Some(volume.persistent_volume_claim.as_ref()?.claim_name.as_str()))
+        self.volumes
+            .iter()
+            .filter_map(|volume| Some(volume.persistent_volume_claim.as_ref()?.claim_name.as_str()))
     }
 }
 

@@ -26,7 +26,13 @@ impl Backends {
 
     /// The newest first: it is the last that an upgrade takes away.
     fn ports(&self) -> Vec<u16> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner).values().rev().copied().collect()
+        self.0
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner)
+            .values()
+            .rev()
+            .copied()
+            .collect()
     }
 
     pub(super) async fn serve(self, listener: TcpListener) {
@@ -44,7 +50,9 @@ async fn relay(mut client: TcpStream, ports: Vec<u16>) -> std::io::Result<()> {
     for port in ports {
         if let Ok(mut server) = TcpStream::connect(("127.0.0.1", port)).await {
             client.set_nodelay(true).and(server.set_nodelay(true))?;
-            return tokio::io::copy_bidirectional(&mut client, &mut server).await.map(drop);
+            return tokio::io::copy_bidirectional(&mut client, &mut server)
+                .await
+                .map(drop);
         }
     }
     Ok(())

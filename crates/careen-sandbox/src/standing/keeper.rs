@@ -40,13 +40,17 @@ const DELAYS: Delays = Delays {
 
 pub(crate) async fn keep(folder: PathBuf) -> Result<()> {
     let cluster = StandingCluster::at(folder);
-    let Some(settings) = cluster.settings()? else { return Ok(()) };
+    let Some(settings) = cluster.settings()? else {
+        return Ok(());
+    };
     let listener = TcpListener::bind(("127.0.0.1", settings.port))
         .await
         .doing(format_args!("listen on port {}", settings.port))?;
     let (backends, mut tasks) = (Backends::default(), JoinSet::new());
     tasks.spawn(backends.clone().serve(listener));
-    tasks.spawn(simulate(crate::connect(&cluster.folder.join(KUBECONFIG), None).await?));
+    tasks.spawn(simulate(
+        crate::connect(&cluster.folder.join(KUBECONFIG), None).await?,
+    ));
 
     let mut running = BTreeMap::<String, watch::Sender<Member>>::new();
     while cluster.exists() {
@@ -57,10 +61,26 @@ pub(crate) async fn keep(folder: PathBuf) -> Result<()> {
                 if let Some(wishes) = running.get(&member.name) {
                     wishes.send_replace(member);
                 } else if let Some(lock) = try_lock(&cluster.folder_of(&member.name).join(LOCK)) {
-                    let api = crate::connect(&cluster.folder.join(KUBECONFIG), Some(member.api_url())).await?;
-                    let (cluster, settings, backends) = (cluster.clone(), settings.clone(), backends.clone());
-                    let wishes = running.entry(member.name.clone()).or_insert(watch::Sender::new(member)).subscribe();
-                    tasks.spawn(Host { cluster, settings, backends, api, lock, programs: BTreeMap::new() }.run(wishes));
+                    let api =
+                        crate::connect(&cluster.folder.join(KUBECONFIG), Some(member.api_url()))
+                            .await?;
+                    let (cluster, settings, backends) =
+                        (cluster.clone(), settings.clone(), backends.clone());
+                    let wishes = running
+                        .entry(member.name.clone())
+                        .or_insert(watch::Sender::new(member))
+                        .subscribe();
+                    tasks.spawn(
+                        Host {
+                            cluster,
+                            settings,
+                            backends,
+                            api,
+                            lock,
+                            programs: BTreeMap::new(),
+                        }
+                        .run(wishes),
+                    );
                 }
             }
         }
@@ -111,12 +131,16 @@ impl Host {
                 self.keep_running(&member, ETCD);
             }
             // Each backs off for seconds if it starts before the one that it needs.
-            let has_etcd =
-                self.is_running(API_SERVER) || TcpStream::connect(("127.0.0.1", member.etcd_port)).await.is_ok();
+            let has_etcd = self.is_running(API_SERVER)
+                || TcpStream::connect(("127.0.0.1", member.etcd_port))
+                    .await
+                    .is_ok();
             if member.serves && has_etcd {
                 self.keep_running(&member, API_SERVER);
                 // A slow answer from a busy server changes nothing.
-                is_ready = timeout(GRACE * 2, self.api.is_ready()).await.unwrap_or(is_ready);
+                is_ready = timeout(GRACE * 2, self.api.is_ready())
+                    .await
+                    .unwrap_or(is_ready);
             }
             is_ready &= member.serves;
             self.backends.set(&member, is_ready);
@@ -132,18 +156,26 @@ impl Host {
     }
 
     fn is_running(&self, program: &str) -> bool {
-        self.programs.get(program).is_some_and(|(process, _)| process.is_some())
+        self.programs
+            .get(program)
+            .is_some_and(|(process, _)| process.is_some())
     }
 
     fn keep_running(&mut self, member: &Member, program: &'static str) {
         let folder = self.cluster.folder_of(&member.name);
-        let (process, due) = self.programs.entry(program).or_insert((None, Instant::now()));
+        let (process, due) = self
+            .programs
+            .entry(program)
+            .or_insert((None, Instant::now()));
         let failure = match process.as_mut().map(|process| process.0.try_wait()) {
             Some(Ok(Some(_))) => last_words(&folder, program),
             None if *due <= Instant::now() => {
                 let mut command = member.command(program, &self.settings);
                 let started = File::create(folder.join(format!("{program}.log"))).and_then(|log| {
-                    command.stdin(self.lock.try_clone()?).stdout(log.try_clone()?).stderr(log);
+                    command
+                        .stdin(self.lock.try_clone()?)
+                        .stdout(log.try_clone()?)
+                        .stderr(log);
                     command.current_dir(&self.cluster.folder).spawn()
                 });
                 match started.doing(format_args!("start {}", command.get_program().display())) {
@@ -158,7 +190,8 @@ impl Host {
     }
 
     async fn stop_serving(&mut self) {
-        let processes = [MANAGER, SCHEDULER, API_SERVER].map(|program| self.programs.remove(program)?.0);
+        let processes =
+            [MANAGER, SCHEDULER, API_SERVER].map(|program| self.programs.remove(program)?.0);
         for Process(child) in processes.iter().flatten() {
             let _ = kill_process(Pid::from_child(child), Signal::TERM);
         }

@@ -30,7 +30,16 @@ impl Member {
     pub fn new(name: &str, programs: Programs) -> Result<Self> {
         let [api_port, etcd_port, peer_port] = free_ports()?;
         let (name, created) = (name.to_owned(), Timestamp::now());
-        Ok(Self { name, created, programs, api_port, etcd_port, peer_port, etcd_peers: Vec::new(), serves: false })
+        Ok(Self {
+            name,
+            created,
+            programs,
+            api_port,
+            etcd_port,
+            peer_port,
+            etcd_peers: Vec::new(),
+            serves: false,
+        })
     }
 
     pub fn api_url(&self) -> String {
@@ -50,14 +59,31 @@ impl Member {
         let mut command = match program {
             ETCD => components::etcd(programs, self.etcd_port, self.peer_port),
             API_SERVER => {
-                return components::api_server(programs, self.etcd_port, self.api_port, &settings.service_cidr);
+                return components::api_server(
+                    programs,
+                    self.etcd_port,
+                    self.api_port,
+                    &settings.service_cidr,
+                );
             }
             _ => components::controller(programs, program, KUBECONFIG),
         };
         if program == ETCD {
-            let state = if self.etcd_peers.len() > 1 { "existing" } else { "new" };
-            command.args([format!("--name={name}"), format!("--data-dir=members/{name}/etcd")]);
-            command.args(["--initial-cluster", &self.etcd_peers.join(","), "--initial-cluster-state", state]);
+            let state = if self.etcd_peers.len() > 1 {
+                "existing"
+            } else {
+                "new"
+            };
+            command.args([
+                format!("--name={name}"),
+                format!("--data-dir=members/{name}/etcd"),
+            ]);
+            command.args([
+                "--initial-cluster",
+                &self.etcd_peers.join(","),
+                "--initial-cluster-state",
+                state,
+            ]);
             // A member that comes back must not unseat the leader.
             command.arg("--pre-vote");
         } else {
@@ -69,8 +95,15 @@ impl Member {
             );
         }
         if program == MANAGER {
-            command.args(["--allocate-node-cidrs", "--cluster-cidr", &settings.pod_cidr]);
-            command.args(["--root-ca-file=ca.crt", "--service-account-private-key-file=accounts.key"]);
+            command.args([
+                "--allocate-node-cidrs",
+                "--cluster-cidr",
+                &settings.pod_cidr,
+            ]);
+            command.args([
+                "--root-ca-file=ca.crt",
+                "--service-account-private-key-file=accounts.key",
+            ]);
         }
         command
     }

@@ -50,7 +50,14 @@ impl StandingCluster {
         authority.equip(&self.folder)?;
         let kubeconfig = authority.kubeconfig(name, &format!("{name}-admin"), &url(port))?;
         fs::write(self.folder.join(KUBECONFIG), kubeconfig).doing("write the kubeconfig")?;
-        write(&self.folder.join(SETTINGS), &Settings { port, pod_cidr, service_cidr })
+        write(
+            &self.folder.join(SETTINGS),
+            &Settings {
+                port,
+                pod_cidr,
+                service_cidr,
+            },
+        )
     }
 
     fn settings(&self) -> Result<Option<Settings>> {
@@ -58,7 +65,8 @@ impl StandingCluster {
     }
 
     fn text(&self, file: &str) -> Result<String> {
-        fs::read_to_string(self.folder.join(file)).doing(format_args!("read {file} in {}", self.folder.display()))
+        fs::read_to_string(self.folder.join(file))
+            .doing(format_args!("read {file} in {}", self.folder.display()))
     }
 
     pub fn exists(&self) -> bool {
@@ -71,7 +79,13 @@ impl StandingCluster {
 
     /// The authority's certificate, and an identity that etcd accepts.
     pub fn etcd_credentials(&self) -> Result<(String, Identity)> {
-        Ok((self.text("ca.crt")?, Identity { certificate: self.text("server.crt")?, key: self.text("server.key")? }))
+        Ok((
+            self.text("ca.crt")?,
+            Identity {
+                certificate: self.text("server.crt")?,
+                key: self.text("server.key")?,
+            },
+        ))
     }
 
     pub fn is_kept(&self) -> bool {
@@ -79,7 +93,12 @@ impl StandingCluster {
     }
 
     pub async fn wake(&self, keeper: &Keeper) -> Result<()> {
-        keeper.wake(&self.folder, self.settings()?.map_or(0, |settings| settings.port)).await
+        keeper
+            .wake(
+                &self.folder,
+                self.settings()?.map_or(0, |settings| settings.port),
+            )
+            .await
     }
 
     fn folder_of(&self, member: &str) -> PathBuf {
@@ -92,7 +111,10 @@ impl StandingCluster {
 
     /// The oldest first.
     pub fn members(&self) -> Result<Vec<Member>> {
-        let members = self.member_folders().into_iter().filter_map(|folder| read(&folder.join(MEMBER)).transpose());
+        let members = self
+            .member_folders()
+            .into_iter()
+            .filter_map(|folder| read(&folder.join(MEMBER)).transpose());
         let mut members: Vec<Member> = members.collect::<Result<_>>()?;
         members.sort_by_key(|member| member.created);
         Ok(members)
@@ -110,7 +132,8 @@ impl StandingCluster {
         let folder = self.folder_of(member);
         unless_missing(fs::remove_file(folder.join(MEMBER))).doing("remove a member")?;
         until_free(&folder.join(LOCK)).await?;
-        unless_missing(fs::remove_dir_all(&folder)).doing(format_args!("remove {}", folder.display()))
+        unless_missing(fs::remove_dir_all(&folder))
+            .doing(format_args!("remove {}", folder.display()))
     }
 
     /// Why one of a member's programs last ended, if any has.
@@ -121,10 +144,14 @@ impl StandingCluster {
     /// Ends every process, and deletes the folder.
     pub async fn dissolve(&self) -> Result<()> {
         unless_missing(fs::remove_file(self.folder.join(SETTINGS))).doing("stop the keeper")?;
-        for folder in [self.folder.clone()].into_iter().chain(self.member_folders()) {
+        for folder in [self.folder.clone()]
+            .into_iter()
+            .chain(self.member_folders())
+        {
             until_free(&folder.join(LOCK)).await?;
         }
-        unless_missing(fs::remove_dir_all(&self.folder)).doing(format_args!("remove {}", self.folder.display()))
+        unless_missing(fs::remove_dir_all(&self.folder))
+            .doing(format_args!("remove {}", self.folder.display()))
     }
 }
 
@@ -138,7 +165,8 @@ mod tests {
     fn format_1_opens_whole() {
         let folder = tempfile::tempdir().unwrap();
         let cluster = StandingCluster::at(folder.path().into());
-        let settings = r#"{"version":1,"port":1,"podCidr":"10.0.0.0/16","serviceCidr":"10.1.0.0/16"}"#;
+        let settings =
+            r#"{"version":1,"port":1,"podCidr":"10.0.0.0/16","serviceCidr":"10.1.0.0/16"}"#;
         let member = r#"{"version":1,"name":"m","created":"2026-01-01T00:00:00Z","programs":{"folder":"/p","minor":34},
             "apiPort":2,"etcdPort":3,"peerPort":4,"etcdPeers":["m=https://127.0.0.1:4"],"serves":true}"#;
         make_folder(&cluster.folder_of("m")).unwrap();
@@ -146,7 +174,10 @@ mod tests {
         fs::write(cluster.folder_of("m").join(MEMBER), member).unwrap();
         let same = |content: serde_json::Value, text: &str| {
             assert_eq!(
-                serde_json::json!(Versioned { version: 1, content }),
+                serde_json::json!(Versioned {
+                    version: 1,
+                    content
+                }),
                 text.parse::<serde_json::Value>().unwrap()
             );
         };

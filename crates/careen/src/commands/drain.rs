@@ -13,13 +13,25 @@ use crate::{
 };
 
 impl Invocation<'_> {
-    async fn set_cordon(&self, flags: &CordonFlags, cordoned: bool) -> Result<(Session, Vec<Cordoned>)> {
-        self.ui.speak(Voice::Kubectl { dry_run: flags.dry_run(), deletes: false });
+    async fn set_cordon(
+        &self,
+        flags: &CordonFlags,
+        cordoned: bool,
+    ) -> Result<(Session, Vec<Cordoned>)> {
+        self.ui.speak(Voice::Kubectl {
+            dry_run: flags.dry_run(),
+            deletes: false,
+        });
         let (session, selection) = (self.session().await?, flags.nodes.selection());
-        let nodes = self.interruptibly(session.set_cordon(&selection, cordoned, flags.dry_run())).await?;
+        let nodes = self
+            .interruptibly(session.set_cordon(&selection, cordoned, flags.dry_run()))
+            .await?;
         if flags.dry_run().is_none() {
             for pod in self.reattach_abandoned_pods(&session).await {
-                let is_uncordoned = !cordoned && nodes.iter().any(|node| pod.node.as_ref() == Some(&node.name));
+                let is_uncordoned = !cordoned
+                    && nodes
+                        .iter()
+                        .any(|node| pod.node.as_ref() == Some(&node.name));
                 if let Some(record) = pod.surge_record().filter(|_| is_uncordoned) {
                     self.ui.notice(&format!(
                         "{} is detached by {}; if that run has died, `careen abort` reattaches the pod from {:.0} on",
@@ -37,11 +49,22 @@ impl Invocation<'_> {
         Ok(())
     }
 
-    pub(super) async fn uncordon(&self, flags: &CordonFlags, plugins: &PluginFlags) -> Result<Exit> {
+    pub(super) async fn uncordon(
+        &self,
+        flags: &CordonFlags,
+        plugins: &PluginFlags,
+    ) -> Result<Exit> {
         let setup = config::plugin_setup(plugins)?;
         let (session, nodes) = self.set_cordon(flags, false).await?;
-        let opened: Vec<_> = nodes.iter().filter(|_| flags.dry_run().is_none()).map(|node| &node.name).collect();
-        let mut debts = match self.interruptibly(async { anyhow::Ok(session.debts_for(&opened).await) }).await? {
+        let opened: Vec<_> = nodes
+            .iter()
+            .filter(|_| flags.dry_run().is_none())
+            .map(|node| &node.name)
+            .collect();
+        let mut debts = match self
+            .interruptibly(async { anyhow::Ok(session.debts_for(&opened).await) })
+            .await?
+        {
             // kubectl's rights are enough for a user who has no plugins.
             Err(error) if error.is_forbidden() && setup.is_empty() => Vec::new(),
             debts => debts.context("cannot tell whether the plugins are owed a PostDrain")?,
@@ -53,18 +76,26 @@ impl Invocation<'_> {
         }
         let owed: Vec<_> = debts.iter().map(Debt::blocker).collect();
         self.ui.tell(summary::owed(&owed));
-        self.ui.result(&json!({ "nodes": nodes, "owed": owed }), Vec::new);
-        Ok(if owed.is_empty() { Exit::Done } else { Exit::Blocked })
+        self.ui
+            .result(&json!({ "nodes": nodes, "owed": owed }), Vec::new);
+        Ok(if owed.is_empty() {
+            Exit::Done
+        } else {
+            Exit::Blocked
+        })
     }
 
     pub(super) async fn drain(&self, flags: &DrainFlags) -> Result<Exit> {
         let (policy, dry_run) = (flags.pods.policy().for_a_drain(), flags.cordon.dry_run());
         let deletes = policy.disable_eviction;
         self.ui.speak(Voice::Kubectl { dry_run, deletes });
-        let (session, selection) =
-            (self.session_with(&flags.plugins, IfBroken::Refuse).await?, flags.cordon.nodes.selection());
-        let drain =
-            self.interruptibly(session.prepare_drain(&selection, policy, limit(flags.timeout), dry_run)).await?;
+        let (session, selection) = (
+            self.session_with(&flags.plugins, IfBroken::Refuse).await?,
+            flags.cordon.nodes.selection(),
+        );
+        let drain = self
+            .interruptibly(session.prepare_drain(&selection, policy, limit(flags.timeout), dry_run))
+            .await?;
         if dry_run.is_none() {
             self.ui.begin_live_view(None);
             let report = drain.run().await?;
@@ -73,19 +104,24 @@ impl Invocation<'_> {
             self.reattach_abandoned_pods(&session).await;
             self.ui.tell(summary::drain(&report));
             self.ui.result(&report, Vec::new);
-            return Ok(Exit::after(report.outcome, report.nodes.iter().map(|node| node.result)));
+            return Ok(Exit::after(
+                report.outcome,
+                report.nodes.iter().map(|node| node.result),
+            ));
         }
 
         let forecast = self.interruptibly(drain.dry_run()).await?;
         for node in &forecast.nodes {
-            let is_refused =
-                node.pods.iter().any(|pod| pod.fate == PodFate::Refused) && node.result != NodeResult::Done;
-            for pod in node
-                .pods
-                .iter()
-                .filter(|pod| !is_refused && matches!(pod.fate, PodFate::Surged | PodFate::Evicted { .. }))
-            {
-                self.ui.kubectl_line(&format!("{} pod {}", if deletes { "deleting" } else { "evicting" }, pod.pod));
+            let is_refused = node.pods.iter().any(|pod| pod.fate == PodFate::Refused)
+                && node.result != NodeResult::Done;
+            for pod in node.pods.iter().filter(|pod| {
+                !is_refused && matches!(pod.fate, PodFate::Surged | PodFate::Evicted { .. })
+            }) {
+                self.ui.kubectl_line(&format!(
+                    "{} pod {}",
+                    if deletes { "deleting" } else { "evicting" },
+                    pod.pod
+                ));
             }
             if node.result == NodeResult::Done {
                 self.ui.kubectl_line(&format!("node/{} drained", node.name));

@@ -58,14 +58,24 @@ impl Invocation<'_> {
 
     async fn management_client(&self, own: &Client) -> Result<Client> {
         match self.connection.management() {
-            Some(options) => self.interruptibly(Client::connect(&options)).await.context("the management cluster"),
+            Some(options) => self
+                .interruptibly(Client::connect(&options))
+                .await
+                .context("the management cluster"),
             None => Ok(own.clone()),
         }
     }
 
     /// For work that leaves nothing to put back.
-    async fn interruptibly<T, E: Into<anyhow::Error>>(&self, work: impl Future<Output = Result<T, E>>) -> Result<T> {
-        self.stop.run_until_cancelled(work).await.ok_or(anyhow!("interrupted"))?.map_err(Into::into)
+    async fn interruptibly<T, E: Into<anyhow::Error>>(
+        &self,
+        work: impl Future<Output = Result<T, E>>,
+    ) -> Result<T> {
+        self.stop
+            .run_until_cancelled(work)
+            .await
+            .ok_or(anyhow!("interrupted"))?
+            .map_err(Into::into)
     }
 
     async fn showing_if_slow<T, E: Into<anyhow::Error>>(
@@ -86,18 +96,27 @@ impl Invocation<'_> {
     /// Every command that writes does this. Its own work is done by then, so a failure here is only a warning.
     /// Returns the detached pods that it has left to their holders.
     async fn reattach_abandoned_pods(&self, session: &Session) -> Vec<Pod> {
-        let result = self.stop.run_until_cancelled(session.reattach_abandoned_pods()).await.unwrap_or(Ok(Vec::new()));
+        let result = self
+            .stop
+            .run_until_cancelled(session.reattach_abandoned_pods())
+            .await
+            .unwrap_or(Ok(Vec::new()));
         result.unwrap_or_else(|error| {
-            self.ui.notice(&format!("cannot reattach the pods that a killed run may have left detached: {error}"));
+            self.ui.notice(&format!(
+                "cannot reattach the pods that a killed run may have left detached: {error}"
+            ));
             Vec::new()
         })
     }
 
     async fn adjust(&self, name: Option<String>, adjustment: Adjustment) -> Result<()> {
         let session = self.session().await?;
-        let roll = self.interruptibly(session.adjust_and_report(name.as_deref(), adjustment)).await?;
+        let roll = self
+            .interruptibly(session.adjust_and_report(name.as_deref(), adjustment))
+            .await?;
         self.reattach_abandoned_pods(&session).await;
-        self.ui.result(&roll, || summary::roll_status(&roll, session.client.now()));
+        self.ui
+            .result(&roll, || summary::roll_status(&roll, session.client.now()));
         Ok(())
     }
 }
@@ -134,12 +153,18 @@ async fn dispatch(this: &Invocation<'_>, command: Command) -> Result<Exit> {
         Command::Uncordon { cordon, plugins } => return this.uncordon(&cordon, &plugins).await,
         Command::Plugin(command) => return this.plugin(command).await,
         Command::Pause(roll) => this.adjust(roll.name, Adjustment::Pause).await?,
-        Command::Resume { roll, max_unavailable } => {
-            this.adjust(roll.name, Adjustment::Resume { max_unavailable }).await?
+        Command::Resume {
+            roll,
+            max_unavailable,
+        } => {
+            this.adjust(roll.name, Adjustment::Resume { max_unavailable })
+                .await?
         }
         Command::Status(roll) => {
             let session = this.session().await?;
-            let status = this.interruptibly(session.status(roll.name.as_deref())).await?;
+            let status = this
+                .interruptibly(session.status(roll.name.as_deref()))
+                .await?;
             ui.result(&status, || summary::status(&status, session.client.now()));
         }
         Command::Abort { roll, plugins } => {

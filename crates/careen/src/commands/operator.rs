@@ -29,17 +29,30 @@ impl Invocation<'_> {
             .iter()
             .map(|crd| Ok(format!("---\n{}", serde_saphyr::to_string(crd)?.trim_end())))
             .collect::<Result<_>>()?;
-        self.ui.result(&json!({ "apiVersion": "v1", "kind": "List", "items": crds }), || documents);
+        self.ui.result(
+            &json!({ "apiVersion": "v1", "kind": "List", "items": crds }),
+            || documents,
+        );
         Ok(())
     }
 
     async fn report_reboots(&self, flags: &SentinelFlags) -> Result<()> {
         careen_operator::deny_unix_sockets()?;
-        let sentinel =
-            flags.sentinel_command.clone().map_or_else(|| Sentinel::File(flags.sentinel.clone()), Sentinel::Command);
-        let (client, period) = (self.session().await?.client, flags.period.max(Duration::from_secs(1)));
+        let sentinel = flags
+            .sentinel_command
+            .clone()
+            .map_or_else(|| Sentinel::File(flags.sentinel.clone()), Sentinel::Command);
+        let (client, period) = (
+            self.session().await?.client,
+            flags.period.max(Duration::from_secs(1)),
+        );
         self.stop
-            .run_until_cancelled(careen_operator::report(&client, &flags.node, &sentinel, period))
+            .run_until_cancelled(careen_operator::report(
+                &client,
+                &flags.node,
+                &sentinel,
+                period,
+            ))
             .await
             .transpose()?;
         Ok(())
@@ -63,14 +76,28 @@ impl Invocation<'_> {
             plugins,
             management: self.management_client(&session.client).await?,
             gates: flags.gate.into_iter().collect(),
-            reboot: Reboot { image: flags.reboot_image, command: flags.reboot_command },
+            reboot: Reboot {
+                image: flags.reboot_image,
+                command: flags.reboot_command,
+            },
             allows_jobs: flags.allow_jobs,
-            clusters: flags.clusters.map(|folder| self.open_store(folder, None, log_steps)).transpose()?,
-            webhook: url.map(|url| Webhook::new(&url).map_err(|why| anyhow!(why))).transpose().context(WEBHOOK)?,
-            cluster_name: flags.cluster_name.unwrap_or_else(|| session.client.context().to_owned()),
+            clusters: flags
+                .clusters
+                .map(|folder| self.open_store(folder, None, log_steps))
+                .transpose()?,
+            webhook: url
+                .map(|url| Webhook::new(&url).map_err(|why| anyhow!(why)))
+                .transpose()
+                .context(WEBHOOK)?,
+            cluster_name: flags
+                .cluster_name
+                .unwrap_or_else(|| session.client.context().to_owned()),
             notify_after: flags.notify_after,
             clock: flags.clock,
         };
-        Ok(careen_operator::serve(session.client, for_election, settings, self.stop.clone()).await?)
+        Ok(
+            careen_operator::serve(session.client, for_election, settings, self.stop.clone())
+                .await?,
+        )
     }
 }

@@ -62,42 +62,68 @@ fn as_rehearsed(spec: RollSpec, policy: PodPolicy, speed: f64) -> (RollSpec, Pod
 impl Invocation<'_> {
     async fn take_snapshot(&self, out: &mut impl std::io::Write) -> Result<usize> {
         let client = self.session().await?.client;
-        let lacks = |kind: &str| self.ui.notice(&format!("for lack of rights, the snapshot has no {kind}"));
-        self.showing_if_slow("Reading the cluster", snapshot::take(&client, out, lacks)).await
+        let lacks = |kind: &str| {
+            self.ui
+                .notice(&format!("for lack of rights, the snapshot has no {kind}"))
+        };
+        self.showing_if_slow("Reading the cluster", snapshot::take(&client, out, lacks))
+            .await
     }
 
     pub(super) async fn snapshot(&self, file: &Path) -> Result<()> {
         if file == Path::new("-") {
-            return self.take_snapshot(&mut BufWriter::new(std::io::stdout())).await.map(drop);
+            return self
+                .take_snapshot(&mut BufWriter::new(std::io::stdout()))
+                .await
+                .map(drop);
         }
         let output = Output::prepare(file)?;
         let objects = self.take_snapshot(&mut output.writer()).await?;
         output.keep()?;
-        self.ui.result(&json!({ "file": file, "objects": objects }), || {
-            vec![format!("{} has {}.", file.display(), counted(objects, "object"))]
-        });
+        self.ui
+            .result(&json!({ "file": file, "objects": objects }), || {
+                vec![format!(
+                    "{} has {}.",
+                    file.display(),
+                    counted(objects, "object")
+                )]
+            });
         Ok(())
     }
 
     async fn read_source(&self, flags: &RehearseFlags) -> Result<Snapshot> {
         let (mut snapshot, paths) = (Snapshot::keeping_objects(), flags.from.clone());
         if !paths.is_empty() {
-            return self.interruptibly(tokio::task::spawn_blocking(move || snapshot.with_files(&paths, ""))).await?;
+            return self
+                .interruptibly(tokio::task::spawn_blocking(move || {
+                    snapshot.with_files(&paths, "")
+                }))
+                .await?;
         }
         let mut text = Vec::new();
         self.take_snapshot(&mut text).await?;
-        snapshot.add_text(str::from_utf8(&text)?, "").map(|()| snapshot)
+        snapshot
+            .add_text(str::from_utf8(&text)?, "")
+            .map(|()| snapshot)
     }
 
     pub(super) async fn rehearse(&self, flags: &RehearseFlags) -> Result<Exit> {
         let (speed, assumed) = (f64::from(flags.speed), flags.roll.assumptions());
-        let (spec, policy) = as_rehearsed(flags.roll.spec("kube-system"), flags.roll.policy(), speed);
+        let (spec, policy) =
+            as_rehearsed(flags.roll.spec("kube-system"), flags.roll.policy(), speed);
         let (page, source) = (flags.report.prepare()?, self.read_source(flags).await?);
         spec.check_selection(&source.fleet)?;
 
-        let (ui, wanted) = (self.ui.clone(), source.kubernetes.as_deref().unwrap_or(Lookup::DEFAULT_VERSION));
-        let programs =
-            rehearsal::programs(wanted, move |at| ui.busy(&format!("Fetching {}", at.what), at.done, at.total));
+        let (ui, wanted) = (
+            self.ui.clone(),
+            source
+                .kubernetes
+                .as_deref()
+                .unwrap_or(Lookup::DEFAULT_VERSION),
+        );
+        let programs = rehearsal::programs(wanted, move |at| {
+            ui.busy(&format!("Fetching {}", at.what), at.done, at.total)
+        });
         let programs = self.interruptibly(programs).await?;
         let version = programs.version()?;
         let mut likeness = Likeness::of(&source, speed, Timestamp::now());
@@ -108,7 +134,9 @@ impl Invocation<'_> {
             detach: assumed.detach.div_f64(speed),
             ..Delays::default()
         };
-        let staging = rehearsal::stage(programs, likeness, delays, |warning| self.ui.notice(&warning));
+        let staging = rehearsal::stage(programs, likeness, delays, |warning| {
+            self.ui.notice(&warning)
+        });
         let sandbox = self.showing_if_slow("Setting up the copy", staging).await?;
         let setting = format!(
             "On a copy in Kubernetes {version}, at {speed}× speed; the cluster runs {}.",
@@ -135,23 +163,46 @@ impl Invocation<'_> {
             stop: self.stop.clone(),
             observer: self.ui.observer(),
         };
-        let (recorder, roll) = (Recorder::attach(&mut session, speed), spec.roll.name.clone());
-        let mut prepared = session.prepare_roll(spec, policy).await.context("in the copy")?;
+        let (recorder, roll) = (
+            Recorder::attach(&mut session, speed),
+            spec.roll.name.clone(),
+        );
+        let mut prepared = session
+            .prepare_roll(spec, policy)
+            .await
+            .context("in the copy")?;
         self.ui.begin_live_view(None);
         recorder.rename(stand_ins);
         recorder.begin(&mut prepared);
-        let report = prepared.run_with(&Pause(assumed.action.div_f64(speed))).await?;
+        let report = prepared
+            .run_with(&Pause(assumed.action.div_f64(speed)))
+            .await?;
         let timeline = recorder.finish();
 
         let title = format!("Rehearsal of roll {roll}");
-        page.map(|file| file.write(Page { title: &title, subtitle: &setting, report: &report, timeline: &timeline }))
-            .transpose()?;
-        let rolled = Rolled { roll, seconds: timeline.seconds, report };
+        page.map(|file| {
+            file.write(Page {
+                title: &title,
+                subtitle: &setting,
+                report: &report,
+                timeline: &timeline,
+            })
+        })
+        .transpose()?;
+        let rolled = Rolled {
+            roll,
+            seconds: timeline.seconds,
+            report,
+        };
         let mut result = json!(rolled);
         (result["kubernetes"], result["speed"], result["timeline"]) =
             (json!(version), json!(flags.speed), json!(timeline));
         self.ui.result(&result, || {
-            [summary::rehearsal(&rolled.report, timeline.seconds), summary::timeline(&timeline)].concat()
+            [
+                summary::rehearsal(&rolled.report, timeline.seconds),
+                summary::timeline(&timeline),
+            ]
+            .concat()
         });
         Ok(rolled.exit())
     }

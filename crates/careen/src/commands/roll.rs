@@ -7,7 +7,9 @@ use std::{
 };
 
 use anyhow::{Result, bail};
-use careen_plan::{Answers, Assumptions, Fleet, Forecast, Job, PodPolicy, Report, RollSpec, forecast};
+use careen_plan::{
+    Answers, Assumptions, Fleet, Forecast, Job, PodPolicy, Report, RollSpec, forecast,
+};
 use careen_roll::{Commands, PreparedRoll, Session};
 use jiff::Timestamp;
 use serde::Serialize;
@@ -38,11 +40,18 @@ pub(super) struct Rolled {
 
 impl Rolled {
     pub(super) fn exit(&self) -> Exit {
-        Exit::after(self.report.outcome, self.report.nodes.iter().map(|node| node.result))
+        Exit::after(
+            self.report.outcome,
+            self.report.nodes.iter().map(|node| node.result),
+        )
     }
 
     pub(super) fn lines(&self) -> Vec<String> {
-        summary::roll(&self.roll, &self.report, Duration::from_secs_f64(self.seconds))
+        summary::roll(
+            &self.roll,
+            &self.report,
+            Duration::from_secs_f64(self.seconds),
+        )
     }
 }
 
@@ -59,28 +68,51 @@ impl Invocation<'_> {
             ));
         }
         if !flags.yes && !std::io::stdin().is_terminal() {
-            bail!(UsageError("there is no terminal to ask on; give --yes to roll without asking"));
+            bail!(UsageError(
+                "there is no terminal to ask on; give --yes to roll without asking"
+            ));
         }
         let page = report.prepare()?;
         let mut session = self.session_with(&flags.plugins, IfBroken::Refuse).await?;
         let recorder = page.is_some().then(|| Recorder::attach(&mut session, 1.0));
-        let mut prepared = self.interruptibly(session.prepare_roll(spec.clone(), flags.policy())).await?;
-        let nodes = prepared.fleet().nodes().filter(|node| spec.wants(node)).count();
+        let mut prepared = self
+            .interruptibly(session.prepare_roll(spec.clone(), flags.policy()))
+            .await?;
+        let nodes = prepared
+            .fleet()
+            .nodes()
+            .filter(|node| spec.wants(node))
+            .count();
         if flags.yes && nodes > MOST_NODES_PLANNED_UNASKED {
             let cluster = describe_cluster(&session);
-            self.ui.tell([format!("Rolling {nodes} nodes of {cluster}. For the plan of so many, run `careen plan`.")]);
-            self.ui.tell(LeftOut::of(&spec, prepared.fleet()).lines().map(|line| format!("The roll {line}")));
+            self.ui.tell([format!(
+                "Rolling {nodes} nodes of {cluster}. For the plan of so many, run `careen plan`."
+            )]);
+            self.ui.tell(
+                LeftOut::of(&spec, prepared.fleet())
+                    .lines()
+                    .map(|line| format!("The roll {line}")),
+            );
             self.ui.begin_live_view(None);
         } else {
-            self.show_plan(&session, &prepared, &spec, flags.assumptions(), !flags.yes).await?;
+            self.show_plan(&session, &prepared, &spec, flags.assumptions(), !flags.yes)
+                .await?;
         }
-        recorder.iter().for_each(|recorder| recorder.begin(&mut prepared));
-        let rolled = self.run_roll(prepared, &spec, flags.commands(self.connection)).await?;
+        recorder
+            .iter()
+            .for_each(|recorder| recorder.begin(&mut prepared));
+        let rolled = self
+            .run_roll(prepared, &spec, flags.commands(self.connection))
+            .await?;
         self.ui.result(&rolled, || rolled.lines());
         if let Some((file, recorder)) = page.zip(recorder) {
             let (title, subtitle) = (
                 format!("Roll {}", spec.roll),
-                format!("On {}, until {:.0}.", session.client.context(), session.client.now()),
+                format!(
+                    "On {}, until {:.0}.",
+                    session.client.context(),
+                    session.client.now()
+                ),
             );
             file.write(Page {
                 title: &title,
@@ -101,15 +133,39 @@ impl Invocation<'_> {
         asks: bool,
     ) -> Result<()> {
         let answers = self.ask_plugins(session, spec, prepared.fleet()).await?;
-        let assumptions = Assumptions { answers, requests_a_second: session.client.rate_limit().qps(), ..assumptions };
-        let forecast =
-            self.foresee(prepared.fleet(), spec, prepared.policy(), &assumptions, session.client.now()).await?;
+        let assumptions = Assumptions {
+            answers,
+            requests_a_second: session.client.rate_limit().qps(),
+            ..assumptions
+        };
+        let forecast = self
+            .foresee(
+                prepared.fleet(),
+                spec,
+                prepared.policy(),
+                &assumptions,
+                session.client.now(),
+            )
+            .await?;
         let plan = Plan {
             plugins: session.plugins.ids(),
-            ..Plan::new(describe_cluster(session), spec, prepared.fleet(), assumptions, forecast)
+            ..Plan::new(
+                describe_cluster(session),
+                spec,
+                prepared.fleet(),
+                assumptions,
+                forecast,
+            )
         };
         self.ui.tell(plan.lines(self.ui.width()));
-        if asks && !self.interruptibly(self.ui.confirm(&format!("Roll {}?", session.client.context()))).await? {
+        if asks
+            && !self
+                .interruptibly(
+                    self.ui
+                        .confirm(&format!("Roll {}?", session.client.context())),
+                )
+                .await?
+        {
             bail!("not confirmed, so nothing was changed");
         }
         self.ui.tell([String::new()]);
@@ -117,16 +173,37 @@ impl Invocation<'_> {
         Ok(())
     }
 
-    pub(super) async fn run_roll(&self, prepared: PreparedRoll, spec: &RollSpec, commands: Commands) -> Result<Rolled> {
+    pub(super) async fn run_roll(
+        &self,
+        prepared: PreparedRoll,
+        spec: &RollSpec,
+        commands: Commands,
+    ) -> Result<Rolled> {
         let start = Instant::now();
         let report = prepared.run(commands).await?;
         self.ui.end_live_view();
-        Ok(Rolled { roll: spec.roll.name.clone(), seconds: tenths(start.elapsed().as_secs_f64()), report })
+        Ok(Rolled {
+            roll: spec.roll.name.clone(),
+            seconds: tenths(start.elapsed().as_secs_f64()),
+            report,
+        })
     }
 
-    async fn ask_plugins(&self, session: &Session, spec: &RollSpec, fleet: &Fleet) -> Result<Answers> {
-        let nodes: Vec<_> = fleet.nodes().filter(|node| spec.covers(node)).map(|node| node.name.clone()).collect();
-        self.showing_if_slow("Asking the plugins", async { anyhow::Ok(session.ask_plugins(&nodes).await) }).await
+    async fn ask_plugins(
+        &self,
+        session: &Session,
+        spec: &RollSpec,
+        fleet: &Fleet,
+    ) -> Result<Answers> {
+        let nodes: Vec<_> = fleet
+            .nodes()
+            .filter(|node| spec.covers(node))
+            .map(|node| node.name.clone())
+            .collect();
+        self.showing_if_slow("Asking the plugins", async {
+            anyhow::Ok(session.ask_plugins(&nodes).await)
+        })
+        .await
     }
 
     /// On a thread of its own, so that Ctrl-C is heard meanwhile.
@@ -140,7 +217,8 @@ impl Invocation<'_> {
     ) -> Result<Forecast> {
         let (fleet, job) = (fleet.clone(), Job::Roll(Box::new(spec.clone())));
         let (policy, assumptions) = (policy.clone(), assumptions.clone());
-        let work = tokio::task::spawn_blocking(move || forecast(&fleet, job, &policy, &assumptions, now));
+        let work =
+            tokio::task::spawn_blocking(move || forecast(&fleet, job, &policy, &assumptions, now));
         self.showing_if_slow("Planning", work).await
     }
 
@@ -152,24 +230,52 @@ impl Invocation<'_> {
             let fleet = self.interruptibly(session.look(&spec, &mut policy)).await?;
             assumptions.answers = self.ask_plugins(&session, &spec, &fleet).await?;
             assumptions.requests_a_second = session.client.rate_limit().qps();
-            (describe_cluster(&session), session.client.now(), fleet, Vec::new())
+            (
+                describe_cluster(&session),
+                session.client.now(),
+                fleet,
+                Vec::new(),
+            )
         } else {
             if !config::plugin_setup(&flags.plugins)?.is_empty() {
-                self.ui.notice("plugins speak of a running cluster, so a plan from files does not ask them");
+                self.ui.notice(
+                    "plugins speak of a running cluster, so a plan from files does not ask them",
+                );
             }
             let (paths, namespace) = (files.to_vec(), spec.roll.namespace.clone());
-            let snapshot =
-                self.interruptibly(tokio::task::spawn_blocking(move || Snapshot::read(&paths, &namespace))).await??;
+            let snapshot = self
+                .interruptibly(tokio::task::spawn_blocking(move || {
+                    Snapshot::read(&paths, &namespace)
+                }))
+                .await??;
             spec.check_selection(&snapshot.fleet)?;
             spec.check_records(&snapshot.fleet)?;
-            assumptions.requests_a_second = self.connection.options().rate_limit.unwrap_or_default().qps();
-            let names: Vec<_> = files.iter().map(|file| crate::snapshot::name_of(file)).collect();
+            assumptions.requests_a_second = self
+                .connection
+                .options()
+                .rate_limit
+                .unwrap_or_default()
+                .qps();
+            let names: Vec<_> = files
+                .iter()
+                .map(|file| crate::snapshot::name_of(file))
+                .collect();
             let unchecked = snapshot.unchecked();
-            (names.join(", "), snapshot.fleet.last_change(), snapshot.fleet, unchecked)
+            (
+                names.join(", "),
+                snapshot.fleet.last_change(),
+                snapshot.fleet,
+                unchecked,
+            )
         };
-        let forecast = self.foresee(&fleet, &spec, &policy, &assumptions, now).await?;
-        let plan =
-            Plan { unchecked, plugins: policy.plugins, ..Plan::new(cluster, &spec, &fleet, assumptions, forecast) };
+        let forecast = self
+            .foresee(&fleet, &spec, &policy, &assumptions, now)
+            .await?;
+        let plan = Plan {
+            unchecked,
+            plugins: policy.plugins,
+            ..Plan::new(cluster, &spec, &fleet, assumptions, forecast)
+        };
         self.ui.result(&plan, || plan.lines(self.ui.width()));
         Ok(Exit::after(plan.forecast.outcome, std::iter::empty()))
     }

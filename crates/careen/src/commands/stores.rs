@@ -17,7 +17,10 @@ type Observer = Arc<dyn Fn(Event) + Send + Sync>;
 
 pub(super) fn providers() -> Result<Providers> {
     let careen = std::env::current_exe().context("cannot find careen's own program")?;
-    Ok(Providers::new(Keeper { program: careen, arguments: vec!["cluster".into(), "keep".into()] }))
+    Ok(Providers::new(Keeper {
+        program: careen,
+        arguments: vec!["cluster".into(), "keep".into()],
+    }))
 }
 
 impl Invocation<'_> {
@@ -28,7 +31,14 @@ impl Invocation<'_> {
         observer: Observer,
     ) -> Result<Clusters> {
         let (definition, tasks) = (careen_operator::cluster_crd(), self.tasks.clone());
-        Ok(Clusters::open(Setup { state_folder, management, providers: providers()?, definition, observer, tasks })?)
+        Ok(Clusters::open(Setup {
+            state_folder,
+            management,
+            providers: providers()?,
+            definition,
+            observer,
+            tasks,
+        })?)
     }
 
     pub(super) async fn clusters(&self, state: &StateFlag, observer: Observer) -> Result<Clusters> {
@@ -36,16 +46,29 @@ impl Invocation<'_> {
             return self.open_store(state.folder()?, None, observer);
         }
         let client = self.session().await?.client;
-        self.interruptibly(client.server_version()).await.context("cannot open the store")?;
-        self.open_store(state.folder()?, Some((client, state.store_namespace.clone())), observer)
+        self.interruptibly(client.server_version())
+            .await
+            .context("cannot open the store")?;
+        self.open_store(
+            state.folder()?,
+            Some((client, state.store_namespace.clone())),
+            observer,
+        )
     }
 
     /// A cluster that the store does not know may be the kubeconfig's, and hold its own record. It is asked if the flags
     /// name it, or if `is_pivoted` gives reason to.
-    pub(super) async fn clusters_with(&self, key: &Key, state: &StateFlag, is_pivoted: bool) -> Result<Clusters> {
+    pub(super) async fn clusters_with(
+        &self,
+        key: &Key,
+        state: &StateFlag,
+        is_pivoted: bool,
+    ) -> Result<Clusters> {
         let clusters = self.clusters(state, self.ui.cluster_observer()).await?;
         let is_shared = state.store == StoreKind::Kubernetes;
-        let is_named = is_shared || self.connection.kubeconfig().is_some() || self.connection.context().is_some();
+        let is_named = is_shared
+            || self.connection.kubeconfig().is_some()
+            || self.connection.context().is_some();
         if !(is_named || is_pivoted) || self.interruptibly(clusters.id_of(key)).await?.is_some() {
             return Ok(clusters);
         }
@@ -59,7 +82,10 @@ impl Invocation<'_> {
             anyhow::Ok(local.meet(key, &client).await?.then_some(local))
         };
         let met = match is_named {
-            true => self.interruptibly(meet).await.with_context(|| format!("cannot look for the record of {key}"))?,
+            true => self
+                .interruptibly(meet)
+                .await
+                .with_context(|| format!("cannot look for the record of {key}"))?,
             false => tokio::time::timeout(TIME_FOR_A_GUESS, self.interruptibly(meet))
                 .await
                 .ok()

@@ -12,10 +12,23 @@ pub(crate) struct StateFlag {
     #[arg(long, global = true, value_name = "DIR", env = "CAREEN_STATE_DIR")]
     state_dir: Option<PathBuf>,
     /// Where the clusters' records are kept
-    #[arg(long, global = true, value_enum, value_name = "KIND", default_value = "sqlite", env = "CAREEN_STORE")]
+    #[arg(
+        long,
+        global = true,
+        value_enum,
+        value_name = "KIND",
+        default_value = "sqlite",
+        env = "CAREEN_STORE"
+    )]
     pub(crate) store: StoreKind,
     /// For --store kubernetes
-    #[arg(long, global = true, value_name = "NAME", default_value = "careen", env = "CAREEN_STORE_NAMESPACE")]
+    #[arg(
+        long,
+        global = true,
+        value_name = "NAME",
+        default_value = "careen",
+        env = "CAREEN_STORE_NAMESPACE"
+    )]
     #[arg(value_parser = NonEmptyStringValueParser::new())]
     pub(crate) store_namespace: String,
 }
@@ -153,8 +166,13 @@ impl ClusterName {
 
 /// Also as careen prints it: `GROUP/NAME`.
 pub(crate) fn key(name: &str, group: Option<&str>) -> Key {
-    let (group, name) = name.split_once('/').unwrap_or((group.unwrap_or(Key::DEFAULT_GROUP), name));
-    Key { group: group.to_owned(), name: name.to_owned() }
+    let (group, name) = name
+        .split_once('/')
+        .unwrap_or((group.unwrap_or(Key::DEFAULT_GROUP), name));
+    Key {
+        group: group.to_owned(),
+        name: name.to_owned(),
+    }
 }
 
 #[derive(Args)]

@@ -18,7 +18,13 @@ pub(crate) struct Connection {
     #[arg(long = "as", global = true, value_name = "USER")]
     impersonate: Option<String>,
     /// The namespace of the Leases that record rolls
-    #[arg(long, global = true, value_name = "NAME", default_value = "kube-system", env = "CAREEN_STATE_NAMESPACE")]
+    #[arg(
+        long,
+        global = true,
+        value_name = "NAME",
+        default_value = "kube-system",
+        env = "CAREEN_STATE_NAMESPACE"
+    )]
     #[arg(value_parser = clap::builder::NonEmptyStringValueParser::new())]
     pub(crate) state_namespace: String,
     /// Requests a second, from 5 to 1000 [default: 100]
@@ -28,10 +34,22 @@ pub(crate) struct Connection {
     #[arg(long, global = true, value_name = "N", env = RateLimit::BURST_VARIABLE, allow_hyphen_values = true)]
     kube_api_burst: Option<String>,
     /// The kubeconfig of the cluster that has the nodes' Cluster API Machines, if that is another
-    #[arg(long, global = true, hide_short_help = true, value_name = "FILE", env = "CAREEN_MANAGEMENT_KUBECONFIG")]
+    #[arg(
+        long,
+        global = true,
+        hide_short_help = true,
+        value_name = "FILE",
+        env = "CAREEN_MANAGEMENT_KUBECONFIG"
+    )]
     management_kubeconfig: Option<PathBuf>,
     /// The context of that cluster
-    #[arg(long, global = true, hide_short_help = true, value_name = "NAME", env = "CAREEN_MANAGEMENT_CONTEXT")]
+    #[arg(
+        long,
+        global = true,
+        hide_short_help = true,
+        value_name = "NAME",
+        env = "CAREEN_MANAGEMENT_CONTEXT"
+    )]
     management_context: Option<String>,
     /// A group to impersonate; may be repeated
     #[arg(long, global = true, hide_short_help = true, value_name = "GROUP")]
@@ -73,7 +91,13 @@ pub(crate) struct Connection {
     #[arg(long, global = true, hide_short_help = true, value_name = "DURATION", value_parser = request_timeout)]
     request_timeout: Option<Duration>,
     /// Objects in the first page of a list; 0 asks for all at once
-    #[arg(long, global = true, hide_short_help = true, value_name = "N", default_value_t = 500)]
+    #[arg(
+        long,
+        global = true,
+        hide_short_help = true,
+        value_name = "N",
+        default_value_t = 500
+    )]
     chunk_size: u32,
     // Neither changes what kubectl drain does, but scripts pass them.
     #[arg(short, long, global = true, hide = true)]
@@ -84,12 +108,17 @@ pub(crate) struct Connection {
 
 /// kubectl takes a bare number here as seconds.
 fn request_timeout(text: &str) -> Result<Duration, careen_plan::ParseError> {
-    text.parse::<u32>().map(|seconds| Duration::from_secs(seconds.into())).or_else(|_| parse_duration(text))
+    text.parse::<u32>()
+        .map(|seconds| Duration::from_secs(seconds.into()))
+        .or_else(|_| parse_duration(text))
 }
 
 impl Connection {
     pub(crate) fn kubeconfig(&self) -> Option<PathBuf> {
-        self.kubeconfig.as_ref().filter(|path| !path.is_empty()).map(PathBuf::from)
+        self.kubeconfig
+            .as_ref()
+            .filter(|path| !path.is_empty())
+            .map(PathBuf::from)
     }
 
     /// The files that kubectl would read.
@@ -98,9 +127,14 @@ impl Connection {
         let files = match (self.kubeconfig(), listed) {
             (Some(file), _) => vec![file],
             (None, Some(list)) => std::env::split_paths(&list).collect(),
-            (None, None) => Vec::from_iter(std::env::home_dir().map(|home| home.join(".kube/config"))),
+            (None, None) => {
+                Vec::from_iter(std::env::home_dir().map(|home| home.join(".kube/config")))
+            }
         };
-        files.into_iter().filter_map(|file| std::path::absolute(file).ok()).collect()
+        files
+            .into_iter()
+            .filter_map(|file| std::path::absolute(file).ok())
+            .collect()
     }
 
     pub(crate) fn context(&self) -> Option<&str> {
@@ -110,7 +144,10 @@ impl Connection {
     /// `None` if the Machines are in the nodes' own cluster.
     pub(crate) fn management(&self) -> Option<ConnectOptions> {
         let mut options = ConnectOptions::default();
-        options.context = self.management_context.clone().filter(|name| !name.is_empty());
+        options.context = self
+            .management_context
+            .clone()
+            .filter(|name| !name.is_empty());
         options.kubeconfig = self.management_kubeconfig.clone().or(self.kubeconfig());
         (self.management_kubeconfig.is_some() || options.context.is_some()).then_some(options)
     }
@@ -134,8 +171,14 @@ impl Connection {
         options.impersonate = given(&self.impersonate);
         options.impersonate_groups.clone_from(&self.as_group);
         options.impersonate_uid = given(&self.as_uid);
-        options.rate_limit = Some(RateLimit::parse(self.kube_api_qps.as_deref(), self.kube_api_burst.as_deref()));
-        options.request_timeout = self.request_timeout.and_then(super::limit).unwrap_or(options.request_timeout);
+        options.rate_limit = Some(RateLimit::parse(
+            self.kube_api_qps.as_deref(),
+            self.kube_api_burst.as_deref(),
+        ));
+        options.request_timeout = self
+            .request_timeout
+            .and_then(super::limit)
+            .unwrap_or(options.request_timeout);
         options.page_size = self.chunk_size;
         options
     }

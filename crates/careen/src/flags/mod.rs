@@ -13,7 +13,10 @@ use careen_plan::{Limit, Selection, Selector, parse_duration};
 use clap::{Args, CommandFactory, FromArgMatches, Parser, Subcommand, ValueEnum};
 
 pub(crate) use self::{
-    cluster::{AgentCommand, AgentFlags, ClusterCommand, ClusterFlags, StateFlag, StoreKind, key as cluster_key},
+    cluster::{
+        AgentCommand, AgentFlags, ClusterCommand, ClusterFlags, StateFlag, StoreKind,
+        key as cluster_key,
+    },
     connection::Connection,
     operator::{OperatorCommand, OperatorFlags, SentinelFlags},
     plugins::{ConfigFlag, PluginCommand, PluginFlags},
@@ -23,7 +26,12 @@ pub(crate) use self::{
 
 /// Drain and roll Kubernetes nodes with the apps up
 #[derive(Parser)]
-#[command(name = "careen", version, args_override_self = true, max_term_width = 110)]
+#[command(
+    name = "careen",
+    version,
+    args_override_self = true,
+    max_term_width = 110
+)]
 #[command(after_help = "Exit status: 0 done, 1 error, 2 wrong usage, 3 blocked.")]
 pub(crate) struct Cli {
     #[command(subcommand)]
@@ -37,8 +45,13 @@ pub(crate) struct Cli {
 impl Cli {
     pub(crate) fn from_arguments() -> Self {
         let program = PathBuf::from(std::env::args_os().next().unwrap_or_default());
-        let name = if program.ends_with("kubectl-careen") { "kubectl careen" } else { "careen" };
-        Self::from_arg_matches(&Self::command().bin_name(name).get_matches()).unwrap_or_else(|error| error.exit())
+        let name = if program.ends_with("kubectl-careen") {
+            "kubectl careen"
+        } else {
+            "careen"
+        };
+        Self::from_arg_matches(&Self::command().bin_name(name).get_matches())
+            .unwrap_or_else(|error| error.exit())
     }
 }
 
@@ -115,10 +128,24 @@ pub(crate) enum Command {
 #[command(next_help_heading = "Output")]
 pub(crate) struct Output {
     /// The form of the result
-    #[arg(short = 'o', long = "output", value_enum, default_value = "text", global = true, display_order = 100)]
+    #[arg(
+        short = 'o',
+        long = "output",
+        value_enum,
+        default_value = "text",
+        global = true,
+        display_order = 100
+    )]
     pub(crate) format: Format,
     /// From 1 up, log each request and its outcome
-    #[arg(short = 'v', long = "v", value_name = "LEVEL", default_value_t = 0, global = true, display_order = 100)]
+    #[arg(
+        short = 'v',
+        long = "v",
+        value_name = "LEVEL",
+        default_value_t = 0,
+        global = true,
+        display_order = 100
+    )]
     pub(crate) verbosity: u8,
 }
 
@@ -146,18 +173,31 @@ impl Nodes {
 }
 
 fn selection(names: &[String], selector: Option<&Selector>) -> Selection {
-    selector.cloned().map_or_else(|| Selection::Names(names.iter().cloned().collect()), Selection::Labels)
+    selector.cloned().map_or_else(
+        || Selection::Names(names.iter().cloned().collect()),
+        Selection::Labels,
+    )
 }
 
 /// Also in the form that `kubectl get -o name` prints.
 fn node_name(text: &str) -> Result<String, &'static str> {
-    let name = ["node/", "nodes/", "no/"].iter().find_map(|prefix| text.strip_prefix(prefix)).unwrap_or(text);
-    if name.is_empty() || name.contains('/') { Err("that is not a node's name") } else { Ok(name.to_owned()) }
+    let name = ["node/", "nodes/", "no/"]
+        .iter()
+        .find_map(|prefix| text.strip_prefix(prefix))
+        .unwrap_or(text);
+    if name.is_empty() || name.contains('/') {
+        Err("that is not a node's name")
+    } else {
+        Ok(name.to_owned())
+    }
 }
 
 /// An unset shell variable must not select the whole cluster.
 fn node_selector(text: &str) -> anyhow::Result<Selector> {
-    anyhow::ensure!(!text.trim().is_empty(), "an empty selector would match every node");
+    anyhow::ensure!(
+        !text.trim().is_empty(),
+        "an empty selector would match every node"
+    );
     Ok(text.parse()?)
 }
 

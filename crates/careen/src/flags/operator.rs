@@ -47,8 +47,12 @@ pub(crate) struct OperatorFlags {
 }
 
 fn named_command(text: &str) -> Result<(String, String), &'static str> {
-    let parts = text.split_once('=').filter(|(name, command)| !name.is_empty() && !command.trim().is_empty());
-    parts.map(|(name, command)| (name.to_owned(), command.to_owned())).ok_or("expected NAME=CMD")
+    let parts = text
+        .split_once('=')
+        .filter(|(name, command)| !name.is_empty() && !command.trim().is_empty());
+    parts
+        .map(|(name, command)| (name.to_owned(), command.to_owned()))
+        .ok_or("expected NAME=CMD")
 }
 
 #[derive(Subcommand)]

@@ -21,7 +21,12 @@ pub(crate) struct PluginFlags {
 #[derive(Args, Default)]
 pub(crate) struct ConfigFlag {
     /// The file that lists and configures plugins [default: ~/.config/careen/config.yaml, if it exists]
-    #[arg(long = "config", id = "config", value_name = "FILE", env = "CAREEN_CONFIG")]
+    #[arg(
+        long = "config",
+        id = "config",
+        value_name = "FILE",
+        env = "CAREEN_CONFIG"
+    )]
     pub(crate) path: Option<PathBuf>,
 }
 

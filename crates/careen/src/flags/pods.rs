@@ -43,7 +43,12 @@ pub(crate) struct PodFlags {
     #[arg(long, value_name = "SECONDS", default_value_t = -1, allow_negative_numbers = true)]
     grace_period: i32,
     /// Stop waiting for pods this many seconds past their deletion time; 0 keeps waiting
-    #[arg(long, value_name = "SECONDS", default_value_t = 0, allow_negative_numbers = true)]
+    #[arg(
+        long,
+        value_name = "SECONDS",
+        default_value_t = 0,
+        allow_negative_numbers = true
+    )]
     skip_wait_for_delete_timeout: i32,
     /// Delete pods instead of evicting them, whatever their budgets say
     #[arg(long, switch = "false")]
@@ -52,7 +57,9 @@ pub(crate) struct PodFlags {
 
 /// Elsewhere 0 means "no limit", and here it would mean "at once".
 fn surge_timeout(text: &str) -> anyhow::Result<Duration> {
-    super::limit(parse_duration(text)?).ok_or(anyhow::anyhow!("it must be above 0; --no-surge turns surge off"))
+    super::limit(parse_duration(text)?).ok_or(anyhow::anyhow!(
+        "it must be above 0; --no-surge turns surge off"
+    ))
 }
 
 fn endpoint_wait(text: &str) -> anyhow::Result<Duration> {

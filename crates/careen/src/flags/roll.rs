@@ -1,7 +1,8 @@
 use std::{path::PathBuf, time::Duration};
 
 use careen_plan::{
-    Assumptions, Expect, Limit, PodPolicy, Reboot, RollRef, RollSpec, Selection, Selector, parse_duration,
+    Assumptions, Expect, Limit, PodPolicy, Reboot, RollRef, RollSpec, Selection, Selector,
+    parse_duration,
 };
 use careen_roll::Commands;
 use clap::{ArgGroup, Args, ValueEnum, builder::NonEmptyStringValueParser};
@@ -54,7 +55,12 @@ pub(crate) struct RollFlags {
     reboot_command: String,
 
     /// Finish this many nodes before any other starts
-    #[arg(long, value_name = "N", default_value_t = 0, help_heading = "Order and pace")]
+    #[arg(
+        long,
+        value_name = "N",
+        default_value_t = 0,
+        help_heading = "Order and pace"
+    )]
     canary: usize,
     /// Start no node for this long after one has finished
     #[arg(long, value_name = "DURATION", default_value = "0", value_parser = parse_duration, help_heading = "Order and pace")]
@@ -154,10 +160,20 @@ enum Expectation {
 
 impl RollFlags {
     pub(crate) fn spec(&self, state_namespace: &str) -> RollSpec {
-        let implied = self.reboot.then_some(Expectation::Reboot).or(self.replace.then_some(Expectation::Replacement));
+        let implied = self
+            .reboot
+            .then_some(Expectation::Reboot)
+            .or(self.replace.then_some(Expectation::Replacement));
         let mut spec = RollSpec {
-            roll: RollRef { namespace: state_namespace.to_owned(), name: String::new() },
-            selection: if self.all { Selection::All } else { super::selection(&self.names, self.selector.as_ref()) },
+            roll: RollRef {
+                namespace: state_namespace.to_owned(),
+                name: String::new(),
+            },
+            selection: if self.all {
+                Selection::All
+            } else {
+                super::selection(&self.names, self.selector.as_ref())
+            },
             include_control_plane: self.include_control_plane,
             max_unavailable: self.max_unavailable,
             topology_key: (!self.any_domain).then(|| self.topology_key.clone()),
@@ -169,10 +185,13 @@ impl RollFlags {
             timeout: limit(self.timeout),
             min_ready: self.min_ready,
             lb_wait: limit(self.lb_wait),
-            expect: self.expect.or(implied).map(|expectation| match expectation {
-                Expectation::Reboot => Expect::Reboot,
-                Expectation::Replacement => Expect::Replacement,
-            }),
+            expect: self
+                .expect
+                .or(implied)
+                .map(|expectation| match expectation {
+                    Expectation::Reboot => Expect::Reboot,
+                    Expectation::Replacement => Expect::Replacement,
+                }),
             has_action: self.exec.is_some() || self.replace,
             deletes_machines: self.replace,
             destroys_machines: matches!(self.expect.or(implied), Some(Expectation::Replacement)),
@@ -180,9 +199,10 @@ impl RollFlags {
             is_for_maintenance: false,
             gate_reports_progress: false,
             awaits_heartbeat: false,
-            reboot: self
-                .reboot
-                .then(|| Reboot { image: self.reboot_image.clone(), command: self.reboot_command.clone() }),
+            reboot: self.reboot.then(|| Reboot {
+                image: self.reboot_image.clone(),
+                command: self.reboot_command.clone(),
+            }),
             if_required: self.if_required,
             exempt: None,
             continues_only: false,
@@ -191,7 +211,10 @@ impl RollFlags {
             has_gate: self.gate.is_some(),
             steer: self.steer,
         };
-        spec.roll.name = self.name.clone().unwrap_or_else(|| careen_roll::default_name(&spec, self.exec.as_deref()));
+        spec.roll.name = self
+            .name
+            .clone()
+            .unwrap_or_else(|| careen_roll::default_name(&spec, self.exec.as_deref()));
         spec
     }
 
@@ -201,12 +224,17 @@ impl RollFlags {
 
     pub(crate) fn commands(&self, connection: &Connection) -> Commands {
         // So that a kubectl in the command finds the context that CAREEN_CONTEXT names.
-        let kubeconfig = connection.kubeconfig().into_iter().filter_map(|path| std::path::absolute(path).ok());
+        let kubeconfig = connection
+            .kubeconfig()
+            .into_iter()
+            .filter_map(|path| std::path::absolute(path).ok());
         Commands {
             action: self.exec.clone(),
             gate: self.gate.clone(),
             timeout: limit(self.exec_timeout),
-            environment: kubeconfig.map(|path| ("KUBECONFIG".to_owned(), path.into())).collect(),
+            environment: kubeconfig
+                .map(|path| ("KUBECONFIG".to_owned(), path.into()))
+                .collect(),
         }
     }
 

@@ -32,7 +32,12 @@ pub(crate) async fn programs(
     let Some(minor) = minor.and_then(|minor| minor.parse::<u32>().ok()) else {
         bail!("{version:?} is not a version of Kubernetes")
     };
-    let nearest = (1..=FARTHEST).flat_map(|distance| [minor.saturating_sub(distance), minor.saturating_add(distance)]);
+    let nearest = (1..=FARTHEST).flat_map(|distance| {
+        [
+            minor.saturating_sub(distance),
+            minor.saturating_add(distance),
+        ]
+    });
     for candidate in [minor].into_iter().chain(nearest) {
         let lookup = Lookup::new(&format!("1.{candidate}"));
         if lookup.check().await.is_ok() {
@@ -51,16 +56,28 @@ pub(crate) async fn stage(
 ) -> Result<Sandbox> {
     let foundation = Foundation::start(programs).await?;
     let (client, mut uids, mut refusals) = (foundation.client(), HashMap::new(), Vec::new());
-    let budgets = format!("policy/{}", client.eviction_version().await?.unwrap_or(careen_kube::EvictionVersion::V1));
+    let budgets = format!(
+        "policy/{}",
+        client
+            .eviction_version()
+            .await?
+            .unwrap_or(careen_kube::EvictionVersion::V1)
+    );
     for mut wave in likeness.waves {
         for object in &mut wave {
             if object["kind"] == "PodDisruptionBudget" {
                 object["apiVersion"] = json!(budgets);
             }
-            for owner in
-                object["metadata"].get_mut("ownerReferences").and_then(Value::as_array_mut).into_iter().flatten()
+            for owner in object["metadata"]
+                .get_mut("ownerReferences")
+                .and_then(Value::as_array_mut)
+                .into_iter()
+                .flatten()
             {
-                owner["uid"] = uids.get(&owner["uid"]).cloned().unwrap_or(owner["uid"].take());
+                owner["uid"] = uids
+                    .get(&owner["uid"])
+                    .cloned()
+                    .unwrap_or(owner["uid"].take());
             }
         }
         let mut puts = futures::stream::iter(&wave)
@@ -76,12 +93,17 @@ pub(crate) async fn stage(
         }
     }
     if !refusals.is_empty() {
-        warn(format!("the rehearsal lacks objects that its API server refuses: {}", some_of(&refusals)));
+        warn(format!(
+            "the rehearsal lacks objects that its API server refuses: {}",
+            some_of(&refusals)
+        ));
     }
     let (sandbox, start) = (foundation.animate(delays).await?, Instant::now());
     while let Some(what) = unsettled(sandbox.client(), &budgets, likeness.attachments).await? {
         if start.elapsed() > TIME_TO_SETTLE {
-            warn(format!("the rehearsal begins though {what} have not settled"));
+            warn(format!(
+                "the rehearsal begins though {what} have not settled"
+            ));
             break;
         }
         sleep(Duration::from_millis(250)).await;
@@ -91,12 +113,21 @@ pub(crate) async fn stage(
 
 /// Returns its new UID.
 async fn put(client: &Client, object: &Value) -> careen_kube::Result<Value> {
-    let (resource, name) = (resource_of(object), object["metadata"]["name"].as_str().unwrap_or_default());
+    let (resource, name) = (
+        resource_of(object),
+        object["metadata"]["name"].as_str().unwrap_or_default(),
+    );
     let mut created: Value = patiently(|| client.create(&resource, object)).await?;
     let (resource, patch) = match object["kind"].as_str() {
-        Some("Pod") => (resource.subresource("status"), json!({ "status": object["status"] })),
+        Some("Pod") => (
+            resource.subresource("status"),
+            json!({ "status": object["status"] }),
+        ),
         // Admission has marked it as not ready.
-        Some("Node") => (resource, json!({ "spec": { "taints": object["spec"]["taints"] } })),
+        Some("Node") => (
+            resource,
+            json!({ "spec": { "taints": object["spec"]["taints"] } }),
+        ),
         _ => return Ok(created["metadata"]["uid"].take()),
     };
     let IgnoredAny = patiently(|| client.patch(&resource, name, &patch)).await?;
@@ -110,15 +141,23 @@ async fn unsettled(client: &Client, budgets: &str, attachments: usize) -> Result
     let checks: [(_, Check); 6] = [
         (Resource::DEPLOYMENTS, &|all| all.iter().all(is_seen)),
         (Resource::STATEFUL_SETS, &|all| all.iter().all(is_seen)),
-        (budgets, &|all| all.iter().all(|it| is_seen(it) || it["status"]["conditions"].is_array())),
+        (budgets, &|all| {
+            all.iter()
+                .all(|it| is_seen(it) || it["status"]["conditions"].is_array())
+        }),
         (Resource::new("", "v1", "resourcequotas"), &|all| {
-            all.iter().all(|it| it["status"]["hard"] == it["spec"]["hard"])
+            all.iter()
+                .all(|it| it["status"]["hard"] == it["spec"]["hard"])
         }),
         (Resource::CLAIMS, &|all| {
-            all.iter().all(|it| it["status"]["phase"] == "Bound" || it["spec"]["volumeName"].is_null())
+            all.iter()
+                .all(|it| it["status"]["phase"] == "Bound" || it["spec"]["volumeName"].is_null())
         }),
         (Resource::VOLUME_ATTACHMENTS, &|all| {
-            all.iter().filter(|it| it["status"]["attached"] == true).count() >= attachments
+            all.iter()
+                .filter(|it| it["status"]["attached"] == true)
+                .count()
+                >= attachments
         }),
     ];
     for (resource, is_settled) in checks {

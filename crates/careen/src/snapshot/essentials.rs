@@ -10,7 +10,10 @@ use serde_json::{Map, Value, json};
 static KEPT: LazyLock<Value> = LazyLock::new(|| {
     let whole = |names: &str| Value::from_iter(names.split_whitespace().map(|name| (name, true)));
     let with = |mut fields: Value, more: Value| {
-        more.as_object().into_iter().flatten().for_each(|(name, kept)| fields[name] = kept.clone());
+        more.as_object()
+            .into_iter()
+            .flatten()
+            .for_each(|(name, kept)| fields[name] = kept.clone());
         fields
     };
     let annotations = whole(
@@ -24,10 +27,11 @@ static KEPT: LazyLock<Value> = LazyLock::new(|| {
     let metadata = with(metadata, json!({ "annotations": annotations }));
 
     let containers = json!({ "name": true, "restartPolicy": true, "resources": whole("requests limits"), "ports": whole("containerPort hostPort protocol") });
-    let sources =
-        "ephemeral awsElasticBlockStore gcePersistentDisk azureDisk cinder vsphereVolume iscsi rbd fc portworxVolume";
-    let volumes =
-        with(whole("name emptyDir persistentVolumeClaim"), sources.split(' ').map(|name| (name, json!({}))).collect());
+    let sources = "ephemeral awsElasticBlockStore gcePersistentDisk azureDisk cinder vsphereVolume iscsi rbd fc portworxVolume";
+    let volumes = with(
+        whole("name emptyDir persistentVolumeClaim"),
+        sources.split(' ').map(|name| (name, json!({}))).collect(),
+    );
     let pod = whole(
         "nodeName nodeSelector affinity tolerations topologySpreadConstraints overhead priorityClassName terminationGracePeriodSeconds restartPolicy",
     );
@@ -51,8 +55,7 @@ static KEPT: LazyLock<Value> = LazyLock::new(|| {
         "ingress": { "from": peers },
         "egress": { "to": peers },
     });
-    let states =
-        json!({ "restartCount": true, "state": { "waiting": whole("reason"), "terminated": whole("exitCode") } });
+    let states = json!({ "restartCount": true, "state": { "waiting": whole("reason"), "terminated": whole("exitCode") } });
     let status = whole(
         "phase startTime allocatable observedGeneration disruptionsAllowed currentHealthy desiredHealthy expectedPods disruptedPods
         failed uncountedTerminatedPods",
@@ -64,7 +67,8 @@ static KEPT: LazyLock<Value> = LazyLock::new(|| {
         "nodeInfo": whole("bootID"),
         "detachError": {},
     });
-    let webhooks = json!({ "failurePolicy": true, "clientConfig": { "service": whole("namespace name") } });
+    let webhooks =
+        json!({ "failurePolicy": true, "clientConfig": { "service": whole("namespace name") } });
     let object = json!({ "metadata": metadata, "spec": with(with(spec, pod), parts), "status": with(status, status_parts), "webhooks": webhooks });
     with(whole("apiVersion kind value preemptionPolicy"), object)
 });
@@ -83,7 +87,10 @@ pub(crate) fn of(object: &Value) -> Value {
             (object.pointer(path), kept.pointer_mut(path))
         {
             for (original, copy) in originals.iter().zip(copies) {
-                let seconds = Container::deserialize(original).unwrap_or_default().pre_stop_sleep().as_secs();
+                let seconds = Container::deserialize(original)
+                    .unwrap_or_default()
+                    .pre_stop_sleep()
+                    .as_secs();
                 if seconds > 0 {
                     copy["lifecycle"] = json!({ "preStop": { "exec": { "command": ["sleep", seconds.to_string()] } } });
                 }
@@ -97,9 +104,12 @@ pub(crate) fn of(object: &Value) -> Value {
 }
 
 fn set_in_record(object: &mut Value, record: &str, field: &str, value: Value) {
-    if let Some(record) = object.pointer_mut(&format!("/metadata/annotations/careen.dev~1{record}")) {
-        let mut fields: Map<_, _> =
-            record.as_str().and_then(|text| serde_json::from_str(text).ok()).unwrap_or_default();
+    if let Some(record) = object.pointer_mut(&format!("/metadata/annotations/careen.dev~1{record}"))
+    {
+        let mut fields: Map<_, _> = record
+            .as_str()
+            .and_then(|text| serde_json::from_str(text).ok())
+            .unwrap_or_default();
         fields.insert(field.into(), value);
         *record = Value::from(fields).to_string().into();
     }
@@ -110,7 +120,9 @@ fn keep(value: &Value, kept: &Value) -> Value {
         _ if *kept == true => value.clone(),
         Value::Array(elements) => elements.iter().map(|element| keep(element, kept)).collect(),
         Value::Object(fields) => {
-            let fields = fields.iter().filter_map(|(name, value)| Some((name.clone(), keep(value, kept.get(name)?))));
+            let fields = fields
+                .iter()
+                .filter_map(|(name, value)| Some((name.clone(), keep(value, kept.get(name)?))));
             Map::from_iter(fields.filter(|(_, value)| !value.is_null())).into()
         }
         _ => Value::Null,

@@ -23,8 +23,14 @@ pub(crate) const KINDS: [(&str, &str); 17] = [
     ("storage.k8s.io/v1", "VolumeAttachment"),
     ("v1", "Service"),
     ("networking.k8s.io/v1", "NetworkPolicy"),
-    ("admissionregistration.k8s.io/v1", "ValidatingWebhookConfiguration"),
-    ("admissionregistration.k8s.io/v1", "MutatingWebhookConfiguration"),
+    (
+        "admissionregistration.k8s.io/v1",
+        "ValidatingWebhookConfiguration",
+    ),
+    (
+        "admissionregistration.k8s.io/v1",
+        "MutatingWebhookConfiguration",
+    ),
     ("scheduling.k8s.io/v1", "PriorityClass"),
     ("v1", "ResourceQuota"),
     ("v1", "LimitRange"),
@@ -42,17 +48,32 @@ impl From<Value> for Essentials {
 }
 
 /// Returns how many objects it has. `lacks` hears of each kind that the user may not list.
-pub(crate) async fn take(client: &Client, out: &mut impl Write, lacks: impl Fn(&str)) -> Result<usize> {
+pub(crate) async fn take(
+    client: &Client,
+    out: &mut impl Write,
+    lacks: impl Fn(&str),
+) -> Result<usize> {
     let (kubernetes, taken) = (client.server_version().await?, client.now());
-    let policy = format!("policy/{}", patiently(|| client.eviction_version()).await?.unwrap_or(EvictionVersion::V1));
+    let policy = format!(
+        "policy/{}",
+        patiently(|| client.eviction_version())
+            .await?
+            .unwrap_or(EvictionVersion::V1)
+    );
     let (mut lists, mut kinds) = (Vec::new(), Vec::new());
     for (api_version, kind) in KINDS.into_iter().chain([(&*policy, "PodDisruptionBudget")]) {
-        let (head, all) = (json!({ "apiVersion": api_version, "kind": kind }), Selectors::default());
+        let (head, all) = (
+            json!({ "apiVersion": api_version, "kind": kind }),
+            Selectors::default(),
+        );
         let resource = careen_sandbox::resource_of(&head);
         match patiently(|| client.list::<Essentials>(&resource, &all)).await {
             Err(error) if error.is_forbidden() && !matches!(kind, "Node" | "Pod") => lacks(kind),
             listed => {
-                lists.push((head.to_string(), listed.with_context(|| format!("cannot list {resource}"))?));
+                lists.push((
+                    head.to_string(),
+                    listed.with_context(|| format!("cannot list {resource}"))?,
+                ));
                 kinds.push(kind);
             }
         }
@@ -61,12 +82,15 @@ pub(crate) async fn take(client: &Client, out: &mut impl Write, lacks: impl Fn(&
         "apiVersion": HEADER.0, "kind": HEADER.1, "metadata": { "name": "snapshot" },
         "version": FORMAT_VERSION, "kubernetes": kubernetes, "taken": taken, "kinds": kinds,
     });
-    write!(out, "{{\"apiVersion\":\"v1\",\"kind\":\"List\",\"items\":[\n{header}")?;
+    write!(
+        out,
+        "{{\"apiVersion\":\"v1\",\"kind\":\"List\",\"items\":[\n{header}"
+    )?;
     for (head, objects) in &lists {
         // The items of a list do not say what they are.
-        objects
-            .iter()
-            .try_for_each(|Essentials(object)| write!(out, ",\n{},{}", head.trim_end_matches('}'), &object[1..]))?;
+        objects.iter().try_for_each(|Essentials(object)| {
+            write!(out, ",\n{},{}", head.trim_end_matches('}'), &object[1..])
+        })?;
     }
     writeln!(out, "\n]}}")?;
     out.flush()?;

@@ -30,16 +30,31 @@ fn read(bytes: impl Into<Vec<u8>>) -> Result<String, String> {
     text::decode(bytes.into())
         .and_then(|text| snapshot.add_text(&text, "kube-system"))
         .map_err(|error| format!("{error:#}"))?;
-    Ok(Vec::from_iter(snapshot.fleet.nodes().filter(|node| node.cordoned).map(|node| &*node.name)).join(" "))
+    Ok(Vec::from_iter(
+        snapshot
+            .fleet
+            .nodes()
+            .filter(|node| node.cordoned)
+            .map(|node| &*node.name),
+    )
+    .join(" "))
 }
 
 #[test]
 fn files_are_read_as_shells_save_them() {
-    for text in [YAML.to_owned(), format!("{:#}\n", json!({ "kind": "List", "items": [node("n1")] }))] {
+    for text in [
+        YAML.to_owned(),
+        format!("{:#}\n", json!({ "kind": "List", "items": [node("n1")] })),
+    ] {
         let windows = format!("\u{feff}{}", text.replace('\n', "\r\n"));
-        let utf16 = |text: &str, bytes: fn(u16) -> [u8; 2]| Vec::from_iter(text.encode_utf16().flat_map(bytes));
-        let forms =
-            [utf16(&windows, u16::to_le_bytes), utf16(&windows, u16::to_be_bytes), utf16(&text, u16::to_le_bytes)];
+        let utf16 = |text: &str, bytes: fn(u16) -> [u8; 2]| {
+            Vec::from_iter(text.encode_utf16().flat_map(bytes))
+        };
+        let forms = [
+            utf16(&windows, u16::to_le_bytes),
+            utf16(&windows, u16::to_be_bytes),
+            utf16(&text, u16::to_le_bytes),
+        ];
         for bytes in forms.into_iter().chain([windows.into(), text.into()]) {
             assert_eq!(read(bytes).as_deref(), Ok("n1"));
         }
@@ -49,13 +64,23 @@ fn files_are_read_as_shells_save_them() {
 #[test]
 fn lists_and_documents_add_up() {
     let mut bare = node("n2");
-    bare.as_object_mut().unwrap().retain(|key, _| key != "kind" && key != "apiVersion");
-    let other = json!({ "apiVersion": "example.com/v1", "kind": "Node", "metadata": { "name": "theirs" } });
+    bare.as_object_mut()
+        .unwrap()
+        .retain(|key, _| key != "kind" && key != "apiVersion");
+    let other =
+        json!({ "apiVersion": "example.com/v1", "kind": "Node", "metadata": { "name": "theirs" } });
     for text in [
         format!("{}\n{}", node("n1"), node("n2")),
-        format!("---\n{YAML}---\n# a comment\n---\n{}\n---\n{other}", node("n2")),
+        format!(
+            "---\n{YAML}---\n# a comment\n---\n{}\n---\n{other}",
+            node("n2")
+        ),
         format!("{}\n---\n{}", node("n1"), node("n2")),
-        format!("{} {}", node("n1"), json!({ "apiVersion": "v1", "kind": "NodeList", "items": [bare] })),
+        format!(
+            "{} {}",
+            node("n1"),
+            json!({ "apiVersion": "v1", "kind": "NodeList", "items": [bare] })
+        ),
         json!([node("n1"), node("n2")]).to_string(),
     ] {
         assert_eq!(read(text.clone()).as_deref(), Ok("n1 n2"), "{text}");
@@ -74,8 +99,7 @@ fn a_list_that_is_cut_off_anywhere_is_refused() {
 
 #[test]
 fn one_page_of_a_list_is_refused() {
-    let list =
-        |metadata| json!({ "apiVersion": "v1", "kind": "NodeList", "metadata": metadata, "items": [node("n1")] });
+    let list = |metadata| json!({ "apiVersion": "v1", "kind": "NodeList", "metadata": metadata, "items": [node("n1")] });
     let page = list(json!({ "continue": "token" }));
     for text in [
         page.to_string(),
@@ -83,26 +107,59 @@ fn one_page_of_a_list_is_refused() {
         list(json!({ "remainingItemCount": 7 })).to_string(),
         format!("{YAML}metadata:\n  continue: token\n"),
     ] {
-        assert!(read(text.clone()).is_err_and(|error| error.contains("only one page of a list")), "{text}");
+        assert!(
+            read(text.clone()).is_err_and(|error| error.contains("only one page of a list")),
+            "{text}"
+        );
     }
-    assert_eq!(read(list(json!({ "continue": "", "remainingItemCount": 0 })).to_string()).as_deref(), Ok("n1"));
+    assert_eq!(
+        read(list(json!({ "continue": "", "remainingItemCount": 0 })).to_string()).as_deref(),
+        Ok("n1")
+    );
 }
 
 #[test]
 fn errors_say_what_is_wrong_and_where() {
     let deep = format!("{}1{}", "[".repeat(5000), "]".repeat(5000));
-    let aliases: String =
-        (1..12).map(|level| format!("a{level}: &a{level} [{}]\n", format!("*a{},", level - 1).repeat(9))).collect();
+    let aliases: String = (1..12)
+        .map(|level| {
+            format!(
+                "a{level}: &a{level} [{}]\n",
+                format!("*a{},", level - 1).repeat(9)
+            )
+        })
+        .collect();
     for (text, message) in [
         (String::new(), "it is empty"),
-        ("{\n\"kind\": \"Li".into(), "it is cut off at line 2, column 11"),
-        ("{\n\"kind\" 1}".into(), "it is not valid JSON: expected `:` at line 2 column 8"),
+        (
+            "{\n\"kind\": \"Li".into(),
+            "it is cut off at line 2, column 11",
+        ),
+        (
+            "{\n\"kind\" 1}".into(),
+            "it is not valid JSON: expected `:` at line 2 column 8",
+        ),
         ("a: 1\n b: [\n".into(), "line 2"),
-        ("NAME   STATUS\nn1     Ready\n".into(), "the document at line 1: it is not a Kubernetes object"),
-        (format!("{YAML}---\nreplicas: 3\n"), "the document at line 17: it is not a Kubernetes object"),
-        (YAML.replace("    uid: u1\n", ""), "item 1: Node n1: it has no metadata.uid"),
-        (YAML.replace("\"4\"", "four"), "item 1: Node n1: \"four\" is not a quantity"),
-        (YAML.replace("kind: Node", "kind: node"), "item 1: \"node\" is not a Kubernetes kind"),
+        (
+            "NAME   STATUS\nn1     Ready\n".into(),
+            "the document at line 1: it is not a Kubernetes object",
+        ),
+        (
+            format!("{YAML}---\nreplicas: 3\n"),
+            "the document at line 17: it is not a Kubernetes object",
+        ),
+        (
+            YAML.replace("    uid: u1\n", ""),
+            "item 1: Node n1: it has no metadata.uid",
+        ),
+        (
+            YAML.replace("\"4\"", "four"),
+            "item 1: Node n1: \"four\" is not a quantity",
+        ),
+        (
+            YAML.replace("kind: Node", "kind: node"),
+            "item 1: \"node\" is not a Kubernetes kind",
+        ),
         (YAML.repeat(2), "put a line of --- between them"),
         (deep.clone(), "nests deeper than the limit of 100"),
         (format!("a: {deep}"), "nests deeper than the limit of 100"),
@@ -117,5 +174,8 @@ fn errors_say_what_is_wrong_and_where() {
 fn a_file_past_the_size_limit_is_refused_unread() {
     let file = tempfile::NamedTempFile::new().unwrap();
     file.as_file().set_len(LARGEST + 1).unwrap();
-    assert_eq!(text::read(file.path(), LARGEST).unwrap_err().to_string(), "it is larger than the limit of 2 GiB");
+    assert_eq!(
+        text::read(file.path(), LARGEST).unwrap_err().to_string(),
+        "it is larger than the limit of 2 GiB"
+    );
 }

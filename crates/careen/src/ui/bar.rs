@@ -30,15 +30,29 @@ pub(super) struct Bar {
 
 impl Bar {
     /// `None` without a terminal.
-    pub(super) fn new(printer: &Printer, template: &'static str, message: &str, length: u64) -> Option<Self> {
+    pub(super) fn new(
+        printer: &Printer,
+        template: &'static str,
+        message: &str,
+        length: u64,
+    ) -> Option<Self> {
         static NEXT_ID: AtomicU64 = AtomicU64::new(0);
         if ProgressDrawTarget::stderr().is_hidden() {
             return None;
         }
         let id = NEXT_ID.fetch_add(1, Ordering::Relaxed);
-        let first = Frame { bar_id: id, template, message: message.to_owned(), length, ..Frame::default() };
+        let first = Frame {
+            bar_id: id,
+            template,
+            message: message.to_owned(),
+            length,
+            ..Frame::default()
+        };
         printer.change_frame(|frame| *frame = Some(first));
-        Some(Self { id, printer: printer.clone() })
+        Some(Self {
+            id,
+            printer: printer.clone(),
+        })
     }
 
     pub(super) fn change(&self, change: impl FnOnce(&mut Frame)) {
@@ -52,7 +66,8 @@ impl Bar {
 
 impl Drop for Bar {
     fn drop(&mut self) {
-        self.printer.change_frame(|frame| drop(frame.take_if(|frame| frame.bar_id == self.id)));
+        self.printer
+            .change_frame(|frame| drop(frame.take_if(|frame| frame.bar_id == self.id)));
     }
 }
 
@@ -68,7 +83,8 @@ impl Drawn {
         }
         let Some(frame) = frame else { return };
         let (_, bar) = self.0.get_or_insert_with(|| {
-            let style = ProgressStyle::with_template(frame.template).unwrap_or_else(|_| ProgressStyle::default_bar());
+            let style = ProgressStyle::with_template(frame.template)
+                .unwrap_or_else(|_| ProgressStyle::default_bar());
             let bar = ProgressBar::new(frame.length).with_style(style.progress_chars("█░"));
             bar.enable_steady_tick(REDRAW_PERIOD);
             (frame.bar_id, bar)

@@ -23,20 +23,32 @@ pub(super) struct Live {
 
 impl Live {
     fn new(bar: Bar) -> Self {
-        Self { bar, started: Instant::now(), expected: Vec::new(), ended: None }
+        Self {
+            bar,
+            started: Instant::now(),
+            expected: Vec::new(),
+            ended: None,
+        }
     }
 
     /// `None` without a terminal.
     pub(super) fn busy(printer: &Printer, what: &str, bytes: Option<u64>) -> Option<Self> {
-        let template =
-            if bytes.is_some() { "{msg} {bar:30} {bytes}/{total_bytes}" } else { "{spinner} {msg} ({elapsed})" };
+        let template = if bytes.is_some() {
+            "{msg} {bar:30} {bytes}/{total_bytes}"
+        } else {
+            "{spinner} {msg} ({elapsed})"
+        };
         Bar::new(printer, template, what, bytes.unwrap_or(0)).map(Self::new)
     }
 
     /// `None` without a terminal.
     pub(super) fn run(printer: &Printer, forecast: Option<&Forecast>) -> Option<Self> {
         let mut live = Self::new(Bar::new(printer, "{msg}{bar:30.cyan} {prefix}", "", 0)?);
-        live.expected = forecast.iter().flat_map(|forecast| &forecast.nodes).filter_map(|node| node.end).collect();
+        live.expected = forecast
+            .iter()
+            .flat_map(|forecast| &forecast.nodes)
+            .filter_map(|node| node.end)
+            .collect();
         live.expected.sort();
         Some(live)
     }
@@ -48,10 +60,24 @@ impl Live {
     pub(super) fn show(&mut self, progress: &Progress) {
         let (rows, columns) = Term::stderr().size();
         let now = progress.now;
-        let width = progress.under_way.iter().map(|node| node.node.len()).max().unwrap_or(0);
-        let mut lines: Vec<_> =
-            progress.blockers.iter().take(BLOCKERS_PER_NODE).flat_map(|b| blocker_lines(b, now)).collect();
-        lines.extend(progress.under_way.iter().flat_map(|node| node_lines(node, width, now)));
+        let width = progress
+            .under_way
+            .iter()
+            .map(|node| node.node.len())
+            .max()
+            .unwrap_or(0);
+        let mut lines: Vec<_> = progress
+            .blockers
+            .iter()
+            .take(BLOCKERS_PER_NODE)
+            .flat_map(|b| blocker_lines(b, now))
+            .collect();
+        lines.extend(
+            progress
+                .under_way
+                .iter()
+                .flat_map(|node| node_lines(node, width, now)),
+        );
         // A view taller than the screen cannot be redrawn.
         let room = usize::from(rows).saturating_sub(3).max(1);
         if lines.len() > room {
@@ -59,15 +85,27 @@ impl Live {
             lines.push(format!("… and {hidden} more lines"));
         }
         let fit = |line: &String| {
-            truncate_str(&printable(line).replace(['\n', '\t'], " "), columns.into(), "…").into_owned() + "\n"
+            truncate_str(
+                &printable(line).replace(['\n', '\t'], " "),
+                columns.into(),
+                "…",
+            )
+            .into_owned()
+                + "\n"
         };
         let message = lines.iter().map(fit).collect();
-        let left =
-            self.time_left(progress).map(|left| format!(", about {} left", format_duration(left))).unwrap_or_default();
+        let left = self
+            .time_left(progress)
+            .map(|left| format!(", about {} left", format_duration(left)))
+            .unwrap_or_default();
         let elapsed = format_duration(self.started.elapsed());
         self.bar.change(|frame| {
             frame.message = message;
-            frame.prefix = format!("{}/{}, {elapsed}{left}", progress.ended, counted(progress.total, "node"));
+            frame.prefix = format!(
+                "{}/{}, {elapsed}{left}",
+                progress.ended,
+                counted(progress.total, "node")
+            );
             frame.position = progress.ended as u64;
             frame.length = progress.total.max(1) as u64;
         });
@@ -85,12 +123,19 @@ impl Live {
             (*ended, *at) = (progress.ended, elapsed);
         }
         let done = ended.saturating_sub(*at_first);
-        let total = match (self.expected.last(), done.checked_sub(1).and_then(|last| self.expected.get(last))) {
+        let total = match (
+            self.expected.last(),
+            done.checked_sub(1).and_then(|last| self.expected.get(last)),
+        ) {
             (Some(total), Some(due)) => total.as_secs_f64() * at.div_duration_f64(*due),
             (Some(total), None) => total.as_secs_f64(),
-            (None, _) => at.as_secs_f64() * progress.total.saturating_sub(*at_first) as f64 / done as f64,
+            (None, _) => {
+                at.as_secs_f64() * progress.total.saturating_sub(*at_first) as f64 / done as f64
+            }
         };
-        Duration::try_from_secs_f64(total).ok()?.checked_sub(elapsed)
+        Duration::try_from_secs_f64(total)
+            .ok()?
+            .checked_sub(elapsed)
     }
 }
 
@@ -101,12 +146,24 @@ fn node_lines(node: &NodeProgress, width: usize, now: Timestamp) -> Vec<String> 
     } else {
         String::new()
     };
-    let mut lines =
-        vec![format!("{:<width$}  {:<10} {time:>6}{left}", style(&node.node).bold(), style(node.stage).cyan())];
+    let mut lines = vec![format!(
+        "{:<width$}  {:<10} {time:>6}{left}",
+        style(&node.node).bold(),
+        style(node.stage).cyan()
+    )];
     // Of the routine waits, which come last, one is enough to show what is going on.
-    let notable = node.blockers.iter().filter(|blocker| !blocker.cause.is_routine()).count();
+    let notable = node
+        .blockers
+        .iter()
+        .filter(|blocker| !blocker.cause.is_routine())
+        .count();
     let shown = notable.clamp(1, BLOCKERS_PER_NODE);
-    lines.extend(node.blockers.iter().take(shown).flat_map(|blocker| blocker_lines(blocker, now)));
+    lines.extend(
+        node.blockers
+            .iter()
+            .take(shown)
+            .flat_map(|blocker| blocker_lines(blocker, now)),
+    );
     lines.extend((notable > shown).then(|| format!("    and {} more", notable - shown)));
     lines
 }
@@ -116,6 +173,10 @@ fn blocker_lines(blocker: &Blocker, now: Timestamp) -> Vec<String> {
     if cause.is_routine() {
         return vec![format!("    {}", style(cause).dim())];
     }
-    let remedy = (between(blocker.since, now) > REMEDY_AFTER).then(|| format!("      → {}", cause.remedy()));
-    [format!("    {}", style(cause).yellow())].into_iter().chain(remedy).collect()
+    let remedy =
+        (between(blocker.since, now) > REMEDY_AFTER).then(|| format!("      → {}", cause.remedy()));
+    [format!("    {}", style(cause).yellow())]
+        .into_iter()
+        .chain(remedy)
+        .collect()
 }

@@ -40,7 +40,10 @@ pub(crate) enum Voice {
     #[default]
     Roll,
     /// With kubectl's lines on standard output, for the scripts that read them.
-    Kubectl { dry_run: Option<DryRun>, deletes: bool },
+    Kubectl {
+        dry_run: Option<DryRun>,
+        deletes: bool,
+    },
 }
 
 #[derive(Clone)]
@@ -68,13 +71,19 @@ impl Ui {
     /// A service has nobody at a terminal, and says everything in a log of JSON lines.
     pub(crate) fn new(format: Format, verbosity: u8, is_service: bool) -> Self {
         // The same styled lines go to either stream, so both must be terminals.
-        if std::env::var_os("NO_COLOR").is_some_and(|value| !value.is_empty()) || !Term::stderr().is_term() {
+        if std::env::var_os("NO_COLOR").is_some_and(|value| !value.is_empty())
+            || !Term::stderr().is_term()
+        {
             console::set_colors_enabled(false);
             console::set_colors_enabled_stderr(false);
         }
         let describe_gap = if is_service { gap_as_json } else { gap_as_text };
         let progress = Printer::start(describe_gap);
-        let results = if streams_can_share_a_printer() { progress.clone() } else { Printer::start(describe_gap) };
+        let results = if streams_can_share_a_printer() {
+            progress.clone()
+        } else {
+            Printer::start(describe_gap)
+        };
         let ui = Self {
             format,
             is_service,
@@ -85,15 +94,27 @@ impl Ui {
         };
         // Only our own crates: those below them log replies and headers.
         let usual = if is_service { Level::INFO } else { Level::WARN };
-        let (ours, plugins) = if verbosity > 0 { (Level::DEBUG, Level::DEBUG) } else { (usual, Level::INFO) };
-        let filter = Targets::new().with_target("careen", ours).with_target(careen_plugin::host::LOG_TARGET, plugins);
+        let (ours, plugins) = if verbosity > 0 {
+            (Level::DEBUG, Level::DEBUG)
+        } else {
+            (usual, Level::INFO)
+        };
+        let filter = Targets::new()
+            .with_target("careen", ours)
+            .with_target(careen_plugin::host::LOG_TARGET, plugins);
         let json = tracing_subscriber::fmt::layer()
             .json()
             .flatten_event(true)
             .with_target(false)
             .with_writer(move || progress.clone());
-        let layer = if is_service { json.boxed() } else { narration::Logs(ui.clone()).boxed() };
-        tracing_subscriber::registry().with(layer.with_filter(filter)).init();
+        let layer = if is_service {
+            json.boxed()
+        } else {
+            narration::Logs(ui.clone()).boxed()
+        };
+        tracing_subscriber::registry()
+            .with(layer.with_filter(filter))
+            .init();
         ui
     }
 
@@ -107,7 +128,10 @@ impl Ui {
 
     pub(crate) fn observer(&self) -> Arc<dyn Fn(Update) + Send + Sync> {
         let ui = self.clone();
-        let for_commands = Self { progress_kind: Kind::CommandOutput, ..self.clone() };
+        let for_commands = Self {
+            progress_kind: Kind::CommandOutput,
+            ..self.clone()
+        };
         Arc::new(move |update| match update {
             Update::Output { .. } => for_commands.narrate(update),
             _ => ui.narrate(update),
@@ -115,7 +139,9 @@ impl Ui {
     }
 
     pub(crate) fn width(&self) -> usize {
-        Term::stderr().size_checked().map_or(100, |(_, columns)| columns.into())
+        Term::stderr()
+            .size_checked()
+            .map_or(100, |(_, columns)| columns.into())
     }
 
     pub(crate) fn out(&self, line: &str) {
@@ -126,7 +152,9 @@ impl Ui {
     pub(crate) fn flush_result(&self) -> anyhow::Result<()> {
         self.end_live_view();
         self.results.flush(Duration::MAX);
-        self.results.take_error().map_or(Ok(()), |error| Err(anyhow::anyhow!("cannot write the result: {error}")))
+        self.results.take_error().map_or(Ok(()), |error| {
+            Err(anyhow::anyhow!("cannot write the result: {error}"))
+        })
     }
 
     pub(crate) fn flush_progress(&self) {
@@ -134,7 +162,10 @@ impl Ui {
     }
 
     pub(crate) fn tell(&self, lines: impl IntoIterator<Item = String>) {
-        lines.into_iter().for_each(|line| self.progress.print(self.progress_kind, printable(&line) + "\n"));
+        lines.into_iter().for_each(|line| {
+            self.progress
+                .print(self.progress_kind, printable(&line) + "\n")
+        });
     }
 
     pub(crate) fn notice(&self, text: &str) {
@@ -148,7 +179,10 @@ impl Ui {
         if self.is_service {
             return tracing::error!("{text}");
         }
-        self.progress.print(Kind::Essential, printable(&format!("{} {text}\n", style("error:").red().bold())));
+        self.progress.print(
+            Kind::Essential,
+            printable(&format!("{} {text}\n", style("error:").red().bold())),
+        );
     }
 
     /// A command's result, as JSON or as the lines of `text`.
@@ -162,24 +196,34 @@ impl Ui {
 
     pub(crate) fn kubectl_line(&self, line: &str) {
         let voice = self.state().voice;
-        let Voice::Kubectl { dry_run, .. } = voice else { return };
+        let Voice::Kubectl { dry_run, .. } = voice else {
+            return;
+        };
         let line = match dry_run {
             None => line.to_owned(),
             Some(DryRun::Client) => format!("{line} (dry run)"),
             Some(DryRun::Server) => format!("{line} (server dry run)"),
         };
-        if self.format == Format::Text { self.out(&line) } else { self.tell([line]) }
+        if self.format == Format::Text {
+            self.out(&line)
+        } else {
+            self.tell([line])
+        }
     }
 
     pub(crate) async fn confirm(&self, question: &str) -> io::Result<bool> {
-        self.progress.print(Kind::Essential, format!("\n{} [y/N] ", printable(question)));
+        self.progress
+            .print(Kind::Essential, format!("\n{} [y/N] ", printable(question)));
         let progress = self.progress.clone();
         let ask = move || {
             progress.flush(Duration::MAX);
             io::stdin().lines().next().transpose()
         };
         let answer = tokio::task::spawn_blocking(ask).await??;
-        Ok(matches!(answer.unwrap_or_default().trim().to_lowercase().as_str(), "y" | "yes"))
+        Ok(matches!(
+            answer.unwrap_or_default().trim().to_lowercase().as_str(),
+            "y" | "yes"
+        ))
     }
 
     /// Shows a wait: with a bar if `total` bytes are known, and with no terminal as one line.
@@ -191,7 +235,10 @@ impl Ui {
             let mut state = self.state();
             (state.live, state.busy_with) = (live, what.to_owned());
         }
-        self.state().live.iter().for_each(|live| live.set_position(done));
+        self.state()
+            .live
+            .iter()
+            .for_each(|live| live.set_position(done));
     }
 
     pub(crate) fn begin_live_view(&self, forecast: Option<&Forecast>) {
@@ -226,7 +273,9 @@ fn streams_can_share_a_printer() -> bool {
     fn metadata(stream: impl AsFd) -> io::Result<Metadata> {
         File::from(stream.as_fd().try_clone_to_owned()?).metadata()
     }
-    let (Ok(output), Ok(error)) = (metadata(io::stdout()), metadata(io::stderr())) else { return false };
+    let (Ok(output), Ok(error)) = (metadata(io::stdout()), metadata(io::stderr())) else {
+        return false;
+    };
     let are_the_same = (output.dev(), output.ino()) == (error.dev(), error.ino());
     let are_terminals = io::stdout().is_terminal() && io::stderr().is_terminal();
     let have_no_reader = output.is_file() && error.is_file();
@@ -234,11 +283,18 @@ fn streams_can_share_a_printer() -> bool {
 }
 
 fn describe_gap(lines: usize) -> String {
-    format!("dropped {} here, because standard error was not read in time", counted(lines, "line"))
+    format!(
+        "dropped {} here, because standard error was not read in time",
+        counted(lines, "line")
+    )
 }
 
 fn gap_as_text(lines: usize) -> String {
-    format!("{} {}", style("warning:").yellow().bold(), describe_gap(lines))
+    format!(
+        "{} {}",
+        style("warning:").yellow().bold(),
+        describe_gap(lines)
+    )
 }
 
 fn gap_as_json(lines: usize) -> String {
@@ -250,13 +306,19 @@ fn gap_as_json(lines: usize) -> String {
 fn printable(text: &str) -> String {
     let is_safe = |(at, c): &(usize, char)| match c {
         '\x1b' => {
-            let parameters = text[at + 1..].strip_prefix('[').filter(|_| console::colors_enabled());
-            parameters
-                .is_some_and(|rest| rest.trim_start_matches(|c: char| c.is_ascii_digit() || c == ';').starts_with('m'))
+            let parameters = text[at + 1..]
+                .strip_prefix('[')
+                .filter(|_| console::colors_enabled());
+            parameters.is_some_and(|rest| {
+                rest.trim_start_matches(|c: char| c.is_ascii_digit() || c == ';')
+                    .starts_with('m')
+            })
         }
         _ => !c.is_control() || matches!(c, '\n' | '\t'),
     };
-    text.char_indices().map(|found| if is_safe(&found) { found.1 } else { ' ' }).collect()
+    text.char_indices()
+        .map(|found| if is_safe(&found) { found.1 } else { ' ' })
+        .collect()
 }
 
 pub(crate) fn counted(count: usize, noun: &str) -> String {
@@ -267,6 +329,9 @@ pub(crate) fn counted(count: usize, noun: &str) -> String {
 mod tests {
     #[test]
     fn control_characters_do_not_reach_the_terminal() {
-        assert_eq!(super::printable("a\x1b[2Jb\x1b]0;title\x07\rc\n"), "a [2Jb ]0;title  c\n");
+        assert_eq!(
+            super::printable("a\x1b[2Jb\x1b]0;title\x07\rc\n"),
+            "a [2Jb ]0;title  c\n"
+        );
     }
 }

@@ -93,7 +93,10 @@ impl Printer {
         let mut queue = self.queue();
         while queue.is_writing || queue.has_work() {
             let writes = queue.writes;
-            let waited = self.0.has_written.wait_timeout_while(queue, patience, |queue| queue.writes == writes);
+            let waited = self
+                .0
+                .has_written
+                .wait_timeout_while(queue, patience, |queue| queue.writes == writes);
             (queue, _) = waited.unwrap_or_else(PoisonError::into_inner);
             if queue.writes == writes {
                 return;
@@ -109,14 +112,19 @@ impl Printer {
     fn write_for_ever(&self, describe_gap: fn(usize) -> String) {
         let mut drawn = Drawn::default();
         loop {
-            let waited = self.0.has_work.wait_while(self.queue(), |queue| !queue.has_work());
+            let waited = self
+                .0
+                .has_work
+                .wait_while(self.queue(), |queue| !queue.has_work());
             let mut queue = waited.unwrap_or_else(PoisonError::into_inner);
             let (frame, batch) = (queue.frame.clone(), queue.take_batch(describe_gap));
             (queue.is_frame_new, queue.is_writing) = (false, true);
             drop(queue);
 
             drawn.update(frame);
-            let written = batch.map_or(Ok(()), |(stream, text)| drawn.suspend(|| write(stream, &text)));
+            let written = batch.map_or(Ok(()), |(stream, text)| {
+                drawn.suspend(|| write(stream, &text))
+            });
 
             let mut queue = self.queue();
             queue.lost_result = written.err().or(queue.lost_result.take());
@@ -139,7 +147,11 @@ fn write(stream: Stream, text: &str) -> io::Result<()> {
 }
 
 fn memory_for(stream: Stream, text: &str) -> usize {
-    if stream == Stream::Error { size_of::<Entry>() + text.len() } else { 0 }
+    if stream == Stream::Error {
+        size_of::<Entry>() + text.len()
+    } else {
+        0
+    }
 }
 
 impl Queue {
@@ -211,13 +223,26 @@ mod tests {
         queue.push(Kind::Essential, "an error\n".into());
         assert!(queue.bytes < ROOM_FOR_PROGRESS + 2 * long_line.len());
 
-        let batches = Vec::from_iter(std::iter::from_fn(|| queue.take_batch(|lines| lines.to_string())));
-        let written_to =
-            |wanted| -> String { batches.iter().filter(|it| it.0 == wanted).map(|it| it.1.as_str()).collect() };
+        let batches = Vec::from_iter(std::iter::from_fn(|| {
+            queue.take_batch(|lines| lines.to_string())
+        }));
+        let written_to = |wanted| -> String {
+            batches
+                .iter()
+                .filter(|it| it.0 == wanted)
+                .map(|it| it.1.as_str())
+                .collect()
+        };
         assert_eq!(written_to(Stream::Output), "first\nsecond\n");
         let errors = written_to(Stream::Error);
-        let dropped: usize = errors.lines().filter_map(|line| line.parse::<usize>().ok()).sum();
-        assert_eq!(dropped + errors.lines().filter(|line| line.starts_with('x')).count(), 2 * sent);
+        let dropped: usize = errors
+            .lines()
+            .filter_map(|line| line.parse::<usize>().ok())
+            .sum();
+        assert_eq!(
+            dropped + errors.lines().filter(|line| line.starts_with('x')).count(),
+            2 * sent
+        );
         assert!(errors.contains("a warning\n") && errors.ends_with("an error\n"));
         assert_eq!(queue.bytes, 0);
     }

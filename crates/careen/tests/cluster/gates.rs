@@ -16,24 +16,41 @@ async fn plan_with(pool: &Pool, gates: Value) -> Finished {
 
 #[tokio::test]
 async fn prometheus_holds_while_a_query_returns_anything_or_an_alert_fires() {
-    let Some(prometheus) = find_or_fetch("prometheus") else { return };
+    let Some(prometheus) = find_or_fetch("prometheus") else {
+        return;
+    };
     let pool = Pool::new("prom", "aa").await;
     let rules = json!([
         { "alert": "DiskFull", "expr": "vector(1)", "labels": { "severity": "critical", "node": "prom-n1" } },
         { "alert": "Later", "expr": "vector(1)", "for": "1d", "labels": { "severity": "page" } },
     ]);
-    pool.write("rules.yml", &json!({ "groups": [{ "name": "g", "interval": "1s", "rules": rules }] }).to_string());
+    pool.write(
+        "rules.yml",
+        &json!({ "groups": [{ "name": "g", "interval": "1s", "rules": rules }] }).to_string(),
+    );
     pool.write("prometheus.yml", "rule_files: [rules.yml]");
-    let address = std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap();
-    let flags = format!("--config.file=prometheus.yml --storage.tsdb.path=data --web.listen-address={address}");
+    let address = std::net::TcpListener::bind("127.0.0.1:0")
+        .unwrap()
+        .local_addr()
+        .unwrap();
+    let flags = format!(
+        "--config.file=prometheus.yml --storage.tsdb.path=data --web.listen-address={address}"
+    );
     let mut server = Running::start(pool.command(prometheus).args(pool.words(&flags)));
     server.says("Server is ready").await;
     let url = format!("http://{address}/");
-    let plan =
-        async |key: &str, text: &str| plan_with(&pool, json!({ "prometheus": { "url": url, key: [text] } })).await;
+    let plan = async |key: &str, text: &str| {
+        plan_with(&pool, json!({ "prometheus": { "url": url, key: [text] } })).await
+    };
 
-    eventually("the rules have run", async || plan("queries", "count(ALERTS) == 2").await.status == Some(3)).await;
-    plan("alerts", r#"{severity="critical"}"#).await.exits(3).says("not healthy: firing: DiskFull");
+    eventually("the rules have run", async || {
+        plan("queries", "count(ALERTS) == 2").await.status == Some(3)
+    })
+    .await;
+    plan("alerts", r#"{severity="critical"}"#)
+        .await
+        .exits(3)
+        .says("not healthy: firing: DiskFull");
     plan("alerts", r#"{severity=~"page|info"}"#).await.exits(0);
     plan("alerts", r#"{node="$node"}"#)
         .await
@@ -41,63 +58,117 @@ async fn prometheus_holds_while_a_query_returns_anything_or_an_alert_fires() {
         .says("not let prom-n1 go: firing")
         .says("1 node will be left over");
     plan("queries", "vector(1) > 2").await.exits(0);
-    plan("queries", "sum by (severity) (ALERTS)").await.exits(3).says(r#"{severity="critical"}"#);
-    plan("queries", "rate(").await.exits(3).says("plugin prometheus failed in IsHealthy").says("parse error");
+    plan("queries", "sum by (severity) (ALERTS)")
+        .await
+        .exits(3)
+        .says(r#"{severity="critical"}"#);
+    plan("queries", "rate(")
+        .await
+        .exits(3)
+        .says("plugin prometheus failed in IsHealthy")
+        .says("parse error");
     drop(server);
-    plan("queries", "vector(1) > 2").await.exits(3).says("cannot reach 127.0.0.1");
+    plan("queries", "vector(1) > 2")
+        .await
+        .exits(3)
+        .says("cannot reach 127.0.0.1");
 }
 
 #[tokio::test]
 async fn http_posts_each_call() {
     let pool = Pool::new("posts", "a").await;
     let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
-    let url = format!("http://me:hunter2@{}/gate?key=hunter2", listener.local_addr().unwrap());
-    let (heard, reply) =
-        (Arc::new(Mutex::new(Vec::new())), Arc::new(Mutex::new(json!({ "ok": false, "message": "backup" }))));
+    let url = format!(
+        "http://me:hunter2@{}/gate?key=hunter2",
+        listener.local_addr().unwrap()
+    );
+    let (heard, reply) = (
+        Arc::new(Mutex::new(Vec::new())),
+        Arc::new(Mutex::new(json!({ "ok": false, "message": "backup" }))),
+    );
     let state = (Arc::clone(&heard), Arc::clone(&reply));
     tokio::spawn(async move {
         while let Ok((stream, _)) = listener.accept().await {
             let (mut stream, mut head) = (BufReader::new(stream), String::new());
             while stream.read_line(&mut head).await.unwrap() > 2 {}
-            assert!(head.starts_with("POST /gate?key=hunter2 ") && head.contains("Basic bWU6aHVudGVyMg=="), "{head}");
-            let length = head.lines().find_map(|line| line.strip_prefix("content-length: ")).unwrap();
+            assert!(
+                head.starts_with("POST /gate?key=hunter2 ")
+                    && head.contains("Basic bWU6aHVudGVyMg=="),
+                "{head}"
+            );
+            let length = head
+                .lines()
+                .find_map(|line| line.strip_prefix("content-length: "))
+                .unwrap();
             let mut body = vec![0; length.parse().unwrap()];
             stream.read_exact(&mut body).await.unwrap();
             let body: Value = serde_json::from_slice(&body).unwrap();
-            state.0.lock().unwrap().push(format!("{} {}", body["call"], body["node"]).replace('"', ""));
-            let reply = format!("HTTP/1.1 200 OK\r\nConnection: close\r\n\r\n{}", state.1.lock().unwrap());
+            state
+                .0
+                .lock()
+                .unwrap()
+                .push(format!("{} {}", body["call"], body["node"]).replace('"', ""));
+            let reply = format!(
+                "HTTP/1.1 200 OK\r\nConnection: close\r\n\r\n{}",
+                state.1.lock().unwrap()
+            );
             stream.write_all(reply.as_bytes()).await.unwrap();
         }
     });
-    let plan = plan_with(&pool, json!({ "http": { "url": url } })).await.exits(3).says("not healthy: backup");
+    let plan = plan_with(&pool, json!({ "http": { "url": url } }))
+        .await
+        .exits(3)
+        .says("not healthy: backup");
     assert!(!format!("{plan:?}").contains("hunter2"));
 
     *reply.lock().unwrap() = json!({ "ok": true });
     pool.roll("POOL", "true").await.exits(0);
-    let round = ["IsSupported null", "IsHealthy null", "IsDrainOk posts-n0", "PreDrain posts-n0", "PostDrain posts-n0"];
+    let round = [
+        "IsSupported null",
+        "IsHealthy null",
+        "IsDrainOk posts-n0",
+        "PreDrain posts-n0",
+        "PostDrain posts-n0",
+    ];
     assert_eq!(heard.lock().unwrap()[5..], round);
 }
 
 #[tokio::test]
 async fn exec_runs_a_command_for_each_call() {
     let pool = Pool::new("execs", "a").await;
-    plan_with(&pool, json!({ "exec": { "isDrainOk": "echo one; echo busy; echo detail >&2; exit 1" } }))
-        .await
-        .exits(3)
-        .says("plugin exec does not let execs-n0 go: busy")
-        .says("exec | detail");
+    plan_with(
+        &pool,
+        json!({ "exec": { "isDrainOk": "echo one; echo busy; echo detail >&2; exit 1" } }),
+    )
+    .await
+    .exits(3)
+    .says("plugin exec does not let execs-n0 go: busy")
+    .says("exec | detail");
     plan_with(&pool, json!({ "exec": { "isSupported": "false" } }))
         .await
         .exits(3)
         .says("failed in IsSupported: exit status 1");
-    plan_with(&pool, json!({ "exec": { "isSupported": "exit 77", "isHealthy": "false" } })).await.exits(0);
+    plan_with(
+        &pool,
+        json!({ "exec": { "isSupported": "exit 77", "isHealthy": "false" } }),
+    )
+    .await
+    .exits(0);
     pool.configure("{timeout: 1s, plugins: {exec: {isHealthy: sleep 600}}}");
-    pool.run("plan POOL").await.exits(3).says("it did not answer within 1s");
+    pool.run("plan POOL")
+        .await
+        .exits(3)
+        .says("it did not answer within 1s");
 
     let note = r#"echo "$CAREEN_CALL $CAREEN_NODE $(kubectl get node "$CAREEN_NODE" -o jsonpath={.spec.unschedulable})" >> calls"#;
-    pool.configure(&json!({ "plugins": { "exec": { "preDrain": note, "postDrain": note } } }).to_string());
+    pool.configure(
+        &json!({ "plugins": { "exec": { "preDrain": note, "postDrain": note } } }).to_string(),
+    );
     pool.roll("POOL --gate echo>>calls", "true").await.exits(0);
-    assert_eq!(pool.take_calls(), ["", "PreDrain n0 true", "PostDrain n0 ", ""]);
+    assert_eq!(
+        pool.take_calls(),
+        ["", "PreDrain n0 true", "PostDrain n0 ", ""]
+    );
 }
 
 async fn define(pool: &Pool, group: &str, kind: &str) -> Resource {
@@ -112,8 +183,13 @@ async fn define(pool: &Pool, group: &str, kind: &str) -> Resource {
     })])
     .await;
     let resource = pool.here(Resource::new(group, "v1", plural));
-    eventually("it is served", async || pool.client.list::<Value>(&resource, &Selectors::default()).await.is_ok())
-        .await;
+    eventually("it is served", async || {
+        pool.client
+            .list::<Value>(&resource, &Selectors::default())
+            .await
+            .is_ok()
+    })
+    .await;
     pool.apply([json!({ "apiVersion": format!("{group}/v1"), "kind": kind, "metadata": { "namespace": pool.name, "name": "main" } })]).await;
     resource
 }
@@ -121,16 +197,34 @@ async fn define(pool: &Pool, group: &str, kind: &str) -> Resource {
 #[tokio::test]
 async fn rook_ceph_wants_a_healthy_status_after_each_node() {
     let pool = Pool::new("rook", "aa").await;
-    plan_with(&pool, json!({ "rook-ceph": null })).await.exits(0).says("does not apply to this cluster");
+    plan_with(&pool, json!({ "rook-ceph": null }))
+        .await
+        .exits(0)
+        .says("does not apply to this cluster");
     let clusters = define(&pool, "ceph.rook.io", "CephCluster").await;
-    pool.run("plan POOL").await.exits(3).says("rook/main has not reported its health yet");
+    pool.run("plan POOL")
+        .await
+        .exits(3)
+        .says("rook/main has not reported its health yet");
     let report = async |health: &str, details: Value| {
         let checked = format!("{:.0}", Timestamp::now() - SignedDuration::from_secs(1));
         let ceph = json!({ "health": health, "lastChecked": checked, "details": details });
-        pool.patch(clusters.clone(), "main", json!({ "status": { "ceph": ceph } })).await;
+        pool.patch(
+            clusters.clone(),
+            "main",
+            json!({ "status": { "ceph": ceph } }),
+        )
+        .await;
     };
-    report("HEALTH_WARN", json!({ "PG_DEGRADED": { "severity": "HEALTH_WARN", "message": "12 pgs degraded" } })).await;
-    pool.run("plan POOL").await.exits(3).says("rook/main is HEALTH_WARN PG_DEGRADED (12 pgs degraded)");
+    report(
+        "HEALTH_WARN",
+        json!({ "PG_DEGRADED": { "severity": "HEALTH_WARN", "message": "12 pgs degraded" } }),
+    )
+    .await;
+    pool.run("plan POOL")
+        .await
+        .exits(3)
+        .says("rook/main is HEALTH_WARN PG_DEGRADED (12 pgs degraded)");
 
     report("HEALTH_OK", Value::Null).await;
     let mut roll = pool.start_roll("POOL --max-unavailable 2", Pool::NOTE);
@@ -148,18 +242,38 @@ async fn rook_ceph_wants_a_healthy_status_after_each_node() {
 #[tokio::test]
 async fn cloudnative_pg_holds_while_a_database_is_degraded_or_switching_over() {
     let pool = Pool::new("cnpg", "aa").await;
-    plan_with(&pool, json!({ "cloudnative-pg": {} })).await.exits(0).says("does not apply to this cluster");
+    plan_with(&pool, json!({ "cloudnative-pg": {} }))
+        .await
+        .exits(0)
+        .says("does not apply to this cluster");
     let clusters = define(&pool, "postgresql.cnpg.io", "Cluster").await;
     let well = "Cluster in healthy state";
     for (phase, ready, target, hibernation, trouble) in [
         (well, 3, "main-1", "off", None),
-        (well, 2, "main-1", "off", Some("cnpg/main has 2 of 3 instances ready")),
-        ("Switchover in progress", 3, "main-2", "off", Some(r#"is switching over from "main-1" to "main-2""#)),
-        ("Upgrading cluster", 3, "main-1", "off", Some(r#"is in the phase "Upgrading cluster""#)),
+        (
+            well,
+            2,
+            "main-1",
+            "off",
+            Some("cnpg/main has 2 of 3 instances ready"),
+        ),
+        (
+            "Switchover in progress",
+            3,
+            "main-2",
+            "off",
+            Some(r#"is switching over from "main-1" to "main-2""#),
+        ),
+        (
+            "Upgrading cluster",
+            3,
+            "main-1",
+            "off",
+            Some(r#"is in the phase "Upgrading cluster""#),
+        ),
         (well, 0, "main-1", "on", None),
     ] {
-        let status =
-            json!({ "phase": phase, "readyInstances": ready, "currentPrimary": "main-1", "targetPrimary": target });
+        let status = json!({ "phase": phase, "readyInstances": ready, "currentPrimary": "main-1", "targetPrimary": target });
         let metadata = json!({ "annotations": { "cnpg.io/hibernation": hibernation } });
         pool.patch(
             clusters.clone(),
@@ -174,8 +288,7 @@ async fn cloudnative_pg_holds_while_a_database_is_degraded_or_switching_over() {
     }
 
     for index in [0, 1] {
-        let labels =
-            json!({ "cnpg.io/podRole": "instance", "cnpg.io/cluster": "main", "cluster.x-k8s.io/drain": "skip" });
+        let labels = json!({ "cnpg.io/podRole": "instance", "cnpg.io/cluster": "main", "cluster.x-k8s.io/drain": "skip" });
         pool.add_pod(
             &format!("main-{index}"),
             json!({ "metadata": { "labels": labels }, "spec": { "nodeName": pool.node(index) } }),
@@ -183,5 +296,7 @@ async fn cloudnative_pg_holds_while_a_database_is_degraded_or_switching_over() {
         .await;
     }
     pool.run("drain N0").await.exits(0);
-    pool.start("drain N1").says("cnpg/main is about to lose its instance on cnpg-n0").await;
+    pool.start("drain N1")
+        .says("cnpg/main is about to lose its instance on cnpg-n0")
+        .await;
 }

@@ -18,18 +18,32 @@ struct Controller<'a> {
 impl<'a> Controller<'a> {
     async fn start(pool: &'a Pool, client: &Client) -> Self {
         let schema = json!({ "openAPIV3Schema": { "type": "object", "x-kubernetes-preserve-unknown-fields": true } });
-        let versions = json!([{ "name": "v1beta2", "served": true, "storage": true, "schema": schema }]);
+        let versions =
+            json!([{ "name": "v1beta2", "served": true, "storage": true, "schema": schema }]);
         let spec = json!({ "group": "cluster.x-k8s.io", "scope": "Namespaced", "names": { "kind": "Machine", "plural": "machines" }, "versions": versions });
         let definition = json!({ "apiVersion": "apiextensions.k8s.io/v1", "kind": "CustomResourceDefinition", "metadata": { "name": "machines.cluster.x-k8s.io" }, "spec": spec });
-        client.apply::<Value>(&Resource::CRDS, "machines.cluster.x-k8s.io", &definition, "test").await.unwrap();
+        client
+            .apply::<Value>(
+                &Resource::CRDS,
+                "machines.cluster.x-k8s.io",
+                &definition,
+                "test",
+            )
+            .await
+            .unwrap();
         eventually("Machines are served", async || {
-            !client.group_versions("cluster.x-k8s.io").await.unwrap().is_empty()
+            !client
+                .group_versions("cluster.x-k8s.io")
+                .await
+                .unwrap()
+                .is_empty()
         })
         .await;
         Self {
             pool,
             client: client.clone(),
-            machines: Resource::new("cluster.x-k8s.io", "v1beta2", "machines").in_namespace("default"),
+            machines: Resource::new("cluster.x-k8s.io", "v1beta2", "machines")
+                .in_namespace("default"),
         }
     }
 
@@ -41,22 +55,35 @@ impl<'a> Controller<'a> {
         );
         let metadata = json!({ "name": name, "ownerReferences": [owner], "finalizers": ["cluster.x-k8s.io/machine"] });
         let machine = json!({ "apiVersion": "cluster.x-k8s.io/v1beta2", "kind": "Machine", "metadata": metadata, "status": { "nodeRef": { "name": name } } });
-        self.client.create::<Value>(&self.machines, &machine).await.unwrap();
+        self.client
+            .create::<Value>(&self.machines, &machine)
+            .await
+            .unwrap();
         self.point(index, index).await;
     }
 
     async fn point(&self, node: usize, machine: usize) {
         let annotations = json!({ "cluster.x-k8s.io/machine": self.pool.node(machine), "cluster.x-k8s.io/cluster-namespace": "default", "cluster.x-k8s.io/owner-name": "set" });
-        self.pool.patch_node(node, json!({ "metadata": { "annotations": annotations } })).await;
+        self.pool
+            .patch_node(node, json!({ "metadata": { "annotations": annotations } }))
+            .await;
     }
 
     async fn metadata(&self, index: usize) -> Value {
-        self.client.get::<Value>(&self.machines, &self.pool.node(index)).await.unwrap()["metadata"].take()
+        self.client
+            .get::<Value>(&self.machines, &self.pool.node(index))
+            .await
+            .unwrap()["metadata"]
+            .take()
     }
 
     async fn edit(&self, index: usize, metadata: Value) {
         self.client
-            .patch::<Value>(&self.machines, &self.pool.node(index), &json!({ "metadata": metadata }))
+            .patch::<Value>(
+                &self.machines,
+                &self.pool.node(index),
+                &json!({ "metadata": metadata }),
+            )
             .await
             .unwrap();
     }
@@ -79,19 +106,36 @@ async fn a_node_is_drained_and_its_machine_deleted_and_the_next_waits_for_its_su
     pool.deploy_on(0, [App::deployment("single", 1)]).await;
     let (referee, roll) = (
         pool.referee().await,
-        format!("roll POOL --replace --yes --management-kubeconfig {}", shared_sandbox().kubeconfig().display()),
+        format!(
+            "roll POOL --replace --yes --management-kubeconfig {}",
+            shared_sandbox().kubeconfig().display()
+        ),
     );
 
     controller.adopt(0).await;
-    pool.run(&roll).await.exits(1).says("cannot replace node capi-n1: no Machine owns it");
+    pool.run(&roll)
+        .await
+        .exits(1)
+        .says("cannot replace node capi-n1: no Machine owns it");
     controller.point(1, 0).await;
-    pool.run(&roll).await.exits(1).says("cannot replace node capi-n1: there is no Machine default/capi-n0 that has it");
+    pool.run(&roll)
+        .await
+        .exits(1)
+        .says("cannot replace node capi-n1: there is no Machine default/capi-n0 that has it");
     controller.adopt(1).await;
-    pool.run("roll POOL --replace --yes").await.exits(1).says("give --management-kubeconfig");
+    pool.run("roll POOL --replace --yes")
+        .await
+        .exits(1)
+        .says("give --management-kubeconfig");
     let owners = controller.metadata(1).await["ownerReferences"].take();
     controller.edit(1, json!({ "ownerReferences": null })).await;
-    pool.run(&roll).await.exits(1).says("so none would follow it");
-    controller.edit(1, json!({ "ownerReferences": owners })).await;
+    pool.run(&roll)
+        .await
+        .exits(1)
+        .says("so none would follow it");
+    controller
+        .edit(1, json!({ "ownerReferences": owners }))
+        .await;
     assert!(!controller.is_deleted(0).await);
     pool.assert_as_new().await;
 
@@ -99,27 +143,45 @@ async fn a_node_is_drained_and_its_machine_deleted_and_the_next_waits_for_its_su
         let (killed, mut going) = (pool.start(&roll), None);
         eventually("a Machine is deleted", async || {
             for index in [0, 1] {
-                let found = controller.client.find::<Value>(&controller.machines, &pool.node(index)).await.unwrap();
-                going = going.or(found.filter(|it| it["metadata"]["deletionTimestamp"].is_string()).and(Some(index)));
+                let found = controller
+                    .client
+                    .find::<Value>(&controller.machines, &pool.node(index))
+                    .await
+                    .unwrap();
+                going = going.or(found
+                    .filter(|it| it["metadata"]["deletionTimestamp"].is_string())
+                    .and(Some(index)));
             }
             going.is_some()
         })
         .await;
         drop(killed);
         let index = going.unwrap();
-        assert_eq!((pool.pods_on(index).await, controller.shield(index).await), (vec![], json!("careen")));
+        assert_eq!(
+            (pool.pods_on(index).await, controller.shield(index).await),
+            (vec![], json!("careen"))
+        );
         let mut again = pool.start(&roll);
-        again.says(&format!("capi-n{index} has not given way")).await;
+        again
+            .says(&format!("capi-n{index} has not given way"))
+            .await;
         pool.delete(Resource::NODES, &pool.node(index)).await;
         controller.edit(index, json!({ "finalizers": null })).await;
-        assert!(turn == 1 || (!controller.is_deleted(1 - index).await && pool.cordons().await == [false]));
-        pool.apply([NodeSpec::new("capi", pool.node(turn + 2), "a").manifest()]).await;
+        assert!(
+            turn == 1
+                || (!controller.is_deleted(1 - index).await && pool.cordons().await == [false])
+        );
+        pool.apply([NodeSpec::new("capi", pool.node(turn + 2), "a").manifest()])
+            .await;
         controller.adopt(turn + 2).await;
         if turn == 1 {
             again.finish().await.exits(0);
         }
     }
-    assert_eq!(referee.finish().await.unwrap().apps["single"].fewest_ready, 1);
+    assert_eq!(
+        referee.finish().await.unwrap().apps["single"].fewest_ready,
+        1
+    );
     assert!(!controller.is_deleted(2).await && !controller.is_deleted(3).await);
     pool.assert_as_new().await;
 }
@@ -130,7 +192,9 @@ async fn health_checks_are_held_off_for_as_long_as_a_node_is_out() {
     let controller = Controller::start(&pool, &pool.client).await;
     controller.adopt(0).await;
     controller.adopt(1).await;
-    controller.edit(1, json!({ "annotations": { SHIELD: "" } })).await;
+    controller
+        .edit(1, json!({ "annotations": { SHIELD: "" } }))
+        .await;
     let shields = async || [controller.shield(0).await, controller.shield(1).await];
 
     let killed = pool.start_roll("POOL --max-unavailable 2", Pool::HOLD);
@@ -138,7 +202,9 @@ async fn health_checks_are_held_off_for_as_long_as_a_node_is_out() {
     drop(killed);
     assert_eq!(shields().await, ["careen", ""]);
     pool.touch("go");
-    pool.roll("POOL --max-unavailable 2", Pool::HOLD).await.exits(0);
+    pool.roll("POOL --max-unavailable 2", Pool::HOLD)
+        .await
+        .exits(0);
     assert_eq!(shields().await, [Value::Null, json!("")]);
 
     for way_back in ["uncordon N0", "abort"] {
@@ -149,6 +215,8 @@ async fn health_checks_are_held_off_for_as_long_as_a_node_is_out() {
     }
 
     // A Machine that has lost its Node is for the health check to replace.
-    pool.roll("N0", r#"kubectl delete node "$CAREEN_NODE""#).await.exits(0);
+    pool.roll("N0", r#"kubectl delete node "$CAREEN_NODE""#)
+        .await
+        .exits(0);
     assert_eq!(controller.shield(0).await, Value::Null);
 }

@@ -15,7 +15,8 @@ use crate::{
 async fn a_roll_and_an_informer_outlive_a_restart_of_the_api_server() {
     let mut sandbox = new_sandbox(Lookup::DEFAULT_VERSION).await;
     let pool = Pool::on(&sandbox, "restart", "aa").await;
-    pool.deploy([App::deployment("web", 2).with_budget(one_at_a_time())]).await;
+    pool.deploy([App::deployment("web", 2).with_budget(one_at_a_time())])
+        .await;
     pool.apply([config_map(&pool.name, "doomed")]).await;
     let proxy = Proxy::start(&pool).await;
     let informers = Informers::new(connect(&proxy.kubeconfig, 500).await);
@@ -27,7 +28,8 @@ async fn a_roll_and_an_informer_outlive_a_restart_of_the_api_server() {
     // The restart empties the server's watch cache, so the informer can learn of this only from a new list.
     proxy.reset();
     proxy.state().refuse_connections = true;
-    pool.delete(pool.here(Resource::CONFIG_MAPS), "doomed").await;
+    pool.delete(pool.here(Resource::CONFIG_MAPS), "doomed")
+        .await;
     let during = async {
         roll.says("waiting: cannot reach the API server").await;
         pool.touch("go");
@@ -63,8 +65,16 @@ async fn rejected_credentials_are_no_reason_to_give_up_a_surge() {
     let pool = Pool::new("rejected", "aa").await;
     pool.deploy_on(0, [App::deployment("web", 2)]).await;
     let (proxy, referee) = (Proxy::start(&pool).await, pool.referee().await);
-    proxy.state().script = vec![("PATCH /api/v1/namespaces/rejected/pods/", Fault::Refusal(401)); 4];
-    pool.run(&format!("drain N0 {}", proxy.flag())).await.exits(0);
+    proxy.state().script = vec![
+        (
+            "PATCH /api/v1/namespaces/rejected/pods/",
+            Fault::Refusal(401)
+        );
+        4
+    ];
+    pool.run(&format!("drain N0 {}", proxy.flag()))
+        .await
+        .exits(0);
     assert_eq!(proxy.state().script, []);
     assert_eq!(referee.finish().await.unwrap().apps["web"].fewest_ready, 2);
 }
@@ -72,7 +82,8 @@ async fn rejected_credentials_are_no_reason_to_give_up_a_surge() {
 #[tokio::test]
 async fn an_eviction_whose_reply_was_lost_is_not_sent_to_the_pods_successor() {
     let pool = Pool::new("successor", "aa").await;
-    pool.deploy_on(0, [App::stateful_set("db", 1).with_budget(one_at_a_time())]).await;
+    pool.deploy_on(0, [App::stateful_set("db", 1).with_budget(one_at_a_time())])
+        .await;
     let proxy = Proxy::start(&pool).await;
     proxy.state().script = vec![("/eviction", Fault::LostReply)];
     proxy.state().stall_watches = Some("");
@@ -89,7 +100,10 @@ const WRITTEN_KINDS: [&str; 3] = ["/leases", "/nodes", "/pods"];
 /// How a roll's first write to that kind begins, and how a request begins that looks its object up.
 fn write_and_look_up(pool: &str, kind: &str) -> (&'static str, String) {
     let (write, object) = match kind {
-        "/leases" => (format!("POST /apis/coordination.k8s.io/v1/namespaces/{pool}/leases"), "careen-roll"),
+        "/leases" => (
+            format!("POST /apis/coordination.k8s.io/v1/namespaces/{pool}/leases"),
+            "careen-roll",
+        ),
         "/nodes" => ("PATCH /api/v1/nodes/".into(), pool),
         _ => (format!("PATCH /api/v1/namespaces/{pool}/pods/"), "web"),
     };
@@ -101,7 +115,10 @@ async fn an_interrupt_undoes_a_write_that_neither_its_reply_nor_a_watch_has_show
     join_all(WRITTEN_KINDS.map(async |kind| {
         let pool = Pool::new(&format!("unseen{}", &kind[1..]), "aa").await;
         pool.deploy_on(0, [App::deployment("web", 1)]).await;
-        let (proxy, (write, look_up)) = (Proxy::start(&pool).await, write_and_look_up(&pool.name, kind));
+        let (proxy, (write, look_up)) = (
+            Proxy::start(&pool).await,
+            write_and_look_up(&pool.name, kind),
+        );
         proxy.state().script = vec![(write, Fault::LostReply)];
         proxy.state().delay = Some(write);
         let mut roll = pool.start_roll(&format!("N0 {}", proxy.flag()), Pool::NOTE);
@@ -112,12 +129,23 @@ async fn an_interrupt_undoes_a_write_that_neither_its_reply_nor_a_watch_has_show
         proxy.state().requests.clear();
         proxy.state().delay = None;
 
-        eventually("it has asked the server twice", async || proxy.count(&look_up) > 1 || roll.has_ended()).await;
+        eventually("it has asked the server twice", async || {
+            proxy.count(&look_up) > 1 || roll.has_ended()
+        })
+        .await;
         assert!(!roll.has_ended(), "{kind}: {}", roll.output());
         proxy.state().stall_watches = None;
         roll.finish().await.exits(3);
-        assert_eq!((pool.cordons().await, pool.acted()), (vec![false, false], vec![]));
-        assert!(pool.pods().await.iter().all(|pod| pod["metadata"]["labels"]["careen.dev/detached"].is_null()));
+        assert_eq!(
+            (pool.cordons().await, pool.acted()),
+            (vec![false, false], vec![])
+        );
+        assert!(
+            pool.pods()
+                .await
+                .iter()
+                .all(|pod| pod["metadata"]["labels"]["careen.dev/detached"].is_null())
+        );
         pool.run("abort").await.exits(0);
         pool.assert_as_new().await;
     }))
@@ -129,7 +157,10 @@ async fn an_interrupt_does_not_wait_for_a_write_that_never_arrived() {
     join_all(WRITTEN_KINDS.map(async |kind| {
         let pool = Pool::new(&format!("unarrived{}", &kind[1..]), "aa").await;
         pool.deploy_on(0, [App::deployment("web", 1)]).await;
-        let (proxy, (write, look_up)) = (Proxy::start(&pool).await, write_and_look_up(&pool.name, kind));
+        let (proxy, (write, look_up)) = (
+            Proxy::start(&pool).await,
+            write_and_look_up(&pool.name, kind),
+        );
         proxy.state().script = vec![(write, Fault::Refusal(503)); 1000];
         let roll = pool.start_roll(&format!("N0 --name unarrived {}", proxy.flag()), Pool::NOTE);
         eventually("the write is sent", async || proxy.count(write) > 0).await;
@@ -137,7 +168,9 @@ async fn an_interrupt_does_not_wait_for_a_write_that_never_arrived() {
         assert!(proxy.count(&look_up) > 0, "{kind}");
         assert_eq!(pool.cordons().await, [false, false]);
         // Without its Lease, no roll began. Unnamed, an abort would also find other tests' detached pods.
-        pool.run("abort unarrived").await.exits(i32::from(kind == "/leases"));
+        pool.run("abort unarrived")
+            .await
+            .exits(i32::from(kind == "/leases"));
         pool.assert_as_new().await;
     }))
     .await;
@@ -156,7 +189,10 @@ async fn a_roll_keeps_its_promises_through_every_kind_of_fault() {
     let action = r#"kubectl get pods -n faults -o name --field-selector spec.nodeName="$CAREEN_NODE" >> hit; echo "$CAREEN_NODE" >> acted"#;
     let mut roll = pool.command(crate::harness::CAREEN);
     roll.args(pool.words(&format!("roll POOL --yes {} --exec", proxy.flag())))
-        .arg(format!("export KUBECONFIG={}; {action}", pool.kubeconfig.display()));
+        .arg(format!(
+            "export KUBECONFIG={}; {action}",
+            pool.kubeconfig.display()
+        ));
     let mut roll = crate::harness::Running::start(&mut roll);
     eventually("it has begun", async || proxy.state().writes > 0).await;
     proxy.state().dice = Some(fastrand::Rng::with_seed(1));
@@ -177,7 +213,10 @@ async fn a_roll_keeps_its_promises_through_every_kind_of_fault() {
     assert_eq!((pool.acted(), pool.lines("hit")), (vec![0, 1, 2], vec![]));
     let verdict = referee.finish().await.unwrap();
     assert_eq!(
-        (verdict.most_closed(), ["single", "web", "db"].map(|app| verdict.apps[app].fewest_ready)),
+        (
+            verdict.most_closed(),
+            ["single", "web", "db"].map(|app| verdict.apps[app].fewest_ready)
+        ),
         (1, [1, 3, 2])
     );
     pool.assert_as_new().await;

@@ -8,9 +8,18 @@ use crate::harness::{CAREEN, Pool, Running, STARTING, eventually, shared_sandbox
 async fn it_answers_as_a_kubectl_plugin_and_prints_completions() {
     let pool = Pool::new("plugin", "a").await;
     std::os::unix::fs::symlink(CAREEN, pool.path("kubectl-careen")).unwrap();
-    pool.run_kubectl("careen cordon N0").await.exits(0).says("node/plugin-n0 cordoned");
-    pool.run_kubectl("careen drain --help").await.exits(0).says("Usage: kubectl careen drain");
-    pool.run("completion bash").await.exits(0).says("--max-unavailable");
+    pool.run_kubectl("careen cordon N0")
+        .await
+        .exits(0)
+        .says("node/plugin-n0 cordoned");
+    pool.run_kubectl("careen drain --help")
+        .await
+        .exits(0)
+        .says("Usage: kubectl careen drain");
+    pool.run("completion bash")
+        .await
+        .exits(0)
+        .says("--max-unavailable");
 }
 
 #[tokio::test]
@@ -23,35 +32,63 @@ async fn on_a_terminal_roll_asks_first_and_shows_a_live_view() {
             r#"echo "$0" | script -qec '"$CAREEN" roll terminal-n0 --exec "$ACTION"' /dev/null"#,
             reply,
         ]);
-        command.envs([("CAREEN", CAREEN), ("ACTION", "touch ran; sleep 1"), ("TERM", "xterm")]);
+        command.envs([
+            ("CAREEN", CAREEN),
+            ("ACTION", "touch ran; sleep 1"),
+            ("TERM", "xterm"),
+        ]);
         command.envs(no_color.map(|value| ("NO_COLOR", value)));
         Running::start(&mut command).finish().await
     };
-    answer("n", None).await.exits(1).says("Roll sandbox? [y/N]").says("nothing was changed").says("\x1b[36m");
+    answer("n", None)
+        .await
+        .exits(1)
+        .says("Roll sandbox? [y/N]")
+        .says("nothing was changed")
+        .says("\x1b[36m");
     assert!(!pool.path("ran").exists());
-    let rolled = answer("y", Some("1")).await.exits(0).says("terminal-n0  acting").says("0/1 node");
+    let rolled = answer("y", Some("1"))
+        .await
+        .exits(0)
+        .says("terminal-n0  acting")
+        .says("0/1 node");
     assert!(pool.path("ran").exists() && !rolled.stdout.contains("\x1b[36m"));
 }
 
 #[tokio::test]
 async fn a_result_that_cannot_be_written_is_an_error() {
     let pool = Pool::new("fulldisk", "").await;
-    let status = Running::start(pool.command("sh").args(["-c", r#""$0" status -o json > /dev/full"#, CAREEN]));
-    status.finish().await.exits(1).says("cannot write the result");
+    let status = Running::start(pool.command("sh").args([
+        "-c",
+        r#""$0" status -o json > /dev/full"#,
+        CAREEN,
+    ]));
+    status
+        .finish()
+        .await
+        .exits(1)
+        .says("cannot write the result");
 }
 
 fn start_demo(pool: &Pool, flags: &[&str]) -> Running {
     std::fs::create_dir_all(pool.path("tmp")).unwrap();
     let mut command = pool.command(CAREEN);
-    command.arg("demo").args(flags).env("TMPDIR", pool.path("tmp"));
+    command
+        .arg("demo")
+        .args(flags)
+        .env("TMPDIR", pool.path("tmp"));
     Running::start(command.env("CAREEN_PROGRAMS", shared_sandbox().programs().path("")))
 }
 
 /// The sandbox's folders, and the processes that work in them.
 fn remains(pool: &Pool) -> usize {
-    let folders =
-        std::fs::read_dir("/proc").unwrap().flatten().filter_map(|entry| entry.path().join("cwd").read_link().ok());
-    folders.filter(|folder| folder.starts_with(pool.path("tmp"))).count()
+    let folders = std::fs::read_dir("/proc")
+        .unwrap()
+        .flatten()
+        .filter_map(|entry| entry.path().join("cwd").read_link().ok());
+    folders
+        .filter(|folder| folder.starts_with(pool.path("tmp")))
+        .count()
         + std::fs::read_dir(pool.path("tmp")).unwrap().count()
 }
 
@@ -64,10 +101,21 @@ async fn the_demo_rolls_with_no_downtime_and_keeps_its_cluster_until_interrupted
     drop(alone);
     demo.says("runs until Ctrl-C").await;
     let output = demo.output();
-    let kubeconfig = output.lines().find_map(|line| line.strip_prefix("export KUBECONFIG=")).unwrap();
-    pool.run_kubectl(&format!("get nodes --kubeconfig {kubeconfig}")).await.exits(0).says("node-c2");
+    let kubeconfig = output
+        .lines()
+        .find_map(|line| line.strip_prefix("export KUBECONFIG="))
+        .unwrap();
+    pool.run_kubectl(&format!("get nodes --kubeconfig {kubeconfig}"))
+        .await
+        .exits(0)
+        .says("node-c2");
     assert_eq!(remains(&pool), 5);
-    let demo = demo.interrupt().await.exits(0).says("Timeline").says("6 of 6 nodes done");
+    let demo = demo
+        .interrupt()
+        .await
+        .exits(0)
+        .says("Timeline")
+        .says("6 of 6 nodes done");
     demo.says("Downtime, as measured at the API server: 0.0s")
         .says("would by the same forecast have taken checkout, search down");
     assert_eq!(remains(&pool), 0);

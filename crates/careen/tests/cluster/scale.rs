@@ -17,19 +17,27 @@ async fn assert_the_same_in_both_formats<T: Kind + PartialEq + Debug>(
     resource: Resource,
     selectors: Selectors,
 ) {
-    let (late, fields) = (Informers::new(pool.client.clone()), careen_roll::fields_of(&resource));
-    let [watched, listed] =
-        [early, &late].map(|informers| informers.slim_informer::<T>(resource.clone(), selectors.clone(), fields));
+    let (late, fields) = (
+        Informers::new(pool.client.clone()),
+        careen_roll::fields_of(&resource),
+    );
+    let [watched, listed] = [early, &late]
+        .map(|informers| informers.slim_informer::<T>(resource.clone(), selectors.clone(), fields));
     let start = std::time::Instant::now();
     loop {
         let json = pool.client.list::<T>(&resource, &selectors).await.unwrap();
         assert!(!json.is_empty() && !fields.is_empty(), "{resource}");
-        let Some(other) =
-            [&watched, &listed].map(|it| it.list()).into_iter().find(|found| !found.iter().map(|it| &**it).eq(&json))
+        let Some(other) = [&watched, &listed]
+            .map(|it| it.list())
+            .into_iter()
+            .find(|found| !found.iter().map(|it| &**it).eq(&json))
         else {
             return;
         };
-        assert!(start.elapsed().as_secs() < 60, "{resource}: {other:#?} is not {json:#?}");
+        assert!(
+            start.elapsed().as_secs() < 60,
+            "{resource}: {other:#?} is not {json:#?}"
+        );
         tokio::time::sleep(std::time::Duration::from_millis(100)).await;
     }
 }
@@ -39,7 +47,11 @@ async fn protobuf_gives_the_fleet_just_what_json_does() {
     let pool = Pool::new("formats", "ab").await;
     let (early, all) = (Informers::new(pool.client.clone()), Selectors::default());
     let pods = pool.here(Resource::PODS);
-    early.slim_informer::<Pod>(pods.clone(), all.clone(), careen_roll::fields_of(&pods)).synced().await.unwrap();
+    early
+        .slim_informer::<Pod>(pods.clone(), all.clone(), careen_roll::fields_of(&pods))
+        .synced()
+        .await
+        .unwrap();
 
     let selector = json!({ "matchLabels": { "a": "" }, "matchExpressions": [{ "key": "b", "operator": "NotIn", "values": ["", "c"] }] });
     let term = json!([{ "labelSelector": selector, "namespaces": ["n"], "namespaceSelector": {}, "topologyKey": "k" }]);
@@ -47,13 +59,14 @@ async fn protobuf_gives_the_fleet_just_what_json_does() {
     let required = |what| json!({ "requiredDuringSchedulingIgnoredDuringExecution": what });
     let container = |name: &str| json!({ "name": name, "image": "i", "resources": { "requests": { "cpu": "250m", "memory": "1Gi" } } });
     let (mut sidecar, mut main) = (container("side"), container("main"));
-    (sidecar["restartPolicy"], main["ports"]) =
-        ("Always".into(), json!([{ "containerPort": 1, "hostPort": 2, "protocol": "UDP" }]));
+    (sidecar["restartPolicy"], main["ports"]) = (
+        "Always".into(),
+        json!([{ "containerPort": 1, "hostPort": 2, "protocol": "UDP" }]),
+    );
     main["lifecycle"] = json!({ "preStop": { "sleep": { "seconds": 3 } } });
     let spread = json!({ "maxSkew": 2, "minDomains": 3, "topologyKey": "k", "whenUnsatisfiable": "DoNotSchedule", "labelSelector": selector,
         "matchLabelKeys": ["z"], "nodeAffinityPolicy": "Ignore", "nodeTaintsPolicy": "Honor" });
-    let claim =
-        json!({ "spec": { "accessModes": ["ReadWriteOnce"], "resources": { "requests": { "storage": "1" } } } });
+    let claim = json!({ "spec": { "accessModes": ["ReadWriteOnce"], "resources": { "requests": { "storage": "1" } } } });
     let volumes = json!([
         { "name": "a", "emptyDir": {} }, { "name": "b", "emptyDir": { "medium": "Memory" } }, { "name": "c", "persistentVolumeClaim": { "claimName": "c" } },
         { "name": "d", "ephemeral": { "volumeClaimTemplate": claim } }, { "name": "e", "fc": { "wwids": ["w"] } },
@@ -67,7 +80,8 @@ async fn protobuf_gives_the_fleet_just_what_json_does() {
     });
     let metadata = json!({ "namespace": pool.name, "name": "rich", "annotations": { "karpenter.sh/do-not-disrupt": "true", "note": "\"é\n" } });
     let service = json!({ "selector": { "app": "web" }, "clusterIP": "None", "internalTrafficPolicy": "Local" });
-    let outside = json!({ "type": "NodePort", "ports": [{ "port": 80 }], "externalTrafficPolicy": "Local" });
+    let outside =
+        json!({ "type": "NodePort", "ports": [{ "port": 80 }], "externalTrafficPolicy": "Local" });
     let rules = json!([
         { "action": "FailJob", "onExitCodes": { "operator": "NotIn", "values": [0, 42] } },
         { "action": "Ignore", "onPodConditions": [{ "type": "DisruptionTarget" }] },
@@ -86,13 +100,21 @@ async fn protobuf_gives_the_fleet_just_what_json_does() {
     pool.deploy([
         App::deployment("web", 2)
             .with("/spec/minReadySeconds", 1.into())
-            .with("/spec/template/spec/containers/0/lifecycle/preStop/exec/command", json!(["sleep", "5"]))
+            .with(
+                "/spec/template/spec/containers/0/lifecycle/preStop/exec/command",
+                json!(["sleep", "5"]),
+            )
             .with("/spec/strategy/rollingUpdate/maxSurge", 2.into())
-            .with_budget(json!({ "minAvailable": "50%", "unhealthyPodEvictionPolicy": "AlwaysAllow" })),
+            .with_budget(
+                json!({ "minAvailable": "50%", "unhealthyPodEvictionPolicy": "AlwaysAllow" }),
+            ),
         App::deployment("whole", 1)
             .with("/spec/strategy/type", "Recreate".into())
             .with_pod_spec("nodeName", pool.node(0).into()),
-        App::stateful_set("db", 1).with("/spec/minReadySeconds", 1.into()).with_volumes().with_budget(one_at_a_time()),
+        App::stateful_set("db", 1)
+            .with("/spec/minReadySeconds", 1.into())
+            .with_volumes()
+            .with_budget(one_at_a_time()),
     ])
     .await;
     pool.apply([
@@ -108,7 +130,12 @@ async fn protobuf_gives_the_fleet_just_what_json_does() {
     pool.delete(pods.clone(), "crashing").await;
     pool.patch_node(1, json!({ "spec": { "unschedulable": true, "taints": [{ "key": "k", "value": "v", "effect": "PreferNoSchedule" }] } })).await;
     let started = json!([{ "name": "app", "image": "i", "imageID": "", "state": { "running": { "startedAt": "2026-01-01T00:00:00Z" } } }]);
-    pool.patch(pods.subresource("status"), "db-0", json!({ "status": { "containerStatuses": started } })).await;
+    pool.patch(
+        pods.subresource("status"),
+        "db-0",
+        json!({ "status": { "containerStatuses": started } }),
+    )
+    .await;
     pool.patch(
         Resource::NODES.subresource("status"),
         &pool.node(1),
@@ -116,15 +143,40 @@ async fn protobuf_gives_the_fleet_just_what_json_does() {
     )
     .await;
     let jobs = pool.here(Resource::new("batch", "v1", "jobs"));
-    pool.patch(jobs.subresource("status"), "rich", json!({ "status": { "failed": 1 } })).await;
+    pool.patch(
+        jobs.subresource("status"),
+        "rich",
+        json!({ "status": { "failed": 1 } }),
+    )
+    .await;
     let volume = "formats-data-db-0";
-    pool.patch(Resource::PERSISTENT_VOLUMES, volume, json!({ "spec": { "nodeAffinity": { "required": nodes } } }))
-        .await;
+    pool.patch(
+        Resource::PERSISTENT_VOLUMES,
+        volume,
+        json!({ "spec": { "nodeAffinity": { "required": nodes } } }),
+    )
+    .await;
 
     assert_the_same_in_both_formats::<Pod>(&pool, &early, pods, all.clone()).await;
-    assert_the_same_in_both_formats::<Node>(&pool, &early, Resource::NODES, all.clone().labels(pool.selector())).await;
-    for resource in [Resource::DEPLOYMENTS, Resource::REPLICA_SETS, Resource::STATEFUL_SETS] {
-        assert_the_same_in_both_formats::<Workload>(&pool, &early, pool.here(resource), all.clone()).await;
+    assert_the_same_in_both_formats::<Node>(
+        &pool,
+        &early,
+        Resource::NODES,
+        all.clone().labels(pool.selector()),
+    )
+    .await;
+    for resource in [
+        Resource::DEPLOYMENTS,
+        Resource::REPLICA_SETS,
+        Resource::STATEFUL_SETS,
+    ] {
+        assert_the_same_in_both_formats::<Workload>(
+            &pool,
+            &early,
+            pool.here(resource),
+            all.clone(),
+        )
+        .await;
     }
     assert_the_same_in_both_formats::<Budget>(
         &pool,
@@ -133,14 +185,33 @@ async fn protobuf_gives_the_fleet_just_what_json_does() {
         all.clone(),
     )
     .await;
-    assert_the_same_in_both_formats::<Service>(&pool, &early, pool.here(Resource::SERVICES), all.clone()).await;
-    assert_the_same_in_both_formats::<Claim>(&pool, &early, pool.here(Resource::CLAIMS), all.clone()).await;
-    assert_the_same_in_both_formats::<careen_plan::BatchJob>(&pool, &early, jobs, all.clone()).await;
+    assert_the_same_in_both_formats::<Service>(
+        &pool,
+        &early,
+        pool.here(Resource::SERVICES),
+        all.clone(),
+    )
+    .await;
+    assert_the_same_in_both_formats::<Claim>(
+        &pool,
+        &early,
+        pool.here(Resource::CLAIMS),
+        all.clone(),
+    )
+    .await;
+    assert_the_same_in_both_formats::<careen_plan::BatchJob>(&pool, &early, jobs, all.clone())
+        .await;
     for name in [volume, "formats-local", "formats-host-path"] {
-        assert_the_same_in_both_formats::<Volume>(&pool, &early, Resource::PERSISTENT_VOLUMES, Selectors::named(name))
-            .await;
+        assert_the_same_in_both_formats::<Volume>(
+            &pool,
+            &early,
+            Resource::PERSISTENT_VOLUMES,
+            Selectors::named(name),
+        )
+        .await;
     }
-    assert_the_same_in_both_formats::<Attachment>(&pool, &early, Resource::VOLUME_ATTACHMENTS, all).await;
+    assert_the_same_in_both_formats::<Attachment>(&pool, &early, Resource::VOLUME_ATTACHMENTS, all)
+        .await;
 }
 
 #[tokio::test]
@@ -148,9 +219,15 @@ async fn a_drain_of_one_node_reads_its_pods_namespaces_and_not_the_cluster() {
     let pool = Pool::new("narrow", "aa").await;
     pool.deploy_on(0, [App::deployment("single", 1)]).await;
     let (proxy, referee) = (Proxy::start(&pool).await, pool.referee().await);
-    pool.run(&format!("drain N0 --ignore-daemonsets {}", proxy.flag())).await.exits(0).says("starting a replacement");
+    pool.run(&format!("drain N0 --ignore-daemonsets {}", proxy.flag()))
+        .await
+        .exits(0)
+        .says("starting a replacement");
     eventually("it is empty", async || pool.pods_on(0).await.is_empty()).await;
-    assert_eq!(referee.finish().await.unwrap().apps["single"].fewest_ready, 1);
+    assert_eq!(
+        referee.finish().await.unwrap().apps["single"].fewest_ready,
+        1
+    );
     let is_narrow = |line: &&String| {
         [
             "/namespaces/narrow/",
@@ -178,14 +255,20 @@ async fn a_drain_of_one_node_reads_its_pods_namespaces_and_not_the_cluster() {
 
 #[tokio::test]
 async fn a_drain_sees_the_app_of_a_pod_that_arrives_late_from_another_namespace() {
-    let (pool, other) = (Pool::new("latecomer", "a").await, Pool::new("latecomer-app", "").await);
-    pool.add_pod("awaited", json!({ "metadata": { "labels": { "cluster.x-k8s.io/drain": "wait-completed" } } })).await;
+    let (pool, other) = (
+        Pool::new("latecomer", "a").await,
+        Pool::new("latecomer-app", "").await,
+    );
+    pool.add_pod(
+        "awaited",
+        json!({ "metadata": { "labels": { "cluster.x-k8s.io/drain": "wait-completed" } } }),
+    )
+    .await;
     let mut drain = pool.start("drain N0");
     drain.says("awaited").await;
     let budget = json!({ "selector": { "matchLabels": { "app": "late" } }, "minAvailable": 1 });
     other.apply([json!({ "apiVersion": "policy/v1", "kind": "PodDisruptionBudget", "metadata": { "namespace": other.name, "name": "guard" }, "spec": budget })]).await;
-    let owner =
-        json!([{ "apiVersion": "a.example/v1", "kind": "Cache", "name": "main", "uid": "u", "controller": true }]);
+    let owner = json!([{ "apiVersion": "a.example/v1", "kind": "Cache", "name": "main", "uid": "u", "controller": true }]);
     // It is awaited too until it is ready, so that the budget counts it.
     let labels = json!({ "app": "late", "cluster.x-k8s.io/drain": "wait-completed" });
     other
@@ -203,20 +286,27 @@ async fn a_drain_sees_the_app_of_a_pod_that_arrives_late_from_another_namespace(
         )
         .await;
     // A refusal from the server would not have the budget's counts.
-    drain.says("late: budget guard needs 1 healthy pod, has 1").await;
+    drain
+        .says("late: budget guard needs 1 healthy pod, has 1")
+        .await;
 }
 
 #[tokio::test]
-async fn a_large_cluster_has_its_pods_first_listed_from_the_servers_cache_and_is_rolled_without_a_plan() {
+async fn a_large_cluster_has_its_pods_first_listed_from_the_servers_cache_and_is_rolled_without_a_plan()
+ {
     let sandbox = new_sandbox(Lookup::DEFAULT_VERSION).await;
     let pool = Pool::on(&sandbox, "large", "aa").await;
     pool.deploy_on(0, [App::deployment("single", 1)]).await;
     let proxy = Proxy::start(&pool).await;
     let cached = |kind: &str| {
-        let is_cached = |line: &&String| line.contains(&format!("/{kind}?")) && line.contains("resourceVersion=0");
+        let is_cached = |line: &&String| {
+            line.contains(&format!("/{kind}?")) && line.contains("resourceVersion=0")
+        };
         proxy.state().requests.iter().filter(is_cached).count()
     };
-    pool.run(&format!("plan POOL {}", proxy.flag())).await.exits(0);
+    pool.run(&format!("plan POOL {}", proxy.flag()))
+        .await
+        .exits(0);
     assert_eq!(cached("pods"), 0);
 
     pool.apply(
@@ -225,9 +315,18 @@ async fn a_large_cluster_has_its_pods_first_listed_from_the_servers_cache_and_is
         ),
     )
     .await;
-    pool.run(&format!("plan POOL {}", proxy.flag())).await.exits(0).says("surged   large/single");
-    assert_eq!((cached("pods"), cached("nodes"), cached("leases")), (1, 0, 0));
-    pool.run(&format!("drain N0 {}", proxy.flag())).await.exits(0).says("starting a replacement");
+    pool.run(&format!("plan POOL {}", proxy.flag()))
+        .await
+        .exits(0)
+        .says("surged   large/single");
+    assert_eq!(
+        (cached("pods"), cached("nodes"), cached("leases")),
+        (1, 0, 0)
+    );
+    pool.run(&format!("drain N0 {}", proxy.flag()))
+        .await
+        .exits(0)
+        .says("starting a replacement");
     assert_eq!((cached("pods"), cached("nodes")), (5, 0));
 
     let mut roll = pool.start_roll("--all", Pool::HOLD);
@@ -242,15 +341,30 @@ async fn status_and_pause_bear_a_list_of_nodes_that_outlasts_the_lease() {
     pool.until_acted(1).await;
     let proxy = Proxy::start(&pool).await;
     proxy.state().delay = Some("GET /api/v1/nodes");
-    let [status, pause] = ["status -o json", "pause"].map(|line| pool.start(&format!("{line} {}", proxy.flag())));
-    eventually("both list the nodes", async || proxy.count("GET /api/v1/nodes") == 2).await;
+    let [status, pause] =
+        ["status -o json", "pause"].map(|line| pool.start(&format!("{line} {}", proxy.flag())));
+    eventually("both list the nodes", async || {
+        proxy.count("GET /api/v1/nodes") == 2
+    })
+    .await;
 
     let expiry = Timestamp::now() + std::time::Duration::from_secs(15);
-    let lease = async || pool.client.get::<Lease>(&pool.here(Resource::LEASES), "careen-roll-night").await.unwrap();
+    let lease = async || {
+        pool.client
+            .get::<Lease>(&pool.here(Resource::LEASES), "careen-roll-night")
+            .await
+            .unwrap()
+    };
     assert!(lease().await.roll.get().unwrap().paused);
-    eventually("what they have read is outdated", async || lease().await.renewed > expiry).await;
+    eventually("what they have read is outdated", async || {
+        lease().await.renewed > expiry
+    })
+    .await;
     proxy.state().delay = None;
-    assert_eq!(status.finish().await.exits(0).json()["rolls"][0]["state"], "running");
+    assert_eq!(
+        status.finish().await.exits(0).json()["rolls"][0]["state"],
+        "running"
+    );
     pause.finish().await.exits(0).says("Roll night is paused");
 }
 
@@ -258,16 +372,31 @@ async fn status_and_pause_bear_a_list_of_nodes_that_outlasts_the_lease() {
 async fn only_a_few_events_are_under_way_at_once_and_the_rest_follow() {
     let pool = Pool::new("trickle", "aa").await;
     let names = Vec::from_iter((0..12).map(|index| format!("web{index:02}")));
-    pool.deploy_on(0, names.iter().map(|name| App::deployment(name, 1).with_budget(never()))).await;
+    pool.deploy_on(
+        0,
+        names
+            .iter()
+            .map(|name| App::deployment(name, 1).with_budget(never())),
+    )
+    .await;
     let proxy = Proxy::start(&pool).await;
     proxy.state().delay = Some("/events");
-    let mut drain = pool.start(&format!("drain N0 --ignore-daemonsets --no-surge {}", proxy.flag()));
+    let mut drain = pool.start(&format!(
+        "drain N0 --ignore-daemonsets --no-surge {}",
+        proxy.flag()
+    ));
     for name in &names {
         drain.says(&format!("budget {name}")).await;
     }
-    eventually("the first are under way", async || proxy.count("/events") >= 8).await;
+    eventually("the first are under way", async || {
+        proxy.count("/events") >= 8
+    })
+    .await;
     assert_eq!(proxy.count("/events"), 8);
 
     proxy.state().delay = None;
-    eventually("the start and each blocker are sent", async || proxy.count("/events") > names.len()).await;
+    eventually("the start and each blocker are sent", async || {
+        proxy.count("/events") > names.len()
+    })
+    .await;
 }

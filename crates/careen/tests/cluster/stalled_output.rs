@@ -26,7 +26,10 @@ fn full_pipe() -> (PipeReader, PipeWriter) {
 }
 
 async fn read_to_end(reader: PipeReader) -> String {
-    let text = tokio::task::spawn_blocking(|| io::read_to_string(reader)).await.unwrap().unwrap();
+    let text = tokio::task::spawn_blocking(|| io::read_to_string(reader))
+        .await
+        .unwrap()
+        .unwrap();
     text.trim_start().to_owned()
 }
 
@@ -39,7 +42,11 @@ fn careen(pool: &Pool, line: &str, last: Option<&str>) -> Command {
 async fn until_the_roll_is_over(pool: &Pool, nodes: usize) {
     pool.until_acted(nodes).await;
     eventually("its Leases are gone", async || {
-        pool.client.list::<Value>(&pool.here(Resource::LEASES), &Selectors::default()).await.unwrap().is_empty()
+        pool.client
+            .list::<Value>(&pool.here(Resource::LEASES), &Selectors::default())
+            .await
+            .unwrap()
+            .is_empty()
     })
     .await;
     pool.assert_as_new().await;
@@ -67,22 +74,43 @@ async fn a_roll_ends_behind_a_pager_which_later_gets_the_result_and_a_count_of_d
 
     let text = read_to_end(reader).await;
     roll.finish().await.exits(0);
-    let shown = text.lines().filter(|line| line.starts_with("pager-n0 | line")).count();
-    let count_in = |line: &str| line.strip_prefix("warning: dropped ")?.split(' ').next()?.parse::<usize>().ok();
+    let shown = text
+        .lines()
+        .filter(|line| line.starts_with("pager-n0 | line"))
+        .count();
+    let count_in = |line: &str| {
+        line.strip_prefix("warning: dropped ")?
+            .split(' ')
+            .next()?
+            .parse::<usize>()
+            .ok()
+    };
     let dropped: usize = text.lines().filter_map(count_in).sum();
     assert!(dropped > 0);
     assert_eq!(shown + dropped, LINES);
     let last_lines = Vec::from_iter(text.lines().rev().take(2));
-    assert!(last_lines[1] == "pager-n0: done" && last_lines[0].ends_with("1 of 1 node done."), "{last_lines:?}");
+    assert!(
+        last_lines[1] == "pager-n0: done" && last_lines[0].ends_with("1 of 1 node done."),
+        "{last_lines:?}"
+    );
 }
 
 #[tokio::test]
 async fn an_action_that_prints_without_end_times_out_while_nobody_reads_standard_error() {
     let pool = Pool::new("chatty", "a").await;
     let (_reader, writer) = full_pipe();
-    let command = careen(&pool, "roll N0 --yes -o json --exec-timeout 2s --exec yes", None);
-    let rolled = Running::start_piped(command, [None, Some(writer)]).finish().await;
-    assert_eq!(rolled.exits(1).says("it timed out after 2s").results(), ["failed"]);
+    let command = careen(
+        &pool,
+        "roll N0 --yes -o json --exec-timeout 2s --exec yes",
+        None,
+    );
+    let rolled = Running::start_piped(command, [None, Some(writer)])
+        .finish()
+        .await;
+    assert_eq!(
+        rolled.exits(1).says("it timed out after 2s").results(),
+        ["failed"]
+    );
 }
 
 #[tokio::test]
@@ -90,7 +118,10 @@ async fn a_drain_goes_on_while_nobody_reads_standard_output_and_loses_no_line() 
     let pool = Pool::new("unread", "a").await;
     pool.add_pod("bare", json!({})).await;
     let (reader, writer) = full_pipe();
-    let mut drain = Running::start_piped(careen(&pool, "drain N0 --force", None), [Some(writer), None]);
+    let mut drain = Running::start_piped(
+        careen(&pool, "drain N0 --force", None),
+        [Some(writer), None],
+    );
     drain.says("warning: evicting unread/bare").await;
     eventually("the pod is gone", async || pool.pods().await.is_empty()).await;
 
@@ -107,7 +138,11 @@ async fn a_roll_goes_on_while_its_terminal_is_stopped_with_ctrl_s() {
             script -qec '"$CAREEN" roll --yes ctrls-n0 ctrls-n1 --exec "$ACTION"' /dev/null"#;
     let pool = Pool::new("ctrls", "aa").await;
     let mut command = pool.command("sh");
-    command.args(["-c", TYPE_AND_RUN]).envs([("CAREEN", CAREEN), ("ACTION", Pool::HOLD), ("TERM", "xterm")]);
+    command.args(["-c", TYPE_AND_RUN]).envs([
+        ("CAREEN", CAREEN),
+        ("ACTION", Pool::HOLD),
+        ("TERM", "xterm"),
+    ]);
     let terminal = Running::start(&mut command);
     until_the_roll_is_over(&pool, 2).await;
     pool.touch("resume");
@@ -119,7 +154,10 @@ async fn a_second_interrupt_ends_a_roll_that_can_write_nothing() {
     let pool = Pool::new("mute", "a").await;
     let (_reader, writer) = full_pipe();
     let both = [writer.try_clone().unwrap(), writer].map(Some);
-    let roll = Running::start_piped(careen(&pool, "roll N0 --yes --exec", Some(Pool::HOLD)), both);
+    let roll = Running::start_piped(
+        careen(&pool, "roll N0 --yes --exec", Some(Pool::HOLD)),
+        both,
+    );
     pool.until_acted(1).await;
     interrupt_until_it_ends(roll).await;
 }
@@ -132,17 +170,28 @@ async fn a_second_interrupt_ends_a_snapshot_that_is_stuck_in_a_write() {
     reader.read_exact(&mut [0; PAGE]).unwrap();
     let waiting = ioctl_fionread(&reader).unwrap();
     let snapshot = Running::start_piped(careen(&pool, "snapshot -", None), [Some(writer), None]);
-    eventually("it has begun to write", async || ioctl_fionread(&reader).unwrap() > waiting).await;
+    eventually("it has begun to write", async || {
+        ioctl_fionread(&reader).unwrap() > waiting
+    })
+    .await;
     interrupt_until_it_ends(snapshot).await;
 }
 
 #[tokio::test]
 async fn the_operator_does_not_wait_for_a_reader_of_its_log() {
     let mut command = Command::new(CAREEN);
-    command.env_clear().args(["operator", "--kubeconfig", "/nonexistent"]);
+    command
+        .env_clear()
+        .args(["operator", "--kubeconfig", "/nonexistent"]);
     let logged = Running::start(&mut command).finish().await.exits(1);
-    assert_eq!(serde_json::from_str::<Value>(&logged.stderr).unwrap()["level"], "ERROR");
+    assert_eq!(
+        serde_json::from_str::<Value>(&logged.stderr).unwrap()["level"],
+        "ERROR"
+    );
 
     let (_reader, writer) = full_pipe();
-    Running::start_piped(command, [None, Some(writer)]).finish().await.exits(1);
+    Running::start_piped(command, [None, Some(writer)])
+        .finish()
+        .await
+        .exits(1);
 }

@@ -14,7 +14,10 @@ pub(crate) fn slow(app: App) -> App {
 async fn release(pool: &Pool) {
     for pod in pool.pods().await {
         let patch = json!({ "metadata": { "annotations": { START_ANNOTATION: "0" } } });
-        let _ = pool.client.patch::<Value>(&pool.here(Resource::PODS), &name_of(&pod), &patch).await;
+        let _ = pool
+            .client
+            .patch::<Value>(&pool.here(Resource::PODS), &name_of(&pod), &patch)
+            .await;
     }
 }
 
@@ -31,7 +34,11 @@ pub(crate) async fn releasing<T>(pool: &Pool, work: impl Future<Output = T>) -> 
 }
 
 async fn live_pods(pool: &Pool) -> Vec<Value> {
-    pool.pods().await.into_iter().filter(|pod| pod["metadata"]["deletionTimestamp"].is_null()).collect()
+    pool.pods()
+        .await
+        .into_iter()
+        .filter(|pod| pod["metadata"]["deletionTimestamp"].is_null())
+        .collect()
 }
 
 /// One pod on node 0 that is being drained: detached, with a replacement that is not ready yet.
@@ -44,12 +51,18 @@ async fn detached_by(name: &str, line: &str) -> (Pool, Value, Running) {
     releasing(&pool, pool.deploy_on(0, [slow(App::deployment("web", 1))])).await;
     let original = pool.pods().await.remove(0);
     let drain = pool.start(line);
-    eventually("a replacement is placed", async || pool.pods_on(1).await.len() == 1).await;
+    eventually("a replacement is placed", async || {
+        pool.pods_on(1).await.len() == 1
+    })
+    .await;
     (pool, original, drain)
 }
 
 pub(crate) async fn assert_given_back(pool: &Pool, original: &Value) {
-    eventually("the ReplicaSet drops a pod", async || live_pods(pool).await.len() == 1).await;
+    eventually("the ReplicaSet drops a pod", async || {
+        live_pods(pool).await.len() == 1
+    })
+    .await;
     let kept = live_pods(pool).await.remove(0);
     for field in ["uid", "labels", "annotations", "ownerReferences"] {
         assert_eq!(kept["metadata"][field], original["metadata"][field]);
@@ -57,7 +70,12 @@ pub(crate) async fn assert_given_back(pool: &Pool, original: &Value) {
 }
 
 async fn patch_web(pool: &Pool, spec: Value) {
-    pool.patch(pool.here(Resource::DEPLOYMENTS), "web", json!({ "spec": spec })).await;
+    pool.patch(
+        pool.here(Resource::DEPLOYMENTS),
+        "web",
+        json!({ "spec": spec }),
+    )
+    .await;
 }
 
 #[tokio::test]
@@ -74,16 +92,37 @@ async fn apps_keep_all_their_pods_within_max_surge() {
     let referee = pool.referee().await;
     pool.run("drain N0").await.exits(0);
     let verdict = referee.finish().await.unwrap();
-    let range = |name: &str| (verdict.apps[name].fewest_ready, verdict.apps[name].most_pods);
-    assert_eq!(["single", "web", "opted-in"].map(range), [(1, 2), (6, 8), (2, 3)]);
-    let deployments = pool.client.list::<Value>(&pool.here(Resource::DEPLOYMENTS), &Default::default()).await.unwrap();
-    assert!(deployments.iter().all(|deployment| deployment["metadata"]["generation"] == 1), "no workload is touched");
+    let range = |name: &str| {
+        (
+            verdict.apps[name].fewest_ready,
+            verdict.apps[name].most_pods,
+        )
+    };
+    assert_eq!(
+        ["single", "web", "opted-in"].map(range),
+        [(1, 2), (6, 8), (2, 3)]
+    );
+    let deployments = pool
+        .client
+        .list::<Value>(&pool.here(Resource::DEPLOYMENTS), &Default::default())
+        .await
+        .unwrap();
+    assert!(
+        deployments
+            .iter()
+            .all(|deployment| deployment["metadata"]["generation"] == 1),
+        "no workload is touched"
+    );
     pool.assert_no_trace().await;
 }
 
 /// Returns the name of its one pod, on the first node.
 pub(crate) async fn deploy_behind_a_service(pool: &Pool) -> String {
-    pool.deploy_on(0, [App::deployment("web", 1).with_budget(json!({ "minAvailable": 1 }))]).await;
+    pool.deploy_on(
+        0,
+        [App::deployment("web", 1).with_budget(json!({ "minAvailable": 1 }))],
+    )
+    .await;
     let spec = json!({ "selector": { "app": "web" }, "ports": [{ "port": 80 }] });
     pool.apply([json!({ "apiVersion": "v1", "kind": "Service", "metadata": { "name": "web", "namespace": pool.name }, "spec": spec })]).await;
     pool.pods_on(0).await.remove(0)
@@ -91,10 +130,20 @@ pub(crate) async fn deploy_behind_a_service(pool: &Pool) -> String {
 
 pub(crate) async fn until_out_of_service(pool: &Pool, pod: &str) {
     eventually("it is out, and still runs", async || {
-        let pod = pool.client.get::<Value>(&pool.here(Resource::PODS), pod).await.unwrap();
-        assert!(pod["metadata"]["deletionTimestamp"].is_null(), "it was evicted first");
+        let pod = pool
+            .client
+            .get::<Value>(&pool.here(Resource::PODS), pod)
+            .await
+            .unwrap();
+        assert!(
+            pod["metadata"]["deletionTimestamp"].is_null(),
+            "it was evicted first"
+        );
         let conditions = items(&pod["status"]["conditions"]);
-        conditions.len() > 1 && conditions.iter().any(|it| it["type"] == "Ready" && it["status"] == "False")
+        conditions.len() > 1
+            && conditions
+                .iter()
+                .any(|it| it["type"] == "Ready" && it["status"] == "False")
     })
     .await;
 }
@@ -103,7 +152,10 @@ pub(crate) async fn until_out_of_service(pool: &Pool, pod: &str) {
 async fn a_pod_leaves_its_service_before_it_is_evicted_and_its_budget_holds() {
     let pool = Pool::new("surge-service", "aa").await;
     let old = deploy_behind_a_service(&pool).await;
-    let (referee, drain) = (pool.referee().await, pool.start("drain N0 --endpoint-wait 4s"));
+    let (referee, drain) = (
+        pool.referee().await,
+        pool.start("drain N0 --endpoint-wait 4s"),
+    );
     until_out_of_service(&pool, &old).await;
     drain.finish().await.exits(0);
     let verdict = referee.finish().await.unwrap();
@@ -126,12 +178,22 @@ async fn a_successor_also_waits_for_a_pod_to_leave_its_service() {
 #[tokio::test]
 async fn min_ready_seconds_count() {
     let pool = Pool::new("minready", "aa").await;
-    pool.deploy_on(0, [App::deployment("web", 1).with("/spec/minReadySeconds", json!(4))]).await;
+    pool.deploy_on(
+        0,
+        [App::deployment("web", 1).with("/spec/minReadySeconds", json!(4))],
+    )
+    .await;
     pool.run("drain N0").await.exits(0);
     let replacement = live_pods(&pool).await.remove(0);
-    let ready =
-        items(&replacement["status"]["conditions"]).into_iter().find(|condition| condition["type"] == "Ready").unwrap();
-    let ready_since: jiff::Timestamp = ready["lastTransitionTime"].as_str().unwrap().parse().unwrap();
+    let ready = items(&replacement["status"]["conditions"])
+        .into_iter()
+        .find(|condition| condition["type"] == "Ready")
+        .unwrap();
+    let ready_since: jiff::Timestamp = ready["lastTransitionTime"]
+        .as_str()
+        .unwrap()
+        .parse()
+        .unwrap();
     assert!(jiff::Timestamp::now().duration_since(ready_since).as_secs() >= 4);
 }
 
@@ -140,8 +202,10 @@ async fn what_its_own_rollout_would_not_double_is_never_doubled() {
     let pool = Pool::new("plain", "aa").await;
     let apps = [
         App::deployment("recreate", 1).with("/spec/strategy/type", json!("Recreate")),
-        App::deployment("no-surge", 1)
-            .with("/spec/strategy/rollingUpdate", json!({ "maxSurge": 0, "maxUnavailable": 1 })),
+        App::deployment("no-surge", 1).with(
+            "/spec/strategy/rollingUpdate",
+            json!({ "maxSurge": 0, "maxUnavailable": 1 }),
+        ),
         App::deployment("claim", 1).with_volumes(),
         App::deployment("opted-out", 1).with_pod_annotation("careen.dev/surge", "false"),
         App::deployment("by-hash", 1),
@@ -166,12 +230,17 @@ async fn what_its_own_rollout_would_not_double_is_never_doubled() {
 
 #[tokio::test]
 async fn a_replacement_with_no_room_blocks_a_single_pod_which_is_given_back() {
-    let apart =
-        json!([{ "labelSelector": { "matchLabels": { "app": "web" } }, "topologyKey": "topology.kubernetes.io/zone" }]);
-    let repelled = json!({ "podAntiAffinity": { "requiredDuringSchedulingIgnoredDuringExecution": apart } });
+    let apart = json!([{ "labelSelector": { "matchLabels": { "app": "web" } }, "topologyKey": "topology.kubernetes.io/zone" }]);
+    let repelled =
+        json!({ "podAntiAffinity": { "requiredDuringSchedulingIgnoredDuringExecution": apart } });
     let cases = [
         ("full", "a", App::deployment("web", 1), "were unschedulable"),
-        ("repelled", "aa", App::deployment("web", 1).with_pod_spec("affinity", repelled), "anti-affinity"),
+        (
+            "repelled",
+            "aa",
+            App::deployment("web", 1).with_pod_spec("affinity", repelled),
+            "anti-affinity",
+        ),
         ("quota", "aa", App::deployment("web", 1), "exceeded quota"),
     ];
     let cases = cases.map(async |(name, zones, app, reason)| {
@@ -196,12 +265,15 @@ async fn a_replacement_with_no_room_blocks_a_single_pod_which_is_given_back() {
 #[tokio::test]
 async fn with_no_room_a_pod_is_evicted_plainly_if_its_app_stays_up() {
     let pool = Pool::new("noroom", "aa").await;
-    let apart =
-        json!([{ "labelSelector": { "matchLabels": { "app": "web" } }, "topologyKey": "kubernetes.io/hostname" }]);
-    let affinity = json!({ "podAntiAffinity": { "requiredDuringSchedulingIgnoredDuringExecution": apart } });
-    pool.deploy([App::deployment("web", 2).with_pod_spec("affinity", affinity)]).await;
+    let apart = json!([{ "labelSelector": { "matchLabels": { "app": "web" } }, "topologyKey": "kubernetes.io/hostname" }]);
+    let affinity =
+        json!({ "podAntiAffinity": { "requiredDuringSchedulingIgnoredDuringExecution": apart } });
+    pool.deploy([App::deployment("web", 2).with_pod_spec("affinity", affinity)])
+        .await;
     let referee = pool.referee().await;
-    pool.roll("POOL --surge-timeout 1s", Pool::NOTE).await.exits(0);
+    pool.roll("POOL --surge-timeout 1s", Pool::NOTE)
+        .await
+        .exits(0);
     assert_eq!(referee.finish().await.unwrap().apps["web"].fewest_ready, 1);
     pool.assert_as_new().await;
 }
@@ -211,14 +283,22 @@ async fn a_replacement_waits_longer_for_a_node_that_an_autoscaler_is_adding() {
     let pool = Pool::new("scaleup", "a").await;
     pool.deploy([App::deployment("web", 1)]).await;
     let mut drain = pool.start("drain N0 --surge-timeout 10s -v 1");
-    eventually("a replacement exists", async || pool.pods().await.len() == 2).await;
-    let pending = pool.pods().await.into_iter().find(|pod| pod["spec"]["nodeName"].is_null()).unwrap();
-    let about =
-        json!({ "kind": "Pod", "namespace": pool.name, "name": name_of(&pending), "uid": pending["metadata"]["uid"] });
+    eventually("a replacement exists", async || {
+        pool.pods().await.len() == 2
+    })
+    .await;
+    let pending = pool
+        .pods()
+        .await
+        .into_iter()
+        .find(|pod| pod["spec"]["nodeName"].is_null())
+        .unwrap();
+    let about = json!({ "kind": "Pod", "namespace": pool.name, "name": name_of(&pending), "uid": pending["metadata"]["uid"] });
     let metadata = json!({ "namespace": pool.name, "name": "scale-up" });
     pool.apply([json!({ "apiVersion": "v1", "kind": "Event", "metadata": metadata, "involvedObject": about, "reason": "TriggeredScaleUp" })]).await;
     drain.says(r#"outcome="true""#).await;
-    pool.apply([NodeSpec::new(&pool.name, pool.node(1), "a").manifest()]).await;
+    pool.apply([NodeSpec::new(&pool.name, pool.node(1), "a").manifest()])
+        .await;
     drain.finish().await.exits(0);
     assert_eq!(pool.pods_on(1).await, [name_of(&pending)]);
 }
@@ -226,9 +306,15 @@ async fn a_replacement_waits_longer_for_a_node_that_an_autoscaler_is_adding() {
 #[tokio::test]
 async fn a_replacement_that_lands_on_the_same_node_is_a_blocker() {
     let pool = Pool::new("samenode", "a").await;
-    pool.deploy([App::deployment("web", 1).with_pod_spec("tolerations", json!([{ "operator": "Exists" }]))]).await;
+    pool.deploy([
+        App::deployment("web", 1).with_pod_spec("tolerations", json!([{ "operator": "Exists" }]))
+    ])
+    .await;
     let referee = pool.referee().await;
-    pool.run("drain N0").await.exits(3).says("ignores the cordon");
+    pool.run("drain N0")
+        .await
+        .exits(3)
+        .says("ignores the cordon");
     eventually("one pod is left", async || pool.pods().await.len() == 1).await;
     let app = &referee.finish().await.unwrap().apps["web"];
     assert_eq!((app.fewest_ready, app.pods_created), (1, 1));
@@ -239,14 +325,31 @@ async fn a_replacement_that_lands_on_the_same_node_is_a_blocker() {
 async fn a_replacement_that_never_becomes_ready_is_a_blocker_and_ctrl_c_gives_the_pod_back() {
     let (pool, original, mut drain) = detached("neverready").await;
     let crash = json!({ "metadata": { "annotations": { START_ANNOTATION: "crash" } } });
-    pool.patch(pool.here(Resource::PODS), &pool.pods_on(1).await[0], crash).await;
+    pool.patch(pool.here(Resource::PODS), &pool.pods_on(1).await[0], crash)
+        .await;
     drain.says("is not ready (CrashLoopBackOff)").await;
-    let pod = pool.client.get::<Value>(&pool.here(Resource::PODS), &name_of(&original)).await.unwrap();
-    let (labels, owners) = (&pod["metadata"]["labels"], items(&pod["metadata"]["ownerReferences"]));
-    assert_eq!(*labels, json!({ "app": "web", "careen.dev/detached": "true" }));
-    assert!(owners.len() == 1 && owners[0]["kind"] == "Deployment" && owners[0]["controller"] == true);
+    let pod = pool
+        .client
+        .get::<Value>(&pool.here(Resource::PODS), &name_of(&original))
+        .await
+        .unwrap();
+    let (labels, owners) = (
+        &pod["metadata"]["labels"],
+        items(&pod["metadata"]["ownerReferences"]),
+    );
+    assert_eq!(
+        *labels,
+        json!({ "app": "web", "careen.dev/detached": "true" })
+    );
+    assert!(
+        owners.len() == 1 && owners[0]["kind"] == "Deployment" && owners[0]["controller"] == true
+    );
     assert_ne!(owners[0]["blockOwnerDeletion"], true);
-    drain.interrupt().await.exits(3).says("fix the replacement, or give --allow-downtime");
+    drain
+        .interrupt()
+        .await
+        .exits(3)
+        .says("fix the replacement, or give --allow-downtime");
     assert_given_back(&pool, &original).await;
 }
 
@@ -274,10 +377,22 @@ async fn the_deployment_is_scaled_down_meanwhile() {
     let pool = Pool::new("shrunk", "aa").await;
     releasing(&pool, pool.deploy_on(0, [slow(App::deployment("web", 3))])).await;
     let (referee, drain) = (pool.referee().await, pool.start("drain N0"));
-    eventually("a replacement is placed", async || pool.pods_on(1).await.len() == 1).await;
+    eventually("a replacement is placed", async || {
+        pool.pods_on(1).await.len() == 1
+    })
+    .await;
     patch_web(&pool, json!({ "replicas": 2 })).await;
-    releasing(&pool, async { (drain.finish().await.exits(0), pool.settle().await) }).await;
-    assert_eq!((referee.finish().await.unwrap().apps["web"].fewest_ready, live_pods(&pool).await.len()), (2, 2));
+    releasing(&pool, async {
+        (drain.finish().await.exits(0), pool.settle().await)
+    })
+    .await;
+    assert_eq!(
+        (
+            referee.finish().await.unwrap().apps["web"].fewest_ready,
+            live_pods(&pool).await.len()
+        ),
+        (2, 2)
+    );
 }
 
 #[tokio::test]
@@ -290,18 +405,34 @@ async fn after_kill_9_status_lists_the_pod_and_any_command_that_writes_reattache
     let crash = async || {
         let mut drain = pool.start("drain N0");
         drain.says("starting a replacement").await;
-        eventually("a replacement is placed", async || live_pods(&pool).await.len() == 2).await;
-        pool.run("abort").await.exits(3).says("left alone until their holder expires");
+        eventually("a replacement is placed", async || {
+            live_pods(&pool).await.len() == 2
+        })
+        .await;
+        pool.run("abort")
+            .await
+            .exits(3)
+            .says("left alone until their holder expires");
         drop(drain);
-        pool.run("status").await.exits(0).says(&format!("killed/{}: for", name_of(&original))).says("who is gone");
+        pool.run("status")
+            .await
+            .exits(0)
+            .says(&format!("killed/{}: for", name_of(&original)))
+            .says("who is gone");
     };
     crash().await;
-    pool.run("abort").await.exits(0).says("What earlier runs had left is settled");
+    pool.run("abort")
+        .await
+        .exits(0)
+        .says("What earlier runs had left is settled");
     assert_given_back(&pool, &original).await;
 
     for line in ["uncordon N0", "cordon N0", "drain N1 --pod-selector none"] {
         crash().await;
-        pool.run(line).await.exits(0).says(&format!("had left detached: killed/{}", name_of(&original)));
+        pool.run(line)
+            .await
+            .exits(0)
+            .says(&format!("had left detached: killed/{}", name_of(&original)));
         assert_given_back(&pool, &original).await;
     }
     pool.run("uncordon N1").await.exits(0);
@@ -316,8 +447,17 @@ async fn the_deployment_is_scaled_up_and_paused_meanwhile() {
     let (pool, _, drain) = detached("scaled").await;
     let referee = pool.referee().await;
     patch_web(&pool, json!({ "replicas": 3, "paused": true })).await;
-    releasing(&pool, async { (drain.finish().await.exits(0), pool.settle().await) }).await;
-    assert_eq!((referee.finish().await.unwrap().apps["web"].fewest_ready, pool.pods_on(1).await.len()), (1, 3));
+    releasing(&pool, async {
+        (drain.finish().await.exits(0), pool.settle().await)
+    })
+    .await;
+    assert_eq!(
+        (
+            referee.finish().await.unwrap().apps["web"].fewest_ready,
+            pool.pods_on(1).await.len()
+        ),
+        (1, 3)
+    );
     pool.assert_no_trace().await;
 }
 
@@ -338,19 +478,39 @@ async fn the_deployment_is_scaled_to_zero_or_deleted_meanwhile() {
 async fn the_deployment_is_rolled_out_meanwhile() {
     let (pool, _, mut drain) = detached("rollout").await;
     let referee = pool.referee().await;
-    patch_web(&pool, json!({ "template": { "metadata": { "labels": { "version": "2" } } } })).await;
+    patch_web(
+        &pool,
+        json!({ "template": { "metadata": { "labels": { "version": "2" } } } }),
+    )
+    .await;
     drain.says("web is in mid-rollout").await;
-    releasing(&pool, async { (drain.finish().await.exits(0), pool.settle().await) }).await;
-    let versions: Vec<_> =
-        live_pods(&pool).await.iter().map(|pod| pod["metadata"]["labels"]["version"].clone()).collect();
-    assert_eq!((versions, referee.finish().await.unwrap().apps["web"].fewest_ready), (vec![json!("2")], 1));
+    releasing(&pool, async {
+        (drain.finish().await.exits(0), pool.settle().await)
+    })
+    .await;
+    let versions: Vec<_> = live_pods(&pool)
+        .await
+        .iter()
+        .map(|pod| pod["metadata"]["labels"]["version"].clone())
+        .collect();
+    assert_eq!(
+        (
+            versions,
+            referee.finish().await.unwrap().apps["web"].fewest_ready
+        ),
+        (vec![json!("2")], 1)
+    );
 }
 
 #[tokio::test]
 async fn two_runs_at_once_share_a_deployments_max_surge() {
     let pool = Pool::new("shared", "aa").await;
-    pool.deploy([App::deployment("web", 8).with("/spec/strategy/rollingUpdate/maxSurge", json!(1))]).await;
-    pool.apply([NodeSpec::new(&pool.name, pool.node(2), "a").manifest()]).await;
+    pool.deploy(
+        [App::deployment("web", 8).with("/spec/strategy/rollingUpdate/maxSurge", json!(1))],
+    )
+    .await;
+    pool.apply([NodeSpec::new(&pool.name, pool.node(2), "a").manifest()])
+        .await;
     pool.run("cordon N0 N1").await.exits(0);
     pool.settle().await;
     let referee = pool.referee().await;
@@ -358,23 +518,42 @@ async fn two_runs_at_once_share_a_deployments_max_surge() {
         drain.finish().await.exits(0).says("starting a replacement");
     }
     let app = &referee.finish().await.unwrap().apps["web"];
-    assert_eq!((app.fewest_ready, app.most_pods, pool.pods_on(2).await.len()), (8, 9, 8));
+    assert_eq!(
+        (app.fewest_ready, app.most_pods, pool.pods_on(2).await.len()),
+        (8, 9, 8)
+    );
 }
 
 #[tokio::test]
 async fn the_last_backend_of_a_webhook_moves_first_on_its_own() {
     let pool = Pool::new("backend", "aa").await;
-    releasing(&pool, pool.deploy_on(0, [App::stateful_set("app", 1), slow(App::deployment("hook", 1))])).await;
+    releasing(
+        &pool,
+        pool.deploy_on(
+            0,
+            [
+                App::stateful_set("app", 1),
+                slow(App::deployment("hook", 1)),
+            ],
+        ),
+    )
+    .await;
     let (metadata, spec) = (
         json!({ "namespace": pool.name, "name": "hook" }),
         json!({ "selector": { "app": "hook" }, "ports": [{ "port": 443 }] }),
     );
     // It guards a kind that nobody creates here: simulated pods could not answer for it.
-    let configuration = Webhook::configuration(&pool, json!({ "service": metadata }), "podtemplates");
-    pool.apply([json!({ "apiVersion": "v1", "kind": "Service", "metadata": metadata, "spec": spec }), configuration])
-        .await;
+    let configuration =
+        Webhook::configuration(&pool, json!({ "service": metadata }), "podtemplates");
+    pool.apply([
+        json!({ "apiVersion": "v1", "kind": "Service", "metadata": metadata, "spec": spec }),
+        configuration,
+    ])
+    .await;
     let mut drain = pool.start("drain N0");
-    drain.says("the last backend of admission webhook backend/hook moves first").await;
+    drain
+        .says("the last backend of admission webhook backend/hook moves first")
+        .await;
     assert!(!drain.output().contains("evicting"));
     releasing(&pool, drain.finish()).await.exits(0);
 }

@@ -22,18 +22,35 @@ pub(crate) fn daemon_set_that_selects(app: &str) -> App {
 #[tokio::test]
 async fn no_other_controller_adopts_a_detached_pod_and_its_budget_still_knows_the_app() {
     let pool = Pool::new("adoption", "aa").await;
-    let apps = [slow(App::deployment("web", 4)).with_budget(one_at_a_time()), daemon_set_that_selects("web")];
+    let apps = [
+        slow(App::deployment("web", 4)).with_budget(one_at_a_time()),
+        daemon_set_that_selects("web"),
+    ];
     releasing(&pool, pool.deploy_on(0, apps)).await;
     let (referee, drain) = (pool.referee().await, pool.start("drain N0"));
-    eventually("a replacement is placed", async || pool.pods_on(1).await.len() == 1).await;
+    eventually("a replacement is placed", async || {
+        pool.pods_on(1).await.len() == 1
+    })
+    .await;
     let budgets = pool.here(Resource::new("policy", "v1", "poddisruptionbudgets"));
-    assert_eq!(pool.client.get::<Value>(&budgets, "web").await.unwrap()["status"]["expectedPods"], 4);
+    assert_eq!(
+        pool.client.get::<Value>(&budgets, "web").await.unwrap()["status"]["expectedPods"],
+        4
+    );
     pool.run_kubectl("drain N0 --dry-run=client").await.exits(0);
 
     releasing(&pool, drain.finish()).await.exits(0);
     assert_eq!(referee.finish().await.unwrap().apps["web"].fewest_ready, 4);
-    let events: Vec<Value> = pool.client.list(&pool.here(Resource::EVENTS), &Selectors::default()).await.unwrap();
-    assert!(events.iter().all(|event| event["reason"] != "UnmanagedPods"));
+    let events: Vec<Value> = pool
+        .client
+        .list(&pool.here(Resource::EVENTS), &Selectors::default())
+        .await
+        .unwrap();
+    assert!(
+        events
+            .iter()
+            .all(|event| event["reason"] != "UnmanagedPods")
+    );
 }
 
 #[tokio::test]
@@ -43,14 +60,25 @@ async fn a_marked_pod_serves_again_when_its_replacement_crashes() {
     let mut drain = pool.start("drain N0 --endpoint-wait 8s -v 1");
     until_out_of_service(&pool, &old).await;
     let crash = json!({ "metadata": { "annotations": { START_ANNOTATION: "crash" } } });
-    pool.patch(pool.here(Resource::PODS), &pool.pods_on(1).await[0], crash).await;
+    pool.patch(pool.here(Resource::PODS), &pool.pods_on(1).await[0], crash)
+        .await;
 
-    drain.says(&format!(r#"step="restore pod relapse/{old}" outcome="done""#)).await;
+    drain
+        .says(&format!(
+            r#"step="restore pod relapse/{old}" outcome="done""#
+        ))
+        .await;
     drain.says("is not ready (CrashLoopBackOff)").await;
     drain.interrupt().await.exits(3);
-    eventually("only the old pod is left", async || pool.pods_on(1).await.is_empty()).await;
+    eventually("only the old pod is left", async || {
+        pool.pods_on(1).await.is_empty()
+    })
+    .await;
     let pod = pool.pods().await.remove(0);
-    let ready = items(&pod["status"]["conditions"]).into_iter().find(|it| it["type"] == "Ready").unwrap();
+    let ready = items(&pod["status"]["conditions"])
+        .into_iter()
+        .find(|it| it["type"] == "Ready")
+        .unwrap();
     assert_eq!(
         [&pod["metadata"]["name"], &ready["status"], &ready["reason"]],
         [&json!(old), &json!("True"), &Value::Null]
@@ -74,11 +102,28 @@ async fn a_hard_spread_still_holds_after_a_roll_and_after_a_drain() {
         let referee = pool.referee().await;
         pool.run(line).await.exits(0);
         pool.settle().await;
-        assert!(referee.finish().await.unwrap().apps.values().all(|app| app.fewest_ready >= 1));
-        let is_in_zone_a = |pod: &Value| (0..2).any(|index| pod["spec"]["nodeName"] == pool.node(index));
-        let pods = pool.pods().await.into_iter().filter(|pod| pod["metadata"]["deletionTimestamp"].is_null());
-        let placed =
-            BTreeSet::from_iter(pods.map(|pod| (pod["metadata"]["labels"]["app"].to_string(), is_in_zone_a(&pod))));
+        assert!(
+            referee
+                .finish()
+                .await
+                .unwrap()
+                .apps
+                .values()
+                .all(|app| app.fewest_ready >= 1)
+        );
+        let is_in_zone_a =
+            |pod: &Value| (0..2).any(|index| pod["spec"]["nodeName"] == pool.node(index));
+        let pods = pool
+            .pods()
+            .await
+            .into_iter()
+            .filter(|pod| pod["metadata"]["deletionTimestamp"].is_null());
+        let placed = BTreeSet::from_iter(pods.map(|pod| {
+            (
+                pod["metadata"]["labels"]["app"].to_string(),
+                is_in_zone_a(&pod),
+            )
+        }));
         assert_eq!(placed.len(), 20, "after {line}: {placed:?}");
     }
 }

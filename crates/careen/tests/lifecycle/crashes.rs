@@ -18,10 +18,18 @@ const WRITES_TO_UPGRADE: usize = 60;
 /// False if it ends before that, which it must do well.
 async fn kill_after(place: &Workplace, line: &str, writes: usize) -> bool {
     let mut command = place.command(CAREEN);
-    command.args(line.split(' ')).args(["-v", "1"]).stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::piped());
+    command
+        .args(line.split(' '))
+        .args(["-v", "1"])
+        .stdin(Stdio::null())
+        .stdout(Stdio::null())
+        .stderr(Stdio::piped());
     let (mut child, mut said, mut seen) = (command.spawn().unwrap(), String::new(), 0);
     let watch = move || {
-        for line in BufReader::new(child.stderr.take().unwrap()).lines().map_while(Result::ok) {
+        for line in BufReader::new(child.stderr.take().unwrap())
+            .lines()
+            .map_while(Result::ok)
+        {
             seen += usize::from(line.contains("wrote: ") && !line.ends_with("/events"));
             said += &(line + "\n");
             if seen == writes {
@@ -54,22 +62,56 @@ fn spec(version: &str) -> Value {
 }
 
 async fn assert_whole(place: &Workplace, version: &str) {
-    let (status, nodes) = (place.status().await, place.kubectl("get nodes -o json").await.json());
+    let (status, nodes) = (
+        place.status().await,
+        place.kubectl("get nodes -o json").await.json(),
+    );
     assert_eq!(
-        (&status["health"], items(&status["nodes"]).len(), items(&nodes["items"]).len()),
+        (
+            &status["health"],
+            items(&status["nodes"]).len(),
+            items(&nodes["items"]).len()
+        ),
         (&json!("ok"), 3, 3),
         "{status:#}"
     );
     for node in items(&nodes["items"]) {
-        let marks = format!("{} {} {}", node["metadata"]["annotations"], node["metadata"]["labels"], node["spec"])
-            .replace("careen.dev/pool", "");
-        let is_new =
-            node["status"]["nodeInfo"]["kubeletVersion"].as_str().unwrap().starts_with(&format!("v{version}."));
-        assert!(is_new && !marks.contains("careen") && !marks.contains("unschedulable"), "{node:#}");
+        let marks = format!(
+            "{} {} {}",
+            node["metadata"]["annotations"], node["metadata"]["labels"], node["spec"]
+        )
+        .replace("careen.dev/pool", "");
+        let is_new = node["status"]["nodeInfo"]["kubeletVersion"]
+            .as_str()
+            .unwrap()
+            .starts_with(&format!("v{version}."));
+        assert!(
+            is_new && !marks.contains("careen") && !marks.contains("unschedulable"),
+            "{node:#}"
+        );
     }
-    assert_eq!(place.kubectl("get pods -A -l careen.dev/detached -o name").await.stdout, "");
-    assert_eq!(place.kubectl("get leases -A -l careen.dev/record -o name").await.stdout, "");
-    assert_eq!(place.processes().iter().filter(|(_, line)| line.contains("/etcd --")).count(), 1);
+    assert_eq!(
+        place
+            .kubectl("get pods -A -l careen.dev/detached -o name")
+            .await
+            .stdout,
+        ""
+    );
+    assert_eq!(
+        place
+            .kubectl("get leases -A -l careen.dev/record -o name")
+            .await
+            .stdout,
+        ""
+    );
+    assert_eq!(
+        place
+            .processes()
+            .iter()
+            .filter(|(_, line)| line.contains("/etcd --"))
+            .count(),
+        1
+    );
 }
 
 /// Each list has the numbers of writes after which one run after another is killed. Returns whether any was.
@@ -96,11 +138,15 @@ async fn live(
     }
     place.run(APPLY).await.exits(0);
     assert_whole(place, "1.34").await;
-    assert_eq!(referee.finish().await.unwrap().apps["single"].fewest_ready, 1);
+    assert_eq!(
+        referee.finish().await.unwrap().apps["single"].fewest_ready,
+        1
+    );
 
     let is_there = async || place.run("cluster get dev").await.status == Some(0);
     for writes in deletion.into_iter().chain([usize::MAX]) {
-        was_killed |= is_there().await && kill_after(place, "cluster delete dev --yes", writes).await;
+        was_killed |=
+            is_there().await && kill_after(place, "cluster delete dev --yes", writes).await;
     }
     place.assert_nothing_left_but(&["clusters.db"]);
     was_killed
@@ -127,6 +173,15 @@ async fn a_cluster_ends_the_same_wherever_its_changes_are_killed() {
         )
     };
     assert!(
-        live(&place, [strides(WRITES_TO_CREATE), strides(WRITES_TO_UPGRADE), vec![1, 2]], |run| run % 2 == 1).await
+        live(
+            &place,
+            [
+                strides(WRITES_TO_CREATE),
+                strides(WRITES_TO_UPGRADE),
+                vec![1, 2]
+            ],
+            |run| run % 2 == 1
+        )
+        .await
     );
 }

@@ -28,7 +28,8 @@ fn spec(strategy: &str, workers: u32) -> Value {
 }
 
 fn has_password(place: &Workplace, state_folder: &str) -> bool {
-    String::from_utf8_lossy(&fs::read(place.path(state_folder).join("clusters.db")).unwrap()).contains("hunter2")
+    String::from_utf8_lossy(&fs::read(place.path(state_folder).join("clusters.db")).unwrap())
+        .contains("hunter2")
 }
 
 #[tokio::test]
@@ -36,28 +37,61 @@ async fn whoever_has_the_kubeconfig_manages_a_pivoted_cluster_and_so_does_an_ope
     let place = Workplace::new(&["1.34"]).await;
     place.create(&spec("Pivoted", 1)).await;
     assert!(place.status().await["pivoted"] == true && !has_password(&place, "state"));
-    let resource = place.kubectl("get cluster dev -n careen -o json").await.json();
-    assert_eq!(resource["spec"]["containerRegistry"]["password"]["secretKeyRef"]["key"], "password");
+    let resource = place
+        .kubectl("get cluster dev -n careen -o json")
+        .await
+        .json();
+    assert_eq!(
+        resource["spec"]["containerRegistry"]["password"]["secretKeyRef"]["key"],
+        "password"
+    );
 
     place.describe(&spec("Pivoted", 2));
-    place.run(&format!("{APPLY} --state-dir second")).await.exits(0).says("is to be changed");
+    place
+        .run(&format!("{APPLY} --state-dir second"))
+        .await
+        .exits(0)
+        .says("is to be changed");
     assert_eq!(place.status().await["spec"]["nodePools"][1]["replicas"], 2);
-    place.run("cluster get dev --store kubernetes --state-dir third").await.exits(0).says("in the cluster itself");
+    place
+        .run("cluster get dev --store kubernetes --state-dir third")
+        .await
+        .exits(0)
+        .says("in the cluster itself");
 
-    place.write("crds.yaml", place.run("operator crds").await.exits(0).stdout);
+    place.write(
+        "crds.yaml",
+        place.run("operator crds").await.exits(0).stdout,
+    );
     place.kubectl("apply --server-side -f crds.yaml").await;
-    place.kubectl("wait crd --all --for=condition=Established").await;
-    let (revision, operator) =
-        (place.status().await["revision"].take(), place.start("operator --listen 127.0.0.1:0 --clusters inside"));
+    place
+        .kubectl("wait crd --all --for=condition=Established")
+        .await;
+    let (revision, operator) = (
+        place.status().await["revision"].take(),
+        place.start("operator --listen 127.0.0.1:0 --clusters inside"),
+    );
     let reaches = async |reason: &str| {
         let is_so = |it: Value| {
             it["status"]["observedGeneration"] == it["metadata"]["generation"]
                 && it["status"]["conditions"][0]["reason"] == reason
         };
-        eventually(reason, async || is_so(place.kubectl("get cluster dev -n careen -o json").await.json())).await;
+        eventually(reason, async || {
+            is_so(
+                place
+                    .kubectl("get cluster dev -n careen -o json")
+                    .await
+                    .json(),
+            )
+        })
+        .await;
     };
     reaches("Reached").await;
-    assert_eq!(place.status().await["revision"], revision, "the resource says just what the record does");
+    assert_eq!(
+        place.status().await["revision"],
+        revision,
+        "the resource says just what the record does"
+    );
     place.kubectl(r#"patch cluster dev -n careen --type json -p [{"op":"replace","path":"/spec/nodePools/1/replicas","value":3}]"#).await;
     reaches("Reached").await;
     assert_eq!(place.nodes("linux").await.len(), 3);
@@ -69,15 +103,36 @@ async fn whoever_has_the_kubeconfig_manages_a_pivoted_cluster_and_so_does_an_ope
 
     // The second takes it back, and the first is told so.
     place.describe(&spec("Distinct", 3));
-    place.run(&format!("{APPLY} --state-dir second")).await.exits(0).says("record: move it out of the cluster");
+    place
+        .run(&format!("{APPLY} --state-dir second"))
+        .await
+        .exits(0)
+        .says("record: move it out of the cluster");
     assert!(has_password(&place, "second"));
-    assert_eq!(place.kubectl("get clusters,secrets -n careen -o jsonpath={..data}{..spec}").await.stdout, "");
-    place.apply(&spec("Pivoted", 1)).await.exits(1).says("has been moved back to another manager");
-    place.run("cluster delete dev --yes").await.exits(0).says("is forgotten");
+    assert_eq!(
+        place
+            .kubectl("get clusters,secrets -n careen -o jsonpath={..data}{..spec}")
+            .await
+            .stdout,
+        ""
+    );
+    place
+        .apply(&spec("Pivoted", 1))
+        .await
+        .exits(1)
+        .says("has been moved back to another manager");
+    place
+        .run("cluster delete dev --yes")
+        .await
+        .exits(0)
+        .says("is forgotten");
     assert_eq!(place.nodes("linux").await.len(), 3);
 
     place.describe(&spec("Pivoted", 3));
-    place.run(&format!("{APPLY} --state-dir second")).await.exits(0);
+    place
+        .run(&format!("{APPLY} --state-dir second"))
+        .await
+        .exits(0);
     place
         .run("cluster delete dev --yes --kubeconfig kubeconfig")
         .await
@@ -85,7 +140,11 @@ async fn whoever_has_the_kubeconfig_manages_a_pivoted_cluster_and_so_does_an_ope
         .says("moving the record out")
         .says("is deleted");
     place.assert_nothing_left_but(&["clusters.db"]);
-    place.run("cluster delete dev --yes --state-dir second").await.exits(0).says("is forgotten");
+    place
+        .run("cluster delete dev --yes --state-dir second")
+        .await
+        .exits(0)
+        .says("is forgotten");
 }
 
 /// Holds up one of the writes by which a record moves.
@@ -98,24 +157,40 @@ struct Turnstile {
 
 impl Turnstile {
     async fn install(place: &Workplace) -> Self {
-        let (client, left, (sender, held)) =
-            (place.client().await, Arc::new(AtomicI32::new(-1)), mpsc::unbounded_channel());
+        let (client, left, (sender, held)) = (
+            place.client().await,
+            Arc::new(AtomicI32::new(-1)),
+            mpsc::unbounded_channel(),
+        );
         let counter = Arc::clone(&left);
         let config = admission::serve("turnstile", move |request| {
             let (verdict, wait) = oneshot::channel();
-            let is_through = request["object"] == request["oldObject"] || counter.fetch_sub(1, SeqCst) != 0;
+            let is_through =
+                request["object"] == request["oldObject"] || counter.fetch_sub(1, SeqCst) != 0;
             request["name"] != "probe"
-                && (is_through || sender.send((request.clone(), verdict)).is_ok() && wait.blocking_recv() == Ok(true))
+                && (is_through
+                    || sender.send((request.clone(), verdict)).is_ok()
+                        && wait.blocking_recv() == Ok(true))
         });
         let rules = json!([{ "apiGroups": ["*"], "apiVersions": ["*"], "operations": ["*"], "resources": ["secrets", "clusters"] }]);
         let webhook = json!({ "name": "turnstile.careen.dev", "admissionReviewVersions": ["v1"], "sideEffects": "None", "timeoutSeconds": 30, "clientConfig": config, "rules": rules });
-        let configurations = Resource::new("admissionregistration.k8s.io", "v1", "validatingwebhookconfigurations");
+        let configurations = Resource::new(
+            "admissionregistration.k8s.io",
+            "v1",
+            "validatingwebhookconfigurations",
+        );
         client
-            .create::<Value>(&configurations, &json!({ "metadata": { "name": "turnstile" }, "webhooks": [webhook] }))
+            .create::<Value>(
+                &configurations,
+                &json!({ "metadata": { "name": "turnstile" }, "webhooks": [webhook] }),
+            )
             .await
             .unwrap();
         let probe = "create secret generic probe --dry-run=server";
-        eventually("it is in force", async || place.try_kubectl(probe).await.stderr.contains("turnstile")).await;
+        eventually("it is in force", async || {
+            place.try_kubectl(probe).await.stderr.contains("turnstile")
+        })
+        .await;
         Self { left, held, client }
     }
 
@@ -135,13 +210,27 @@ impl Turnstile {
         };
         apply.signal(Signal::STOP);
         verdict.send(lands).unwrap();
-        let [group, version, plural] =
-            ["group", "version", "resource"].map(|part| request["resource"][part].as_str().unwrap());
-        let (resource, name) =
-            (Resource::new(group, version, plural).in_namespace("careen"), request["name"].as_str().unwrap());
+        let [group, version, plural] = ["group", "version", "resource"]
+            .map(|part| request["resource"][part].as_str().unwrap());
+        let (resource, name) = (
+            Resource::new(group, version, plural).in_namespace("careen"),
+            request["name"].as_str().unwrap(),
+        );
         let version_of = |object: &Value| object["metadata"]["resourceVersion"].clone();
-        let now = async || version_of(&self.client.find(&resource, name).await.unwrap().unwrap_or_default());
-        eventually("the write has landed", async || !lands || now().await != version_of(&request["oldObject"])).await;
+        let now = async || {
+            version_of(
+                &self
+                    .client
+                    .find(&resource, name)
+                    .await
+                    .unwrap()
+                    .unwrap_or_default(),
+            )
+        };
+        eventually("the write has landed", async || {
+            !lands || now().await != version_of(&request["oldObject"])
+        })
+        .await;
         true
     }
 }
@@ -150,7 +239,10 @@ impl Turnstile {
 async fn a_move_that_is_killed_at_any_write_leaves_one_owner_and_goes_on() {
     let place = Workplace::new(&["1.34"]).await;
     place.create(&spec("Distinct", 0)).await;
-    let (id, mut turnstile) = (place.status().await["id"].take(), Turnstile::install(&place).await);
+    let (id, mut turnstile) = (
+        place.status().await["id"].take(),
+        Turnstile::install(&place).await,
+    );
     let mut seen = std::collections::BTreeSet::new();
     for (write, lands) in (0..).flat_map(|write| [(write, false), (write, true)]) {
         let mut kills = 0;
@@ -159,8 +251,11 @@ async fn a_move_that_is_killed_at_any_write_leaves_one_owner_and_goes_on() {
             if turnstile.kill_at(&place, write, lands).await {
                 kills += 1;
                 let _ = fs::remove_dir_all(place.path("stranger"));
-                let is_inside =
-                    place.run("cluster get dev --state-dir stranger --kubeconfig kubeconfig").await.status == Some(0);
+                let is_inside = place
+                    .run("cluster get dev --state-dir stranger --kubeconfig kubeconfig")
+                    .await
+                    .status
+                    == Some(0);
                 assert_eq!(
                     place.status().await["pivoted"],
                     is_inside,
@@ -174,7 +269,10 @@ async fn a_move_that_is_killed_at_any_write_leaves_one_owner_and_goes_on() {
                 [&status["id"], &status["state"], &status["pivoted"]],
                 [&id, &json!("updated"), &json!(is_pivoted)]
             );
-            let inside = place.kubectl("get clusters,secrets,leases -n careen -o name").await.stdout;
+            let inside = place
+                .kubectl("get clusters,secrets,leases -n careen -o name")
+                .await
+                .stdout;
             // The resource, its two Secrets, the head and the spec; or else only the deed.
             assert_eq!(
                 (inside.lines().count(), has_password(&place, "state")),
@@ -186,5 +284,9 @@ async fn a_move_that_is_killed_at_any_write_leaves_one_owner_and_goes_on() {
             break;
         }
     }
-    assert_eq!(seen.len(), 4, "each move was killed on both sides of its turning point");
+    assert_eq!(
+        seen.len(),
+        4,
+        "each move was killed on both sides of its turning point"
+    );
 }

@@ -30,13 +30,21 @@ impl Workplace {
         static FETCHING: tokio::sync::Mutex<()> = tokio::sync::Mutex::const_new(());
         let (_alone, mut kubectl) = (FETCHING.lock().await, PathBuf::new());
         for version in versions {
-            kubectl = Programs::find(&Lookup::new(version), |_| {}).await.unwrap().path("kubectl");
+            kubectl = Programs::find(&Lookup::new(version), |_| {})
+                .await
+                .unwrap()
+                .path("kubectl");
         }
         Self::with_kubectl(kubectl)
     }
 
     pub(crate) fn with_kubectl(kubectl: PathBuf) -> Self {
-        Self { folder: tempfile::tempdir().unwrap(), kubectl, network: None, programs: None }
+        Self {
+            folder: tempfile::tempdir().unwrap(),
+            kubectl,
+            network: None,
+            programs: None,
+        }
     }
 
     pub(crate) fn path(&self, file: &str) -> PathBuf {
@@ -49,16 +57,37 @@ impl Workplace {
 
     /// It finds no micromamba, and its releases are on a closed port, so it can fetch nothing.
     pub(crate) fn command(&self, program: impl AsRef<OsStr>) -> Command {
-        let mut command = Command::new(if self.network.is_some() { "nsenter".as_ref() } else { program.as_ref() });
+        let mut command = Command::new(if self.network.is_some() {
+            "nsenter".as_ref()
+        } else {
+            program.as_ref()
+        });
         if let Some(network) = &self.network {
-            command.arg(format!("--net={}", network.display())).arg(program);
+            command
+                .arg(format!("--net={}", network.display()))
+                .arg(program);
         }
-        command.current_dir(&self.folder).env_clear().env("HOME", self.folder.path()).env("PATH", "/usr/bin:/bin");
-        command.env("XDG_CACHE_HOME", Lookup::new("").cache.ancestors().nth(2).unwrap());
-        command.env("CAREEN_KUBERNETES_RELEASES", "http://127.0.0.1:1").env("CAREEN_STATE_DIR", "state");
+        command
+            .current_dir(&self.folder)
+            .env_clear()
+            .env("HOME", self.folder.path())
+            .env("PATH", "/usr/bin:/bin");
+        command.env(
+            "XDG_CACHE_HOME",
+            Lookup::new("").cache.ancestors().nth(2).unwrap(),
+        );
+        command
+            .env("CAREEN_KUBERNETES_RELEASES", "http://127.0.0.1:1")
+            .env("CAREEN_STATE_DIR", "state");
         command.env("CAREEN_ETCD_RELEASES", "http://127.0.0.1:1");
-        command.envs(self.programs.iter().map(|folder| (Lookup::FOLDER_VARIABLE, folder)));
-        command.env("KUBECONFIG", "kubeconfig").env("CAREEN_SSH_CONFIG", "ssh_config");
+        command.envs(
+            self.programs
+                .iter()
+                .map(|folder| (Lookup::FOLDER_VARIABLE, folder)),
+        );
+        command
+            .env("KUBECONFIG", "kubeconfig")
+            .env("CAREEN_SSH_CONFIG", "ssh_config");
         command
     }
 
@@ -83,7 +112,10 @@ impl Workplace {
 
     pub(crate) async fn create(&self, spec: &Value) {
         self.apply(spec).await.exits(0);
-        self.write("kubeconfig", self.run("cluster kubeconfig dev").await.exits(0).stdout);
+        self.write(
+            "kubeconfig",
+            self.run("cluster kubeconfig dev").await.exits(0).stdout,
+        );
     }
 
     pub(crate) async fn status(&self) -> Value {
@@ -95,12 +127,17 @@ impl Workplace {
     }
 
     pub(crate) async fn try_kubectl(&self, line: &str) -> Finished {
-        Running::start(self.command(&self.kubectl).args(line.split_whitespace())).finish().await
+        Running::start(self.command(&self.kubectl).args(line.split_whitespace()))
+            .finish()
+            .await
     }
 
     /// Those of one pool, by name.
     pub(crate) async fn nodes(&self, pool: &str) -> Vec<Value> {
-        let list = self.kubectl(&format!("get nodes -o json -l careen.dev/pool={pool}")).await.json();
+        let list = self
+            .kubectl(&format!("get nodes -o json -l careen.dev/pool={pool}"))
+            .await
+            .json();
         items(&list["items"]).into_iter().cloned().collect()
     }
 
@@ -112,14 +149,25 @@ impl Workplace {
 
     /// With kubectl, into the namespace `default`. Returns a referee for them.
     pub(crate) async fn deploy(&self, apps: impl IntoIterator<Item = App>) -> Referee {
-        let mut objects: Vec<_> = apps.into_iter().flat_map(|app| app.manifests("default")).collect();
-        for spec in objects.iter_mut().filter_map(|object| object.pointer_mut("/spec/template/spec")) {
+        let mut objects: Vec<_> = apps
+            .into_iter()
+            .flat_map(|app| app.manifests("default"))
+            .collect();
+        for spec in objects
+            .iter_mut()
+            .filter_map(|object| object.pointer_mut("/spec/template/spec"))
+        {
             spec["nodeSelector"] = Value::Null;
         }
-        self.write("apps.json", json!({ "apiVersion": "v1", "kind": "List", "items": objects }).to_string());
+        self.write(
+            "apps.json",
+            json!({ "apiVersion": "v1", "kind": "List", "items": objects }).to_string(),
+        );
         self.kubectl("create -f apps.json").await;
         let client = self.client().await;
-        careen_sandbox::wait_until_ready(&client, "default").await.unwrap();
+        careen_sandbox::wait_until_ready(&client, "default")
+            .await
+            .unwrap();
         Referee::start(&client, "default").await.unwrap()
     }
 
@@ -127,17 +175,28 @@ impl Workplace {
     pub(crate) fn processes(&self) -> Vec<(rustix::process::Pid, String)> {
         let state = self.folder.path().canonicalize().unwrap().join("state");
         let describe = |folder: &Path| {
-            let line = String::from_utf8_lossy(&fs::read(folder.join("cmdline")).ok()?).replace('\0', " ");
-            let is_ours = line.contains(state.to_str()?) || fs::read_link(folder.join("cwd")).ok()?.starts_with(&state);
-            Some((rustix::process::Pid::from_raw(folder.file_name()?.to_str()?.parse().ok()?)?, line))
-                .filter(|_| is_ours)
+            let line =
+                String::from_utf8_lossy(&fs::read(folder.join("cmdline")).ok()?).replace('\0', " ");
+            let is_ours = line.contains(state.to_str()?)
+                || fs::read_link(folder.join("cwd")).ok()?.starts_with(&state);
+            Some((
+                rustix::process::Pid::from_raw(folder.file_name()?.to_str()?.parse().ok()?)?,
+                line,
+            ))
+            .filter(|_| is_ours)
         };
-        fs::read_dir("/proc").unwrap().flatten().filter_map(|entry| describe(&entry.path())).collect()
+        fs::read_dir("/proc")
+            .unwrap()
+            .flatten()
+            .filter_map(|entry| describe(&entry.path()))
+            .collect()
     }
 
     pub(crate) fn assert_nothing_left_but(&self, files: &[&str]) {
-        let mut left: Vec<_> =
-            fs::read_dir(self.path("state")).unwrap().map(|entry| entry.unwrap().file_name()).collect();
+        let mut left: Vec<_> = fs::read_dir(self.path("state"))
+            .unwrap()
+            .map(|entry| entry.unwrap().file_name())
+            .collect();
         left.sort();
         assert_eq!(left, files);
         assert_eq!(self.processes(), []);

@@ -20,76 +20,127 @@ const NODE: &str = "node";
 const KERNEL_ARGUMENTS: &str = "console=ttyS0 quiet panic=-1 systemd.mask=containerd.service systemd.run=/run-test \
                                 systemd.run_success_action=poweroff-force systemd.run_failure_action=poweroff-force";
 /// With runc's systemd driver, as the kubelet has it. A name and a command follow.
-const RUN_CONTAINER: &str = "ctr run --null-io --runc-systemd-cgroup --memory-limit 33554432 --rootfs";
+const RUN_CONTAINER: &str =
+    "ctr run --null-io --runc-systemd-cgroup --memory-limit 33554432 --rootfs";
 
 #[tokio::test]
 #[ignore = "long, and needs QEMU"]
 async fn a_machine_runs_containers_under_stock_systemd() {
-    if env::var_os("IS_QEMU_GUEST").is_some() { in_the_guest().await } else { boot_the_guest().await }
+    if env::var_os("IS_QEMU_GUEST").is_some() {
+        in_the_guest().await
+    } else {
+        boot_the_guest().await
+    }
 }
 
 async fn boot_the_guest() {
-    let Some(qemu) = or_skip("qemu-system-x86_64", on_path("qemu-system-x86_64")) else { return };
+    let Some(qemu) = or_skip("qemu-system-x86_64", on_path("qemu-system-x86_64")) else {
+        return;
+    };
     // The guest runs programs that were linked here, and its kernel comes from this machine's apt.
-    let is_debian_12 = fs::read_to_string("/etc/debian_version").is_ok_and(|version| version.starts_with("12."));
-    let Some(()) = or_skip("Debian 12 on x86-64", (is_debian_12 && cfg!(target_arch = "x86_64")).then_some(())) else {
+    let is_debian_12 =
+        fs::read_to_string("/etc/debian_version").is_ok_and(|version| version.starts_with("12."));
+    let Some(()) = or_skip(
+        "Debian 12 on x86-64",
+        (is_debian_12 && cfg!(target_arch = "x86_64")).then_some(()),
+    ) else {
         return;
     };
     let Some(bay) = Bay::take().await else { return };
-    let kubelet =
-        Programs::find(&Lookup::for_trial_nodes(Lookup::DEFAULT_VERSION), |_| {}).await.unwrap().path("kubelet");
+    let kubelet = Programs::find(&Lookup::for_trial_nodes(Lookup::DEFAULT_VERSION), |_| {})
+        .await
+        .unwrap()
+        .path("kubelet");
 
     let scratch = Path::new(env!("CARGO_TARGET_TMPDIR"));
     let folder = tempfile::tempdir_in(scratch).unwrap();
     let mut build = Command::new("sh");
-    build.current_dir(&folder).args(["-c", include_str!("cgroup_v2.sh"), "cgroup_v2.sh"]);
-    build.arg(&bay.tree).arg(scratch.join("kernels")).arg(CAREEN).arg(kubelet);
+    build
+        .current_dir(&folder)
+        .args(["-c", include_str!("cgroup_v2.sh"), "cgroup_v2.sh"]);
+    build
+        .arg(&bay.tree)
+        .arg(scratch.join("kernels"))
+        .arg(CAREEN)
+        .arg(kubelet);
     build.arg(env::current_exe().unwrap()).arg(TEST);
     Running::start(&mut build).finish().await.exits(0);
 
     let mut guest = Command::new(qemu);
-    guest.current_dir(&folder).args("-accel tcg -smp 1 -m 2G -nodefaults -nic none -no-reboot".split(' '));
+    guest
+        .current_dir(&folder)
+        .args("-accel tcg -smp 1 -m 2G -nodefaults -nic none -no-reboot".split(' '));
     // The guest's clock counts instructions, so a busy machine cannot make anything in it time out.
     guest.args("-icount shift=0 -display none -serial stdio".split(' '));
-    guest.args("-kernel vmlinuz -initrd initrd -drive file=disk,format=raw,if=virtio,cache=unsafe".split(' '));
+    guest.args(
+        "-kernel vmlinuz -initrd initrd -drive file=disk,format=raw,if=virtio,cache=unsafe"
+            .split(' '),
+    );
     guest.args(["-append", KERNEL_ARGUMENTS]);
-    Running::start(&mut guest).finish().await.exits(0).says("test result: ok. 1 passed");
+    Running::start(&mut guest)
+        .finish()
+        .await
+        .exits(0)
+        .says("test result: ok. 1 passed");
 }
 
 async fn in_the_guest() {
     let before = cgroups_and_units().await;
-    assert!(!before.contains("cpuset"), "stock systemd leaves cpuset off:\n{before}");
+    assert!(
+        !before.contains("cpuset"),
+        "stock systemd leaves cpuset off:\n{before}"
+    );
     let yard = open_yard().await;
     assert_missing_controllers_are_named(&yard).await;
 
     boot(&yard).await.unwrap();
     assert_controllers_and_limits(&yard).await;
-    let boot_id = async || on(&yard, NODE, "cat /proc/sys/kernel/random/boot_id").await.exits(0).stdout;
+    let boot_id = async || {
+        on(&yard, NODE, "cat /proc/sys/kernel/random/boot_id")
+            .await
+            .exits(0)
+            .stdout
+    };
     let first_boot = boot_id().await;
     start_kubelet(&yard).await;
 
-    on(&yard, NODE, "install -D /bin/busybox /srv/image/busybox").await.exits(0);
-    let sleeper =
-        format!("{RUN_CONTAINER} --detach --cgroup pods.slice:test:sleeper /srv/image sleeper /busybox sleep inf");
+    on(&yard, NODE, "install -D /bin/busybox /srv/image/busybox")
+        .await
+        .exits(0);
+    let sleeper = format!(
+        "{RUN_CONTAINER} --detach --cgroup pods.slice:test:sleeper /srv/image sleeper /busybox sleep inf"
+    );
     on(&yard, NODE, &sleeper).await.exits(0);
     assert_container_runs(&yard).await;
 
     // Unless a unit is delegated, systemd stops all of it when the kernel kills one process for memory.
     let glutton = "/srv/image glutton /busybox dd if=/dev/zero of=/dev/null bs=64M count=1";
-    on(&yard, NODE, &format!("{RUN_CONTAINER} --rm --cgroup pods.slice:test:glutton {glutton}")).await.exits(137);
+    on(
+        &yard,
+        NODE,
+        &format!("{RUN_CONTAINER} --rm --cgroup pods.slice:test:glutton {glutton}"),
+    )
+    .await
+    .exits(137);
 
     // A reload, and then the start of any unit, has systemd write its own view of the controllers again.
     outside("systemctl daemon-reload && systemd-run --quiet --scope true").await;
     assert_controllers_and_limits(&yard).await;
     assert_container_runs(&yard).await;
-    on(&yard, NODE, "systemctl is-active kubelet").await.exits(0);
+    on(&yard, NODE, "systemctl is-active kubelet")
+        .await
+        .exits(0);
     assert_eq!(boot_id().await, first_boot);
 
     let pid = || fs::read_to_string("/yard/machines/node/pid").ok();
     let first_pid = pid();
     on(&yard, NODE, "systemctl reboot --force --force").await;
     eventually("it boots again", async || {
-        assert!(!yard.is_powered_off(NODE), "{:?}", fs::read_to_string("/yard/machines/node/boot.log"));
+        assert!(
+            !yard.is_powered_off(NODE),
+            "{:?}",
+            fs::read_to_string("/yard/machines/node/boot.log")
+        );
         pid().is_some() && pid() != first_pid
     })
     .await;
@@ -103,20 +154,38 @@ async fn in_the_guest() {
 async fn open_yard() -> Yard {
     let (yard, gateway) = (Yard::at("/yard".into()), [10, 77, 0, 1].into());
     let target = SocketAddrV4::new(gateway, 1);
-    let network = Network { bridge: "nodes".into(), is_private: true, gateway, prefix: 24, target };
-    let keeper = Keeper { program: "/usr/local/bin/careen".into(), arguments: vec!["cluster".into(), "keep".into()] };
+    let network = Network {
+        bridge: "nodes".into(),
+        is_private: true,
+        gateway,
+        prefix: 24,
+        target,
+    };
+    let keeper = Keeper {
+        program: "/usr/local/bin/careen".into(),
+        arguments: vec!["cluster".into(), "keep".into()],
+    };
     yard.open(network, &keeper).await.unwrap();
     yard
 }
 
 async fn boot(yard: &Yard) -> careen_sandbox::Result<()> {
-    let machine = Machine { name: NODE.into(), address: [10, 77, 0, 11].into(), cpus: 2, gibibytes: 1 };
-    yard.boot(&machine, Path::new("/tree"), Path::new("/shared")).await
+    let machine = Machine {
+        name: NODE.into(),
+        address: [10, 77, 0, 11].into(),
+        cpus: 2,
+        gibibytes: 1,
+    };
+    yard.boot(&machine, Path::new("/tree"), Path::new("/shared"))
+        .await
 }
 
 /// Runs a script in the guest, outside the node.
 async fn outside(script: &str) -> Finished {
-    Running::start(Command::new("sh").args(["-ec", script])).finish().await.exits(0)
+    Running::start(Command::new("sh").args(["-ec", script]))
+        .finish()
+        .await
+        .exits(0)
 }
 
 async fn cgroups_and_units() -> String {
@@ -129,7 +198,10 @@ async fn cgroups_and_units() -> String {
 async fn assert_missing_controllers_are_named(yard: &Yard) {
     outside("mv /run/systemd/system /run/systemd/hidden").await;
     let error = boot(yard).await.unwrap_err().to_string();
-    assert!(error.contains("cgroup.subtree_control lacks") && error.contains("cpuset"), "{error}");
+    assert!(
+        error.contains("cgroup.subtree_control lacks") && error.contains("cpuset"),
+        "{error}"
+    );
     yard.remove(NODE).await.unwrap();
     outside("mv /run/systemd/hidden /run/systemd/system").await;
 }
@@ -145,21 +217,57 @@ async fn start_kubelet(yard: &Yard) {
     let start = "systemd-run --unit=kubelet /var/cache/careen/kubelet --config /var/cache/careen/kubelet.json";
     on(yard, NODE, start).await.exits(0);
     eventually("the kubelet has made its control groups", async || {
-        on(yard, NODE, "systemctl is-active kubelet || { journalctl --unit=kubelet; exit 1; }").await.exits(0);
-        on(yard, NODE, "test -d /sys/fs/cgroup/kubepods.slice/kubepods-besteffort.slice").await.status == Some(0)
+        on(
+            yard,
+            NODE,
+            "systemctl is-active kubelet || { journalctl --unit=kubelet; exit 1; }",
+        )
+        .await
+        .exits(0);
+        on(
+            yard,
+            NODE,
+            "test -d /sys/fs/cgroup/kubepods.slice/kubepods-besteffort.slice",
+        )
+        .await
+        .status
+            == Some(0)
     })
     .await;
 }
 
 async fn assert_controllers_and_limits(yard: &Yard) {
-    let root = on(yard, NODE, "cd /sys/fs/cgroup && cat cgroup.controllers cpu.max memory.max").await.exits(0);
-    assert_eq!(root.stdout, format!("cpuset cpu io memory pids\n200000 100000\n{}\n", 1 << 30));
-    assert_eq!(outside("cat /sys/fs/cgroup/system.slice/careen-*.scope/pids.max").await.stdout, "max\n");
-    on(yard, NODE, "systemctl is-active containerd").await.exits(0);
+    let root = on(
+        yard,
+        NODE,
+        "cd /sys/fs/cgroup && cat cgroup.controllers cpu.max memory.max",
+    )
+    .await
+    .exits(0);
+    assert_eq!(
+        root.stdout,
+        format!("cpuset cpu io memory pids\n200000 100000\n{}\n", 1 << 30)
+    );
+    assert_eq!(
+        outside("cat /sys/fs/cgroup/system.slice/careen-*.scope/pids.max")
+            .await
+            .stdout,
+        "max\n"
+    );
+    on(yard, NODE, "systemctl is-active containerd")
+        .await
+        .exits(0);
 }
 
 async fn assert_container_runs(yard: &Yard) {
-    on(yard, NODE, "ctr tasks list").await.exits(0).says("RUNNING");
-    let script = "cd /sys/fs/cgroup/pods.slice/test-sleeper.scope && cat cgroup.controllers memory.max";
-    assert_eq!(on(yard, NODE, script).await.exits(0).stdout, format!("cpuset cpu io memory pids\n{}\n", 32 << 20));
+    on(yard, NODE, "ctr tasks list")
+        .await
+        .exits(0)
+        .says("RUNNING");
+    let script =
+        "cd /sys/fs/cgroup/pods.slice/test-sleeper.scope && cat cgroup.controllers memory.max";
+    assert_eq!(
+        on(yard, NODE, script).await.exits(0).stdout,
+        format!("cpuset cpu io memory pids\n{}\n", 32 << 20)
+    );
 }

@@ -21,7 +21,12 @@ pub(crate) struct Hosts {
 
 impl Drop for Hosts {
     fn drop(&mut self) {
-        let runtime = || tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
+        let runtime = || {
+            tokio::runtime::Builder::new_current_thread()
+                .enable_all()
+                .build()
+                .unwrap()
+        };
         std::thread::scope(|scope| drop(scope.spawn(|| runtime().block_on(self.yard.dissolve()))));
     }
 }
@@ -37,19 +42,34 @@ impl Hosts {
             prefix: 24,
             target: SocketAddrV4::new(gateway, 1),
         };
-        let keeper = Keeper { program: PathBuf::from(CAREEN), arguments: vec!["cluster".into(), "keep".into()] };
+        let keeper = Keeper {
+            program: PathBuf::from(CAREEN),
+            arguments: vec!["cluster".into(), "keep".into()],
+        };
         yard.open(network, &keeper).await.unwrap();
         rig.network = Some(yard.network_namespace());
         let (key, this) = (make_key(&rig, "key"), Self { rig, yard, folder });
         let (mut config, mut known) = (String::from("Host two\nProxyJump one\n"), String::new());
         for (name, number) in HOSTS.into_iter().zip(11..).take(count) {
-            let machine = Machine { name: name.into(), address: [10, 66, 0, number].into(), cpus: 2, gibibytes: 4 };
-            this.yard.boot(&machine, &bay.tree, &this.folder.path().join(name)).await.unwrap();
+            let machine = Machine {
+                name: name.into(),
+                address: [10, 66, 0, number].into(),
+                cpus: 2,
+                gibibytes: 4,
+            };
+            this.yard
+                .boot(&machine, &bay.tree, &this.folder.path().join(name))
+                .await
+                .unwrap();
             let admit = format!(
                 "useradd -m -p '*' ops && mkdir ~ops/.ssh && echo '{key}' >~ops/.ssh/authorized_keys && \
                  echo 'ops ALL=NOPASSWD: ALL' >/etc/sudoers.d/ops && cat /etc/ssh/ssh_host_ed25519_key.pub"
             );
-            known += &format!("{} {}", machine.address, this.on(name, &admit).await.exits(0).stdout);
+            known += &format!(
+                "{} {}",
+                machine.address,
+                this.on(name, &admit).await.exits(0).stdout
+            );
             config += &format!("Host {name}\nHostName {}\n", machine.address);
         }
         // careen is strict even where the user's config is not.
@@ -67,13 +87,29 @@ impl Hosts {
 
     /// Boots a host that has lost power.
     pub(crate) async fn power_on(&self, host: &str) {
-        std::fs::remove_file(self.folder.path().join("hosts/machines").join(host).join("off")).unwrap();
-        eventually("it is up", async || self.succeeds(host, "systemctl is-active ssh").await).await;
+        std::fs::remove_file(
+            self.folder
+                .path()
+                .join("hosts/machines")
+                .join(host)
+                .join("off"),
+        )
+        .unwrap();
+        eventually("it is up", async || {
+            self.succeeds(host, "systemctl is-active ssh").await
+        })
+        .await;
     }
 
     pub(crate) async fn succeeds(&self, host: &str, script: &str) -> bool {
-        let Ok(mut shell) = self.yard.shell(host) else { return false };
-        shell.arg(script).output().await.is_ok_and(|output| output.status.success())
+        let Ok(mut shell) = self.yard.shell(host) else {
+            return false;
+        };
+        shell
+            .arg(script)
+            .output()
+            .await
+            .is_ok_and(|output| output.status.success())
     }
 
     pub(crate) async fn assert_reset(&self, host: &str) {

@@ -28,9 +28,15 @@ impl Bay {
     pub(crate) async fn take() -> Option<Self> {
         static ALONE: Mutex<()> = Mutex::const_new(());
         or_skip("root", rustix::process::geteuid().is_root().then_some(()))?;
-        or_skip("debootstrap", Path::new("/usr/sbin/debootstrap").exists().then_some(()))?;
+        or_skip(
+            "debootstrap",
+            Path::new("/usr/sbin/debootstrap").exists().then_some(()),
+        )?;
         let _alone = ALONE.lock().await;
-        let tree = careen_sandbox::base_tree(&Lookup::new("").cache.with_file_name("local"), |_| {}).await.unwrap();
+        let tree =
+            careen_sandbox::base_tree(&Lookup::new("").cache.with_file_name("local"), |_| {})
+                .await
+                .unwrap();
         Some(Self { tree, _alone })
     }
 
@@ -38,7 +44,10 @@ impl Bay {
     pub(crate) async fn rig(&self, versions: &[&str]) -> Rig {
         let mut kubectl = PathBuf::new();
         for version in versions {
-            kubectl = Programs::find(&Lookup::for_trial_nodes(version), |_| {}).await.unwrap().path("kubectl");
+            kubectl = Programs::find(&Lookup::for_trial_nodes(version), |_| {})
+                .await
+                .unwrap()
+                .path("kubectl");
         }
         let mut workplace = Workplace::with_kubectl(kubectl);
         workplace.programs = Some(Lookup::for_trial_nodes("").cache);
@@ -65,13 +74,18 @@ impl DerefMut for Rig {
 
 impl Drop for Rig {
     fn drop(&mut self) {
-        let _ = self.command(CAREEN).args(["cluster", "delete", "dev", "--yes", "--skip-unreachable"]).output();
+        let _ = self
+            .command(CAREEN)
+            .args(["cluster", "delete", "dev", "--yes", "--skip-unreachable"])
+            .output();
     }
 }
 
 impl Rig {
     pub(crate) async fn yard(&self) -> Yard {
-        let mut folders = fs::read_dir(self.path("state")).unwrap().map(|entry| entry.unwrap().path().join("local"));
+        let mut folders = fs::read_dir(self.path("state"))
+            .unwrap()
+            .map(|entry| entry.unwrap().path().join("local"));
         Yard::at(folders.find(|folder| folder.exists()).unwrap())
     }
 
@@ -81,16 +95,28 @@ impl Rig {
     }
 
     pub(crate) async fn machines(&self, pool: &str) -> Vec<Value> {
-        items(&self.status().await["nodes"]).into_iter().filter(|it| it["pool"] == pool).cloned().collect()
+        items(&self.status().await["nodes"])
+            .into_iter()
+            .filter(|it| it["pool"] == pool)
+            .cloned()
+            .collect()
     }
 
     pub(crate) async fn names(&self, pool: &str) -> Vec<String> {
-        self.machines(pool).await.iter().map(|machine| text(&machine["name"])).collect()
+        self.machines(pool)
+            .await
+            .iter()
+            .map(|machine| text(&machine["name"]))
+            .collect()
     }
 
     /// The cluster's own view of each node of a pool.
     pub(crate) async fn node_info(&self, pool: &str, field: &str) -> Vec<String> {
-        self.nodes(pool).await.iter().map(|node| text(&node["status"]["nodeInfo"][field])).collect()
+        self.nodes(pool)
+            .await
+            .iter()
+            .map(|node| text(&node["status"]["nodeInfo"][field]))
+            .collect()
     }
 
     pub(crate) async fn put(&self, objects: &Value) {
@@ -100,12 +126,16 @@ impl Rig {
 
     /// Runs a script in a pod, and returns what it printed. `extra` has more fields for the pod's spec.
     pub(crate) async fn in_pod(&self, image: &str, script: &str, mut extra: Value) -> String {
-        let policy = if image.starts_with("localhost/") { "Never" } else { "Always" };
-        extra["containers"] =
-            json!([{ "name": "it", "image": image, "imagePullPolicy": policy, "command": ["sh", "-c", script] }]);
+        let policy = if image.starts_with("localhost/") {
+            "Never"
+        } else {
+            "Always"
+        };
+        extra["containers"] = json!([{ "name": "it", "image": image, "imagePullPolicy": policy, "command": ["sh", "-c", script] }]);
         extra["restartPolicy"] = "OnFailure".into();
         self.put(&json!({ "apiVersion": "v1", "kind": "Pod", "metadata": { "name": "probe" }, "spec": extra })).await;
-        self.kubectl("wait pod/probe --for=jsonpath={.status.phase}=Succeeded --timeout=3m").await;
+        self.kubectl("wait pod/probe --for=jsonpath={.status.phase}=Succeeded --timeout=3m")
+            .await;
         let printed = self.kubectl("logs probe").await.stdout;
         self.kubectl("delete pod probe").await;
         printed
@@ -120,18 +150,29 @@ impl Rig {
     pub(crate) async fn start_traffic(&self) -> Traffic {
         self.deploy_apps().await;
         let status = self.status().await;
-        Traffic::start(&xtask::real::namespace_of(&status, &self.names("control-plane").await[0]).unwrap())
-            .await
-            .unwrap()
+        Traffic::start(
+            &xtask::real::namespace_of(&status, &self.names("control-plane").await[0]).unwrap(),
+        )
+        .await
+        .unwrap()
     }
 
     pub(crate) async fn assert_no_trace_of_a_roll(&self) {
-        assert_eq!(self.kubectl("get pods -A -l careen.dev/reboot -o name").await.stdout, "");
+        assert_eq!(
+            self.kubectl("get pods -A -l careen.dev/reboot -o name")
+                .await
+                .stdout,
+            ""
+        );
         for node in items(&self.kubectl("get nodes -o json").await.json()["items"]) {
-            let marks =
-                format!("{} {}", node["metadata"]["annotations"], node["metadata"]["labels"]["careen.dev/apply"]);
+            let marks = format!(
+                "{} {}",
+                node["metadata"]["annotations"], node["metadata"]["labels"]["careen.dev/apply"]
+            );
             assert!(
-                node["spec"]["unschedulable"].is_null() && !marks.contains("careen") && !marks.contains("apply-"),
+                node["spec"]["unschedulable"].is_null()
+                    && !marks.contains("careen")
+                    && !marks.contains("apply-"),
                 "{}: {marks}",
                 name_of(node)
             );
@@ -140,7 +181,9 @@ impl Rig {
 }
 
 pub(crate) async fn on(yard: &Yard, machine: &str, script: &str) -> Finished {
-    Running::start(yard.shell(machine).unwrap().arg(script).as_std_mut()).finish().await
+    Running::start(yard.shell(machine).unwrap().arg(script).as_std_mut())
+        .finish()
+        .await
 }
 
 /// As a user would, and with no orderly shutdown.
@@ -152,7 +195,10 @@ pub(crate) async fn power_off(yard: &Yard, machine: &str) {
 #[track_caller]
 pub(crate) fn assert_nothing_lost(traffic: Traffic) {
     let tally = traffic.finish().unwrap();
-    assert!(tally.sent > 100 && tally.failed.iter().all(Vec::is_empty), "{tally:#?}");
+    assert!(
+        tally.sent > 100 && tally.failed.iter().all(Vec::is_empty),
+        "{tally:#?}"
+    );
 }
 
 pub(crate) fn text(value: &Value) -> String {

@@ -9,8 +9,16 @@ use crate::{Problem, Result, Secret, Spec, Version, error::Doing};
 
 /// A member fetches these itself.
 const KNOWN: [(&str, &str, &str); 3] = [
-    ("network.cni", "flannel", "https://github.com/flannel-io/flannel/releases/download/v0.27.4/kube-flannel.yml"),
-    ("network.cni", "calico", "https://raw.githubusercontent.com/projectcalico/calico/v3.31.0/manifests/calico.yaml"),
+    (
+        "network.cni",
+        "flannel",
+        "https://github.com/flannel-io/flannel/releases/download/v0.27.4/kube-flannel.yml",
+    ),
+    (
+        "network.cni",
+        "calico",
+        "https://raw.githubusercontent.com/projectcalico/calico/v3.31.0/manifests/calico.yaml",
+    ),
     (
         "csi",
         "local-path",
@@ -19,23 +27,41 @@ const KNOWN: [(&str, &str, &str); 3] = [
 ];
 
 fn wanted(spec: &Spec) -> impl Iterator<Item = (&'static str, &str, Option<&Secret>)> {
-    let both = [("network.cni", &spec.network.cni, &spec.network.cni_manifest), ("csi", &spec.csi, &spec.csi_manifest)];
-    let both = both.into_iter().map(|(field, name, manifest)| (field, name.as_str(), manifest.as_ref()));
-    both.filter(|(field, name, _)| !matches!((*field, *name), (_, "none") | ("network.cni", "bridge")))
+    let both = [
+        ("network.cni", &spec.network.cni, &spec.network.cni_manifest),
+        ("csi", &spec.csi, &spec.csi_manifest),
+    ];
+    let both = both
+        .into_iter()
+        .map(|(field, name, manifest)| (field, name.as_str(), manifest.as_ref()));
+    both.filter(|(field, name, _)| {
+        !matches!((*field, *name), (_, "none") | ("network.cni", "bridge"))
+    })
 }
 
 fn url_of(field: &str, name: &str) -> Option<&'static str> {
-    KNOWN.into_iter().find(|known| (known.0, known.1) == (field, name)).map(|(.., url)| url)
+    KNOWN
+        .into_iter()
+        .find(|known| (known.0, known.1) == (field, name))
+        .map(|(.., url)| url)
 }
 
 pub(super) fn review(spec: &Spec) -> Vec<Problem> {
-    let unknown = wanted(spec).filter(|(field, name, manifest)| manifest.is_none() && url_of(field, name).is_none());
+    let unknown = wanted(spec)
+        .filter(|(field, name, manifest)| manifest.is_none() && url_of(field, name).is_none());
     let refuse = |(field, ..): (&str, _, _)| {
-        let names: Vec<_> = KNOWN.iter().filter(|known| known.0 == field).map(|known| known.1).collect();
+        let names: Vec<_> = KNOWN
+            .iter()
+            .filter(|known| known.0 == field)
+            .map(|known| known.1)
+            .collect();
         let built_in = if field == "csi" { "" } else { "bridge, " };
         Problem::at(
             format!("spec.{field}"),
-            format!("expected {built_in}none, {}, or the path of a manifest", names.join(", ")),
+            format!(
+                "expected {built_in}none, {}, or the path of a manifest",
+                names.join(", ")
+            ),
         )
     };
     let mut problems: Vec<_> = unknown.map(refuse).collect();
@@ -51,8 +77,14 @@ pub(super) fn review(spec: &Spec) -> Vec<Problem> {
 pub(super) async fn apply(spec: &Spec, member: &dyn Host, server: &str) -> Result<()> {
     for (field, name, manifest) in wanted(spec) {
         let verb = match manifest {
-            Some(manifest) => Verb::ApplyManifest { server, text: manifest.expose() },
-            None => Verb::ApplyUrl { server, url: url_of(field, name).unwrap_or_default() },
+            Some(manifest) => Verb::ApplyManifest {
+                server,
+                text: manifest.expose(),
+            },
+            None => Verb::ApplyUrl {
+                server,
+                url: url_of(field, name).unwrap_or_default(),
+            },
         };
         member.run(verb).await?;
     }
@@ -60,13 +92,24 @@ pub(super) async fn apply(spec: &Spec, member: &dyn Host, server: &str) -> Resul
 }
 
 pub(super) async fn set_up_dns(api: &Client) -> Result<()> {
-    let (maps, pods) = (Resource::CONFIG_MAPS.in_namespace("kube-system"), Resource::PODS.in_namespace("kube-system"));
+    let (maps, pods) = (
+        Resource::CONFIG_MAPS.in_namespace("kube-system"),
+        Resource::PODS.in_namespace("kube-system"),
+    );
     let patch = json!({ "data": { "Corefile": COREFILE } });
     patiently(|| api.patch::<IgnoredAny>(&maps, "coredns", &patch)).await?;
     // One that has started already would crash on the old text until the kubelet brought the new.
-    for pod in api.list::<Value>(&pods, &Selectors::default().labels("k8s-app=kube-dns")).await? {
-        let _ =
-            api.delete(&pods, pod["metadata"]["name"].as_str().unwrap_or_default(), &DeleteOptions::default()).await;
+    for pod in api
+        .list::<Value>(&pods, &Selectors::default().labels("k8s-app=kube-dns"))
+        .await?
+    {
+        let _ = api
+            .delete(
+                &pods,
+                pod["metadata"]["name"].as_str().unwrap_or_default(),
+                &DeleteOptions::default(),
+            )
+            .await;
     }
     Ok(())
 }
@@ -75,16 +118,26 @@ pub(super) async fn set_up_dns(api: &Client) -> Result<()> {
 /// earlier one, whose images the nodes no longer have.
 pub(super) async fn follow(api: &Client, version: Version) -> Result<()> {
     let tags = programs_of(version).await?.image_tags()?;
-    for (resource, name) in [(Resource::DAEMON_SETS, "kube-proxy"), (Resource::DEPLOYMENTS, "coredns")] {
-        let (resource, ours) = (resource.in_namespace("kube-system"), format!("{REPOSITORY}/{name}:"));
+    for (resource, name) in [
+        (Resource::DAEMON_SETS, "kube-proxy"),
+        (Resource::DEPLOYMENTS, "coredns"),
+    ] {
+        let (resource, ours) = (
+            resource.in_namespace("kube-system"),
+            format!("{REPOSITORY}/{name}:"),
+        );
         // The user may have removed it, or given it another image.
-        let (Some(tag), Some(_)) = (tags.get(name), patiently(|| api.find::<IgnoredAny>(&resource, name)).await?)
-        else {
+        let (Some(tag), Some(_)) = (
+            tags.get(name),
+            patiently(|| api.find::<IgnoredAny>(&resource, name)).await?,
+        ) else {
             continue;
         };
         let set_image = |workload: &mut Value| {
             let image = workload.pointer_mut("/spec/template/spec/containers/0/image");
-            if let Some(image) = image.filter(|image| image.as_str().is_some_and(|image| image.starts_with(&ours))) {
+            if let Some(image) =
+                image.filter(|image| image.as_str().is_some_and(|image| image.starts_with(&ours)))
+            {
                 *image = format!("{ours}{tag}").into();
             }
         };
@@ -95,16 +148,26 @@ pub(super) async fn follow(api: &Client, version: Version) -> Result<()> {
 
 /// Sets a field of the configuration from which kubeadm makes a new member's manifests.
 pub(super) async fn tell_kubeadm(api: &Client, pointer: &str, value: &str) -> Result<()> {
-    let (maps, name) = (Resource::CONFIG_MAPS.in_namespace("kube-system"), "kubeadm-config");
+    let (maps, name) = (
+        Resource::CONFIG_MAPS.in_namespace("kube-system"),
+        "kubeadm-config",
+    );
     let map: Value = patiently(|| api.get(&maps, name)).await?;
-    let text = map["data"]["ClusterConfiguration"].as_str().unwrap_or_default();
+    let text = map["data"]["ClusterConfiguration"]
+        .as_str()
+        .unwrap_or_default();
     let mut config: Value = serde_saphyr::from_str(text).doing("read kubeadm's ConfigMap")?;
-    let field = config.pointer_mut(pointer).ok_or(format!("it has no {pointer}")).doing("read kubeadm's ConfigMap")?;
+    let field = config
+        .pointer_mut(pointer)
+        .ok_or(format!("it has no {pointer}"))
+        .doing("read kubeadm's ConfigMap")?;
     if field == value {
         return Ok(());
     }
     *field = value.into();
     let text = serde_saphyr::to_string(&config).doing("write kubeadm's ConfigMap")?;
     let patch = json!({ "data": { "ClusterConfiguration": text } });
-    Ok(patiently(|| api.patch::<IgnoredAny>(&maps, name, &patch)).await.map(drop)?)
+    Ok(patiently(|| api.patch::<IgnoredAny>(&maps, name, &patch))
+        .await
+        .map(drop)?)
 }

@@ -50,7 +50,10 @@ fn documents(documents: &[Value], etcd: Option<&EtcdVersion>) -> Vec<File> {
             "/etc/careen/kubeadm.yaml",
             Vec::from_iter(documents.iter().map(Value::to_string)).join("\n---\n"),
         ),
-        File::new(format!("{PATCHES}/etcd+strategic.json"), etcd.map_or(json!({}), etcd_patch)),
+        File::new(
+            format!("{PATCHES}/etcd+strategic.json"),
+            etcd.map_or(json!({}), etcd_patch),
+        ),
     ]
 }
 
@@ -60,8 +63,13 @@ fn registration(spec: &Spec, machine: &Machine, facts: &Facts) -> Result<Value> 
     if spec.provider == ProviderName::Local {
         // A kubelet sees the whole machine, so what lies beyond the node's limits is set aside.
         let cpus = facts.cpus().saturating_sub(machine.size.cpus);
-        let memory = facts.kibibytes().saturating_sub(u64::from(machine.size.gibibytes) << 20);
-        flags.extend([("system-reserved", format!("cpu={cpus},memory={memory}Ki")), ("oom-score-adj", "0".into())]);
+        let memory = facts
+            .kibibytes()
+            .saturating_sub(u64::from(machine.size.gibibytes) << 20);
+        flags.extend([
+            ("system-reserved", format!("cpu={cpus},memory={memory}Ki")),
+            ("oom-score-adj", "0".into()),
+        ]);
         ignored = vec!["SystemVerification", "Swap", "NumCPU"];
     }
     Ok(json!({
@@ -106,8 +114,7 @@ pub(super) fn init(
     if spec.provider == ProviderName::Local {
         // The disk is the whole machine's.
         kubelet["imageGCHighThresholdPercent"] = 100.into();
-        kubelet["evictionHard"] =
-            json!({ "nodefs.available": "0%", "nodefs.inodesFree": "0%", "imagefs.available": "0%" });
+        kubelet["evictionHard"] = json!({ "nodefs.available": "0%", "nodefs.inodesFree": "0%", "imagefs.available": "0%" });
     }
     if facts.is_in_container() {
         proxy["conntrack"] = json!({ "maxPerCore": 0 });
@@ -131,12 +138,16 @@ pub(super) fn join(
         "patches": { "directory": PATCHES },
     });
     if machine.role == Role::ControlPlane {
-        join["controlPlane"] = json!({ "localAPIEndpoint": { "advertiseAddress": machine.place()?.address } });
+        join["controlPlane"] =
+            json!({ "localAPIEndpoint": { "advertiseAddress": machine.place()?.address } });
     }
     let server = format!("https://{}:{API_PORT}", endpoint.address);
     let cluster = json!({ "server": server, "certificate-authority-data": BASE64_STANDARD.encode(authority) });
     let discovery = json!({ "apiVersion": "v1", "kind": "Config", "clusters": [{ "name": "", "cluster": cluster }] });
-    Ok(documents(&[join], etcd).into_iter().chain([File::new(DISCOVERY, discovery)]).collect())
+    Ok(documents(&[join], etcd)
+        .into_iter()
+        .chain([File::new(DISCOVERY, discovery)])
+        .collect())
 }
 
 /// etcd has been upgraded already. The job that kubeadm would try needs a node that is open, and the reconciler has checked more.
@@ -147,7 +158,8 @@ pub(super) fn upgrade(version: Version) -> String {
     });
     let mut apply = node.clone();
     apply["kubernetesVersion"] = json!(version);
-    json!({ "apiVersion": KUBEADM, "kind": "UpgradeConfiguration", "apply": apply, "node": node }).to_string()
+    json!({ "apiVersion": KUBEADM, "kind": "UpgradeConfiguration", "apply": apply, "node": node })
+        .to_string()
 }
 
 #[cfg(test)]
@@ -156,12 +168,20 @@ mod tests {
 
     #[test]
     fn only_an_etcd_without_livez_has_its_probes_patched_and_none_is_killed_for_a_lost_quorum() {
-        let liveness =
-            |version: &str| etcd_patch(&version.parse().unwrap())["spec"]["containers"][0]["livenessProbe"].clone();
+        let liveness = |version: &str| {
+            etcd_patch(&version.parse().unwrap())["spec"]["containers"][0]["livenessProbe"].clone()
+        };
         for version in ["3.4.29", "3.5.11", "3.6.0", "3.7.0"] {
-            assert_eq!(etcd_patch(&version.parse().unwrap()), json!({}), "{version}");
+            assert_eq!(
+                etcd_patch(&version.parse().unwrap()),
+                json!({}),
+                "{version}"
+            );
         }
-        assert_eq!(liveness("3.5.10")["httpGet"]["path"], "/health?exclude=NOSPACE&serializable=true");
+        assert_eq!(
+            liveness("3.5.10")["httpGet"]["path"],
+            "/health?exclude=NOSPACE&serializable=true"
+        );
         for version in ["3.4.16", "3.5.2"] {
             assert_eq!(liveness(version)["tcpSocket"]["port"], 2381, "{version}");
         }

@@ -22,7 +22,9 @@ impl Facts {
     }
 
     fn all<'a>(&'a self, key: &'a str) -> impl Iterator<Item = &'a str> {
-        self.0.lines().filter_map(move |line| line.strip_prefix(key)?.strip_prefix(' '))
+        self.0
+            .lines()
+            .filter_map(move |line| line.strip_prefix(key)?.strip_prefix(' '))
     }
 
     fn get<'a>(&'a self, key: &'a str) -> &'a str {
@@ -43,9 +45,15 @@ impl Facts {
 
     /// Its address, with its prefix: in `controlPlaneCidr`, or else on the way of its default route.
     pub(in crate::providers) fn network(&self, Spec { network, .. }: &Spec) -> Option<Ipv4Net> {
-        let addresses = self.all("address").filter_map(|text| text.parse::<Ipv4Net>().ok());
+        let addresses = self
+            .all("address")
+            .filter_map(|text| text.parse::<Ipv4Net>().ok());
         let mut own = addresses.filter(|it| Some(it.addr()) != network.load_balancer_vip);
-        own.find(|it| network.control_plane_cidr.is_none_or(|range| range.contains(&it.addr())))
+        own.find(|it| {
+            network
+                .control_plane_cidr
+                .is_none_or(|range| range.contains(&it.addr()))
+        })
     }
 
     pub(in crate::providers) fn address(&self, spec: &Spec) -> Option<Ipv4Addr> {
@@ -54,17 +62,28 @@ impl Facts {
 
     /// Why this release's kubelet would not run here.
     pub(super) fn objections_to(&self, version: Version) -> Vec<String> {
-        let Ok(release) = Release::of(version) else { return Vec::new() };
+        let Ok(release) = Release::of(version) else {
+            return Vec::new();
+        };
         let mut objections = Vec::new();
         if release.needs_cgroup_v2 && self.get("cgroup") == "v1" {
             objections.push(format!("it has cgroup v1, and {version} needs cgroup v2"));
         }
         // Such as `v2.1.4`, or Debian's `1.6.20~ds1`. A host whose package lists are empty does not know yet.
         let containerd = self.get("containerd");
-        let mut numbers = containerd.trim_start_matches('v').split('.').map_while(|part| part.parse::<u32>().ok());
-        if numbers.next().zip(numbers.next()).is_some_and(|found| found < release.oldest_containerd) {
+        let mut numbers = containerd
+            .trim_start_matches('v')
+            .split('.')
+            .map_while(|part| part.parse::<u32>().ok());
+        if numbers
+            .next()
+            .zip(numbers.next())
+            .is_some_and(|found| found < release.oldest_containerd)
+        {
             let (major, minor) = release.oldest_containerd;
-            objections.push(format!("its containerd is {containerd}, and {version} needs {major}.{minor} or later"));
+            objections.push(format!(
+                "its containerd is {containerd}, and {version} needs {major}.{minor} or later"
+            ));
         }
         objections
     }
@@ -85,10 +104,16 @@ impl Facts {
             Role::LoadBalancer => &[API_PORT],
             _ => &[KUBELET_PORT],
         };
-        let is_taken = |port: &&u16| self.all("port").any(|hex| u16::from_str_radix(hex, 16) == Ok(**port));
+        let is_taken = |port: &&u16| {
+            self.all("port")
+                .any(|hex| u16::from_str_radix(hex, 16) == Ok(**port))
+        };
         let taken: Vec<_> = ports.iter().filter(is_taken).map(u16::to_string).collect();
-        let in_range =
-            |address| [spec.network.pod_cidr, spec.network.cluster_cidr].iter().any(|range| range.contains(&address));
+        let in_range = |address| {
+            [spec.network.pod_cidr, spec.network.cluster_cidr]
+                .iter()
+                .any(|range| range.contains(&address))
+        };
         let is_owned = !self.get("owner").is_empty();
         let is_in_the_way = |service: &&str| match *service {
             "haproxy" => role == Role::LoadBalancer,
@@ -101,34 +126,65 @@ impl Facts {
                 !distribution.split(' ').any(|id| id == "debian"),
                 format!("it runs {distribution}, and careen supports Debian and its kin"),
             ),
-            (self.get("systemd").is_empty(), "it does not run systemd".into()),
+            (
+                self.get("systemd").is_empty(),
+                "it does not run systemd".into(),
+            ),
             (
                 architecture != std::env::consts::ARCH,
-                format!("it is {architecture}, and the programs that careen uploads are {}", std::env::consts::ARCH),
+                format!(
+                    "it is {architecture}, and the programs that careen uploads are {}",
+                    std::env::consts::ARCH
+                ),
             ),
             (
                 role.is_node() && !self.get("swap").is_empty(),
                 format!("it swaps to {}; turn that off", self.get("swap")),
             ),
-            (skew > LARGEST_SKEW_SECONDS, format!("its clock is off by {skew} s")),
-            (is_owned && self.get("owner") != id, "it is part of another cluster".into()),
+            (
+                skew > LARGEST_SKEW_SECONDS,
+                format!("its clock is off by {skew} s"),
+            ),
+            (
+                is_owned && self.get("owner") != id,
+                "it is part of another cluster".into(),
+            ),
             (
                 !is_owned && !self.get("trace").is_empty(),
-                format!("it is part of another cluster, or was: it has {}", self.get("trace")),
+                format!(
+                    "it is part of another cluster, or was: it has {}",
+                    self.get("trace")
+                ),
             ),
             (
                 !is_owned && !services.is_empty(),
-                format!("it runs {}, which careen would disturb; stop that", services.join(" and ")),
+                format!(
+                    "it runs {}, which careen would disturb; stop that",
+                    services.join(" and ")
+                ),
             ),
-            (!is_owned && !taken.is_empty(), format!("something listens on port {}", taken.join(", "))),
+            (
+                !is_owned && !taken.is_empty(),
+                format!("something listens on port {}", taken.join(", ")),
+            ),
             (
                 role == Role::ControlPlane && (self.cpus() < 2 || self.kibibytes() < 1700 << 10),
                 "a member needs 2 CPUs and 1700 MiB".into(),
             ),
-            (self.address(spec).is_none(), "it has no IPv4 address in the nodes' network".into()),
-            (self.address(spec).is_some_and(in_range), "its address lies in podCidr or clusterCidr".into()),
+            (
+                self.address(spec).is_none(),
+                "it has no IPv4 address in the nodes' network".into(),
+            ),
+            (
+                self.address(spec).is_some_and(in_range),
+                "its address lies in podCidr or clusterCidr".into(),
+            ),
         ];
-        let mut objections = Vec::from_iter(checks.into_iter().filter_map(|(is_so, message)| is_so.then_some(message)));
+        let mut objections = Vec::from_iter(
+            checks
+                .into_iter()
+                .filter_map(|(is_so, message)| is_so.then_some(message)),
+        );
         if role.is_node() {
             objections.extend(self.objections_to(spec.version));
         }
@@ -146,17 +202,30 @@ mod tests {
             std::env::consts::ARCH
         );
         let now = Timestamp::from_second(1000).unwrap();
-        Facts(format!("{changes}\n{sound}")).objections(&Spec::default(), "ours", Role::ControlPlane, now..=now)
+        Facts(format!("{changes}\n{sound}")).objections(
+            &Spec::default(),
+            "ours",
+            Role::ControlPlane,
+            now..=now,
+        )
     }
 
     #[test]
     fn a_release_needs_its_cgroups_and_containerd() {
-        let objections = |facts: &str, version: &str| Facts(facts.into()).objections_to(version.parse().unwrap());
-        assert_eq!(objections("cgroup v1\ncontainerd 1.6.20~ds1", "1.34"), [""; 0]);
+        let objections = |facts: &str, version: &str| {
+            Facts(facts.into()).objections_to(version.parse().unwrap())
+        };
+        assert_eq!(
+            objections("cgroup v1\ncontainerd 1.6.20~ds1", "1.34"),
+            [""; 0]
+        );
         assert_eq!(objections("cgroup v2\ncontainerd (none)", "1.35"), [""; 0]);
         assert_eq!(
             objections("cgroup v1\ncontainerd v1.4.13", "1.35"),
-            ["it has cgroup v1, and v1.35 needs cgroup v2", "its containerd is v1.4.13, and v1.35 needs 1.6 or later"]
+            [
+                "it has cgroup v1, and v1.35 needs cgroup v2",
+                "its containerd is v1.4.13, and v1.35 needs 1.6 or later"
+            ]
         );
     }
 
@@ -178,7 +247,11 @@ mod tests {
             "lies in podCidr",
         ];
         assert!(
-            all.len() == expected.len() && all.iter().zip(expected).all(|(found, part)| found.contains(part)),
+            all.len() == expected.len()
+                && all
+                    .iter()
+                    .zip(expected)
+                    .all(|(found, part)| found.contains(part)),
             "{all:?}"
         );
         assert_eq!(
@@ -186,6 +259,9 @@ mod tests {
             [""; 0],
             "a host that was given up is reset when it is taken again"
         );
-        assert_eq!(objections("owner another\nport 192B"), ["it is part of another cluster"]);
+        assert_eq!(
+            objections("owner another\nport 192B"),
+            ["it is part of another cluster"]
+        );
     }
 }

@@ -92,11 +92,18 @@ pub(super) struct File {
 
 impl File {
     pub(super) fn new(path: impl Into<String>, text: impl ToString) -> Self {
-        Self { path: path.into(), text: text.to_string(), mode: 0o644 }
+        Self {
+            path: path.into(),
+            text: text.to_string(),
+            mode: 0o644,
+        }
     }
 
     pub(super) fn secret(path: impl Into<String>, text: impl ToString) -> Self {
-        Self { mode: 0o600, ..Self::new(path, text) }
+        Self {
+            mode: 0o600,
+            ..Self::new(path, text)
+        }
     }
 }
 
@@ -108,26 +115,53 @@ pub(super) fn pack(files: &[File]) -> Result<Vec<u8>> {
         header.set_mode(*mode);
         header.set_uid(0);
         header.set_gid(0);
-        archive.append_data(&mut header, path.trim_start_matches('/'), text.as_bytes()).doing("pack a host's files")?;
+        archive
+            .append_data(&mut header, path.trim_start_matches('/'), text.as_bytes())
+            .doing("pack a host's files")?;
     }
     archive.into_inner().doing("pack a host's files")
 }
 
 fn pod_range(spec: &Spec, place: &Place) -> Option<Ipv4Net> {
-    spec.network.pod_cidr.trunc().subnets(24).ok()?.nth(place.slot as usize)
+    spec.network
+        .pod_cidr
+        .trunc()
+        .subnets(24)
+        .ok()?
+        .nth(place.slot as usize)
 }
 
 /// The load balancers hold the API's address if there are any, and otherwise the members do.
 pub(super) fn holds_address(spec: &Spec, endpoint: &Endpoint, role: Role) -> bool {
-    endpoint.floats && role == if spec.has_load_balancer() { Role::LoadBalancer } else { Role::ControlPlane }
+    endpoint.floats
+        && role
+            == if spec.has_load_balancer() {
+                Role::LoadBalancer
+            } else {
+                Role::ControlPlane
+            }
 }
 
-pub(super) fn for_host(spec: &Spec, endpoint: &Endpoint, machine: &Machine, machines: &[Machine]) -> Result<Vec<File>> {
-    let key = spec.ssh_public_key.as_ref().map_or("", |key| key.expose().trim());
+pub(super) fn for_host(
+    spec: &Spec,
+    endpoint: &Endpoint,
+    machine: &Machine,
+    machines: &[Machine],
+) -> Result<Vec<File>> {
+    let key = spec
+        .ssh_public_key
+        .as_ref()
+        .map_or("", |key| key.expose().trim());
     let mut files = vec![File::secret("/etc/careen/ssh-key", key)];
     if holds_address(spec, endpoint, machine.role) {
-        files.push(File::new("/etc/careen/keepalived.conf", keepalived(spec, endpoint)));
-        files.push(File::new("/etc/systemd/system/keepalived.service.d/99-careen.conf", KEEPALIVED_DROP_IN));
+        files.push(File::new(
+            "/etc/careen/keepalived.conf",
+            keepalived(spec, endpoint),
+        ));
+        files.push(File::new(
+            "/etc/systemd/system/keepalived.service.d/99-careen.conf",
+            KEEPALIVED_DROP_IN,
+        ));
         // keepalived keeps the address on a host where this succeeds.
         let probe = format!(
             "#!/bin/sh\nexec {}\n",
@@ -139,7 +173,10 @@ pub(super) fn for_host(spec: &Spec, endpoint: &Endpoint, machine: &Machine, mach
                 ),
             }
         );
-        files.push(File { mode: 0o755, ..File::new("/etc/careen/is-serving", probe) });
+        files.push(File {
+            mode: 0o755,
+            ..File::new("/etc/careen/is-serving", probe)
+        });
     }
     if machine.role == Role::LoadBalancer {
         files.push(File::new("/etc/careen/haproxy.cfg", haproxy(machines)));
@@ -148,10 +185,16 @@ pub(super) fn for_host(spec: &Spec, endpoint: &Endpoint, machine: &Machine, mach
     files.extend([
         File::new("/etc/systemd/system/kubelet.service", KUBELET_UNIT),
         File::new("/etc/systemd/system/careen-network.service", NETWORK_UNIT),
-        File::new("/etc/systemd/system/kubelet.service.d/99-careen.conf", KUBELET_DROP_IN),
+        File::new(
+            "/etc/systemd/system/kubelet.service.d/99-careen.conf",
+            KUBELET_DROP_IN,
+        ),
         File::new("/etc/systemd/system/careen-images.service", IMAGES_UNIT),
         images_script(),
-        File::new("/etc/careen/network.sh", include_str!("services/network.sh")),
+        File::new(
+            "/etc/careen/network.sh",
+            include_str!("services/network.sh"),
+        ),
         File::new("/etc/careen/containerd.toml", containerd(spec)),
     ]);
     if machine.role == Role::ControlPlane {
@@ -167,12 +210,22 @@ pub(super) fn images_script() -> File {
 }
 
 fn fence(member: &Machine, machines: &[Machine]) -> [File; 3] {
-    let others = machines.iter().filter(|other| other.role == Role::ControlPlane && other.name != member.name);
-    let servers = others.filter_map(|other| Some(format!("https://{}:{API_PORT}\n", other.place.as_ref()?.address)));
+    let others = machines
+        .iter()
+        .filter(|other| other.role == Role::ControlPlane && other.name != member.name);
+    let servers = others.filter_map(|other| {
+        Some(format!(
+            "https://{}:{API_PORT}\n",
+            other.place.as_ref()?.address
+        ))
+    });
     [
         File::new("/etc/systemd/system/careen-fence.service", FENCE_UNIT),
         File::new("/etc/careen/fence.sh", include_str!("services/fence.sh")),
-        File::new("/etc/careen/members", format!("{}\n{}", member.name, servers.collect::<String>())),
+        File::new(
+            "/etc/careen/members",
+            format!("{}\n{}", member.name, servers.collect::<String>()),
+        ),
     ]
 }
 
@@ -181,20 +234,29 @@ fn network(spec: &Spec, machine: &Machine, machines: &[Machine]) -> Result<Vec<F
     if !spec.network.is_built_in() {
         return Ok(vec![File::new("/etc/careen/routes", "none\n")]);
     }
-    let others = machines
-        .iter()
-        .filter(|other| other.role.is_node() && other.phase != Phase::Removing && other.name != machine.name);
+    let others = machines.iter().filter(|other| {
+        other.role.is_node() && other.phase != Phase::Removing && other.name != machine.name
+    });
     let routes = others
         .filter_map(|other| other.place.as_ref())
         .filter_map(|it| Some(format!("{} {}\n", pod_range(spec, it)?, it.address)));
-    let range = pod_range(spec, machine.place()?).ok_or("podCidr is full").doing("find a range for a node's pods")?;
+    let range = pod_range(spec, machine.place()?)
+        .ok_or("podCidr is full")
+        .doing("find a range for a node's pods")?;
     let bridge = json!({
         "type": "bridge", "bridge": "cni0", "isDefaultGateway": true, "hairpinMode": true,
         "ipam": { "type": "host-local", "ranges": [[{ "subnet": range }]] },
     });
     let ports = json!({ "type": "portmap", "capabilities": { "portMappings": true } });
     Ok(vec![
-        File::new("/etc/careen/routes", format!("{}\n{}", spec.network.pod_cidr.trunc(), routes.collect::<String>())),
+        File::new(
+            "/etc/careen/routes",
+            format!(
+                "{}\n{}",
+                spec.network.pod_cidr.trunc(),
+                routes.collect::<String>()
+            ),
+        ),
         File::new(
             "/etc/cni/net.d/10-careen.conflist",
             json!({ "cniVersion": "0.4.0", "name": "careen", "plugins": [bridge, ports] }),
@@ -204,7 +266,11 @@ fn network(spec: &Spec, machine: &Machine, machines: &[Machine]) -> Result<Vec<F
 
 fn containerd(spec: &Spec) -> String {
     // Debian's plugins are in the first, and other networks bring theirs to the second.
-    let plugins = if spec.network.is_built_in() { "/usr/lib/cni" } else { "/opt/cni/bin" };
+    let plugins = if spec.network.is_built_in() {
+        "/usr/lib/cni"
+    } else {
+        "/opt/cni/bin"
+    };
     format!(
         r#"version = 2
 [plugins."io.containerd.grpc.v1.cri"]
@@ -220,21 +286,39 @@ containerd.runtimes.runc.options.SystemdCgroup = true
 
 fn registry(spec: &Spec) -> Vec<File> {
     const LOGINS: &str = "/var/lib/kubelet/config.json";
-    let Some(registry) = &spec.container_registry else { return vec![File::secret(LOGINS, r#"{"auths":{}}"#)] };
-    let login = BASE64_STANDARD.encode(format!("{}:{}", registry.username.expose(), registry.password.expose()));
-    let scheme = if registry.name.starts_with("http://") { "http" } else { "https" };
+    let Some(registry) = &spec.container_registry else {
+        return vec![File::secret(LOGINS, r#"{"auths":{}}"#)];
+    };
+    let login = BASE64_STANDARD.encode(format!(
+        "{}:{}",
+        registry.username.expose(),
+        registry.password.expose()
+    ));
+    let scheme = if registry.name.starts_with("http://") {
+        "http"
+    } else {
+        "https"
+    };
     let host = registry.host();
     vec![
         File::secret(LOGINS, json!({ "auths": { host: { "auth": login } } })),
-        File::new(format!("/etc/careen/registries/{host}/hosts.toml"), format!("[host.\"{scheme}://{host}\"]\n")),
+        File::new(
+            format!("/etc/careen/registries/{host}/hosts.toml"),
+            format!("[host.\"{scheme}://{host}\"]\n"),
+        ),
     ]
 }
 
 fn haproxy(machines: &[Machine]) -> String {
-    let members =
-        machines.iter().filter(|machine| machine.role == Role::ControlPlane && machine.phase != Phase::Removing);
+    let members = machines
+        .iter()
+        .filter(|machine| machine.role == Role::ControlPlane && machine.phase != Phase::Removing);
     let servers = members.filter_map(|member| {
-        Some(format!("    server {} {}:{API_PORT}\n", member.name, member.place.as_ref()?.address))
+        Some(format!(
+            "    server {} {}:{API_PORT}\n",
+            member.name,
+            member.place.as_ref()?.address
+        ))
     });
     format!(
         "global
@@ -259,11 +343,12 @@ listen kubernetes
 
 fn keepalived(spec: &Spec, endpoint: &Endpoint) -> String {
     let (address, [.., last]) = (endpoint.address, endpoint.address.octets());
-    let mac = spec
-        .network
-        .load_balancer_mac
-        .as_ref()
-        .map(|mac| format!("use_vmac careen-vip {}\n    vmac_xmit_base", mac.replace('-', ":")));
+    let mac = spec.network.load_balancer_mac.as_ref().map(|mac| {
+        format!(
+            "use_vmac careen-vip {}\n    vmac_xmit_base",
+            mac.replace('-', ":")
+        )
+    });
     // A failing probe only lowers the priority: the first member needs the address before it serves.
     format!(
         "global_defs {{

@@ -43,16 +43,34 @@ impl dyn Host + '_ {
         let (stdin, bytes) = match input {
             Input::Nothing => (Stdio::null(), &[][..]),
             Input::Bytes(bytes) => (Stdio::piped(), bytes),
-            Input::File(path) => (File::open(path).doing(format_args!("read {}", path.display()))?.into(), &[][..]),
+            Input::File(path) => (
+                File::open(path)
+                    .doing(format_args!("read {}", path.display()))?
+                    .into(),
+                &[][..],
+            ),
         };
-        let words = [SCRIPT, "host.sh", self.owner(), function].into_iter().chain(arguments.iter().map(String::as_str));
+        let words = [SCRIPT, "host.sh", self.owner(), function]
+            .into_iter()
+            .chain(arguments.iter().map(String::as_str));
         let mut command = self.shell(&Vec::from_iter(words))?;
         // A group of its own keeps the terminal's Ctrl-C away from a step that is to finish.
-        command.stdin(stdin).stdout(output).stderr(Stdio::piped()).process_group(0).kill_on_drop(true);
-        let mut child = command.spawn().doing(format_args!("start {}", command.as_std().get_program().display()))?;
+        command
+            .stdin(stdin)
+            .stdout(output)
+            .stderr(Stdio::piped())
+            .process_group(0)
+            .kill_on_drop(true);
+        let mut child = command.spawn().doing(format_args!(
+            "start {}",
+            command.as_std().get_program().display()
+        ))?;
         let pipe = child.stdin.take();
         let write = async move { Some(pipe?.write_all(bytes).await) };
-        let done = tokio::time::timeout(LONGEST, async { tokio::join!(write, child.wait_with_output()).1 }).await;
+        let done = tokio::time::timeout(LONGEST, async {
+            tokio::join!(write, child.wait_with_output()).1
+        })
+        .await;
         let step = function.replace('_', " ");
         let output = done
             .map_err(|_| Error::Timeout(format!("the step `{step}` on {}", self.name())))?
@@ -66,11 +84,18 @@ impl dyn Host + '_ {
         let cause = lines[lines.len().saturating_sub(4)..].join("; ");
         match output.status.code() {
             Some(0) => Ok(String::from_utf8_lossy(&output.stdout).into_owned()),
-            Some(UNREACHABLE) | None if cause.is_empty() => {
-                Err(Error::Unreachable { host: self.name(), cause: "the connection was lost".into() })
-            }
-            Some(UNREACHABLE) | None => Err(Error::Unreachable { host: self.name(), cause }),
-            Some(_) => Err(Error::Cannot { doing: format!("finish the step `{step}` on {}", self.name()), cause }),
+            Some(UNREACHABLE) | None if cause.is_empty() => Err(Error::Unreachable {
+                host: self.name(),
+                cause: "the connection was lost".into(),
+            }),
+            Some(UNREACHABLE) | None => Err(Error::Unreachable {
+                host: self.name(),
+                cause,
+            }),
+            Some(_) => Err(Error::Cannot {
+                doing: format!("finish the step `{step}` on {}", self.name()),
+                cause,
+            }),
         }
     }
 }

@@ -36,13 +36,15 @@ impl Image {
             references.extend([SANDBOX.into(), BUSYBOX.into()]);
         }
         // The others' manifests give a command.
-        let entrypoint = matches!(self.name, "pause" | "coredns").then(|| [format!("/{}", self.name)]);
+        let entrypoint =
+            matches!(self.name, "pause" | "coredns").then(|| [format!("/{}", self.name)]);
         let config = json!({
             "architecture": careen_sandbox::architecture(), "os": "linux",
             "config": { "Entrypoint": entrypoint, "Env": [PATH] },
             "rootfs": { "type": "layers", "diff_ids": [format!("sha256:{layer_digest}")] },
         });
-        let manifest = json!([{ "Config": "config.json", "Layers": ["layer.tar"], "RepoTags": references }]);
+        let manifest =
+            json!([{ "Config": "config.json", "Layers": ["layer.tar"], "RepoTags": references }]);
         let folder = format!("{ON_HOST}/{}", self.id(layer_digest));
         [
             File::new(format!("{folder}/config.json"), config),

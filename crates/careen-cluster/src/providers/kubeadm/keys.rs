@@ -38,7 +38,8 @@ impl Keys {
     pub(super) fn of(site: &Site) -> Result<Self> {
         let path = site.folder.join(FILE);
         if !path.exists() && site.machines().is_empty() {
-            let [cluster, front_proxy, etcd] = ["kubernetes", "front-proxy-ca", "etcd-ca"].map(Authority::new);
+            let [cluster, front_proxy, etcd] =
+                ["kubernetes", "front-proxy-ca", "etcd-ca"].map(Authority::new);
             let (cluster, front_proxy, etcd) = (cluster?, front_proxy?, etcd?);
             let keys = Self {
                 version: FORMAT_VERSION,
@@ -53,34 +54,57 @@ impl Keys {
     }
 
     fn read(path: &Path) -> io::Result<Self> {
-        let keys = serde_json::from_slice::<Self>(&fs::read(path)?).ok().filter(|keys| keys.version == FORMAT_VERSION);
+        let keys = serde_json::from_slice::<Self>(&fs::read(path)?)
+            .ok()
+            .filter(|keys| keys.version == FORMAT_VERSION);
         keys.ok_or(io::Error::other("it is damaged, or from a newer careen"))
     }
 
     /// As kubeadm looks for them on a member.
     pub(super) fn files(&self) -> Vec<File> {
-        let secret = |name: &str, text: &str| File::secret(format!("/etc/kubernetes/pki/{name}"), text);
-        let authorities = [("ca", &self.cluster), ("front-proxy-ca", &self.front_proxy), ("etcd/ca", &self.etcd)];
+        let secret =
+            |name: &str, text: &str| File::secret(format!("/etc/kubernetes/pki/{name}"), text);
+        let authorities = [
+            ("ca", &self.cluster),
+            ("front-proxy-ca", &self.front_proxy),
+            ("etcd/ca", &self.etcd),
+        ];
         let authorities = authorities.into_iter().flat_map(|(name, authority)| {
             [
-                File::new(format!("/etc/kubernetes/pki/{name}.crt"), authority.certificate()),
+                File::new(
+                    format!("/etc/kubernetes/pki/{name}.crt"),
+                    authority.certificate(),
+                ),
                 secret(&format!("{name}.key"), authority.key()),
             ]
         });
         authorities
-            .chain([secret("sa.key", &self.service_accounts[0]), secret("sa.pub", &self.service_accounts[1])])
+            .chain([
+                secret("sa.key", &self.service_accounts[0]),
+                secret("sa.pub", &self.service_accounts[1]),
+            ])
             .collect()
     }
 
     /// The same one for a month, and then a new one. Each is valid for a year.
     pub(super) fn kubeconfig(&self, site: &Site, server: &str) -> Result<Secret> {
         let path = site.folder.join(KUBECONFIG);
-        let age = fs::metadata(&path).and_then(|file| file.modified()).ok().and_then(|time| time.elapsed().ok());
+        let age = fs::metadata(&path)
+            .and_then(|file| file.modified())
+            .ok()
+            .and_then(|time| time.elapsed().ok());
         if age.is_none_or(|age| age > KUBECONFIG_RENEWAL) {
-            let kubeconfig = self.cluster.admin_kubeconfig(&site.cluster.key().to_string(), server, KUBECONFIG_LIFE)?;
+            let kubeconfig = self.cluster.admin_kubeconfig(
+                &site.cluster.key().to_string(),
+                server,
+                KUBECONFIG_LIFE,
+            )?;
             write_privately(&path, kubeconfig.as_bytes())?;
         }
-        Ok(fs::read_to_string(&path).doing("read the kubeconfig")?.as_str().into())
+        Ok(fs::read_to_string(&path)
+            .doing("read the kubeconfig")?
+            .as_str()
+            .into())
     }
 }
 
@@ -91,7 +115,8 @@ pub(crate) fn check(folder: &Path) -> io::Result<()> {
 pub(crate) fn write_privately(path: &Path, bytes: &[u8]) -> Result<()> {
     let write = || {
         let mut file = tempfile::NamedTempFile::new_in(path.parent().unwrap_or(path))?;
-        file.write_all(bytes).and_then(|()| file.as_file().sync_all())?;
+        file.write_all(bytes)
+            .and_then(|()| file.as_file().sync_all())?;
         file.persist(path).map(drop).map_err(|error| error.error)
     };
     write().doing(format_args!("write {}", path.display()))

@@ -60,8 +60,14 @@ fn pods() -> Resource {
 pub(super) async fn check_network(api: &Client, machines: &[String]) -> Result<()> {
     let nodes = patiently(|| nodes::list(api)).await?;
     let admits_pods = |node: &nodes::Node| node.is_ready() && !node.is_under_pressure();
-    let ready = Vec::from_iter(machines.iter().filter(|name| nodes.get(*name).is_some_and(admits_pods)));
-    let (Some(first), Some(last)) = (ready.first(), ready.last()) else { return Ok(()) };
+    let ready = Vec::from_iter(
+        machines
+            .iter()
+            .filter(|name| nodes.get(*name).is_some_and(admits_pods)),
+    );
+    let (Some(first), Some(last)) = (ready.first(), ready.last()) else {
+        return Ok(());
+    };
     remove_pods(api).await?;
     let result = probe(api, first, last).await;
     result.and(remove_pods(api).await)
@@ -69,19 +75,26 @@ pub(super) async fn check_network(api: &Client, machines: &[String]) -> Result<(
 
 async fn probe(api: &Client, first: &str, last: &str) -> Result<()> {
     start(api, &pod(SERVER, first, "exec httpd -f -p 8080 -h /tmp")).await?;
-    let address = wait_for(api, SERVER, first, |status| status["podIP"].as_str().map(String::from)).await?;
+    let address = wait_for(api, SERVER, first, |status| {
+        status["podIP"].as_str().map(String::from)
+    })
+    .await?;
     let clients = CLIENTS.into_iter().zip([last, first]);
     for (name, node) in clients.clone() {
         start(api, &pod(name, node, &client_script(&address))).await?;
     }
     for (name, node) in clients {
-        let exit_code = |status: &Value| status["containerStatuses"][0]["state"]["terminated"]["exitCode"].as_i64();
+        let exit_code = |status: &Value| {
+            status["containerStatuses"][0]["state"]["terminated"]["exitCode"].as_i64()
+        };
         let cause = match wait_for(api, name, node, exit_code).await? {
             0 => continue,
             NO_POD => format!(
                 "a pod on {node} cannot reach one on {first} at {address}; see the firewalls and routes between them"
             ),
-            NO_DNS => format!("a pod on {node} gets no answer from DNS; see the pods of CoreDNS and kube-proxy"),
+            NO_DNS => format!(
+                "a pod on {node} gets no answer from DNS; see the pods of CoreDNS and kube-proxy"
+            ),
             other => format!("the probe on {node} ended with status {other}"),
         };
         return Err(cause).doing("confirm that the pod network works");
@@ -91,25 +104,37 @@ async fn probe(api: &Client, first: &str, last: &str) -> Result<()> {
 
 async fn start(api: &Client, pod: &Value) -> Result<()> {
     // A new cluster has no service accounts at first.
-    super::persist(async || match api.create::<IgnoredAny>(&pods(), pod).await {
-        Err(error) if !error.is_conflict() => Err(error.into()),
-        _ => Ok(()),
-    })
+    super::persist(
+        async || match api.create::<IgnoredAny>(&pods(), pod).await {
+            Err(error) if !error.is_conflict() => Err(error.into()),
+            _ => Ok(()),
+        },
+    )
     .await
 }
 
-async fn wait_for<T>(api: &Client, name: &str, node: &str, find: impl Fn(&Value) -> Option<T>) -> Result<T> {
+async fn wait_for<T>(
+    api: &Client,
+    name: &str,
+    node: &str,
+    find: impl Fn(&Value) -> Option<T>,
+) -> Result<T> {
     let (pods, start) = (pods(), Instant::now());
     loop {
         let pod: Value = patiently(|| api.get(&pods, name)).await?;
         if let Some(found) = find(&pod["status"]) {
             return Ok(found);
         }
-        if let (true, Some(why)) = (pod["status"]["phase"] == "Failed", pod["status"]["message"].as_str()) {
+        if let (true, Some(why)) = (
+            pod["status"]["phase"] == "Failed",
+            pod["status"]["message"].as_str(),
+        ) {
             return Err(why).doing(format_args!("run a pod on {node}"));
         }
         if start.elapsed() > LONGEST {
-            return Err(Error::Timeout(format!("a pod to run on {node}; see the events in kube-system")));
+            return Err(Error::Timeout(format!(
+                "a pod to run on {node}; see the events in kube-system"
+            )));
         }
         sleep(Duration::from_millis(250)).await;
     }

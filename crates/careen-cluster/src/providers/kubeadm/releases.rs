@@ -18,13 +18,48 @@ pub(super) struct Release {
 
 /// 1.31 is the first whose kubeadm reads `v1beta4`. A new row takes its facts from that release's kubeadm and kubelet.
 static RELEASES: [Release; 7] = [
-    Release { minor: 31, etcd: 4..=6, oldest_containerd: (1, 6), needs_cgroup_v2: false },
-    Release { minor: 32, etcd: 4..=6, oldest_containerd: (1, 6), needs_cgroup_v2: false },
-    Release { minor: 33, etcd: 4..=6, oldest_containerd: (1, 6), needs_cgroup_v2: false },
-    Release { minor: 34, etcd: 4..=7, oldest_containerd: (1, 6), needs_cgroup_v2: false },
-    Release { minor: 35, etcd: 4..=7, oldest_containerd: (1, 6), needs_cgroup_v2: true },
-    Release { minor: 36, etcd: 6..=7, oldest_containerd: (1, 6), needs_cgroup_v2: true },
-    Release { minor: 37, etcd: 6..=7, oldest_containerd: (1, 6), needs_cgroup_v2: true },
+    Release {
+        minor: 31,
+        etcd: 4..=6,
+        oldest_containerd: (1, 6),
+        needs_cgroup_v2: false,
+    },
+    Release {
+        minor: 32,
+        etcd: 4..=6,
+        oldest_containerd: (1, 6),
+        needs_cgroup_v2: false,
+    },
+    Release {
+        minor: 33,
+        etcd: 4..=6,
+        oldest_containerd: (1, 6),
+        needs_cgroup_v2: false,
+    },
+    Release {
+        minor: 34,
+        etcd: 4..=7,
+        oldest_containerd: (1, 6),
+        needs_cgroup_v2: false,
+    },
+    Release {
+        minor: 35,
+        etcd: 4..=7,
+        oldest_containerd: (1, 6),
+        needs_cgroup_v2: true,
+    },
+    Release {
+        minor: 36,
+        etcd: 6..=7,
+        oldest_containerd: (1, 6),
+        needs_cgroup_v2: true,
+    },
+    Release {
+        minor: 37,
+        etcd: 6..=7,
+        oldest_containerd: (1, 6),
+        needs_cgroup_v2: true,
+    },
 ];
 
 impl Release {
@@ -43,7 +78,9 @@ impl Release {
             return Ok(());
         }
         let (minor, oldest, newest) = (self.minor, self.etcd.start(), self.etcd.end());
-        Err(format!("Kubernetes 1.{minor} needs etcd 3.{oldest} to 3.{newest}, and not {etcd}"))
+        Err(format!(
+            "Kubernetes 1.{minor} needs etcd 3.{oldest} to 3.{newest}, and not {etcd}"
+        ))
     }
 }
 
@@ -56,16 +93,31 @@ struct Stop {
     patch: u64,
 }
 
-const STOPS: [Stop; 2] =
-    [Stop { minor: 5, oldest_patch: 32, patch: 37 }, Stop { minor: 6, oldest_patch: 11, patch: 18 }];
+const STOPS: [Stop; 2] = [
+    Stop {
+        minor: 5,
+        oldest_patch: 32,
+        patch: 37,
+    },
+    Stop {
+        minor: 6,
+        oldest_patch: 11,
+        patch: 18,
+    },
+];
 
 /// The versions that every member runs in turn. etcd is never downgraded, and skips no minor version.
 pub(super) fn etcd_steps(from: &EtcdVersion, to: &EtcdVersion) -> Vec<EtcdVersion> {
     if from >= to {
         return Vec::new();
     }
-    let is_needed = |stop: &&Stop| stop.minor < to.minor && *from < EtcdVersion::new(3, stop.minor, stop.oldest_patch);
-    let stops = STOPS.iter().filter(is_needed).map(|stop| EtcdVersion::new(3, stop.minor, stop.patch));
+    let is_needed = |stop: &&Stop| {
+        stop.minor < to.minor && *from < EtcdVersion::new(3, stop.minor, stop.oldest_patch)
+    };
+    let stops = STOPS
+        .iter()
+        .filter(is_needed)
+        .map(|stop| EtcdVersion::new(3, stop.minor, stop.patch));
     stops.chain([to.clone()]).collect()
 }
 
@@ -87,19 +139,34 @@ mod tests {
             ("3.5.37", "3.5.24", ""),
         ] {
             let steps = etcd_steps(&from.parse().unwrap(), &to.parse().unwrap());
-            assert_eq!(Vec::from_iter(steps.iter().map(ToString::to_string)).join(" "), expected, "{from} to {to}");
+            assert_eq!(
+                Vec::from_iter(steps.iter().map(ToString::to_string)).join(" "),
+                expected,
+                "{from} to {to}"
+            );
         }
     }
 
     #[test]
     fn a_release_is_refused_without_facts_or_with_an_etcd_that_lacks_its_flags() {
-        let check =
-            |version: &str, etcd: &str| Release::of(version.parse().unwrap())?.check_etcd(&etcd.parse().unwrap());
-        assert_eq!((check("1.35", "3.5.21"), check("1.36.2", "3.6.8")), (Ok(()), Ok(())));
-        assert_eq!(check("1.36", "3.5.21").unwrap_err(), "Kubernetes 1.36 needs etcd 3.6 to 3.7, and not 3.5.21");
+        let check = |version: &str, etcd: &str| {
+            Release::of(version.parse().unwrap())?.check_etcd(&etcd.parse().unwrap())
+        };
+        assert_eq!(
+            (check("1.35", "3.5.21"), check("1.36.2", "3.6.8")),
+            (Ok(()), Ok(()))
+        );
+        assert_eq!(
+            check("1.36", "3.5.21").unwrap_err(),
+            "Kubernetes 1.36 needs etcd 3.6 to 3.7, and not 3.5.21"
+        );
         assert!(check("1.33", "3.7.0").is_err());
         for unknown in ["1.30", "1.38"] {
-            assert!(check(unknown, "3.6.8").unwrap_err().contains("runs 1.31 to 1.37"));
+            assert!(
+                check(unknown, "3.6.8")
+                    .unwrap_err()
+                    .contains("runs 1.31 to 1.37")
+            );
         }
     }
 }

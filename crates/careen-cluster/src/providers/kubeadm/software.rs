@@ -25,7 +25,9 @@ pub(super) async fn programs_of(version: Version) -> Result<Programs> {
 }
 
 pub(super) async fn find_etcd(version: &semver::Version) -> Result<Etcd> {
-    Etcd::find(&Lookup::for_nodes(""), version).await.doing(format_args!("get etcd {version}"))
+    Etcd::find(&Lookup::for_nodes(""), version)
+        .await
+        .doing(format_args!("get etcd {version}"))
 }
 
 /// As kubeadm writes it.
@@ -35,20 +37,42 @@ pub(super) fn etcd_tag(version: &semver::Version) -> String {
 
 impl Software {
     pub(super) async fn kubernetes(version: Version, role: Role) -> Result<Self> {
-        let (here, folder, mut this) = (programs_of(version).await?, version.to_string(), Self::default());
-        let (mut programs, mut images) = (vec!["kubeadm", "kubelet"], vec!["pause", "kube-proxy", "coredns"]);
+        let (here, folder, mut this) = (
+            programs_of(version).await?,
+            version.to_string(),
+            Self::default(),
+        );
+        let (mut programs, mut images) = (
+            vec!["kubeadm", "kubelet"],
+            vec!["pause", "kube-proxy", "coredns"],
+        );
         if role == Role::ControlPlane {
             programs.push("kubectl");
-            images.extend(["kube-apiserver", "kube-controller-manager", "kube-scheduler"]);
+            images.extend([
+                "kube-apiserver",
+                "kube-controller-manager",
+                "kube-scheduler",
+            ]);
         }
         for name in programs {
             this.add_program(format!("{folder}/{name}"), here.path(name));
         }
         let tags = here.image_tags()?;
         for name in images {
-            let tag = tags.get(name).ok_or("it names none").doing(format_args!("ask kubeadm for the tag of {name}"))?;
-            let folder = if name == "coredns" { here.coredns_release()? } else { folder.clone() };
-            let image = Image { name, tag: tag.clone(), folder };
+            let tag = tags
+                .get(name)
+                .ok_or("it names none")
+                .doing(format_args!("ask kubeadm for the tag of {name}"))?;
+            let folder = if name == "coredns" {
+                here.coredns_release()?
+            } else {
+                folder.clone()
+            };
+            let image = Image {
+                name,
+                tag: tag.clone(),
+                folder,
+            };
             // The host makes that one of its own busybox.
             if name != "pause" {
                 this.uploads.push((image.program(), here.path(name)));
@@ -66,7 +90,11 @@ impl Software {
                 _ => this.add_program(format!("{folder}/{name}"), path),
             }
         }
-        this.images.push(Image { name: "etcd", tag: etcd_tag(&etcd.version), folder });
+        this.images.push(Image {
+            name: "etcd",
+            tag: etcd_tag(&etcd.version),
+            folder,
+        });
         this
     }
 
@@ -82,21 +110,29 @@ impl Software {
         let printed = host.run(Verb::BuildLayers(&words(&programs))).await?;
         let digests = Vec::from_iter(printed.split_whitespace());
         if digests.len() != self.images.len() {
-            return Err(format!("it printed {printed:?}")).doing(format_args!("build images on {}", host.name()));
+            return Err(format!("it printed {printed:?}"))
+                .doing(format_args!("build images on {}", host.name()));
         }
-        let (mut arguments, mut files, mut folders) = (Vec::new(), vec![files::images_script()], Vec::new());
+        let (mut arguments, mut files, mut folders) =
+            (Vec::new(), vec![files::images_script()], Vec::new());
         for (image, digest) in self.images.iter().zip(digests) {
             arguments.extend([image.id(digest), image.program()]);
             files.extend(image.files(digest));
             folders.extend([image.id(digest), image.folder.clone()]);
         }
-        host.run(Verb::AddImages { names_and_programs: &words(&arguments), files: &files::pack(&files)? }).await?;
+        host.run(Verb::AddImages {
+            names_and_programs: &words(&arguments),
+            files: &files::pack(&files)?,
+        })
+        .await?;
         Ok(folders)
     }
 
     /// Makes the delivered programs the ones that the host runs.
     pub(super) async fn install(&self, host: &dyn Host) -> Result<()> {
-        host.run(Verb::InstallPrograms(&words(&self.programs))).await.map(drop)
+        host.run(Verb::InstallPrograms(&words(&self.programs)))
+            .await
+            .map(drop)
     }
 }
 
@@ -107,9 +143,14 @@ pub(super) fn words(texts: &[String]) -> Vec<&str> {
 async fn upload(host: &dyn Host, files: &[(String, impl AsRef<Path>)]) -> Result<()> {
     let paths = Vec::from_iter(files.iter().map(|(path, _)| path.as_str()));
     let missing = host.run(Verb::MissingFiles(&paths)).await?;
-    for (path, from) in files.iter().filter(|(path, _)| missing.lines().any(|line| line == path)) {
+    for (path, from) in files
+        .iter()
+        .filter(|(path, _)| missing.lines().any(|line| line == path))
+    {
         let from = from.as_ref();
-        let size = fs::metadata(from).doing(format_args!("read {}", from.display()))?.len();
+        let size = fs::metadata(from)
+            .doing(format_args!("read {}", from.display()))?
+            .len();
         host.run(Verb::Upload { path, size, from }).await?;
     }
     Ok(())
@@ -121,9 +162,20 @@ pub(super) async fn install_packages(host: &dyn Host, packages: &[&str]) -> Resu
         return Ok(());
     }
     if let Some(folder) = std::env::var_os("CAREEN_PACKAGES") {
-        let entries = fs::read_dir(&folder).doing(format_args!("read {}", folder.display()))?.flatten();
-        let named = entries.map(|entry| (format!("packages/{}", entry.file_name().display()), entry.path()));
-        upload(host, &Vec::from_iter(named.filter(|(name, _)| name.ends_with(".deb")))).await?;
+        let entries = fs::read_dir(&folder)
+            .doing(format_args!("read {}", folder.display()))?
+            .flatten();
+        let named = entries.map(|entry| {
+            (
+                format!("packages/{}", entry.file_name().display()),
+                entry.path(),
+            )
+        });
+        upload(
+            host,
+            &Vec::from_iter(named.filter(|(name, _)| name.ends_with(".deb"))),
+        )
+        .await?;
     }
     host.run(Verb::InstallPackages(packages)).await.map(drop)
 }

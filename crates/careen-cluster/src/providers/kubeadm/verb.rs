@@ -122,30 +122,47 @@ impl<'a> Verb<'a> {
             Self::MissingPackages(names) => ("missing_packages", words(names), Nothing),
             Self::InstallPackages(names) => ("install_packages", words(names), Nothing),
             Self::MissingFiles(paths) => ("missing_files", words(paths), Nothing),
-            Self::Upload { path, size, from } => ("upload", words(&[path, &size.to_string()]), File(from)),
+            Self::Upload { path, size, from } => {
+                ("upload", words(&[path, &size.to_string()]), File(from))
+            }
             Self::InstallPrograms(paths) => ("install_programs", words(paths), Nothing),
             Self::BuildLayers(programs) => ("build_layers", words(programs), Nothing),
-            Self::AddImages { names_and_programs, files } => ("add_images", words(names_and_programs), Bytes(files)),
+            Self::AddImages {
+                names_and_programs,
+                files,
+            } => ("add_images", words(names_and_programs), Bytes(files)),
             Self::LoadImages(archive) => ("load_images", vec![], File(archive)),
             Self::KeepOnly(names) => ("keep_only", words(names), Nothing),
 
-            Self::Configure { address, files } => ("configure", vec![address.to_string()], Bytes(files)),
+            Self::Configure { address, files } => {
+                ("configure", vec![address.to_string()], Bytes(files))
+            }
             Self::Prepare => ("prepare", vec![], Nothing),
             Self::HasJoined => ("has_joined", vec![], Nothing),
-            Self::Init { files } => ("bootstrap", words(&["init", "--skip-token-print"]), Bytes(files)),
+            Self::Init { files } => (
+                "bootstrap",
+                words(&["init", "--skip-token-print"]),
+                Bytes(files),
+            ),
             Self::Join { files } => ("bootstrap", words(&["join"]), Bytes(files)),
-            Self::UpgradeCluster { version, config } => {
-                ("upgrade", words(&[&version.to_string(), "apply", "--yes"]), Bytes(config.as_bytes()))
-            }
-            Self::UpgradeNode { version, config } => {
-                ("upgrade", words(&[&version.to_string(), "node"]), Bytes(config.as_bytes()))
-            }
+            Self::UpgradeCluster { version, config } => (
+                "upgrade",
+                words(&[&version.to_string(), "apply", "--yes"]),
+                Bytes(config.as_bytes()),
+            ),
+            Self::UpgradeNode { version, config } => (
+                "upgrade",
+                words(&[&version.to_string(), "node"]),
+                Bytes(config.as_bytes()),
+            ),
             Self::RestartKubelet => ("restart_kubelet", vec![], Nothing),
             Self::RestartWatchers => ("restart_watchers", vec![], Nothing),
 
             Self::IsServing => ("is_serving", vec![], Nothing),
             Self::Get { server, path } => ("get", words(&[server, path]), Nothing),
-            Self::ApplyManifest { server, text } => ("apply", words(&[server, "-"]), Bytes(text.as_bytes())),
+            Self::ApplyManifest { server, text } => {
+                ("apply", words(&[server, "-"]), Bytes(text.as_bytes()))
+            }
             Self::ApplyUrl { server, url } => ("apply", words(&[server, url]), Nothing),
             Self::StopControlPlane => ("stop_control_plane", vec![], Nothing),
             Self::StartControlPlane => ("start_control_plane", vec![], Nothing),
@@ -155,12 +172,29 @@ impl<'a> Verb<'a> {
             Self::EtcdHealth => ("etcd", words(&["endpoint", "health"]), Nothing),
             Self::EtcdVersion => ("etcd_version", vec![], Nothing),
             Self::EtcdManifest => ("etcd_manifest", vec![], Nothing),
-            Self::EtcdMembers => ("etcd", words(&["member", "list", "--write-out=json"]), Nothing),
-            Self::RemoveEtcdMember(id) => ("etcd", words(&["member", "remove", &format!("{id:x}")]), Nothing),
-            Self::UpgradeEtcd { version, files } => ("upgrade_etcd", vec![version.to_string()], Bytes(files)),
+            Self::EtcdMembers => (
+                "etcd",
+                words(&["member", "list", "--write-out=json"]),
+                Nothing,
+            ),
+            Self::RemoveEtcdMember(id) => (
+                "etcd",
+                words(&["member", "remove", &format!("{id:x}")]),
+                Nothing,
+            ),
+            Self::UpgradeEtcd { version, files } => {
+                ("upgrade_etcd", vec![version.to_string()], Bytes(files))
+            }
             Self::Snapshot => ("snapshot", vec![], Nothing),
             Self::CanBumpRevision => ("can_bump_revision", vec![], Nothing),
-            Self::StageRestore { name, peer_url, peers, token, revision, snapshot } => {
+            Self::StageRestore {
+                name,
+                peer_url,
+                peers,
+                token,
+                revision,
+                snapshot,
+            } => {
                 let mut arguments = words(&[name, peer_url, peers, token]);
                 arguments.extend(revision.map(|revision| revision.to_string()));
                 ("stage_restore", arguments, File(snapshot))

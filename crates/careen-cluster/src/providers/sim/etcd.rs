@@ -11,7 +11,8 @@ use tonic::{
 };
 
 use self::wire::{
-    MemberId, Nothing, cluster_client::ClusterClient, kv_client::KvClient, maintenance_client::MaintenanceClient,
+    MemberId, Nothing, cluster_client::ClusterClient, kv_client::KvClient,
+    maintenance_client::MaintenanceClient,
 };
 use crate::providers::EtcdMember;
 
@@ -32,29 +33,45 @@ fn text(status: Status) -> String {
 
 impl Etcd {
     pub(super) fn of(cluster: &StandingCluster) -> Result<Self> {
-        let (authority, identity) = cluster.etcd_credentials().map_err(|error| error.to_string())?;
+        let (authority, identity) = cluster
+            .etcd_credentials()
+            .map_err(|error| error.to_string())?;
         let tls = ClientTlsConfig::new()
             .ca_certificate(Certificate::from_pem(authority))
             .identity(Identity::from_pem(identity.certificate, identity.key));
-        let members = cluster.members().map_err(|error| error.to_string())?.into_iter().map(|member| {
-            let endpoint =
-                Endpoint::from_shared(member.etcd_url()).and_then(|endpoint| endpoint.tls_config(tls.clone()));
-            let endpoint = endpoint.map_err(|error| error.to_string())?.connect_timeout(DEADLINE).timeout(DEADLINE);
-            Ok((member, endpoint.connect_lazy()))
-        });
+        let members = cluster
+            .members()
+            .map_err(|error| error.to_string())?
+            .into_iter()
+            .map(|member| {
+                let endpoint = Endpoint::from_shared(member.etcd_url())
+                    .and_then(|endpoint| endpoint.tls_config(tls.clone()));
+                let endpoint = endpoint
+                    .map_err(|error| error.to_string())?
+                    .connect_timeout(DEADLINE)
+                    .timeout(DEADLINE);
+                Ok((member, endpoint.connect_lazy()))
+            });
         members.collect::<Result<_>>().map(Self)
     }
 
     /// A member that stays and has a quorum behind it, and the membership as it has it.
     async fn roster(&self) -> Result<(Channel, Vec<wire::Member>)> {
-        let asked = self.0.iter().filter(|(member, _)| member.serves).map(|(_, channel)| {
-            Box::pin(async move {
-                // This read also brings the member up to date, which listing alone does not.
-                read_through_quorum(channel).await?;
-                let listed = ClusterClient::new(channel.clone()).member_list(Nothing {}).await.map_err(text)?;
-                Ok((channel.clone(), listed.into_inner().members))
-            })
-        });
+        let asked = self
+            .0
+            .iter()
+            .filter(|(member, _)| member.serves)
+            .map(|(_, channel)| {
+                Box::pin(async move {
+                    // This read also brings the member up to date, which listing alone does not.
+                    read_through_quorum(channel).await?;
+                    let listed = ClusterClient::new(channel.clone())
+                        .member_list(Nothing {})
+                        .await
+                        .map_err(text)?;
+                    Ok((channel.clone(), listed.into_inner().members))
+                })
+            });
         let asked: Vec<_> = asked.collect();
         if asked.is_empty() {
             return Err("it has no members".into());
@@ -66,83 +83,147 @@ impl Etcd {
     }
 
     fn find(&self, listed: &wire::Member) -> Option<&(Member, Channel)> {
-        self.0.iter().find(|(member, _)| listed.peer_urls.contains(&member.peer_url()))
+        self.0
+            .iter()
+            .find(|(member, _)| listed.peer_urls.contains(&member.peer_url()))
     }
 
     fn name_of(&self, listed: &wire::Member) -> String {
-        self.find(listed).map_or_else(|| listed.peer_urls.join(" "), |(member, _)| member.name.clone())
+        self.find(listed).map_or_else(
+            || listed.peer_urls.join(" "),
+            |(member, _)| member.name.clone(),
+        )
     }
 
     /// Returns `NAME=URL` for every member, which the new one needs in order to start.
     pub(super) async fn add_learner(&self, member: &Member) -> Result<Vec<String>> {
         let (channel, mut roster) = self.roster().await?;
         if entry(&roster, member).is_none() {
-            let learner = wire::NewMember { peer_urls: vec![member.peer_url()], is_learner: true };
-            ClusterClient::new(channel).member_add(learner).await.map_err(text)?;
+            let learner = wire::NewMember {
+                peer_urls: vec![member.peer_url()],
+                is_learner: true,
+            };
+            ClusterClient::new(channel)
+                .member_add(learner)
+                .await
+                .map_err(text)?;
             roster = self.roster().await?.1;
         }
-        Ok(roster.iter().map(|listed| format!("{}={}", self.name_of(listed), listed.peer_urls.concat())).collect())
+        Ok(roster
+            .iter()
+            .map(|listed| format!("{}={}", self.name_of(listed), listed.peer_urls.concat()))
+            .collect())
     }
 
     /// Fails until it has caught up.
     pub(super) async fn promote(&self, member: &Member) -> Result<()> {
         let (channel, roster) = self.roster().await?;
         match entry(&roster, member).ok_or("etcd does not know it")? {
-            listed if listed.is_learner => {
-                ClusterClient::new(channel).member_promote(MemberId { id: listed.id }).await.map(drop).map_err(text)
-            }
+            listed if listed.is_learner => ClusterClient::new(channel)
+                .member_promote(MemberId { id: listed.id })
+                .await
+                .map(drop)
+                .map_err(text),
             _ => Ok(()),
         }
     }
 
     pub(super) async fn remove(&self, member: &Member) -> Result<()> {
         let (channel, roster) = self.roster().await?;
-        let Some(listed) = entry(&roster, member) else { return Ok(()) };
-        let leader =
-            MaintenanceClient::new(channel.clone()).status(Nothing {}).await.map_err(text)?.into_inner().leader;
+        let Some(listed) = entry(&roster, member) else {
+            return Ok(());
+        };
+        let leader = MaintenanceClient::new(channel.clone())
+            .status(Nothing {})
+            .await
+            .map_err(text)?
+            .into_inner()
+            .leader;
         // Handing over takes an instant, and an election a second or more. The newest member stays longest.
-        let heir = self.0.iter().rev().filter(|(other, _)| other.serves).find_map(|(other, _)| entry(&roster, other));
+        let heir = self
+            .0
+            .iter()
+            .rev()
+            .filter(|(other, _)| other.serves)
+            .find_map(|(other, _)| entry(&roster, other));
         if let (true, Some(heir), Some((_, own))) = (leader == listed.id, heir, self.find(listed)) {
-            MaintenanceClient::new(own.clone()).move_leader(MemberId { id: heir.id }).await.map_err(text)?;
+            MaintenanceClient::new(own.clone())
+                .move_leader(MemberId { id: heir.id })
+                .await
+                .map_err(text)?;
         }
-        ClusterClient::new(channel).member_remove(MemberId { id: listed.id }).await.map(drop).map_err(text)
+        ClusterClient::new(channel)
+            .member_remove(MemberId { id: listed.id })
+            .await
+            .map(drop)
+            .map_err(text)
     }
 
     pub(super) async fn health(&self) -> Result<Vec<EtcdMember>> {
         let (_, roster) = self.roster().await?;
-        let checks = roster.iter().filter(|listed| !listed.is_learner).map(async |listed| {
-            let check = async {
-                let (_, channel) = self.find(listed).ok_or("it is no machine of this cluster")?;
-                read_through_quorum(channel).await?;
-                let status = MaintenanceClient::new(channel.clone()).status(Nothing {}).await.map_err(text)?;
-                status.into_inner().errors.pop().map_or(Ok(()), Err)
-            };
-            EtcdMember { name: self.name_of(listed), trouble: check.await.err() }
-        });
+        let checks = roster
+            .iter()
+            .filter(|listed| !listed.is_learner)
+            .map(async |listed| {
+                let check = async {
+                    let (_, channel) = self
+                        .find(listed)
+                        .ok_or("it is no machine of this cluster")?;
+                    read_through_quorum(channel).await?;
+                    let status = MaintenanceClient::new(channel.clone())
+                        .status(Nothing {})
+                        .await
+                        .map_err(text)?;
+                    status.into_inner().errors.pop().map_or(Ok(()), Err)
+                };
+                EtcdMember {
+                    name: self.name_of(listed),
+                    trouble: check.await.err(),
+                }
+            });
         Ok(join_all(checks).await)
     }
 
     /// In the form that `etcdutl snapshot restore` takes: the database, and then its SHA-256.
     pub(super) async fn snapshot(&self, path: &Path) -> Result<()> {
         let (channel, _) = self.roster().await?;
-        let mut pieces = MaintenanceClient::new(channel).snapshot(Nothing {}).await.map_err(text)?.into_inner();
+        let mut pieces = MaintenanceClient::new(channel)
+            .snapshot(Nothing {})
+            .await
+            .map_err(text)?
+            .into_inner();
         let mut file = File::create(path).map_err(|error| error.to_string())?;
         let (mut digest, mut last) = (Sha256::new(), Vec::new());
-        while let Some(piece) =
-            tokio::time::timeout(DEADLINE * 6, pieces.message()).await.map_err(|_| "it stalled")?.map_err(text)?
+        while let Some(piece) = tokio::time::timeout(DEADLINE * 6, pieces.message())
+            .await
+            .map_err(|_| "it stalled")?
+            .map_err(text)?
         {
-            file.write_all(&piece.blob).map_err(|error| error.to_string())?;
+            file.write_all(&piece.blob)
+                .map_err(|error| error.to_string())?;
             digest.update(std::mem::replace(&mut last, piece.blob));
         }
         file.sync_all().map_err(|error| error.to_string())?;
-        if digest.finalize()[..] == last { Ok(()) } else { Err("its checksum is wrong".into()) }
+        if digest.finalize()[..] == last {
+            Ok(())
+        } else {
+            Err("its checksum is wrong".into())
+        }
     }
 }
 
 fn entry<'r>(roster: &'r [wire::Member], member: &Member) -> Option<&'r wire::Member> {
-    roster.iter().find(|listed| listed.peer_urls.contains(&member.peer_url()))
+    roster
+        .iter()
+        .find(|listed| listed.peer_urls.contains(&member.peer_url()))
 }
 
 async fn read_through_quorum(channel: &Channel) -> Result<()> {
-    KvClient::new(channel.clone()).range(wire::Key { key: "health".into() }).await.map(drop).map_err(text)
+    KvClient::new(channel.clone())
+        .range(wire::Key {
+            key: "health".into(),
+        })
+        .await
+        .map(drop)
+        .map_err(text)
 }

@@ -29,9 +29,12 @@ impl<'a> Census<'a> {
         let (mut census, mut live) = (Self::default(), 0_u32);
         for pod in turn.fleet.pods_of(app) {
             let is_marked = pod.surge_record().is_some();
-            let is_being_marked = !is_marked && turn.is_unseen(Subject::Pod(&pod.uid), &pod.version);
+            let is_being_marked =
+                !is_marked && turn.is_unseen(Subject::Pod(&pod.uid), &pod.version);
             census.has_unseen_mark |= is_being_marked;
-            census.marked.extend((is_marked && pod.deletion.is_none()).then_some(pod));
+            census
+                .marked
+                .extend((is_marked && pod.deletion.is_none()).then_some(pod));
             live += u32::from(pod.is_live());
             census.extra += u32::from(pod.is_live() && (is_marked || is_being_marked));
             match is_available(turn, app, pod) {
@@ -41,12 +44,19 @@ impl<'a> Census<'a> {
             }
         }
         census.extra = census.extra.max(live.saturating_sub(app.replicas));
-        Rc::clone(turn.censuses.entry(app.uid.clone()).or_insert(Rc::new(census)))
+        Rc::clone(
+            turn.censuses
+                .entry(app.uid.clone())
+                .or_insert(Rc::new(census)),
+        )
     }
 }
 
 /// `None` for a pod that is on its way out.
 pub(super) fn is_available(turn: &mut Turn, app: &Workload, pod: &Pod) -> Option<bool> {
     let stays = pod.is_live() && !turn.is_leaving(pod) && !withdrawal::is_unseen(turn, pod);
-    stays.then(|| pod.ready_since.is_some_and(|since| app.min_ready.is_zero() || turn.elapsed(since, app.min_ready)))
+    stays.then(|| {
+        pod.ready_since
+            .is_some_and(|since| app.min_ready.is_zero() || turn.elapsed(since, app.min_ready))
+    })
 }

@@ -32,18 +32,36 @@ pub(super) struct Evictions {
 
 impl Evictions {
     pub(super) fn forget_what_is_over(&mut self, turn: &Turn) {
-        self.held.retain(|_, (key, ..)| turn.fleet.pods.contains_key(key));
-        self.probes_in_flight =
-            self.held.keys().filter(|uid| turn.requests.is_in_flight(Subject::Eviction(uid))).count();
+        self.held
+            .retain(|_, (key, ..)| turn.fleet.pods.contains_key(key));
+        self.probes_in_flight = self
+            .held
+            .keys()
+            .filter(|uid| turn.requests.is_in_flight(Subject::Eviction(uid)))
+            .count();
         let is_recent = |request: &Request| turn.now < after(request.sent, LONGEST_BOOKING);
         self.recent.retain(|_, uids| {
-            uids.retain(|uid| turn.requests.get(Subject::Eviction(uid)).is_some_and(is_recent));
+            uids.retain(|uid| {
+                turn.requests
+                    .get(Subject::Eviction(uid))
+                    .is_some_and(is_recent)
+            });
             !uids.is_empty()
         });
     }
 
-    pub(super) fn evict(&mut self, turn: &mut Turn, node: &str, pod: &Arc<Pod>, plain: Option<NoSurge>) -> Cause {
-        let budgets = if turn.policy.disable_eviction { Vec::new() } else { turn.fleet.budgets_of(pod) };
+    pub(super) fn evict(
+        &mut self,
+        turn: &mut Turn,
+        node: &str,
+        pod: &Arc<Pod>,
+        plain: Option<NoSurge>,
+    ) -> Cause {
+        let budgets = if turn.policy.disable_eviction {
+            Vec::new()
+        } else {
+            turn.fleet.budgets_of(pod)
+        };
         let shut = match budgets[..] {
             [] => None,
             [budget] => shut(turn, budget, pod),
@@ -59,15 +77,21 @@ impl Evictions {
             None => {
                 self.held.remove(&pod.uid);
                 let budget = budgets.first();
-                let basis = pod.version_to_evict().or(budget.map(|budget| &*budget.version)).unwrap_or(&pod.version);
+                let basis = pod
+                    .version_to_evict()
+                    .or(budget.map(|budget| &*budget.version))
+                    .unwrap_or(&pod.version);
                 !booked.is_some_and(|budget| self.is_being_written(turn, budget))
                     && turn.send(Step::Evict(Arc::clone(pod)), basis)
             }
             Some(cause) => {
-                let since = self.held.get(&pod.uid).map_or(turn.now, |(_, since, _)| *since);
-                self.held.insert(pod.uid.clone(), (pod.key.clone(), since, cause));
-                let never_opens =
-                    matches!(budgets[..], [budget] if budget.observed && budget.needed >= budget.expected);
+                let since = self
+                    .held
+                    .get(&pod.uid)
+                    .map_or(turn.now, |(_, since, _)| *since);
+                self.held
+                    .insert(pod.uid.clone(), (pod.key.clone(), since, cause));
+                let never_opens = matches!(budgets[..], [budget] if budget.observed && budget.needed >= budget.expected);
                 // The basis never changes, so only the backoff's timer allows another try.
                 let probes = (never_opens || turn.elapsed(since, FIRST_PROBE))
                     && self.probes_in_flight < turn.most_in_flight / REQUESTS_FOR_A_PROBE
@@ -78,13 +102,27 @@ impl Evictions {
             }
         };
         if sent {
-            booked.iter().for_each(|budget| self.recent.entry(budget.key.clone()).or_default().push(pod.uid.clone()));
+            booked.iter().for_each(|budget| {
+                self.recent
+                    .entry(budget.key.clone())
+                    .or_default()
+                    .push(pod.uid.clone())
+            });
             let mark = pod.hold_annotation(turn.now);
-            let overridden = mark.or(pod.home().is_none().then_some("no controller")).filter(|_| pod.is_live());
+            let overridden = mark
+                .or(pod.home().is_none().then_some("no controller"))
+                .filter(|_| pod.is_live());
             if let Some(what) = overridden.filter(|_| is_first) {
-                turn.note(Note::Overridden { pod: pod.key.clone(), what });
+                turn.note(Note::Overridden {
+                    pod: pod.key.clone(),
+                    what,
+                });
             }
-            turn.note(Note::Evicting { node: node.to_owned(), pod: pod.key.clone(), plain });
+            turn.note(Note::Evicting {
+                node: node.to_owned(),
+                pod: pod.key.clone(),
+                plain,
+            });
         }
         self.await_answer(turn, pod)
     }
@@ -108,7 +146,8 @@ impl Evictions {
         let is_open = |request: &&Request| {
             let is_listed = matches!(&request.step, Step::Evict(pod) if budget.disrupted.contains(&pod.key.name));
             request.in_flight
-                || (request.outcome() == Some(&Outcome::Done) && (request.basis == budget.version || is_listed))
+                || (request.outcome() == Some(&Outcome::Done)
+                    && (request.basis == budget.version || is_listed))
         };
         let latest = ours.filter(is_open).map(|request| request.sent).max();
         latest.is_some_and(|sent| !turn.elapsed(sent, LONGEST_BOOKING))
@@ -117,15 +156,23 @@ impl Evictions {
     /// What a pod waits for once its eviction has been considered.
     fn await_answer(&self, turn: &mut Turn, pod: &Pod) -> Cause {
         let request = turn.requests.get(Subject::Eviction(&pod.uid));
-        let retry = request.filter(|request| !request.in_flight).and_then(|request| request.next_try(&request.basis));
+        let retry = request
+            .filter(|request| !request.in_flight)
+            .and_then(|request| request.next_try(&request.basis));
         let held = self.held.get(&pod.uid).map(|(.., cause)| cause.clone());
         let pod = pod.key.clone();
         let cause = match (request.and_then(Request::outcome), held) {
             (Some(Outcome::Done), _) => Cause::Stopping { pod },
-            (Some(Outcome::Webhook(detail)), _) => Cause::Webhook { pod, detail: detail.clone() },
+            (Some(Outcome::Webhook(detail)), _) => Cause::Webhook {
+                pod,
+                detail: detail.clone(),
+            },
             (_, Some(cause)) => cause,
             (Some(Outcome::Failed(detail) | Outcome::Budget(detail)), _) => {
-                Cause::EvictionRefused { pod, detail: detail.clone() }
+                Cause::EvictionRefused {
+                    pod,
+                    detail: detail.clone(),
+                }
             }
             _ => Cause::Stopping { pod },
         };
@@ -141,7 +188,13 @@ impl Evictions {
 /// eviction before it compares the UID, so one that meets a successor of the same name shuts the
 /// budget for two minutes.
 pub(super) fn look_up_if_in_doubt(turn: &mut Turn, pod: &Pod) {
-    let Some(request) = turn.requests.get(Subject::Eviction(&pod.uid)).filter(|it| !it.in_flight) else { return };
+    let Some(request) = turn
+        .requests
+        .get(Subject::Eviction(&pod.uid))
+        .filter(|it| !it.in_flight)
+    else {
+        return;
+    };
     match (&request.step, request.outcome()) {
         // A pod that was found stopping or gone does not come back.
         (Step::Find(_), Some(Outcome::Done | Outcome::Stale)) => turn.wait_for_the_watch(),
@@ -165,12 +218,19 @@ fn shut(turn: &Turn, budget: &Budget, pod: &Pod) -> Option<Cause> {
     }
     if !budget.observed || budget.sync_failure.is_some() {
         let detail = budget.sync_failure.clone();
-        return Some(Cause::BudgetNotComputed { pod: pod.key.clone(), budget: budget.key.clone(), detail });
+        return Some(Cause::BudgetNotComputed {
+            pod: pod.key.clone(),
+            budget: budget.key.clone(),
+            detail,
+        });
     }
     (budget.allowed == 0).then(|| {
         let mut others = turn.fleet.unready_pods_in(&budget.key.namespace);
         let runs = |name: &&String| {
-            turn.fleet.pods.get(&Key::new(&budget.key.namespace, *name)).is_some_and(|it| it.is_live())
+            turn.fleet
+                .pods
+                .get(&Key::new(&budget.key.namespace, *name))
+                .is_some_and(|it| it.is_live())
         };
         Cause::Budget {
             pod: pod.key.clone(),
@@ -178,7 +238,9 @@ fn shut(turn: &Turn, budget: &Budget, pod: &Pod) -> Option<Cause> {
             // The count lags behind the evictions that shut the budget.
             healthy: budget.healthy.min(budget.needed),
             needed: budget.needed,
-            unready: others.find(|other| budget.covers(other)).map(|other| Unready::of(other)),
+            unready: others
+                .find(|other| budget.covers(other))
+                .map(|other| Unready::of(other)),
             booked: budget.disrupted.iter().find(runs).cloned(),
         }
     })

@@ -19,7 +19,8 @@ use jiff::Timestamp;
 
 pub(super) use self::census::Census;
 use self::{
-    apps::Apps, eviction::Evictions, returns::Returns, surge::Surge, webhooks::BackendsFirst, withdrawal::Withdrawals,
+    apps::Apps, eviction::Evictions, returns::Returns, surge::Surge, webhooks::BackendsFirst,
+    withdrawal::Withdrawals,
 };
 use super::{requests::Subject, turn::Turn};
 use crate::{
@@ -73,7 +74,10 @@ impl Emptier {
             withdrawals: Withdrawals::default(),
             backends: BackendsFirst::default(),
         };
-        Self { nodes: BTreeMap::new(), mover }
+        Self {
+            nodes: BTreeMap::new(),
+            mover,
+        }
     }
 
     /// Takes over from a process that began the roll at `began`, and that is gone.
@@ -93,16 +97,26 @@ impl Emptier {
 
     /// For a node whose emptying goes on in a moment. A pod that was given back would be stopped with no warning.
     pub(super) fn keep_surges_on(&mut self, turn: &Turn, node: &str) {
-        turn.fleet.pods_on(node).filter(|pod| pod.is_detached()).for_each(|pod| self.mover.surge.keep(pod));
+        turn.fleet
+            .pods_on(node)
+            .filter(|pod| pod.is_detached())
+            .for_each(|pod| self.mover.surge.keep(pod));
     }
 
     /// Settles the surged pods that no node wanted moved in this turn. True once nothing is left to settle.
     pub(super) fn end_turn(&mut self, turn: &mut Turn) -> bool {
-        self.mover.surge.settle_the_rest(turn, &mut self.mover.withdrawals) & turn.has_seen_all_writes()
+        self.mover
+            .surge
+            .settle_the_rest(turn, &mut self.mover.withdrawals)
+            & turn.has_seen_all_writes()
     }
 
     /// An app that this run has displaced, and whose pods are failing.
-    pub(super) fn failing_app(&mut self, turn: &mut Turn, accepts_lost_volumes: bool) -> Option<Cause> {
+    pub(super) fn failing_app(
+        &mut self,
+        turn: &mut Turn,
+        accepts_lost_volumes: bool,
+    ) -> Option<Cause> {
         self.mover.apps.failing(turn, accepts_lost_volumes)
     }
 
@@ -116,7 +130,8 @@ impl Emptier {
             returns: Returns::default(),
         };
         let memory = self.nodes.entry(node.name.clone()).or_insert_with(new);
-        let (mut staying, mut leaving, mut refusals, mut causes) = (Vec::new(), Vec::new(), Vec::new(), Vec::new());
+        let (mut staying, mut leaving, mut refusals, mut causes) =
+            (Vec::new(), Vec::new(), Vec::new(), Vec::new());
         let has_waited = turn.timed_out(memory.since, turn.policy.finish_wait);
         for pod in fleet.pods_on(&node.name) {
             turning_points(turn.policy, pod).for_each(|time| _ = turn.reached(time));
@@ -132,7 +147,9 @@ impl Emptier {
 
         if pods_left == 0 {
             let volumes = attached_volumes(turn, node, &staying);
-            let is_empty = volumes.is_empty() && turn.elapsed(memory.since, SETTLING) && is_confirmed_empty(turn, node);
+            let is_empty = volumes.is_empty()
+                && turn.elapsed(memory.since, SETTLING)
+                && is_confirmed_empty(turn, node);
             if is_empty {
                 return State::Empty;
             }
@@ -141,14 +158,21 @@ impl Emptier {
         }
         turn.requests.forget(Subject::Recount(&node.name));
         if !refusals.is_empty() {
-            let state = if refusals.iter().any(Cause::is_final) { State::Hopeless } else { State::Emptying };
+            let state = if refusals.iter().any(Cause::is_final) {
+                State::Hopeless
+            } else {
+                State::Emptying
+            };
             turn.show(&node.name, pods_left, refusals);
             return state;
         }
 
         memory.returns.note_arrivals(turn, &leaving);
         let returned = |pod: &Pod| memory.returns.cause(pod).filter(|_| pod.deletion.is_none());
-        let ordinary_remain = !causes.is_empty() || leaving.iter().any(|pod| !pod.critical && returned(pod).is_none());
+        let ordinary_remain = !causes.is_empty()
+            || leaving
+                .iter()
+                .any(|pod| !pod.critical && returned(pod).is_none());
         let mut has_hope = !causes.is_empty();
         for pod in &leaving {
             let cause = match (pod.deletion, returned(pod)) {
@@ -156,10 +180,14 @@ impl Emptier {
                 (None, Some(cause)) => Some(cause),
                 _ if memory.returns.is_pausing(turn, pod) => {
                     has_hope = true;
-                    Some(Cause::ComesBack { pod: pod.key.clone() })
+                    Some(Cause::ComesBack {
+                        pod: pod.key.clone(),
+                    })
                 }
                 _ if pod.critical && ordinary_remain && !self.mover.is_ahead(pod) => None,
-                _ if !self.mover.is_ahead(pod) && !takes_its_turn(&mut memory.considered, turn, pod) => {
+                _ if !self.mover.is_ahead(pod)
+                    && !takes_its_turn(&mut memory.considered, turn, pod) =>
+                {
                     Some(Cause::RateLimit)
                 }
                 _ => Some(self.mover.move_pod(turn, &node.name, pod)),
@@ -169,7 +197,11 @@ impl Emptier {
         }
         memory.returns.note_moves(turn, &leaving);
         turn.show(&node.name, pods_left, causes);
-        if has_hope { State::Emptying } else { State::Hopeless }
+        if has_hope {
+            State::Emptying
+        } else {
+            State::Hopeless
+        }
     }
 }
 
@@ -181,8 +213,15 @@ impl NodeMemory {
                 continue;
             }
             // A finalizer may keep a finished pod, which is not waited for.
-            if turn.fleet.current(&pod).is_none_or(|found| found.is_finished() && found.deletion.is_some()) {
-                turn.note(Note::PodGone { node: node.name.clone(), pod: pod.key.clone() });
+            if turn
+                .fleet
+                .current(&pod)
+                .is_none_or(|found| found.is_finished() && found.deletion.is_some())
+            {
+                turn.note(Note::PodGone {
+                    node: node.name.clone(),
+                    pod: pod.key.clone(),
+                });
             }
         }
     }
@@ -201,7 +240,12 @@ impl Mover {
             return self.evictions.follow_up(turn, pod);
         }
         let has_begun = pod.surge_record().is_some();
-        if !has_begun && let Some(cause) = self.backends.holds_back(pod).or_else(|| wait_for_its_spread(turn, pod)) {
+        if !has_begun
+            && let Some(cause) = self
+                .backends
+                .holds_back(pod)
+                .or_else(|| wait_for_its_spread(turn, pod))
+        {
             return cause;
         }
 
@@ -212,9 +256,13 @@ impl Mover {
                 cause
             }
             surge::Next::Evict if self.withdrawals.holds(turn, &self.evictions, pod) => {
-                Cause::LeavingServices { pod: pod.key.clone() }
+                Cause::LeavingServices {
+                    pod: pod.key.clone(),
+                }
             }
-            _ if self.withdrawals.take_the_room_of(turn, pod) => Cause::Stopping { pod: pod.key.clone() },
+            _ if self.withdrawals.take_the_room_of(turn, pod) => Cause::Stopping {
+                pod: pod.key.clone(),
+            },
             surge::Next::Evict => self.evictions.evict(turn, node, pod, None),
             surge::Next::EvictPlainly(why) => match self.apps.implied_budget(turn, pod) {
                 Some(cause) => cause,
@@ -231,10 +279,16 @@ fn wait_for_its_spread(turn: &mut Turn, pod: &Pod) -> Option<Cause> {
     for spread in HardSpread::counting_when_detached(fleet, pod).filter(|_| turn.policy.surge) {
         for other in spread.pods().filter(|other| other.uid != pod.uid) {
             if turn.is_leaving(other) {
-                return Some(Cause::Stopping { pod: other.key.clone() });
+                return Some(Cause::Stopping {
+                    pod: other.key.clone(),
+                });
             }
-            if other.surge_record().is_some() || turn.is_unseen(Subject::Pod(&other.uid), &other.version) {
-                return Some(Cause::ReplacementStarting { pod: other.key.clone() });
+            if other.surge_record().is_some()
+                || turn.is_unseen(Subject::Pod(&other.uid), &other.version)
+            {
+                return Some(Cause::ReplacementStarting {
+                    pod: other.key.clone(),
+                });
             }
         }
     }
@@ -249,9 +303,15 @@ fn takes_its_turn(considered: &mut BTreeSet<String>, turn: &Turn, pod: &Pod) -> 
 fn stopping(turn: &mut Turn, node: &Node, pod: &Pod, deletion: Deletion) -> Cause {
     let key = pod.key.clone();
     if deletion.stopped && !pod.finalizers.is_empty() {
-        Cause::Finalizer { pod: key, finalizers: pod.finalizers.clone() }
+        Cause::Finalizer {
+            pod: key,
+            finalizers: pod.finalizers.clone(),
+        }
     } else if !node.ready {
-        Cause::DeadKubelet { pod: key, node: node.name.clone() }
+        Cause::DeadKubelet {
+            pod: key,
+            node: node.name.clone(),
+        }
     } else if turn.elapsed(deletion.due, KUBELET_SLACK) {
         Cause::Overdue { pod: key }
     } else {
@@ -261,12 +321,25 @@ fn stopping(turn: &mut Turn, node: &Node, pod: &Pod, deletion: Deletion) -> Caus
 
 fn attached_volumes(turn: &Turn, node: &Node, staying: &[&Arc<Pod>]) -> Vec<Cause> {
     // The volumes of a finished pod come off, though the pod stays.
-    let kept: Vec<&String> =
-        staying.iter().filter(|pod| !pod.is_finished()).flat_map(|pod| turn.fleet.volumes_of(pod)).collect();
-    let causes = turn.fleet.attachments_on(&node.name).filter_map(|attachment| {
-        let volume = attachment.volume.clone().filter(|volume| !kept.contains(&volume))?;
-        Some(Cause::Volume { volume, driver: attachment.driver.clone(), detail: attachment.detach_error.clone() })
-    });
+    let kept: Vec<&String> = staying
+        .iter()
+        .filter(|pod| !pod.is_finished())
+        .flat_map(|pod| turn.fleet.volumes_of(pod))
+        .collect();
+    let causes = turn
+        .fleet
+        .attachments_on(&node.name)
+        .filter_map(|attachment| {
+            let volume = attachment
+                .volume
+                .clone()
+                .filter(|volume| !kept.contains(&volume))?;
+            Some(Cause::Volume {
+                volume,
+                driver: attachment.driver.clone(),
+                detail: attachment.detach_error.clone(),
+            })
+        });
     causes.collect()
 }
 
@@ -276,7 +349,12 @@ fn is_confirmed_empty(turn: &mut Turn, node: &Node) -> bool {
     let counted = turn.requests.outcome(Subject::Recount(&node.name));
     let is_empty = matches!(counted, Some(Outcome::Pods(pods)) if pods.iter().all(stays));
     if !is_empty {
-        turn.send(Step::Recount { node: node.name.clone() }, "");
+        turn.send(
+            Step::Recount {
+                node: node.name.clone(),
+            },
+            "",
+        );
     }
     is_empty
 }

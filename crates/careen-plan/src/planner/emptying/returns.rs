@@ -32,7 +32,11 @@ impl Returns {
                 continue;
             }
             siblings.generations.insert(pod.uid.clone(), siblings.next);
-            let names_node = turn.fleet.workloads.get(&home.uid).map(|workload| workload.names_node);
+            let names_node = turn
+                .fleet
+                .workloads
+                .get(&home.uid)
+                .map(|workload| workload.names_node);
             // Any other pod is here because the scheduler had not seen the cordon yet.
             let most_arrivals = match names_node {
                 _ if pod.placement.tolerates(&Taint::cordon()) => 0,
@@ -41,7 +45,9 @@ impl Returns {
                 None => 1,
             };
             if siblings.next > most_arrivals {
-                siblings.returned.get_or_insert(Cause::ComesBack { pod: pod.key.clone() });
+                siblings.returned.get_or_insert(Cause::ComesBack {
+                    pod: pod.key.clone(),
+                });
             } else if siblings.next > 1 {
                 siblings.last_repeat = Some(turn.now);
             }
@@ -50,15 +56,24 @@ impl Returns {
 
     /// Whether a pod's move should wait, to let a scheduler that keeps choosing this node catch up.
     pub(super) fn is_pausing(&self, turn: &mut Turn, pod: &Pod) -> bool {
-        let since = pod.home().and_then(|home| self.0.get(&home.uid)?.last_repeat);
-        pod.surge_record().is_none() && !turn.is_leaving(pod) && since.is_some_and(|since| !turn.elapsed(since, PAUSE))
+        let since = pod
+            .home()
+            .and_then(|home| self.0.get(&home.uid)?.last_repeat);
+        pod.surge_record().is_none()
+            && !turn.is_leaving(pod)
+            && since.is_some_and(|since| !turn.elapsed(since, PAUSE))
     }
 
     /// Call it after this turn's steps, because an evicted pod may be gone before the next turn.
     pub(super) fn note_moves(&mut self, turn: &Turn, pods: &[&Arc<Pod>]) {
-        for pod in pods.iter().filter(|pod| turn.is_leaving(pod) || pod.surge_record().is_some()) {
+        for pod in pods
+            .iter()
+            .filter(|pod| turn.is_leaving(pod) || pod.surge_record().is_some())
+        {
             if let Some(siblings) = pod.home().and_then(|home| self.0.get_mut(&home.uid)) {
-                siblings.next = siblings.next.max(siblings.generations.get(&pod.uid).map_or(1, |own| own + 1));
+                siblings.next = siblings
+                    .next
+                    .max(siblings.generations.get(&pod.uid).map_or(1, |own| own + 1));
             }
         }
     }

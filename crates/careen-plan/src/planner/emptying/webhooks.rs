@@ -26,25 +26,42 @@ pub(super) struct BackendsFirst {
 impl BackendsFirst {
     pub(super) fn update(&mut self, turn: &mut Turn, emptying: &[&String]) {
         let fleet = turn.fleet;
-        let services = fleet.webhooks.values().flat_map(|webhooks| &webhooks.services);
+        let services = fleet
+            .webhooks
+            .values()
+            .flat_map(|webhooks| &webhooks.services);
         let mut moving = BTreeMap::new();
         for key in services.filter(|_| !emptying.is_empty()) {
-            let Some(selector) = fleet.services.get(key).and_then(|service| service.selector.as_ref()) else {
+            let Some(selector) = fleet
+                .services
+                .get(key)
+                .and_then(|service| service.selector.as_ref())
+            else {
                 continue;
             };
             let pods = in_namespace(&fleet.pods, &key.namespace);
-            let backends: Vec<_> = pods.filter(|pod| pod.is_serving() && selector.matches(&pod.labels)).collect();
+            let backends: Vec<_> = pods
+                .filter(|pod| pod.is_serving() && selector.matches(&pod.labels))
+                .collect();
             let must_leave = |pod: &Pod| {
-                pod.node.as_ref().is_some_and(|node| emptying.contains(&node))
+                pod.node
+                    .as_ref()
+                    .is_some_and(|node| emptying.contains(&node))
                     && fate(fleet, turn.policy, pod, turn.now) == Fate::Leaves
             };
             if backends.iter().all(|pod| must_leave(pod)) {
-                let first = self.moving.get(key).cloned().or(backends.first().map(|pod| (pod.uid.clone(), turn.now)));
+                let first = self
+                    .moving
+                    .get(key)
+                    .cloned()
+                    .or(backends.first().map(|pod| (pod.uid.clone(), turn.now)));
                 moving.extend(first.map(|first| (key.clone(), first)));
             }
         }
-        self.awaited =
-            moving.iter().find(|(_, (_, since))| !turn.elapsed(*since, PATIENCE)).map(|(key, _)| key.clone());
+        self.awaited = moving
+            .iter()
+            .find(|(_, (_, since))| !turn.elapsed(*since, PATIENCE))
+            .map(|(key, _)| key.clone());
         self.moving = moving;
     }
 
@@ -53,6 +70,9 @@ impl BackendsFirst {
     }
 
     pub(super) fn holds_back(&self, pod: &Pod) -> Option<Cause> {
-        self.awaited.clone().filter(|_| !self.goes_first(pod)).map(|service| Cause::WebhookBackendFirst { service })
+        self.awaited
+            .clone()
+            .filter(|_| !self.goes_first(pod))
+            .map(|service| Cause::WebhookBackendFirst { service })
     }
 }

@@ -39,17 +39,33 @@ struct Withdrawal {
 
 impl Withdrawals {
     pub(super) fn forget_pods_gone_from(&mut self, fleet: &Fleet) {
-        self.marked.retain(|_, withdrawal| fleet.current(&withdrawal.pod).is_some());
-        self.bookings
-            .retain(|key, (version, _)| fleet.budgets.get(key).is_some_and(|budget| budget.version == *version));
+        self.marked
+            .retain(|_, withdrawal| fleet.current(&withdrawal.pod).is_some());
+        self.bookings.retain(|key, (version, _)| {
+            fleet
+                .budgets
+                .get(key)
+                .is_some_and(|budget| budget.version == *version)
+        });
     }
 
     /// Whether other pods that were marked have used up the room that this one's budget still shows.
     pub(super) fn take_the_room_of(&self, turn: &Turn, pod: &Pod) -> bool {
         let may_lack_room = pod.is_serving() && !self.bookings.is_empty();
-        let Some(budget) = may_lack_room.then(|| turn.fleet.budgets_of(pod).pop()).flatten() else { return false };
-        let uids = self.bookings.get(&budget.key).into_iter().flat_map(|(_, uids)| uids);
-        uids.filter(|uid| **uid != pod.uid && self.marked.contains_key(*uid)).count() >= budget.allowed.max(1) as usize
+        let Some(budget) = may_lack_room
+            .then(|| turn.fleet.budgets_of(pod).pop())
+            .flatten()
+        else {
+            return false;
+        };
+        let uids = self
+            .bookings
+            .get(&budget.key)
+            .into_iter()
+            .flat_map(|(_, uids)| uids);
+        uids.filter(|uid| **uid != pod.uid && self.marked.contains_key(*uid))
+            .count()
+            >= budget.allowed.max(1) as usize
     }
 
     /// Whether the proxies may still send requests to a pod that is not ready. Who marked it does not
@@ -61,8 +77,17 @@ impl Withdrawals {
     }
 
     fn waiting_since(&mut self, turn: &Turn, pod: &Arc<Pod>) -> Timestamp {
-        let new = || Withdrawal { pod: Arc::clone(pod), tries: 0, waiting_since: None };
-        *self.marked.entry(pod.uid.clone()).or_insert_with(new).waiting_since.get_or_insert(turn.now)
+        let new = || Withdrawal {
+            pod: Arc::clone(pod),
+            tries: 0,
+            waiting_since: None,
+        };
+        *self
+            .marked
+            .entry(pod.uid.clone())
+            .or_insert_with(new)
+            .waiting_since
+            .get_or_insert(turn.now)
     }
 
     /// For a pod whose replacement is not available, or no longer.
@@ -75,7 +100,10 @@ impl Withdrawals {
     /// The replacement may fail during the wait, so the eviction is decided on a cache that is no older than its end.
     fn is_wait_over(&mut self, turn: &mut Turn, pod: &Arc<Pod>) -> bool {
         let end = after(self.waiting_since(turn, pod), turn.policy.endpoint_wait);
-        turn.reached(end) && pod.surge_record().is_none_or(|record| is_seen_up_to(turn, pod, record, end))
+        turn.reached(end)
+            && pod
+                .surge_record()
+                .is_none_or(|record| is_seen_up_to(turn, pod, record, end))
     }
 
     /// For a pod whose replacement is available. False once its eviction may be considered.
@@ -89,7 +117,10 @@ impl Withdrawals {
         self.restart_wait(pod);
         let outcome = turn.requests.outcome(Subject::Withdrawal(&pod.uid));
         let was_put_right = outcome == Some(&Outcome::Done) && !is_unseen(turn, pod);
-        let tries = self.marked.get(&pod.uid).map_or(0, |withdrawal| withdrawal.tries + u32::from(was_put_right));
+        let tries = self
+            .marked
+            .get(&pod.uid)
+            .map_or(0, |withdrawal| withdrawal.tries + u32::from(was_put_right));
         if turn.keeps_refusing(Subject::Withdrawal(&pod.uid)) {
             self.marked.remove(&pod.uid);
             return false;
@@ -97,7 +128,11 @@ impl Withdrawals {
             return false;
         }
         // The server checks no budget for this write, so it waits for the room that an eviction would need.
-        let budget = turn.fleet.budgets_of(pod).pop().filter(|_| !turn.policy.disable_eviction);
+        let budget = turn
+            .fleet
+            .budgets_of(pod)
+            .pop()
+            .filter(|_| !turn.policy.disable_eviction);
         if let Some(budget) = budget {
             if !budget.observed || budget.allowed == 0 {
                 return is_unseen(turn, pod);
@@ -106,10 +141,19 @@ impl Withdrawals {
             }
         }
         if turn.send(Step::Withdraw(Arc::clone(pod)), &pod.version) {
-            self.marked.insert(pod.uid.clone(), Withdrawal { pod: Arc::clone(pod), tries, waiting_since: None });
+            self.marked.insert(
+                pod.uid.clone(),
+                Withdrawal {
+                    pod: Arc::clone(pod),
+                    tries,
+                    waiting_since: None,
+                },
+            );
             if let Some(budget) = budget {
-                let (_, uids) =
-                    self.bookings.entry(budget.key.clone()).or_insert((budget.version.clone(), BTreeSet::new()));
+                let (_, uids) = self
+                    .bookings
+                    .entry(budget.key.clone())
+                    .or_insert((budget.version.clone(), BTreeSet::new()));
                 uids.insert(pod.uid.clone());
             }
         }
@@ -132,20 +176,30 @@ fn needs_wait(turn: &Turn, pod: &Pod) -> bool {
 
 fn is_helped_by_a_mark(turn: &Turn, pod: &Pod) -> bool {
     // A pod that sleeps before it stops needs no mark, and older Cilium resets the connections of a marked pod.
-    let sleep = pod.pre_stop_sleep.min(turn.policy.grace_period.unwrap_or(pod.grace_period));
+    let sleep = pod
+        .pre_stop_sleep
+        .min(turn.policy.grace_period.unwrap_or(pod.grace_period));
     if sleep >= turn.policy.endpoint_wait {
         return false;
     }
     // Where kube-proxy has only this node's pods to choose from, it still serves a terminating pod, but drops the
     // traffic for one that is not ready.
-    !turn.fleet.services_of(pod).any(|service| service.is_node_local)
+    !turn
+        .fleet
+        .services_of(pod)
+        .any(|service| service.is_node_local)
 }
 
 /// Whether a pod that the cache shows as ready may be out already.
 pub(super) fn is_unseen(turn: &Turn, pod: &Pod) -> bool {
-    turn.requests.get(Subject::Withdrawal(&pod.uid)).is_some_and(|request| {
-        let may_have_landed =
-            request.in_flight || !matches!(request.outcome(), Some(Outcome::Failed(_) | Outcome::Webhook(_)));
-        may_have_landed && request.basis == pod.version
-    })
+    turn.requests
+        .get(Subject::Withdrawal(&pod.uid))
+        .is_some_and(|request| {
+            let may_have_landed = request.in_flight
+                || !matches!(
+                    request.outcome(),
+                    Some(Outcome::Failed(_) | Outcome::Webhook(_))
+                );
+            may_have_landed && request.basis == pod.version
+        })
 }

@@ -32,7 +32,10 @@ pub(super) fn is_ours(turn: &Turn) -> bool {
 
 fn rival<'f>(turn: &Turn<'f>) -> Option<(&'f Lease, &'f String)> {
     let lease = lease(turn)?;
-    let holder = lease.holder.as_ref().filter(|name| *name != turn.holder && !turn.fleet.dead_holders.contains(*name));
+    let holder = lease
+        .holder
+        .as_ref()
+        .filter(|name| *name != turn.holder && !turn.fleet.dead_holders.contains(*name));
     Some((lease, holder?))
 }
 
@@ -55,7 +58,10 @@ impl Floor {
             };
         }
         // A version that we have tried to replace no longer says who has the floor.
-        let is_spent = turn.requests.get(subject).is_some_and(|request| request.basis == version);
+        let is_spent = turn
+            .requests
+            .get(subject)
+            .is_some_and(|request| request.basis == version);
         let step = match lease {
             Some(lease) if !hold && owed.is_empty() => Step::DeleteLease(Arc::clone(lease)),
             _ if is_as_wanted && !hold => {
@@ -65,7 +71,9 @@ impl Floor {
                     Progress::Arranged
                 };
             }
-            Some(lease) if is_as_wanted && !is_spent && !turn.elapsed(lease.renewed, Lease::RENEWAL) => {
+            Some(lease)
+                if is_as_wanted && !is_spent && !turn.elapsed(lease.renewed, Lease::RENEWAL) =>
+            {
                 return Progress::Arranged;
             }
             _ => Step::WriteLease(Box::new(Lease {
@@ -85,9 +93,13 @@ impl Floor {
     /// Clocks differ, so a holder has expired only once we have watched it fail to renew.
     fn live_rival(&mut self, turn: &mut Turn) -> Option<String> {
         let (lease, holder) = rival(turn)?;
-        let since = self.watched.filter(|(renewed, _)| *renewed == lease.renewed).map_or(turn.now, |(_, since)| since);
+        let since = self
+            .watched
+            .filter(|(renewed, _)| *renewed == lease.renewed)
+            .map_or(turn.now, |(_, since)| since);
         self.watched = Some((lease.renewed, since));
-        let has_expired = turn.elapsed(since, Lease::DURATION) || turn.elapsed(lease.renewed, Lease::BEYOND_SKEW);
+        let has_expired =
+            turn.elapsed(since, Lease::DURATION) || turn.elapsed(lease.renewed, Lease::BEYOND_SKEW);
         (!has_expired).then(|| holder.clone())
     }
 }

@@ -79,23 +79,36 @@ impl Plugins {
         if !floor::is_ours(turn) {
             self.round = None;
         }
-        if let Some((Step::CallPlugin(call), outcome)) = turn.requests.take_answer(Subject::Plugins) {
+        if let Some((Step::CallPlugin(call), outcome)) = turn.requests.take_answer(Subject::Plugins)
+        {
             match &mut self.round {
-                _ if call.call == crate::Call::PostDrain => self.deliveries.hear(turn, call, outcome),
+                _ if call.call == crate::Call::PostDrain => {
+                    self.deliveries.hear(turn, call, outcome)
+                }
                 Some(round) => round.hear(call, outcome, turn.now),
                 None => {}
             }
         }
         self.deliveries.survey(turn);
         self.refusals.lapse_if_changed(turn.fleet.debts());
-        let Some(round) = self.round.take() else { return };
+        let Some(round) = self.round.take() else {
+            return;
+        };
         if let Some(causes) = round.refusal() {
             return self.refusals.add(round.node(), causes, turn.now);
         }
         if round.is_agreed() {
-            self.unconcerned.entry(round.node().to_owned()).or_default().extend(round.unconcerned().cloned());
+            self.unconcerned
+                .entry(round.node().to_owned())
+                .or_default()
+                .extend(round.unconcerned().cloned());
         }
-        if round.is_over() && round.debts().iter().all(|debt| turn.fleet.debts().contains(debt)) {
+        if round.is_over()
+            && round
+                .debts()
+                .iter()
+                .all(|debt| turn.fleet.debts().contains(debt))
+        {
             self.refusals = Refusals::default();
         } else {
             self.round = Some(round);
@@ -109,9 +122,19 @@ impl Plugins {
             DebtStage::Drained => !turn.has_pods_to_move(node),
             stage => stage == DebtStage::Prepared,
         };
-        let prepared = payable(turn).filter(|debt| debt.node == node).filter(is_prepared).map(|debt| &debt.plugin);
-        let settled: Vec<_> = prepared.chain(self.unconcerned.get(node).into_iter().flatten()).collect();
-        turn.policy.plugins.iter().filter(|id| !settled.contains(id)).cloned().collect()
+        let prepared = payable(turn)
+            .filter(|debt| debt.node == node)
+            .filter(is_prepared)
+            .map(|debt| &debt.plugin);
+        let settled: Vec<_> = prepared
+            .chain(self.unconcerned.get(node).into_iter().flatten())
+            .collect();
+        turn.policy
+            .plugins
+            .iter()
+            .filter(|id| !settled.contains(id))
+            .cloned()
+            .collect()
     }
 
     pub(super) fn are_prepared_for(&self, turn: &Turn, node: &str) -> bool {
@@ -124,7 +147,11 @@ impl Plugins {
             return Consent::Given;
         }
         let mut causes = self.refusals.against(&applicant.node);
-        match self.round.as_mut().filter(|round| round.node() == applicant.node) {
+        match self
+            .round
+            .as_mut()
+            .filter(|round| round.node() == applicant.node)
+        {
             Some(round) if round.is_agreed() && !applicant.is_closed => return Consent::Given,
             Some(round) => {
                 round.applicant.is_closed = applicant.is_closed;
@@ -165,45 +192,92 @@ impl Plugins {
 
     pub(super) fn objections_to(&self, node: &str) -> Vec<Cause> {
         let own = self.refusals.against(node);
-        if own.is_empty() { self.objections().take(1).cloned().collect() } else { own }
+        if own.is_empty() {
+            self.objections().take(1).cloned().collect()
+        } else {
+            own
+        }
     }
 
     /// Makes the next call. `under_way` are the nodes that still want a round. True if the run may end.
-    pub(super) fn end_turn(&mut self, turn: &mut Turn, under_way: &[&String], leaving: Option<Leaving>) -> bool {
-        let (applicants, released) = (std::mem::take(&mut self.applicants), std::mem::take(&mut self.released));
-        let gives_up = |debt: &Debt| leaving.as_ref().is_some_and(|leaving| (leaving.gives_up)(debt));
-        turn.board.owed = turn.fleet.debts().iter().filter(|debt| gives_up(debt)).map(Debt::blocker).collect();
+    pub(super) fn end_turn(
+        &mut self,
+        turn: &mut Turn,
+        under_way: &[&String],
+        leaving: Option<Leaving>,
+    ) -> bool {
+        let (applicants, released) = (
+            std::mem::take(&mut self.applicants),
+            std::mem::take(&mut self.released),
+        );
+        let gives_up = |debt: &Debt| {
+            leaving
+                .as_ref()
+                .is_some_and(|leaving| (leaving.gives_up)(debt))
+        };
+        turn.board.owed = turn
+            .fleet
+            .debts()
+            .iter()
+            .filter(|debt| gives_up(debt))
+            .map(Debt::blocker)
+            .collect();
         if turn.policy.plugins.is_empty() {
             return true;
         }
         if let Err(halt) = turn.fleet.check_debts() {
-            self.obstacle = Some(Cause::UnreadableRecord { object: "a Lease".into(), detail: halt.to_string() });
+            self.obstacle = Some(Cause::UnreadableRecord {
+                object: "a Lease".into(),
+                detail: halt.to_string(),
+            });
             return true;
         }
         let is_under_way = |node: &str| under_way.iter().any(|name| *name == node);
         self.unconcerned.retain(|node, _| is_under_way(node));
         self.round = self.round.take().filter(|round| is_under_way(round.node()));
         // A PostDrain waits for this, and the time for its retries begins only then.
-        let eviction =
-            leaving.as_ref().and_then(|_| payable(turn).find_map(|debt| turn.eviction_under_way(&debt.node)));
-        if eviction.is_none() && leaving.as_ref().is_some_and(|leaving| leaving.is_in_a_hurry) {
+        let eviction = leaving
+            .as_ref()
+            .and_then(|_| payable(turn).find_map(|debt| turn.eviction_under_way(&debt.node)));
+        if eviction.is_none()
+            && leaving
+                .as_ref()
+                .is_some_and(|leaving| leaving.is_in_a_hurry)
+        {
             self.hurried_since.get_or_insert(turn.now);
         }
-        let mut is_past = |limit| self.hurried_since.is_some_and(|since| turn.elapsed(since, limit));
+        let mut is_past = |limit| {
+            self.hurried_since
+                .is_some_and(|since| turn.elapsed(since, limit))
+        };
         let (retries, waits) = (!is_past(RETRIES_WHEN_LEAVING), !is_past(WAIT_WHEN_LEAVING));
 
         // A PreDrain that nobody is seeing through may or may not have arrived, so PostDrain makes a clean start.
         let is_attended = floor::is_in_use_elsewhere(turn);
-        let in_round = |debt: &Debt| self.round.as_ref().is_some_and(|round| round.node() == debt.node);
-        let is_cut_off = |debt: &Debt| debt.stage == DebtStage::Preparing && !is_attended && !in_round(debt);
+        let in_round = |debt: &Debt| {
+            self.round
+                .as_ref()
+                .is_some_and(|round| round.node() == debt.node)
+        };
+        let is_cut_off =
+            |debt: &Debt| debt.stage == DebtStage::Preparing && !is_attended && !in_round(debt);
         let is_outdated = |debt: &Debt| {
-            let is_wanted = || applicants.iter().any(|applicant| applicant.node == debt.node);
+            let is_wanted = || {
+                applicants
+                    .iter()
+                    .any(|applicant| applicant.node == debt.node)
+            };
             debt.stage == DebtStage::Drained && is_wanted() && turn.has_pods_to_move(&debt.node)
         };
         let is_released = |debt: &Debt| debt.stay.is_some() && released.contains(&debt.node);
-        let is_over = |debt: &Debt| gives_up(debt) || is_cut_off(debt) || is_outdated(debt) || is_released(debt);
+        let is_over = |debt: &Debt| {
+            gives_up(debt) || is_cut_off(debt) || is_outdated(debt) || is_released(debt)
+        };
         let (mut debts, is_held_back) = self.deliveries.update(turn, is_over);
-        for debt in debts.iter_mut().filter(|debt| debt.stay.is_none() && self.drained.contains(&debt.node)) {
+        for debt in debts
+            .iter_mut()
+            .filter(|debt| debt.stay.is_none() && self.drained.contains(&debt.node))
+        {
             if debt.stage == DebtStage::Prepared {
                 debt.stage = DebtStage::Drained;
             }
@@ -215,11 +289,15 @@ impl Plugins {
         let open = self.deliveries.open(turn, &debts, retries);
         let delivery = self.deliveries.next(turn, &open).cloned();
         let is_clear = open.is_empty() && !is_held_back && !self.deliveries.any_in_doubt();
-        let next_up = applicants.into_iter().filter(|applicant| is_clear && is_under_way(&applicant.node));
+        let next_up = applicants
+            .into_iter()
+            .filter(|applicant| is_clear && is_under_way(&applicant.node));
         let next_up = next_up.min_by_key(|applicant| self.refusals.time_of(&applicant.node));
 
         let running = call_under_way(turn).cloned();
-        let is_in_hook = running.as_ref().is_some_and(|running| running.call.is_hook());
+        let is_in_hook = running
+            .as_ref()
+            .is_some_and(|running| running.call.is_hook());
         let is_in_round = self.round.as_ref().is_some_and(|round| !round.is_over());
         let has_open_debts = !open.is_empty() || eviction.is_some();
         let hold = is_in_hook || is_in_round || delivery.is_some() || next_up.is_some();
@@ -236,12 +314,21 @@ impl Plugins {
         if let Some(cause @ Cause::WriteRefused { .. }) = &refusal
             && let Some(round) = self.round.take()
         {
-            self.refusals.add(round.node(), vec![cause.clone()], turn.now);
+            self.refusals
+                .add(round.node(), vec![cause.clone()], turn.now);
             turn.requests.forget(Subject::Lease(crate::Lease::PLUGINS));
         }
         let working = call_under_way(turn).cloned().map(Cause::PluginWorking);
-        self.obstacle = refusal.clone().or(self.deliveries.troubles().next().cloned()).or(working);
-        turn.holds.extend(self.obstacle.clone().filter(|_| leaving.is_some()).or(eviction));
+        self.obstacle = refusal
+            .clone()
+            .or(self.deliveries.troubles().next().cloned())
+            .or(working);
+        turn.holds.extend(
+            self.obstacle
+                .clone()
+                .filter(|_| leaving.is_some())
+                .or(eviction),
+        );
         let is_settled = is_arranged && !hold && !has_open_debts && (is_clear || !waits);
         is_settled || (!waits && !is_in_hook && refusal.is_some())
     }
@@ -276,7 +363,11 @@ struct Retry {
 
 impl Retry {
     fn after(last: Option<&Self>, cause: Cause, now: Timestamp) -> Self {
-        Self { cause, time: now, repeats: last.map_or(0, |last| last.repeats + 1) }
+        Self {
+            cause,
+            time: now,
+            repeats: last.map_or(0, |last| last.repeats + 1),
+        }
     }
 
     fn is_due(&self, turn: &mut Turn) -> bool {

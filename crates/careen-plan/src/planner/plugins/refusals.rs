@@ -25,25 +25,42 @@ impl Refusals {
     pub(super) fn lapse_if_changed(&mut self, debts: &[Debt]) {
         let basis: Vec<_> = debts.iter().map(Debt::id).collect();
         if basis != self.basis {
-            *self = Self { basis, ..Self::default() };
+            *self = Self {
+                basis,
+                ..Self::default()
+            };
         }
     }
 
     pub(super) fn add(&mut self, node: &str, causes: Vec<Cause>, now: Timestamp) {
         let is_general = |cause: &&Cause| {
-            matches!(cause, Cause::PluginVeto { node: None, .. } | Cause::PluginFailed { node: None, .. })
+            matches!(
+                cause,
+                Cause::PluginVeto { node: None, .. } | Cause::PluginFailed { node: None, .. }
+            )
         };
         let general: Vec<_> = causes.iter().filter(is_general).cloned().collect();
-        if self.last.as_ref().is_some_and(|(_, before)| !before.is_empty()) {
-            self.by_node.values_mut().for_each(|(_, causes)| causes.retain(|cause| !is_general(&cause)));
+        if self
+            .last
+            .as_ref()
+            .is_some_and(|(_, before)| !before.is_empty())
+        {
+            self.by_node
+                .values_mut()
+                .for_each(|(_, causes)| causes.retain(|cause| !is_general(&cause)));
         }
-        let is_repeat = self.by_node.insert(node.to_owned(), (now, causes)).is_some();
+        let is_repeat = self
+            .by_node
+            .insert(node.to_owned(), (now, causes))
+            .is_some();
         self.repeats += u32::from(self.last.is_some() && (is_repeat || !general.is_empty()));
         self.last = Some((now, general));
     }
 
     pub(super) fn may_ask(&self, turn: &mut Turn, node: &str) -> bool {
-        let Some((time, general)) = &self.last else { return true };
+        let Some((time, general)) = &self.last else {
+            return true;
+        };
         let pause = match self.by_node.len() {
             _ if !general.is_empty() || self.by_node.contains_key(node) => backoff(self.repeats),
             ..=TRIED_AT_ONCE => Duration::ZERO,
@@ -57,8 +74,14 @@ impl Refusals {
     }
 
     pub(super) fn against(&self, node: &str) -> Vec<Cause> {
-        let own = self.by_node.get(node).map(|(_, causes)| causes).filter(|causes| !causes.is_empty());
-        own.or(self.last.as_ref().map(|(_, general)| general)).cloned().unwrap_or_default()
+        let own = self
+            .by_node
+            .get(node)
+            .map(|(_, causes)| causes)
+            .filter(|causes| !causes.is_empty());
+        own.or(self.last.as_ref().map(|(_, general)| general))
+            .cloned()
+            .unwrap_or_default()
     }
 
     pub(super) fn all(&self) -> impl Iterator<Item = &Cause> {

@@ -23,20 +23,37 @@ enum Stance {
 
 impl Round {
     pub(super) fn new(applicant: Applicant, plugins: Vec<String>, now: Timestamp) -> Self {
-        let plugins = plugins.into_iter().map(|id| (id, Stance::ToAsk(Call::IsSupported))).collect();
-        Self { applicant, began: now, plugins, failed_hook: None }
+        let plugins = plugins
+            .into_iter()
+            .map(|id| (id, Stance::ToAsk(Call::IsSupported)))
+            .collect();
+        Self {
+            applicant,
+            began: now,
+            plugins,
+            failed_hook: None,
+        }
     }
 
     pub(super) fn node(&self) -> &str {
         &self.applicant.node
     }
 
-    pub(super) fn hear(&mut self, PluginCall { plugin, call, node }: PluginCall, outcome: Outcome, now: Timestamp) {
-        let Some((_, stance)) = self.plugins.iter_mut().find(|(id, _)| *id == plugin) else { return };
+    pub(super) fn hear(
+        &mut self,
+        PluginCall { plugin, call, node }: PluginCall,
+        outcome: Outcome,
+        now: Timestamp,
+    ) {
+        let Some((_, stance)) = self.plugins.iter_mut().find(|(id, _)| *id == plugin) else {
+            return;
+        };
         let about = call.names_a_node().then_some(node);
         *stance = match (call, outcome) {
             // What ails the application is most likely that this very node is out.
-            (Call::IsSupported, Outcome::Done) if self.applicant.is_out => Stance::ToAsk(Call::IsDrainOk),
+            (Call::IsSupported, Outcome::Done) if self.applicant.is_out => {
+                Stance::ToAsk(Call::IsDrainOk)
+            }
             (Call::IsSupported, Outcome::Done) => Stance::ToAsk(Call::IsHealthy),
             (Call::IsSupported, Outcome::Veto(_)) => Stance::Unconcerned,
             (Call::IsHealthy, Outcome::Done) => Stance::ToAsk(Call::IsDrainOk),
@@ -46,19 +63,34 @@ impl Round {
                 Stance::Prepared
             }
             (Call::PreDrain, outcome) => {
-                let cause = Cause::PluginFailed { plugin, call, node: about, detail: outcome.to_string() };
+                let cause = Cause::PluginFailed {
+                    plugin,
+                    call,
+                    node: about,
+                    detail: outcome.to_string(),
+                };
                 self.failed_hook = Some(Retry::after(self.failed_hook.as_ref(), cause, now));
                 return;
             }
-            (_, Outcome::Veto(detail)) => Stance::Refuses(Cause::PluginVeto { plugin, node: about, detail }),
-            (_, outcome) => {
-                Stance::Refuses(Cause::PluginFailed { plugin, call, node: about, detail: outcome.to_string() })
-            }
+            (_, Outcome::Veto(detail)) => Stance::Refuses(Cause::PluginVeto {
+                plugin,
+                node: about,
+                detail,
+            }),
+            (_, outcome) => Stance::Refuses(Cause::PluginFailed {
+                plugin,
+                call,
+                node: about,
+                detail: outcome.to_string(),
+            }),
         };
     }
 
     fn with(&self, test: fn(&Stance) -> bool) -> impl Iterator<Item = &String> {
-        self.plugins.iter().filter(move |(_, stance)| test(stance)).map(|(id, _)| id)
+        self.plugins
+            .iter()
+            .filter(move |(_, stance)| test(stance))
+            .map(|(id, _)| id)
     }
 
     /// Once all have answered, if any is against.
@@ -75,12 +107,16 @@ impl Round {
     }
 
     pub(super) fn is_agreed(&self) -> bool {
-        self.with(|stance| matches!(stance, Stance::ToAsk(_) | Stance::Refuses(_))).next().is_none()
+        self.with(|stance| matches!(stance, Stance::ToAsk(_) | Stance::Refuses(_)))
+            .next()
+            .is_none()
     }
 
     /// No call is left to make.
     pub(super) fn is_over(&self) -> bool {
-        self.with(|stance| !matches!(stance, Stance::Unconcerned | Stance::Prepared)).next().is_none()
+        self.with(|stance| !matches!(stance, Stance::Unconcerned | Stance::Prepared))
+            .next()
+            .is_none()
     }
 
     pub(super) fn unconcerned(&self) -> impl Iterator<Item = &String> {
@@ -97,23 +133,37 @@ impl Round {
             node: self.applicant.node.clone(),
             plugin: plugin.clone(),
             since: self.began,
-            stage: if self.is_over() { DebtStage::Prepared } else { DebtStage::Preparing },
+            stage: if self.is_over() {
+                DebtStage::Prepared
+            } else {
+                DebtStage::Preparing
+            },
             stay: self.applicant.stay.clone(),
             failure: None,
         };
         let has_hooks = self.is_agreed() && self.applicant.is_closed;
-        self.with(|stance| *stance != Stance::Unconcerned).filter(|_| has_hooks).map(debt).collect()
+        self.with(|stance| *stance != Stance::Unconcerned)
+            .filter(|_| has_hooks)
+            .map(debt)
+            .collect()
     }
 
     pub(super) fn next_call(&self, turn: &mut Turn) -> Option<PluginCall> {
         let may_prepare = self.is_agreed()
             && self.applicant.is_closed
-            && self.failed_hook.as_ref().is_none_or(|retry| retry.is_due(turn));
+            && self
+                .failed_hook
+                .as_ref()
+                .is_none_or(|retry| retry.is_due(turn));
         let (plugin, call) = self.plugins.iter().find_map(|(id, stance)| match stance {
             Stance::ToAsk(question) => Some((id, *question)),
             Stance::Agrees if may_prepare => Some((id, Call::PreDrain)),
             _ => None,
         })?;
-        Some(PluginCall { plugin: plugin.clone(), call, node: self.applicant.node.clone() })
+        Some(PluginCall {
+            plugin: plugin.clone(),
+            call,
+            node: self.applicant.node.clone(),
+        })
     }
 }

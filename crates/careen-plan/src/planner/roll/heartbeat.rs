@@ -22,8 +22,17 @@ pub(super) struct Heartbeats(BTreeMap<String, Timestamp>);
 
 impl Heartbeats {
     /// Also true for a node that has no Lease, or whose Lease cannot be read.
-    pub(super) fn has_one_since(&mut self, turn: &mut Turn, node: &str, action_ended: Timestamp) -> bool {
-        if let Some(request) = turn.requests.get(Subject::Heartbeat(node)).filter(|request| !request.in_flight) {
+    pub(super) fn has_one_since(
+        &mut self,
+        turn: &mut Turn,
+        node: &str,
+        action_ended: Timestamp,
+    ) -> bool {
+        if let Some(request) = turn
+            .requests
+            .get(Subject::Heartbeat(node))
+            .filter(|request| !request.in_flight)
+        {
             match request.outcome() {
                 Some(Outcome::Heartbeat(Some(renewed))) => {
                     let earlier = self.0.entry(node.to_owned()).or_insert(*renewed);
@@ -38,7 +47,12 @@ impl Heartbeats {
                 _ => {}
             }
         }
-        turn.send(Step::ReadHeartbeat { node: node.to_owned() }, "");
+        turn.send(
+            Step::ReadHeartbeat {
+                node: node.to_owned(),
+            },
+            "",
+        );
         false
     }
 }

@@ -11,7 +11,11 @@ pub(super) fn profile_of(fleet: &Fleet, node: &Node) -> NodeProfile {
     NodeProfile {
         labels: node.pool_labels(),
         taints: node.hard_taints().map(ToString::to_string).collect(),
-        daemons: fleet.pods_on(&node.name).filter(|pod| pod.is_serving()).filter_map(|pod| pod.daemon_set()).collect(),
+        daemons: fleet
+            .pods_on(&node.name)
+            .filter(|pod| pod.is_serving())
+            .filter_map(|pod| pod.daemon_set())
+            .collect(),
     }
 }
 
@@ -25,13 +29,25 @@ pub(super) fn find<'f>(
     ready_since: &mut BTreeMap<String, Timestamp>,
 ) -> Option<&'f Arc<Node>> {
     let (fleet, spec) = (turn.fleet, context.spec);
-    let replaced =
-        |node: &'f Node| node.done_in(&spec.roll.name, &context.record.id).map(|done| done.replaces.as_deref());
-    let newer = Vec::from_iter(fleet.youngest_nodes_first().take_while(|node| node.created > place.newest_node));
-    let marked = newer.iter().copied().find(|node| replaced(node) == Some(Some(name)));
+    let replaced = |node: &'f Node| {
+        node.done_in(&spec.roll.name, &context.record.id)
+            .map(|done| done.replaces.as_deref())
+    };
+    let newer = Vec::from_iter(
+        fleet
+            .youngest_nodes_first()
+            .take_while(|node| node.created > place.newest_node),
+    );
+    let marked = newer
+        .iter()
+        .copied()
+        .find(|node| replaced(node) == Some(Some(name)));
     marked.or_else(|| {
-        let mut candidates =
-            newer.iter().rev().copied().filter(|node| replaced(node).is_none() && is_alike(spec, place, node));
+        let mut candidates = newer
+            .iter()
+            .rev()
+            .copied()
+            .filter(|node| replaced(node).is_none() && is_alike(spec, place, node));
         candidates.find(|node| is_healthy(turn, spec, place, node, ready_since))
     })
 }
@@ -42,7 +58,10 @@ fn is_alike(spec: &RollSpec, place: &Place, node: &Node) -> bool {
         && (spec.topology_key.is_none() || spec.domain_of(node) == place.domain)
         && node.is_control_plane() == place.is_control_plane
         && (place.machine_owner.is_none() || node.machine_owner == place.machine_owner)
-        && place.profile.as_ref().is_none_or(|old| old.labels == node.pool_labels())
+        && place
+            .profile
+            .as_ref()
+            .is_none_or(|old| old.labels == node.pool_labels())
 }
 
 fn is_healthy(
@@ -55,8 +74,16 @@ fn is_healthy(
     let (old, new) = (place.profile.as_ref(), profile_of(turn.fleet, node));
     // Such as the one that a network driver removes once it runs, or one that keeps the node for other pods.
     let has_new_taint = old.is_some_and(|old| !new.taints.is_subset(&old.taints));
-    let has_unready_daemon = turn.fleet.pods_on(&node.name).any(|pod| pod.daemon().is_some() && !pod.is_serving());
-    if !node.ready || node.cordoned || node.is_being_removed() || has_new_taint || has_unready_daemon {
+    let has_unready_daemon = turn
+        .fleet
+        .pods_on(&node.name)
+        .any(|pod| pod.daemon().is_some() && !pod.is_serving());
+    if !node.ready
+        || node.cordoned
+        || node.is_being_removed()
+        || has_new_taint
+        || has_unready_daemon
+    {
         ready_since.remove(&node.uid);
         return false;
     }

@@ -9,7 +9,8 @@ use super::{
     is_ledger_unseen, objections, reboot, successor,
 };
 use crate::{
-    Cause, Command, Expect, Key, Node, NodeRecord, NodeResult, Outcome, Phase, Place, Stage, Step, Stored,
+    Cause, Command, Expect, Key, Node, NodeRecord, NodeResult, Outcome, Phase, Place, Stage, Step,
+    Stored,
     debt::StayInRoll,
     planner::{
         emptying::{Emptier, State},
@@ -38,7 +39,11 @@ pub(super) struct Way<'w, 'f> {
 
 impl Way<'_, '_> {
     pub(super) fn advance(&mut self, name: &str, place: Option<&Place>) -> Hold {
-        let node = self.turn.fleet.node(name).filter(|node| place.is_none_or(|place| place.uid == node.uid));
+        let node = self
+            .turn
+            .fleet
+            .node(name)
+            .filter(|node| place.is_none_or(|place| place.uid == node.uid));
         match (node, place) {
             (Some(node), _) => match self.context.own_record(node) {
                 Some(record) => self.go_on(node, record),
@@ -64,12 +69,20 @@ impl Way<'_, '_> {
             return Hold::Released;
         }
         // The run ends, and its report must say what this node was waiting for.
-        if context.retreating && self.turn.requests.get(Subject::Command(name, Command::GateBefore)).is_some() {
+        if context.retreating
+            && self
+                .turn
+                .requests
+                .get(Subject::Command(name, Command::GateBefore))
+                .is_some()
+        {
             self.turn.end_node(name, NodeResult::LeftOver, None);
             return Hold::Released;
         }
         // A gate or a crash can put much time between the admission and the cordon.
-        let is_crowded = Admission::new(self.turn, context, context.ledger.clone()).crowding(self.turn, node).is_some();
+        let is_crowded = Admission::new(self.turn, context, context.ledger.clone())
+            .crowding(self.turn, node)
+            .is_some();
         if context.closed
             || context.record.paused
             || is_crowded
@@ -97,22 +110,45 @@ impl Way<'_, '_> {
 
     fn put_back(&mut self, name: &str) -> Hold {
         self.turn.board.put_back(name);
-        self.turn.requests.forget(Subject::Command(name, Command::GateBefore));
+        self.turn
+            .requests
+            .forget(Subject::Command(name, Command::GateBefore));
         Hold::Released
     }
 
     fn consent(&mut self, node: &Node, is_closed: bool) -> Consent {
-        let admitted = self.context.ledger.out.get(&node.name).map(|place| place.since).unwrap_or_default();
-        let stay = Some(StayInRoll { roll: self.context.spec.roll.name.clone(), admitted });
+        let admitted = self
+            .context
+            .ledger
+            .out
+            .get(&node.name)
+            .map(|place| place.since)
+            .unwrap_or_default();
+        let stay = Some(StayInRoll {
+            roll: self.context.spec.roll.name.clone(),
+            admitted,
+        });
         let is_touched = node.cordoned && node.record.get().is_some_and(|record| record.touched);
         let is_out = is_touched && !self.turn.has_pods_to_move(&node.name);
-        self.plugins.consent(self.turn, Applicant { node: node.name.clone(), stay, is_closed, is_out })
+        self.plugins.consent(
+            self.turn,
+            Applicant {
+                node: node.name.clone(),
+                stay,
+                is_closed,
+                is_out,
+            },
+        )
     }
 
     fn closed(&self, node: &Node) -> Node {
         // A node that an aborted roll left closed is opened by the roll that succeeds on it.
         let abandoned = node.record.get().filter(|_| node.cordoned);
-        let mut undo = node.record.get().map(|record| record.undo.clone()).unwrap_or_default();
+        let mut undo = node
+            .record
+            .get()
+            .map(|record| record.undo.clone())
+            .unwrap_or_default();
         undo.cordon |= !node.cordoned;
         let record = NodeRecord {
             roll: self.context.spec.roll.clone(),
@@ -127,7 +163,11 @@ impl Way<'_, '_> {
             ready_before: Vec::new(),
             failure: None,
         };
-        let mut closed = Node { cordoned: true, record: Stored::Valid(record), ..node.clone() };
+        let mut closed = Node {
+            cordoned: true,
+            record: Stored::Valid(record),
+            ..node.clone()
+        };
         closed.mark(Mark::ClusterAutoscaler);
         closed.mark(Mark::Karpenter);
         closed
@@ -135,15 +175,22 @@ impl Way<'_, '_> {
 
     fn go_on(&mut self, node: &Arc<Node>, record: &NodeRecord) -> Hold {
         let (name, context) = (&node.name, self.context);
-        let action = self.turn.requests.get(Subject::Command(name, Command::Action));
+        let action = self
+            .turn
+            .requests
+            .get(Subject::Command(name, Command::Action));
         let has_acted = matches!(record.phase, Phase::Acted | Phase::Opened) || action.is_some();
         let is_fenced = record.phase == Phase::Acting && record.epoch == context.record.epoch;
         let is_rebooting = node.is_rebooting();
-        let has_refilled = is_rebooting && record.epoch < context.record.epoch && self.turn.has_pods_to_move(name);
-        let needs_pod =
-            is_rebooting && !has_refilled && record.phase == Phase::Acted && self.turn.board.result(name).is_none();
+        let has_refilled =
+            is_rebooting && record.epoch < context.record.epoch && self.turn.has_pods_to_move(name);
+        let needs_pod = is_rebooting
+            && !has_refilled
+            && record.phase == Phase::Acted
+            && self.turn.board.result(name).is_none();
         if matches!(record.phase, Phase::Acting | Phase::Acted) {
-            self.recoveries.follow_daemons(self.turn.fleet, node, record);
+            self.recoveries
+                .follow_daemons(self.turn.fleet, node, record);
         }
         // Whichever way the node goes on, the pod goes first.
         if record.reboots && !needs_pod && !reboot::remove_pod(self.turn, node, record) {
@@ -152,9 +199,12 @@ impl Way<'_, '_> {
         match self.turn.board.result(name) {
             Some(NodeResult::Failed) => return self.stay_closed(node, record),
             Some(_) => self.write(node, node.released()),
-            None if !node.cordoned && (!has_acted || is_rebooting) => {
-                self.end(node, record, NodeResult::LeftOver, Some(Cause::Uncordoned { node: name.clone() }))
-            }
+            None if !node.cordoned && (!has_acted || is_rebooting) => self.end(
+                node,
+                record,
+                NodeResult::LeftOver,
+                Some(Cause::Uncordoned { node: name.clone() }),
+            ),
             None if context.retreating && !has_acted && !is_fenced => self.give_up(node, record),
             // Someone may be repairing it.
             None if record.phase == Phase::Failed
@@ -167,7 +217,9 @@ impl Way<'_, '_> {
                 let phase = match record.phase {
                     _ if has_refilled => Phase::Closed,
                     // A node that came back too late is not rebooted again.
-                    Phase::Failed if record.reboots && context.spec.reboot.is_some() => Phase::Acted,
+                    Phase::Failed if record.reboots && context.spec.reboot.is_some() => {
+                        Phase::Acted
+                    }
                     phase if has_acted => phase,
                     _ => Phase::Closed,
                 };
@@ -192,8 +244,14 @@ impl Way<'_, '_> {
             return self.end(node, record, NodeResult::NotNeeded, None);
         }
         let lb_wait = spec.lb_wait.filter(|_| record.phase == Phase::Emptied);
-        let since =
-            self.turn.enter(name, if lb_wait.is_some() { Stage::LeavingLoadBalancers } else { Stage::Emptying });
+        let since = self.turn.enter(
+            name,
+            if lb_wait.is_some() {
+                Stage::LeavingLoadBalancers
+            } else {
+                Stage::Emptying
+            },
+        );
         let objections = objections::to_the_action(self.turn.fleet, node, spec);
         if !objections.is_empty() {
             self.turn.show(name, 0, objections);
@@ -202,7 +260,11 @@ impl Way<'_, '_> {
         if lb_wait.is_some_and(|wait| !self.turn.elapsed(since, wait)) {
             return self.turn.requests.forget(Subject::Recount(name));
         }
-        if self.turn.timed_out(since, spec.node_timeout.map(|limit| limit + lb_wait.unwrap_or_default())) {
+        if self.turn.timed_out(
+            since,
+            spec.node_timeout
+                .map(|limit| limit + lb_wait.unwrap_or_default()),
+        ) {
             return self.give_up(node, record);
         }
         // The plugins may change their minds, but the node may be open by now.
@@ -213,7 +275,9 @@ impl Way<'_, '_> {
             Consent::Given => {}
             // An earlier process had closed it. Now it goes back to wait with the others.
             Consent::Refused(_) if !record.touched => return self.write(node, node.released()),
-            Consent::Pending(causes) | Consent::Refused(causes) => return self.turn.show(name, 0, causes),
+            Consent::Pending(causes) | Consent::Refused(causes) => {
+                return self.turn.show(name, 0, causes);
+            }
         }
         match self.emptier.empty(self.turn, node) {
             State::Emptying => {}
@@ -223,11 +287,14 @@ impl Way<'_, '_> {
                 emptied.mark(Mark::LoadBalancers);
                 self.write(node, emptied);
             }
-            State::Empty => match objections::control_plane_trouble(self.turn.fleet, node, self.context.ledger) {
-                Some(cause) => self.turn.show(name, 0, [cause]),
-                // This conditional write is the fence: the action starts only once the cache shows it.
-                None => self.write(node, self.in_phase(node, Phase::Acting)),
-            },
+            State::Empty => {
+                match objections::control_plane_trouble(self.turn.fleet, node, self.context.ledger)
+                {
+                    Some(cause) => self.turn.show(name, 0, [cause]),
+                    // This conditional write is the fence: the action starts only once the cache shows it.
+                    None => self.write(node, self.in_phase(node, Phase::Acting)),
+                }
+            }
         }
     }
 
@@ -241,9 +308,20 @@ impl Way<'_, '_> {
     fn act(&mut self, node: &Arc<Node>, record: &NodeRecord) {
         self.turn.enter(&node.name, Stage::Acting);
         let subject = Subject::Command(&node.name, Command::Action);
-        match self.turn.requests.get(subject).map(|request| request.outcome()) {
+        match self
+            .turn
+            .requests
+            .get(subject)
+            .map(|request| request.outcome())
+        {
             None if self.context.spec.has_action => {
-                self.turn.send(Step::Run { node: node.name.clone(), command: Command::Action }, "");
+                self.turn.send(
+                    Step::Run {
+                        node: node.name.clone(),
+                        command: Command::Action,
+                    },
+                    "",
+                );
             }
             Some(None) => {}
             Some(Some(Outcome::Failed(detail))) => {
@@ -262,9 +340,15 @@ impl Way<'_, '_> {
             return self.give_up(node, record);
         };
         match reboot::pursue(self.turn, node, record, reboot) {
-            Err(detail) => {
-                self.end(node, record, NodeResult::Failed, Some(Cause::ActionFailed { node: name.clone(), detail }))
-            }
+            Err(detail) => self.end(
+                node,
+                record,
+                NodeResult::Failed,
+                Some(Cause::ActionFailed {
+                    node: name.clone(),
+                    detail,
+                }),
+            ),
             Ok(cause) => {
                 self.turn.show(name, 0, [cause]);
                 if self.turn.timed_out(since, spec.health_timeout) {
@@ -303,7 +387,8 @@ impl Way<'_, '_> {
 
     fn verify(&mut self, node: &Arc<Node>, record: &NodeRecord) {
         let since = self.turn.enter(&node.name, Stage::Verifying);
-        if self.context.record.abort || self.passes_gate(&node.name, &node.name, Command::GateAfter) {
+        if self.context.record.abort || self.passes_gate(&node.name, &node.name, Command::GateAfter)
+        {
             self.write(node, self.done(&node.released(), None));
         } else if self.turn.timed_out(since, self.context.spec.health_timeout) {
             self.end(node, record, NodeResult::Failed, None);
@@ -317,13 +402,20 @@ impl Way<'_, '_> {
         if self.turn.requests.is_in_flight(action) || !self.unshield(name, place.machine.as_ref()) {
             return Hold::Active;
         }
-        match (self.turn.board.result(name), self.turn.requests.outcome(action)) {
+        match (
+            self.turn.board.result(name),
+            self.turn.requests.outcome(action),
+        ) {
             (Some(NodeResult::Failed), _) if !aborting => return Hold::Parked,
             (Some(_), _) => return Hold::Released,
             (None, Some(Outcome::Failed(detail))) => {
                 let cause = action_failed(name, detail);
                 self.turn.end_node(name, NodeResult::Failed, Some(cause));
-                return if aborting { Hold::Released } else { Hold::Parked };
+                return if aborting {
+                    Hold::Released
+                } else {
+                    Hold::Parked
+                };
             }
             _ if aborting || spec.expect != Some(Expect::Replacement) => {
                 self.turn.end_node(name, NodeResult::Gone, None);
@@ -332,17 +424,30 @@ impl Way<'_, '_> {
             _ => {}
         }
         let since = self.turn.enter(name, Stage::Recovering);
-        match successor::find(self.turn, self.context, name, place, &mut self.recoveries.ready_since) {
+        match successor::find(
+            self.turn,
+            self.context,
+            name,
+            place,
+            &mut self.recoveries.ready_since,
+        ) {
             Some(successor) if self.context.is_done(successor) => {
                 self.turn.end_node(name, NodeResult::Done, None);
                 return Hold::Released;
             }
             Some(successor) => {
                 if self.passes_gate(name, &successor.name, Command::GateAfter) {
-                    self.turn.write_node(successor, self.done(successor, Some(name)));
+                    self.turn
+                        .write_node(successor, self.done(successor, Some(name)));
                 }
             }
-            None => self.turn.show(name, 0, [Cause::NotReplaced { node: name.to_owned() }]),
+            None => self.turn.show(
+                name,
+                0,
+                [Cause::NotReplaced {
+                    node: name.to_owned(),
+                }],
+            ),
         }
         if self.turn.timed_out(since, spec.health_timeout) {
             self.turn.end_node(name, NodeResult::Failed, None);
@@ -357,26 +462,44 @@ impl Way<'_, '_> {
         let outcome = self.turn.requests.outcome(Subject::Shield(node));
         let is_over = matches!(outcome, Some(Outcome::Done | Outcome::Failed(_)));
         if !is_over {
-            self.turn.send(Step::Unshield { node: node.to_owned(), machine: machine.clone() }, "");
+            self.turn.send(
+                Step::Unshield {
+                    node: node.to_owned(),
+                    machine: machine.clone(),
+                },
+                "",
+            );
         }
         is_over
     }
 
     /// Opens a node that was never acted on. Any other is in a state that nobody has checked.
     fn give_up(&mut self, node: &Arc<Node>, record: &NodeRecord) {
-        let detail = record.failure.clone().unwrap_or_else(|| "its action was cut off".into());
+        let detail = record
+            .failure
+            .clone()
+            .unwrap_or_else(|| "its action was cut off".into());
         match record.touched {
             true => self.end(
                 node,
                 record,
                 NodeResult::Failed,
-                Some(Cause::ActionFailed { node: node.name.clone(), detail }),
+                Some(Cause::ActionFailed {
+                    node: node.name.clone(),
+                    detail,
+                }),
             ),
             false => self.end(node, record, NodeResult::LeftOver, None),
         }
     }
 
-    fn end(&mut self, node: &Arc<Node>, record: &NodeRecord, result: NodeResult, cause: Option<Cause>) {
+    fn end(
+        &mut self,
+        node: &Arc<Node>,
+        record: &NodeRecord,
+        result: NodeResult,
+        cause: Option<Cause>,
+    ) {
         self.turn.end_node(&node.name, result, cause);
         self.go_on(node, record);
     }
@@ -390,14 +513,25 @@ impl Way<'_, '_> {
         if record.phase == Phase::Failed && !aborting {
             return Hold::Parked;
         }
-        let mut failed = self.in_phase(node, if aborting { Phase::Abandoned } else { Phase::Failed });
+        let mut failed = self.in_phase(
+            node,
+            if aborting {
+                Phase::Abandoned
+            } else {
+                Phase::Failed
+            },
+        );
         if let Some(record) = failed.record.get_mut() {
             record.undo.cordon |= !node.cordoned;
             record.failure = self.turn.board.reason(&node.name).map(Cause::to_string);
         }
         failed.cordoned = true;
         for mark in [Mark::ClusterAutoscaler, Mark::Karpenter] {
-            if aborting { failed.unmark(mark) } else { failed.mark(mark) }
+            if aborting {
+                failed.unmark(mark)
+            } else {
+                failed.mark(mark)
+            }
         }
         self.write(node, failed);
         Hold::Active
@@ -409,7 +543,9 @@ impl Way<'_, '_> {
             return true;
         }
         // What the gate checks may be what PostDrain brings about.
-        if let Some(causes) = (command == Command::GateAfter).then(|| self.plugins.release(self.turn, place)).flatten()
+        if let Some(causes) = (command == Command::GateAfter)
+            .then(|| self.plugins.release(self.turn, place))
+            .flatten()
         {
             self.turn.show(place, 0, causes);
             return false;
@@ -420,8 +556,21 @@ impl Way<'_, '_> {
             _ => None,
         };
         let is_news = detail.is_some() || !self.context.spec.gate_reports_progress;
-        self.turn.show(place, 0, is_news.then(|| Cause::Gate { node: node.to_owned(), detail }));
-        self.turn.send(Step::Run { node: node.to_owned(), command }, "");
+        self.turn.show(
+            place,
+            0,
+            is_news.then(|| Cause::Gate {
+                node: node.to_owned(),
+                detail,
+            }),
+        );
+        self.turn.send(
+            Step::Run {
+                node: node.to_owned(),
+                command,
+            },
+            "",
+        );
         false
     }
 
@@ -435,14 +584,16 @@ impl Way<'_, '_> {
             if phase == Phase::Acting || is_about_to_reboot {
                 record.ready_before = health::readiness_of_daemons(self.turn.fleet, node);
             }
-            (record.phase, record.since, record.epoch) = (phase, self.turn.now, self.context.record.epoch);
+            (record.phase, record.since, record.epoch) =
+                (phase, self.turn.now, self.context.record.epoch);
             record.reboots = match phase {
                 Phase::Closed | Phase::Acting => false,
                 Phase::Acted => record.reboots || self.context.spec.reboot.is_some(),
                 _ => record.reboots,
             };
             if phase == Phase::Acting {
-                (record.touched, record.boot_id, record.failure) = (true, node.boot_id.clone(), None);
+                (record.touched, record.boot_id, record.failure) =
+                    (true, node.boot_id.clone(), None);
             }
         }
         after
@@ -455,7 +606,8 @@ impl Way<'_, '_> {
             replaces: replaces.map(String::from),
         };
         let mut done = node.clone();
-        done.done.insert(self.context.spec.roll.name.clone(), Stored::Valid(mark));
+        done.done
+            .insert(self.context.spec.roll.name.clone(), Stored::Valid(mark));
         done
     }
 
@@ -468,11 +620,16 @@ impl Way<'_, '_> {
         self.turn.requests.forget(Subject::Shield(&node.name));
         if let Some(refusal) = self.turn.write_node(node, after) {
             self.turn.show(&node.name, 0, [refusal.clone()]);
-            self.turn.holds.extend(self.turn.board.result(&node.name).map(|_| refusal));
+            self.turn
+                .holds
+                .extend(self.turn.board.result(&node.name).map(|_| refusal));
         }
     }
 }
 
 fn action_failed(node: &str, detail: &str) -> Cause {
-    Cause::ActionFailed { node: node.to_owned(), detail: format!("its action failed: {detail}") }
+    Cause::ActionFailed {
+        node: node.to_owned(),
+        detail: format!("its action failed: {detail}"),
+    }
 }

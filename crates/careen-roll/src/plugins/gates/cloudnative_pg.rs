@@ -10,7 +10,11 @@ use super::{Labels, list_custom, nodes_out, unless_any};
 use crate::Session;
 
 /// The phases in which the operator is doing nothing. In the last two, it has an update waiting.
-const AT_REST: [&str; 3] = ["Cluster in healthy state", "Cluster upgrade delayed", "Waiting for user action"];
+const AT_REST: [&str; 3] = [
+    "Cluster in healthy state",
+    "Cluster upgrade delayed",
+    "Waiting for user action",
+];
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
@@ -25,8 +29,12 @@ pub(in crate::plugins) struct CloudNativePg {
 
 impl CloudNativePg {
     async fn clusters(&self) -> Result<Option<Vec<Cluster>>> {
-        list_custom(&self.session.client, &Resource::new("postgresql.cnpg.io", "v1", "clusters"), &self.config.selector)
-            .await
+        list_custom(
+            &self.session.client,
+            &Resource::new("postgresql.cnpg.io", "v1", "clusters"),
+            &self.config.selector,
+        )
+        .await
     }
 
     async fn clusters_on(&self, node: &str) -> Result<Vec<String>> {
@@ -35,9 +43,18 @@ impl CloudNativePg {
             metadata: Metadata,
         }
         let instances = Selectors::on_node(node).labels("cnpg.io/podRole=instance");
-        let pods: Vec<Pod> = self.session.client.list(&Resource::PODS, &instances).await?;
-        let cluster =
-            |Pod { metadata }| Some(format!("{}/{}", metadata.namespace, metadata.labels.get("cnpg.io/cluster")?));
+        let pods: Vec<Pod> = self
+            .session
+            .client
+            .list(&Resource::PODS, &instances)
+            .await?;
+        let cluster = |Pod { metadata }| {
+            Some(format!(
+                "{}/{}",
+                metadata.namespace,
+                metadata.labels.get("cnpg.io/cluster")?
+            ))
+        };
         Ok(pods.into_iter().filter_map(cluster).collect())
     }
 }
@@ -55,17 +72,32 @@ impl Plugin for CloudNativePg {
     }
 
     async fn is_healthy(&self) -> Result<Answer> {
-        Ok(unless_any(self.clusters().await?.iter().flatten().filter_map(Cluster::trouble).collect()))
+        Ok(unless_any(
+            self.clusters()
+                .await?
+                .iter()
+                .flatten()
+                .filter_map(Cluster::trouble)
+                .collect(),
+        ))
     }
 
     /// A cluster still looks well while the node of one of its instances is only beginning to drain.
     async fn is_drain_ok(&self, node: &str) -> Result<Answer> {
         let (here, mut reasons) = (self.clusters_on(node).await?, Vec::new());
-        for debt in
-            nodes_out(&self.session, Self::ID).await?.iter().filter(|debt| !here.is_empty() && debt.node != node)
+        for debt in nodes_out(&self.session, Self::ID)
+            .await?
+            .iter()
+            .filter(|debt| !here.is_empty() && debt.node != node)
         {
-            let shared = self.clusters_on(&debt.node).await?.into_iter().filter(|cluster| here.contains(cluster));
-            reasons.extend(shared.map(|cluster| format!("{cluster} is about to lose its instance on {}", debt.node)));
+            let shared = self
+                .clusters_on(&debt.node)
+                .await?
+                .into_iter()
+                .filter(|cluster| here.contains(cluster));
+            reasons.extend(shared.map(|cluster| {
+                format!("{cluster} is about to lose its instance on {}", debt.node)
+            }));
         }
         Ok(unless_any(reasons))
     }
@@ -106,19 +138,32 @@ struct Status {
 
 impl Cluster {
     fn trouble(&self) -> Option<String> {
-        let Self { metadata, spec, status } = self;
-        let is_hibernated = metadata.annotations.get("cnpg.io/hibernation").is_some_and(|value| value == "on");
+        let Self {
+            metadata,
+            spec,
+            status,
+        } = self;
+        let is_hibernated = metadata
+            .annotations
+            .get("cnpg.io/hibernation")
+            .is_some_and(|value| value == "on");
         let (ready, wanted) = (status.ready_instances, spec.instances.unwrap_or(1));
         let trouble = match status.phase.as_deref() {
             _ if is_hibernated || metadata.deletion_timestamp.is_some() => return None,
             None => "has no status yet".to_owned(),
             _ if status.current_primary != status.target_primary => {
-                format!("is switching over from {:?} to {:?}", status.current_primary, status.target_primary)
+                format!(
+                    "is switching over from {:?} to {:?}",
+                    status.current_primary, status.target_primary
+                )
             }
             _ if ready < wanted => format!("has {ready} of {wanted} instances ready"),
             Some(phase) if !AT_REST.contains(&phase) => format!("is in the phase {phase:?}"),
             _ => return None,
         };
-        Some(format!("{}/{} {trouble}", metadata.namespace, metadata.name))
+        Some(format!(
+            "{}/{} {trouble}",
+            metadata.namespace, metadata.name
+        ))
     }
 }

@@ -35,15 +35,28 @@ pub(in crate::plugins) struct Config {
 impl Config {
     pub(super) fn parse(config: &Value, setup: &PluginSetup) -> Result<Self, String> {
         // A blank command would pass for a check that always says yes.
-        let is_blank = |command: &Value| command.is_null() || command.as_str().is_some_and(|it| it.trim().is_empty());
-        if let Some((call, _)) = config.as_object().into_iter().flatten().find(|(_, command)| is_blank(command)) {
-            return Err(format!("`{call}`: it is blank; give a command, or remove the key"));
+        let is_blank = |command: &Value| {
+            command.is_null() || command.as_str().is_some_and(|it| it.trim().is_empty())
+        };
+        if let Some((call, _)) = config
+            .as_object()
+            .into_iter()
+            .flatten()
+            .find(|(_, command)| is_blank(command))
+        {
+            return Err(format!(
+                "`{call}`: it is blank; give a command, or remove the key"
+            ));
         }
         match parse_config(config)? {
-            config if config == Self::default() => {
-                Err("give a command for isSupported, isHealthy, isDrainOk, preDrain or postDrain".into())
-            }
-            config => Ok(Self { environment: setup.environment.clone(), ..config }),
+            config if config == Self::default() => Err(
+                "give a command for isSupported, isHealthy, isDrainOk, preDrain or postDrain"
+                    .into(),
+            ),
+            config => Ok(Self {
+                environment: setup.environment.clone(),
+                ..config
+            }),
         }
     }
 }
@@ -58,7 +71,10 @@ impl Plugin for Exec {
     type Config = Config;
 
     async fn init(config: Config) -> Result<Self> {
-        Ok(Self { config, log: Log::new(Self::ID.into()) })
+        Ok(Self {
+            config,
+            log: Log::new(Self::ID.into()),
+        })
     }
 
     super::calls_go_to!(run);
@@ -73,19 +89,32 @@ impl Exec {
             Call::PreDrain(_) => &self.config.pre_drain,
             Call::PostDrain(_) => &self.config.post_drain,
         };
-        let Some(script) = script else { return Ok(Answer::Yes) };
+        let Some(script) = script else {
+            return Ok(Answer::Yes);
+        };
         let mut shell = tokio::process::Command::new("sh");
-        shell.arg("-c").arg(script).envs(self.config.environment.iter().cloned());
-        shell.env("CAREEN_CALL", call.to_string()).env("CAREEN_NODE", call.node().unwrap_or_default());
+        shell
+            .arg("-c")
+            .arg(script)
+            .envs(self.config.environment.iter().cloned());
+        shell
+            .env("CAREEN_CALL", call.to_string())
+            .env("CAREEN_NODE", call.node().unwrap_or_default());
         let reason = Mutex::new(String::new());
         let hear = |stream, line: &str| match stream {
             Stream::Error => self.log.line(line),
             Stream::Output if line.is_empty() => {}
-            Stream::Output => line.clone_into(&mut reason.lock().unwrap_or_else(PoisonError::into_inner)),
+            Stream::Output => {
+                line.clone_into(&mut reason.lock().unwrap_or_else(PoisonError::into_inner))
+            }
         };
         let end = guarded(shell, None, hear).await?;
         let reason = reason.into_inner().unwrap_or_else(PoisonError::into_inner);
-        let no = Some(if call == Call::IsSupported { NOT_SUPPORTED } else { 1 });
+        let no = Some(if call == Call::IsSupported {
+            NOT_SUPPORTED
+        } else {
+            1
+        });
         match end {
             End::Exited(status) if status.success() => Ok(Answer::Yes),
             End::Exited(status) if status.code() == no && !call.is_hook() => Ok(Answer::No(reason)),
@@ -104,7 +133,10 @@ mod tests {
     #[test]
     fn a_blank_command_is_refused() {
         for blank in [Value::Null, json!(" ")] {
-            let parsed = Config::parse(&json!({ "isHealthy": blank, "preDrain": "true" }), &PluginSetup::default());
+            let parsed = Config::parse(
+                &json!({ "isHealthy": blank, "preDrain": "true" }),
+                &PluginSetup::default(),
+            );
             assert!(parsed.is_err_and(|error| error.starts_with("`isHealthy`: it is blank")));
         }
     }

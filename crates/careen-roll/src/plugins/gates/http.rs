@@ -24,15 +24,30 @@ impl Plugin for Http {
 
 impl Http {
     async fn post(&self, call: Call<'_>) -> Result<Answer> {
-        let body = json!({ "call": call.to_string(), "node": call.node(), "context": self.context });
-        let (status, reply) = self.endpoint.post("application/json", body.to_string()).await?;
-        read(call, status, &serde_json::from_slice(&reply).unwrap_or_default())
+        let body =
+            json!({ "call": call.to_string(), "node": call.node(), "context": self.context });
+        let (status, reply) = self
+            .endpoint
+            .post("application/json", body.to_string())
+            .await?;
+        read(
+            call,
+            status,
+            &serde_json::from_slice(&reply).unwrap_or_default(),
+        )
     }
 }
 
 fn read(call: Call, status: StatusCode, reply: &Value) -> Result<Answer> {
     let message = reply["message"].as_str().unwrap_or_default();
-    let failure = |what: String| Err(if message.is_empty() { what } else { format!("{what}: {message}") }.into());
+    let failure = |what: String| {
+        Err(if message.is_empty() {
+            what
+        } else {
+            format!("{what}: {message}")
+        }
+        .into())
+    };
     match (call, reply["ok"].as_bool()) {
         _ if !status.is_success() => failure(format!("it answered {status}")),
         // It has a field of its own, so that a server which says "not ok" to everything is not passed over.
@@ -54,7 +69,12 @@ mod tests {
         let no = json!({ "ok": false, "message": "later" });
         for (call, status, reply, expected) in [
             (Call::IsSupported, 200, no.clone(), "Ok(Yes)"),
-            (Call::IsSupported, 200, json!({ "supported": false }), r#"Ok(No(""))"#),
+            (
+                Call::IsSupported,
+                200,
+                json!({ "supported": false }),
+                r#"Ok(No(""))"#,
+            ),
             (Call::IsHealthy, 200, no.clone(), r#"Ok(No("later"))"#),
             (
                 Call::IsHealthy,
@@ -62,11 +82,27 @@ mod tests {
                 json!({ "ok": "true" }),
                 r#"Err("its reply is not JSON with `ok` as true or false")"#,
             ),
-            (Call::IsDrainOk("n"), 302, json!({ "ok": true }), r#"Err("it answered 302 Found")"#),
+            (
+                Call::IsDrainOk("n"),
+                302,
+                json!({ "ok": true }),
+                r#"Err("it answered 302 Found")"#,
+            ),
             (Call::PreDrain("n"), 204, Value::Null, "Ok(Yes)"),
-            (Call::PreDrain("n"), 200, no, r#"Err("it answered not ok: later")"#),
+            (
+                Call::PreDrain("n"),
+                200,
+                no,
+                r#"Err("it answered not ok: later")"#,
+            ),
         ] {
-            assert_eq!(format!("{:?}", read(call, StatusCode::from_u16(status).unwrap(), &reply)), expected);
+            assert_eq!(
+                format!(
+                    "{:?}",
+                    read(call, StatusCode::from_u16(status).unwrap(), &reply)
+                ),
+                expected
+            );
         }
     }
 }

@@ -16,11 +16,20 @@ use careen_plugin::{
 use serde::de::DeserializeOwned;
 
 pub use self::web::Webhook;
-use self::{cloudnative_pg::CloudNativePg, exec::Exec, http::Http, prometheus::Prometheus, rook_ceph::RookCeph};
+use self::{
+    cloudnative_pg::CloudNativePg, exec::Exec, http::Http, prometheus::Prometheus,
+    rook_ceph::RookCeph,
+};
 use super::PluginSetup;
 use crate::Session;
 
-pub(super) const IDS: [&str; 5] = [Prometheus::ID, Http::ID, Exec::ID, RookCeph::ID, CloudNativePg::ID];
+pub(super) const IDS: [&str; 5] = [
+    Prometheus::ID,
+    Http::ID,
+    Exec::ID,
+    RookCeph::ID,
+    CloudNativePg::ID,
+];
 
 /// A gate's config, checked as far as that takes no cluster.
 pub(super) enum Settings {
@@ -41,11 +50,19 @@ pub(super) enum Gate {
 
 impl Settings {
     /// `None` if no gate has this id.
-    pub(super) fn parse(id: &str, setup: &PluginSetup) -> Option<Result<(&'static str, Self), String>> {
-        let (id, config) = (IDS.into_iter().find(|known| *known == id)?, setup.config_of(id));
+    pub(super) fn parse(
+        id: &str,
+        setup: &PluginSetup,
+    ) -> Option<Result<(&'static str, Self), String>> {
+        let (id, config) = (
+            IDS.into_iter().find(|known| *known == id)?,
+            setup.config_of(id),
+        );
         let settings = match id {
             Prometheus::ID => prometheus::Config::parse(&config, setup).map(Self::Prometheus),
-            Http::ID => parse_config(&config).and_then(|config| web::Endpoint::new(config, setup)).map(Self::Http),
+            Http::ID => parse_config(&config)
+                .and_then(|config| web::Endpoint::new(config, setup))
+                .map(Self::Http),
             Exec::ID => exec::Config::parse(&config, setup).map(Self::Exec),
             RookCeph::ID => parse_config(&config).map(Self::RookCeph),
             _ => parse_config(&config).map(Self::CloudNativePg),
@@ -56,10 +73,16 @@ impl Settings {
     pub(super) async fn start(self, session: &Session) -> Result<Gate> {
         Ok(match self {
             Self::Prometheus(config) => Gate::Prometheus(Prometheus::init(config).await?),
-            Self::Http(endpoint) => Gate::Http(Http::init((endpoint, session.client.context().to_owned())).await?),
+            Self::Http(endpoint) => {
+                Gate::Http(Http::init((endpoint, session.client.context().to_owned())).await?)
+            }
             Self::Exec(config) => Gate::Exec(Exec::init(config).await?),
-            Self::RookCeph(config) => Gate::RookCeph(RookCeph::init((config, session.clone())).await?),
-            Self::CloudNativePg(config) => Gate::CloudNativePg(CloudNativePg::init((config, session.clone())).await?),
+            Self::RookCeph(config) => {
+                Gate::RookCeph(RookCeph::init((config, session.clone())).await?)
+            }
+            Self::CloudNativePg(config) => {
+                Gate::CloudNativePg(CloudNativePg::init((config, session.clone())).await?)
+            }
         })
     }
 }
@@ -85,12 +108,18 @@ impl TryFrom<String> for Labels {
     type Error = String;
 
     fn try_from(text: String) -> Result<Self, String> {
-        text.parse::<Selector>().map(|_| Self(Selectors::default().labels(text))).map_err(|error| error.to_string())
+        text.parse::<Selector>()
+            .map(|_| Self(Selectors::default().labels(text)))
+            .map_err(|error| error.to_string())
     }
 }
 
 /// `None` where the kind does not exist.
-async fn list_custom<T: DeserializeOwned>(client: &Client, kind: &Resource, labels: &Labels) -> Result<Option<Vec<T>>> {
+async fn list_custom<T: DeserializeOwned>(
+    client: &Client,
+    kind: &Resource,
+    labels: &Labels,
+) -> Result<Option<Vec<T>>> {
     match client.list(kind, &labels.0).await {
         Err(error) if error.is_not_found() => Ok(None),
         listed => Ok(Some(listed?)),
@@ -102,12 +131,19 @@ async fn nodes_out(session: &Session, gate: &str) -> Result<Vec<Debt>> {
     match session.debts().await {
         // Only a forecast runs without this right.
         Err(error) if error.is_forbidden() => Ok(Vec::new()),
-        debts => Ok(debts?.into_iter().filter(|debt| debt.plugin == gate).collect()),
+        debts => Ok(debts?
+            .into_iter()
+            .filter(|debt| debt.plugin == gate)
+            .collect()),
     }
 }
 
 fn unless_any(reasons: Vec<String>) -> Answer {
-    if reasons.is_empty() { Answer::Yes } else { Answer::No(reasons.join("; ")) }
+    if reasons.is_empty() {
+        Answer::Yes
+    } else {
+        Answer::No(reasons.join("; "))
+    }
 }
 
 /// For the gates that treat the calls alike: implements [`Plugin`]'s five calls by one method.

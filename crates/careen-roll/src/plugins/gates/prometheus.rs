@@ -40,18 +40,42 @@ enum Check {
 
 impl Config {
     pub(super) fn parse(config: &Value, setup: &PluginSetup) -> Result<Self, String> {
-        let Written { url, ca, bearer_token_file, queries, alerts } = parse_config(config)?;
-        if alerts.iter().any(|selector| !(selector.trim().starts_with('{') && selector.trim().ends_with('}'))) {
-            return Err(r#"`alerts`: expected selectors in braces, such as '{severity="critical"}'"#.into());
+        let Written {
+            url,
+            ca,
+            bearer_token_file,
+            queries,
+            alerts,
+        } = parse_config(config)?;
+        if alerts
+            .iter()
+            .any(|selector| !(selector.trim().starts_with('{') && selector.trim().ends_with('}')))
+        {
+            return Err(
+                r#"`alerts`: expected selectors in braces, such as '{severity="critical"}'"#.into(),
+            );
         }
-        let checks: Vec<_> =
-            queries.into_iter().map(Check::Query).chain(alerts.into_iter().map(Check::Alerts)).collect();
+        let checks: Vec<_> = queries
+            .into_iter()
+            .map(Check::Query)
+            .chain(alerts.into_iter().map(Check::Alerts))
+            .collect();
         if checks.is_empty() {
             return Err("give `queries` or `alerts`".into());
         }
         let (base, parameters) = url.split_at(url.find('?').unwrap_or(url.len()));
         let url = format!("{}/api/v1/query{parameters}", base.trim_end_matches('/'));
-        Ok(Self { endpoint: Endpoint::new(web::Config { url, ca, bearer_token_file }, setup)?, checks })
+        Ok(Self {
+            endpoint: Endpoint::new(
+                web::Config {
+                    url,
+                    ca,
+                    bearer_token_file,
+                },
+                setup,
+            )?,
+            checks,
+        })
     }
 }
 
@@ -71,7 +95,10 @@ impl Plugin for Prometheus {
 
     async fn is_drain_ok(&self, node: &str) -> Result<Answer> {
         // Kubernetes allows no other names, and these need no quoting in a PromQL string.
-        if !node.chars().all(|c| c.is_ascii_alphanumeric() || matches!(c, '-' | '.')) {
+        if !node
+            .chars()
+            .all(|c| c.is_ascii_alphanumeric() || matches!(c, '-' | '.'))
+        {
             return Err("that is not a node's name".into());
         }
         self.run_checks(Some(node)).await
@@ -90,11 +117,19 @@ impl Prometheus {
             reasons.extend(match check {
                 Check::Query(_) => {
                     let series = self.query(&text).await?;
-                    (!series.is_empty()).then(|| format!("`{text}` returns {}", some_of(series.iter().map(describe))))
+                    (!series.is_empty()).then(|| {
+                        format!("`{text}` returns {}", some_of(series.iter().map(describe)))
+                    })
                 }
                 Check::Alerts(_) => {
-                    let series = self.query(&format!(r#"ALERTS{text} and ALERTS{{alertstate="firing"}}"#)).await?;
-                    let names = series.iter().filter_map(|one| one["metric"]["alertname"].as_str());
+                    let series = self
+                        .query(&format!(
+                            r#"ALERTS{text} and ALERTS{{alertstate="firing"}}"#
+                        ))
+                        .await?;
+                    let names = series
+                        .iter()
+                        .filter_map(|one| one["metric"]["alertname"].as_str());
                     let names = std::collections::BTreeSet::from_iter(names);
                     (!series.is_empty()).then(|| format!("firing: {}", some_of(names)))
                 }
@@ -104,15 +139,35 @@ impl Prometheus {
     }
 
     async fn query(&self, query: &str) -> Result<Vec<Value>> {
-        let form = form_urlencoded::Serializer::new(String::new()).append_pair("query", query).finish();
-        let (status, reply) = self.0.endpoint.post("application/x-www-form-urlencoded", form).await?;
-        let mut reply: Value = serde_json::from_slice(&reply).ok().filter(Value::is_object).unwrap_or_default();
-        let text = |pointer| reply.pointer(pointer).and_then(Value::as_str).map(String::from);
+        let form = form_urlencoded::Serializer::new(String::new())
+            .append_pair("query", query)
+            .finish();
+        let (status, reply) = self
+            .0
+            .endpoint
+            .post("application/x-www-form-urlencoded", form)
+            .await?;
+        let mut reply: Value = serde_json::from_slice(&reply)
+            .ok()
+            .filter(Value::is_object)
+            .unwrap_or_default();
+        let text = |pointer| {
+            reply
+                .pointer(pointer)
+                .and_then(Value::as_str)
+                .map(String::from)
+        };
         let (warning, error) = (text("/warnings/0"), text("/error"));
-        match (reply.pointer_mut("/data/result").map(Value::take), error, warning) {
+        match (
+            reply.pointer_mut("/data/result").map(Value::take),
+            error,
+            warning,
+        ) {
             (_, Some(error), _) => Err(format!("`{query}`: {error}").into()),
             // A store that could read only part of its data says so in a warning.
-            (Some(Value::Array(series)), _, Some(warning)) if series.is_empty() => Err(warning.into()),
+            (Some(Value::Array(series)), _, Some(warning)) if series.is_empty() => {
+                Err(warning.into())
+            }
             (Some(Value::Array(series)), ..) if status.is_success() => Ok(series),
             _ => Err(format!("it answered {status}, and not as Prometheus does").into()),
         }
@@ -121,7 +176,17 @@ impl Prometheus {
 
 /// A series by its labels. A scalar has none.
 fn describe(series: &Value) -> String {
-    let labels = series["metric"].as_object().into_iter().flatten().filter(|(name, _)| *name != "__name__");
-    let labels: Vec<_> = labels.map(|(name, value)| format!("{name}={value}")).collect();
-    if series.is_object() { format!("{{{}}}", labels.join(",")) } else { series.to_string() }
+    let labels = series["metric"]
+        .as_object()
+        .into_iter()
+        .flatten()
+        .filter(|(name, _)| *name != "__name__");
+    let labels: Vec<_> = labels
+        .map(|(name, value)| format!("{name}={value}"))
+        .collect();
+    if series.is_object() {
+        format!("{{{}}}", labels.join(","))
+    } else {
+        series.to_string()
+    }
 }

@@ -32,7 +32,11 @@ pub(in crate::plugins) struct Config {
 
 impl Default for Config {
     fn default() -> Self {
-        Self { selector: Labels::default(), ignore: Vec::new(), max_age: TimeLimit(Duration::from_secs(5 * 60)) }
+        Self {
+            selector: Labels::default(),
+            ignore: Vec::new(),
+            max_age: TimeLimit(Duration::from_secs(5 * 60)),
+        }
     }
 }
 
@@ -47,7 +51,11 @@ impl Plugin for RookCeph {
     type Config = (Config, Session);
 
     async fn init((config, session): Self::Config) -> Result<Self> {
-        Ok(Self { config, session, last_hook: Mutex::default() })
+        Ok(Self {
+            config,
+            session,
+            last_hook: Mutex::default(),
+        })
     }
 
     async fn is_supported(&self) -> Result<bool> {
@@ -56,20 +64,37 @@ impl Plugin for RookCeph {
 
     async fn is_healthy(&self) -> Result<Answer> {
         let (out, mut reasons) = (nodes_out(&self.session, Self::ID).await?, Vec::new());
-        let last_hook = *self.last_hook.lock().unwrap_or_else(PoisonError::into_inner);
+        let last_hook = *self
+            .last_hook
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner);
         for cluster in self.clusters().await?.unwrap_or_default() {
-            let Metadata { namespace, name, .. } = &cluster.metadata;
+            let Metadata {
+                namespace, name, ..
+            } = &cluster.metadata;
             let pods = Resource::PODS.in_namespace(namespace);
-            let daemons: Vec<Daemon> = self.session.client.list(&pods, &Selectors::default().labels(DAEMONS)).await?;
-            let trouble =
-                self.config.trouble(&cluster.status.ceph, &daemons, &out, last_hook, self.session.client.now());
+            let daemons: Vec<Daemon> = self
+                .session
+                .client
+                .list(&pods, &Selectors::default().labels(DAEMONS))
+                .await?;
+            let trouble = self.config.trouble(
+                &cluster.status.ceph,
+                &daemons,
+                &out,
+                last_hook,
+                self.session.client.now(),
+            );
             reasons.extend(trouble.map(|trouble| format!("{namespace}/{name} {trouble}")));
         }
         Ok(unless_any(reasons))
     }
 
     async fn pre_drain(&self, _: &str) -> Result<()> {
-        *self.last_hook.lock().unwrap_or_else(PoisonError::into_inner) = self.session.client.now();
+        *self
+            .last_hook
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner) = self.session.client.now();
         Ok(())
     }
 
@@ -80,8 +105,12 @@ impl Plugin for RookCeph {
 
 impl RookCeph {
     async fn clusters(&self) -> Result<Option<Vec<CephCluster>>> {
-        list_custom(&self.session.client, &Resource::new("ceph.rook.io", "v1", "cephclusters"), &self.config.selector)
-            .await
+        list_custom(
+            &self.session.client,
+            &Resource::new("ceph.rook.io", "v1", "cephclusters"),
+            &self.config.selector,
+        )
+        .await
     }
 }
 
@@ -97,20 +126,40 @@ impl Config {
         let Some(checked) = ceph.last_checked.filter(|_| !ceph.health.is_empty()) else {
             return Some("has not reported its health yet".into());
         };
-        let counted: Vec<_> = ceph.details.iter().filter(|(check, _)| !self.ignore.contains(check)).collect();
-        let is_excused = ceph.health == "HEALTH_WARN" && counted.is_empty() && !ceph.details.is_empty();
+        let counted: Vec<_> = ceph
+            .details
+            .iter()
+            .filter(|(check, _)| !self.ignore.contains(check))
+            .collect();
+        let is_excused =
+            ceph.health == "HEALTH_WARN" && counted.is_empty() && !ceph.details.is_empty();
         let is_doomed = |daemon: &&Daemon| {
-            daemon.metadata.deletion_timestamp.is_some() || out.iter().any(|debt| debt.node == daemon.spec.node_name)
+            daemon.metadata.deletion_timestamp.is_some()
+                || out.iter().any(|debt| debt.node == daemon.spec.node_name)
         };
-        let changes = daemons.iter().flat_map(Daemon::changes).chain(out.iter().map(|debt| debt.since));
+        let changes = daemons
+            .iter()
+            .flat_map(Daemon::changes)
+            .chain(out.iter().map(|debt| debt.since));
         let disrupted = changes.fold(last_hook, Timestamp::max);
         if ceph.health != "HEALTH_OK" && !is_excused {
-            let checks = counted.iter().map(|(check, detail)| format!("{check} ({})", detail.message));
-            Some(format!("is {} {}", ceph.health, some_of(checks)).trim_end().to_owned())
+            let checks = counted
+                .iter()
+                .map(|(check, detail)| format!("{check} ({})", detail.message));
+            Some(
+                format!("is {} {}", ceph.health, some_of(checks))
+                    .trim_end()
+                    .to_owned(),
+            )
         } else if let Some(daemon) = daemons.iter().find(is_doomed) {
-            Some(format!("is about to lose {} on {}", daemon.metadata.name, daemon.spec.node_name))
+            Some(format!(
+                "is about to lose {} on {}",
+                daemon.metadata.name, daemon.spec.node_name
+            ))
         } else if checked <= disrupted {
-            Some(format!("last reported at {checked}, before the disruption at {disrupted:.0}"))
+            Some(format!(
+                "last reported at {checked}, before the disruption at {disrupted:.0}"
+            ))
         } else {
             let age = between(checked, now);
             (age > self.max_age.0).then(|| format!("last reported {} ago", format_duration(age)))
@@ -183,7 +232,11 @@ struct Condition {
 impl Daemon {
     /// These tell of disruptions by other runs and other tools too, and by the cluster's own clocks.
     fn changes(&self) -> impl Iterator<Item = Timestamp> {
-        let transitions = self.status.conditions.iter().filter_map(|condition| condition.last_transition_time);
+        let transitions = self
+            .status
+            .conditions
+            .iter()
+            .filter_map(|condition| condition.last_transition_time);
         transitions.chain(self.metadata.creation_timestamp)
     }
 }
@@ -195,10 +248,19 @@ mod tests {
     use super::*;
 
     fn trouble(ceph: Value, daemon: Value, out: Value) -> Option<String> {
-        let config = Config { ignore: vec!["OSDMAP_FLAGS".into()], ..Config::default() };
+        let config = Config {
+            ignore: vec!["OSDMAP_FLAGS".into()],
+            ..Config::default()
+        };
         let out: Vec<Debt> = from_value(out).unwrap();
         let now = "2026-01-01T12:01:00Z".parse().unwrap();
-        config.trouble(&from_value(ceph).unwrap(), &[from_value(daemon).unwrap()], &out, Timestamp::default(), now)
+        config.trouble(
+            &from_value(ceph).unwrap(),
+            &[from_value(daemon).unwrap()],
+            &out,
+            Timestamp::default(),
+            now,
+        )
     }
 
     #[test]
@@ -208,17 +270,49 @@ mod tests {
         let ok = || ceph("HEALTH_OK", noon, "");
         let osd = |changed| json!({ "metadata": { "name": "osd" }, "spec": { "nodeName": "n1" }, "status": { "conditions": [{ "lastTransitionTime": changed }] } });
         let out = |node, since| json!([{ "node": node, "plugin": "rook-ceph", "since": since, "stage": "prepared" }]);
-        let stale = Some("last reported at 2026-01-01T12:00:00Z, before the disruption at 2026-01-01T12:00:00Z");
+        let stale = Some(
+            "last reported at 2026-01-01T12:00:00Z, before the disruption at 2026-01-01T12:00:00Z",
+        );
         for (ceph, daemon, out, expected) in [
             (ok(), osd(before), out("n2", before), None),
-            (ceph("HEALTH_WARN", noon, "OSDMAP_FLAGS"), osd(before), json!([]), None),
-            (ceph("HEALTH_ERR", noon, "OSDMAP_FLAGS"), osd(before), json!([]), Some("is HEALTH_ERR")),
-            (ceph("HEALTH_WARN", noon, "OSD_DOWN"), osd(before), json!([]), Some("is HEALTH_WARN OSD_DOWN (m)")),
-            (json!({}), osd(before), json!([]), Some("has not reported its health yet")),
+            (
+                ceph("HEALTH_WARN", noon, "OSDMAP_FLAGS"),
+                osd(before),
+                json!([]),
+                None,
+            ),
+            (
+                ceph("HEALTH_ERR", noon, "OSDMAP_FLAGS"),
+                osd(before),
+                json!([]),
+                Some("is HEALTH_ERR"),
+            ),
+            (
+                ceph("HEALTH_WARN", noon, "OSD_DOWN"),
+                osd(before),
+                json!([]),
+                Some("is HEALTH_WARN OSD_DOWN (m)"),
+            ),
+            (
+                json!({}),
+                osd(before),
+                json!([]),
+                Some("has not reported its health yet"),
+            ),
             (ok(), osd(noon), json!([]), stale),
             (ok(), osd(before), out("n2", noon), stale),
-            (ok(), osd(before), out("n1", before), Some("is about to lose osd on n1")),
-            (ceph("HEALTH_OK", "2026-01-01T11:51:00Z", ""), osd(before), json!([]), Some("last reported 10m00s ago")),
+            (
+                ok(),
+                osd(before),
+                out("n1", before),
+                Some("is about to lose osd on n1"),
+            ),
+            (
+                ceph("HEALTH_OK", "2026-01-01T11:51:00Z", ""),
+                osd(before),
+                json!([]),
+                Some("last reported 10m00s ago"),
+            ),
         ] {
             assert_eq!(trouble(ceph, daemon, out).as_deref(), expected);
         }

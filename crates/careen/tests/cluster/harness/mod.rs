@@ -51,7 +51,9 @@ pub(crate) fn shared_sandbox() -> &'static Sandbox {
         let sandbox = runtime.block_on(new_sandbox(Lookup::DEFAULT_VERSION));
         (runtime, sandbox)
     };
-    &SHARED.get_or_init(|| std::thread::spawn(start).join().unwrap()).1
+    &SHARED
+        .get_or_init(|| std::thread::spawn(start).join().unwrap())
+        .1
 }
 
 pub(crate) async fn eventually(what: &str, mut condition: impl AsyncFnMut() -> bool) {

@@ -13,16 +13,26 @@ use super::{
 
 fn build(command: &mut Command) {
     let output = command.output().unwrap();
-    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+    assert!(
+        output.status.success(),
+        "{}",
+        String::from_utf8_lossy(&output.stderr)
+    );
 }
 
 /// A program of `tests/go`. `None` without Go.
 pub(crate) fn go_program(name: &str) -> Option<PathBuf> {
     static BUILT: OnceLock<PathBuf> = OnceLock::new();
     let folder = || {
-        let (source, folder) =
-            (concat!(env!("CARGO_MANIFEST_DIR"), "/tests/go"), concat!(env!("CARGO_TARGET_TMPDIR"), "/go/"));
-        build(Command::new("go").args(["build", "-buildvcs=false", "-o", folder, "./..."]).current_dir(source));
+        let (source, folder) = (
+            concat!(env!("CARGO_MANIFEST_DIR"), "/tests/go"),
+            concat!(env!("CARGO_TARGET_TMPDIR"), "/go/"),
+        );
+        build(
+            Command::new("go")
+                .args(["build", "-buildvcs=false", "-o", folder, "./..."])
+                .current_dir(source),
+        );
         folder.into()
     };
     or_skip("go", on_path("go")).map(|_| BUILT.get_or_init(folder).join(name))
@@ -35,7 +45,11 @@ pub(crate) fn example_plugin() -> &'static Path {
         // `cargo test --workspace` has built it, but a narrower command has not.
         if !path.exists() {
             let release = (!cfg!(debug_assertions)).then_some("--release");
-            build(Command::new(env!("CARGO")).args(["build", "--workspace", "--example", "hold-file"]).args(release));
+            build(
+                Command::new(env!("CARGO"))
+                    .args(["build", "--workspace", "--example", "hold-file"])
+                    .args(release),
+            );
         }
         path
     })
@@ -66,7 +80,11 @@ impl Pool {
 
     /// The calls since this was last asked, with the nodes' names cut to `n0` and so on.
     pub(crate) fn take_calls(&self) -> Vec<String> {
-        let calls = self.lines("calls").iter().map(|line| line.replace(&format!("{}-", self.name), "")).collect();
+        let calls = self
+            .lines("calls")
+            .iter()
+            .map(|line| line.replace(&format!("{}-", self.name), ""))
+            .collect();
         self.touch("calls");
         calls
     }

@@ -19,7 +19,8 @@ impl Pool {
     /// An action that notes its node in the file `acted`.
     pub(crate) const NOTE: &str = r#"echo "$CAREEN_NODE" >> acted"#;
     /// The same, and then it runs until the file `go` exists.
-    pub(crate) const HOLD: &str = r#"echo "$CAREEN_NODE" >> acted; until [ -e go ]; do sleep 0.05; done"#;
+    pub(crate) const HOLD: &str =
+        r#"echo "$CAREEN_NODE" >> acted; until [ -e go ]; do sleep 0.05; done"#;
 
     /// A node for each letter of `zones`, in that zone.
     pub(crate) async fn new(name: &str, zones: &str) -> Self {
@@ -34,9 +35,13 @@ impl Pool {
             kubectl: sandbox.programs().path("kubectl"),
             folder: tempfile::tempdir().unwrap(),
         };
-        careen_sandbox::create_namespace(&pool.client, name).await.unwrap();
-        let nodes =
-            zones.chars().enumerate().map(|(index, zone)| NodeSpec::new(name, pool.node(index), &zone.to_string()));
+        careen_sandbox::create_namespace(&pool.client, name)
+            .await
+            .unwrap();
+        let nodes = zones
+            .chars()
+            .enumerate()
+            .map(|(index, zone)| NodeSpec::new(name, pool.node(index), &zone.to_string()));
         pool.apply(nodes.map(|node| node.manifest())).await;
         pool.settle().await;
         pool
@@ -55,31 +60,51 @@ impl Pool {
     }
 
     pub(crate) async fn settle(&self) {
-        careen_sandbox::wait_until_ready(&self.client, &self.name).await.unwrap();
+        careen_sandbox::wait_until_ready(&self.client, &self.name)
+            .await
+            .unwrap();
         for version in ["v1", "v1beta1"] {
             let budgets = self.here(Resource::new("policy", version, "poddisruptionbudgets"));
             let is_full = |budget: &Value| {
                 let status = &budget["status"];
-                status["expectedPods"].as_u64() > Some(0) && status["currentHealthy"] == status["expectedPods"]
+                status["expectedPods"].as_u64() > Some(0)
+                    && status["currentHealthy"] == status["expectedPods"]
             };
             eventually("the budgets are computed", async || {
-                self.client.list(&budgets, &Selectors::default()).await.unwrap_or_default().iter().all(is_full)
+                self.client
+                    .list(&budgets, &Selectors::default())
+                    .await
+                    .unwrap_or_default()
+                    .iter()
+                    .all(is_full)
             })
             .await;
         }
     }
 
     pub(crate) async fn deploy(&self, apps: impl IntoIterator<Item = App>) {
-        self.apply(apps.into_iter().flat_map(|app| app.manifests(&self.name))).await;
+        self.apply(apps.into_iter().flat_map(|app| app.manifests(&self.name)))
+            .await;
         self.settle().await;
     }
 
     /// Deploys so that every pod starts on one node, and is free to move afterwards.
     pub(crate) async fn deploy_on(&self, index: usize, apps: impl IntoIterator<Item = App>) {
-        let others: Vec<_> = self.nodes().await.iter().map(name_of).filter(|name| *name != self.node(index)).collect();
+        let others: Vec<_> = self
+            .nodes()
+            .await
+            .iter()
+            .map(name_of)
+            .filter(|name| *name != self.node(index))
+            .collect();
         let taint = async |taints: Value| {
             for name in &others {
-                self.patch(Resource::NODES, name, json!({ "spec": { "taints": taints } })).await;
+                self.patch(
+                    Resource::NODES,
+                    name,
+                    json!({ "spec": { "taints": taints } }),
+                )
+                .await;
             }
         };
         taint(json!([{ "key": "later", "effect": "NoSchedule" }])).await;
@@ -96,7 +121,11 @@ impl Pool {
             "spec": { "nodeName": self.node(0), "containers": [{ "name": "app", "image": "app" }] },
         });
         for (part, fields) in extra.as_object().into_iter().flatten() {
-            fields.as_object().into_iter().flatten().for_each(|(field, value)| pod[part][field] = value.clone());
+            fields
+                .as_object()
+                .into_iter()
+                .flatten()
+                .for_each(|(field, value)| pod[part][field] = value.clone());
         }
         self.apply([pod]).await;
         let pods = self.here(Resource::PODS);
@@ -107,7 +136,10 @@ impl Pool {
     }
 
     pub(crate) async fn patch(&self, resource: Resource, name: &str, patch: Value) {
-        self.client.patch::<Value>(&resource, name, &patch).await.unwrap();
+        self.client
+            .patch::<Value>(&resource, name, &patch)
+            .await
+            .unwrap();
     }
 
     pub(crate) async fn patch_node(&self, index: usize, patch: Value) {
@@ -115,28 +147,51 @@ impl Pool {
     }
 
     pub(crate) async fn set_ready(&self, index: usize, ready: bool) {
-        careen_sandbox::set_node_ready(&self.client, &self.node(index), ready).await.unwrap();
+        careen_sandbox::set_node_ready(&self.client, &self.node(index), ready)
+            .await
+            .unwrap();
     }
 
     pub(crate) async fn delete(&self, resource: Resource, name: &str) {
-        self.client.delete(&resource, name, &Default::default()).await.unwrap();
+        self.client
+            .delete(&resource, name, &Default::default())
+            .await
+            .unwrap();
     }
 
     pub(crate) async fn nodes(&self) -> Vec<Value> {
-        self.client.list(&Resource::NODES, &Selectors::default().labels(self.selector())).await.unwrap()
+        self.client
+            .list(
+                &Resource::NODES,
+                &Selectors::default().labels(self.selector()),
+            )
+            .await
+            .unwrap()
     }
 
     pub(crate) async fn cordons(&self) -> Vec<bool> {
-        self.nodes().await.iter().map(|node| node["spec"]["unschedulable"] == true).collect()
+        self.nodes()
+            .await
+            .iter()
+            .map(|node| node["spec"]["unschedulable"] == true)
+            .collect()
     }
 
     pub(crate) async fn pods(&self) -> Vec<Value> {
-        self.client.list(&self.here(Resource::PODS), &Selectors::default()).await.unwrap()
+        self.client
+            .list(&self.here(Resource::PODS), &Selectors::default())
+            .await
+            .unwrap()
     }
 
     /// The names of the pods on a node.
     pub(crate) async fn pods_on(&self, index: usize) -> Vec<String> {
-        self.pods().await.iter().filter(|pod| pod["spec"]["nodeName"] == self.node(index)).map(name_of).collect()
+        self.pods()
+            .await
+            .iter()
+            .filter(|pod| pod["spec"]["nodeName"] == self.node(index))
+            .map(name_of)
+            .collect()
     }
 
     pub(crate) async fn referee(&self) -> Referee {
@@ -145,22 +200,51 @@ impl Pool {
 
     /// Nothing of careen's is on any node, live pod or Lease.
     pub(crate) async fn assert_no_trace(&self) {
-        let leases = self.client.list::<Value>(&self.here(Resource::LEASES), &Selectors::default()).await.unwrap();
-        let pods = self.pods().await.into_iter().filter(|pod| pod["metadata"]["deletionTimestamp"].is_null());
+        let leases = self
+            .client
+            .list::<Value>(&self.here(Resource::LEASES), &Selectors::default())
+            .await
+            .unwrap();
+        let pods = self
+            .pods()
+            .await
+            .into_iter()
+            .filter(|pod| pod["metadata"]["deletionTimestamp"].is_null());
         for object in self.nodes().await.into_iter().chain(pods).chain(leases) {
-            let keys =
-                |field: &str| object["metadata"][field].as_object().into_iter().flatten().map(|(key, _)| key.as_str());
-            let taints = items(&object["spec"]["taints"]).into_iter().filter_map(|taint| taint["key"].as_str());
-            let ours = ["careen.dev/", "karpenter.sh/", "cluster-autoscaler.", "node.kubernetes.io/exclude"];
-            let is_ours = |key: &&str| ours.iter().any(|prefix| key.starts_with(prefix)) && *key != "careen.dev/surge";
-            let left: Vec<_> = keys("labels").chain(keys("annotations")).chain(taints).filter(is_ours).collect();
+            let keys = |field: &str| {
+                object["metadata"][field]
+                    .as_object()
+                    .into_iter()
+                    .flatten()
+                    .map(|(key, _)| key.as_str())
+            };
+            let taints = items(&object["spec"]["taints"])
+                .into_iter()
+                .filter_map(|taint| taint["key"].as_str());
+            let ours = [
+                "careen.dev/",
+                "karpenter.sh/",
+                "cluster-autoscaler.",
+                "node.kubernetes.io/exclude",
+            ];
+            let is_ours = |key: &&str| {
+                ours.iter().any(|prefix| key.starts_with(prefix)) && *key != "careen.dev/surge"
+            };
+            let left: Vec<_> = keys("labels")
+                .chain(keys("annotations"))
+                .chain(taints)
+                .filter(is_ours)
+                .collect();
             assert!(left.is_empty(), "{} still has {left:?}", name_of(&object));
         }
     }
 
     pub(crate) async fn assert_as_new(&self) {
         self.assert_no_trace().await;
-        assert!(!self.cordons().await.contains(&true), "a node is still cordoned");
+        assert!(
+            !self.cordons().await.contains(&true),
+            "a node is still cordoned"
+        );
     }
 
     pub(crate) fn selector(&self) -> String {
@@ -176,31 +260,56 @@ impl Pool {
     }
 
     pub(crate) fn lines(&self, file: &str) -> Vec<String> {
-        std::fs::read_to_string(self.path(file)).unwrap_or_default().lines().map(String::from).collect()
+        std::fs::read_to_string(self.path(file))
+            .unwrap_or_default()
+            .lines()
+            .map(String::from)
+            .collect()
     }
 
     /// The indexes of the nodes whose action has begun, in order.
     pub(crate) fn acted(&self) -> Vec<usize> {
-        self.lines("acted").iter().map(|name| name.rsplit_once("-n").unwrap().1.parse().unwrap()).collect()
+        self.lines("acted")
+            .iter()
+            .map(|name| name.rsplit_once("-n").unwrap().1.parse().unwrap())
+            .collect()
     }
 
     pub(crate) async fn until_acted(&self, count: usize) {
-        eventually("enough actions have begun", async || self.acted().len() >= count).await;
+        eventually("enough actions have begun", async || {
+            self.acted().len() >= count
+        })
+        .await;
     }
 
     /// `program` in the pool's folder, with the sandbox's kubectl first on its PATH.
     pub(crate) fn command(&self, program: impl AsRef<std::ffi::OsStr>) -> Command {
         let mut command = Command::new(program);
-        let folders = [self.folder.path(), self.kubectl.parent().unwrap()].map(|path| path.display());
-        command.current_dir(&self.folder).env_clear().env("HOME", self.folder.path());
-        command.env("PATH", format!("{}:{}:{}", folders[0], folders[1], std::env::var("PATH").unwrap()));
-        command.env("KUBECONFIG", &self.kubeconfig).env("CAREEN_STATE_NAMESPACE", &self.name);
+        let folders =
+            [self.folder.path(), self.kubectl.parent().unwrap()].map(|path| path.display());
+        command
+            .current_dir(&self.folder)
+            .env_clear()
+            .env("HOME", self.folder.path());
+        command.env(
+            "PATH",
+            format!(
+                "{}:{}:{}",
+                folders[0],
+                folders[1],
+                std::env::var("PATH").unwrap()
+            ),
+        );
+        command
+            .env("KUBECONFIG", &self.kubeconfig)
+            .env("CAREEN_STATE_NAMESPACE", &self.name);
         command
     }
 
     /// Words are split at spaces. `N0` to `N9` stand for the nodes, and `POOL` for the flag that selects them all.
     pub(crate) fn words(&self, line: &str) -> Vec<String> {
-        let expand = |word: &str| match word.strip_prefix('N').and_then(|index| index.parse().ok()) {
+        let expand = |word: &str| match word.strip_prefix('N').and_then(|index| index.parse().ok())
+        {
             Some(index) => self.node(index),
             None if word == "POOL" => format!("--selector={}", self.selector()),
             None => word.to_owned(),
@@ -218,7 +327,9 @@ impl Pool {
 
     pub(crate) fn start_roll(&self, flags: &str, action: &str) -> Running {
         Running::start(
-            self.command(CAREEN).args(["roll", "--yes", "-o", "json", "--exec", action]).args(self.words(flags)),
+            self.command(CAREEN)
+                .args(["roll", "--yes", "-o", "json", "--exec", action])
+                .args(self.words(flags)),
         )
     }
 
@@ -227,7 +338,9 @@ impl Pool {
     }
 
     pub(crate) async fn run_kubectl(&self, line: &str) -> Finished {
-        Running::start(self.command(&self.kubectl).args(self.words(line))).finish().await
+        Running::start(self.command(&self.kubectl).args(self.words(line)))
+            .finish()
+            .await
     }
 
     /// Gives a user of the pool's name these verbs on these resources, all over the cluster.
@@ -247,6 +360,9 @@ impl Pool {
         ])
         .await;
         let ask = format!("auth can-i list nodes --as {}", self.name);
-        eventually("the role is in force", async || self.run_kubectl(&ask).await.status == Some(0)).await;
+        eventually("the role is in force", async || {
+            self.run_kubectl(&ask).await.status == Some(0)
+        })
+        .await;
     }
 }

@@ -37,8 +37,13 @@ impl Running {
         let streams = [(); 2].map(|()| tempfile::NamedTempFile::new().unwrap());
         let file = |stream: usize| Stdio::from(streams[stream].reopen().unwrap());
         command.stdin(Stdio::null());
-        command.stdout(output.map_or_else(|| file(0), Stdio::from)).stderr(error.map_or_else(|| file(1), Stdio::from));
-        Self { child: command.spawn().unwrap(), streams }
+        command
+            .stdout(output.map_or_else(|| file(0), Stdio::from))
+            .stderr(error.map_or_else(|| file(1), Stdio::from));
+        Self {
+            child: command.spawn().unwrap(),
+            streams,
+        }
     }
 
     pub(crate) fn id(&self) -> u32 {
@@ -47,7 +52,9 @@ impl Running {
 
     fn read(&self, stream: usize) -> String {
         let (mut file, mut bytes) = (self.streams[stream].as_file(), Vec::new());
-        file.rewind().and_then(|()| file.read_to_end(&mut bytes)).unwrap();
+        file.rewind()
+            .and_then(|()| file.read_to_end(&mut bytes))
+            .unwrap();
         String::from_utf8_lossy(&bytes).into_owned()
     }
 
@@ -66,7 +73,11 @@ impl Running {
             if condition(self) {
                 return;
             }
-            assert!(!has_ended && start.elapsed() < PATIENCE, "waited in vain for {what}:\n{}", self.output());
+            assert!(
+                !has_ended && start.elapsed() < PATIENCE,
+                "waited in vain for {what}:\n{}",
+                self.output()
+            );
             tokio::time::sleep(std::time::Duration::from_millis(20)).await;
         }
     }
@@ -91,7 +102,11 @@ impl Running {
 
     pub(crate) async fn finish(mut self) -> Finished {
         self.wait("its end", Self::has_ended).await;
-        Finished { status: self.child.wait().unwrap().code(), stdout: self.read(0), stderr: self.read(1) }
+        Finished {
+            status: self.child.wait().unwrap().code(),
+            stdout: self.read(0),
+            stderr: self.read(1),
+        }
     }
 }
 
@@ -109,7 +124,13 @@ impl Drop for Running {
 impl Finished {
     #[track_caller]
     pub(crate) fn exits(self, status: i32) -> Self {
-        assert_eq!(self.status, Some(status), "\n{}\n{}", self.stdout, self.stderr);
+        assert_eq!(
+            self.status,
+            Some(status),
+            "\n{}\n{}",
+            self.stdout,
+            self.stderr
+        );
         self
     }
 
@@ -130,7 +151,10 @@ impl Finished {
 
     /// Each node's result in a JSON report, in the order of their names.
     pub(crate) fn results(&self) -> Vec<String> {
-        items(&self.json()["nodes"]).iter().map(|node| node["result"].as_str().unwrap().to_owned()).collect()
+        items(&self.json()["nodes"])
+            .iter()
+            .map(|node| node["result"].as_str().unwrap().to_owned())
+            .collect()
     }
 }
 

@@ -3,7 +3,9 @@
 use std::{io::Write, path::PathBuf, process::Command, sync::Mutex};
 
 pub(crate) fn on_path(name: &str) -> Option<PathBuf> {
-    std::env::split_paths(&std::env::var_os("PATH")?).map(|folder| folder.join(name)).find(|file| file.is_file())
+    std::env::split_paths(&std::env::var_os("PATH")?)
+        .map(|folder| folder.join(name))
+        .find(|file| file.is_file())
 }
 
 /// From PATH, or else from conda-forge.
@@ -18,18 +20,31 @@ pub(crate) fn helm() -> Option<PathBuf> {
 /// The value of `LD_PRELOAD` that gives one process a wrong clock.
 pub(crate) fn libfaketime() -> Option<String> {
     let faketime = or_skip("faketime", on_path("faketime"))?;
-    let output = Command::new(faketime).args(["-m", "-f", "+0", "printenv", "LD_PRELOAD"]).output().unwrap();
+    let output = Command::new(faketime)
+        .args(["-m", "-f", "+0", "printenv", "LD_PRELOAD"])
+        .output()
+        .unwrap();
     Some(String::from_utf8(output.stdout).unwrap().trim().to_owned())
 }
 
 fn from_package(package: &str, name: &str) -> Option<PathBuf> {
     static FETCHING: Mutex<()> = Mutex::new(());
     let fetch = || {
-        let (_alone, prefix) = (FETCHING.lock(), PathBuf::from(env!("CARGO_TARGET_TMPDIR")).join(name));
+        let (_alone, prefix) = (
+            FETCHING.lock(),
+            PathBuf::from(env!("CARGO_TARGET_TMPDIR")).join(name),
+        );
         let program = prefix.join("bin").join(name);
         if !program.exists() {
             let mut command = Command::new(on_path("micromamba")?);
-            command.args(["create", "--yes", "--quiet", "--override-channels", "--channel=conda-forge", "--prefix"]);
+            command.args([
+                "create",
+                "--yes",
+                "--quiet",
+                "--override-channels",
+                "--channel=conda-forge",
+                "--prefix",
+            ]);
             command.arg(prefix).arg(package).output().ok()?;
         }
         program.exists().then_some(program)
@@ -41,7 +56,10 @@ fn from_package(package: &str, name: &str) -> Option<PathBuf> {
 pub(crate) fn or_skip<T>(name: &str, program: Option<T>) -> Option<T> {
     if program.is_none() {
         assert!(std::env::var_os("CI").is_none(), "{name} is missing");
-        let line = format!("SKIPPED {}: it needs {name}\n", std::thread::current().name().unwrap_or_default());
+        let line = format!(
+            "SKIPPED {}: it needs {name}\n",
+            std::thread::current().name().unwrap_or_default()
+        );
         // Past the harness, which keeps a passing test's output to itself.
         std::io::stderr().write_all(line.as_bytes()).unwrap();
     }

@@ -51,10 +51,18 @@ pub(crate) struct Proxy {
 
 impl Proxy {
     pub(crate) async fn start(pool: &Pool) -> Self {
-        let mut kubectl =
-            Running::start(pool.command(&pool.kubectl).args(["proxy", "--port=0", "--address=127.0.0.1"]));
+        let mut kubectl = Running::start(pool.command(&pool.kubectl).args([
+            "proxy",
+            "--port=0",
+            "--address=127.0.0.1",
+        ]));
         kubectl.says("\n").await;
-        let upstream = kubectl.output().split_whitespace().last().unwrap().to_owned();
+        let upstream = kubectl
+            .output()
+            .split_whitespace()
+            .last()
+            .unwrap()
+            .to_owned();
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
         let config = json!({
             "current-context": "relay",
@@ -74,7 +82,11 @@ impl Proxy {
                 }
             }
         });
-        Self { kubeconfig: pool.path("relay.kubeconfig"), state, _parts: (kubectl, AbortOnDropHandle::new(accept)) }
+        Self {
+            kubeconfig: pool.path("relay.kubeconfig"),
+            state,
+            _parts: (kubectl, AbortOnDropHandle::new(accept)),
+        }
     }
 
     pub(crate) fn state(&self) -> MutexGuard<'_, State> {
@@ -82,7 +94,11 @@ impl Proxy {
     }
 
     pub(crate) fn count(&self, text: &str) -> usize {
-        self.state().requests.iter().filter(|line| line.contains(text)).count()
+        self.state()
+            .requests
+            .iter()
+            .filter(|line| line.contains(text))
+            .count()
     }
 
     /// Drops every connection, and forgets all settings and requests.
@@ -119,12 +135,17 @@ enum Treatment {
 impl State {
     /// HTTP/1.1 clients wait for each reply, so a request always starts a fresh read.
     fn treat(&mut self, bytes: &[u8]) -> Treatment {
-        let line = String::from_utf8_lossy(bytes).lines().next().unwrap_or_default().to_owned();
+        let line = String::from_utf8_lossy(bytes)
+            .lines()
+            .next()
+            .unwrap_or_default()
+            .to_owned();
         if !line.ends_with(" HTTP/1.1") {
             return Treatment::Pass;
         }
-        let is_write =
-            !line.starts_with("GET") && !line.contains("selfsubjectaccessreviews") && !line.contains("/events");
+        let is_write = !line.starts_with("GET")
+            && !line.contains("selfsubjectaccessreviews")
+            && !line.contains("/events");
         let choices = match line.contains("watch=true") {
             true => &[Fault::StalledWatch, Fault::CutWatch, Fault::Refusal(410)][..],
             false if is_write => &[
@@ -138,8 +159,13 @@ impl State {
             false => &[Fault::Refusal(503)],
         };
         let fresh = choices.iter().find(|fault| !self.faults.contains(fault));
-        let roll_dice = |dice: &mut fastrand::Rng| dice.choice(choices).filter(|_| dice.u8(..3) == 0);
-        let fault = self.dice.as_mut().and_then(|dice| fresh.or_else(|| roll_dice(dice))).copied();
+        let roll_dice =
+            |dice: &mut fastrand::Rng| dice.choice(choices).filter(|_| dice.u8(..3) == 0);
+        let fault = self
+            .dice
+            .as_mut()
+            .and_then(|dice| fresh.or_else(|| roll_dice(dice)))
+            .copied();
         let scripted = self.script.iter().position(|(text, _)| line.contains(text));
         let fault = scripted.map(|index| self.script.remove(index).1).or(fault);
         self.faults.extend(fault);
@@ -154,14 +180,22 @@ impl State {
             Some(0) => Treatment::Hold,
             Some(left) if is_write => {
                 *left -= 1;
-                if *left == 0 { Treatment::PassAndFreeze } else { Treatment::Pass }
+                if *left == 0 {
+                    Treatment::PassAndFreeze
+                } else {
+                    Treatment::Pass
+                }
             }
             _ => Treatment::Pass,
         }
     }
 }
 
-async fn relay(mut client: TcpStream, upstream: String, state: Arc<Mutex<State>>) -> std::io::Result<()> {
+async fn relay(
+    mut client: TcpStream,
+    upstream: String,
+    state: Arc<Mutex<State>>,
+) -> std::io::Result<()> {
     let mut server = TcpStream::connect(upstream).await?;
     client.set_nodelay(true).and(server.set_nodelay(true))?;
     let (mut up, mut down, mut is_last_write) = (vec![0; 1 << 16], vec![0; 1 << 16], false);

@@ -9,8 +9,8 @@ pub(crate) fn is_exhaustive() -> bool {
 
 /// Counting from 1, in order.
 pub(crate) fn points(writes: usize, seed: u64) -> Vec<usize> {
-    let mut points =
-        fastrand::Rng::with_seed(seed).choose_multiple(1..=writes, if is_exhaustive() { writes } else { SAMPLES });
+    let mut points = fastrand::Rng::with_seed(seed)
+        .choose_multiple(1..=writes, if is_exhaustive() { writes } else { SAMPLES });
     points.sort();
     points
 }

@@ -28,7 +28,11 @@ impl Tunnel {
                 tokio::spawn(serve(BufReader::new(client), port, Arc::clone(&shared)));
             }
         });
-        Self { address, logins, _accepting: AbortOnDropHandle::new(accepting) }
+        Self {
+            address,
+            logins,
+            _accepting: AbortOnDropHandle::new(accepting),
+        }
     }
 
     /// The `user:password` of the last connection since the last call, which is empty if it gave none.
@@ -37,14 +41,23 @@ impl Tunnel {
     }
 }
 
-async fn serve(mut client: BufReader<TcpStream>, port: u16, logins: Arc<Mutex<Vec<String>>>) -> io::Result<()> {
+async fn serve(
+    mut client: BufReader<TcpStream>,
+    port: u16,
+    logins: Arc<Mutex<Vec<String>>>,
+) -> io::Result<()> {
     let login = match client.fill_buf().await?.first() {
         Some(&SOCKS5) => accept_socks(&mut client).await?,
         Some(_) => accept_connect(&mut client).await?,
         None => return Ok(()),
     };
     logins.lock().unwrap().push(login);
-    io::copy_bidirectional(&mut client, &mut TcpStream::connect(("127.0.0.1", port)).await?).await.map(drop)
+    io::copy_bidirectional(
+        &mut client,
+        &mut TcpStream::connect(("127.0.0.1", port)).await?,
+    )
+    .await
+    .map(drop)
 }
 
 async fn accept_connect(client: &mut BufReader<TcpStream>) -> io::Result<String> {
@@ -71,7 +84,9 @@ async fn accept_socks(client: &mut BufReader<TcpStream>) -> io::Result<String> {
         client.write_all(&[SOCKS5, NO_LOGIN]).await?;
     }
     let (_name, _port) = (read_field(client, 4).await?, client.read_u16().await?);
-    client.write_all(&[SOCKS5, 0, 0, 1, 0, 0, 0, 0, 0, 0]).await?;
+    client
+        .write_all(&[SOCKS5, 0, 0, 1, 0, 0, 0, 0, 0, 0])
+        .await?;
     Ok(String::from_utf8(login).unwrap())
 }
 

@@ -19,11 +19,22 @@ impl Webhook {
         let allows = Arc::new(AtomicBool::new(false));
         let verdict = Arc::clone(&allows);
         let client = admission::serve(Self::MESSAGE, move |_| verdict.load(Ordering::SeqCst));
-        pool.apply([Self::configuration(pool, client, "pods/eviction")]).await;
-        let pod = &careen_kube::PodId { namespace: pool.name.clone(), name: pod.to_owned(), uid: "nobody's".into() };
-        let ask = async || pool.client.evict_pod(pod, careen_kube::EvictionVersion::V1, &Default::default()).await;
+        pool.apply([Self::configuration(pool, client, "pods/eviction")])
+            .await;
+        let pod = &careen_kube::PodId {
+            namespace: pool.name.clone(),
+            name: pod.to_owned(),
+            uid: "nobody's".into(),
+        };
+        let ask = async || {
+            pool.client
+                .evict_pod(pod, careen_kube::EvictionVersion::V1, &Default::default())
+                .await
+        };
         eventually("the webhook is in force", async || {
-            ask().await.is_err_and(|e| e.to_string().contains(Self::MESSAGE))
+            ask()
+                .await
+                .is_err_and(|e| e.to_string().contains(Self::MESSAGE))
         })
         .await;
         Self(allows)

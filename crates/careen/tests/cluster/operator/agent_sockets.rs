@@ -25,26 +25,41 @@ rename("outcomes.new", "outcomes") or die;
 
 #[tokio::test]
 async fn neither_the_agent_nor_its_command_reaches_a_unix_socket() {
-    let Some(perl) = or_skip("perl", on_path("perl")) else { return };
+    let Some(perl) = or_skip("perl", on_path("perl")) else {
+        return;
+    };
     let pool = Pool::new("agent-sockets", "a").await;
     let _stream = UnixListener::bind(pool.path("stream.sock")).unwrap();
     let _datagram = UnixDatagram::bind(pool.path("datagram.sock")).unwrap();
     pool.write("client.pl", CLIENT);
-    Running::start(pool.command(perl).arg("client.pl")).finish().await.exits(0);
+    Running::start(pool.command(perl).arg("client.pl"))
+        .finish()
+        .await
+        .exits(0);
     assert_eq!(pool.lines("outcomes"), ["reached"; 4]);
     pool.remove("outcomes");
 
     pool.write("check", "perl client.pl && test -e reboot-required");
     let mut command = pool.command(CAREEN);
-    command.args(pool.words("operator agent --node N0 --period 1s")).args(["--sentinel-command", "sh check"]);
+    command
+        .args(pool.words("operator agent --node N0 --period 1s"))
+        .args(["--sentinel-command", "sh check"]);
     let mut agent = Running::start(&mut command);
     agent.says(r#""required":false"#).await;
     assert_eq!(pool.lines("outcomes"), ["denied"; 4]);
     pool.touch("reboot-required");
-    eventually("the need shows", async || agent.output().contains(r#""required":true"#)).await;
+    eventually("the need shows", async || {
+        agent.output().contains(r#""required":true"#)
+    })
+    .await;
 
     // The threads that were there before the filter have it too.
-    let filters = |status: String| status.lines().find(|line| line.starts_with("Seccomp_filters:")).map(String::from);
+    let filters = |status: String| {
+        status
+            .lines()
+            .find(|line| line.starts_with("Seccomp_filters:"))
+            .map(String::from)
+    };
     let own = filters(fs::read_to_string("/proc/self/status").unwrap());
     for thread in fs::read_dir(format!("/proc/{}/task", agent.id())).unwrap() {
         if let Ok(status) = fs::read_to_string(thread.unwrap().path().join("status")) {

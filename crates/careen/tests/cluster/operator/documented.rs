@@ -10,7 +10,9 @@ use crate::harness::{
 
 #[tokio::test]
 async fn every_custom_resource_and_chart_value_in_the_docs_is_valid() {
-    let Some(it) = Installation::new("", ",jobs.enabled=true").await else { return };
+    let Some(it) = Installation::new("", ",jobs.enabled=true").await else {
+        return;
+    };
     let _operator = it.start_operator("--allow-jobs").await;
     for Example { origin, text } in examples(Sort::CustomResource) {
         it.write("example.yaml", &text);
@@ -18,7 +20,10 @@ async fn every_custom_resource_and_chart_value_in_the_docs_is_valid() {
         assert_eq!(created.status, Some(0), "{origin}: {}", created.stderr);
         let mut ready = Value::Null;
         eventually("the operator has read it", async || {
-            ready = it.run_kubectl("get -f example.yaml -o json").await.json()["status"]["conditions"][0].clone();
+            ready =
+                it.run_kubectl("get -f example.yaml -o json").await.json()["status"]["conditions"]
+                    [0]
+                .clone();
             ready.is_object()
         })
         .await;
@@ -33,8 +38,13 @@ async fn every_custom_resource_and_chart_value_in_the_docs_is_valid() {
         let mut helm = it.command(&it.helm);
         helm.args(["template", "careen", &format!("{DEPLOY}/chart")]);
         helm.args("--namespace careen --kube-version 1.30.0 --values values.yaml".split(' '));
-        it.write("rendered.yaml", &Running::start(&mut helm).finish().await.exits(0).stdout);
-        let applied = it.run_kubectl("apply --dry-run=server -f rendered.yaml").await;
+        it.write(
+            "rendered.yaml",
+            &Running::start(&mut helm).finish().await.exits(0).stdout,
+        );
+        let applied = it
+            .run_kubectl("apply --dry-run=server -f rendered.yaml")
+            .await;
         assert_eq!(applied.status, Some(0), "{origin}: {}", applied.stderr);
     }
 }

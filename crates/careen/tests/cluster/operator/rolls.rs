@@ -13,15 +13,31 @@ use crate::harness::{Running, eventually, items};
 
 /// Returns its URL, and the messages that it gets.
 fn webhook() -> (String, Arc<Mutex<Vec<Value>>>) {
-    let (listener, messages) = (TcpListener::bind("127.0.0.1:0").unwrap(), Arc::new(Mutex::new(Vec::new())));
-    let (url, inbox) = (format!("http://{}/hunter2", listener.local_addr().unwrap()), Arc::clone(&messages));
+    let (listener, messages) = (
+        TcpListener::bind("127.0.0.1:0").unwrap(),
+        Arc::new(Mutex::new(Vec::new())),
+    );
+    let (url, inbox) = (
+        format!("http://{}/hunter2", listener.local_addr().unwrap()),
+        Arc::clone(&messages),
+    );
     std::thread::spawn(move || {
         for stream in listener.incoming().flatten() {
             let mut reader = BufReader::new(&stream);
-            let head: Vec<_> =
-                (&mut reader).lines().map_while(Result::ok).take_while(|line| !line.is_empty()).collect();
-            let length = head.iter().find_map(|line| line.strip_prefix("content-length: ")?.parse().ok());
-            inbox.lock().unwrap().extend(serde_json::from_reader::<_, Value>(reader.take(length.unwrap_or(0))));
+            let head: Vec<_> = (&mut reader)
+                .lines()
+                .map_while(Result::ok)
+                .take_while(|line| !line.is_empty())
+                .collect();
+            let length = head
+                .iter()
+                .find_map(|line| line.strip_prefix("content-length: ")?.parse().ok());
+            inbox
+                .lock()
+                .unwrap()
+                .extend(serde_json::from_reader::<_, Value>(
+                    reader.take(length.unwrap_or(0)),
+                ));
             let _ = (&stream).write_all(b"HTTP/1.1 200 OK\r\ncontent-length: 0\r\n\r\n");
         }
     });
@@ -30,14 +46,31 @@ fn webhook() -> (String, Arc<Mutex<Vec<Value>>>) {
 
 #[tokio::test]
 async fn a_roll_outlives_its_leader_and_obeys_the_commands() {
-    let Some(it) = Installation::new("aaaa", "").await else { return };
+    let Some(it) = Installation::new("aaaa", "").await else {
+        return;
+    };
     let job = json!({ "image": "patcher", "command": ["patch"] });
     let mut spec = json!({ "nodeSelector": {}, "job": job });
     let plain = it.start_operator("").await;
     it.put("Roll", "patch", spec.clone()).await;
-    it.put("Roll", "sly", json!({ "nodeSelector": {}, "reboot": { "command": "id" } })).await;
-    it.put("Roll", "lost", json!({ "nodeNames": ["nowhere"], "reboot": {} })).await;
-    it.put("Roll", "gated", json!({ "nodeSelector": {}, "reboot": {}, "gate": "none" })).await;
+    it.put(
+        "Roll",
+        "sly",
+        json!({ "nodeSelector": {}, "reboot": { "command": "id" } }),
+    )
+    .await;
+    it.put(
+        "Roll",
+        "lost",
+        json!({ "nodeNames": ["nowhere"], "reboot": {} }),
+    )
+    .await;
+    it.put(
+        "Roll",
+        "gated",
+        json!({ "nodeSelector": {}, "reboot": {}, "gate": "none" }),
+    )
+    .await;
     for (name, reason, text) in [
         ("patch", "TurnedOff", "jobs.enabled"),
         ("sly", "TurnedOff", ""),
@@ -53,7 +86,8 @@ async fn a_roll_outlives_its_leader_and_obeys_the_commands() {
     let (url, messages) = webhook();
     let start = || {
         Running::start(
-            it.operator_command("--allow-jobs --notify-after 0 --gate=ok=./gate").env("CAREEN_WEBHOOK_URL", &url),
+            it.operator_command("--allow-jobs --notify-after 0 --gate=ok=./gate")
+                .env("CAREEN_WEBHOOK_URL", &url),
         )
     };
     let mut first = start();
@@ -61,15 +95,26 @@ async fn a_roll_outlives_its_leader_and_obeys_the_commands() {
     let mut second = start();
     second.says("on standby").await;
     assert!(
-        http_get(&second, "/readyz").ends_with("ok\n") && http_get(&second, "/metrics").contains("careen_leader 0")
+        http_get(&second, "/readyz").ends_with("ok\n")
+            && http_get(&second, "/metrics").contains("careen_leader 0")
     );
 
     let pod = it.pod_on(0, "careen.dev/job-of").await;
-    assert_eq!(pod["spec"]["containers"][0]["env"], json!([{ "name": "CAREEN_NODE", "value": "op-n0" }]));
-    it.until_conditions(0, &["Drained", "MaintenanceInProgress"]).await;
+    assert_eq!(
+        pod["spec"]["containers"][0]["env"],
+        json!([{ "name": "CAREEN_NODE", "value": "op-n0" }])
+    );
+    it.until_conditions(0, &["Drained", "MaintenanceInProgress"])
+        .await;
     it.until_conditions(1, &["MaintenancePlanned"]).await;
-    it.run("status").await.says("operator-patch-").says("op-n0: acting");
-    it.roll("N3 --node-timeout 1s", "true").await.exits(3).says("op-n0");
+    it.run("status")
+        .await
+        .says("operator-patch-")
+        .says("op-n0: acting");
+    it.roll("N3 --node-timeout 1s", "true")
+        .await
+        .exits(3)
+        .says("op-n0");
     it.run(&format!(
         "abort {}",
         items(&it.run("status -o json").await.json()["rolls"])
@@ -99,32 +144,64 @@ async fn a_roll_outlives_its_leader_and_obeys_the_commands() {
 
     it.end_job(1, "Failed").await;
     let halted = it.until("rolls/patch", "Halted", "1 failed").await;
-    assert_eq!([&halted["blockers"][0]["kind"], &halted["progress"]], ["actionFailed", "1/4"]);
+    assert_eq!(
+        [&halted["blockers"][0]["kind"], &halted["progress"]],
+        ["actionFailed", "1/4"]
+    );
     spec["attempt"] = 1.into();
     it.put("Roll", "patch", spec.clone()).await;
     it.end_job(1, "Succeeded").await;
     // A node that is deleted frees its place.
     it.pod_on(2, "careen.dev/job-of").await;
-    it.client.delete(&Resource::NODES, &it.node(2), &Default::default()).await.unwrap();
-    let is_next =
-        async || it.pods_with("careen.dev/job-of").await.iter().any(|pod| pod["spec"]["nodeName"] == it.node(3));
+    it.client
+        .delete(&Resource::NODES, &it.node(2), &Default::default())
+        .await
+        .unwrap();
+    let is_next = async || {
+        it.pods_with("careen.dev/job-of")
+            .await
+            .iter()
+            .any(|pod| pod["spec"]["nodeName"] == it.node(3))
+    };
     eventually("the next node goes", is_next).await;
-    it.run_kubectl("delete pods -n careen --force --field-selector spec.nodeName=op-n2").await.exits(0);
+    it.run_kubectl("delete pods -n careen --force --field-selector spec.nodeName=op-n2")
+        .await
+        .exits(0);
     it.end_job(3, "Succeeded").await;
-    it.run_kubectl("wait roll/patch --for=condition=Ready --timeout=2m").await.exits(0);
+    it.run_kubectl("wait roll/patch --for=condition=Ready --timeout=2m")
+        .await
+        .exits(0);
     it.until_nothing_is_out().await;
-    assert_eq!(items(&it.run_kubectl("get jobs -n careen -o json").await.json()["items"]).len(), 5);
+    assert_eq!(
+        items(&it.run_kubectl("get jobs -n careen -o json").await.json()["items"]).len(),
+        5
+    );
 
     // A gate holds, and `careen abort` ends the roll for good.
-    it.put("Roll", "held", json!({ "nodeSelector": {}, "reboot": {}, "gate": "ok", "paused": true })).await;
+    it.put(
+        "Roll",
+        "held",
+        json!({ "nodeSelector": {}, "reboot": {}, "gate": "ok", "paused": true }),
+    )
+    .await;
     it.until("rolls/held", "Paused", "not begun").await;
-    it.put("Roll", "held", json!({ "nodeSelector": {}, "reboot": {}, "gate": "ok" })).await;
+    it.put(
+        "Roll",
+        "held",
+        json!({ "nodeSelector": {}, "reboot": {}, "gate": "ok" }),
+    )
+    .await;
     it.until("rolls/held", "InProgress", "gate").await;
     it.run("abort").await.exits(0);
     it.until("rolls/held", "Aborted", "").await;
 
     // So does deleting it, once the node under way is back.
-    it.put("Roll", "dropped", json!({ "nodeSelector": {}, "reboot": {} })).await;
+    it.put(
+        "Roll",
+        "dropped",
+        json!({ "nodeSelector": {}, "reboot": {} }),
+    )
+    .await;
     it.pod_on(0, "careen.dev/reboot").await;
     it.run_kubectl("delete roll dropped").await.exits(0);
     it.reboot(0).await;
@@ -133,7 +210,11 @@ async fn a_roll_outlives_its_leader_and_obeys_the_commands() {
 
     for event in ["start", "block", "halt", "finish"] {
         eventually(event, async || {
-            messages.lock().unwrap().iter().any(|it| it["event"] == event && it["text"].is_string())
+            messages
+                .lock()
+                .unwrap()
+                .iter()
+                .any(|it| it["event"] == event && it["text"].is_string())
         })
         .await;
     }
