@@ -55,6 +55,8 @@ pub use k8s_openapi;
 pub use operations::NodeLister;
 #[doc(hidden)]
 pub use protobuf::{Field, Shape};
+#[doc(hidden)]
+pub use proxy::proxy_from_environment;
 pub use rate_limit::RateLimit;
 pub use resource::{Resource, Selectors};
 pub use retry::patiently;

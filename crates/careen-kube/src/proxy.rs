@@ -3,12 +3,18 @@
 
 use std::net::IpAddr;
 
-use http::Uri;
+use http::{Uri, uri::Authority};
 use ipnet::IpNet;
-use percent_encoding::percent_decode_str;
-use secrecy::SecretString;
+use percent_encoding::{NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
+use secrecy::{ExposeSecret, SecretString};
 
 use crate::{Error, Result};
+
+/// The URL of the proxy for any server, with its login. It is for careen's other HTTP clients.
+pub fn proxy_from_environment(server: &Uri) -> Option<SecretString> {
+    let proxy = Proxy::from_environment(server, |name| std::env::var(name).ok())?;
+    Some(proxy.url_with_login())
+}
 
 pub(crate) struct Proxy {
     pub(crate) protocol: Protocol,
@@ -40,6 +46,10 @@ impl Proxy {
         if let Some(url) = proxy_url {
             return Self::parse(url, "the kubeconfig's proxy-url").map(Some);
         }
+        Ok(Self::from_environment(server, variable))
+    }
+
+    fn from_environment(server: &Uri, variable: impl Fn(&str) -> Option<String>) -> Option<Self> {
         let in_either_case = |name: &str| {
             [name, &name.to_lowercase()]
                 .into_iter()
@@ -51,9 +61,7 @@ impl Proxy {
         } else {
             ("HTTPS_PROXY", 443)
         };
-        let Some(url) = in_either_case(name) else {
-            return Ok(None);
-        };
+        let url = in_either_case(name)?;
 
         let destination = Destination::new(server, default_port);
         let no_proxy = in_either_case("NO_PROXY")
@@ -64,12 +72,30 @@ impl Proxy {
                 .split(',')
                 .any(|entry| destination.matches(entry.trim()))
         {
-            return Ok(None);
+            return None;
         }
         // kubectl, too, goes on without a proxy whose URL it cannot read.
-        Ok(Self::parse(&url, name)
+        Self::parse(&url, name)
             .inspect_err(|error| tracing::warn!("{error}, so no proxy is used"))
-            .ok())
+            .ok()
+    }
+
+    /// As curl and `reqwest` read it: with `socks5h`, the proxy resolves the server's name.
+    fn url_with_login(&self) -> SecretString {
+        let scheme = match self.protocol {
+            Protocol::Http => self.url.scheme_str().unwrap_or("http"),
+            Protocol::Socks5 => "socks5h",
+        };
+        let login = match &self.login {
+            Some(Login { user, password }) => format!(
+                "{}:{}@",
+                utf8_percent_encode(user, NON_ALPHANUMERIC),
+                utf8_percent_encode(password.expose_secret(), NON_ALPHANUMERIC)
+            ),
+            None => String::new(),
+        };
+        let address = self.url.authority().map_or("", Authority::as_str);
+        format!("{scheme}://{login}{address}").into()
     }
 
     /// An error names only the `source`, because the URL may hold a password.
@@ -187,8 +213,6 @@ fn parse_address(host: &str) -> Option<IpAddr> {
 
 #[cfg(test)]
 mod tests {
-    use secrecy::ExposeSecret;
-
     use super::*;
 
     fn chosen(server: &str, proxy_url: Option<&str>, variables: &[(&str, &str)]) -> Option<String> {

@@ -7,7 +7,7 @@ use jiff::{SignedDuration, Timestamp};
 use serde_json::{Value, json};
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 
-use crate::harness::{Finished, Pool, Running, eventually, find_or_fetch};
+use crate::harness::{CAREEN, Finished, Pool, Running, Tunnel, eventually, find_or_fetch};
 
 async fn plan_with(pool: &Pool, gates: Value) -> Finished {
     pool.configure(&json!({ "plugins": gates }).to_string());
@@ -131,6 +131,74 @@ async fn http_posts_each_call() {
         "PostDrain posts-n0",
     ];
     assert_eq!(heard.lock().unwrap()[5..], round);
+}
+
+/// Answers every request with yes. Returns its port, and the head of the last request.
+async fn agreeing_server() -> (u16, Arc<Mutex<String>>) {
+    let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let port = listener.local_addr().unwrap().port();
+    let last_head = Arc::new(Mutex::new(String::new()));
+    let shared = Arc::clone(&last_head);
+    tokio::spawn(async move {
+        while let Ok((stream, _)) = listener.accept().await {
+            let mut stream = BufReader::new(stream);
+            if !stream.fill_buf().await.unwrap().starts_with(b"P") {
+                continue;
+            }
+            let mut head = String::new();
+            while stream.read_line(&mut head).await.unwrap() > 2 {}
+            let length = head
+                .lines()
+                .find_map(|line| line.strip_prefix("content-length: "))
+                .unwrap();
+            let mut body = vec![0; length.parse().unwrap()];
+            stream.read_exact(&mut body).await.unwrap();
+            *shared.lock().unwrap() = head;
+            let reply = "HTTP/1.1 200 OK\r\nConnection: close\r\n\r\n{\"ok\": true}";
+            stream.write_all(reply.as_bytes()).await.unwrap();
+        }
+    });
+    (port, last_head)
+}
+
+#[tokio::test]
+async fn a_gate_goes_through_the_proxy_unless_its_host_is_exempt() {
+    let pool = Pool::new("proxied-gate", "a").await;
+    let (port, last_head) = agreeing_server().await;
+    let tunnel = Tunnel::to(port).await;
+    let plan = async |origin: &str, variables: &[(&str, &str)]| {
+        let url = format!("{origin}:{port}/hunter2");
+        pool.configure(&json!({ "plugins": { "http": { "url": url } } }).to_string());
+        let mut careen = pool.command(CAREEN);
+        careen.args(pool.words("plan POOL"));
+        careen.envs(variables.iter().copied());
+        Running::start(&mut careen).finish().await
+    };
+    // As in kubectl, only `localhost` in lower case is exempt, so this stands for a remote host.
+    let remote = "http://LOCALHOST";
+
+    let socks = format!("socks5://me:p%40ss@{}", tunnel.address);
+    let through_socks = ("HTTP_PROXY", socks.as_str());
+    plan(remote, &[through_socks]).await.exits(0);
+    assert_eq!(tunnel.take_login().as_deref(), Some("me:p@ss"));
+
+    plan("http://127.0.0.1", &[through_socks]).await.exits(0);
+    let exempt = [through_socks, ("NO_PROXY", "localhost")];
+    plan(remote, &exempt).await.exits(0);
+    assert_eq!(tunnel.take_login(), None);
+
+    // An HTTP proxy gets a plain request with its whole URL, so the server can stand in for one.
+    let itself = format!("127.0.0.1:{port}");
+    plan(remote, &[("HTTP_PROXY", &itself)]).await.exits(0);
+    let head = last_head.lock().unwrap().clone();
+    assert!(head.starts_with("POST http://localhost:"), "{head}");
+
+    // The server speaks no TLS, so this call fails once it is through the tunnel.
+    let connect = format!("http://me:hunter2@{}", tunnel.address);
+    let failed = plan("https://LOCALHOST", &[("HTTPS_PROXY", &connect)]).await;
+    let failed = failed.exits(3).says("cannot reach localhost");
+    assert_eq!(tunnel.take_login().as_deref(), Some("me:hunter2"));
+    assert!(!format!("{failed:?}").contains("hunter2"));
 }
 
 #[tokio::test]

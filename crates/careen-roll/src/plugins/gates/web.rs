@@ -1,26 +1,29 @@
-//! The HTTP client of the gates. A URL can hold a secret, so no error repeats it.
+//! The HTTP client of the gates and of notifications. A URL can hold a secret, so no error repeats it.
 
-use std::{fs, path::PathBuf, sync::Arc};
+use std::{
+    fs,
+    path::{Path, PathBuf},
+    sync::Arc,
+};
 
-use base64::{Engine, prelude::BASE64_STANDARD};
-use bytes::Bytes;
 use careen_plugin::Result;
-use http::{HeaderValue, Request, StatusCode, Uri, header};
-use http_body_util::{BodyExt, Full, Limited};
-use hyper_rustls::{HttpsConnector, HttpsConnectorBuilder};
-use hyper_util::{
-    client::legacy::{Client, connect::HttpConnector},
-    rt::TokioExecutor,
+use http::Uri;
+use reqwest::{
+    Client, Proxy, Response, StatusCode, Url,
+    header::{AUTHORIZATION, CONTENT_TYPE, HeaderValue},
+    redirect,
 };
 use rustls::{
     ClientConfig, RootCertStore,
     pki_types::{CertificateDer, pem::PemObject},
 };
+use secrecy::ExposeSecret;
 use serde::Deserialize;
 
-use crate::plugins::PluginSetup;
+use crate::plugins::setup::PluginSetup;
 
-const LONGEST_REPLY: usize = 4 << 20;
+const MAX_REPLY_MIB: usize = 4;
+const BAD_URL: &str = "`url`: expected http:// or https://, and a host";
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -31,121 +34,150 @@ pub(super) struct Config {
 }
 
 pub(in crate::plugins) struct Endpoint {
-    url: Uri,
-    basic: Option<String>,
+    /// `reqwest` sends a user and a password in it as basic authentication.
+    url: Url,
     token_file: Option<PathBuf>,
-    client: Client<HttpsConnector<HttpConnector>, Full<Bytes>>,
+    client: Client,
 }
 
 impl Endpoint {
     pub(super) fn new(config: Config, setup: &PluginSetup) -> Result<Self, String> {
-        const BAD_URL: &str = "`url`: expected http:// or https://, and a host";
-        let url: Uri = config.url.parse().map_err(|_| BAD_URL)?;
-        let (Some("http" | "https"), Some(authority)) = (url.scheme_str(), url.authority()) else {
+        // `Url` alone would accept too much: it takes the path of `http:/path` for a host.
+        let uri: Uri = config.url.parse().map_err(|_| BAD_URL)?;
+        if !matches!(uri.scheme_str(), Some("http" | "https")) {
             return Err(BAD_URL.into());
-        };
-        let login = authority.as_str().rsplit_once('@').map(|(login, _)| login);
-        let basic = login.map(|login| {
-            BASE64_STANDARD.encode(Vec::from_iter(percent_encoding::percent_decode_str(login)))
-        });
-        let bare = login.map_or(config.url.clone(), |login| {
-            config.url.replacen(&format!("{login}@"), "", 1)
-        });
-
-        let mut roots = RootCertStore::empty();
-        if let Some(path) = config.ca.map(|path| setup.resolve(&path)) {
-            let read = CertificateDer::pem_file_iter(&path)
-                .map_err(|error| format!("`ca`: {}: {error}", path.display()));
-            if roots.add_parsable_certificates(read?.flatten()).0 == 0 {
-                return Err(format!("`ca`: {} holds no certificate", path.display()));
-            }
-        } else if url.scheme_str() == Some("https") {
-            roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
         }
-        #[allow(
-            deprecated,
-            reason = "ring lacks post-quantum key exchange, but builds without CMake"
-        )]
-        let tls =
-            ClientConfig::builder_with_provider(Arc::new(rustls::crypto::ring::default_provider()));
-        let tls = tls
-            .with_safe_default_protocol_versions()
-            .map_err(|error| error.to_string())?;
-        let tls = tls.with_root_certificates(roots).with_no_client_auth();
-        let connector = HttpsConnectorBuilder::new()
-            .with_tls_config(tls)
-            .https_or_http()
-            .enable_http1()
-            .build();
-        let endpoint = Self {
-            url: bare.parse().map_err(|_| BAD_URL)?,
-            basic,
-            token_file: config.bearer_token_file.map(|path| setup.resolve(&path)),
-            // Calls are far apart, and a connection that has gone stale meanwhile would fail one.
-            client: Client::builder(TokioExecutor::new())
-                .pool_max_idle_per_host(0)
-                .build(connector),
-        };
-        endpoint.authorization()?;
-        Ok(endpoint)
-    }
+        let url = Url::parse(&config.url).map_err(|_| BAD_URL)?;
 
-    /// The token is read for each request, because those of service accounts rotate.
-    fn authorization(&self) -> Result<Option<HeaderValue>, String> {
-        let value = match (&self.token_file, &self.basic) {
-            (Some(path), _) => {
-                let token = fs::read_to_string(path)
-                    .map_err(|error| format!("cannot read {}: {error}", path.display()));
-                format!("Bearer {}", token?.trim())
-            }
-            (None, Some(basic)) => format!("Basic {basic}"),
-            (None, None) => return Ok(None),
-        };
-        let mut value =
-            HeaderValue::try_from(value).map_err(|_| "the token is not one line of plain text")?;
-        value.set_sensitive(true);
-        Ok(Some(value))
+        let ca = config.ca.map(|path| setup.resolve(&path));
+        let token_file = config.bearer_token_file.map(|path| setup.resolve(&path));
+        let client = build_client(&uri, ca.as_deref())?;
+        // A token that cannot be read is reported now, before any node is cordoned.
+        if let Some(path) = &token_file {
+            read_bearer_token(path)?;
+        }
+        Ok(Self {
+            url,
+            token_file,
+            client,
+        })
     }
 
     pub(super) async fn post(
         &self,
         content_type: &str,
         body: String,
-    ) -> Result<(StatusCode, Bytes)> {
-        let mut request = Request::post(&self.url)
-            .header(header::CONTENT_TYPE, content_type)
-            .header(
-                header::USER_AGENT,
-                concat!("careen/", env!("CARGO_PKG_VERSION")),
-            )
-            .body(Full::from(body))?;
-        request.headers_mut().extend(
-            self.authorization()?
-                .map(|value| (header::AUTHORIZATION, value)),
-        );
-        let response = self.client.request(request).await.map_err(|error| {
-            let cause = std::iter::successors(Some(&error as &dyn std::error::Error), |error| {
-                error.source()
-            })
-            .last();
-            format!(
-                "cannot reach {}: {}",
-                self.url.host().unwrap_or_default(),
-                cause.unwrap_or(&error)
-            )
+    ) -> Result<(StatusCode, Vec<u8>)> {
+        let mut request = self
+            .client
+            .post(self.url.clone())
+            .header(CONTENT_TYPE, content_type)
+            .body(body)
+            .build()
+            .map_err(root_cause)?;
+        // The token is read for each request, because those of service accounts rotate.
+        if let Some(path) = &self.token_file {
+            let token = read_bearer_token(path)?;
+            request.headers_mut().insert(AUTHORIZATION, token);
+        }
+        let response = self.client.execute(request).await.map_err(|error| {
+            let host = self.url.host_str().unwrap_or_default();
+            format!("cannot reach {host}: {}", root_cause(error))
         })?;
         let status = response.status();
-        let body = Limited::new(response.into_body(), LONGEST_REPLY)
-            .collect()
-            .await;
-        let body = body.map_err(|error| {
-            format!(
-                "cannot read the reply, of at most {} MiB: {error}",
-                LONGEST_REPLY >> 20
-            )
+        let reply = read_body(response).await.map_err(|cause| {
+            format!("cannot read the reply, of at most {MAX_REPLY_MIB} MiB: {cause}")
         })?;
-        Ok((status, body.to_bytes()))
+        Ok((status, reply))
     }
+}
+
+fn build_client(server: &Uri, ca: Option<&Path>) -> Result<Client, String> {
+    let proxy = proxy_for(server);
+    let may_use_tls = server.scheme_str() == Some("https") || proxy.is_some();
+    let roots = match ca {
+        Some(path) => read_ca(path)?,
+        None if may_use_tls => system_roots(),
+        None => RootCertStore::empty(),
+    };
+    let mut builder = Client::builder()
+        .tls_backend_preconfigured(tls_config(roots)?)
+        .user_agent(concat!("careen/", env!("CARGO_PKG_VERSION")))
+        .redirect(redirect::Policy::none())
+        // Calls are far apart, and a connection that has gone stale meanwhile would fail one.
+        .pool_max_idle_per_host(0)
+        .no_proxy();
+    if let Some(proxy) = proxy {
+        builder = builder.proxy(proxy);
+    }
+    builder.build().map_err(root_cause)
+}
+
+/// Follows the rules that hold for the API server, so that `NO_PROXY` has one meaning.
+/// Those of `reqwest` know no ports or wildcards, and do not exempt loopback.
+fn proxy_for(server: &Uri) -> Option<Proxy> {
+    let url = careen_kube::proxy_from_environment(server)?;
+    Proxy::all(url.expose_secret()).ok()
+}
+
+fn read_ca(path: &Path) -> Result<RootCertStore, String> {
+    let certificates = CertificateDer::pem_file_iter(path)
+        .map_err(|error| format!("`ca`: {}: {error}", path.display()))?;
+    let mut roots = RootCertStore::empty();
+    roots.add_parsable_certificates(certificates.flatten());
+    if roots.is_empty() {
+        return Err(format!("`ca`: {} holds no certificate", path.display()));
+    }
+    Ok(roots)
+}
+
+fn system_roots() -> RootCertStore {
+    let mut roots = RootCertStore::empty();
+    roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
+    roots
+}
+
+/// `reqwest` would refuse to start on a system with no root certificates, even for plain HTTP.
+fn tls_config(roots: RootCertStore) -> Result<ClientConfig, String> {
+    #[allow(
+        deprecated,
+        reason = "ring lacks post-quantum key exchange, but builds without CMake"
+    )]
+    let provider = rustls::crypto::ring::default_provider();
+    let builder = ClientConfig::builder_with_provider(Arc::new(provider))
+        .with_safe_default_protocol_versions()
+        .map_err(|error| error.to_string())?;
+    Ok(builder.with_root_certificates(roots).with_no_client_auth())
+}
+
+fn read_bearer_token(path: &Path) -> Result<HeaderValue, String> {
+    let token = fs::read_to_string(path)
+        .map_err(|error| format!("cannot read {}: {error}", path.display()))?;
+    let mut value = HeaderValue::try_from(format!("Bearer {}", token.trim()))
+        .map_err(|_| "the token is not one line of plain text")?;
+    value.set_sensitive(true);
+    Ok(value)
+}
+
+async fn read_body(mut response: Response) -> Result<Vec<u8>, String> {
+    let mut body = Vec::new();
+    while let Some(chunk) = response.chunk().await.map_err(root_cause)? {
+        if body.len() + chunk.len() > MAX_REPLY_MIB * 1024 * 1024 {
+            return Err("length limit exceeded".into());
+        }
+        body.extend_from_slice(&chunk);
+    }
+    Ok(body)
+}
+
+/// Every error of `reqwest` must go through this, because its own message has the URL.
+fn root_cause(error: reqwest::Error) -> String {
+    let error = error.without_url();
+    let mut cause: &dyn std::error::Error = &error;
+    while let Some(source) = cause.source() {
+        cause = source;
+    }
+    cause.to_string()
 }
 
 /// Somewhere to post JSON to.
@@ -153,15 +185,12 @@ pub struct Webhook(Endpoint);
 
 impl Webhook {
     pub fn new(url: &str) -> Result<Self, String> {
-        Endpoint::new(
-            Config {
-                url: url.trim().to_owned(),
-                ca: None,
-                bearer_token_file: None,
-            },
-            &PluginSetup::default(),
-        )
-        .map(Self)
+        let config = Config {
+            url: url.trim().to_owned(),
+            ca: None,
+            bearer_token_file: None,
+        };
+        Endpoint::new(config, &PluginSetup::default()).map(Self)
     }
 
     pub async fn post(&self, body: &serde_json::Value) -> Result<(), String> {
