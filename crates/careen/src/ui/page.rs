@@ -3,24 +3,14 @@
 use std::{collections::BTreeMap, fmt, time::Duration};
 
 use careen_plan::{NodeResult, Report, format_duration};
+use maud::{DOCTYPE, Markup, PreEscaped, html};
 
 use super::{counted, summary};
 use crate::timeline::{AppLine, NodeLine, Timeline};
 
-/// Of apps and of blockers. The JSON has all.
-const MOST_ROWS: usize = 500;
-
-/// Whatever comes from a cluster or a user goes into the page as this.
-struct Text<T>(T);
-
-impl<T: fmt::Display> fmt::Display for Text<T> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.0.to_string().chars().try_for_each(|c| match c {
-            '<' | '>' | '&' | '"' | '\'' => write!(f, "&#{};", u32::from(c)),
-            _ => write!(f, "{c}"),
-        })
-    }
-}
+/// The page shows this many apps and this many blockers. The JSON has all.
+const MAX_ROWS: usize = 500;
+const CONTENT_SECURITY_POLICY: &str = "default-src 'none'; style-src 'unsafe-inline'";
 
 pub(crate) struct Page<'a> {
     pub(crate) title: &'a str,
@@ -29,205 +19,214 @@ pub(crate) struct Page<'a> {
     pub(crate) timeline: &'a Timeline,
 }
 
-fn duration(seconds: f64) -> String {
-    format_duration(Duration::try_from_secs_f64(seconds).unwrap_or_default())
-}
-
 impl fmt::Display for Page<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (title, Timeline { seconds, apps, .. }) = (Text(self.title), self.timeline);
-        writeln!(
-            f,
-            r#"<!doctype html><html lang="en"><meta charset="utf-8"><meta name="viewport" content="width=device-width">"#
-        )?;
-        writeln!(
-            f,
-            r#"<meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'">"#
-        )?;
-        writeln!(
-            f,
-            "<title>{title}</title><style>\n{}</style>",
-            include_str!("page.css")
-        )?;
-        writeln!(f, "<h1>{title}</h1><small>{}</small>", Text(self.subtitle))?;
-        let (down, outcome) = (
-            apps.iter().filter(|app| app.lowest == 0).count(),
-            self.report.outcome,
-        );
-        let nodes = format!(
-            "{} of {}",
-            self.report.count(NodeResult::Done),
-            counted(self.report.nodes.len(), "node")
-        );
-        writeln!(
-            f,
-            "<p><b>{outcome:?} after {}.</b> {nodes} done; {down} of {} went down.</p>",
-            duration(*seconds),
-            counted(apps.len(), "app")
-        )?;
-        self.blockers(f)?;
-        self.nodes(f)?;
-        self.apps(f)
+        let page = html! {
+            (DOCTYPE)
+            html lang="en" {
+                head {
+                    meta charset="utf-8";
+                    meta name="viewport" content="width=device-width";
+                    meta http-equiv="Content-Security-Policy" content=(CONTENT_SECURITY_POLICY);
+                    title { (self.title) }
+                    style { (PreEscaped(include_str!("page.css"))) }
+                }
+                body {
+                    h1 { (self.title) }
+                    small { (self.subtitle) }
+                    (self.outcome())
+                    (self.blockers())
+                    (self.nodes())
+                    (self.apps())
+                }
+            }
+        };
+        writeln!(f, "{}", page.into_string())
     }
 }
 
 impl Page<'_> {
+    fn outcome(&self) -> Markup {
+        let outcome = format!("{:?}", self.report.outcome);
+        let done = self.report.count(NodeResult::Done);
+        let apps = &self.timeline.apps;
+        let down = apps.iter().filter(|app| app.lowest == 0).count();
+        html! {
+            p {
+                b { (outcome) " after " (duration(self.timeline.seconds)) "." }
+                " " (done) " of " (counted(self.report.nodes.len(), "node")) " done;"
+                " " (down) " of " (counted(apps.len(), "app")) " went down."
+            }
+        }
+    }
+
+    fn blockers(&self) -> Markup {
+        let mut rows = Vec::new();
+        for node in &self.report.nodes {
+            for blocker in &node.blockers {
+                let message = blocker.cause.to_string();
+                let remedy = blocker.cause.remedy();
+                rows.push(blocker_row(&node.name, "at the end", &message, &remedy));
+            }
+        }
+        for wait in &self.timeline.blockers {
+            let node = wait.node.as_deref().unwrap_or("the roll");
+            let when = format!("at {}", duration(wait.seconds));
+            rows.push(blocker_row(node, &when, &wait.message, &wait.remedy));
+        }
+        rows.truncate(MAX_ROWS);
+        html! {
+            @if !rows.is_empty() {
+                h2 { "Blockers" }
+                table {
+                    tr { th { "node" } th { "when" } th { "what" } }
+                    @for row in rows { (row) }
+                }
+            }
+        }
+    }
+
+    fn nodes(&self) -> Markup {
+        let nodes = &self.timeline.nodes;
+        let mut stages_in_order = BTreeMap::new();
+        for (_, stage) in nodes.iter().flat_map(|node| &node.stages) {
+            stages_in_order.insert(*stage as u8, stage);
+        }
+        html! {
+            h2 { "Nodes" }
+            p.key {
+                @for stage in stages_in_order.values() {
+                    i class=(format!("{stage:?}")) {}
+                    (stage)
+                }
+            }
+            table {
+                (self.header_with_time_axis("node", "result"))
+                @for node in nodes { (self.node_row(node)) }
+            }
+        }
+    }
+
+    fn node_row(&self, node: &NodeLine) -> Markup {
+        let (end, result) = match node.end {
+            Some((time, result)) => {
+                let text = summary::styled_result(result).force_styling(false);
+                (time, text.to_string())
+            }
+            None => (self.timeline.seconds, "cut off".to_owned()),
+        };
+        let is_done = matches!(node.end, Some((_, NodeResult::Done)));
+        let later_starts = node.stages.iter().skip(1).map(|(time, _)| *time);
+        let stage_ends = later_starts.chain([end]);
+        html! {
+            tr {
+                td { (node.name) }
+                td class=(if is_done { "good" } else { "bad" }) { (result) }
+                td {
+                    div.track {
+                        @for ((from, stage), to) in node.stages.iter().zip(stage_ends) {
+                            @let left = self.percent(*from);
+                            @let width = self.percent(to - from);
+                            i class=(format!("{stage:?}"))
+                                style=(format!("left:{left:.2}%;width:{width:.2}%"))
+                                title=(format!("{stage}: {:.1}s", to - from)) {}
+                        }
+                    }
+                }
+            }
+        }
+    }
+
+    fn apps(&self) -> Markup {
+        let apps = &self.timeline.apps;
+        let shown: Vec<_> = apps
+            .iter()
+            .filter(|app| !app.changes.is_empty())
+            .take(MAX_ROWS)
+            .collect();
+        let hidden = apps.len() - shown.len();
+        html! {
+            h2 { "Apps" }
+            p { "Ready pods, from none up. The hardest hit come first." }
+            table {
+                (self.header_with_time_axis("app", "fewest ready"))
+                @for app in shown { (self.app_row(app)) }
+            }
+            @if hidden > 0 {
+                p { "Not shown: " (counted(hidden, "app")) ", none of them hit harder." }
+            }
+        }
+    }
+
+    fn app_row(&self, line: &AppLine) -> Markup {
+        let class = if line.lowest == 0 {
+            "bad"
+        } else if line.lowest < line.ready {
+            "short"
+        } else {
+            "good"
+        };
+        html! {
+            tr {
+                td { (line.app.key) " " small { (line.app.kind) } }
+                td class=(class) {
+                    (line.lowest) " of " (line.ready)
+                    @if line.lowest == 0 { (format!(", down {:.1}s", line.down_seconds)) }
+                }
+                td class=(class) {
+                    svg viewBox="0 0 100 100" preserveAspectRatio="none" {
+                        path d=(self.ready_pods_path(line)) {}
+                    }
+                }
+            }
+        }
+    }
+
+    /// A step chart of the app's ready pods, as an SVG path in a square of 100 by 100.
+    fn ready_pods_path(&self, line: &AppLine) -> String {
+        let counts = line.changes.iter().map(|(_, count)| *count);
+        let highest = counts.fold(line.ready, u32::max);
+        let y = |count: u32| 95.0 - 90.0 * f64::from(count) / f64::from(highest);
+        let mut path = format!("M0 {:.1}", y(line.ready));
+        for (time, count) in &line.changes {
+            path += &format!("H{:.2}V{:.1}", self.percent(*time), y(*count));
+        }
+        path + "H100"
+    }
+
+    fn header_with_time_axis(&self, first: &str, second: &str) -> Markup {
+        html! {
+            tr {
+                th { (first) }
+                th { (second) }
+                th {
+                    div.axis {
+                        @for quarter in 0..=4 {
+                            span { (duration(self.timeline.seconds * f64::from(quarter) / 4.0)) }
+                        }
+                    }
+                }
+            }
+        }
+    }
+
     fn percent(&self, seconds: f64) -> f64 {
         100.0 * seconds / self.timeline.seconds.max(0.1)
     }
+}
 
-    fn head(&self, f: &mut fmt::Formatter<'_>, first: &str, second: &str) -> fmt::Result {
-        let ticks = (0..=4).map(|quarter| {
-            format!(
-                "<span>{}</span>",
-                duration(self.timeline.seconds * f64::from(quarter) / 4.0)
-            )
-        });
-        writeln!(
-            f,
-            r#"<table><tr><th>{first}<th>{second}<th><div class="axis">{}</div>"#,
-            String::from_iter(ticks)
-        )
+fn blocker_row(node: &str, when: &str, message: &str, remedy: &str) -> Markup {
+    html! {
+        tr {
+            td { (node) }
+            td { (when) }
+            td { (message) br; small { (remedy) } }
+        }
     }
+}
 
-    fn blockers(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let waits = self.timeline.blockers.iter().map(|it| {
-            (
-                it.node.as_deref(),
-                format!("at {}", duration(it.seconds)),
-                it.message.clone(),
-                it.remedy.clone(),
-            )
-        });
-        let lasting = self.report.nodes.iter().flat_map(|node| {
-            node.blockers.iter().map(|it| {
-                (
-                    Some(&*node.name),
-                    "at the end".to_owned(),
-                    it.cause.to_string(),
-                    it.cause.remedy(),
-                )
-            })
-        });
-        let rows = Vec::from_iter(lasting.chain(waits).take(MOST_ROWS));
-        if rows.is_empty() {
-            return Ok(());
-        }
-        writeln!(f, "<h2>Blockers</h2><table><tr><th>node<th>when<th>what")?;
-        for (node, when, message, remedy) in rows {
-            writeln!(
-                f,
-                "<tr><td>{}<td>{when}<td>{}<br><small>{}</small>",
-                Text(node.unwrap_or("the roll")),
-                Text(message),
-                Text(remedy)
-            )?;
-        }
-        writeln!(f, "</table>")
-    }
-
-    fn nodes(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let nodes = &self.timeline.nodes;
-        let stages = BTreeMap::from_iter(
-            nodes
-                .iter()
-                .flat_map(|node| &node.stages)
-                .map(|(_, stage)| (*stage as u8, stage)),
-        );
-        let key = String::from_iter(
-            stages
-                .values()
-                .map(|stage| format!(r#"<i class="{stage:?}"></i>{stage}"#)),
-        );
-        writeln!(f, r#"<h2>Nodes</h2><p class="key">{key}</p>"#)?;
-        self.head(f, "node", "result")?;
-        for NodeLine { name, stages, end } in nodes {
-            let result = end.map_or("cut off".into(), |(_, result)| {
-                summary::styled_result(result)
-                    .force_styling(false)
-                    .to_string()
-            });
-            let class = if end.is_some_and(|(_, result)| result == NodeResult::Done) {
-                "good"
-            } else {
-                "bad"
-            };
-            write!(
-                f,
-                r#"<tr><td>{}<td class="{class}">{result}<td><div class="track">"#,
-                Text(name)
-            )?;
-            let ends = stages
-                .iter()
-                .skip(1)
-                .map(|(time, _)| *time)
-                .chain([end.map_or(self.timeline.seconds, |(time, _)| time)]);
-            for ((from, stage), to) in stages.iter().zip(ends) {
-                let (left, width) = (self.percent(*from), self.percent(to - from));
-                write!(
-                    f,
-                    r#"<i class="{stage:?}" style="left:{left:.2}%;width:{width:.2}%" title="{stage}: {:.1}s"></i>"#,
-                    to - from
-                )?;
-            }
-            writeln!(f, "</div>")?;
-        }
-        writeln!(f, "</table>")
-    }
-
-    fn apps(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let apps = &self.timeline.apps;
-        let shown = Vec::from_iter(
-            apps.iter()
-                .filter(|app| !app.changes.is_empty())
-                .take(MOST_ROWS),
-        );
-        writeln!(
-            f,
-            "<h2>Apps</h2><p>Ready pods, from none up. The hardest hit come first.</p>"
-        )?;
-        self.head(f, "app", "fewest ready")?;
-        for AppLine {
-            app,
-            ready,
-            lowest,
-            down_seconds,
-            changes,
-        } in &shown
-        {
-            let (class, note) = match lowest {
-                0 => ("bad", format!(", down {down_seconds:.1}s")),
-                _ => (if lowest < ready { "short" } else { "good" }, String::new()),
-            };
-            let top = changes
-                .iter()
-                .map(|(_, count)| *count)
-                .fold(*ready, u32::max);
-            let height = |count: u32| 95.0 - 90.0 * f64::from(count) / f64::from(top);
-            let steps =
-                String::from_iter(changes.iter().map(|(time, count)| {
-                    format!("H{:.2}V{:.1}", self.percent(*time), height(*count))
-                }));
-            write!(
-                f,
-                r#"<tr><td>{} <small>{}</small><td class="{class}">{lowest} of {ready}{note}"#,
-                Text(&app.key),
-                Text(&app.kind)
-            )?;
-            let path = format!(r#"<path d="M0 {:.1}{steps}H100"/>"#, height(*ready));
-            writeln!(
-                f,
-                r#"<td class="{class}"><svg viewBox="0 0 100 100" preserveAspectRatio="none">{path}</svg>"#
-            )?;
-        }
-        let rest = (apps.len() > shown.len()).then(|| {
-            format!(
-                "<p>Not shown: {}, none of them hit harder.</p>",
-                counted(apps.len() - shown.len(), "app")
-            )
-        });
-        writeln!(f, "</table>{}", rest.unwrap_or_default())
-    }
+fn duration(seconds: f64) -> String {
+    format_duration(Duration::try_from_secs_f64(seconds).unwrap_or_default())
 }
 
 #[cfg(test)]
@@ -274,7 +273,7 @@ mod tests {
         assert_eq!(
             (
                 page.contains("<script"),
-                page.matches("&#34;&#62;&#60;script&#62;&#38;").count()
+                page.matches("&quot;&gt;&lt;script&gt;&amp;").count()
             ),
             (false, 10)
         );
