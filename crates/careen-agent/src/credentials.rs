@@ -7,7 +7,7 @@ use careen_cluster::{Authority, Identity};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use crate::{Error, cannot};
+use crate::error::{Error, cannot};
 
 const FILE: &str = "agent-authority.json";
 const FORMAT_VERSION: u64 = 1;

@@ -3,6 +3,7 @@
 //! This crate serves the `careen` program. Its Rust interface is not stable.
 
 mod credentials;
+mod error;
 mod failure;
 mod operations;
 mod reply;
@@ -13,22 +14,5 @@ mod tests;
 mod wire;
 
 pub use credentials::Credentials;
+pub use error::Error;
 pub use server::{Agent, Security};
-
-#[derive(Debug, thiserror::Error)]
-#[non_exhaustive]
-pub enum Error {
-    #[error("without TLS the agent listens only on loopback, and {0} is not")]
-    NotLoopback(std::net::SocketAddr),
-    #[error("cannot {doing}: {cause}")]
-    Cannot { doing: String, cause: String },
-    #[error(transparent)]
-    Cluster(#[from] careen_cluster::Error),
-}
-
-fn cannot<E: ToString>(doing: impl ToString) -> impl FnOnce(E) -> Error {
-    move |cause| Error::Cannot {
-        doing: doing.to_string(),
-        cause: cause.to_string(),
-    }
-}

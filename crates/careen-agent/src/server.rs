@@ -11,7 +11,8 @@ use tonic::{
 };
 
 use crate::{
-    Error, cannot, credentials,
+    credentials,
+    error::{Error, cannot},
     operations::Operations,
     wire::{
         DESCRIPTORS, KubernetesRequest, KubernetesResponse,

@@ -9,7 +9,8 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use crate::{
-    Client, Event, Informers, Resource, Result, Selectors, client::Request, verbs::object_path,
+    Client, DeleteOptions, Event, Informers, Resource, Result, Selectors, client::Request,
+    verbs::object_path,
 };
 
 /// One pod. The UID tells it from a successor of the same name.
@@ -49,30 +50,7 @@ impl fmt::Display for EvictionVersion {
     }
 }
 
-/// How to delete or evict. The default is an unconditional delete with the object's own grace period.
-#[derive(Debug, Clone, Default)]
-#[non_exhaustive]
-pub struct DeleteOptions {
-    pub grace_period_seconds: Option<u32>,
-    /// Fail with a conflict unless the object has this UID.
-    pub uid: Option<String>,
-    /// Fail with a conflict unless the object has this version.
-    pub resource_version: Option<String>,
-    pub dry_run: bool,
-    /// Also delete what it owns, which is the default for all kinds but Jobs and ReplicationControllers.
-    pub with_dependents: bool,
-}
-
 impl DeleteOptions {
-    pub(crate) fn to_json(&self) -> Value {
-        json!({
-            "gracePeriodSeconds": self.grace_period_seconds,
-            "preconditions": { "uid": self.uid, "resourceVersion": self.resource_version },
-            "dryRun": self.dry_run.then_some(["All"]),
-            "propagationPolicy": self.with_dependents.then_some("Background"),
-        })
-    }
-
     fn of(&self, pod: &PodId) -> Self {
         Self {
             uid: Some(pod.uid.clone()),

@@ -1,5 +1,6 @@
 //! Shared, cached watches.
 
+mod event;
 mod reflector;
 mod store;
 mod wire;
@@ -14,6 +15,7 @@ use serde::de::DeserializeOwned;
 use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
 
+pub use self::event::Event;
 use self::store::Store;
 use crate::{Client, Error, Field, Resource, Result, Selectors};
 
@@ -175,26 +177,6 @@ impl<T> Informer<T> {
     pub fn subscribe(&self) -> Subscription<T> {
         Subscription(self.0.subscribe())
     }
-}
-
-/// What happened to a cache.
-#[derive(Debug)]
-#[non_exhaustive]
-pub enum Event<T> {
-    Added(Arc<T>),
-    Updated {
-        old: Arc<T>,
-        new: Arc<T>,
-    },
-    /// The last state that was cached. Also sent for a deletion that a broken watch missed.
-    Deleted(Arc<T>),
-    /// The events so far add up to the whole collection. Sent once.
-    Synced,
-    /// The object does not decode as `T`. The cache keeps what it had, and the watch goes on.
-    Undecodable {
-        name: String,
-        error: Error,
-    },
 }
 
 /// One subscriber's queue. It has no bound, so a slow reader costs memory but delays nobody.

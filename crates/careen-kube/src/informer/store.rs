@@ -8,7 +8,7 @@ use std::{
 use tokio::sync::{mpsc, watch};
 
 use super::{
-    Event,
+    event::Event,
     wire::{self, Decoded, Key, Listed},
 };
 use crate::{Error, Result};

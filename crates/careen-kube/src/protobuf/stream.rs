@@ -1,6 +1,6 @@
 //! Cuts a list or a watch into its objects as the bytes arrive, and keeps only the one that is incomplete.
 
-use super::{MAGIC, Raw, bytes_at, damaged, take_field, take_varint};
+use super::raw::{MAGIC, Raw, bytes_at, damaged, take_field, take_varint};
 use crate::Result;
 
 /// Far beyond what etcd stores. More than this without a whole object is no such stream.

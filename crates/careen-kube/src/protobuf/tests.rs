@@ -1,6 +1,7 @@
 use serde_json::{Value, json};
 
 use super::{Shape::*, *};
+use crate::Result;
 
 const FIELDS: &[Field] = &[
     Field(1, "name", Text),

@@ -6,12 +6,13 @@ use serde::Serialize;
 use serde_json::Value;
 
 use super::{
-    Call, Failure, Launch, Source,
     connection::{Connection, TIME_TO_EXIT},
+    failure::Failure,
     logs::Log,
     process::describe_exit,
+    source::{Launch, Source},
 };
-use crate::Answer;
+use crate::{Answer, call::Call};
 
 /// Stands in where the user has named no node.
 const MADE_UP_NODE: &str = "careen-check";

@@ -25,15 +25,16 @@ use tonic::{
 use tonic_health::pb::{HealthCheckRequest, health_client::HealthClient};
 
 use super::{
-    Call, Deadlines, Failure, Launch, Source, Tls, brief,
+    failure::Failure,
     logs::{Log, Partial},
     process::{MOMENT, Process, describe_exit},
-    source::{Address, bare},
+    source::{Address, Deadlines, Launch, Source, Tls, bare},
 };
 use crate::{
     Answer,
+    call::Call,
     wire::{
-        self,
+        self, brief,
         drain::{drain_service_client::DrainServiceClient, *},
         go_plugin::{
             Empty, grpc_controller_client::GrpcControllerClient, grpc_stdio_client::GrpcStdioClient,

@@ -15,7 +15,12 @@ use tokio::{
     time::timeout,
 };
 
-use super::{Failure, Launch, handshake, logs::Log, source::Address};
+use super::{
+    failure::Failure,
+    handshake,
+    logs::Log,
+    source::{Address, Launch},
+};
 use crate::wire;
 
 /// Leads the plugin's process group and reads a pipe from us. However the host ends, the pipe closes,

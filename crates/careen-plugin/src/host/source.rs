@@ -12,7 +12,7 @@ use http::Uri;
 use serde::Deserialize;
 use tonic::transport::{Certificate, ClientTlsConfig, Identity};
 
-use super::Call;
+use crate::call::Call;
 
 #[derive(Debug, Clone)]
 pub struct Launch {

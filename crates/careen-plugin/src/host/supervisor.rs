@@ -8,12 +8,13 @@ use std::{
 use serde_json::Value;
 
 use super::{
-    Call, Failure, Launch, Source,
     connection::{Connection, Info},
+    failure::Failure,
     logs::Log,
     process::describe_exit,
+    source::{Launch, Source},
 };
-use crate::Answer;
+use crate::{Answer, call::Call};
 
 const FIRST_BACKOFF: Duration = Duration::from_millis(500);
 const LONGEST_BACKOFF: Duration = Duration::from_secs(30);
