@@ -1,7 +1,3 @@
-use careen_plan::SelectionError;
-
-use crate::resources::Reason;
-
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 #[derive(Debug, thiserror::Error)]
@@ -35,24 +31,4 @@ pub enum Error {
     Plugin(#[from] careen_roll::PluginError),
     #[error(transparent)]
     Cluster(#[from] careen_cluster::Error),
-}
-
-impl Error {
-    pub(crate) fn reason(&self) -> Reason {
-        use careen_cluster::Error as Cluster;
-        match self {
-            Self::Invalid(_) | Self::Cluster(Cluster::Invalid(_)) => Reason::Invalid,
-            Self::Blocked(_) => Reason::Blocked,
-            Self::TurnedOff(..) => Reason::TurnedOff,
-            Self::Roll(careen_roll::Error::Selection(
-                SelectionError::Unknown(_) | SelectionError::NoMatch(_),
-            )) => Reason::UnknownNode,
-            Self::Roll(careen_roll::Error::Selection(_)) => Reason::Invalid,
-            Self::Roll(careen_roll::Error::NoReports) => Reason::NoReport,
-            Self::Cluster(Cluster::Checks(_) | Cluster::WouldBlock(_) | Cluster::Blocked(_)) => {
-                Reason::Blocked
-            }
-            _ => Reason::Error,
-        }
-    }
 }

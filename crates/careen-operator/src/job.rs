@@ -4,17 +4,45 @@
 use std::time::Duration;
 
 use careen_kube::{Client, Informers, Resource, Selectors, patiently};
-use serde::de::IgnoredAny;
+use serde::{Deserialize, de::IgnoredAny};
 use serde_json::{Value, json};
 
 use crate::{
-    operator::TICK,
     resources::{JobAction, duration},
+    settings::TICK,
 };
 
-const USUAL_TIMEOUT: Duration = Duration::from_secs(60 * 60);
-/// For its log.
+const DEFAULT_TIMEOUT: Duration = Duration::from_secs(60 * 60);
+/// A finished Job stays for a day, so that its log can be read.
 const KEPT_SECONDS: u32 = 24 * 60 * 60;
+
+#[derive(Deserialize)]
+struct Job {
+    #[serde(default)]
+    status: JobStatus,
+}
+
+#[derive(Default, Deserialize)]
+struct JobStatus {
+    #[serde(default)]
+    conditions: Vec<Condition>,
+}
+
+#[derive(Deserialize)]
+struct Condition {
+    r#type: ConditionType,
+    status: String,
+    #[serde(default)]
+    reason: String,
+}
+
+#[derive(Deserialize)]
+enum ConditionType {
+    Complete,
+    Failed,
+    #[serde(other)]
+    Other,
+}
 
 pub(crate) struct Jobs<'a> {
     pub(crate) client: &'a Client,
@@ -29,57 +57,59 @@ impl Jobs<'_> {
         Resource::new("batch", "v1", "jobs").in_namespace(self.namespace)
     }
 
-    fn manifest(&self, node: &str) -> (String, Value) {
-        let JobAction {
-            image,
-            command,
-            env,
-            timeout,
-        } = self.action;
-        let name = format!(
-            "{}-{}",
-            self.roll,
-            careen_roll::digest(&format!("{node} {}", self.attempt))
-        );
-        let variables = env
-            .iter()
-            .map(|(name, value)| (&**name, &**value))
-            .chain([("CAREEN_NODE", node)]);
+    fn name(&self, node: &str) -> String {
+        let digest = careen_roll::digest(&format!("{node} {}", self.attempt));
+        format!("{}-{digest}", self.roll)
+    }
+
+    fn manifest(&self, node: &str) -> Value {
+        let mut env = Vec::new();
+        for (name, value) in &self.action.env {
+            env.push(json!({ "name": name, "value": value }));
+        }
+        env.push(json!({ "name": "CAREEN_NODE", "value": node }));
         let container = json!({
-            "name": "job", "image": image, "command": command,
-            "env": Vec::from_iter(variables.map(|(name, value)| json!({ "name": name, "value": value }))),
+            "name": "job",
+            "image": self.action.image,
+            "command": self.action.command,
+            "env": env,
             "securityContext": { "privileged": true, "runAsUser": 0 },
             "volumeMounts": [{ "name": "host", "mountPath": "/host" }],
         });
         let pod = json!({
-            "nodeName": node, "hostPID": true, "hostNetwork": true, "restartPolicy": "Never",
+            "nodeName": node,
+            "hostPID": true,
+            "hostNetwork": true,
+            "restartPolicy": "Never",
             "automountServiceAccountToken": false,
             "tolerations": [{ "operator": "Exists" }],
             "containers": [container],
             "volumes": [{ "name": "host", "hostPath": { "path": "/" } }],
         });
+        let timeout = duration(self.action.timeout).unwrap_or(DEFAULT_TIMEOUT);
+        let deadline_seconds = (!timeout.is_zero()).then(|| timeout.as_secs().max(1));
         let labels = json!({ "careen.dev/job-of": self.roll, "cluster.x-k8s.io/drain": "skip" });
         let spec = json!({
             "backoffLimit": 0,
-            "activeDeadlineSeconds": duration(*timeout).map_or(Some(USUAL_TIMEOUT), |limit| Some(limit).filter(|it| !it.is_zero())).map(|it| it.as_secs().max(1)),
+            "activeDeadlineSeconds": deadline_seconds,
             "ttlSecondsAfterFinished": KEPT_SECONDS,
             "template": { "metadata": { "labels": labels }, "spec": pod },
         });
-        (
-            name.clone(),
-            json!({ "metadata": { "name": name, "labels": labels }, "spec": spec }),
-        )
+        json!({ "metadata": { "name": self.name(node), "labels": labels }, "spec": spec })
     }
 
     /// Finds out before any node is drained whether the cluster would take the Job.
-    pub(crate) async fn rehearse(&self) -> careen_kube::Result<()> {
-        let ((_, job), jobs) = (self.manifest("rehearsal"), self.resource());
+    pub(crate) async fn dry_run(&self) -> careen_kube::Result<()> {
+        let jobs = self.resource();
+        let job = self.manifest("rehearsal");
         patiently(|| self.client.create_dry_run(&jobs, &job)).await
     }
 
-    /// A node that is deleted meanwhile ends the wait, so that it frees its place.
+    /// A node that is deleted meanwhile ends the wait, so that it frees its slot.
     pub(crate) async fn run(&self, node: &str, is_gone: impl Fn() -> bool) -> Result<(), String> {
-        let ((name, job), jobs) = (self.manifest(node), self.resource());
+        let jobs = self.resource();
+        let name = self.name(node);
+        let job = self.manifest(node);
         match patiently(|| self.client.create::<IgnoredAny>(&jobs, &job)).await {
             Err(error) if !error.is_conflict() => {
                 return Err(format!("cannot create its Job: {error}"));
@@ -87,28 +117,25 @@ impl Jobs<'_> {
             _ => {}
         }
         let informers = Informers::new(self.client.clone());
-        let watch = informers.informer::<Value>(jobs, Selectors::named(&name));
+        let watch = informers.informer::<Job>(jobs, Selectors::named(&name));
         watch.synced().await.map_err(|error| error.to_string())?;
         while !is_gone() {
             let job = watch
                 .get(Some(self.namespace), &name)
                 .ok_or_else(|| format!("Job {}/{name} was deleted", self.namespace))?;
-            for condition in job["status"]["conditions"]
-                .as_array()
-                .into_iter()
-                .flatten()
-                .filter(|it| it["status"] == "True")
+            for condition in job
+                .status
+                .conditions
+                .iter()
+                .filter(|it| it.status == "True")
             {
-                match condition["type"].as_str() {
-                    Some("Complete") => return Ok(()),
-                    Some("Failed") => {
-                        return Err(format!(
-                            "Job {}/{name} failed ({})",
-                            self.namespace,
-                            condition["reason"].as_str().unwrap_or_default()
-                        ));
+                match condition.r#type {
+                    ConditionType::Complete => return Ok(()),
+                    ConditionType::Failed => {
+                        let reason = &condition.reason;
+                        return Err(format!("Job {}/{name} failed ({reason})", self.namespace));
                     }
-                    _ => {}
+                    ConditionType::Other => {}
                 }
             }
             tokio::time::sleep(TICK).await;

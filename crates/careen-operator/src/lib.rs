@@ -5,21 +5,24 @@
 //!
 //! This crate serves the `careen` program. Its Rust interface is not stable.
 
+mod caches;
 mod controllers;
 mod election;
 mod error;
 mod job;
+mod manager;
+mod node_condition;
 mod operator;
 mod resources;
-mod run;
 mod schedule;
 mod seccomp;
 mod sentinel;
+mod settings;
 mod telemetry;
-mod world;
 
 pub use error::{Error, Result};
-pub use operator::{Settings, serve};
+pub use manager::serve;
 pub use resources::{cluster_crd, crds};
 pub use seccomp::deny_unix_sockets;
 pub use sentinel::{Sentinel, report};
+pub use settings::Settings;

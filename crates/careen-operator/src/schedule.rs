@@ -54,11 +54,9 @@ impl Schedule {
             ))
         });
         let mut windows = windows.collect::<Result<Vec<_>>>()?;
-        windows.extend(
-            spec.windows
-                .is_empty()
-                .then(|| (Vec::new(), Time::midnight(), Time::midnight())),
-        );
+        if windows.is_empty() {
+            windows.push((Vec::new(), Time::midnight(), Time::midnight()));
+        }
         let blackouts = spec
             .blackouts
             .iter()
@@ -125,12 +123,12 @@ impl Schedule {
             } else {
                 at(tomorrow, Time::midnight())
             };
-            spans.extend(at(day, *start).zip(until).filter(|_| opens_on(day)));
-            spans.extend(
-                at(day, Time::midnight())
-                    .zip(at(day, *end))
-                    .filter(|_| end <= start && opens_on(yesterday)),
-            );
+            if opens_on(day) {
+                spans.extend(at(day, *start).zip(until));
+            }
+            if end <= start && opens_on(yesterday) {
+                spans.extend(at(day, Time::midnight()).zip(at(day, *end)));
+            }
         }
         spans.sort();
         spans

@@ -1,23 +1,24 @@
 //! `Cluster`: `careen cluster apply`, with its secrets by reference and its kubeconfig in a Secret.
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use careen_cluster::{Clusters, Draft, Key, OWN_RECORD};
+use careen_cluster::{Clusters, Draft, Key, OWN_RECORD, Strategy};
 use careen_kube::{Resource, patiently};
+use jiff::Timestamp;
 use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 use tokio_util::sync::CancellationToken;
 
-use super::{Controller, cluster_deletion::cascaded_from};
+use super::{cluster_deletion::cascaded_from, controller::Controller};
 use crate::{
     Error, Result,
-    operator::TICK,
-    resources::{Object, Obstacle, Reason},
-    telemetry::Occasion,
+    resources::{BlockerStatus, MAX_BLOCKERS, Object, Reason},
+    settings::TICK,
+    telemetry::Event,
 };
 
 const FINALIZER: &str = "careen.dev/cluster";
 
-/// For the resource of a pivoted cluster, in that cluster.
+/// The key of the cluster that the operator runs in, if this object stands for that cluster.
 fn own_key(object: &Object) -> Option<Key> {
     let (group, name) = object
         .metadata
@@ -36,7 +37,8 @@ impl Controller<'_> {
     }
 
     pub(super) async fn reconcile_cluster(&self, object: &Object) -> Result<()> {
-        let (settings, metadata) = (&self.operator.settings, &object.metadata);
+        let settings = &self.operator.settings;
+        let metadata = &object.metadata;
         let clusters = settings
             .clusters
             .as_ref()
@@ -47,67 +49,75 @@ impl Controller<'_> {
             group: settings.namespace.clone(),
             name: metadata.name.clone(),
         });
-        let is_guarded = metadata.finalizers.iter().any(|it| it == FINALIZER);
-        let guard = |is_wanted: bool| {
-            self.edit_object(move |object| {
-                let mut finalizers = object["metadata"]["finalizers"]
-                    .as_array()
-                    .cloned()
-                    .unwrap_or_default();
-                finalizers.retain(|it| it != FINALIZER);
-                object["metadata"]["finalizers"] = finalizers
-                    .into_iter()
-                    .chain(is_wanted.then(|| FINALIZER.into()))
-                    .collect();
-            })
-        };
-        match (metadata.deletion_timestamp, is_guarded) {
+        let has_finalizer = metadata.finalizers.iter().any(|it| it == FINALIZER);
+        match (metadata.deletion_timestamp, has_finalizer) {
             (Some(_), false) => Ok(()),
             // An operator never deletes the cluster that it runs in.
-            (_, true) if is_own => guard(false).await,
+            (_, true) if is_own => self.set_finalizer(false).await,
             (Some(deleted), true) => {
-                if let Some(owner) =
-                    cascaded_from(&self.operator.client, &settings.namespace, deleted).await?
-                {
-                    tracing::warn!(
-                        object = self.title(),
-                        "it goes with {owner}, so its cluster is left running"
-                    );
-                    return guard(false).await;
-                }
-                self.rest(Reason::InProgress, "it is being deleted");
-                self.publish().await;
-                match clusters.propose_deletion(&key, None, false).await {
-                    Err(careen_cluster::Error::NotFound(_)) => {}
-                    proposal => proposal?.accept().await?.run(&self.operator.stop).await?,
-                }
-                guard(false).await
+                self.delete_cluster(clusters, &key, deleted).await?;
+                self.set_finalizer(false).await
             }
-            (None, false) if !is_own => guard(true).await,
+            (None, false) if !is_own => self.set_finalizer(true).await,
             // Each leader applies once, which also wakes the cluster.
-            (None, _) if self.applied.get() == Some(metadata.generation) => Ok(()),
+            (None, _) if self.applied_generation.get() == Some(metadata.generation) => Ok(()),
             (None, _) => {
-                let result = self
-                    .apply(clusters, &key, object)
-                    .await
-                    .inspect_err(|error| self.note_blockers(error));
-                if result.is_err()
-                    && let Err(error) = clusters.restore_autoscaler(&key).await
-                {
-                    tracing::warn!(
-                        object = self.title(),
-                        "an autoscaler may stay paused: {error}"
-                    );
+                let result = self.apply(clusters, &key, object).await;
+                if let Err(error) = &result {
+                    self.set_blockers_from(error);
+                    if let Err(error) = clusters.restore_autoscaler(&key).await {
+                        tracing::warn!(
+                            object = self.title(),
+                            "an autoscaler may stay paused: {error}"
+                        );
+                    }
                 }
                 result
             }
         }
     }
 
-    async fn apply(&self, clusters: &Clusters, key: &Key, object: &Object) -> Result<()> {
-        let (notifier, title) = (&self.operator.notifier, self.title());
+    async fn set_finalizer(&self, is_wanted: bool) -> Result<()> {
+        self.edit_object(|object| {
+            let field = &mut object["metadata"]["finalizers"];
+            let mut finalizers = field.as_array().cloned().unwrap_or_default();
+            finalizers.retain(|it| it != FINALIZER);
+            if is_wanted {
+                finalizers.push(FINALIZER.into());
+            }
+            *field = finalizers.into();
+        })
+        .await
+    }
+
+    async fn delete_cluster(
+        &self,
+        clusters: &Clusters,
+        key: &Key,
+        deleted: Timestamp,
+    ) -> Result<()> {
+        let operator = self.operator;
+        let namespace = &operator.settings.namespace;
+        if let Some(owner) = cascaded_from(&operator.client, namespace, deleted).await? {
+            tracing::warn!(
+                object = self.title(),
+                "it goes with {owner}, so its cluster is left running"
+            );
+            return Ok(());
+        }
+        self.set_unblocked(Reason::InProgress, "it is being deleted");
+        self.publish().await;
+        match clusters.propose_deletion(key, None, false).await {
+            Err(careen_cluster::Error::NotFound(_)) => {}
+            proposal => proposal?.accept().await?.run(&operator.stop).await?,
+        }
+        Ok(())
+    }
+
+    /// Checks that the object can be applied, and returns its spec with the secrets filled in.
+    async fn draft(&self, clusters: &Clusters, key: &Key, object: &Object) -> Result<Draft> {
         let is_own = own_key(object).is_some();
-        if is_own && object.spec["managementStrategy"] != "Pivoted" {
+        if is_own && object.spec["managementStrategy"] != json!(Strategy::Pivoted) {
             return Err(Error::Invalid(
                 "managementStrategy: only `careen cluster apply` can move the record out of the cluster".into(),
             ));
@@ -127,30 +137,36 @@ impl Controller<'_> {
         let mut spec = object.spec.clone();
         self.resolve_secrets("spec", &mut spec, !is_own).await?;
         spec["group"] = json!(key.group);
-        let mut draft = Draft::from_value(
-            json!({ "apiVersion": "careen.dev/v1alpha1", "kind": "Cluster", "metadata": { "name": key.name }, "spec": spec }),
-        );
+        let mut draft = Draft::from_value(json!({
+            "apiVersion": "careen.dev/v1alpha1",
+            "kind": "Cluster",
+            "metadata": { "name": key.name },
+            "spec": spec,
+        }));
         clusters.providers.review(&mut draft).await;
-        let proposal = clusters
-            .propose(draft.cluster().map_err(careen_cluster::Error::from)?, None)
-            .await?;
-        let proposal = if is_own {
-            proposal.from_own_resource()
-        } else {
-            proposal
-        };
-        let (is_change, recorded) = (
-            !proposal.changes.is_empty(),
-            proposal.changes.recorded_only.join(", "),
-        );
+        Ok(draft)
+    }
+
+    async fn apply(&self, clusters: &Clusters, key: &Key, object: &Object) -> Result<()> {
+        let notifier = &self.operator.notifier;
+        let title = self.title();
+        let is_own = own_key(object).is_some();
+        let draft = self.draft(clusters, key, object).await?;
+        let cluster = draft.cluster().map_err(careen_cluster::Error::from)?;
+        let mut proposal = clusters.propose(cluster, None).await?;
+        if is_own {
+            proposal = proposal.from_own_resource();
+        }
+        let is_change = !proposal.changes.is_empty();
+        let recorded_only = proposal.changes.recorded_only.join(", ");
         if is_change {
             let what = if proposal.changes.creates {
                 "it is being created"
             } else {
                 "it is being changed"
             };
-            notifier.tell(Occasion::Start, &title, what);
-            self.rest(Reason::InProgress, what);
+            notifier.notify(Event::Start, &title, what);
+            self.set_unblocked(Reason::InProgress, what);
             self.publish().await;
         }
         let stop = self.operator.stop.child_token();
@@ -160,8 +176,8 @@ impl Controller<'_> {
         };
         match &result {
             Err(careen_cluster::Error::Interrupted) => return Ok(()),
-            Err(error) => notifier.tell(Occasion::Halt, &title, &format!("halted: {error}")),
-            Ok(()) if is_change => notifier.tell(Occasion::Finish, &title, "finished"),
+            Err(error) => notifier.notify(Event::Halt, &title, &format!("halted: {error}")),
+            Ok(()) if is_change => notifier.notify(Event::Finish, &title, "finished"),
             Ok(()) => {}
         }
         result?;
@@ -169,24 +185,16 @@ impl Controller<'_> {
             self.share_kubeconfig(object, clusters.kubeconfig(key).await?.expose())
                 .await?;
         }
-        let trouble = if is_change {
-            clusters.status(key).await?.trouble
-        } else {
-            None
-        };
-        let note = if recorded.is_empty() {
-            String::new()
-        } else {
-            format!("; its provider only records {recorded}")
-        };
-        let warning = trouble
-            .map(|trouble| format!("; warning: {trouble}"))
-            .unwrap_or_default();
-        self.rest(
-            Reason::Reached,
-            &format!("it is as its spec says{note}{warning}"),
-        );
-        self.applied.set(Some(object.metadata.generation));
+        let mut message = "it is as its spec says".to_owned();
+        if !recorded_only.is_empty() {
+            message += &format!("; its provider only records {recorded_only}");
+        }
+        if is_change && let Some(trouble) = clusters.status(key).await?.trouble {
+            message += &format!("; warning: {trouble}");
+        }
+        self.set_unblocked(Reason::Reached, &message);
+        self.applied_generation
+            .set(Some(object.metadata.generation));
         Ok(())
     }
 
@@ -199,9 +207,11 @@ impl Controller<'_> {
         std::future::pending().await
     }
 
-    /// `trims` line ends, as for a file. Those that careen has written are exact.
+    /// Replaces each `secretKeyRef` with its text. `trims` drops line ends, as for a file,
+    /// and is false for the Secrets that careen has written itself.
     async fn resolve_secrets(&self, path: &str, value: &mut Value, trims: bool) -> Result<()> {
-        let (secrets, reference) = (self.secrets(), &value["secretKeyRef"]);
+        let secrets = self.secrets();
+        let reference = &value["secretKeyRef"];
         let (Some(name), Some(key)) = (reference["name"].as_str(), reference["key"].as_str())
         else {
             for (field, child) in value.as_object_mut().into_iter().flatten() {
@@ -221,11 +231,10 @@ impl Controller<'_> {
             ))
         })?;
         *value = if trims {
-            text.trim_end_matches(['\r', '\n'])
+            text.trim_end_matches(['\r', '\n']).into()
         } else {
-            &text
-        }
-        .into();
+            text.into()
+        };
         Ok(())
     }
 
@@ -234,13 +243,19 @@ impl Controller<'_> {
         Object { metadata, .. }: &Object,
         kubeconfig: &str,
     ) -> Result<()> {
-        let (client, secrets, name) = (
-            &self.operator.client,
-            self.secrets(),
-            format!("{}-kubeconfig", metadata.name),
-        );
-        let owner = json!({ "apiVersion": "careen.dev/v1alpha1", "kind": "Cluster", "name": metadata.name, "uid": metadata.uid });
-        let secret = json!({ "metadata": { "name": name, "ownerReferences": [owner] }, "data": { "value": BASE64_STANDARD.encode(kubeconfig) } });
+        let client = &self.operator.client;
+        let secrets = self.secrets();
+        let name = format!("{}-kubeconfig", metadata.name);
+        let owner = json!({
+            "apiVersion": "careen.dev/v1alpha1",
+            "kind": "Cluster",
+            "name": metadata.name,
+            "uid": metadata.uid,
+        });
+        let secret = json!({
+            "metadata": { "name": name, "ownerReferences": [owner] },
+            "data": { "value": BASE64_STANDARD.encode(kubeconfig) },
+        });
         match patiently(|| client.find::<Value>(&secrets, &name)).await? {
             None => client.create::<IgnoredAny>(&secrets, &secret).await?,
             Some(found) if found["metadata"]["ownerReferences"][0]["uid"] == *metadata.uid => {
@@ -256,7 +271,7 @@ impl Controller<'_> {
         Ok(())
     }
 
-    fn note_blockers(&self, error: &Error) {
+    fn set_blockers_from(&self, error: &Error) {
         let nodes: Vec<_> = match error {
             Error::Cluster(careen_cluster::Error::WouldBlock(plan)) => plan
                 .nodes
@@ -272,7 +287,7 @@ impl Controller<'_> {
         };
         let firsts = nodes
             .into_iter()
-            .filter_map(|(node, blockers)| Some(Obstacle::of(Some(node), blockers.first()?)));
-        self.status.borrow_mut().blockers = firsts.take(crate::run::MOST_BLOCKERS).collect();
+            .filter_map(|(node, blockers)| Some(BlockerStatus::of(Some(node), blockers.first()?)));
+        self.status.borrow_mut().blockers = firsts.take(MAX_BLOCKERS).collect();
     }
 }

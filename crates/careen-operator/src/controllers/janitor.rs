@@ -4,26 +4,21 @@ use std::time::Duration;
 
 use careen_kube::{Resource, patiently};
 use careen_plan::{MaintenanceRecord, NodeRecord, Phase, Stored, between};
-use careen_roll::OPERATOR_PREFIX;
+use careen_roll::{OPERATOR_PREFIX, Session};
 use serde::de::IgnoredAny;
 use serde_json::json;
 use tokio::time::sleep;
 
-use crate::{
-    Error, Result,
-    operator::{Operator, TICK},
-    resources::Kind,
-    world::Node,
-};
+use crate::{Error, Result, caches::Node, operator::Operator, resources::Kind, settings::TICK};
 
 const TIME_TO_COME_BACK: Duration = Duration::from_secs(30 * 60);
-const AFTER_FAILURE: Duration = Duration::from_secs(15);
+const PAUSE_AFTER_FAILURE: Duration = Duration::from_secs(15);
 
-pub(crate) async fn work(operator: &Operator) {
+pub(crate) async fn run(operator: &Operator) {
     tokio::join!(
         repeat(|| operator.abort_orphaned_rolls()),
         repeat(|| operator.release_orphaned_nodes()),
-        repeat(|| operator.settle_expired_pods()),
+        repeat(|| operator.reattach_expired_pods()),
     );
 }
 
@@ -32,14 +27,14 @@ async fn repeat<F: Future<Output = Result<()>>>(chore: impl Fn() -> F) {
         sleep(TICK).await;
         if let Err(error) = Box::pin(chore()).await {
             tracing::warn!("cannot clean up: {error}");
-            sleep(AFTER_FAILURE).await;
+            sleep(PAUSE_AFTER_FAILURE).await;
         }
     }
 }
 
 impl Operator {
     async fn abort_orphaned_rolls(&self) -> Result<()> {
-        for lease in self.world.leases.list() {
+        for lease in self.caches.leases.list() {
             let Some(roll) = lease
                 .roll_name()
                 .filter(|roll| roll.starts_with(OPERATOR_PREFIX))
@@ -49,10 +44,10 @@ impl Operator {
             let has_object = || {
                 Kind::ALL
                     .into_iter()
-                    .flat_map(|kind| self.world.all(kind))
+                    .flat_map(|kind| self.caches.all(kind))
                     .any(|it| it.roll_name() == roll)
             };
-            if !self.standings.borrow().contains_key(roll) && !has_object() {
+            if !self.activities.borrow().contains_key(roll) && !has_object() {
                 self.abort(roll).await?;
             }
         }
@@ -60,47 +55,40 @@ impl Operator {
     }
 
     async fn release_orphaned_nodes(&self) -> Result<()> {
-        for node in self
-            .world
-            .nodes
-            .list()
-            .iter()
-            .filter(|node| node.core.maintenance.get().is_some())
-        {
+        for node in self.caches.nodes.list() {
+            if node.core.maintenance.get().is_none() {
+                continue;
+            }
             let name = &node.core.name;
             // A drain that is still putting pods back keeps its node a little longer.
             let is_draining = self
-                .standings
+                .activities
                 .borrow()
                 .values()
-                .any(|standing| standing.draining.as_ref() == Some(name));
-            if !is_draining
-                && self
-                    .world
-                    .all(Kind::NodeMaintenance)
-                    .iter()
-                    .all(|it| it.spec["nodeName"] != **name)
-            {
-                self.release(node).await?;
+                .any(|activity| activity.draining.as_ref() == Some(name));
+            let objects = self.caches.all(Kind::NodeMaintenance);
+            let has_object = objects.iter().any(|it| it.node_name() == Some(name));
+            if !is_draining && !has_object {
+                self.release(&node).await?;
             }
         }
         Ok(())
     }
 
-    async fn settle_expired_pods(&self) -> Result<()> {
-        if self.world.detached.list().iter().any(|pod| {
-            pod.surge_record()
-                .is_some_and(|it| it.expires <= self.client.now())
-        }) {
-            tracing::info!("settling detached pods whose holder has expired");
+    async fn reattach_expired_pods(&self) -> Result<()> {
+        let now = self.client.now();
+        let pods = self.caches.detached.list();
+        let mut records = pods.iter().filter_map(|pod| pod.surge_record());
+        if records.any(|record| record.expires <= now) {
+            tracing::info!("reattaching detached pods whose holder has expired");
             self.session().reattach_abandoned_pods().await?;
             // One that is refused stays, and shows in the metrics.
-            sleep(AFTER_FAILURE).await;
+            sleep(PAUSE_AFTER_FAILURE).await;
         }
         Ok(())
     }
 
-    /// It does nothing yet while a node is coming back from its reboot, which an abort would leave closed.
+    /// It does nothing yet while a node is coming back from its reboot, which an abort would leave cordoned.
     pub(super) async fn abort(&self, roll: &str) -> Result<()> {
         let is_recent = |it: &NodeRecord| {
             it.roll.name == roll
@@ -110,41 +98,33 @@ impl Operator {
         let is_away = |node: &careen_plan::Node| {
             node.record.get().is_some_and(is_recent) && (node.is_rebooting() || !node.ready)
         };
-        if self
-            .world
-            .nodes
-            .list()
-            .iter()
-            .any(|node| is_away(&node.core))
-        {
+        let nodes = self.caches.nodes.list();
+        if nodes.iter().any(|node| is_away(&node.core)) {
             return Ok(());
         }
         tracing::info!(roll, "ending the roll");
-        match self
-            .with_plugins(self.session(), async |session| {
-                Ok(session.abort(Some(roll)).await?)
-            })
-            .await
-        {
+        let abort = async |session: &Session| Ok(session.abort(Some(roll)).await?);
+        match self.with_plugins(self.session(), abort).await {
             Ok(_) | Err(Error::Roll(careen_roll::Error::NoRoll { .. })) => Ok(()),
             Err(error) => Err(error),
         }
     }
 
-    /// Undoes a NodeMaintenance's cordon. False while the node is not known to be back.
+    /// Undoes a NodeMaintenance's cordon. Returns true once the cache shows the node released.
     pub(super) async fn release(&self, node: &Node) -> Result<bool> {
-        let Some(hold) = node.core.maintenance.get() else {
+        let Some(record) = node.core.maintenance.get() else {
             return Ok(true);
         };
         // A roll that has the node counts on its cordon.
         if node.core.record.get().is_some() {
             return Ok(false);
         }
+        let stays_cordoned = node.core.cordoned && !record.cordon;
         if self
-            .write_hold(node, node.core.cordoned && !hold.cordon, Stored::Absent)
+            .write_maintenance(node, stays_cordoned, Stored::Absent)
             .await?
         {
-            tracing::info!(node = node.core.name, "given back");
+            tracing::info!(node = node.core.name, "released");
             if !self.settings.plugins.is_empty() {
                 self.with_plugins(self.session(), async |session| {
                     Ok(session.pay_debts().await?)
@@ -155,26 +135,24 @@ impl Operator {
         Ok(false)
     }
 
-    /// False if the cache was behind.
-    pub(super) async fn write_hold(
+    /// Writes a node's cordon and its maintenance record. Returns false if the cache was behind.
+    pub(super) async fn write_maintenance(
         &self,
         node: &Node,
         cordoned: bool,
-        hold: Stored<MaintenanceRecord>,
+        record: Stored<MaintenanceRecord>,
     ) -> Result<bool> {
-        let (nodes, mut patch) = (
-            Resource::NODES,
-            node.core.patch_to(&node.core.set_by_hand(cordoned)),
-        );
-        patch["metadata"]["annotations"][careen_plan::Node::MAINTENANCE] = json!(hold.write());
-        match patiently(|| {
+        let nodes = Resource::NODES;
+        let mut patch = node.core.patch_to(&node.core.set_by_hand(cordoned));
+        patch["metadata"]["annotations"][careen_plan::Node::MAINTENANCE] = json!(record.write());
+        let write = || {
             self.client
                 .patch::<IgnoredAny>(&nodes, &node.core.name, &patch)
-        })
-        .await
-        {
+        };
+        match patiently(write).await {
+            Ok(_) => Ok(true),
             Err(error) if error.is_conflict() || error.is_not_found() => Ok(false),
-            written => Ok(written.map(|_| true)?),
+            Err(error) => Err(error.into()),
         }
     }
 }

@@ -1,140 +1,157 @@
 //! Keeps the nodes' conditions, and the gauges, in step with the records and the controllers.
 
-use std::collections::BTreeMap;
+use std::{sync::Arc, time::Duration};
 
 use careen_kube::Resource;
 use careen_plan::Phase;
 use serde_json::json;
 use tokio::time::sleep;
 
-use super::Standing;
 use crate::{
-    operator::{Operator, TICK},
-    telemetry::Snapshot,
-    world::{CONDITION_REASON, Node},
+    caches::Node,
+    node_condition::{
+        self,
+        NodeCondition::{
+            self, DrainInProgress, Drained, MaintenanceInProgress, MaintenancePlanned,
+        },
+        NodeConditions,
+    },
+    operator::{Activity, Operator},
+    settings::TICK,
+    telemetry::{Gauges, NodePhase},
 };
 
-const PLANNED: &str = "MaintenancePlanned";
-const DRAINING: &str = "DrainInProgress";
-const DRAINED: &str = "Drained";
-const IN_PROGRESS: &str = "MaintenanceInProgress";
-/// So that a large roll does not begin with a write to every node at once.
-const WRITES_A_TICK: usize = 3;
+/// This keeps a large roll from beginning with a write to every node at once.
+const WRITES_PER_TICK: usize = 3;
+const PAUSE_AFTER_FAILURE: Duration = Duration::from_secs(5);
 
-/// The conditions that are to be True, with their messages.
-fn wanted<'s>(
-    node: &Node,
-    standings: impl Iterator<Item = &'s Standing>,
-) -> BTreeMap<String, String> {
-    let (name, mut conditions) = (&node.core.name, BTreeMap::new());
-    let mut set = |kinds: &[&str], why: &str| {
-        conditions.extend(
-            kinds
-                .iter()
-                .map(|kind| ((*kind).to_owned(), why.to_owned())),
-        )
-    };
-    for standing in standings {
-        let kinds: &[_] = match standing {
-            _ if standing.draining.as_ref() == Some(name) => &[DRAINING],
-            _ if standing.drained.as_ref() == Some(name) => &[DRAINED, IN_PROGRESS],
-            _ if standing.planned.contains(name) && node.core.record.get().is_none() => &[PLANNED],
-            _ => &[],
-        };
-        set(kinds, &standing.why);
-    }
-    if let Some(record) = node.core.record.get() {
-        let kinds: &[_] = match record.phase {
-            Phase::Closed => &[DRAINING],
-            Phase::Emptied => &[DRAINED],
-            Phase::Opened => &[IN_PROGRESS],
-            Phase::Acting | Phase::Acted | Phase::Failed | Phase::Abandoned => {
-                &[DRAINED, IN_PROGRESS]
-            }
-        };
-        set(kinds, &format!("roll {}", record.roll));
-    }
-    conditions
+/// A node whose conditions differ from the wanted ones.
+struct Outdated {
+    node: Arc<Node>,
+    wanted: NodeConditions,
 }
 
-fn phase(node: &Node, conditions: &BTreeMap<String, String>) -> String {
-    match node.core.record.get() {
-        Some(record) => json!(record.phase).as_str().unwrap_or_default().to_owned(),
-        None if node.core.maintenance.get().is_some() => "maintenance".into(),
-        None if conditions.contains_key(PLANNED) => "pending".into(),
-        None => "idle".into(),
+impl Outdated {
+    fn is_only_planned(&self) -> bool {
+        let mut conditions = self.wanted.keys().chain(self.node.conditions.keys());
+        conditions.all(|condition| *condition == MaintenancePlanned)
     }
 }
 
-pub(crate) async fn work(operator: &Operator) {
+pub(crate) async fn run(operator: &Operator) {
     loop {
         sleep(TICK).await;
-        let (mut snapshot, mut outdated) = (Snapshot::default(), Vec::new());
-        {
-            let standings = operator.standings.borrow();
-            for node in operator.world.nodes.list() {
-                let conditions = wanted(&node, standings.values());
-                *snapshot.nodes.entry(phase(&node, &conditions)).or_default() += 1;
-                // A new leader would otherwise clear what it is about to set again.
-                if conditions != node.conditions
-                    && standings.values().all(|standing| standing.is_known)
-                {
-                    outdated.push((node, conditions));
-                }
-            }
-            snapshot.blockers = standings
-                .values()
-                .flat_map(|standing| standing.blockers.clone())
-                .collect();
-        }
-        for record in operator
-            .world
-            .detached
-            .list()
-            .iter()
-            .filter_map(|pod| pod.surge_record())
-        {
-            snapshot.detached[usize::from(record.expires <= operator.client.now())] += 1;
-        }
-        operator.probes.show(snapshot);
-        outdated.sort_by_key(|(node, conditions)| {
-            conditions
-                .keys()
-                .chain(node.conditions.keys())
-                .all(|kind| kind == PLANNED)
-        });
-        for (node, conditions) in outdated.into_iter().take(WRITES_A_TICK) {
-            if let Err(error) = write(operator, &node, &conditions).await {
+        let (gauges, mut outdated) = survey(operator);
+        operator.probes.set_gauges(gauges);
+        // Nodes that are being worked on go first.
+        outdated.sort_by_key(Outdated::is_only_planned);
+        for Outdated { node, wanted } in outdated.into_iter().take(WRITES_PER_TICK) {
+            if let Err(error) = write_conditions(operator, &node, &wanted).await {
                 tracing::warn!(node = node.core.name, "cannot set its conditions: {error}");
-                sleep(TICK * 20).await;
+                sleep(PAUSE_AFTER_FAILURE).await;
             }
         }
     }
 }
 
-async fn write(
+fn survey(operator: &Operator) -> (Gauges, Vec<Outdated>) {
+    let activities = operator.activities.borrow();
+    // A new leader would otherwise clear what it is about to set again.
+    let may_write = activities.values().all(|activity| activity.is_known);
+    let mut gauges = Gauges::default();
+    let mut outdated = Vec::new();
+    for node in operator.caches.nodes.list() {
+        let wanted = wanted_conditions(&node, activities.values());
+        gauges.nodes.push(phase(&node, &wanted));
+        if may_write && wanted != node.conditions {
+            outdated.push(Outdated { node, wanted });
+        }
+    }
+    for activity in activities.values() {
+        gauges.blockers.extend_from_slice(&activity.blockers);
+    }
+    let now = operator.client.now();
+    for pod in operator.caches.detached.list() {
+        match pod.surge_record() {
+            Some(record) if record.expires <= now => gauges.expired_detached_pods += 1,
+            Some(_) => gauges.held_detached_pods += 1,
+            None => {}
+        }
+    }
+    (gauges, outdated)
+}
+
+fn wanted_conditions<'a>(
+    node: &Node,
+    activities: impl Iterator<Item = &'a Activity>,
+) -> NodeConditions {
+    let name = &node.core.name;
+    let record = node.core.record.get();
+    let mut wanted = NodeConditions::new();
+    let mut set = |conditions: &[NodeCondition], message: &str| {
+        for condition in conditions {
+            wanted.insert(*condition, message.to_owned());
+        }
+    };
+    for activity in activities {
+        if activity.draining.as_ref() == Some(name) {
+            set(&[DrainInProgress], &activity.message);
+        } else if activity.drained.as_ref() == Some(name) {
+            set(&[Drained, MaintenanceInProgress], &activity.message);
+        } else if activity.planned.contains(name) && record.is_none() {
+            set(&[MaintenancePlanned], &activity.message);
+        }
+    }
+    if let Some(record) = record {
+        let conditions: &[_] = match record.phase {
+            Phase::Closed => &[DrainInProgress],
+            Phase::Emptied => &[Drained],
+            Phase::Opened => &[MaintenanceInProgress],
+            Phase::Acting | Phase::Acted | Phase::Failed | Phase::Abandoned => {
+                &[Drained, MaintenanceInProgress]
+            }
+        };
+        set(conditions, &format!("roll {}", record.roll));
+    }
+    wanted
+}
+
+fn phase(node: &Node, conditions: &NodeConditions) -> NodePhase {
+    match node.core.record.get() {
+        Some(record) => NodePhase::InRoll(record.phase),
+        None if node.core.maintenance.get().is_some() => NodePhase::Maintenance,
+        None if conditions.contains_key(&MaintenancePlanned) => NodePhase::Pending,
+        None => NodePhase::Idle,
+    }
+}
+
+async fn write_conditions(
     operator: &Operator,
     node: &Node,
-    wanted: &BTreeMap<String, String>,
+    wanted: &NodeConditions,
 ) -> careen_kube::Result<()> {
     let now = format!("{:.0}", operator.client.now());
-    let changed = [PLANNED, DRAINING, DRAINED, IN_PROGRESS]
-        .into_iter()
-        .filter(|kind| wanted.get(*kind) != node.conditions.get(*kind));
-    let conditions = changed.map(|kind| {
-        let status = if wanted.contains_key(kind) { "True" } else { "False" };
-        json!({ "type": kind, "status": status, "reason": CONDITION_REASON, "message": wanted.get(kind), "lastTransitionTime": now, "lastHeartbeatTime": now })
-    });
-    let patch = json!({ "status": { "conditions": Vec::from_iter(conditions) } });
-    match operator
+    let mut changed = Vec::new();
+    for condition in NodeCondition::ALL {
+        let message = wanted.get(&condition);
+        if message != node.conditions.get(&condition) {
+            changed.push(json!({
+                "type": condition,
+                "status": if message.is_some() { "True" } else { "False" },
+                "reason": node_condition::REASON,
+                "message": message,
+                "lastTransitionTime": now,
+                "lastHeartbeatTime": now,
+            }));
+        }
+    }
+    let patch = json!({ "status": { "conditions": changed } });
+    let status = Resource::NODES.subresource("status");
+    let written = operator
         .client
-        .patch_strategically(
-            &Resource::NODES.subresource("status"),
-            &node.core.name,
-            &patch,
-        )
-        .await
-    {
+        .patch_strategically(&status, &node.core.name, &patch)
+        .await;
+    match written {
         Err(error) if error.is_not_found() => Ok(()),
         result => result,
     }

@@ -7,27 +7,31 @@ use careen_plan::{
 };
 use careen_roll::{Actor, Adjustment, Session};
 
-use super::Controller;
+use super::{controller::Controller, supervision::RunState};
 use crate::{
     Error, Result,
     job::Jobs,
-    resources::{Expectation, Object, Reason, RollResourceSpec, duration},
+    resources::{Expectation, NodeCount, Object, Reason, RollResourceSpec, duration},
 };
 
 impl Controller<'_> {
     pub(super) async fn reconcile_roll(&self, object: &Object) -> Result<()> {
-        let (wanted, roll): (RollResourceSpec, _) = (object.spec()?, object.roll_name());
-        self.stand(|standing| (standing.why, standing.planned) = (self.title(), BTreeSet::new()));
+        let wanted: RollResourceSpec = object.spec()?;
+        let roll = object.roll_name();
+        self.update_activity(|activity| {
+            activity.message = self.title();
+            activity.planned.clear();
+        });
         let status = self.status.borrow().clone();
         let is_under_way = status.attempt > status.ended_attempt;
         let is_final = matches!(
             status.reason_at(status.observed_generation),
             Some(Reason::Finished | Reason::Aborted)
         );
-        if status
+        let has_ended = status
             .ended_attempt
-            .is_some_and(|ended| !is_under_way && (ended >= wanted.attempt || is_final))
-        {
+            .is_some_and(|ended| ended >= wanted.attempt || is_final);
+        if has_ended && !is_under_way {
             self.status
                 .borrow_mut()
                 .carry_to(object.metadata.generation);
@@ -36,19 +40,12 @@ impl Controller<'_> {
         // A roll that is over leaves no Lease, and must not be taken for one that is still to come.
         let has_begun = status.start_time.is_some() || status.progress.is_some();
         if has_begun && !self.operator.session().roll_names().await?.contains(&roll) {
-            let is_complete = status
-                .progress
-                .as_ref()
-                .and_then(|it| it.split_once('/'))
-                .is_some_and(|(done, all)| done == all);
-            self.rest(
-                if is_complete {
-                    Reason::Finished
-                } else {
-                    Reason::Aborted
-                },
-                "it ended while the operator was not at it",
-            );
+            let reason = if status.progress.is_some_and(NodeCount::is_complete) {
+                Reason::Finished
+            } else {
+                Reason::Aborted
+            };
+            self.set_unblocked(reason, "it ended while the operator was not at it");
             self.status.borrow_mut().ended_attempt = Some(wanted.attempt).max(status.attempt);
             return Ok(());
         }
@@ -57,15 +54,15 @@ impl Controller<'_> {
             keeps_failures: is_under_way,
             ..self.spec_for(&wanted)?
         };
-        let exists = has_begun || self.operator.world.roll(&roll).is_some();
+        let exists = has_begun || self.operator.caches.roll(&roll).is_some();
         if wanted.paused && !exists {
-            self.rest(Reason::Paused, "it has not begun");
+            self.set_unblocked(Reason::Paused, "it has not begun");
             return Ok(());
         }
-        let attempt = status
-            .attempt
-            .filter(|_| is_under_way)
-            .unwrap_or(wanted.attempt);
+        let attempt = match status.attempt {
+            Some(attempt) if is_under_way => attempt,
+            _ => wanted.attempt,
+        };
         if exists {
             self.pass_on_pause(&roll, wanted.paused).await?;
         }
@@ -85,9 +82,10 @@ impl Controller<'_> {
                 "jobs.enabled",
             ));
         }
-        let selection = match wanted.node_names.is_empty() {
-            true => wanted.node_selector.selection(),
-            false => Selection::Names(wanted.node_names.iter().cloned().collect()),
+        let selection = if wanted.node_names.is_empty() {
+            wanted.node_selector.selection()
+        } else {
+            Selection::Names(wanted.node_names.iter().cloned().collect())
         };
         let expect = match wanted.expect {
             _ if wanted.replace => Some(Expect::Replacement),
@@ -122,25 +120,23 @@ impl Controller<'_> {
         spec: RollSpec,
         attempt: u16,
     ) -> Result<()> {
-        let (operator, roll) = (self.operator, spec.roll.name.clone());
-        let (policy, gate) = (
-            wanted.options.pods.policy()?,
-            self.gate(wanted.options.gate.as_ref())?,
-        );
-        let (client, namespace) = (&operator.client, &operator.settings.namespace);
+        let roll = spec.roll.name.clone();
+        let policy = wanted.options.pods.policy()?;
+        let gate = self.gate(wanted.options.gate.as_ref())?;
         let jobs = wanted.job.as_ref().map(|action| Jobs {
-            client,
-            namespace,
+            client: &self.operator.client,
+            namespace: &self.operator.settings.namespace,
             roll: &roll,
             attempt,
             action,
         });
         if let Some(jobs) = &jobs {
-            jobs.rehearse().await?;
+            jobs.dry_run().await?;
         }
-        let (covering, limit) = (spec.clone(), Cell::new(wanted.options.max_unavailable));
-        let follow = async |this: &Self, progress: Progress, _| {
-            if let Err(error) = this.follow_roll(&covering, &progress, &limit).await {
+        let followed = spec.clone();
+        let limit = Cell::new(wanted.options.max_unavailable);
+        let on_tick = async |state: RunState| {
+            if let Err(error) = self.follow_roll(&followed, &state.progress, &limit).await {
                 tracing::warn!("cannot adjust roll {roll}: {error}");
             }
             true
@@ -157,24 +153,19 @@ impl Controller<'_> {
             self.store_status().await?;
             Ok(prepared.run_with(&actor).await?)
         };
-        let report = self.supervise(work, follow).await?;
+        let report = self.supervise(work, on_tick).await?;
+        let total = report.nodes.len();
+        let unfinished = report.count(NodeResult::LeftOver)
+            + report.count(NodeResult::Failed)
+            + report.count(NodeResult::Skipped);
         let mut status = self.status.borrow_mut();
-        let unfinished: usize = [
-            NodeResult::LeftOver,
-            NodeResult::Failed,
-            NodeResult::Skipped,
-        ]
-        .map(|it| report.count(it))
-        .iter()
-        .sum();
-        status.progress = Some(format!(
-            "{}/{}",
-            report.nodes.len() - unfinished,
-            report.nodes.len()
-        ));
-        status.ended_attempt = (report.outcome != Ending::Interrupted)
-            .then_some(attempt)
-            .or(status.ended_attempt);
+        status.progress = Some(NodeCount {
+            done: total - unfinished,
+            total,
+        });
+        if report.outcome != Ending::Interrupted {
+            status.ended_attempt = Some(attempt);
+        }
         Ok(())
     }
 
@@ -185,8 +176,9 @@ impl Controller<'_> {
         progress: &Progress,
         limit: &Cell<Option<Limit>>,
     ) -> Result<()> {
-        let (world, roll) = (&self.operator.world, &spec.roll.name);
-        let (Some(record), Some(object)) = (world.roll(roll), self.current()) else {
+        let caches = &self.operator.caches;
+        let roll = &spec.roll.name;
+        let (Some(record), Some(object)) = (caches.roll(roll), self.current()) else {
             return Ok(());
         };
         let is_left = |node: &careen_plan::Node| {
@@ -195,32 +187,27 @@ impl Controller<'_> {
                 && (is_out || spec.wants(node))
                 && !node.is_done_in(roll, &record)
         };
-        let left = BTreeSet::from_iter(
-            world
-                .nodes
-                .list()
-                .into_iter()
-                .filter(|node| is_left(&node.core))
-                .map(|node| node.core.name.clone()),
-        );
-        if progress.total > 0 {
-            self.status.borrow_mut().progress = Some(format!(
-                "{}/{}",
-                progress.total.saturating_sub(left.len()),
-                progress.total
-            ));
+        let mut left = BTreeSet::new();
+        for node in caches.nodes.list() {
+            if is_left(&node.core) {
+                left.insert(node.core.name.clone());
+            }
         }
-        self.stand(|standing| standing.planned = left);
+        if progress.total > 0 {
+            self.status.borrow_mut().progress = Some(NodeCount {
+                done: progress.total.saturating_sub(left.len()),
+                total: progress.total,
+            });
+        }
+        self.update_activity(|activity| activity.planned = left);
 
         let wanted: RollResourceSpec = object.spec()?;
         self.pass_on_pause(roll, wanted.paused).await?;
         if wanted.options.max_unavailable != limit.get() {
+            let adjustment = Adjustment::Limit(wanted.options.max_unavailable.unwrap_or_default());
             self.operator
                 .session()
-                .adjust(
-                    Some(roll),
-                    Adjustment::Limit(wanted.options.max_unavailable.unwrap_or_default()),
-                )
+                .adjust(Some(roll), adjustment)
                 .await?;
             limit.set(wanted.options.max_unavailable);
         }
@@ -228,7 +215,7 @@ impl Controller<'_> {
         Ok(())
     }
 
-    /// Only when the field has changed, so `careen pause` and `resume` work in between.
+    /// This acts only when the field has changed, so `careen pause` and `resume` work in between.
     async fn pass_on_pause(&self, roll: &str, paused: bool) -> Result<()> {
         if self.status.borrow().paused.unwrap_or(false) != paused {
             let adjustment = if paused {
@@ -268,7 +255,9 @@ impl<G: Actor> Actor for Worker<'_, G> {
         }
         match (command, &self.jobs, &self.gate) {
             (Command::Action, Some(jobs), _) => jobs
-                .run(node, || self.controller.operator.world.node(node).is_none())
+                .run(node, || {
+                    self.controller.operator.caches.node(node).is_none()
+                })
                 .await
                 .map_or_else(Outcome::Failed, |()| Outcome::Done),
             (Command::GateBefore | Command::GateAfter, _, Some(gate)) => {

@@ -3,7 +3,13 @@
 use schemars::{JsonSchema, generate::SchemaSettings};
 use serde_json::{Value, json};
 
-use super::{GROUP, Kind, MaintenanceSpec, PolicySpec, RollResourceSpec, Status, VERSION};
+use super::{
+    kind::{GROUP, Kind, VERSION},
+    specs::{MaintenanceSpec, PolicySpec, RollResourceSpec},
+    status::Status,
+};
+
+const COMMON_STATUS_FIELDS: [&str; 3] = ["observedGeneration", "conditions", "blockers"];
 
 pub fn crds() -> Vec<Value> {
     Kind::ALL.into_iter().map(definition).collect()
@@ -67,16 +73,19 @@ fn definition(kind: Kind) -> Value {
         column("Age", "date", ".metadata.creationTimestamp"),
         json!({ "name": "Message", "type": "string", "jsonPath": ready("message"), "priority": 1 }),
     ]);
-    let (mut status, name) = (schema_of::<Status>(), format!("{kind:?}"));
+    let mut status = schema_of::<Status>();
     if let Some(fields) = status["properties"].as_object_mut() {
         fields.retain(|field, _| {
-            ["observedGeneration", "conditions", "blockers"]
-                .iter()
-                .chain(own_fields)
-                .any(|it| it == field)
+            COMMON_STATUS_FIELDS.contains(&field.as_str()) || own_fields.contains(&field.as_str())
         });
     }
-    let schema = json!({ "type": "object", "description": spec["description"], "required": ["spec"], "properties": { "spec": spec, "status": status } });
+    let schema = json!({
+        "type": "object",
+        "description": spec["description"],
+        "required": ["spec"],
+        "properties": { "spec": spec, "status": status },
+    });
+    let name = kind.to_string();
     json!({
         "apiVersion": "apiextensions.k8s.io/v1",
         "kind": "CustomResourceDefinition",
@@ -84,7 +93,12 @@ fn definition(kind: Kind) -> Value {
         "spec": {
             "group": GROUP,
             "scope": if kind == Kind::Cluster { "Namespaced" } else { "Cluster" },
-            "names": { "kind": name, "plural": kind.plural(), "singular": name.to_lowercase(), "categories": ["careen"] },
+            "names": {
+                "kind": name,
+                "plural": kind.plural(),
+                "singular": name.to_lowercase(),
+                "categories": ["careen"],
+            },
             "versions": [{
                 "name": VERSION, "served": true, "storage": true,
                 "subresources": { "status": {} },
@@ -105,28 +119,41 @@ fn schema_of<T: JsonSchema>() -> Value {
     )
 }
 
-/// That of a spec file, with no group: the namespace is that.
+/// The schema of a spec file, with no group: the namespace is that.
 fn cluster_schema() -> Value {
     let mut spec = structural(careen_cluster::schema()["properties"]["spec"].take());
-    spec["properties"]
-        .as_object_mut()
-        .and_then(|fields| fields.remove("group"));
+    if let Some(fields) = spec["properties"].as_object_mut() {
+        fields.remove("group");
+    }
     spec["description"] =
         "A Kubernetes cluster. Deleting this deletes it, with all its data.".into();
     spec
 }
 
+/// In a resource, a secret field refers to a key of a Secret.
+fn secret_reference(description: Value) -> Value {
+    let text = json!({ "type": "string", "minLength": 1 });
+    let reference = json!({
+        "type": "object",
+        "required": ["name", "key"],
+        "properties": { "name": text, "key": text },
+    });
+    let mut schema = json!({
+        "type": "object",
+        "required": ["secretKeyRef"],
+        "properties": { "secretKeyRef": reference },
+    });
+    // The server drops an empty description, and a second manager's apply would then conflict.
+    if description.is_string() {
+        schema["description"] = description;
+    }
+    schema
+}
+
 /// Kubernetes takes a subset of JSON Schema, with one type a field. Defaults stay with the operator.
 fn structural(mut schema: Value) -> Value {
     if schema["writeOnly"] == true {
-        let text = json!({ "type": "string", "minLength": 1 });
-        let reference = json!({ "type": "object", "required": ["name", "key"], "properties": { "name": text, "key": text } });
-        let mut secret = json!({ "type": "object", "required": ["secretKeyRef"], "properties": { "secretKeyRef": reference } });
-        // The server drops an empty one, and a second manager's apply of the same CRD would then conflict.
-        if schema["description"].is_string() {
-            secret["description"] = schema["description"].take();
-        }
-        return secret;
+        return secret_reference(schema["description"].take());
     }
     let Some(fields) = schema.as_object_mut() else {
         return schema;
@@ -150,9 +177,11 @@ fn structural(mut schema: Value) -> Value {
     for (key, value) in fields {
         match (key.as_str(), value) {
             ("enum", Value::Array(choices)) => choices.retain(|choice| !choice.is_null()),
-            ("properties", Value::Object(children)) => children
-                .values_mut()
-                .for_each(|child| *child = structural(child.take())),
+            ("properties", Value::Object(children)) => {
+                for child in children.values_mut() {
+                    *child = structural(child.take());
+                }
+            }
             ("items" | "additionalProperties", child) => *child = structural(child.take()),
             _ => {}
         }

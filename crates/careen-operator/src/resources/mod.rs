@@ -1,154 +1,19 @@
 //! The custom resources. Doc comments on their fields are the descriptions in the CRDs.
 
 mod crds;
+mod kind;
+mod object;
 mod options;
+mod reason;
 mod specs;
 mod status;
 
-use std::collections::BTreeMap;
-
-use careen_kube::Resource;
-use careen_roll::OPERATOR_PREFIX;
-use jiff::Timestamp;
-use serde::{Deserialize, de::DeserializeOwned};
-use serde_json::Value;
-
 pub use self::crds::{cluster_crd, crds};
-use self::options::RollOptions;
 pub(crate) use self::{
+    kind::Kind,
+    object::Object,
     options::duration,
+    reason::Reason,
     specs::{Expectation, JobAction, MaintenanceSpec, PolicySpec, RollResourceSpec, State},
-    status::{Obstacle, Reason, Rebooted, Status},
+    status::{BlockerKind, BlockerStatus, MAX_BLOCKERS, NodeCount, Rebooted, Status},
 };
-use crate::{Error, Result};
-
-const GROUP: &str = "careen.dev";
-const VERSION: &str = "v1alpha1";
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum Kind {
-    NodeMaintenance,
-    Roll,
-    MaintenancePolicy,
-    Cluster,
-}
-
-impl Kind {
-    pub(crate) const ALL: [Self; 4] = [
-        Self::NodeMaintenance,
-        Self::Roll,
-        Self::MaintenancePolicy,
-        Self::Cluster,
-    ];
-
-    fn plural(self) -> &'static str {
-        match self {
-            Self::NodeMaintenance => "nodemaintenances",
-            Self::Roll => "rolls",
-            Self::MaintenancePolicy => "maintenancepolicies",
-            Self::Cluster => "clusters",
-        }
-    }
-
-    pub(crate) fn crd_name(self) -> String {
-        format!("{}.{GROUP}", self.plural())
-    }
-
-    /// Clusters are in the operator's `namespace`, beside their Secrets.
-    pub(crate) fn resource(self, namespace: &str) -> Resource {
-        let resource = Resource::new(GROUP, VERSION, self.plural());
-        if self == Self::Cluster {
-            resource.in_namespace(namespace)
-        } else {
-            resource
-        }
-    }
-}
-
-/// Of any kind. Its spec is read later, so that a bad one is a condition and not a broken watch.
-#[derive(Debug, Clone, Default, Deserialize)]
-#[serde(default)]
-pub(crate) struct Object {
-    pub(crate) metadata: Metadata,
-    pub(crate) spec: Value,
-    pub(crate) status: Value,
-}
-
-#[derive(Debug, Clone, Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-pub(crate) struct Metadata {
-    pub(crate) name: String,
-    pub(crate) uid: String,
-    pub(crate) generation: i64,
-    pub(crate) creation_timestamp: Timestamp,
-    pub(crate) deletion_timestamp: Option<Timestamp>,
-    pub(crate) finalizers: Vec<String>,
-    pub(crate) annotations: BTreeMap<String, String>,
-}
-
-impl Object {
-    pub(crate) fn spec<T: DeserializeOwned>(&self) -> Result<T> {
-        serde_path_to_error::deserialize(&self.spec).map_err(|error| {
-            // serde loses the path inside a flattened struct, so those options are read once more on their own.
-            let error = match error.path().iter().next() {
-                Some(_) => error,
-                None => serde_path_to_error::deserialize::<_, RollOptions>(&self.spec)
-                    .err()
-                    .unwrap_or(error),
-            };
-            Error::Invalid(error.to_string())
-        })
-    }
-
-    /// Where two objects want one node, the senior has it.
-    pub(crate) fn is_senior_to(&self, other: &Self) -> bool {
-        let [ours, theirs] =
-            [self, other].map(|it| (it.metadata.creation_timestamp, &it.metadata.name));
-        ours < theirs
-    }
-
-    /// A later object of the same name gets another.
-    pub(crate) fn roll_name(&self) -> String {
-        let start =
-            |text: &str, length| String::from_iter(text.chars().take(length)).replace('.', "-");
-        format!(
-            "{OPERATOR_PREFIX}{}-{}",
-            start(&self.metadata.name, 32),
-            start(&self.metadata.uid, 6)
-        )
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use serde_json::json;
-
-    use super::*;
-
-    #[test]
-    fn an_error_in_a_spec_names_its_field() {
-        for (spec, field) in [
-            (json!({ "maxUnavailable": 0 }), "maxUnavailable: "),
-            (json!({ "nodeTimeout": "99999h" }), "nodeTimeout: "),
-            (
-                json!({ "pods": { "gracePeriod": "99999h" } }),
-                "pods.gracePeriod: ",
-            ),
-            (
-                json!({ "nodeSelector": { "matchLabels": 1 } }),
-                "nodeSelector.matchLabels: ",
-            ),
-        ] {
-            let object = Object {
-                spec,
-                ..Object::default()
-            };
-            for error in [
-                object.spec::<PolicySpec>().unwrap_err(),
-                object.spec::<RollResourceSpec>().unwrap_err(),
-            ] {
-                assert!(error.to_string().starts_with(field), "{error}");
-            }
-        }
-    }
-}

@@ -5,7 +5,7 @@ use serde::Deserialize;
 
 use super::options::{Labels, PodOptions, RollOptions, Span};
 
-/// The state that one node is to be in. Deleting this gives the node back.
+/// The state that one node is to be in. Deleting this uncordons the node.
 #[derive(Debug, Clone, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub(crate) struct MaintenanceSpec {
@@ -50,7 +50,7 @@ pub(crate) struct RollResourceSpec {
     pub(crate) node_selector: Labels,
     pub(crate) job: Option<JobAction>,
     pub(crate) reboot: Option<RebootAction>,
-    /// Delete each empty node's Cluster API Machine, and wait for its successor.
+    /// Delete each drained node's Cluster API Machine, and wait for its successor.
     pub(crate) replace: bool,
     /// Also replace nodes that have local PersistentVolumes, whose data is then lost.
     pub(crate) delete_local_volumes: bool,
@@ -66,7 +66,7 @@ pub(crate) struct RollResourceSpec {
     pub(crate) options: RollOptions,
 }
 
-/// A privileged Job on each empty node, with the node's files under /host.
+/// A privileged Job on each drained node, with the node's files under /host.
 #[derive(Debug, Clone, Deserialize, JsonSchema)]
 pub(crate) struct JobAction {
     #[schemars(length(min = 1))]
@@ -80,7 +80,7 @@ pub(crate) struct JobAction {
     pub(crate) timeout: Option<Span>,
 }
 
-/// Reboots each empty node, after the job if there is one.
+/// Reboots each drained node, after the job if there is one.
 #[derive(Debug, Clone, Default, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub(crate) struct RebootAction {
@@ -98,7 +98,7 @@ pub(crate) enum Expectation {
     Replacement,
 }
 
-/// Standing orders: reboot the nodes that need it.
+/// Reboots nodes whenever they report that they need it.
 #[derive(Debug, Clone, Default, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 #[schemars(extend("required" = ["nodeSelector"]))]

@@ -1,11 +1,15 @@
 //! One status serves all kinds. Each CRD lists the fields that its kind uses.
 
-use careen_plan::{Blocker, Ending};
+use careen_plan::{Blocker, Cause};
 use jiff::Timestamp;
 use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
-const LONGEST_MESSAGE: usize = 1000;
+use super::reason::Reason;
+
+/// This many are enough to act on, and far from an object's size limit.
+pub(crate) const MAX_BLOCKERS: usize = 20;
+const MAX_MESSAGE_LENGTH: usize = 1000;
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
@@ -14,11 +18,13 @@ pub(crate) struct Status {
     #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["type"]))]
     conditions: Vec<Condition>,
     /// What the work waits for, or what stopped it.
-    pub(crate) blockers: Vec<Obstacle>,
+    pub(crate) blockers: Vec<BlockerStatus>,
     /// For careen status, pause and abort.
     pub(crate) roll: Option<String>,
     /// How many nodes it is through with, and how many it has.
-    pub(crate) progress: Option<String>,
+    #[serde(deserialize_with = "NodeCount::deserialize_or_none")]
+    #[schemars(with = "Option<String>")]
+    pub(crate) progress: Option<NodeCount>,
     /// When the first node was admitted.
     #[schemars(with = "Option<Time>")]
     pub(crate) start_time: Option<Timestamp>,
@@ -45,6 +51,39 @@ pub(crate) struct Status {
     pub(crate) kubeconfig_secret: Option<String>,
 }
 
+/// A roll's progress. It is stored as `3/5`, because a column of `kubectl get` shows one field.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub(crate) struct NodeCount {
+    pub(crate) done: usize,
+    pub(crate) total: usize,
+}
+
+impl NodeCount {
+    pub(crate) fn is_complete(self) -> bool {
+        self.done == self.total
+    }
+
+    fn parse(text: &str) -> Option<Self> {
+        let (done, total) = text.split_once('/')?;
+        Some(Self {
+            done: done.parse().ok()?,
+            total: total.parse().ok()?,
+        })
+    }
+
+    /// An error here would discard the whole status, and a finished roll would then run again.
+    fn deserialize_or_none<'de, D: Deserializer<'de>>(from: D) -> Result<Option<Self>, D::Error> {
+        let text = Option::<String>::deserialize(from)?;
+        Ok(text.as_deref().and_then(Self::parse))
+    }
+}
+
+impl Serialize for NodeCount {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_str(&format_args!("{}/{}", self.done, self.total))
+    }
+}
+
 #[derive(JsonSchema)]
 #[schemars(extend("format" = "date-time"))]
 struct Time(#[allow(dead_code, reason = "only its schema is used")] String);
@@ -53,7 +92,8 @@ struct Time(#[allow(dead_code, reason = "only its schema is used")] String);
 #[serde(rename_all = "camelCase")]
 struct Condition {
     r#type: String,
-    status: String,
+    #[schemars(with = "String")]
+    status: ConditionStatus,
     #[schemars(with = "String")]
     reason: Reason,
     message: String,
@@ -62,66 +102,59 @@ struct Condition {
     last_transition_time: Timestamp,
 }
 
-/// Why an object is Ready, or is not.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) enum Reason {
-    Reached,
-    Finished,
-    UpToDate,
-
-    InProgress,
-    Paused,
-    Suspended,
-    WaitingForWindow,
-    CoolingDown,
-    Blocked,
-    Halted,
-    Aborted,
-
-    Invalid,
-    UnknownNode,
-    Conflict,
-    NoReport,
-    TurnedOff,
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+enum ConditionStatus {
+    True,
+    False,
     #[serde(other)]
-    Error,
+    Unknown,
 }
 
-impl From<Ending> for Reason {
-    fn from(ending: Ending) -> Self {
-        match ending {
-            Ending::Finished => Self::Finished,
-            Ending::Incomplete | Ending::Interrupted => Self::Blocked,
-            Ending::Halted => Self::Halted,
-            Ending::Aborted => Self::Aborted,
+/// Only the kinds that the operator treats differently have a variant.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) enum BlockerKind {
+    Paused,
+    Window,
+    #[serde(untagged)]
+    Other(String),
+}
+
+impl BlockerKind {
+    fn of(cause: &Cause) -> Self {
+        match cause {
+            Cause::Paused { .. } => Self::Paused,
+            Cause::Window { .. } => Self::Window,
+            other => {
+                let json = serde_json::json!(other);
+                Self::Other(json["kind"].as_str().unwrap_or_default().to_owned())
+            }
         }
     }
 }
 
 /// A blocker, as the commands show it.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub(crate) struct Obstacle {
+pub(crate) struct BlockerStatus {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) node: Option<String>,
-    pub(crate) kind: String,
+    #[schemars(with = "String")]
+    pub(crate) kind: BlockerKind,
     pub(crate) message: String,
     remedy: String,
     #[schemars(with = "Time")]
     pub(crate) since: Timestamp,
 }
 
-impl Obstacle {
+impl BlockerStatus {
     pub(crate) fn is_like(&self, other: &Self) -> bool {
-        (&self.node, &self.kind) == (&other.node, &other.kind)
+        self.node == other.node && self.kind == other.kind
     }
 
     pub(crate) fn of(node: Option<&String>, Blocker { cause, since }: &Blocker) -> Self {
         Self {
             node: node.cloned(),
-            kind: serde_json::json!(cause)["kind"]
-                .as_str()
-                .unwrap_or_default()
-                .to_owned(),
+            kind: BlockerKind::of(cause),
             message: shortened(&cause.to_string()),
             remedy: cause.remedy(),
             since: whole_seconds(*since),
@@ -137,7 +170,7 @@ pub(crate) struct Rebooted {
 }
 
 fn shortened(text: &str) -> String {
-    text.chars().take(LONGEST_MESSAGE).collect()
+    text.chars().take(MAX_MESSAGE_LENGTH).collect()
 }
 
 fn whole_seconds(time: Timestamp) -> Timestamp {
@@ -145,7 +178,7 @@ fn whole_seconds(time: Timestamp) -> Timestamp {
 }
 
 impl Status {
-    /// That of the condition Ready, if it is about this generation.
+    /// The reason of the Ready condition, if that is about this generation.
     pub(crate) fn reason_at(&self, generation: i64) -> Option<Reason> {
         self.conditions
             .first()
@@ -156,19 +189,21 @@ impl Status {
     /// Says that the condition holds for this generation too.
     pub(crate) fn carry_to(&mut self, generation: i64) {
         self.observed_generation = generation;
-        self.conditions
-            .iter_mut()
-            .for_each(|condition| condition.observed_generation = generation);
+        for condition in &mut self.conditions {
+            condition.observed_generation = generation;
+        }
     }
 
-    pub(crate) fn set(&mut self, generation: i64, reason: Reason, message: &str, now: Timestamp) {
-        let status = if matches!(
-            reason,
-            Reason::Reached | Reason::Finished | Reason::UpToDate
-        ) {
-            "True"
-        } else {
-            "False"
+    pub(crate) fn set_condition(
+        &mut self,
+        generation: i64,
+        reason: Reason,
+        message: &str,
+        now: Timestamp,
+    ) {
+        let status = match reason {
+            Reason::Reached | Reason::Finished | Reason::UpToDate => ConditionStatus::True,
+            _ => ConditionStatus::False,
         };
         let since = self
             .conditions
@@ -178,11 +213,37 @@ impl Status {
         self.observed_generation = generation;
         self.conditions = vec![Condition {
             r#type: "Ready".into(),
-            status: status.into(),
+            status,
             reason,
             message: shortened(message),
             observed_generation: generation,
             last_transition_time: since.unwrap_or(whole_seconds(now)),
         }];
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{from_value, json};
+
+    use super::*;
+
+    #[test]
+    fn typed_fields_keep_their_stored_text() {
+        let status: Status = from_value(json!({ "progress": "3/5" })).unwrap();
+        assert_eq!(status.progress, Some(NodeCount { done: 3, total: 5 }));
+        assert_eq!(json!(status)["progress"], "3/5");
+
+        let edited: Status = from_value(json!({ "progress": "?", "attempt": 1 })).unwrap();
+        assert_eq!((edited.progress, edited.attempt), (None, Some(1)));
+
+        for (text, kind) in [
+            ("paused", BlockerKind::Paused),
+            ("window", BlockerKind::Window),
+            ("gate", BlockerKind::Other("gate".into())),
+        ] {
+            assert_eq!(json!(kind), text);
+            assert_eq!(from_value::<BlockerKind>(json!(text)).unwrap(), kind);
+        }
     }
 }

@@ -1,7 +1,8 @@
-use std::{collections::BTreeMap, time::Duration};
+use std::time::Duration;
 
 use careen_kube::Client;
-use careen_plan::{Ending, Stage, between};
+use careen_plan::{Ending, Phase, Stage, between};
+use jiff::Timestamp;
 use prometheus_client::{
     encoding::text,
     metrics::{
@@ -14,7 +15,7 @@ use prometheus_client::{
 };
 use serde::Serialize;
 
-use crate::resources::Obstacle;
+use crate::resources::BlockerStatus;
 
 type Labels = Vec<(&'static str, String)>;
 
@@ -26,16 +27,28 @@ pub(crate) struct Metrics {
     runs: Family<Labels, Histogram>,
 }
 
-/// How things stand. Only the leader has one.
+/// The current values of the gauges. Only the leader has them.
 #[derive(Default)]
-pub(crate) struct Snapshot {
-    pub(crate) nodes: BTreeMap<String, i64>,
-    pub(crate) blockers: Vec<Obstacle>,
-    /// Those that are held, and those that have expired.
-    pub(crate) detached: [i64; 2],
+pub(crate) struct Gauges {
+    /// One entry for each node.
+    pub(crate) nodes: Vec<NodePhase>,
+    pub(crate) blockers: Vec<BlockerStatus>,
+    pub(crate) held_detached_pods: i64,
+    pub(crate) expired_detached_pods: i64,
 }
 
-fn word(value: impl Serialize) -> String {
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) enum NodePhase {
+    Idle,
+    Pending,
+    Maintenance,
+    #[serde(untagged)]
+    InRoll(Phase),
+}
+
+/// A label's value is spelt as in the JSON output.
+fn label_value(value: impl Serialize) -> String {
     serde_json::json!(value)
         .as_str()
         .unwrap_or_default()
@@ -57,75 +70,27 @@ impl Metrics {
         }
     }
 
-    pub(crate) fn note_stage(&self, stage: Stage, time: Duration) {
+    pub(crate) fn observe_stage(&self, stage: Stage, time: Duration) {
         self.stages
-            .get_or_create(&vec![("stage", word(stage))])
+            .get_or_create(&vec![("stage", label_value(stage))])
             .observe(time.as_secs_f64());
     }
 
-    pub(crate) fn note_run(&self, outcome: Ending, time: Duration) {
+    pub(crate) fn observe_run(&self, outcome: Ending, time: Duration) {
         self.runs
-            .get_or_create(&vec![("outcome", word(outcome))])
+            .get_or_create(&vec![("outcome", label_value(outcome))])
             .observe(time.as_secs_f64());
     }
 
-    /// In the OpenMetrics text format.
-    pub(super) fn render(&self, snapshot: Option<&Snapshot>, client: &Client) -> String {
-        let [nodes, blockers, ages, detached] =
-            [(); 4].map(|()| Family::<Labels, Gauge>::default());
-        let (leader, requests) = (
-            Gauge::<i64>::default(),
-            Family::<Labels, Counter>::default(),
-        );
-        if let Some(snapshot) = snapshot {
-            leader.set(1);
-            for (phase, count) in &snapshot.nodes {
-                nodes
-                    .get_or_create(&vec![("phase", phase.clone())])
-                    .set(*count);
-            }
-            for Obstacle {
-                node, kind, since, ..
-            } in &snapshot.blockers
-            {
-                blockers.get_or_create(&vec![("kind", kind.clone())]).inc();
-                let oldest = ages
-                    .get_or_create(&vec![
-                        ("kind", kind.clone()),
-                        ("node", node.clone().unwrap_or_default()),
-                    ])
-                    .clone();
-                oldest.set(
-                    oldest
-                        .get()
-                        .max(between(*since, client.now()).as_secs().cast_signed()),
-                );
-            }
-            for (is_expired, count) in [false, true].into_iter().zip(snapshot.detached) {
-                detached
-                    .get_or_create(&vec![("expired", is_expired.to_string())])
-                    .set(count);
-            }
-        }
+    /// Returns all metrics in the OpenMetrics text format.
+    pub(super) fn render(&self, gauges: Option<&Gauges>, client: &Client) -> String {
+        let mut registry = Registry::with_prefix("careen");
+        register_gauges(&mut registry, gauges, client.now());
+        let requests = Family::<Labels, Counter>::default();
         for ((method, code), count) in client.request_counts() {
-            requests
-                .get_or_create(&vec![("method", method), ("code", code.to_string())])
-                .inc_by(count);
+            let labels = vec![("method", method), ("code", code.to_string())];
+            requests.get_or_create(&labels).inc_by(count);
         }
-        let (mut registry, mut page) = (Registry::with_prefix("careen"), String::new());
-        registry.register("leader", "Whether this replica leads", leader);
-        registry.register("nodes", "Nodes by phase", nodes);
-        registry.register("blockers", "Blockers by kind", blockers);
-        registry.register(
-            "blocker_age_seconds",
-            "The age of a node's oldest blocker of a kind",
-            ages,
-        );
-        registry.register(
-            "detached_pods",
-            "Pods that a surge has taken from their ReplicaSet",
-            detached,
-        );
         registry.register(
             "stage_duration_seconds",
             "How long nodes were in each stage",
@@ -151,8 +116,54 @@ impl Metrics {
             "Requests to the API server; the code is 0 where it did not answer",
             requests,
         );
+        let mut page = String::new();
         // Writing to a String cannot fail.
         let _ = text::encode(&mut page, &registry);
         page
+    }
+}
+
+fn register_gauges(registry: &mut Registry, gauges: Option<&Gauges>, now: Timestamp) {
+    let leader = Gauge::<i64>::default();
+    registry.register("leader", "Whether this replica leads", leader.clone());
+    let mut family = |name: &str, help: &str| {
+        let family = Family::<Labels, Gauge>::default();
+        registry.register(name, help, family.clone());
+        family
+    };
+    let nodes = family("nodes", "Nodes by phase");
+    let blockers = family("blockers", "Blockers by kind");
+    let ages = family(
+        "blocker_age_seconds",
+        "The age of a node's oldest blocker of a kind",
+    );
+    let detached = family(
+        "detached_pods",
+        "Pods that a surge has taken from their ReplicaSet",
+    );
+    let Some(gauges) = gauges else {
+        return;
+    };
+
+    leader.set(1);
+    for phase in &gauges.nodes {
+        nodes
+            .get_or_create(&vec![("phase", label_value(phase))])
+            .inc();
+    }
+    for blocker in &gauges.blockers {
+        let kind = ("kind", label_value(&blocker.kind));
+        let node = ("node", blocker.node.clone().unwrap_or_default());
+        blockers.get_or_create(&vec![kind.clone()]).inc();
+        let age = between(blocker.since, now).as_secs().cast_signed();
+        let oldest = ages.get_or_create(&vec![kind, node]).clone();
+        oldest.set(oldest.get().max(age));
+    }
+    for (is_expired, count) in [
+        (false, gauges.held_detached_pods),
+        (true, gauges.expired_detached_pods),
+    ] {
+        let labels = vec![("expired", is_expired.to_string())];
+        detached.get_or_create(&labels).set(count);
     }
 }

@@ -5,7 +5,7 @@ mod notifier;
 mod server;
 
 pub(crate) use self::{
-    metrics::{Metrics, Snapshot},
-    notifier::{Notifier, Occasion},
+    metrics::{Gauges, Metrics, NodePhase},
+    notifier::{Event, Notifier},
     server::{Probes, listen},
 };

@@ -9,11 +9,11 @@ use tokio::sync::mpsc;
 
 const QUEUE: usize = 100;
 const TRIES: u32 = 3;
-const PATIENCE: Duration = Duration::from_secs(10);
+const TIMEOUT: Duration = Duration::from_secs(10);
 
 #[derive(Debug, Clone, Copy, Serialize)]
 #[serde(rename_all = "camelCase")]
-pub(crate) enum Occasion {
+pub(crate) enum Event {
     Start,
     Block,
     Halt,
@@ -39,19 +39,17 @@ impl Notifier {
         Self { cluster, queue }
     }
 
-    pub(crate) fn tell(&self, occasion: Occasion, object: &str, what: &str) {
-        tracing::info!(object, ?occasion, "{what}");
+    pub(crate) fn notify(&self, event: Event, object: &str, what: &str) {
+        tracing::info!(object, occasion = ?event, "{what}");
         // Slack reads these three as markup, which could call a whole channel.
         let text = format!("[{}] {object}: {what}", self.cluster)
             .replace('&', "&amp;")
             .replace('<', "&lt;")
             .replace('>', "&gt;");
         let message =
-            json!({ "text": text, "event": occasion, "object": object, "cluster": self.cluster });
-        if self
-            .queue
-            .as_ref()
-            .is_some_and(|queue| queue.try_send(message).is_err())
+            json!({ "text": text, "event": event, "object": object, "cluster": self.cluster });
+        if let Some(queue) = &self.queue
+            && queue.try_send(message).is_err()
         {
             tracing::warn!("a notification is dropped, because the webhook does not keep up");
         }
@@ -60,10 +58,8 @@ impl Notifier {
 
 async fn deliver(webhook: &Webhook, message: &Value) {
     for attempt in 1..=TRIES {
-        match tokio::time::timeout(PATIENCE, webhook.post(message))
-            .await
-            .unwrap_or(Err("it does not answer".into()))
-        {
+        let posted = tokio::time::timeout(TIMEOUT, webhook.post(message)).await;
+        match posted.unwrap_or(Err("it does not answer".into())) {
             Ok(()) => return,
             Err(why) => tracing::warn!(attempt, "cannot notify the webhook: {why}"),
         }

@@ -12,12 +12,13 @@ use axum::{
     Router,
     extract::State,
     http::{StatusCode, header},
+    response::IntoResponse,
     routing::get,
 };
 use careen_kube::Client;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::{Metrics, Snapshot};
+use super::metrics::{Gauges, Metrics};
 use crate::{Error, Result};
 
 const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
@@ -26,7 +27,7 @@ pub(crate) struct Probes {
     pub(crate) metrics: Metrics,
     client: Client,
     is_ready: AtomicBool,
-    snapshot: Mutex<Option<Snapshot>>,
+    gauges: Mutex<Option<Gauges>>,
 }
 
 impl Probes {
@@ -35,7 +36,7 @@ impl Probes {
             metrics: Metrics::new(),
             client,
             is_ready: AtomicBool::new(false),
-            snapshot: Mutex::default(),
+            gauges: Mutex::default(),
         }
     }
 
@@ -44,8 +45,8 @@ impl Probes {
         self.is_ready.store(true, Ordering::Relaxed);
     }
 
-    pub(crate) fn show(&self, snapshot: Snapshot) {
-        *self.snapshot.lock().unwrap_or_else(PoisonError::into_inner) = Some(snapshot);
+    pub(crate) fn set_gauges(&self, gauges: Gauges) {
+        *self.gauges.lock().unwrap_or_else(PoisonError::into_inner) = Some(gauges);
     }
 }
 
@@ -57,29 +58,28 @@ pub(crate) async fn listen(
         .await
         .map_err(|cause| Error::Listen { address, cause })?;
     tracing::info!(address = %listener.local_addr().unwrap_or(address), "serving metrics and probes");
-    let metrics = async |State(probes): State<Arc<Probes>>| {
-        let snapshot = probes
-            .snapshot
-            .lock()
-            .unwrap_or_else(PoisonError::into_inner);
-        (
-            [(header::CONTENT_TYPE, OPEN_METRICS)],
-            probes.metrics.render(snapshot.as_ref(), &probes.client),
-        )
-    };
-    let readiness =
-        async |State(probes): State<Arc<Probes>>| match probes.is_ready.load(Ordering::Relaxed) {
-            true => (StatusCode::OK, "ok\n"),
-            false => (
-                StatusCode::SERVICE_UNAVAILABLE,
-                "it has not reached the API server yet\n",
-            ),
-        };
     let routes = Router::new()
         .route("/metrics", get(metrics))
         .route("/readyz", get(readiness))
-        .route("/healthz", get("ok\n"));
-    Ok(AbortOnDropHandle::new(tokio::spawn(
-        axum::serve(listener, routes.with_state(probes)).into_future(),
-    )))
+        .route("/healthz", get("ok\n"))
+        .with_state(probes);
+    let serving = tokio::spawn(axum::serve(listener, routes).into_future());
+    Ok(AbortOnDropHandle::new(serving))
+}
+
+async fn metrics(State(probes): State<Arc<Probes>>) -> impl IntoResponse {
+    let gauges = probes.gauges.lock().unwrap_or_else(PoisonError::into_inner);
+    let page = probes.metrics.render(gauges.as_ref(), &probes.client);
+    ([(header::CONTENT_TYPE, OPEN_METRICS)], page)
+}
+
+async fn readiness(State(probes): State<Arc<Probes>>) -> (StatusCode, &'static str) {
+    if probes.is_ready.load(Ordering::Relaxed) {
+        (StatusCode::OK, "ok\n")
+    } else {
+        (
+            StatusCode::SERVICE_UNAVAILABLE,
+            "it has not reached the API server yet\n",
+        )
+    }
 }

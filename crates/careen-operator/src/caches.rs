@@ -9,6 +9,7 @@ use serde_json::Value;
 
 use crate::{
     Error, Result, Settings,
+    node_condition::{self, NodeCondition, NodeConditions},
     resources::{Kind, Object},
 };
 
@@ -17,34 +18,33 @@ use crate::{
 pub(crate) struct Node {
     pub(crate) core: careen_plan::Node,
 
-    /// The conditions that careen has set to True, with their messages.
-    pub(crate) conditions: BTreeMap<String, String>,
+    /// The conditions that the operator has set.
+    pub(crate) conditions: NodeConditions,
 }
-
-pub(crate) const CONDITION_REASON: &str = "Careen";
 
 impl TryFrom<Value> for Node {
     type Error = serde_json::Error;
 
     fn try_from(node: Value) -> Result<Self, Self::Error> {
-        let conditions = node["status"]["conditions"]
-            .as_array()
-            .into_iter()
-            .flatten();
-        let ours =
-            conditions.filter(|it| it["status"] == "True" && it["reason"] == CONDITION_REASON);
+        let mut conditions = NodeConditions::new();
+        let all = node["status"]["conditions"].as_array();
+        for condition in all.into_iter().flatten() {
+            if condition["status"] == "True"
+                && condition["reason"] == node_condition::REASON
+                && let Ok(kind) = NodeCondition::deserialize(&condition["type"])
+                && let Some(message) = condition["message"].as_str()
+            {
+                conditions.insert(kind, message.to_owned());
+            }
+        }
         Ok(Self {
-            conditions: ours
-                .filter_map(|it| {
-                    Some((it["type"].as_str()?.into(), it["message"].as_str()?.into()))
-                })
-                .collect(),
+            conditions,
             core: serde_json::from_value(node)?,
         })
     }
 }
 
-pub(crate) struct World {
+pub(crate) struct Caches {
     pub(crate) nodes: Informer<Node>,
     pub(crate) leases: Informer<Lease>,
     pub(crate) detached: Informer<Pod>,
@@ -52,14 +52,17 @@ pub(crate) struct World {
     _informers: Informers,
 }
 
-impl World {
+impl Caches {
     pub(crate) async fn watch(client: &Client, settings: &Settings) -> Result<Self> {
-        let (informers, labelled) = (Informers::new(client.clone()), |label| {
-            Selectors::default().labels(label)
-        });
-        let kinds = Kind::ALL
-            .into_iter()
-            .filter(|kind| *kind != Kind::Cluster || settings.clusters.is_some());
+        let informers = Informers::new(client.clone());
+        let labelled = |label| Selectors::default().labels(label);
+        let mut objects = BTreeMap::new();
+        for kind in Kind::ALL {
+            if kind != Kind::Cluster || settings.clusters.is_some() {
+                let resource = kind.resource(&settings.namespace);
+                objects.insert(kind, informers.informer(resource, Selectors::default()));
+            }
+        }
         let this = Self {
             nodes: informers.nodes(),
             leases: informers.informer(
@@ -67,20 +70,12 @@ impl World {
                 labelled(Lease::LABEL),
             ),
             detached: informers.informer(Resource::PODS, labelled(DETACHED_LABEL)),
-            objects: kinds
-                .map(|kind| {
-                    (
-                        kind,
-                        informers
-                            .informer(kind.resource(&settings.namespace), Selectors::default()),
-                    )
-                })
-                .collect(),
+            objects,
             _informers: informers,
         };
         for (kind, informer) in &this.objects {
             informer.synced().await.map_err(|cause| Error::Watch {
-                kind: format!("{kind:?}"),
+                kind: kind.to_string(),
                 cause,
             })?;
         }
@@ -106,10 +101,9 @@ impl World {
         namespace: &str,
         known: &Object,
     ) -> Option<Arc<Object>> {
-        let found = self.objects.get(&kind)?.get(
-            (kind == Kind::Cluster).then_some(namespace),
-            &known.metadata.name,
-        );
+        let namespace = (kind == Kind::Cluster).then_some(namespace);
+        let informer = self.objects.get(&kind)?;
+        let found = informer.get(namespace, &known.metadata.name);
         found.filter(|found| found.metadata.uid == known.metadata.uid)
     }
 
@@ -128,12 +122,8 @@ impl World {
     }
 
     pub(crate) fn roll(&self, name: &str) -> Option<RollRecord> {
-        self.leases
-            .list()
-            .iter()
-            .find(|lease| lease.roll_name() == Some(name))?
-            .roll
-            .get()
-            .cloned()
+        let leases = self.leases.list();
+        let lease = leases.iter().find(|it| it.roll_name() == Some(name))?;
+        lease.roll.get().cloned()
     }
 }
