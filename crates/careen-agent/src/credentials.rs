@@ -19,36 +19,36 @@ struct Stored {
     authority: Authority,
 }
 
-/// Made on first use. Of two processes that do so at once, both end up with the same one.
+/// The authority is created on first use.
 pub(crate) fn authority(state_folder: &Path) -> Result<Authority, Error> {
     let path = state_folder.join(FILE);
-    let load = || -> Result<Authority, Box<dyn std::error::Error>> {
-        if !path.exists() {
-            let file = tempfile::NamedTempFile::new_in(state_folder)?;
-            serde_json::to_writer(
-                &file,
-                &Stored {
-                    version: FORMAT_VERSION,
-                    authority: Authority::new("careen agent")?,
-                },
-            )?;
-            file.as_file().sync_all()?;
-            match file.persist_noclobber(&path) {
-                Err(error) if error.error.kind() != io::ErrorKind::AlreadyExists => {
-                    return Err(error.into());
-                }
-                _ => {}
-            }
-        }
-        match serde_json::from_slice(&fs::read(&path)?) {
-            Ok(Stored {
-                version: FORMAT_VERSION,
-                authority,
-            }) => Ok(authority),
-            _ => Err("it is damaged, or from a newer careen".into()),
-        }
+    let doing = format!("use {}", path.display());
+    if !path.exists() {
+        create_authority(state_folder, &path).map_err(cannot(&doing))?;
+    }
+    read_authority(&path).map_err(cannot(&doing))
+}
+
+/// If two processes do this at once, the first one's file stays, and both go on to read it.
+fn create_authority(state_folder: &Path, path: &Path) -> Result<(), Box<dyn std::error::Error>> {
+    let stored = Stored {
+        version: FORMAT_VERSION,
+        authority: Authority::new("careen agent")?,
     };
-    load().map_err(cannot(format!("use {}", path.display())))
+    let file = tempfile::NamedTempFile::new_in(state_folder)?;
+    serde_json::to_writer(&file, &stored)?;
+    file.as_file().sync_all()?;
+    match file.persist_noclobber(path) {
+        Err(error) if error.error.kind() != io::ErrorKind::AlreadyExists => Err(error.into()),
+        _ => Ok(()),
+    }
+}
+
+fn read_authority(path: &Path) -> Result<Authority, Box<dyn std::error::Error>> {
+    match serde_json::from_slice::<Stored>(&fs::read(path)?) {
+        Ok(stored) if stored.version == FORMAT_VERSION => Ok(stored.authority),
+        _ => Err("it is damaged, or from a newer careen".into()),
+    }
 }
 
 /// What a client needs, in PEM.

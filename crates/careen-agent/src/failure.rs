@@ -4,7 +4,7 @@ use careen_cluster::{Error, Key};
 use tonic::{Code, Status};
 
 /// Each phrase that clients search for, in any case, and what takes its place in other text.
-const DEFUSED: [(&str, &str); 14] = [
+const REPLACEMENTS: [(&str, &str); 14] = [
     ("not found", "not-found"),
     ("already exists", "already-exists"),
     ("invalidversion", "invalid-version"),
@@ -21,7 +21,7 @@ const DEFUSED: [(&str, &str); 14] = [
     ("failed", "went wrong"),
 ];
 /// A status travels in a header, and clients limit those to 8 KiB when encoded.
-const LONGEST: usize = 2000;
+const MAX_MESSAGE_BYTES: usize = 2000;
 
 pub(crate) fn status(entry: Option<(usize, &Key)>, error: &Error) -> Status {
     // The codes are those that MOC's own servers give.
@@ -45,17 +45,23 @@ pub(crate) fn status(entry: Option<(usize, &Key)>, error: &Error) -> Status {
         }
         other => other.to_string(),
     };
-    let context = entry.map_or(detail.clone(), |(index, key)| {
-        format!("entry {index} ({key}): {detail}")
-    });
-    let mut text = context[..context.floor_char_boundary(LONGEST)].to_owned();
-    for (other, harmless) in DEFUSED
-        .iter()
-        .filter(|(other, _)| !other.eq_ignore_ascii_case(phrase))
-    {
-        while let Some(at) = text.to_ascii_lowercase().find(other) {
-            text.replace_range(at..at + other.len(), harmless);
+    let mut text = match entry {
+        Some((index, key)) => format!("entry {index} ({key}): {detail}"),
+        None => detail,
+    };
+    text.truncate(text.floor_char_boundary(MAX_MESSAGE_BYTES));
+    replace_other_phrases(&mut text, phrase);
+    Status::new(code, format!("{text}: {phrase}"))
+}
+
+/// A client would take the error for another kind if its text had that kind's phrase.
+fn replace_other_phrases(text: &mut String, own_phrase: &str) {
+    for (phrase, replacement) in REPLACEMENTS {
+        if phrase.eq_ignore_ascii_case(own_phrase) {
+            continue;
+        }
+        while let Some(at) = text.to_ascii_lowercase().find(phrase) {
+            text.replace_range(at..at + phrase.len(), replacement);
         }
     }
-    Status::new(code, format!("{text}: {phrase}"))
 }

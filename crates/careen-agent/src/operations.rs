@@ -12,11 +12,11 @@ use crate::{
     wire::{Kubernetes, KubernetesRequest, moc::Operation},
 };
 
-const MOST_ENTRIES: usize = 100;
+const MAX_ENTRIES: usize = 100;
 
 pub(crate) struct Operations {
     pub(crate) clusters: Clusters,
-    /// For new clusters.
+    /// The provider of new clusters.
     pub(crate) provider: ProviderName,
     pub(crate) stop: CancellationToken,
 }
@@ -40,7 +40,7 @@ impl Operations {
             )));
         };
         match (operation, &request.kubernetess[..]) {
-            (_, entries) if entries.len() > MOST_ENTRIES => {
+            (_, entries) if entries.len() > MAX_ENTRIES => {
                 refuse(invalid("Kubernetess", "there are more than 100 entries"))
             }
             (Operation::Get | Operation::Export, []) => {
@@ -59,26 +59,25 @@ impl Operations {
     ) -> Result<Vec<Kubernetes>, Status> {
         let mut found = Vec::new();
         for (index, entry) in entries.iter().enumerate() {
-            let statuses = match entry.name.as_str() {
-                "" => {
-                    self.clusters
-                        .list(Some(entry.group_name.as_str()).filter(|group| !group.is_empty()))
-                        .await
-                }
-                _ => self
-                    .clusters
-                    .status(&entry.key())
-                    .await
-                    .map(|status| vec![status]),
-            };
-            found.extend(statuses.map_err(about(index, entry))?.iter().map(
-                |status| match operation {
+            for status in self.statuses(entry).await.map_err(about(index, entry))? {
+                found.push(match operation {
                     Operation::Export => reply::for_export(&status.cluster),
-                    _ => reply::of_status(status),
-                },
-            ));
+                    _ => reply::of_status(&status),
+                });
+            }
         }
         Ok(found)
+    }
+
+    /// An entry with no name stands for all clusters of its group, or of all groups.
+    async fn statuses(&self, entry: &Kubernetes) -> Result<Vec<careen_cluster::Status>, Error> {
+        if !entry.name.is_empty() {
+            Ok(vec![self.clusters.status(&entry.key()).await?])
+        } else if entry.group_name.is_empty() {
+            self.clusters.list(None).await
+        } else {
+            self.clusters.list(Some(&entry.group_name)).await
+        }
     }
 
     /// Checks every entry, then puts every one on record, and then works on them side by side.
@@ -87,18 +86,16 @@ impl Operations {
         operation: Operation,
         entries: &[Kubernetes],
     ) -> Result<Vec<Kubernetes>, Status> {
-        let (mut proposals, mut specs) = (Vec::new(), Vec::new());
+        let mut proposals = Vec::new();
+        let mut specs = Vec::new();
         for (index, entry) in entries.iter().enumerate() {
-            let proposed = match entries[..index]
-                .iter()
-                .any(|earlier| earlier.key() == entry.key())
-            {
-                true => Err(invalid("name", "an earlier entry has the same one")),
-                false => self
-                    .stop
-                    .run_until_cancelled(self.propose(operation, entry))
-                    .await
-                    .unwrap_or(Err(Error::Interrupted)),
+            let is_repeated = entries[..index].iter().any(|it| it.key() == entry.key());
+            let proposed = if is_repeated {
+                Err(invalid("name", "an earlier entry has the same one"))
+            } else {
+                let proposing = self.propose(operation, entry);
+                let proposed = self.stop.run_until_cancelled(proposing).await;
+                proposed.unwrap_or(Err(Error::Interrupted))
             };
             let (proposal, cluster) = proposed.map_err(about(index, entry))?;
             proposals.push(proposal);
@@ -111,16 +108,12 @@ impl Operations {
         for proposal in proposals {
             jobs.push(proposal.accept().await);
         }
-        let results = join_all(
-            jobs.into_iter()
-                .map(async |job| job?.run_resumably(&self.stop).await),
-        )
-        .await;
-        results
+        let runs = jobs
             .into_iter()
-            .zip(entries)
-            .enumerate()
-            .try_for_each(|(index, (result, entry))| result.map_err(about(index, entry)))?;
+            .map(async |job| job?.run_resumably(&self.stop).await);
+        for (index, result) in join_all(runs).await.into_iter().enumerate() {
+            result.map_err(about(index, &entries[index]))?;
+        }
         if operation == Operation::Delete {
             Ok(Vec::new())
         } else {
@@ -144,22 +137,20 @@ impl Operations {
                 "id",
                 "the server makes it, and no cluster of this name has this one",
             )),
-            // Its reply has no entry.
-            (Operation::Delete, _) => Ok((
-                self.clusters
-                    .propose_deletion(&key, entry.revision(), false)
-                    .await?,
-                Cluster::default(),
-            )),
+            (Operation::Delete, _) => {
+                let revision = entry.revision();
+                let proposal = self
+                    .clusters
+                    .propose_deletion(&key, revision, false)
+                    .await?;
+                // The reply to a deletion has no entry, so this spec is never shown.
+                Ok((proposal, Cluster::default()))
+            }
             (Operation::Import, None) => self.propose_import(entry).await,
             _ => {
                 let stored = self.clusters.stored(&key).await?;
-                self.propose_spec(
-                    entry,
-                    key,
-                    stored.map(|(cluster, _, revision)| (cluster, revision)),
-                )
-                .await
+                let stored = stored.map(|(cluster, _, revision)| (cluster, revision));
+                self.propose_spec(entry, key, stored).await
             }
         }
     }
@@ -189,30 +180,27 @@ impl Operations {
     }
 
     async fn propose_import(&self, entry: &Kubernetes) -> Result<(Proposal<'_>, Cluster), Error> {
-        let kubeconfig = str::from_utf8(&entry.kube_config)
-            .ok()
-            .filter(|text| !text.is_empty());
-        let discovery = Discovery::of(
-            kubeconfig
-                .ok_or_else(|| invalid("kubeConfig", "an import needs it, as text"))?
-                .into(),
-        )
-        .await?;
-        let (mut entry, mut document) = (entry.clone(), entry.blank(ProviderName::Imported)?);
-        // The cluster knows these better than the request.
+        let kubeconfig = str::from_utf8(&entry.kube_config).unwrap_or_default();
+        if kubeconfig.is_empty() {
+            return Err(invalid("kubeConfig", "an import needs it, as text"));
+        }
+        let discovery = Discovery::of(kubeconfig.into()).await?;
+
+        // The version and the pools come from the cluster itself, whatever the request says.
+        let mut entry = entry.clone();
         entry.cluster = None;
-        entry
-            .compute
-            .iter_mut()
-            .for_each(|compute| compute.node_pools.clear());
-        (document["spec"]["version"], document["spec"]["nodePools"]) =
-            (json!(discovery.version), json!(discovery.pools));
+        if let Some(compute) = &mut entry.compute {
+            compute.node_pools.clear();
+        }
+        let mut document = entry.blank(ProviderName::Imported)?;
+        document["spec"]["version"] = json!(discovery.version);
+        document["spec"]["nodePools"] = json!(discovery.pools);
+
         let cluster = entry.draft(document, None)?.cluster()?;
-        Ok((
-            self.clusters
-                .propose_import(cluster.clone(), discovery)
-                .await?,
-            cluster,
-        ))
+        let proposal = self
+            .clusters
+            .propose_import(cluster.clone(), discovery)
+            .await?;
+        Ok((proposal, cluster))
     }
 }

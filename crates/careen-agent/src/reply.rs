@@ -12,11 +12,9 @@ fn or_unset(value: Option<impl ToString>) -> String {
 }
 
 pub(crate) fn of_spec(Cluster { metadata, spec, .. }: &Cluster) -> Kubernetes {
-    let (network, capi, registry) = (
-        &spec.network,
-        spec.capi_config.clone().unwrap_or_default(),
-        spec.container_registry.as_ref(),
-    );
+    let network = &spec.network;
+    let capi = spec.capi_config.clone().unwrap_or_default();
+    let registry = spec.container_registry.as_ref();
     let pools = spec.node_pools.iter().map(|pool| NodePoolConfiguration {
         node_type: match pool.role {
             Role::ControlPlane => NodeType::ControlPlane,

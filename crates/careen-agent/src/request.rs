@@ -20,6 +20,18 @@ fn is_given(text: &str) -> bool {
     !["", UNSET, Secret::REDACTED].contains(&text)
 }
 
+/// `path` has its keys joined by dots. Objects that are missing along it are created.
+fn set_if_given(document: &mut Value, path: &str, text: &str) {
+    if !is_given(text) {
+        return;
+    }
+    let mut field = document;
+    for key in path.split('.') {
+        field = &mut field[key];
+    }
+    *field = text.into();
+}
+
 impl Kubernetes {
     pub(crate) fn key(&self) -> Key {
         let group = if self.group_name.is_empty() {
@@ -41,15 +53,21 @@ impl Kubernetes {
 
     /// The document of a cluster that does not exist yet, before this entry's fields are put in.
     pub(crate) fn blank(&self, provider: ProviderName) -> Result<Value, Error> {
-        // Only here: the Go client says Distinct in every later request, whatever is stored.
+        // The strategy is read only for a new cluster: the Go client says Distinct in every later request, whatever is stored.
         let strategy = ManagementStrategyType::try_from(self.management_strategy);
         let strategy =
             strategy.map_err(|_| invalid("managementStrategy", "expected Pivoted or Distinct"))?;
-        let (Key { group, name }, strategy) = (self.key(), strategy.as_str_name());
-        let spec = json!({ "provider": provider, "group": group, "managementStrategy": strategy });
-        Ok(
-            json!({ "apiVersion": "careen.dev/v1alpha1", "kind": "Cluster", "metadata": { "name": name }, "spec": spec }),
-        )
+        let Key { group, name } = self.key();
+        Ok(json!({
+            "apiVersion": "careen.dev/v1alpha1",
+            "kind": "Cluster",
+            "metadata": { "name": name },
+            "spec": {
+                "provider": provider,
+                "group": group,
+                "managementStrategy": strategy.as_str_name(),
+            },
+        }))
     }
 
     pub(crate) fn draft(
@@ -58,14 +76,13 @@ impl Kubernetes {
         stored: Option<&Cluster>,
     ) -> Result<Draft, Error> {
         let spec = &mut document["spec"];
-        let (network, compute) = (
-            self.network.clone().unwrap_or_default(),
-            self.compute.clone().unwrap_or_default(),
-        );
-        let (capi, registry) = (
-            self.capi_config.clone().unwrap_or_default(),
-            self.container_registry.clone().unwrap_or_default(),
-        );
+        let version = self.cluster.clone().unwrap_or_default().version;
+        let network = self.network.clone().unwrap_or_default();
+        let storage = self.storage.clone().unwrap_or_default();
+        let compute = self.compute.clone().unwrap_or_default();
+        let public_key = compute.public_key.clone().unwrap_or_default();
+        let capi = self.capi_config.clone().unwrap_or_default();
+        let registry = self.container_registry.clone().unwrap_or_default();
         let manifest = str::from_utf8(&self.deployment_manifest)
             .map_err(|_| invalid("deploymentManifest", "it is not UTF-8"))?;
 
@@ -75,59 +92,43 @@ impl Kubernetes {
             // A stored password is never offered to another registry.
             spec["containerRegistry"] = Value::Null;
         }
-        let fields: [(&[&str], &str); 20] = [
-            (
-                &["version"],
-                &self.cluster.clone().unwrap_or_default().version,
-            ),
-            (&["location"], &self.location_name),
-            (&["network", "cni"], &network.cni),
-            (&["network", "podCidr"], &network.pod_cidr),
-            (&["network", "clusterCidr"], &network.cluster_cidr),
-            (
-                &["network", "controlPlaneCidr"],
-                &network.control_plane_cidr,
-            ),
-            (&["network", "virtualNetwork"], &network.virtualnetwork),
-            (&["network", "loadBalancerVip"], &network.load_balancer_vip),
-            (&["network", "loadBalancerMac"], &network.load_balancer_mac),
-            (&["csi"], &self.storage.clone().unwrap_or_default().csi),
-            (&["cri"], &compute.cri),
-            (
-                &["sshPublicKey"],
-                &compute.public_key.clone().unwrap_or_default().key_data,
-            ),
-            (&["containerRegistry", "name"], &registry.name),
-            (&["containerRegistry", "username"], &registry.username),
-            (&["containerRegistry", "password"], &registry.password),
-            (
-                &["capiConfig", "configurationEndpoint"],
-                &capi.configuration_endpoint,
-            ),
-            (
-                &["capiConfig", "coreProviderVersion"],
-                &capi.core_provider_version,
-            ),
-            (
-                &["capiConfig", "bootstrapProviderVersion"],
-                &capi.bootstrap_provider_version,
-            ),
-            (
-                &["capiConfig", "controlPlaneProviderVersion"],
-                &capi.control_plane_provider_version,
-            ),
-            (
-                &["capiConfig", "infrastructureProviderVersion"],
-                &capi.infrastructure_provider_version,
-            ),
-        ];
-        for (path, text) in fields
-            .into_iter()
-            .chain([(&["deploymentManifest"][..], manifest)])
-            .filter(|(_, text)| is_given(text))
-        {
-            *path.iter().fold(&mut *spec, |value, key| &mut value[key]) = text.into();
-        }
+        let mut set = |path: &str, text: &str| set_if_given(spec, path, text);
+        set("version", &version);
+        set("location", &self.location_name);
+        set("network.cni", &network.cni);
+        set("network.podCidr", &network.pod_cidr);
+        set("network.clusterCidr", &network.cluster_cidr);
+        set("network.controlPlaneCidr", &network.control_plane_cidr);
+        set("network.virtualNetwork", &network.virtualnetwork);
+        set("network.loadBalancerVip", &network.load_balancer_vip);
+        set("network.loadBalancerMac", &network.load_balancer_mac);
+        set("csi", &storage.csi);
+        set("cri", &compute.cri);
+        set("sshPublicKey", &public_key.key_data);
+        set("containerRegistry.name", &registry.name);
+        set("containerRegistry.username", &registry.username);
+        set("containerRegistry.password", &registry.password);
+        set(
+            "capiConfig.configurationEndpoint",
+            &capi.configuration_endpoint,
+        );
+        set(
+            "capiConfig.coreProviderVersion",
+            &capi.core_provider_version,
+        );
+        set(
+            "capiConfig.bootstrapProviderVersion",
+            &capi.bootstrap_provider_version,
+        );
+        set(
+            "capiConfig.controlPlaneProviderVersion",
+            &capi.control_plane_provider_version,
+        );
+        set(
+            "capiConfig.infrastructureProviderVersion",
+            &capi.infrastructure_provider_version,
+        );
+        set("deploymentManifest", manifest);
         if let Some(tags) = &self.tags {
             spec["tags"] = tags
                 .tags
@@ -146,8 +147,8 @@ impl Kubernetes {
 }
 
 fn pools(sent: &[NodePoolConfiguration], stored: &[NodePool]) -> Result<Value, Error> {
-    const MOST: usize = 100;
-    if sent.len() > MOST {
+    const MAX_POOLS: usize = 100;
+    if sent.len() > MAX_POOLS {
         return Err(invalid("NodePools", "there are more than 100"));
     }
     let roles = sent
@@ -166,38 +167,27 @@ fn pools(sent: &[NodePoolConfiguration], stored: &[NodePool]) -> Result<Value, E
             .filter(|index| roles[*index] == *role)
             .collect();
         let of_role: Vec<_> = indexes.iter().map(|index| &sent[*index]).collect();
-        let known = pair(
-            &of_role,
-            stored.iter().filter(|pool| pool.role == *role).collect(),
-        );
-        indexes
-            .into_iter()
-            .zip(known)
-            .for_each(|(index, known)| matches[index] = known.cloned());
+        let candidates = stored.iter().filter(|pool| pool.role == *role).collect();
+        for (index, known) in indexes.into_iter().zip(pair(&of_role, candidates)) {
+            matches[index] = known.cloned();
+        }
     }
     let mut taken = stored.to_vec();
-    let documents = sent
-        .iter()
-        .zip(roles)
-        .zip(matches)
-        .map(|((pool, role), known)| {
-            let known = known.unwrap_or_else(|| NodePool {
-                name: NodePool::free_name(role, &taken),
-                role,
-                ..NodePool::default()
-            });
-            let mut document = json!(known);
-            taken.push(known);
-            document["replicas"] = pool.replicas.into();
-            for (key, text) in [("image", &pool.imagereference), ("size", &pool.vm_size)]
-                .into_iter()
-                .filter(|(_, text)| is_given(text))
-            {
-                document[key] = text.as_str().into();
-            }
-            document
+    let mut documents = Vec::new();
+    for ((pool, role), known) in sent.iter().zip(roles).zip(matches) {
+        let known = known.unwrap_or_else(|| NodePool {
+            name: NodePool::free_name(role, &taken),
+            role,
+            ..NodePool::default()
         });
-    Ok(documents.collect())
+        let mut document = json!(known);
+        document["replicas"] = pool.replicas.into();
+        set_if_given(&mut document, "image", &pool.imagereference);
+        set_if_given(&mut document, "size", &pool.vm_size);
+        documents.push(document);
+        taken.push(known);
+    }
+    Ok(documents.into())
 }
 
 /// Pools have no names on the wire, so those of one type go by their position. Where some have come or gone, or they have
@@ -206,27 +196,31 @@ fn pair<'s>(
     sent: &[&NodePoolConfiguration],
     stored: Vec<&'s NodePool>,
 ) -> Vec<Option<&'s NodePool>> {
-    let likeness = |pool: &NodePoolConfiguration, known: &NodePool| {
-        let has_same_machines = known.image == pool.imagereference
-            && known.size.to_string().eq_ignore_ascii_case(&pool.vm_size);
-        u8::from(has_same_machines)
-            + u8::from(has_same_machines && i64::from(known.replicas) == i64::from(pool.replicas))
+    let mut unmatched = stored.clone();
+    let mut matches = vec![None; sent.len()];
+    let mut match_by = |unmatched: &mut Vec<&'s NodePool>, is_like: fn(&_, &_) -> bool| {
+        for (pool, found) in sent.iter().zip(&mut matches) {
+            if found.is_none()
+                && let Some(index) = unmatched.iter().position(|known| is_like(*pool, *known))
+            {
+                *found = Some(unmatched.remove(index));
+            }
+        }
     };
-    let (mut unmatched, mut matches) = (stored.clone(), vec![None; sent.len()]);
-    for least in [2, 1, 0] {
-        if least == 1 && sent.len() == stored.len() && !unmatched.is_empty() {
-            return stored.into_iter().map(Some).collect();
-        }
-        for (pool, found) in sent
-            .iter()
-            .zip(&mut matches)
-            .filter(|(_, found)| found.is_none())
-        {
-            *found = unmatched
-                .iter()
-                .position(|known| likeness(pool, known) >= least)
-                .map(|index| unmatched.remove(index));
-        }
+    match_by(&mut unmatched, is_unchanged);
+    if sent.len() == stored.len() && !unmatched.is_empty() {
+        return stored.into_iter().map(Some).collect();
     }
+    match_by(&mut unmatched, has_same_machines);
+    match_by(&mut unmatched, |_, _| true);
     matches
+}
+
+fn has_same_machines(sent: &NodePoolConfiguration, stored: &NodePool) -> bool {
+    stored.image == sent.imagereference
+        && stored.size.to_string().eq_ignore_ascii_case(&sent.vm_size)
+}
+
+fn is_unchanged(sent: &NodePoolConfiguration, stored: &NodePool) -> bool {
+    has_same_machines(sent, stored) && i64::from(stored.replicas) == i64::from(sent.replicas)
 }

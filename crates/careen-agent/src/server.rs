@@ -1,6 +1,6 @@
 //! Listens, and keeps each request's work going whatever its client does.
 
-use std::{collections::BTreeMap, net::SocketAddr, sync::Arc, time::Duration};
+use std::{collections::BTreeMap, net::SocketAddr, path::Path, sync::Arc, time::Duration};
 
 use careen_cluster::{Clusters, Key, ProviderName};
 use tokio::{runtime::Handle, task::JoinHandle, time::sleep};
@@ -22,15 +22,15 @@ use crate::{
 
 /// A client that keeps a stream open must not keep the agent from stopping.
 const TIME_FOR_LAST_REPLIES: Duration = Duration::from_secs(2);
-const TIME_FOR_HANDSHAKE: Duration = Duration::from_secs(10);
-/// That of an agent which has died.
-const LOOK_FOR_WORK: Duration = Duration::from_secs(3);
+const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
+/// This often the agent looks for work that another agent has left by dying.
+const TAKEOVER_PERIOD: Duration = Duration::from_secs(3);
 const PAUSE_AFTER_FAILURE: Duration = Duration::from_secs(60);
 
 pub enum Security {
     /// Clients may reach it by these names too, besides the machine's and its address.
     MutualTls { names: Vec<String> },
-    /// Only on loopback.
+    /// This is allowed only on loopback.
     None,
 }
 
@@ -59,26 +59,8 @@ impl Agent {
         let server = match security {
             Security::None if address.ip().is_loopback() => Server::builder(),
             Security::None => return Err(Error::NotLoopback(address)),
-            Security::MutualTls { mut names } => {
-                names.extend(
-                    ["localhost", "127.0.0.1", "::1", &address.ip().to_string()].map(String::from),
-                );
-                names.extend(
-                    rustix::system::uname()
-                        .nodename()
-                        .to_str()
-                        .ok()
-                        .filter(|name| name.is_ascii())
-                        .map(String::from),
-                );
-                let authority = credentials::authority(clusters.folder())?;
-                let own = authority
-                    .issue_to_server(names)
-                    .map_err(cannot("issue the agent's certificate"))?;
-                let tls = ServerTlsConfig::new()
-                    .identity(Identity::from_pem(own.certificate, own.key))
-                    .client_ca_root(Certificate::from_pem(authority.certificate()))
-                    .timeout(TIME_FOR_HANDSHAKE);
+            Security::MutualTls { names } => {
+                let tls = mutual_tls(address, names, clusters.folder())?;
                 Server::builder()
                     .tls_config(tls)
                     .map_err(cannot("set up TLS"))?
@@ -109,27 +91,12 @@ impl Agent {
     }
 
     pub async fn serve(mut self) -> Result<(), Error> {
-        let (service, stop) = (self.service.clone(), self.service.operations.stop.clone());
-        let keys = service.operations.clusters.keys().await?;
-        let mut resumed = BTreeMap::from_iter(
-            keys.into_iter()
-                .map(|key| (key.clone(), service.resume(key))),
-        );
-        let take_over = async {
-            loop {
-                sleep(LOOK_FOR_WORK).await;
-                resumed.retain(|_, work| !work.is_finished());
-                let abandoned = service.operations.clusters.abandoned().await;
-                for key in abandoned
-                    .inspect_err(|error| tracing::warn!("cannot read the store: {error}"))
-                    .unwrap_or_default()
-                {
-                    resumed
-                        .entry(key.clone())
-                        .or_insert_with(|| service.resume(key));
-                }
-            }
-        };
+        let service = self.service.clone();
+        let stop = service.operations.stop.clone();
+        let mut resumed = BTreeMap::new();
+        for key in service.operations.clusters.keys().await? {
+            resumed.insert(key.clone(), service.resume(key));
+        }
         let (reporter, health) = tonic_health::server::health_reporter();
         reporter
             .set_serving::<KubernetesAgentServer<Service>>()
@@ -139,34 +106,78 @@ impl Agent {
                 .register_encoded_file_descriptor_set(DESCRIPTORS);
             builder.register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET)
         };
-        let routes = (self.server.add_service(health))
-            .add_service(
-                reflection()
-                    .build_v1()
-                    .map_err(cannot("set up reflection"))?,
-            )
-            .add_service(
-                reflection()
-                    .build_v1alpha()
-                    .map_err(cannot("set up reflection"))?,
-            )
-            .add_service(KubernetesAgentServer::new(self.service));
+        let reflection_v1 = reflection()
+            .build_v1()
+            .map_err(cannot("set up reflection"))?;
+        let reflection_v1alpha = reflection()
+            .build_v1alpha()
+            .map_err(cannot("set up reflection"))?;
+        let serving = self
+            .server
+            .add_service(health)
+            .add_service(reflection_v1)
+            .add_service(reflection_v1alpha)
+            .add_service(KubernetesAgentServer::new(self.service))
+            .serve_with_incoming_shutdown(self.connections, stop.cancelled());
         let finished = async || {
             stop.cancelled().await;
             service.work.close();
             service.work.wait().await;
         };
+        let last_replies_sent = async {
+            finished().await;
+            sleep(TIME_FOR_LAST_REPLIES).await;
+        };
         tokio::select! {
-            served = routes.serve_with_incoming_shutdown(self.connections, stop.cancelled()) => served.map_err(cannot("serve"))?,
-            () = async { finished().await; sleep(TIME_FOR_LAST_REPLIES).await } => {}
-            () = take_over => {}
+            served = serving => served.map_err(cannot("serve"))?,
+            () = last_replies_sent => {}
+            () = service.take_over_abandoned_work(resumed) => {}
         }
         finished().await;
         Ok(())
     }
 }
 
+fn mutual_tls(
+    address: SocketAddr,
+    mut names: Vec<String>,
+    state_folder: &Path,
+) -> Result<ServerTlsConfig, Error> {
+    names.extend(["localhost", "127.0.0.1", "::1"].map(String::from));
+    names.push(address.ip().to_string());
+    if let Ok(hostname) = rustix::system::uname().nodename().to_str()
+        && hostname.is_ascii()
+    {
+        names.push(hostname.to_owned());
+    }
+    let authority = credentials::authority(state_folder)?;
+    let own = authority
+        .issue_to_server(names)
+        .map_err(cannot("issue the agent's certificate"))?;
+    Ok(ServerTlsConfig::new()
+        .identity(Identity::from_pem(own.certificate, own.key))
+        .client_ca_root(Certificate::from_pem(authority.certificate()))
+        .timeout(HANDSHAKE_TIMEOUT))
+}
+
 impl Service {
+    /// Runs until it is dropped.
+    async fn take_over_abandoned_work(&self, mut resumed: BTreeMap<Key, JoinHandle<()>>) {
+        loop {
+            sleep(TAKEOVER_PERIOD).await;
+            resumed.retain(|_, work| !work.is_finished());
+            match self.operations.clusters.abandoned().await {
+                Ok(keys) => {
+                    for key in keys {
+                        resumed
+                            .entry(key.clone())
+                            .or_insert_with(|| self.resume(key));
+                    }
+                }
+                Err(error) => tracing::warn!("cannot read the store: {error}"),
+            }
+        }
+    }
     fn resume(&self, key: Key) -> JoinHandle<()> {
         self.on_a_thread(async move |operations| {
             if let Err(error) = operations.clusters.resume(&key, &operations.stop).await {
@@ -184,7 +195,8 @@ impl Service {
         &self,
         work: impl AsyncFnOnce(&Operations) -> T + Send + 'static,
     ) -> JoinHandle<T> {
-        let (operations, runtime) = (Arc::clone(&self.operations), Handle::current());
+        let operations = Arc::clone(&self.operations);
+        let runtime = Handle::current();
         self.work
             .spawn_blocking(move || runtime.block_on(work(&operations)))
     }
