@@ -6,12 +6,14 @@ use serde::Serialize;
 use tokio::sync::Mutex;
 
 use super::{
-    Backend, PluginError, PluginSetup, Plugins,
+    calls::{Backend, Plugins},
+    error::PluginError,
     gates::{self, Settings},
+    setup::PluginSetup,
 };
 use crate::Session;
 
-/// Plugins that are initialised, and gates that have yet to meet their cluster.
+/// Plugins that are initialised, and gates that are configured but have no client yet.
 pub struct Found {
     hosted: Vec<Hosted>,
     gates: Vec<(&'static str, Settings)>,
@@ -36,18 +38,25 @@ impl PluginSetup {
             deadlines: self.deadlines,
             failures: self.missing.clone(),
         };
-        let checked = self.load_into(&mut found).await;
-        if checked.is_err() {
+        if let Err(error) = self.load_into(&mut found).await {
             found.stop().await;
+            return Err(error);
         }
-        checked.map(|()| found)
+        Ok(found)
     }
 
     async fn load_into(&self, found: &mut Found) -> Result<(), PluginError> {
-        let unusable = |place: &dyn ToString, cause: &dyn ToString| PluginError::Unusable {
-            place: place.to_string(),
-            cause: cause.to_string(),
-        };
+        self.start_sources(found).await;
+        self.check_ids(&found.hosted)?;
+        // If a plugin has failed to start, any section of the config may be its own.
+        if found.failures.is_empty() {
+            self.configure_gates(found)?;
+        }
+        self.init_plugins(found).await;
+        Ok(())
+    }
+
+    async fn start_sources(&self, found: &mut Found) {
         let starts = self
             .sources
             .iter()
@@ -58,19 +67,19 @@ impl PluginSetup {
                 Err(failure) => found.failures.push(unusable(source, &failure)),
             }
         }
-        for (index, plugin) in found.hosted.iter().enumerate() {
-            if let Some(first) = found.hosted[..index]
-                .iter()
-                .find(|other| other.id() == plugin.id())
-            {
-                let (first, second) = (first.source().to_string(), plugin.source().to_string());
+    }
+
+    fn check_ids(&self, hosted: &[Hosted]) -> Result<(), PluginError> {
+        for (index, plugin) in hosted.iter().enumerate() {
+            if let Some(first) = hosted[..index].iter().find(|it| it.id() == plugin.id()) {
                 return Err(PluginError::SameId {
                     id: plugin.id().to_owned(),
-                    first,
-                    second,
+                    first: first.source().to_string(),
+                    second: plugin.source().to_string(),
                 });
             }
-            // A run that forgot the flag would turn the gate on instead, and pay this plugin's debts to that.
+            // A run without the plugin's flag would turn on the gate of that id instead,
+            // and send it the plugin's pending PostDrain calls.
             let is_listed = self.sources[..self.listed]
                 .iter()
                 .any(|(source, _)| source == plugin.source());
@@ -85,11 +94,16 @@ impl PluginSetup {
                 return Err(unusable(plugin.source(), &cause));
             }
         }
-        // A plugin that has a gate's id takes its place. Where one has failed, any section may be its own.
-        let is_taken = |id: &&String| found.hosted.iter().any(|plugin| plugin.id() == *id);
-        for id in self.sections.keys().filter(|id| !is_taken(id)) {
+        Ok(())
+    }
+
+    fn configure_gates(&self, found: &mut Found) -> Result<(), PluginError> {
+        for id in self.sections.keys() {
+            // A plugin that has a gate's id replaces that gate.
+            if found.hosted.iter().any(|plugin| plugin.id() == id) {
+                continue;
+            }
             match Settings::parse(id, self) {
-                _ if !found.failures.is_empty() => {}
                 Some(Ok(gate)) => found.gates.push(gate),
                 Some(Err(cause)) => return Err(self.error(format!("plugins.{id}: {cause}"))),
                 None => {
@@ -106,28 +120,32 @@ impl PluginSetup {
                 }
             }
         }
+        Ok(())
+    }
+
+    async fn init_plugins(&self, found: &mut Found) {
         for mut plugin in std::mem::take(&mut found.hosted) {
             let Err(failure) = plugin.init(self.config_of(plugin.id())).await else {
                 found.hosted.push(plugin);
                 continue;
             };
-            let config = match self.sections.contains_key(plugin.id()) {
-                true => format!(
-                    "its config is plugins.{} in {}",
-                    plugin.id(),
-                    self.file.display()
-                ),
-                false => format!(
-                    "its config would be plugins.{} in the file of --config",
-                    plugin.id()
-                ),
+            let id = plugin.id();
+            let hint = if self.sections.contains_key(id) {
+                format!("its config is plugins.{id} in {}", self.file.display())
+            } else {
+                format!("its config would be plugins.{id} in the file of --config")
             };
-            found
-                .failures
-                .push(unusable(plugin.source(), &format!("{failure} ({config})")));
+            let cause = format!("{failure} ({hint})");
+            found.failures.push(unusable(plugin.source(), cause));
             plugin.stop().await;
         }
-        Ok(())
+    }
+}
+
+fn unusable(plugin: impl ToString, cause: impl ToString) -> PluginError {
+    PluginError::Unusable {
+        plugin: plugin.to_string(),
+        cause: cause.to_string(),
     }
 }
 
@@ -140,7 +158,7 @@ impl Found {
         Err(failure)
     }
 
-    /// With the gates that are not turned on.
+    /// The list includes the gates that are not turned on.
     pub fn list(&self) -> Vec<FoundPlugin> {
         let hosted = self.hosted.iter().map(|plugin| FoundPlugin {
             id: plugin.id().to_owned(),
@@ -163,19 +181,14 @@ impl Found {
     }
 
     pub async fn attach(self, session: &Session) -> Result<Plugins, PluginError> {
-        let hosted = self.hosted.into_iter().map(|one| {
-            (
-                one.id().to_owned(),
-                Backend::Hosted(Box::new(Mutex::new(one))),
-            )
-        });
-        let mut plugins: Vec<_> = hosted.collect();
+        let mut plugins = Vec::new();
+        for plugin in self.hosted {
+            let id = plugin.id().to_owned();
+            plugins.push((id, Backend::Hosted(Box::new(Mutex::new(plugin)))));
+        }
         for (id, settings) in self.gates {
-            let unusable = |error: careen_plugin::Error| PluginError::Unusable {
-                place: id.into(),
-                cause: error.to_string(),
-            };
-            let gate = settings.start(session).await.map_err(unusable)?;
+            let started = settings.start(session).await;
+            let gate = started.map_err(|error| unusable(id, error))?;
             plugins.push((id.to_owned(), Backend::Gate(Box::new(gate), self.deadlines)));
         }
         Ok(Plugins(plugins))

@@ -15,7 +15,7 @@ use careen_plugin::host::{Deadlines, Launch, Source, Tls, parse_config};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::PluginError;
+use super::error::PluginError;
 
 const FORMAT_VERSION: u32 = 1;
 
@@ -144,12 +144,16 @@ impl PluginSetup {
     }
 
     fn find_in(&mut self, folder: &Path) -> Vec<Source> {
-        programs_in(folder)
-            .map_err(|error| self.missing.push(error))
-            .unwrap_or_default()
+        match programs_in(folder) {
+            Ok(programs) => programs,
+            Err(error) => {
+                self.missing.push(error);
+                Vec::new()
+            }
+        }
     }
 
-    /// One that is named twice, by a flag and in the file perhaps, runs once.
+    /// A plugin that is named twice, such as by a flag and in the file, runs once.
     fn add(&mut self, sources: Vec<Source>, deadlines: Deadlines) {
         for source in sources {
             if self.entry_like(&source).is_none() {
@@ -171,10 +175,10 @@ impl PluginSetup {
     /// How to run one plugin, with what the config file says of it.
     pub fn launch_of(&self, path_or_address: &Path) -> Result<Launch, PluginError> {
         let source = source(path_or_address)?;
-        Ok(self.launch(
-            self.entry_like(&source)
-                .unwrap_or(&(source.clone(), self.deadlines)),
-        ))
+        match self.entry_like(&source) {
+            Some(entry) => Ok(self.launch(entry)),
+            None => Ok(self.launch(&(source, self.deadlines))),
+        }
     }
 
     pub(super) fn launch(&self, (source, deadlines): &(Source, Deadlines)) -> Launch {
@@ -219,21 +223,18 @@ fn with_limits(base: Deadlines, question: Option<TimeLimit>, hook: Option<TimeLi
 
 fn unusable(path: &Path, cause: impl ToString) -> PluginError {
     PluginError::Unusable {
-        place: path.display().to_string(),
+        plugin: path.display().to_string(),
         cause: cause.to_string(),
     }
 }
 
 fn source(path_or_address: &Path) -> Result<Source, PluginError> {
-    match path_or_address
-        .to_str()
-        .filter(|text| Source::is_address(text))
-    {
+    match path_or_address.to_str() {
         // The text is not repeated, because it may hold a password.
-        Some(address) => {
-            Source::service(address, None).map_err(|cause| unusable(Path::new("address"), cause))
+        Some(text) if Source::is_address(text) => {
+            Source::service(text, None).map_err(|cause| unusable(Path::new("address"), cause))
         }
-        None => Ok(program(path_or_address.to_owned())),
+        _ => Ok(program(path_or_address.to_owned())),
     }
 }
 

@@ -6,7 +6,7 @@ use careen_kube::{Resource, Selectors};
 use careen_plugin::{Answer, Plugin, Result};
 use serde::Deserialize;
 
-use super::{Labels, list_custom, nodes_out, unless_any};
+use super::common::{Labels, list_custom, pending_for_gate, yes_unless};
 use crate::Session;
 
 /// The phases in which the operator is doing nothing. In the last two, it has an update waiting.
@@ -72,34 +72,29 @@ impl Plugin for CloudNativePg {
     }
 
     async fn is_healthy(&self) -> Result<Answer> {
-        Ok(unless_any(
-            self.clusters()
-                .await?
-                .iter()
-                .flatten()
-                .filter_map(Cluster::trouble)
-                .collect(),
-        ))
+        let clusters = self.clusters().await?.unwrap_or_default();
+        let reasons = clusters.iter().filter_map(Cluster::trouble).collect();
+        Ok(yes_unless(reasons))
     }
 
     /// A cluster still looks well while the node of one of its instances is only beginning to drain.
     async fn is_drain_ok(&self, node: &str) -> Result<Answer> {
-        let (here, mut reasons) = (self.clusters_on(node).await?, Vec::new());
-        for debt in nodes_out(&self.session, Self::ID)
-            .await?
-            .iter()
-            .filter(|debt| !here.is_empty() && debt.node != node)
-        {
-            let shared = self
-                .clusters_on(&debt.node)
-                .await?
-                .into_iter()
-                .filter(|cluster| here.contains(cluster));
-            reasons.extend(shared.map(|cluster| {
-                format!("{cluster} is about to lose its instance on {}", debt.node)
-            }));
+        let here = self.clusters_on(node).await?;
+        let mut reasons = Vec::new();
+        for other in pending_for_gate(&self.session, Self::ID).await? {
+            if here.is_empty() || other.node == node {
+                continue;
+            }
+            for cluster in self.clusters_on(&other.node).await? {
+                if here.contains(&cluster) {
+                    reasons.push(format!(
+                        "{cluster} is about to lose its instance on {}",
+                        other.node
+                    ));
+                }
+            }
         }
-        Ok(unless_any(reasons))
+        Ok(yes_unless(reasons))
     }
 }
 

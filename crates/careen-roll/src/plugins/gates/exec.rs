@@ -14,7 +14,7 @@ use serde_json::Value;
 
 use crate::{
     command::{End, Stream, guarded},
-    plugins::PluginSetup,
+    plugins::setup::PluginSetup,
 };
 
 /// Not 1, which is how most programs fail: that must hold the node, and not turn the gate off.
@@ -38,26 +38,22 @@ impl Config {
         let is_blank = |command: &Value| {
             command.is_null() || command.as_str().is_some_and(|it| it.trim().is_empty())
         };
-        if let Some((call, _)) = config
-            .as_object()
-            .into_iter()
-            .flatten()
-            .find(|(_, command)| is_blank(command))
-        {
-            return Err(format!(
-                "`{call}`: it is blank; give a command, or remove the key"
-            ));
+        for (call, command) in config.as_object().into_iter().flatten() {
+            if is_blank(command) {
+                return Err(format!(
+                    "`{call}`: it is blank; give a command, or remove the key"
+                ));
+            }
         }
-        match parse_config(config)? {
-            config if config == Self::default() => Err(
+        let mut config: Self = parse_config(config)?;
+        if config == Self::default() {
+            return Err(
                 "give a command for isSupported, isHealthy, isDrainOk, preDrain or postDrain"
                     .into(),
-            ),
-            config => Ok(Self {
-                environment: setup.environment.clone(),
-                ..config
-            }),
+            );
         }
+        config.environment = setup.environment.clone();
+        Ok(config)
     }
 }
 
@@ -77,7 +73,7 @@ impl Plugin for Exec {
         })
     }
 
-    super::calls_go_to!(run);
+    super::common::calls_go_to!(run);
 }
 
 impl Exec {
@@ -101,23 +97,25 @@ impl Exec {
             .env("CAREEN_CALL", call.to_string())
             .env("CAREEN_NODE", call.node().unwrap_or_default());
         let reason = Mutex::new(String::new());
-        let hear = |stream, line: &str| match stream {
+        let on_line = |stream, line: &str| match stream {
             Stream::Error => self.log.line(line),
             Stream::Output if line.is_empty() => {}
             Stream::Output => {
                 line.clone_into(&mut reason.lock().unwrap_or_else(PoisonError::into_inner))
             }
         };
-        let end = guarded(shell, None, hear).await?;
+        let end = guarded(shell, None, on_line).await?;
         let reason = reason.into_inner().unwrap_or_else(PoisonError::into_inner);
-        let no = Some(if call == Call::IsSupported {
+        let code_for_no = Some(if call == Call::IsSupported {
             NOT_SUPPORTED
         } else {
             1
         });
         match end {
             End::Exited(status) if status.success() => Ok(Answer::Yes),
-            End::Exited(status) if status.code() == no && !call.is_hook() => Ok(Answer::No(reason)),
+            End::Exited(status) if status.code() == code_for_no && !call.is_hook() => {
+                Ok(Answer::No(reason))
+            }
             end if reason.is_empty() => Err(end.to_string().into()),
             end => Err(format!("{end}: {reason}").into()),
         }

@@ -19,7 +19,7 @@ impl Plugin for Http {
         Ok(Self { endpoint, context })
     }
 
-    super::calls_go_to!(post);
+    super::common::calls_go_to!(post);
 }
 
 impl Http {
@@ -41,12 +41,11 @@ impl Http {
 fn read(call: Call, status: StatusCode, reply: &Value) -> Result<Answer> {
     let message = reply["message"].as_str().unwrap_or_default();
     let failure = |what: String| {
-        Err(if message.is_empty() {
-            what
+        if message.is_empty() {
+            Err(what.into())
         } else {
-            format!("{what}: {message}")
+            Err(format!("{what}: {message}").into())
         }
-        .into())
     };
     match (call, reply["ok"].as_bool()) {
         _ if !status.is_success() => failure(format!("it answered {status}")),

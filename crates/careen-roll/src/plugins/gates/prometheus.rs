@@ -1,6 +1,6 @@
 //! `prometheus`: holds while a query returns anything, or while matching alerts fire.
 
-use std::path::PathBuf;
+use std::{collections::BTreeSet, path::PathBuf};
 
 use careen_plan::some_of;
 use careen_plugin::{Answer, Plugin, Result, host::parse_config};
@@ -8,10 +8,10 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::{
-    unless_any,
+    common::yes_unless,
     web::{self, Endpoint},
 };
-use crate::plugins::PluginSetup;
+use crate::plugins::setup::PluginSetup;
 
 const NODE: &str = "$node";
 
@@ -106,7 +106,7 @@ impl Plugin for Prometheus {
 }
 
 impl Prometheus {
-    /// Those that name a node, or else the others.
+    /// With a node, this runs the checks that mention `$node`. Without one, it runs the others.
     async fn run_checks(&self, node: Option<&str>) -> Result<Answer> {
         let mut reasons = Vec::new();
         for check @ (Check::Query(text) | Check::Alerts(text)) in &self.0.checks {
@@ -114,28 +114,35 @@ impl Prometheus {
                 continue;
             }
             let text = text.trim().replace(NODE, node.unwrap_or_default());
-            reasons.extend(match check {
-                Check::Query(_) => {
-                    let series = self.query(&text).await?;
-                    (!series.is_empty()).then(|| {
-                        format!("`{text}` returns {}", some_of(series.iter().map(describe)))
-                    })
-                }
-                Check::Alerts(_) => {
-                    let series = self
-                        .query(&format!(
-                            r#"ALERTS{text} and ALERTS{{alertstate="firing"}}"#
-                        ))
-                        .await?;
-                    let names = series
-                        .iter()
-                        .filter_map(|one| one["metric"]["alertname"].as_str());
-                    let names = std::collections::BTreeSet::from_iter(names);
-                    (!series.is_empty()).then(|| format!("firing: {}", some_of(names)))
-                }
-            });
+            let reason = match check {
+                Check::Query(_) => self.check_query(&text).await?,
+                Check::Alerts(_) => self.check_alerts(&text).await?,
+            };
+            reasons.extend(reason);
         }
-        Ok(unless_any(reasons))
+        Ok(yes_unless(reasons))
+    }
+
+    async fn check_query(&self, query: &str) -> Result<Option<String>> {
+        let series = self.query(query).await?;
+        if series.is_empty() {
+            return Ok(None);
+        }
+        let found = some_of(series.iter().map(describe));
+        Ok(Some(format!("`{query}` returns {found}")))
+    }
+
+    async fn check_alerts(&self, selector: &str) -> Result<Option<String>> {
+        let query = format!(r#"ALERTS{selector} and ALERTS{{alertstate="firing"}}"#);
+        let series = self.query(&query).await?;
+        if series.is_empty() {
+            return Ok(None);
+        }
+        let names: BTreeSet<_> = series
+            .iter()
+            .filter_map(|it| it["metric"]["alertname"].as_str())
+            .collect();
+        Ok(Some(format!("firing: {}", some_of(names))))
     }
 
     async fn query(&self, query: &str) -> Result<Vec<Value>> {
@@ -147,22 +154,11 @@ impl Prometheus {
             .endpoint
             .post("application/x-www-form-urlencoded", form)
             .await?;
-        let mut reply: Value = serde_json::from_slice(&reply)
-            .ok()
-            .filter(Value::is_object)
-            .unwrap_or_default();
-        let text = |pointer| {
-            reply
-                .pointer(pointer)
-                .and_then(Value::as_str)
-                .map(String::from)
-        };
-        let (warning, error) = (text("/warnings/0"), text("/error"));
-        match (
-            reply.pointer_mut("/data/result").map(Value::take),
-            error,
-            warning,
-        ) {
+        let mut reply: Value = serde_json::from_slice(&reply).unwrap_or_default();
+        let result = reply.pointer_mut("/data/result").map(Value::take);
+        let error = reply["error"].as_str();
+        let warning = reply["warnings"][0].as_str();
+        match (result, error, warning) {
             (_, Some(error), _) => Err(format!("`{query}`: {error}").into()),
             // A store that could read only part of its data says so in a warning.
             (Some(Value::Array(series)), _, Some(warning)) if series.is_empty() => {

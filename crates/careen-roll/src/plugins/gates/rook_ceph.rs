@@ -14,7 +14,7 @@ use careen_plugin::{Answer, Plugin, Result};
 use jiff::Timestamp;
 use serde::Deserialize;
 
-use super::{Labels, list_custom, nodes_out, unless_any};
+use super::common::{Labels, list_custom, pending_for_gate, yes_unless};
 use crate::{Session, plugins::setup::TimeLimit};
 
 /// The daemons whose loss shows in Ceph's health.
@@ -63,7 +63,8 @@ impl Plugin for RookCeph {
     }
 
     async fn is_healthy(&self) -> Result<Answer> {
-        let (out, mut reasons) = (nodes_out(&self.session, Self::ID).await?, Vec::new());
+        let out = pending_for_gate(&self.session, Self::ID).await?;
+        let mut reasons = Vec::new();
         let last_hook = *self
             .last_hook
             .lock()
@@ -85,9 +86,11 @@ impl Plugin for RookCeph {
                 last_hook,
                 self.session.client.now(),
             );
-            reasons.extend(trouble.map(|trouble| format!("{namespace}/{name} {trouble}")));
+            if let Some(trouble) = trouble {
+                reasons.push(format!("{namespace}/{name} {trouble}"));
+            }
         }
-        Ok(unless_any(reasons))
+        Ok(yes_unless(reasons))
     }
 
     async fn pre_drain(&self, _: &str) -> Result<()> {
@@ -123,8 +126,9 @@ impl Config {
         last_hook: Timestamp,
         now: Timestamp,
     ) -> Option<String> {
-        let Some(checked) = ceph.last_checked.filter(|_| !ceph.health.is_empty()) else {
-            return Some("has not reported its health yet".into());
+        let checked = match ceph.last_checked {
+            Some(checked) if !ceph.health.is_empty() => checked,
+            _ => return Some("has not reported its health yet".into()),
         };
         let counted: Vec<_> = ceph
             .details
@@ -133,7 +137,7 @@ impl Config {
             .collect();
         let is_excused =
             ceph.health == "HEALTH_WARN" && counted.is_empty() && !ceph.details.is_empty();
-        let is_doomed = |daemon: &&Daemon| {
+        let is_about_to_go = |daemon: &&Daemon| {
             daemon.metadata.deletion_timestamp.is_some()
                 || out.iter().any(|debt| debt.node == daemon.spec.node_name)
         };
@@ -151,7 +155,7 @@ impl Config {
                     .trim_end()
                     .to_owned(),
             )
-        } else if let Some(daemon) = daemons.iter().find(is_doomed) {
+        } else if let Some(daemon) = daemons.iter().find(is_about_to_go) {
             Some(format!(
                 "is about to lose {} on {}",
                 daemon.metadata.name, daemon.spec.node_name
