@@ -201,7 +201,7 @@ fn pair<'s>(
     let mut match_by = |unmatched: &mut Vec<&'s NodePool>, is_like: fn(&_, &_) -> bool| {
         for (pool, found) in sent.iter().zip(&mut matches) {
             if found.is_none()
-                && let Some(index) = unmatched.iter().position(|known| is_like(*pool, *known))
+                && let Some(index) = unmatched.iter().position(|known| is_like(pool, known))
             {
                 *found = Some(unmatched.remove(index));
             }

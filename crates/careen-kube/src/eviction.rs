@@ -6,7 +6,7 @@ use futures::future::join_all;
 use http::Method;
 use k8s_openapi::api::core::v1::Pod;
 use serde::Deserialize;
-use serde_json::{Value, json};
+use serde_json::json;
 
 use crate::{
     Client, DeleteOptions, Event, Informers, Resource, Result, Selectors, client::Request,

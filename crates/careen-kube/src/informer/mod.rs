@@ -17,7 +17,7 @@ use tokio_util::sync::CancellationToken;
 
 pub use self::event::Event;
 use self::store::Store;
-use crate::{Client, Error, Field, Resource, Result, Selectors};
+use crate::{Client, Field, Resource, Result, Selectors};
 
 /// Hands out informers, and starts each one's watch when it is first asked for. Callers that ask
 /// for the same objects as the same type share one watch and one cache.
