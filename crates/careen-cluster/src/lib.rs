@@ -32,7 +32,6 @@ pub use custody::OWN_RECORD;
 pub use error::{Error, Result};
 pub use import::Discovery;
 pub use job::Job;
-pub use manifest::for_each_object;
 pub use proposal::Proposal;
 pub use providers::{Providers, Watchers};
 pub use reconciler::{Changes, ContentChanges, PoolChange};

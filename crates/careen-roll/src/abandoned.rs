@@ -1,7 +1,7 @@
 //! Reattaches the pods that a killed run has left detached. Such a pod would serve old code through every later rollout.
 
 use careen_kube::{Resource, Selectors};
-use careen_plan::{DETACHED_LABEL, Job, Pod, PodPolicy, SurgeRecord, some_of};
+use careen_plan::{DETACHED_LABEL, Job, Pod, PodPolicy, SurgeRecord, WatchedKind, some_of};
 
 use crate::{
     Result, Session, Update, executor::Executor, holder, perform::Performer, rights,
@@ -34,7 +34,7 @@ impl Session {
             .await?;
 
         let (mut view, policy) = (View::new(&self.client), PodPolicy::default());
-        view.watch::<Pod>(Resource::PODS, marked);
+        view.watch(WatchedKind::Pod, marked);
         view.sync(self).await?;
         let executor = Executor {
             view,

@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use careen_kube::{Resource, Selectors, patiently};
 use careen_plan::{
     DETACHED_LABEL, Debt, Fleet, Job, Lease, Limit, Node, Pod, PodPolicy, Report, RollRef, Stored,
+    WatchedKind,
 };
 use serde::{Serialize, de::IgnoredAny};
 
@@ -116,10 +117,13 @@ impl Session {
             .has(&rights::to(&["list", "watch", "patch"], &[Resource::PODS]))
             .await?;
         let mut view = View::new(&self.client);
-        view.watch::<Node>(Resource::NODES, Selectors::default());
+        view.watch(WatchedKind::Node, Selectors::default());
         view.watch_leases(&self.state_namespace);
         if may_settle {
-            view.watch::<Pod>(Resource::PODS, Selectors::default().labels(DETACHED_LABEL));
+            view.watch(
+                WatchedKind::Pod,
+                Selectors::default().labels(DETACHED_LABEL),
+            );
         }
         view.sync(self).await?;
 

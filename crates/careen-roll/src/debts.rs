@@ -1,7 +1,7 @@
 //! The PostDrain calls that are owed, outside a drain or a roll.
 
 use careen_kube::{Resource, Selectors, patiently};
-use careen_plan::{Debt, Debts, Fleet, Job, Lease, Node, PodPolicy, Stored};
+use careen_plan::{Debt, Debts, Fleet, Job, Lease, PodPolicy, Stored, WatchedKind};
 use serde::de::IgnoredAny;
 
 use crate::{
@@ -60,7 +60,7 @@ impl Session {
             .require(&self.rights_to_leases(), None)
             .await?;
         let mut view = View::new(&self.client);
-        view.watch::<Node>(Resource::NODES, Selectors::default());
+        view.watch(WatchedKind::Node, Selectors::default());
         view.watch_leases(&self.state_namespace);
         view.sync(self).await?;
         let policy = PodPolicy {

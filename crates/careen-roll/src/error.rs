@@ -23,6 +23,11 @@ pub enum Error {
         name: String,
         cause: careen_kube::Error,
     },
+    #[error("cannot list {resource}: {cause}")]
+    List {
+        resource: String,
+        cause: careen_kube::Error,
+    },
     #[error("cannot {verb} node {node}: {cause}")]
     Cordon {
         verb: &'static str,

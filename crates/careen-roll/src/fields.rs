@@ -1,53 +1,62 @@
-//! The protobuf fields that the fleet's types read. One that a type gains must be added here; a test compares both formats.
+//! The protobuf fields that the model's types read.
+//!
+//! A field that a type gains must be added here. A test compares what protobuf and JSON give.
 
 use careen_kube::{
-    Field as F, Resource,
+    Field as F,
     Shape::{
         self, Boolean, Inline, IntOrString, Integer, List, Map, Message, Quantity, Text, Time,
     },
 };
+use careen_plan::WatchedKind;
 
 /// With none, the kind is read as JSON. That is for those of which there are few.
-pub fn of(resource: &Resource) -> &'static [F] {
-    match resource.plural() {
-        "pods" => &[METADATA, F(2, "spec", POD_SPEC), F(3, "status", POD_STATUS)],
-        "nodes" => &[
+pub fn of(kind: WatchedKind) -> &'static [F] {
+    match kind {
+        WatchedKind::Pod => &[METADATA, F(2, "spec", POD_SPEC), F(3, "status", POD_STATUS)],
+        WatchedKind::Node => &[
             METADATA,
             F(2, "spec", NODE_SPEC),
             F(3, "status", NODE_STATUS),
         ],
-        "deployments" => &[
+        WatchedKind::Deployment => &[
             METADATA,
             F(2, "spec", DEPLOYMENT_SPEC),
             F(3, "status", WORKLOAD_STATUS),
         ],
-        "replicasets" => &[
+        WatchedKind::ReplicaSet => &[
             METADATA,
             F(2, "spec", REPLICA_SET_SPEC),
             F(3, "status", WORKLOAD_STATUS),
         ],
-        "statefulsets" => &[METADATA, F(2, "spec", STATEFUL_SET_SPEC)],
-        "poddisruptionbudgets" => &[
+        WatchedKind::StatefulSet => &[METADATA, F(2, "spec", STATEFUL_SET_SPEC)],
+        WatchedKind::PodDisruptionBudget => &[
             METADATA,
             F(2, "spec", BUDGET_SPEC),
             F(3, "status", BUDGET_STATUS),
         ],
-        "jobs" => &[METADATA, F(2, "spec", JOB_SPEC), F(3, "status", JOB_STATUS)],
-        "services" => &[METADATA, F(2, "spec", SERVICE_SPEC)],
-        "persistentvolumeclaims" => &[METADATA, F(2, "spec", CLAIM_SPEC)],
-        "persistentvolumes" => &[METADATA, F(2, "spec", VOLUME_SPEC)],
-        "volumeattachments" => &[
+        WatchedKind::Job => &[METADATA, F(2, "spec", JOB_SPEC), F(3, "status", JOB_STATUS)],
+        WatchedKind::Service => &[METADATA, F(2, "spec", SERVICE_SPEC)],
+        WatchedKind::PersistentVolumeClaim => &[METADATA, F(2, "spec", CLAIM_SPEC)],
+        WatchedKind::PersistentVolume => &[METADATA, F(2, "spec", VOLUME_SPEC)],
+        WatchedKind::VolumeAttachment => &[
             METADATA,
             F(2, "spec", ATTACHMENT_SPEC),
             F(3, "status", ATTACHMENT_STATUS),
         ],
-        _ => &[],
+        WatchedKind::NetworkPolicy
+        | WatchedKind::ValidatingWebhookConfiguration
+        | WatchedKind::MutatingWebhookConfiguration
+        | WatchedKind::Lease => &[],
     }
 }
 
 /// The kinds that are most of a large cluster.
-pub(crate) fn is_bulky(resource: &Resource) -> bool {
-    matches!(resource.plural(), "pods" | "deployments" | "replicasets")
+pub(crate) fn is_bulky(kind: WatchedKind) -> bool {
+    matches!(
+        kind,
+        WatchedKind::Pod | WatchedKind::Deployment | WatchedKind::ReplicaSet
+    )
 }
 
 const PRESENT: Shape = Message(&[]);

@@ -21,8 +21,10 @@ mod machines;
 mod perform;
 mod plugins;
 mod reboot;
+mod resources;
 mod rights;
 mod roll;
+mod snapshot;
 mod status;
 mod view;
 mod watchdog;
@@ -43,6 +45,7 @@ pub use plugins::{Found, FoundPlugin, PluginError, PluginSetup, Plugins, Webhook
 pub use roll::{
     APPLY_LABEL, APPLY_PREFIX, OPERATOR_PREFIX, PreparedRoll, check_name, default_name,
 };
+pub use snapshot::list_for_snapshot;
 pub use status::{DetachedPod, NodeStatus, Owed, RollState, RollStatus, Status};
 use tokio_util::sync::CancellationToken;
 

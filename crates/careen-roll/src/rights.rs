@@ -1,10 +1,13 @@
 //! Finds out what the user may do, before anything is changed.
 
 use careen_kube::{Client, EvictionVersion, Resource, patiently};
-use careen_plan::PodPolicy;
+use careen_plan::{ApiResource, PodPolicy, WatchedKind};
 use futures::future::try_join_all;
 
-use crate::{Error, Result, Session, Update};
+use crate::{
+    Error, Result, Session, Update,
+    resources::{resource_of, served_version},
+};
 
 /// In nodes. Before Kubernetes 1.31 a list that must be current is read from etcd, and for one node's pods that means all pods.
 const SMALL_CLUSTER: u64 = 400;
@@ -19,26 +22,8 @@ pub(crate) fn to(verbs: &[&'static str], resources: &[Resource]) -> Vec<Right> {
         .collect()
 }
 
-pub(crate) fn webhook_configurations() -> [Resource; 2] {
-    ["validating", "mutating"].map(|kind| {
-        Resource::new(
-            "admissionregistration.k8s.io",
-            "v1",
-            format!("{kind}webhookconfigurations"),
-        )
-    })
-}
-
-pub(crate) fn network_policies() -> Resource {
-    Resource::new("networking.k8s.io", "v1", "networkpolicies")
-}
-
 pub(crate) fn node_leases() -> Resource {
     Resource::LEASES.in_namespace("kube-node-lease")
-}
-
-pub(crate) fn jobs() -> Resource {
-    Resource::new("batch", "v1", "jobs")
 }
 
 /// The right by which pods leave.
@@ -95,23 +80,23 @@ impl Access {
         })
     }
 
+    /// The kind in the version that this cluster serves.
+    pub(crate) fn api_of(&self, kind: WatchedKind) -> ApiResource {
+        served_version(kind.api(), self.eviction)
+    }
+
     pub(crate) fn budgets(&self) -> Resource {
-        Resource::new(
-            "policy",
-            self.eviction.unwrap_or(EvictionVersion::V1).to_string(),
-            "poddisruptionbudgets",
-        )
+        resource_of(self.api_of(WatchedKind::PodDisruptionBudget))
     }
 
     async fn missing(&self, rights: &[Right], name: Option<&str>) -> Result<Vec<String>> {
-        let checks =
-            rights
-                .iter()
-                .filter(|_| !self.may_do_anything)
-                .map(async |(verb, resource)| {
-                    let is_allowed = patiently(|| self.client.can(verb, resource, name)).await?;
-                    Ok::<_, Error>((!is_allowed).then(|| format!("{verb} {resource}")))
-                });
+        if self.may_do_anything {
+            return Ok(Vec::new());
+        }
+        let checks = rights.iter().map(async |(verb, resource)| {
+            let is_allowed = patiently(|| self.client.can(verb, resource, name)).await?;
+            Ok::<_, Error>((!is_allowed).then(|| format!("{verb} {resource}")))
+        });
         Ok(try_join_all(checks).await?.into_iter().flatten().collect())
     }
 
@@ -139,46 +124,66 @@ impl Access {
 
     /// `verbs` are what reading takes: `list` for one look, and `watch` as well for a run.
     pub(crate) async fn abilities(&self, verbs: &[&'static str]) -> Result<Abilities> {
-        let may_read = async |resources: &[Resource]| self.has(&to(verbs, resources)).await;
+        use WatchedKind as K;
+        let may_read = async |kinds: &[WatchedKind]| {
+            let resources: Vec<_> = kinds
+                .iter()
+                .map(|kind| resource_of(self.api_of(*kind)))
+                .collect();
+            self.has(&to(verbs, &resources)).await
+        };
         let events = self
             .has(&[("create", Resource::EVENTS.in_namespace("default"))])
             .await?;
-        if !may_read(&[Resource::NODES, Resource::PODS, self.budgets()]).await? {
+        if !may_read(&[K::Node, K::Pod, K::PodDisruptionBudget]).await? {
             return Ok(Abilities {
                 events,
                 ..Abilities::default()
             });
         }
         let nodes = Resource::NODES;
-        let workloads = may_read(&[
-            Resource::DEPLOYMENTS,
-            Resource::REPLICA_SETS,
-            Resource::STATEFUL_SETS,
-        ])
-        .await?;
-        let (services, claims) = (
-            may_read(&[Resource::SERVICES]).await?,
-            may_read(&[Resource::CLAIMS]).await?,
-        );
+        let workloads = may_read(&[K::Deployment, K::ReplicaSet, K::StatefulSet]).await?;
+        let services = may_read(&[K::Service]).await?;
+        let claims = may_read(&[K::PersistentVolumeClaim]).await?;
+        let webhook_configurations = [
+            K::ValidatingWebhookConfiguration,
+            K::MutatingWebhookConfiguration,
+        ];
         Ok(Abilities {
             watch: true,
             is_large: patiently(|| self.client.has_more_than(&nodes, SMALL_CLUSTER)).await?,
-            volumes: claims && may_read(&[Resource::VOLUME_ATTACHMENTS]).await?,
+            volumes: claims && may_read(&[K::VolumeAttachment]).await?,
             workloads,
-            webhooks: services && may_read(&webhook_configurations()).await?,
-            judge_surge: workloads && services && claims && may_read(&[network_policies()]).await?,
+            webhooks: services && may_read(&webhook_configurations).await?,
+            judge_surge: workloads && services && claims && may_read(&[K::NetworkPolicy]).await?,
             patch_pods: self.has(&[("patch", Resource::PODS)]).await?,
             withdraw: self
                 .has(&[("patch", Resource::PODS.subresource("status"))])
                 .await?,
-            jobs: may_read(&[jobs()]).await?,
-            persistent_volumes: claims && may_read(&[Resource::PERSISTENT_VOLUMES]).await?,
+            jobs: may_read(&[K::Job]).await?,
+            persistent_volumes: claims && may_read(&[K::PersistentVolume]).await?,
             events,
         })
     }
 }
 
 impl Abilities {
+    /// Whether the user may read this kind, and also the others without which it is of no use.
+    pub(crate) fn can_use(&self, kind: WatchedKind) -> bool {
+        use WatchedKind as K;
+        match kind {
+            // A run that needs these asks for the rights to them, and fails without.
+            K::Node | K::Pod | K::PodDisruptionBudget | K::Lease => true,
+            K::Deployment | K::ReplicaSet | K::StatefulSet => self.workloads,
+            K::Job => self.jobs,
+            K::PersistentVolumeClaim => self.volumes || self.judge_surge || self.persistent_volumes,
+            K::PersistentVolume => self.persistent_volumes,
+            K::VolumeAttachment => self.volumes,
+            K::Service => self.webhooks || self.judge_surge,
+            K::NetworkPolicy => self.judge_surge,
+            K::ValidatingWebhookConfiguration | K::MutatingWebhookConfiguration => self.webhooks,
+        }
+    }
     /// Turns off what cannot be done, and says so once.
     pub(crate) fn restrict(&self, policy: &mut PodPolicy, session: &Session) {
         let can_surge = self.judge_surge && self.patch_pods;

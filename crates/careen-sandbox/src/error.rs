@@ -21,6 +21,8 @@ pub enum Error {
         doing: String,
         cause: std::io::Error,
     },
+    #[error("{0:?} is not a version of Kubernetes")]
+    ClusterVersion(String),
     #[error("it is powered off")]
     MachineDown,
     #[error("timed out waiting for {0}")]

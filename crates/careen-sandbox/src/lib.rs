@@ -19,6 +19,7 @@ mod machines;
 mod pki;
 mod programs;
 mod referee;
+pub mod rehearsal;
 mod simulator;
 mod standing;
 mod web;

@@ -6,13 +6,11 @@ use std::{
 };
 
 use anyhow::{Context, Result};
+use careen_plan::read_text;
 use careen_roll::PluginSetup;
 use serde_json::Value;
 
-use crate::{
-    flags::{ConfigFlag, PluginFlags},
-    text,
-};
+use crate::flags::{ConfigFlag, PluginFlags};
 
 const LARGEST: u64 = 1 << 20;
 
@@ -58,7 +56,7 @@ fn read(path: &Path) -> Result<Value> {
     // A snippet could quote a secret.
     let options = serde_saphyr::options! { strict_booleans: true, with_snippet: false };
     Ok(serde_saphyr::from_str_with_options(
-        &text::read(path, LARGEST)?,
+        &read_text(path, LARGEST)?,
         options,
     )?)
 }

@@ -4,10 +4,7 @@ mod commands;
 mod config;
 mod flags;
 mod output;
-mod rehearsal;
 mod signals;
-mod snapshot;
-mod text;
 mod timeline;
 mod ui;
 

@@ -1,7 +1,6 @@
 //! Kubernetes objects that a cluster comes with: reading them, installing them, and removing what is no longer listed.
 
 mod discovery;
-mod documents;
 mod installer;
 mod readiness;
 
@@ -9,10 +8,10 @@ use std::{collections::BTreeSet, fmt};
 
 use anyhow::{Context, bail, ensure};
 use base64::prelude::{BASE64_STANDARD, Engine};
+use careen_plan::{DocumentError, TextReader, for_each_object};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-pub use self::documents::for_each_object;
 pub(crate) use self::installer::Installer;
 use crate::{custody, spec::Precious};
 
@@ -212,11 +211,11 @@ fn drop_placeholder_authority(definition: &mut Value) {
 /// The error says where the fault is, and quotes nothing of the text but names.
 pub(crate) fn parse(text: &str) -> Result<Vec<Object>, String> {
     let (mut objects, mut seen) = (Vec::new(), BTreeSet::new());
-    let mut add = |body: &Value| {
+    let add = |body: Value| {
         if body["kind"] == "List" {
             return Ok(());
         }
-        let object = Object::new(body.clone())?;
+        let object = Object::new(body)?;
         ensure!(
             seen.insert(object.id.identity().map(String::from)),
             "{} is listed twice",
@@ -229,13 +228,15 @@ pub(crate) fn parse(text: &str) -> Result<Vec<Object>, String> {
         objects.push(object);
         Ok(())
     };
-    let documents = documents::documents(text.trim_start_matches('\u{feff}'))
-        .map_err(|error| error.to_string())?;
-    for (number, (line, document)) in (1..).zip(&documents) {
-        documents::unpack(document, &mut add)
-            .map_err(|error| format!("document {number}, at line {line}: {error:#}"))?;
+    match for_each_object(TextReader::of_str(text), add) {
+        Ok(_) => Ok(objects),
+        Err(DocumentError::Content {
+            number,
+            line,
+            error,
+        }) => Err(format!("document {number}, at line {line}: {error}")),
+        Err(error) => Err(error.to_string()),
     }
-    Ok(objects)
 }
 
 impl Inventory {

@@ -4,11 +4,8 @@ mod narrow;
 
 use std::{collections::BTreeSet, sync::Arc};
 
-use careen_kube::{Client, Event, EvictionVersion, Informers, Resource, Selectors, patiently};
-use careen_plan::{
-    Attachment, BatchJob, Budget, Claim, Fleet, Kind, Lease, NetworkPolicy, Node, Pod, Service,
-    Volume, Webhooks, Workload,
-};
+use careen_kube::{Client, Event, Informers, Resource, Selectors, patiently};
+use careen_plan::{ApiResource, Fleet, Kind, KindVisitor, Lease, Scope, WatchedKind};
 use futures::{
     FutureExt, StreamExt,
     future::{BoxFuture, try_join_all},
@@ -19,7 +16,8 @@ use serde::de::IgnoredAny;
 pub(crate) use self::narrow::{Narrowing, Neighbourhood};
 use crate::{
     Error, Result, Session, fields, holder,
-    rights::{Abilities, Access, jobs, network_policies, webhook_configurations},
+    resources::resource_of,
+    rights::{Abilities, Access},
 };
 
 type Change = Box<dyn FnOnce(&mut Fleet) -> Result<()> + Send>;
@@ -54,111 +52,62 @@ impl View {
     /// All that a drain or a roll looks at, as far as the user may read it.
     pub(crate) fn watch_cluster(&mut self, access: &Access, abilities: Abilities) {
         self.from_cache = abilities.is_large;
-        self.watch_all::<Node>(true, [Resource::NODES]);
-        self.watch_all::<Pod>(true, [Resource::PODS]);
-        self.watch_budgets(access, access.budgets());
-        self.watch_all::<Workload>(
-            abilities.workloads,
-            [
-                Resource::DEPLOYMENTS,
-                Resource::REPLICA_SETS,
-                Resource::STATEFUL_SETS,
-            ],
-        );
-        self.watch_all::<BatchJob>(abilities.jobs, [jobs()]);
-        self.watch_all::<Claim>(
-            abilities.volumes || abilities.judge_surge || abilities.persistent_volumes,
-            [Resource::CLAIMS],
-        );
-        self.watch_all::<Attachment>(abilities.volumes, [Resource::VOLUME_ATTACHMENTS]);
-        self.watch_all::<Service>(
-            abilities.webhooks || abilities.judge_surge,
-            [Resource::SERVICES],
-        );
-        self.watch_rules(abilities);
-    }
-
-    fn watch_budgets(&mut self, access: &Access, resource: Resource) {
-        match access.eviction {
-            Some(EvictionVersion::V1Beta1) => {
-                self.watch_as::<Budget>(resource, Selectors::default(), |budget| {
-                    Arc::new(budget.as_v1beta1())
-                })
+        for &kind in WatchedKind::ALL {
+            let has_own_method = matches!(kind, WatchedKind::PersistentVolume | WatchedKind::Lease);
+            if abilities.can_use(kind) && !has_own_method {
+                self.start(kind, access.api_of(kind), None, Selectors::default());
             }
-            _ => self.watch::<Budget>(resource, Selectors::default()),
         }
-    }
-
-    /// These can name pods in any namespace.
-    fn watch_rules(&mut self, abilities: Abilities) {
-        self.watch_all::<NetworkPolicy>(abilities.judge_surge, [network_policies()]);
-        self.watch_all::<Webhooks>(abilities.webhooks, webhook_configurations());
     }
 
     /// For a forecast, and for a roll that destroys machines.
     pub(crate) fn watch_persistent_volumes(&mut self, abilities: Abilities) {
-        self.watch_all::<Volume>(abilities.persistent_volumes, [Resource::PERSISTENT_VOLUMES]);
+        if abilities.can_use(WatchedKind::PersistentVolume) {
+            self.watch(WatchedKind::PersistentVolume, Selectors::default());
+        }
     }
 
     pub(crate) fn watch_node(&mut self, node: &str) {
-        self.watch::<Node>(Resource::NODES, Selectors::named(node));
-        self.watch::<Pod>(Resource::PODS, Selectors::on_node(node));
+        self.watch(WatchedKind::Node, Selectors::named(node));
+        self.watch(WatchedKind::Pod, Selectors::on_node(node));
     }
 
     pub(crate) fn watch_leases(&mut self, namespace: &str) {
-        self.watch::<Lease>(Resource::LEASES.in_namespace(namespace), our_leases());
+        let kind = WatchedKind::Lease;
+        self.start(kind, kind.api(), Some(namespace), our_leases());
     }
 
-    fn watch_all<T: Kind>(&mut self, may: bool, resources: impl IntoIterator<Item = Resource>) {
-        resources
-            .into_iter()
-            .filter(|_| may)
-            .for_each(|resource| self.watch::<T>(resource, Selectors::default()));
+    /// Watches in all namespaces, for a kind that every cluster serves in the same version.
+    pub(crate) fn watch(&mut self, kind: WatchedKind, selectors: Selectors) {
+        self.start(kind, kind.api(), None, selectors);
     }
 
-    pub(crate) fn watch<T: Kind>(&mut self, resource: Resource, selectors: Selectors) {
-        self.watch_as::<T>(resource, selectors, |object| object);
-    }
-
-    fn watch_as<T: Kind>(
+    fn start(
         &mut self,
-        resource: Resource,
+        kind: WatchedKind,
+        api: ApiResource,
+        namespace: Option<&str>,
         selectors: Selectors,
-        adapt: fn(Arc<T>) -> Arc<T>,
     ) {
-        // The first turn must see the cordons, Leases, budgets and attachments as they are.
-        let selectors = selectors.cached(self.from_cache && fields::is_bulky(&resource));
-        let informer =
-            self.informers
-                .slim_informer::<T>(resource.clone(), selectors, fields::of(&resource));
-        let changes = informer.subscribe().map(move |event| -> Change {
-            let resource = matches!(event, Event::Undecodable { .. })
-                .then(|| resource.to_string())
-                .unwrap_or_default();
-            Box::new(move |fleet| {
-                match event {
-                    Event::Added(object) | Event::Updated { new: object, .. } => {
-                        adapt(object).store(fleet, true)
-                    }
-                    Event::Deleted(object) => object.store(fleet, false),
-                    Event::Undecodable { name, error } => {
-                        return Err(Error::Undecodable {
-                            resource,
-                            name,
-                            cause: error,
-                        });
-                    }
-                    _ => {}
-                }
-                Ok(())
-            })
-        });
-        self.changes.push(changes.boxed());
-        self.syncing
-            .push(async move { informer.synced().await }.boxed());
+        let mut resource = resource_of(api);
+        if let Some(namespace) = namespace {
+            debug_assert_eq!(api.scope, Scope::Namespaced);
+            resource = resource.in_namespace(namespace);
+        }
+        // The first reconcile pass must see the cordons, Leases, PDBs and attachments as they are.
+        let selectors = selectors.cached(self.from_cache && fields::is_bulky(kind));
+        kind.visit_type(
+            api.version,
+            NewWatch {
+                view: self,
+                kind,
+                resource,
+                selectors,
+            },
+        );
     }
 
-    /// Waits until the fleet is whole.
+    /// Waits until every watch has listed its objects.
     pub(crate) async fn sync(&mut self, session: &Session) -> Result<()> {
         let synced = session
             .stop
@@ -226,4 +175,63 @@ impl View {
         }
         Ok(())
     }
+}
+
+/// Starts an informer, once the table of kinds has given the type of its objects.
+struct NewWatch<'a> {
+    view: &'a mut View,
+    kind: WatchedKind,
+    resource: Resource,
+    selectors: Selectors,
+}
+
+impl KindVisitor for NewWatch<'_> {
+    type Output = ();
+
+    fn visit<T: Kind>(self, convert: Option<fn(&T) -> T>) {
+        let Self {
+            view,
+            kind,
+            resource,
+            selectors,
+        } = self;
+        let informer =
+            view.informers
+                .slim_informer::<T>(resource.clone(), selectors, fields::of(kind));
+        let changes = informer
+            .subscribe()
+            .map(move |event| change_for(event, &resource, convert));
+        view.changes.push(changes.boxed());
+        view.syncing
+            .push(async move { informer.synced().await }.boxed());
+    }
+}
+
+fn change_for<T: Kind>(
+    event: Event<T>,
+    resource: &Resource,
+    convert: Option<fn(&T) -> T>,
+) -> Change {
+    let (object, exists) = match event {
+        Event::Added(object) | Event::Updated { new: object, .. } => match convert {
+            Some(convert) => (Arc::new(convert(&object)), true),
+            None => (object, true),
+        },
+        Event::Deleted(object) => (object, false),
+        Event::Undecodable { name, error: cause } => {
+            let resource = resource.to_string();
+            return Box::new(|_| {
+                Err(Error::Undecodable {
+                    resource,
+                    name,
+                    cause,
+                })
+            });
+        }
+        _ => return Box::new(|_| Ok(())),
+    };
+    Box::new(move |fleet| {
+        object.store(fleet, exists);
+        Ok(())
+    })
 }

@@ -2,13 +2,13 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use careen_kube::{Resource, Selectors};
-use careen_plan::{Attachment, BatchJob, Claim, Node, Pod, PodPolicy, Service, Workload};
+use careen_kube::Selectors;
+use careen_plan::{Pod, PodPolicy, WatchedKind};
 
 use super::View;
 use crate::{
     Result, Session,
-    rights::{Abilities, Access, jobs},
+    rights::{Abilities, Access},
 };
 
 /// Where the pods of some nodes are at home.
@@ -25,18 +25,25 @@ impl Neighbourhood {
     pub(crate) fn add(&mut self, pod: &Pod, leaves: bool) {
         self.with_claims
             .extend(pod.claims().map(|claim| claim.namespace));
-        // One that a killed run has detached is given back, whether or not it is to leave.
+        // A pod that a killed run has detached is reattached, whether or not it is to leave.
         if leaves || pod.surge_record().is_some() {
             self.needs_all_nodes |= pod.has_hard_spread();
-            self.namespaces
+            let controllers = self
+                .namespaces
                 .entry(pod.key.namespace.clone())
-                .or_default()
-                .extend(
-                    pod.controller_kind()
-                        .filter(|kind| ["ReplicaSet", "StatefulSet", "Job"].contains(kind))
-                        .map(String::from),
-                );
+                .or_default();
+            if let Some(kind @ ("ReplicaSet" | "StatefulSet" | "Job")) = pod.controller_kind() {
+                controllers.insert(kind.into());
+            }
         }
+    }
+
+    fn namespaces_with(&self, controller: &str) -> Vec<&String> {
+        self.namespaces
+            .iter()
+            .filter(|(_, controllers)| controllers.contains(controller))
+            .map(|(namespace, _)| namespace)
+            .collect()
     }
 }
 
@@ -49,66 +56,79 @@ pub(crate) struct Narrowing {
     pub(crate) has_leases: bool,
 }
 
+/// Where a narrow view watches a kind.
+enum Extent<'a> {
+    Nowhere,
+    Namespaces(Vec<&'a String>),
+    Cluster,
+}
+
+impl Narrowing {
+    /// The drained nodes and the pods on them are watched besides.
+    fn extent_of(&self, kind: WatchedKind) -> Extent<'_> {
+        use WatchedKind as K;
+        let around = &self.neighbourhood;
+        if !self.abilities.can_use(kind) {
+            return Extent::Nowhere;
+        }
+        match kind {
+            K::Node if around.needs_all_nodes => Extent::Cluster,
+            K::Pod | K::PodDisruptionBudget | K::Service => {
+                Extent::Namespaces(around.namespaces.keys().collect())
+            }
+            K::Deployment | K::ReplicaSet => {
+                Extent::Namespaces(around.namespaces_with("ReplicaSet"))
+            }
+            K::StatefulSet => Extent::Namespaces(around.namespaces_with("StatefulSet")),
+            K::Job => Extent::Namespaces(around.namespaces_with("Job")),
+            K::PersistentVolumeClaim if self.abilities.volumes || self.abilities.judge_surge => {
+                Extent::Namespaces(around.with_claims.iter().collect())
+            }
+            // They cannot be selected by their node, and nothing else tells of one that fails to detach.
+            K::VolumeAttachment => Extent::Cluster,
+            // These can name pods in any namespace.
+            K::NetworkPolicy
+            | K::ValidatingWebhookConfiguration
+            | K::MutatingWebhookConfiguration => Extent::Cluster,
+            K::Node | K::PersistentVolumeClaim | K::PersistentVolume | K::Lease => Extent::Nowhere,
+        }
+    }
+}
+
 impl View {
     /// All that a drain looks at, as far as it bears on the pods that are to leave these nodes.
     pub(crate) fn watch_around(&mut self, narrowing: Narrowing) {
-        let Narrowing {
-            ref nodes,
-            ref neighbourhood,
-            ref access,
-            abilities,
-            ..
-        } = narrowing;
-        self.from_cache = abilities.is_large;
+        self.from_cache = narrowing.abilities.is_large;
+        let around = &narrowing.neighbourhood;
         // Two watches of one pod could deliver its versions out of order, so none overlaps another.
-        let elsewhere = String::from_iter(
-            neighbourhood
-                .namespaces
-                .keys()
-                .map(|name| format!(",metadata.namespace!={name}")),
-        );
-        self.watch_all::<Node>(neighbourhood.needs_all_nodes, [Resource::NODES]);
-        for node in nodes {
-            if !neighbourhood.needs_all_nodes {
-                self.watch::<Node>(Resource::NODES, Selectors::named(node));
+        let elsewhere: String = around
+            .namespaces
+            .keys()
+            .map(|name| format!(",metadata.namespace!={name}"))
+            .collect();
+        for node in &narrowing.nodes {
+            if !around.needs_all_nodes {
+                self.watch(WatchedKind::Node, Selectors::named(node));
             }
-            self.watch::<Pod>(
-                Resource::PODS,
-                Selectors::default().fields(format!("spec.nodeName={node}{elsewhere}")),
-            );
+            let on_node = Selectors::default().fields(format!("spec.nodeName={node}{elsewhere}"));
+            self.watch(WatchedKind::Pod, on_node);
         }
-        for (namespace, controllers) in &neighbourhood.namespaces {
-            let (here, has) = (
-                |resource: Resource| [resource.in_namespace(namespace)],
-                |kind| abilities.workloads && controllers.contains(kind),
-            );
-            self.watch_all::<Pod>(true, here(Resource::PODS));
-            self.watch_budgets(access, access.budgets().in_namespace(namespace));
-            self.watch_all::<Workload>(
-                has("ReplicaSet"),
-                [Resource::DEPLOYMENTS, Resource::REPLICA_SETS]
-                    .into_iter()
-                    .flat_map(here),
-            );
-            self.watch_all::<Workload>(has("StatefulSet"), here(Resource::STATEFUL_SETS));
-            self.watch_all::<BatchJob>(abilities.jobs && controllers.contains("Job"), here(jobs()));
-            self.watch_all::<Service>(
-                abilities.webhooks || abilities.judge_surge,
-                here(Resource::SERVICES),
-            );
+        for &kind in WatchedKind::ALL {
+            let api = narrowing.access.api_of(kind);
+            match narrowing.extent_of(kind) {
+                Extent::Nowhere => {}
+                Extent::Namespaces(namespaces) => {
+                    for namespace in namespaces {
+                        self.start(kind, api, Some(namespace), Selectors::default());
+                    }
+                }
+                Extent::Cluster => self.start(kind, api, None, Selectors::default()),
+            }
         }
-        let claims = neighbourhood
-            .with_claims
-            .iter()
-            .map(|namespace| Resource::CLAIMS.in_namespace(namespace));
-        self.watch_all::<Claim>(abilities.volumes || abilities.judge_surge, claims);
-        // They cannot be selected by their node, and nothing else tells of one that fails to detach.
-        self.watch_all::<Attachment>(abilities.volumes, [Resource::VOLUME_ATTACHMENTS]);
-        self.watch_rules(abilities);
         self.narrowing = Some(narrowing);
     }
 
-    /// Takes in the namespace of a pod that has arrived late, which would else be evicted with its app and budget unseen.
+    /// Adds the namespace of a pod that has arrived late, so that it is not evicted with its app and PDB unseen.
     pub(crate) async fn widen(&mut self, session: &Session, policy: &PodPolicy) -> Result<()> {
         while let Some(narrowing) = &self.narrowing {
             let mut neighbourhood = narrowing.neighbourhood.clone();

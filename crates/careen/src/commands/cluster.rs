@@ -7,7 +7,7 @@ use careen_cluster::{
     Changes, Cluster, Clusters, Draft, Error, Key, LARGEST_SPEC, Problems, Proposal, Secret,
     Strategy,
 };
-use careen_plan::{NodeResult, format_duration};
+use careen_plan::{NodeResult, format_duration, input_name, read_text};
 use careen_roll::PluginSetup;
 
 use serde_json::json;
@@ -16,8 +16,6 @@ use super::{Invocation, stores::providers};
 use crate::{
     Exit, UsageError, config,
     flags::{self, ClusterCommand, ClusterFlags, PluginFlags, StateFlag},
-    snapshot::name_of,
-    text,
     ui::{cluster as show, counted, plan, summary},
 };
 
@@ -227,14 +225,14 @@ impl Invocation<'_> {
         let path = file.to_owned();
         let source = self
             .interruptibly(tokio::task::spawn_blocking(move || {
-                text::read(&path, LARGEST_SPEC)
+                read_text(&path, LARGEST_SPEC)
             }))
             .await?;
-        let source = source.with_context(|| format!("cannot read {}", name_of(file)))?;
+        let source = source.with_context(|| format!("cannot read {}", input_name(file)))?;
         let beside = |name: &str| file.parent().unwrap_or(Path::new("")).join(name);
         let home = |name: &str| Some(std::env::home_dir()?.join(name.strip_prefix("~/")?));
         let read_file = |name: &str| {
-            text::read(&home(name).unwrap_or(beside(name)), LARGEST_SPEC)
+            read_text(&home(name).unwrap_or(beside(name)), LARGEST_SPEC)
                 .map_err(|error| error.to_string())
         };
         let (mut draft, providers) = (Draft::from_text(&source, &read_file), providers()?);
@@ -253,7 +251,7 @@ impl Invocation<'_> {
                 .place
                 .map(|at| format!(":{}:{}", at.line, at.column))
                 .unwrap_or_default();
-            format!("{}{place}: {problem}", name_of(file))
+            format!("{}{place}: {problem}", input_name(file))
         }));
         self.ui.result(&json!({ "problems": problems }), Vec::new);
         self.ui.error(&format!(

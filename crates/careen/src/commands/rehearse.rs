@@ -4,9 +4,12 @@ use std::{io::BufWriter, path::Path, time::Duration};
 
 use anyhow::{Context, Result};
 use careen_kube::{ConnectOptions, RateLimit};
-use careen_plan::{Command, Outcome, PodPolicy, RollSpec};
-use careen_roll::{Actor, Machines, Session};
-use careen_sandbox::{Delays, Lookup};
+use careen_plan::{Command, Listing, Outcome, Snapshot, TextReader};
+use careen_roll::{Actor, Machines, Session, list_for_snapshot};
+use careen_sandbox::{
+    Sandbox,
+    rehearsal::{self, ClusterCopy},
+};
 use jiff::Timestamp;
 use serde_json::json;
 
@@ -15,13 +18,11 @@ use crate::{
     Exit,
     flags::RehearseFlags,
     output::Output,
-    rehearsal::{self, Likeness},
-    snapshot::{self, Snapshot},
     timeline::Recorder,
     ui::{counted, page::Page, summary},
 };
 
-/// In place of the user's action.
+/// Takes the time of the user's action, and does nothing.
 struct Pause(Duration);
 
 impl Actor for Pause {
@@ -31,55 +32,27 @@ impl Actor for Pause {
     }
 }
 
-/// With nothing of the user's to run, and every time divided by `speed`.
-fn as_rehearsed(spec: RollSpec, policy: PodPolicy, speed: f64) -> (RollSpec, PodPolicy) {
-    let scaled = |time: Duration| time.div_f64(speed);
-    let spec = RollSpec {
-        has_action: true,
-        has_gate: false,
-        deletes_machines: false,
-        reboot: None,
-        expect: None,
-        pause_between: scaled(spec.pause_between),
-        min_ready: scaled(spec.min_ready),
-        lb_wait: spec.lb_wait.map(scaled),
-        node_timeout: spec.node_timeout.map(scaled),
-        health_timeout: spec.health_timeout.map(scaled),
-        timeout: spec.timeout.map(scaled),
-        ..spec
-    };
-    (
-        spec,
-        PodPolicy {
-            surge_timeout: scaled(policy.surge_timeout),
-            endpoint_wait: scaled(policy.endpoint_wait),
-            finish_wait: policy.finish_wait.map(scaled),
-            ..policy
-        },
-    )
-}
-
 impl Invocation<'_> {
-    async fn take_snapshot(&self, out: &mut impl std::io::Write) -> Result<usize> {
+    async fn list_cluster(&self) -> Result<Listing> {
         let client = self.session().await?.client;
-        let lacks = |kind: &str| {
+        let on_forbidden = |kind: &str| {
             self.ui
                 .notice(&format!("for lack of rights, the snapshot has no {kind}"))
         };
-        self.showing_if_slow("Reading the cluster", snapshot::take(&client, out, lacks))
-            .await
+        let listing = list_for_snapshot(&client, on_forbidden);
+        self.showing_if_slow("Reading the cluster", listing).await
     }
 
     pub(super) async fn snapshot(&self, file: &Path) -> Result<()> {
         if file == Path::new("-") {
-            return self
-                .take_snapshot(&mut BufWriter::new(std::io::stdout()))
-                .await
-                .map(drop);
+            let listing = self.list_cluster().await?;
+            return Ok(listing.write(&mut BufWriter::new(std::io::stdout()))?);
         }
         let output = Output::prepare(file)?;
-        let objects = self.take_snapshot(&mut output.writer()).await?;
+        let listing = self.list_cluster().await?;
+        listing.write(&mut output.writer())?;
         output.keep()?;
+        let objects = listing.object_count();
         self.ui
             .result(&json!({ "file": file, "objects": objects }), || {
                 vec![format!(
@@ -92,51 +65,63 @@ impl Invocation<'_> {
     }
 
     async fn read_source(&self, flags: &RehearseFlags) -> Result<Snapshot> {
-        let (mut snapshot, paths) = (Snapshot::keeping_objects(), flags.from.clone());
-        if !paths.is_empty() {
-            return self
-                .interruptibly(tokio::task::spawn_blocking(move || {
-                    snapshot.with_files(&paths, "")
-                }))
-                .await?;
+        let mut snapshot = Snapshot::keeping_objects();
+        if !flags.from.is_empty() {
+            let paths = flags.from.clone();
+            let reading = tokio::task::spawn_blocking(move || snapshot.with_files(&paths, ""));
+            return Ok(self.interruptibly(reading).await??);
         }
-        let mut text = Vec::new();
-        self.take_snapshot(&mut text).await?;
-        snapshot
-            .add_text(str::from_utf8(&text)?, "")
-            .map(|()| snapshot)
+        let mut file = Vec::new();
+        self.list_cluster().await?.write(&mut file)?;
+        snapshot.add_text(TextReader::new(file.as_slice(), u64::MAX), "")?;
+        Ok(snapshot)
+    }
+
+    /// Nothing in this session leads to a real cluster: not the Machines' client, and no plugin.
+    async fn sandbox_session(
+        &self,
+        sandbox: &Sandbox,
+        flags: &RehearseFlags,
+        state_namespace: &str,
+    ) -> Result<Session> {
+        let mut options = ConnectOptions::default();
+        options.kubeconfig = Some(sandbox.kubeconfig());
+        // The user's rate limit would distort a rehearsal that runs faster than real time.
+        options.rate_limit = match self.connection.options().rate_limit {
+            Some(limit) if flags.speed == 1 => Some(limit),
+            _ => Some(RateLimit::parse(Some("1000"), Some("1000"))),
+        };
+        let client = careen_kube::Client::connect(&options).await?;
+        Ok(Session {
+            machines: Machines::new(client.clone()).into(),
+            client,
+            state_namespace: state_namespace.into(),
+            plugins: Default::default(),
+            stop: self.stop.clone(),
+            observer: self.ui.observer(),
+        })
     }
 
     pub(super) async fn rehearse(&self, flags: &RehearseFlags) -> Result<Exit> {
-        let (speed, assumed) = (f64::from(flags.speed), flags.roll.assumptions());
+        let speed = f64::from(flags.speed);
+        let assumed = flags.roll.assumptions();
         let (spec, policy) =
-            as_rehearsed(flags.roll.spec("kube-system"), flags.roll.policy(), speed);
-        let (page, source) = (flags.report.prepare()?, self.read_source(flags).await?);
+            rehearsal::as_rehearsed(flags.roll.spec("kube-system"), flags.roll.policy(), speed);
+        let page = flags.report.prepare()?;
+        let source = self.read_source(flags).await?;
         spec.check_selection(&source.fleet)?;
 
-        let (ui, wanted) = (
-            self.ui.clone(),
-            source
-                .kubernetes
-                .as_deref()
-                .unwrap_or(Lookup::DEFAULT_VERSION),
-        );
-        let programs = rehearsal::programs(wanted, move |at| {
+        let ui = self.ui.clone();
+        let binaries = rehearsal::nearest_binaries(source.kubernetes.as_deref(), move |at| {
             ui.busy(&format!("Fetching {}", at.what), at.done, at.total)
         });
-        let programs = self.interruptibly(programs).await?;
-        let version = programs.version()?;
-        let mut likeness = Likeness::of(&source, speed, Timestamp::now());
-        let stand_ins = std::mem::take(&mut likeness.stand_ins);
-        // A pod's start, as it was measured, includes the wait for its volumes.
-        let delays = Delays {
-            pod_stop: assumed.stop.div_f64(speed),
-            detach: assumed.detach.div_f64(speed),
-            ..Delays::default()
-        };
-        let staging = rehearsal::stage(programs, likeness, delays, |warning| {
-            self.ui.notice(&warning)
-        });
+        let binaries = self.interruptibly(binaries).await?;
+        let version = binaries.version()?;
+        let mut copy = ClusterCopy::of(&source, speed, Timestamp::now());
+        let stand_ins = std::mem::take(&mut copy.stand_ins);
+        let delays = rehearsal::delays(&assumed, speed);
+        let warn = |warning: String| self.ui.notice(&warning);
+        let staging = rehearsal::stage(binaries, copy, delays, warn);
         let sandbox = self.showing_if_slow("Setting up the copy", staging).await?;
         let setting = format!(
             "On a copy in Kubernetes {version}, at {speed}× speed; the cluster runs {}.",
@@ -144,29 +129,11 @@ impl Invocation<'_> {
         );
         self.ui.tell([setting.clone()]);
 
-        // Nothing in this session leads to a real cluster: not the Machines' client, and no plugin.
-        let mut options = ConnectOptions::default();
-        (options.kubeconfig, options.rate_limit) = (
-            Some(sandbox.kubeconfig()),
-            self.connection
-                .options()
-                .rate_limit
-                .filter(|_| flags.speed == 1)
-                .or(Some(RateLimit::parse(Some("1000"), Some("1000")))),
-        );
-        let client = careen_kube::Client::connect(&options).await?;
-        let mut session = Session {
-            machines: Machines::new(client.clone()).into(),
-            client,
-            state_namespace: spec.roll.namespace.clone(),
-            plugins: Default::default(),
-            stop: self.stop.clone(),
-            observer: self.ui.observer(),
-        };
-        let (recorder, roll) = (
-            Recorder::attach(&mut session, speed),
-            spec.roll.name.clone(),
-        );
+        let mut session = self
+            .sandbox_session(&sandbox, flags, &spec.roll.namespace)
+            .await?;
+        let recorder = Recorder::attach(&mut session, speed);
+        let roll = spec.roll.name.clone();
         let mut prepared = session
             .prepare_roll(spec, policy)
             .await
@@ -180,23 +147,23 @@ impl Invocation<'_> {
         let timeline = recorder.finish();
 
         let title = format!("Rehearsal of roll {roll}");
-        page.map(|file| {
+        if let Some(file) = page {
             file.write(Page {
                 title: &title,
                 subtitle: &setting,
                 report: &report,
                 timeline: &timeline,
-            })
-        })
-        .transpose()?;
+            })?;
+        }
         let rolled = Rolled {
             roll,
             seconds: timeline.seconds,
             report,
         };
         let mut result = json!(rolled);
-        (result["kubernetes"], result["speed"], result["timeline"]) =
-            (json!(version), json!(flags.speed), json!(timeline));
+        result["kubernetes"] = json!(version);
+        result["speed"] = json!(flags.speed);
+        result["timeline"] = json!(timeline);
         self.ui.result(&result, || {
             [
                 summary::rehearsal(&rolled.report, timeline.seconds),

@@ -8,7 +8,8 @@ use std::{
 
 use anyhow::{Result, bail};
 use careen_plan::{
-    Answers, Assumptions, Fleet, Forecast, Job, PodPolicy, Report, RollSpec, forecast,
+    Answers, Assumptions, Fleet, Forecast, Job, PodPolicy, Report, RollSpec, Snapshot, forecast,
+    input_name,
 };
 use careen_roll::{Commands, PreparedRoll, Session};
 use jiff::Timestamp;
@@ -18,7 +19,6 @@ use super::{IfBroken, Invocation};
 use crate::{
     Exit, UsageError, config,
     flags::{ReportFlag, RollFlags},
-    snapshot::Snapshot,
     timeline::{Recorder, tenths},
     ui::{
         page::Page,
@@ -245,7 +245,7 @@ impl Invocation<'_> {
             let (paths, namespace) = (files.to_vec(), spec.roll.namespace.clone());
             let snapshot = self
                 .interruptibly(tokio::task::spawn_blocking(move || {
-                    Snapshot::read(&paths, &namespace)
+                    Snapshot::default().with_files(&paths, &namespace)
                 }))
                 .await??;
             spec.check_selection(&snapshot.fleet)?;
@@ -256,10 +256,7 @@ impl Invocation<'_> {
                 .rate_limit
                 .unwrap_or_default()
                 .qps();
-            let names: Vec<_> = files
-                .iter()
-                .map(|file| crate::snapshot::name_of(file))
-                .collect();
+            let names: Vec<_> = files.iter().map(|file| input_name(file)).collect();
             let unchecked = snapshot.unchecked();
             (
                 names.join(", "),

@@ -4,13 +4,12 @@ use std::{collections::BTreeMap, time::Duration};
 
 use careen_plan::{
     Assumptions, Ending, Fleet, Forecast, Limit, Misfit, NodeForecast, NodeResult, PodFate,
-    RollSpec, Stay, WorkFate, format_duration, some_of,
+    RollSpec, Stay, Unchecked, WorkFate, format_duration, some_of,
 };
 use console::style;
 use serde::Serialize;
 
 use super::{counted, summary};
-use crate::snapshot::Unchecked;
 
 /// The result of `careen plan -o json`.
 #[derive(Serialize)]

@@ -3,12 +3,21 @@
 use std::fmt::Debug;
 
 use careen_kube::{Informers, Resource, Selectors};
-use careen_plan::{Attachment, Budget, Claim, Kind, Lease, Node, Pod, Service, Volume, Workload};
+use careen_plan::{
+    Attachment, Budget, Claim, Kind, Lease, Node, Pod, Service, Volume, WatchedKind, Workload,
+};
 use careen_sandbox::{App, Lookup};
 use jiff::Timestamp;
 use serde_json::json;
 
 use crate::harness::{Pool, Proxy, eventually, never, new_sandbox, one_at_a_time};
+
+fn kind_of(resource: &Resource) -> WatchedKind {
+    let mut kinds = WatchedKind::ALL.iter().copied();
+    kinds
+        .find(|kind| kind.api().plural == resource.plural())
+        .unwrap()
+}
 
 /// From a list, and from the watch that was open while the objects came about.
 async fn assert_the_same_in_both_formats<T: Kind + PartialEq + Debug>(
@@ -19,7 +28,7 @@ async fn assert_the_same_in_both_formats<T: Kind + PartialEq + Debug>(
 ) {
     let (late, fields) = (
         Informers::new(pool.client.clone()),
-        careen_roll::fields_of(&resource),
+        careen_roll::fields_of(kind_of(&resource)),
     );
     let [watched, listed] = [early, &late]
         .map(|informers| informers.slim_informer::<T>(resource.clone(), selectors.clone(), fields));
@@ -48,7 +57,11 @@ async fn protobuf_gives_the_fleet_just_what_json_does() {
     let (early, all) = (Informers::new(pool.client.clone()), Selectors::default());
     let pods = pool.here(Resource::PODS);
     early
-        .slim_informer::<Pod>(pods.clone(), all.clone(), careen_roll::fields_of(&pods))
+        .slim_informer::<Pod>(
+            pods.clone(),
+            all.clone(),
+            careen_roll::fields_of(WatchedKind::Pod),
+        )
         .synced()
         .await
         .unwrap();

@@ -1,7 +1,6 @@
 use serde_json::json;
 
 use super::*;
-use crate::text;
 
 const YAML: &str = "apiVersion: v1
 items:
@@ -27,9 +26,10 @@ fn node(name: &str) -> Value {
 /// The names of the cordoned nodes, which shows that the fields were read too.
 fn read(bytes: impl Into<Vec<u8>>) -> Result<String, String> {
     let mut snapshot = Snapshot::default();
-    text::decode(bytes.into())
-        .and_then(|text| snapshot.add_text(&text, "kube-system"))
-        .map_err(|error| format!("{error:#}"))?;
+    let bytes: Vec<u8> = bytes.into();
+    snapshot
+        .add_text(TextReader::new(&bytes[..], MAX_FILE_BYTES), "kube-system")
+        .map_err(|error| error.to_string())?;
     Ok(Vec::from_iter(
         snapshot
             .fleet
@@ -53,7 +53,6 @@ fn files_are_read_as_shells_save_them() {
         let forms = [
             utf16(&windows, u16::to_le_bytes),
             utf16(&windows, u16::to_be_bytes),
-            utf16(&text, u16::to_le_bytes),
         ];
         for bytes in forms.into_iter().chain([windows.into(), text.into()]) {
             assert_eq!(read(bytes).as_deref(), Ok("n1"));
@@ -173,9 +172,59 @@ fn errors_say_what_is_wrong_and_where() {
 #[test]
 fn a_file_past_the_size_limit_is_refused_unread() {
     let file = tempfile::NamedTempFile::new().unwrap();
-    file.as_file().set_len(LARGEST + 1).unwrap();
-    assert_eq!(
-        text::read(file.path(), LARGEST).unwrap_err().to_string(),
-        "it is larger than the limit of 2 GiB"
+    file.as_file().set_len(MAX_FILE_BYTES + 1).unwrap();
+    let error = Snapshot::default()
+        .with_files(&[file.path().into()], "")
+        .err()
+        .unwrap();
+    assert!(
+        error
+            .to_string()
+            .ends_with(": it is larger than the limit of 2 GiB")
     );
+}
+
+#[test]
+fn only_the_leases_in_the_state_namespace_count() {
+    let lease = |namespace: &str, uid: Value| {
+        let metadata = json!({ "namespace": namespace, "name": "a", "uid": uid });
+        json!({ "apiVersion": "coordination.k8s.io/v1", "kind": "Lease", "metadata": metadata })
+            .to_string()
+    };
+    assert!(read(lease("other", Value::Null)).is_ok());
+    let error = read(lease("kube-system", Value::Null)).unwrap_err();
+    assert!(error.contains("Lease a: it has no metadata.uid"), "{error}");
+}
+
+#[test]
+fn a_written_snapshot_is_read_back_with_no_gap() {
+    let listed = |api: crate::ApiResource| {
+        let item = json!({ "metadata": { "name": "n1", "uid": "u1" }, "status": {} });
+        let objects = match api.kind {
+            "Node" | "DaemonSet" => vec![item.into()],
+            _ => Vec::new(),
+        };
+        ListedKind { api, objects }
+    };
+    let listing = Listing {
+        kubernetes: "v1.34.3".into(),
+        taken: jiff::Timestamp::UNIX_EPOCH,
+        kinds: snapshot_kinds().map(listed).collect(),
+    };
+    let mut file = Vec::new();
+    listing.write(&mut file).unwrap();
+
+    let mut snapshot = Snapshot::keeping_objects();
+    let gaps = snapshot.unchecked();
+    assert_eq!(gaps.len(), 11);
+    assert_eq!(
+        gaps[10].kinds,
+        "ValidatingWebhookConfiguration or MutatingWebhookConfiguration"
+    );
+    snapshot
+        .add_text(TextReader::new(&file[..], MAX_FILE_BYTES), "")
+        .unwrap();
+    assert!(snapshot.unchecked().is_empty() && snapshot.fleet.node("n1").is_some());
+    assert_eq!(snapshot.kubernetes.as_deref(), Some("v1.34.3"));
+    assert_eq!(snapshot.objects.unwrap()["u1"]["apiVersion"], "apps/v1");
 }

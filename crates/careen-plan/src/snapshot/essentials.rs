@@ -2,7 +2,7 @@
 
 use std::sync::LazyLock;
 
-use careen_plan::Container;
+use crate::Container;
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
@@ -10,10 +10,9 @@ use serde_json::{Map, Value, json};
 static KEPT: LazyLock<Value> = LazyLock::new(|| {
     let whole = |names: &str| Value::from_iter(names.split_whitespace().map(|name| (name, true)));
     let with = |mut fields: Value, more: Value| {
-        more.as_object()
-            .into_iter()
-            .flatten()
-            .for_each(|(name, kept)| fields[name] = kept.clone());
+        for (name, kept) in more.as_object().into_iter().flatten() {
+            fields[name] = kept.clone();
+        }
         fields
     };
     let annotations = whole(
@@ -26,7 +25,12 @@ static KEPT: LazyLock<Value> = LazyLock::new(|| {
     );
     let metadata = with(metadata, json!({ "annotations": annotations }));
 
-    let containers = json!({ "name": true, "restartPolicy": true, "resources": whole("requests limits"), "ports": whole("containerPort hostPort protocol") });
+    let containers = json!({
+        "name": true,
+        "restartPolicy": true,
+        "resources": whole("requests limits"),
+        "ports": whole("containerPort hostPort protocol"),
+    });
     let sources = "ephemeral awsElasticBlockStore gcePersistentDisk azureDisk cinder vsphereVolume iscsi rbd fc portworxVolume";
     let volumes = with(
         whole("name emptyDir persistentVolumeClaim"),
@@ -35,10 +39,13 @@ static KEPT: LazyLock<Value> = LazyLock::new(|| {
     let pod = whole(
         "nodeName nodeSelector affinity tolerations topologySpreadConstraints overhead priorityClassName terminationGracePeriodSeconds restartPolicy",
     );
-    let pod = with(
-        pod,
-        json!({ "containers": containers, "initContainers": containers, "volumes": volumes, "resources": whole("requests") }),
-    );
+    let pod_parts = json!({
+        "containers": containers,
+        "initContainers": containers,
+        "volumes": volumes,
+        "resources": whole("requests"),
+    });
+    let pod = with(pod, pod_parts);
 
     let spec = whole(
         "unschedulable taints replicas selector strategy minReadySeconds paused podManagementPolicy ordinals minAvailable maxUnavailable
@@ -55,7 +62,10 @@ static KEPT: LazyLock<Value> = LazyLock::new(|| {
         "ingress": { "from": peers },
         "egress": { "to": peers },
     });
-    let states = json!({ "restartCount": true, "state": { "waiting": whole("reason"), "terminated": whole("exitCode") } });
+    let states = json!({
+        "restartCount": true,
+        "state": { "waiting": whole("reason"), "terminated": whole("exitCode") },
+    });
     let status = whole(
         "phase startTime allocatable observedGeneration disruptionsAllowed currentHealthy desiredHealthy expectedPods disruptedPods
         failed uncountedTerminatedPods",
@@ -69,11 +79,16 @@ static KEPT: LazyLock<Value> = LazyLock::new(|| {
     });
     let webhooks =
         json!({ "failurePolicy": true, "clientConfig": { "service": whole("namespace name") } });
-    let object = json!({ "metadata": metadata, "spec": with(with(spec, pod), parts), "status": with(status, status_parts), "webhooks": webhooks });
+    let object = json!({
+        "metadata": metadata,
+        "spec": with(with(spec, pod), parts),
+        "status": with(status, status_parts),
+        "webhooks": webhooks,
+    });
     with(whole("apiVersion kind value preemptionPolicy"), object)
 });
 
-pub(crate) fn of(object: &Value) -> Value {
+pub(super) fn of(object: &Value) -> Value {
     let mut kept = keep(object, &KEPT);
     // What is left of a Secret's or a ConfigMap's volume is its name, which is often theirs.
     for path in ["/spec/volumes", "/spec/template/spec/volumes"] {
@@ -92,7 +107,8 @@ pub(crate) fn of(object: &Value) -> Value {
                     .pre_stop_sleep()
                     .as_secs();
                 if seconds > 0 {
-                    copy["lifecycle"] = json!({ "preStop": { "exec": { "command": ["sleep", seconds.to_string()] } } });
+                    let command = json!(["sleep", seconds.to_string()]);
+                    copy["lifecycle"] = json!({ "preStop": { "exec": { "command": command } } });
                 }
             }
         }

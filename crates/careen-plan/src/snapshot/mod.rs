@@ -1,0 +1,155 @@
+//! Reads a cluster from `careen snapshot`, or from the output of `kubectl get -o json` or `-o yaml`.
+
+mod entry;
+mod essentials;
+mod format;
+#[cfg(test)]
+mod tests;
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    path::PathBuf,
+};
+
+use serde::Serialize;
+use serde_json::Value;
+
+use self::entry::{Entry, EntryWithEssentials};
+pub use self::{
+    entry::ObjectError,
+    format::{Essentials, ListedKind, Listing, snapshot_kinds},
+};
+use crate::{
+    Fleet, IfAbsent, WatchedKind,
+    documents::{DocumentError, for_each_object},
+    text::{TextReader, input_name},
+};
+
+/// About what kubectl prints for the largest cluster that Kubernetes supports.
+const MAX_FILE_BYTES: u64 = 2 << 30;
+
+#[derive(Debug, thiserror::Error)]
+pub enum SnapshotError {
+    #[error("{file}: {error}")]
+    File { file: String, error: InputError },
+    #[error("the input has no {0}s; a plan needs at least `kubectl get nodes,pods -A`")]
+    MissingKind(&'static str),
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum InputError {
+    #[error("it is empty")]
+    Empty,
+    #[error(transparent)]
+    Document(#[from] DocumentError<Box<ObjectError>>),
+}
+
+#[derive(Default)]
+pub struct Snapshot {
+    pub fleet: Fleet,
+    /// The kinds of which the input has an object, or says that it has them all.
+    kinds: BTreeSet<String>,
+    /// The cluster's version, if the file says.
+    pub kubernetes: Option<String>,
+    pub taken: Option<jiff::Timestamp>,
+    /// The essentials of each object, by its UID. Only [`Self::keeping_objects`] keeps them.
+    pub objects: Option<BTreeMap<String, Value>>,
+}
+
+/// A gap in a plan, for lack of a kind.
+#[derive(Serialize)]
+pub struct Unchecked {
+    pub kinds: String,
+    pub consequence: &'static str,
+}
+
+impl Snapshot {
+    /// For a rehearsal.
+    pub fn keeping_objects() -> Self {
+        Self {
+            objects: Some(BTreeMap::new()),
+            ..Self::default()
+        }
+    }
+
+    /// `-` is standard input. Of the Leases, only those in `state_namespace` are careen's.
+    pub fn with_files(
+        mut self,
+        paths: &[PathBuf],
+        state_namespace: &str,
+    ) -> Result<Self, SnapshotError> {
+        for path in paths {
+            let added = match TextReader::open(path, MAX_FILE_BYTES) {
+                Ok(text) => self.add_text(text, state_namespace),
+                Err(error) => Err(InputError::Document(error.into())),
+            };
+            added.map_err(|error| SnapshotError::File {
+                file: input_name(path),
+                error,
+            })?;
+        }
+        for kind in WatchedKind::ALL {
+            if kind.if_absent() == IfAbsent::Refuse && !self.has(*kind) {
+                return Err(SnapshotError::MissingKind(kind.api().kind));
+            }
+        }
+        Ok(self)
+    }
+
+    pub fn add_text(&mut self, text: TextReader, state_namespace: &str) -> Result<(), InputError> {
+        let documents = if self.objects.is_some() {
+            for_each_object(text, |kept: EntryWithEssentials| {
+                self.objects.get_or_insert_default().extend(kept.essentials);
+                self.add(kept.entry, state_namespace)
+            })?
+        } else {
+            for_each_object(text, |entry| self.add(entry, state_namespace))?
+        };
+        if documents == 0 {
+            return Err(InputError::Empty);
+        }
+        Ok(())
+    }
+
+    fn add(&mut self, entry: Entry, state_namespace: &str) -> Result<(), Box<ObjectError>> {
+        match entry {
+            Entry::Header(header) => {
+                self.kinds.extend(header.kinds);
+                self.kubernetes = header.kubernetes;
+                self.taken = header.taken;
+            }
+            Entry::Watched(kind, object) => {
+                self.kinds.insert(kind.api().kind.into());
+                object.insert_into(&mut self.fleet);
+            }
+            Entry::Lease(lease) if lease.namespace.as_deref() == Some(state_namespace) => {
+                lease.decoded?.insert_into(&mut self.fleet);
+            }
+            Entry::Lease(_) | Entry::Other => {}
+            Entry::Invalid(error) => return Err(error),
+        }
+        Ok(())
+    }
+
+    fn has(&self, kind: WatchedKind) -> bool {
+        self.kinds.contains(kind.api().kind)
+    }
+
+    /// In kubectl's output, a kind with no objects cannot be told from one that was not asked for.
+    pub fn unchecked(&self) -> Vec<Unchecked> {
+        let mut unchecked = Vec::new();
+        for alternatives in WatchedKind::ALL.chunk_by(|a, b| a.if_absent() == b.if_absent()) {
+            let IfAbsent::Warn(consequence) = alternatives[0].if_absent() else {
+                continue;
+            };
+            if !alternatives.iter().any(|kind| self.has(*kind)) {
+                let names: Vec<_> = alternatives.iter().map(|kind| kind.api().kind).collect();
+                unchecked.push(Unchecked {
+                    kinds: names.join(" or "),
+                    consequence,
+                });
+            }
+        }
+        unchecked
+    }
+}
