@@ -6,6 +6,7 @@
 //!
 //! This crate serves the `careen` program. Its Rust interface is not stable.
 
+mod action;
 mod blocker;
 mod completion;
 mod debt;
@@ -28,6 +29,7 @@ mod tests;
 mod text;
 mod units;
 
+pub use action::{Action, Expect, Reboot};
 pub use blocker::{Blocker, Cause, Unready, some_of};
 pub use debt::{Debt, Debts};
 pub use documents::{ContentError, DocumentError, SyntaxError, for_each_object};
@@ -44,7 +46,7 @@ pub use kinds::{ApiResource, DecodedObject, IfAbsent, KindVisitor, Scope, Watche
 pub use model::capacity::{Unplaced, unplaced_apps};
 pub use model::{Misfit, Startups};
 pub use planner::{Decision, LeaseState, Planner};
-pub use policy::{Expect, Job, PodPolicy, Reboot, RollSpec, Selection, SelectionError, Window};
+pub use policy::{Job, PodPolicy, RollSpec, Selection, SelectionError, Window};
 pub use record::{
     Ending, Ledger, MaintenanceRecord, NodeRecord, Phase, Place, RebootReport, RollRecord, RollRef,
     Stored, SurgeRecord, Waiting,

@@ -8,10 +8,9 @@ use std::{
 };
 
 use jiff::Timestamp;
-use serde::Serialize;
 
 use crate::{
-    Cause, Fleet, Halt, Limit, Node, Pod, RollRecord, RollRef, Selector, Stored, between,
+    Action, Cause, Fleet, Halt, Limit, Node, Pod, RollRecord, RollRef, Selector, Stored, between,
     fate::{Fate, fate},
     format_duration,
 };
@@ -136,22 +135,15 @@ pub struct RollSpec {
     pub timeout: Option<Duration>,
     pub min_ready: Duration,
     pub lb_wait: Option<Duration>,
-    pub expect: Option<Expect>,
-    pub has_action: bool,
+    pub action: Action,
     /// After the action, a node is healthy only once its kubelet has renewed its Lease.
     pub awaits_heartbeat: bool,
-    /// The action is to delete the node's Machine. It goes with [`Expect::Replacement`].
-    pub deletes_machines: bool,
-    /// The nodes' machines do not survive the action, and nor does the data on them.
-    pub destroys_machines: bool,
-    /// The user accepts the loss of the PersistentVolumes on those machines.
+
+    /// The user accepts the loss of the PersistentVolumes on machines that the action destroys.
     pub delete_local_volumes: bool,
     /// The roll is a NodeMaintenance's own, so that hold does not keep it away.
     pub is_for_maintenance: bool,
-    /// After the action. It goes with [`Expect::Reboot`].
-    pub reboot: Option<Reboot>,
-    /// Only nodes that report that they need a reboot get their turn. The others still count against the limit.
-    pub if_required: bool,
+
     /// With a set, those nodes get no turn either, and nor does any that is or comes under maintenance.
     pub exempt: Option<BTreeSet<String>>,
     /// The roll must exist already: one that has ended does not begin again.
@@ -183,15 +175,12 @@ impl RollSpec {
             timeout: None,
             min_ready: Duration::ZERO,
             lb_wait: None,
-            expect: None,
-            has_action: true,
+            action: Action::Run { expect: None },
             awaits_heartbeat: false,
-            deletes_machines: false,
-            destroys_machines: false,
+
             delete_local_volumes: false,
             is_for_maintenance: false,
-            reboot: None,
-            if_required: false,
+
             exempt: None,
             continues_only: false,
             keeps_failures: false,
@@ -211,7 +200,7 @@ impl RollSpec {
 
     /// Whether it leaves over the nodes that have a local PersistentVolume.
     pub fn protects_local_volumes(&self) -> bool {
-        self.destroys_machines && !self.delete_local_volumes
+        self.action.destroys_machines() && !self.delete_local_volumes
     }
 
     /// Whether it is covered, and is to have a turn.
@@ -225,7 +214,7 @@ impl RollSpec {
             .exempt
             .as_ref()
             .is_some_and(|names| is_held || names.contains(&node.name));
-        is_exempt || (self.if_required && node.needs_reboot() != Some(true))
+        is_exempt || (self.action.is_only_if_reboot_required() && node.needs_reboot() != Some(true))
     }
 
     pub(crate) fn domain_of(&self, node: &Node) -> Option<String> {
@@ -303,29 +292,6 @@ impl Window {
             needs: format_duration(needed),
         })
     }
-}
-
-/// How a node is rebooted from a pod on it.
-#[derive(Debug, Clone, PartialEq)]
-pub struct Reboot {
-    /// `None` leaves the choice to the executor.
-    pub image: Option<String>,
-    pub command: String,
-}
-
-impl Reboot {
-    /// What the pod exits with if the command fails, and the node stays up.
-    pub const FAILED: i32 = 99;
-    /// After this the kubelet no longer starts the pod, so one that a crash has left cannot go off hours later.
-    pub const LIFETIME: Duration = Duration::from_secs(5 * 60);
-}
-
-/// What the action does to the machine, and so what to wait for after it.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
-#[serde(rename_all = "camelCase")]
-pub enum Expect {
-    Reboot,
-    Replacement,
 }
 
 #[derive(Debug, Clone, PartialEq)]

@@ -109,6 +109,8 @@ impl Cached {
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Command {
+    /// Brings up the capacity that is to take the node's pods, before the node is cordoned.
+    Provision,
     GateBefore,
     Action,
     GateAfter,

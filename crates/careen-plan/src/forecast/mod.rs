@@ -11,8 +11,8 @@ use serde::{Serialize, Serializer};
 pub use self::answers::Answers;
 use self::chronicle::Chronicle;
 use crate::{
-    Blocker, Ending, Fleet, Job, Key, Lease, Misfit, NoSurge, Node, NodeResult, Note, Outcome,
-    Planner, PodPolicy, Report, Stage, Stay, Step, Stored, between,
+    Action, Blocker, Ending, Fleet, Job, Key, Lease, Misfit, NoSurge, Node, NodeResult, Note,
+    Outcome, Planner, PodPolicy, Report, Stage, Stay, Step, Stored, between,
     fate::{Fate, fate},
     model::Model,
     units::after,
@@ -46,7 +46,7 @@ pub struct Assumptions {
     pub judges_room: bool,
     #[serde(skip)]
     pub answers: Answers,
-    /// The nodes that the action deletes. A successor joins first, at the gate.
+    /// The nodes that the action deletes. A successor joins first, when it is provisioned.
     #[serde(skip)]
     pub retirements: BTreeMap<String, Option<Node>>,
 }
@@ -325,8 +325,16 @@ fn set_the_scene(model: &mut Model, job: &mut Job) {
             spec.node_timeout.get_or_insert(HORIZON);
             spec.health_timeout.get_or_insert(HORIZON);
             // Whatever is expected happens in the action, even if someone else brings it about.
-            spec.has_action = true;
-            model.expect = spec.expect;
+            model.expect = spec.action.expect();
+            match &mut spec.action {
+                Action::Await(expect) => {
+                    spec.action = Action::Run {
+                        expect: Some(*expect),
+                    }
+                }
+                Action::Reboot { after_command, .. } => *after_command = true,
+                _ => {}
+            }
             if let Some(mut lease) = model
                 .fleet
                 .roll_lease(&spec.roll.name)

@@ -289,7 +289,7 @@ impl Model {
                         } => self.finish_action(node),
                         Step::Run {
                             node,
-                            command: Command::GateBefore,
+                            command: Command::Provision,
                         } => self.add_successor(node),
                         _ => {}
                     }

@@ -160,6 +160,12 @@ impl Turn<'_> {
         true
     }
 
+    pub(super) fn is_unconfirmed(&self, subject: Subject, version: &str) -> bool {
+        self.requests.get(subject).is_some_and(|request| {
+            request.in_flight || (request.doubt.is_some() && request.basis == version)
+        })
+    }
+
     pub(super) fn wait_for_the_watch(&mut self) {
         self.holds.push(Cause::ApiServer {
             detail: "a watch on the API server has fallen behind".into(),

@@ -3,6 +3,7 @@
 mod capacity;
 mod completion;
 mod fates;
+mod golden;
 mod mishaps;
 mod nodes;
 mod parsers;
@@ -10,6 +11,7 @@ mod process;
 mod promises;
 mod rules;
 mod surges;
+mod transcript;
 mod weather;
 mod workloads;
 mod world;

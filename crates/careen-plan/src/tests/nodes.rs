@@ -6,7 +6,10 @@ use serde_json::{Value, json};
 
 use super::{
     process::{Lag, Process, run, run_with},
-    world::{World, kinds, merged, only_on, owned_by, pod, roll, start, tick},
+    world::{
+        World, command_and_reboot, expecting, kinds, merged, only_on, owned_by, pod, roll, start,
+        tick,
+    },
 };
 use crate::{model::Model, units::after, *};
 
@@ -183,13 +186,8 @@ fn a_held_member_keeps_the_rest_of_the_control_plane_up() {
 
 #[test]
 fn a_node_that_is_held_after_its_reboot_failed_is_not_rebooted_by_the_next_run() {
-    let reboot = Some(Reboot {
-        image: None,
-        command: String::new(),
-    });
     let spec = RollSpec {
-        reboot,
-        expect: Some(Expect::Reboot),
+        action: command_and_reboot(),
         health_timeout: Some(Duration::from_secs(5)),
         ..roll("r", "1")
     };
@@ -216,7 +214,7 @@ fn readiness_that_the_action_brought_about_before_its_reboot_is_doubted() {
         start(),
     );
     let spec = RollSpec {
-        expect: Some(Expect::Reboot),
+        action: expecting(Expect::Reboot),
         ..roll("r", "1")
     };
     let mut process = Process::new(job(spec), PodPolicy::default(), "me".into(), &model);
@@ -351,7 +349,7 @@ fn a_node_with_a_local_volume_is_not_destroyed() {
     ];
     for (index, (world, expected)) in cases.into_iter().enumerate() {
         let destroying = RollSpec {
-            destroys_machines: true,
+            action: Action::Rehearsal(Box::new(Action::DeleteMachine)),
             ..roll("r", "1")
         };
         let nodes = world.forecast(destroying.clone()).nodes;
@@ -402,8 +400,7 @@ fn a_pod_whose_volume_was_given_up_holds_back_its_own_app_and_no_other_node() {
         },
     );
     let spec = RollSpec {
-        expect: Some(Expect::Replacement),
-        destroys_machines: true,
+        action: expecting(Expect::Replacement),
         delete_local_volumes: true,
         ..roll("r", "1")
     };
@@ -423,7 +420,7 @@ fn time_to_be_replaced(newcomer: World) -> Option<u64> {
         .with_daemon("cni", &[0]);
     let health_timeout = Some(Duration::from_secs(60));
     let spec = RollSpec {
-        expect: Some(Expect::Replacement),
+        action: expecting(Expect::Replacement),
         health_timeout,
         ..roll("r", "1")
     };

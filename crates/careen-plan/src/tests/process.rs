@@ -7,7 +7,10 @@ use std::{
 
 use jiff::Timestamp;
 
-use super::world::{TICK, World, start, tick};
+use super::{
+    transcript::Transcript,
+    world::{TICK, World, start, tick},
+};
 use crate::{model::Model, units::after, *};
 
 /// Runs one process until it ends, with `serve` in place of the model where it answers.
@@ -75,6 +78,7 @@ pub(super) struct Process {
     watches: Watches,
     pub(super) requests: Vec<(Timestamp, Step)>,
     replies: Vec<(Timestamp, Step, Outcome)>,
+    pub(super) transcript: Option<Transcript>,
 }
 
 struct Watches {
@@ -126,6 +130,7 @@ impl Process {
             },
             requests: Vec::new(),
             replies: Vec::new(),
+            transcript: None,
         }
     }
 
@@ -156,6 +161,9 @@ impl Process {
             self.planner.feed(&step, outcome, now);
         }
         let decision = self.planner.step(&self.cache, now);
+        if let Some(transcript) = &mut self.transcript {
+            transcript.pass(&decision, &self.planner.progress());
+        }
         self.end = decision.end;
         self.requests
             .extend(decision.steps.into_iter().map(|step| match step {
@@ -167,6 +175,9 @@ impl Process {
             .extract_if(.., |(due, _)| *due <= now && self.end.is_none())
         {
             let (ticks, outcome) = serve(model, &step);
+            if let Some(transcript) = &mut self.transcript {
+                transcript.request(now, &step, &outcome);
+            }
             self.replies.push((after(now, TICK * ticks), step, outcome));
         }
     }

@@ -14,7 +14,7 @@ use super::{
     process::{Process, run_with},
     weather::Weather,
     workloads::{self, Workloads},
-    world::{World, roll, start, tick},
+    world::{World, command_and_reboot, roll, start, tick},
 };
 use crate::{model::Model, *};
 
@@ -59,6 +59,7 @@ struct Simulation {
     processes_started: usize,
     /// By holder.
     weather: BTreeMap<String, Weather>,
+    transcript: Option<String>,
 }
 
 struct Referee {
@@ -121,6 +122,7 @@ impl Simulation {
             workloads: None,
             processes_started: 0,
             weather: BTreeMap::new(),
+            transcript: None,
         }
     }
 
@@ -140,13 +142,7 @@ impl Simulation {
 
     fn with_reboots_and_services(mut self) -> Self {
         for spec in &mut self.specs {
-            (spec.reboot, spec.expect) = (
-                Some(Reboot {
-                    image: None,
-                    command: String::new(),
-                }),
-                Some(Expect::Reboot),
-            );
+            spec.action = command_and_reboot();
         }
         let apps = (0..4).map(|index| format!("app{index}"));
         self.model.fleet = apps
@@ -172,7 +168,8 @@ impl Simulation {
         self.model = Model::new(world.fleet, Assumptions::default(), start());
         self.workloads = Some(workloads);
         self.specs.truncate(1);
-        self.specs[0].destroys_machines = true;
+        // It protects local volumes, and leaves the nodes in place.
+        self.specs[0].action = Action::Rehearsal(Box::new(Action::DeleteMachine));
         self.specs[0].node_timeout = Some(Duration::from_secs(60));
         self
     }
@@ -230,6 +227,9 @@ impl Simulation {
         );
         // Far fewer than in earnest, so that small fleets meet the limit too.
         process.planner.most_in_flight = [64, 1, 2][self.processes_started % 3];
+        if self.transcript.is_some() {
+            process.transcript = Some(Default::default());
+        }
         process
     }
 
@@ -362,6 +362,9 @@ impl Simulation {
             referee.check(model);
             (rng.u32(..3), outcome)
         });
+        if let (Some(whole), Some(own)) = (&mut self.transcript, &mut process.transcript) {
+            whole.push_str(&std::mem::take(&mut own.text));
+        }
     }
 }
 
@@ -514,7 +517,9 @@ impl Referee {
             self.acted
         );
         assert!(
-            aborted || specs[0].reboot.is_none() || self.boots.len() == self.acted.len(),
+            aborted
+                || specs[0].action.reboot_pod().is_none()
+                || self.boots.len() == self.acted.len(),
             "rebooted only {:?}",
             self.boots
         );
@@ -572,4 +577,17 @@ impl Referee {
             );
         }
     }
+}
+
+/// The requests of one simulation, of the kind that the seed selects.
+pub(super) fn transcript_of(seed: u64) -> String {
+    let mut simulation = match seed % 4 {
+        0 => Simulation::new(seed),
+        1 => Simulation::new(seed).with_reboots_and_services(),
+        2 => Simulation::new(seed).with_plugins(),
+        _ => Simulation::new(seed).with_difficult_workloads(),
+    };
+    simulation.transcript = Some(String::new());
+    simulation.drive(seed % 3 == 0);
+    simulation.transcript.unwrap()
 }

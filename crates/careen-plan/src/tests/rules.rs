@@ -121,7 +121,9 @@ fn waits_that_the_user_asked_for_add_up() {
     );
     for expect in [Expect::Reboot, Expect::Replacement] {
         let forecast = World::new("aa").forecast(RollSpec {
-            expect: Some(expect),
+            action: Action::Run {
+                expect: Some(expect),
+            },
             ..roll("r", "1")
         });
         assert_eq!(

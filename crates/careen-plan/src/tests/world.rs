@@ -254,6 +254,23 @@ pub(super) fn roll(name: &str, max_unavailable: &str) -> RollSpec {
     }
 }
 
+pub(super) fn expecting(expect: Expect) -> Action {
+    Action::Run {
+        expect: Some(expect),
+    }
+}
+
+pub(super) fn command_and_reboot() -> Action {
+    Action::Reboot {
+        pod: Reboot {
+            image: None,
+            command: String::new(),
+        },
+        after_command: true,
+        if_required: false,
+    }
+}
+
 pub(super) fn drain(seconds: u64) -> Job {
     Job::Drain {
         nodes: vec!["n0".into()],

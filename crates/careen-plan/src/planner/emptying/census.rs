@@ -30,7 +30,7 @@ impl<'a> Census<'a> {
         for pod in turn.fleet.pods_of(app) {
             let is_marked = pod.surge_record().is_some();
             let is_being_marked =
-                !is_marked && turn.is_unseen(Subject::Pod(&pod.uid), &pod.version);
+                !is_marked && turn.is_unconfirmed(Subject::Pod(&pod.uid), &pod.version);
             census.has_unseen_mark |= is_being_marked;
             census
                 .marked

@@ -111,7 +111,7 @@ pub(super) fn is_being_given_back(turn: &mut Turn, pod: &Pod) -> bool {
     let subject = Subject::Pod(&pod.uid);
     let step = turn.requests.get(subject).map(|request| &request.step);
     matches!(step, Some(Step::WritePod { after, .. }) if after.surge_record().is_none())
-        && turn.is_unseen(subject, &pod.version)
+        && turn.is_unconfirmed(subject, &pod.version)
 }
 
 pub(super) fn new_record(

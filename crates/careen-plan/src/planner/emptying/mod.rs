@@ -284,7 +284,7 @@ fn wait_for_its_spread(turn: &mut Turn, pod: &Pod) -> Option<Cause> {
                 });
             }
             if other.surge_record().is_some()
-                || turn.is_unseen(Subject::Pod(&other.uid), &other.version)
+                || turn.is_unconfirmed(Subject::Pod(&other.uid), &other.version)
             {
                 return Some(Cause::ReplacementStarting {
                     pod: other.key.clone(),

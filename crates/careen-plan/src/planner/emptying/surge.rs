@@ -130,7 +130,7 @@ impl Surge {
             pod: pod.key.clone(),
         };
         let subject = Subject::Pod(&pod.uid);
-        if turn.is_unseen(subject, &pod.version) || withdrawal::restore(turn, pod) {
+        if turn.is_unconfirmed(subject, &pod.version) || withdrawal::restore(turn, pod) {
             return Next::Wait(starting);
         }
         let app = match (

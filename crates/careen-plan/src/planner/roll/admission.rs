@@ -147,7 +147,7 @@ impl<'a> Admission<'a> {
             let Some(node) = chosen.filter(|node| plugins.would_hear(turn, &node.name)) else {
                 break;
             };
-            let is_replaced = self.context.spec.expect == Some(Expect::Replacement);
+            let is_replaced = self.context.spec.action.expect() == Some(Expect::Replacement);
             let place = Place {
                 roll: self.context.spec.roll.name.clone(),
                 uid: node.uid.clone(),
@@ -164,7 +164,7 @@ impl<'a> Admission<'a> {
                 machine_owner: node
                     .machine_owner
                     .clone()
-                    .filter(|_| self.context.spec.deletes_machines),
+                    .filter(|_| self.context.spec.action == crate::Action::DeleteMachine),
                 machine: node.machine.clone(),
                 profile: is_replaced.then(|| successor::profile_of(turn.fleet, node)),
             };

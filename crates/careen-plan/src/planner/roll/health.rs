@@ -87,7 +87,7 @@ pub(super) fn check(
     let name = node.name.clone();
     let may_be_going_down = spec.awaits_heartbeat && node.boot_id == record.boot_id;
     // Ready lingers after a machine has gone down, so it proves nothing until the expected change shows.
-    let unmet = match spec.expect {
+    let unmet = match spec.action.expect() {
         Some(Expect::Replacement) => Some(Cause::NotReplaced { node: name.clone() }),
         Some(Expect::Reboot) if node.boot_id == record.boot_id => {
             Some(Cause::NotRebooted { node: name.clone() })

@@ -6,7 +6,7 @@ use super::{
     Context,
     admission::Admission,
     health::{self, Recoveries},
-    is_ledger_unseen, objections, reboot, successor,
+    objections, reboot, successor,
 };
 use crate::{
     Cause, Command, Expect, Key, Node, NodeRecord, NodeResult, Outcome, Phase, Place, Stage, Step,
@@ -57,7 +57,7 @@ impl Way<'_, '_> {
     /// A node with a place and no record: about to be closed, or open again.
     fn start(&mut self, node: &Arc<Node>) -> Hold {
         let (name, context) = (&node.name, self.context);
-        if self.turn.is_unseen(Subject::Node(name), &node.version) {
+        if self.turn.is_unconfirmed(Subject::Node(name), &node.version) {
             return Hold::Active;
         }
         if self.turn.board.result(name).is_some() {
@@ -95,10 +95,16 @@ impl Way<'_, '_> {
             self.turn.end_node(name, NodeResult::LeftOver, None);
             return Hold::Released;
         }
-        if self.passes_gate(name, name, Command::GateBefore) {
+        let is_provisioned = !context.spec.action.provisions_first()
+            || self.passes_gate(name, name, Command::Provision);
+        if is_provisioned && self.passes_gate(name, name, Command::GateBefore) {
             match self.consent(node, false) {
                 // The write that the cache does not show may be one that gave up this place.
-                Consent::Given if is_ledger_unseen(self.turn) => {}
+                Consent::Given
+                    if self.turn.is_unconfirmed(
+                        Subject::Lease(crate::Lease::LEDGER),
+                        super::ledger_version(self.turn.fleet),
+                    ) => {}
                 Consent::Given => self.write(node, self.closed(node)),
                 Consent::Pending(causes) => self.turn.show(name, 0, causes),
                 // Its place is of more use to a node that the plugins may let go.
@@ -217,7 +223,9 @@ impl Way<'_, '_> {
                 let phase = match record.phase {
                     _ if has_refilled => Phase::Closed,
                     // A node that came back too late is not rebooted again.
-                    Phase::Failed if record.reboots && context.spec.reboot.is_some() => {
+                    Phase::Failed
+                        if record.reboots && context.spec.action.reboot_pod().is_some() =>
+                    {
                         Phase::Acted
                     }
                     phase if has_acted => phase,
@@ -302,7 +310,7 @@ impl Way<'_, '_> {
         let subject = Subject::Node(&node.name);
         let step = self.turn.requests.get(subject).map(|request| &request.step);
         matches!(step, Some(Step::WriteNode { after, .. }) if after.record.get().is_none())
-            && self.turn.is_unseen(subject, &node.version)
+            && self.turn.is_unconfirmed(subject, &node.version)
     }
 
     fn act(&mut self, node: &Arc<Node>, record: &NodeRecord) {
@@ -314,7 +322,7 @@ impl Way<'_, '_> {
             .get(subject)
             .map(|request| request.outcome())
         {
-            None if self.context.spec.has_action => {
+            None if self.context.spec.action.runs_command() => {
                 self.turn.send(
                     Step::Run {
                         node: node.name.clone(),
@@ -336,7 +344,11 @@ impl Way<'_, '_> {
         let (name, spec) = (&node.name, self.context.spec);
         let since = self.turn.enter(name, Stage::Rebooting);
         // It may be going down at this moment, so an abort leaves it closed.
-        let Some(reboot) = spec.reboot.as_ref().filter(|_| !self.context.record.abort) else {
+        let Some(reboot) = spec
+            .action
+            .reboot_pod()
+            .filter(|_| !self.context.record.abort)
+        else {
             return self.give_up(node, record);
         };
         match reboot::pursue(self.turn, node, record, reboot) {
@@ -362,8 +374,8 @@ impl Way<'_, '_> {
         let (name, spec) = (&node.name, self.context.spec);
         let since = self.turn.enter(name, Stage::Recovering);
         // A health check may be just what is to replace it.
-        if spec.expect == Some(Expect::Replacement)
-            && !spec.deletes_machines
+        if spec.action.expect() == Some(Expect::Replacement)
+            && spec.action != crate::Action::DeleteMachine
             && !self.unshield(name, node.machine.as_ref())
             && !self.turn.timed_out(since, spec.health_timeout)
         {
@@ -417,7 +429,7 @@ impl Way<'_, '_> {
                     Hold::Parked
                 };
             }
-            _ if aborting || spec.expect != Some(Expect::Replacement) => {
+            _ if aborting || spec.action.expect() != Some(Expect::Replacement) => {
                 self.turn.end_node(name, NodeResult::Gone, None);
                 return Hold::Released;
             }
@@ -539,7 +551,7 @@ impl Way<'_, '_> {
 
     /// Asks the gate about `node`, on behalf of the one whose `place` this is.
     fn passes_gate(&mut self, place: &str, node: &str, command: Command) -> bool {
-        if !self.context.spec.has_gate {
+        if !self.context.spec.has_gate && command != Command::Provision {
             return true;
         }
         // What the gate checks may be what PostDrain brings about.
@@ -579,7 +591,7 @@ impl Way<'_, '_> {
         if let Some(record) = after.record.get_mut() {
             // The action may have restarted daemons, so their readiness is noted again just before careen's own reboot.
             let is_about_to_reboot = (record.phase, phase) == (Phase::Acting, Phase::Acted)
-                && self.context.spec.reboot.is_some()
+                && self.context.spec.action.reboot_pod().is_some()
                 && node.boot_id == record.boot_id;
             if phase == Phase::Acting || is_about_to_reboot {
                 record.ready_before = health::readiness_of_daemons(self.turn.fleet, node);
@@ -588,7 +600,7 @@ impl Way<'_, '_> {
                 (phase, self.turn.now, self.context.record.epoch);
             record.reboots = match phase {
                 Phase::Closed | Phase::Acting => false,
-                Phase::Acted => record.reboots || self.context.spec.reboot.is_some(),
+                Phase::Acted => record.reboots || self.context.spec.action.reboot_pod().is_some(),
                 _ => record.reboots,
             };
             if phase == Phase::Acting {

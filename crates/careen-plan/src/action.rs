@@ -1,0 +1,104 @@
+//! What a roll does to a node once it is drained.
+
+use std::time::Duration;
+
+use serde::Serialize;
+
+#[derive(Debug, Clone, PartialEq)]
+pub enum Action {
+    /// Run the user's command or Job.
+    Run { expect: Option<Expect> },
+    /// Run nothing, and wait for something else to bring this about.
+    Await(Expect),
+    /// Reboot the node from a pod on it.
+    Reboot {
+        pod: Reboot,
+        /// The user's command or Job runs first.
+        after_command: bool,
+        /// Only nodes that report that they need a reboot are taken. The others still count
+        /// against the limit if they are out.
+        if_required: bool,
+    },
+    /// Delete the node's Cluster API Machine, and wait for its successor.
+    DeleteMachine,
+    /// Destroy a machine of one of careen's own clusters. Its successor, if it has one, was
+    /// provisioned before the cordon.
+    Retire,
+    /// Take the same nodes as this action would, but only run a stand-in command on them.
+    Rehearsal(Box<Action>),
+}
+
+impl Action {
+    /// Whether the executor has something to run for [`Command::Action`](crate::Command::Action).
+    pub fn runs_command(&self) -> bool {
+        match self {
+            Self::Run { .. } | Self::DeleteMachine | Self::Retire | Self::Rehearsal(_) => true,
+            Self::Reboot { after_command, .. } => *after_command,
+            Self::Await(_) => false,
+        }
+    }
+
+    /// What must happen to the machine before the node counts as healthy again.
+    pub fn expect(&self) -> Option<Expect> {
+        match self {
+            Self::Run { expect } => *expect,
+            Self::Await(expect) => Some(*expect),
+            Self::Reboot { .. } => Some(Expect::Reboot),
+            Self::DeleteMachine => Some(Expect::Replacement),
+            Self::Retire | Self::Rehearsal(_) => None,
+        }
+    }
+
+    pub fn reboot_pod(&self) -> Option<&Reboot> {
+        match self {
+            Self::Reboot { pod, .. } => Some(pod),
+            _ => None,
+        }
+    }
+
+    /// Whether capacity is asked for before a node is cordoned.
+    pub fn provisions_first(&self) -> bool {
+        *self == Self::Retire
+    }
+
+    /// Whether the machine is lost, and with it the data on its disks.
+    pub fn destroys_machines(&self) -> bool {
+        match self {
+            Self::Retire => true,
+            Self::Rehearsal(action) => action.destroys_machines(),
+            _ => self.expect() == Some(Expect::Replacement),
+        }
+    }
+
+    pub fn is_only_if_reboot_required(&self) -> bool {
+        match self {
+            Self::Reboot { if_required, .. } => *if_required,
+            Self::Rehearsal(action) => action.is_only_if_reboot_required(),
+            _ => false,
+        }
+    }
+}
+
+/// How a node is rebooted from a pod on it.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Reboot {
+    /// `None` leaves the choice to the executor.
+    pub image: Option<String>,
+    pub command: String,
+}
+
+impl Reboot {
+    /// The pod exits with this if the command fails and the node stays up.
+    pub const FAILED: i32 = 99;
+    /// After this the kubelet no longer starts the pod, so one that a crash has left behind cannot
+    /// reboot the node hours later.
+    pub const LIFETIME: Duration = Duration::from_secs(5 * 60);
+}
+
+/// What the action does to the machine, and so what to wait for after it.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Expect {
+    Reboot,
+    Replacement,
+}
