@@ -8,10 +8,7 @@ use std::sync::Arc;
 
 use serde_json::Value;
 
-use crate::fleet::{
-    Attachment, BatchJob, Budget, Claim, Fleet, Kind, Lease, NetworkPolicy, Node, Pod, Service,
-    Volume, Webhooks, Workload,
-};
+use crate::{Attachment, BatchJob, Claim, ClusterState, Deployment, Kind, Lease, NetworkPolicy, Node, Pdb, Pod, ReplicaSet, Service, StatefulSet, Volume, Webhooks};
 
 /// How the API server knows a kind.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -66,7 +63,7 @@ macro_rules! watched_kinds {
         $(older_version: ($older:literal, $convert:expr),)?
         if_absent: $if_absent:expr,
     })*) => {
-        /// A kind whose objects the [`Fleet`] holds. Each variant is named as Kubernetes names it.
+        /// A kind whose objects the [`ClusterState`] holds. Each variant is named as Kubernetes names it.
         #[derive(Debug, Clone, Copy, PartialEq, Eq)]
         pub enum WatchedKind {
             $($kind,)*
@@ -120,23 +117,23 @@ watched_kinds! {
     }
     PodDisruptionBudget {
         api: ("policy", "v1", "poddisruptionbudgets", Namespaced),
-        decoded_as: Budget,
-        older_version: ("v1beta1", Budget::as_v1beta1),
+        decoded_as: Pdb,
+        older_version: ("v1beta1", Pdb::as_v1beta1),
         if_absent: Warn("budgets were not checked"),
     }
     Deployment {
         api: ("apps", "v1", "deployments", Namespaced),
-        decoded_as: Workload,
+        decoded_as: Deployment,
         if_absent: Warn("no pod can be planned as surged"),
     }
     ReplicaSet {
         api: ("apps", "v1", "replicasets", Namespaced),
-        decoded_as: Workload,
+        decoded_as: ReplicaSet,
         if_absent: Warn("pods cannot be traced to their Deployment, so none is planned as surged"),
     }
     StatefulSet {
         api: ("apps", "v1", "statefulsets", Namespaced),
-        decoded_as: Workload,
+        decoded_as: StatefulSet,
         if_absent: Warn("StatefulSets without a budget are not paced"),
     }
     Job {
@@ -187,11 +184,11 @@ watched_kinds! {
 }
 
 /// An object of any watched kind, ready to be stored.
-pub struct DecodedObject(Box<dyn FnOnce(&mut Fleet)>);
+pub struct DecodedObject(Box<dyn FnOnce(&mut ClusterState)>);
 
 impl DecodedObject {
-    pub fn insert_into(self, fleet: &mut Fleet) {
-        (self.0)(fleet);
+    pub fn insert_into(self, cluster: &mut ClusterState) {
+        (self.0)(cluster);
     }
 }
 
@@ -217,6 +214,6 @@ impl KindVisitor for Decode<'_> {
             object = convert(&object);
         }
         let object = Arc::new(object);
-        Ok(DecodedObject(Box::new(|fleet| object.store(fleet, true))))
+        Ok(DecodedObject(Box::new(|cluster| object.store(cluster, true))))
     }
 }

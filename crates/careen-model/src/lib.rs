@@ -1,65 +1,46 @@
-//! What happens next, and why not. No I/O, no clock, no async.
-//!
-//! A [`Planner`] looks at a [`Fleet`] and the time, and returns [`Step`]s. Whoever carries them out
-//! feeds each [`Outcome`] back and asks again. `careen-roll` does that against a cluster, and
-//! [`forecast`] against a model of one.
+//! A cluster as careen sees it: the objects and their indexes, the scheduler's rules, the records
+//! that careen writes, and the options that users set. There is no I/O here, and no clock.
 //!
 //! This crate serves the `careen` program. Its Rust interface is not stable.
 
 mod action;
-mod blocker;
-mod completion;
-mod debt;
-mod documents;
-mod fate;
-mod fleet;
-mod forecast;
+mod halt;
+mod hash;
+mod interned;
 mod kinds;
-mod model;
-mod planner;
+mod lease_expiry;
+mod meta;
+mod objects;
 mod policy;
+mod post_drain;
 mod record;
-mod report;
+mod scheduling;
 mod selector;
-mod snapshot;
-mod spread;
-mod step;
-#[cfg(test)]
-mod tests;
-mod text;
+mod state;
 mod units;
 
 pub use action::{Action, Expect, Reboot};
-pub use blocker::{Blocker, Cause, Unready, some_of};
-pub use debt::{Debt, Debts};
-pub use documents::{ContentError, DocumentError, SyntaxError, for_each_object};
-pub use fate::{NoSurge, Stay};
-pub use fleet::{
-    App, Attachment, BatchJob, Budget, Claim, Container, DETACHED_LABEL, Fleet, Key, Kind, Lease,
-    NetworkPolicy, Node, Pod, Service, Volume, Webhooks, Workload,
-};
-pub use forecast::{
-    Answers, Assumptions, Downtime, Forecast, NoRoom, NodeForecast, PodFate, PodForecast, Work,
-    WorkFate, forecast,
-};
+pub use halt::Halt;
+pub use hash::{HashMap, HashSet};
+pub use interned::{Name, Shared, Uid};
 pub use kinds::{ApiResource, DecodedObject, IfAbsent, KindVisitor, Scope, WatchedKind};
-pub use model::capacity::{Unplaced, unplaced_apps};
-pub use model::{Misfit, Startups};
-pub use planner::{Decision, LeaseState, Planner};
-pub use policy::{Job, PodPolicy, RollSpec, Selection, SelectionError, Window};
+pub use lease_expiry::{LeaseExpiry, Observation};
+pub use meta::{Key, Owner};
+pub use objects::{
+    Attachment, BatchJob, Claim, Component, Container, DETACHED_LABEL, Deletion, Deployment,
+    Disruption, DrainLabel, HASH_LABEL, Hold, Lease, NetworkPolicy, Node, NodeSelector, Pdb,
+    Placement, Pod, PodPhase, ReplicaSet, Service, StatefulSet, Taint, Trouble, Volume, Webhooks,
+    Workload, WorkloadKind,
+};
+pub use policy::{PodPolicy, RollSpec, Selection, SelectionError, Window};
+pub use post_drain::{HookStage, PendingPostDrain, PendingPostDrains, PostDrainId, SlotRef};
 pub use record::{
-    Ending, Ledger, MaintenanceRecord, NodeRecord, Phase, Place, RebootReport, RollRecord, RollRef,
-    Stored, SurgeRecord, Waiting,
+    Daemon, DoneRecord, Ending, MaintenanceRecord, Mark, NodeProfile, NodeRecord, Phase, Readiness,
+    RebootReport, RollRecord, RollRef, Slot, SlotTable, Stored, SurgeRecord, Undo, Waiting,
 };
-pub use report::{Halt, NodeProgress, NodeReport, NodeResult, Note, Progress, Report, Stage};
-pub use selector::Selector;
-pub use snapshot::{
-    Essentials, InputError, ListedKind, Listing, ObjectError, Snapshot, SnapshotError, Unchecked,
-    snapshot_kinds,
+pub use scheduling::{HardSpread, Misfit, Scheduler};
+pub use selector::{Labels, Selector};
+pub use state::{App, ClusterState, Kind, SelectorOnHash, Whereabouts};
+pub use units::{
+    Limit, ParseError, Share, after, between, format_duration, parse_duration, parse_quantity,
 };
-pub use step::{Cached, Call, Command, Outcome, PluginCall, Step};
-pub use text::{TextError, TextReader, input_name, read_text};
-pub use units::{Limit, ParseError, between, format_duration, parse_duration, parse_quantity};
-
-/// Its order differs from run to run, so no decision may depend on it.
-type HashMap<K, V> = std::collections::HashMap<K, V, foldhash::fast::RandomState>;

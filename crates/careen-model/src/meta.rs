@@ -6,18 +6,15 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use crate::selector::Labels;
+use crate::{Labels, Name, Uid};
 
 /// The namespace and name of an object, written `namespace/name`.
 #[derive(Debug, Clone, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(from = "String", into = "String")]
 pub struct Key {
-    pub namespace: String,
-    pub name: String,
-}
+    pub namespace: Name, pub name: Name, }
 
-impl Key {
-    pub fn new(namespace: impl Into<String>, name: impl Into<String>) -> Self {
+impl Key { pub fn new(namespace: impl Into<Name>, name: impl Into<Name>) -> Self {
         Self {
             namespace: namespace.into(),
             name: name.into(),
@@ -46,59 +43,58 @@ impl From<String> for Key {
 
 #[derive(Debug, Clone, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-pub(crate) struct Owner {
-    pub(crate) api_version: String,
-    pub(crate) kind: String,
-    pub(crate) name: String,
-    pub(crate) uid: String,
-    pub(crate) controller: bool,
-    pub(crate) block_owner_deletion: bool,
+pub struct Owner {
+    pub api_version: String,
+    pub kind: String,
+    pub name: Name, pub uid: Uid, pub controller: bool,
+    pub block_owner_deletion: bool,
 }
 
 impl Owner {
-    /// Other groups have kinds of the same names, which behave differently.
-    pub(crate) fn is_apps(&self, kind: &str) -> bool {
+    /// Whether the owner is this kind of the `apps` group. Other groups, such as OpenKruise's, have
+/// kinds of the same names that behave differently.
+    pub fn is_apps(&self, kind: &str) -> bool {
         self.kind == kind && self.api_version == "apps/v1"
     }
 }
 
 #[derive(Deserialize)]
-pub(super) struct Wire<Spec, Status> {
-    pub(super) metadata: Metadata,
+pub(crate) struct Wire<Spec, Status> {
+    pub(crate) metadata: Metadata,
     #[serde(default)]
-    pub(super) spec: Spec,
+    pub(crate) spec: Spec,
     #[serde(default)]
-    pub(super) status: Status,
+    pub(crate) status: Status,
 }
 
 /// For a spec or status that is not read.
 #[derive(Default, Deserialize)]
-pub(super) struct Unread {}
+pub(crate) struct Unread {}
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-pub(super) struct Metadata {
-    pub(super) namespace: String,
-    pub(super) name: String,
-    pub(super) uid: String,
-    pub(super) resource_version: String,
-    pub(super) generation: i64,
-    pub(super) creation_timestamp: Option<Timestamp>,
-    pub(super) deletion_timestamp: Option<Timestamp>,
-    pub(super) deletion_grace_period_seconds: Option<i64>,
-    pub(super) labels: Labels,
-    pub(super) annotations: Labels,
-    pub(super) finalizers: Vec<String>,
-    pub(super) owner_references: Vec<Owner>,
+pub(crate) struct Metadata {
+    pub(crate) namespace: String,
+    pub(crate) name: String,
+    pub(crate) uid: String,
+    pub(crate) resource_version: String,
+    pub(crate) generation: i64,
+    pub(crate) creation_timestamp: Option<Timestamp>,
+    pub(crate) deletion_timestamp: Option<Timestamp>,
+    pub(crate) deletion_grace_period_seconds: Option<i64>,
+    pub(crate) labels: Labels,
+    pub(crate) annotations: Labels,
+    pub(crate) finalizers: Vec<String>,
+    pub(crate) owner_references: Vec<Owner>,
 }
 
 impl Metadata {
-    pub(super) fn key(&self) -> Key {
+    pub(crate) fn key(&self) -> Key {
         Key::new(&self.namespace, &self.name)
     }
 
     /// What `careen.dev/surge` says, as an annotation or a label.
-    pub(super) fn surge_choice(&self) -> Option<bool> {
+    pub(crate) fn surge_choice(&self) -> Option<bool> {
         const KEY: &str = "careen.dev/surge";
         self.annotations
             .get(KEY)
@@ -111,15 +107,15 @@ impl Metadata {
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-pub(super) struct Condition {
-    pub(super) r#type: String,
-    pub(super) status: String,
-    pub(super) reason: String,
-    pub(super) message: String,
-    pub(super) last_transition_time: Option<Timestamp>,
+pub(crate) struct Condition {
+    pub(crate) r#type: String,
+    pub(crate) status: String,
+    pub(crate) reason: String,
+    pub(crate) message: String,
+    pub(crate) last_transition_time: Option<Timestamp>,
 }
 
-pub(super) fn condition<'a>(
+pub(crate) fn condition<'a>(
     conditions: &'a [Condition],
     kind: &str,
     status: &str,
@@ -130,7 +126,7 @@ pub(super) fn condition<'a>(
 }
 
 /// The part of a merge patch that turns one set of labels or annotations into another.
-pub(super) fn changes(before: &Labels, after: &Labels) -> Map<String, Value> {
+pub(crate) fn changes(before: &Labels, after: &Labels) -> Map<String, Value> {
     let keys = before
         .keys()
         .chain(after.keys())

@@ -9,11 +9,7 @@ use std::{
 
 use jiff::Timestamp;
 
-use crate::{
-    Action, Cause, Fleet, Halt, Limit, Node, Pod, RollRecord, RollRef, Selector, Stored, between,
-    fate::{Fate, fate},
-    format_duration,
-};
+use crate::{Action, ClusterState, Halt, Limit, Node, Pod, RollRecord, RollRef, Selector, Stored};
 
 /// How pods leave a node. `drain` and `roll` share it.
 #[derive(Debug, Clone)]
@@ -92,29 +88,12 @@ impl PodPolicy {
     }
 
     /// The annotation by which the pod asks not to be disrupted, if that counts.
-    pub(crate) fn heeded_hold(&self, pod: &Pod, now: Timestamp) -> Option<&'static str> {
+    pub fn heeded_hold(&self, pod: &Pod, now: Timestamp) -> Option<&'static str> {
         pod.hold_annotation(now)
             .filter(|_| !self.ignore_holds && !self.ignore_do_not_disrupt)
     }
 
-    /// Whether the pod stays on its node, as far as the pod alone can tell.
-    pub fn leaves_alone(&self, pod: &Pod, now: Timestamp) -> bool {
-        matches!(fate(&Fleet::default(), self, pod, now), Fate::Stays(_))
     }
-}
-
-/// What a [`Planner`](crate::Planner) is to do.
-#[derive(Debug, Clone)]
-pub enum Job {
-    /// Empties nodes that are cordoned already, side by side.
-    Drain {
-        nodes: Vec<String>,
-        timeout: Option<Duration>,
-    },
-    Roll(Box<RollSpec>),
-    /// Ends a roll and puts everything back, or waits for its holder to do so.
-    Abort(RollRef),
-}
 
 #[derive(Debug, Clone)]
 pub struct RollSpec {
@@ -158,7 +137,7 @@ pub struct RollSpec {
 }
 
 impl RollSpec {
-    pub const ZONE_LABEL: &str = "topology.kubernetes.io/zone";
+    pub const ZONE_LABEL: &str = crate::objects::ZONE_LABEL;
 
     pub fn new(roll: RollRef, selection: Selection) -> Self {
         Self {
@@ -208,7 +187,7 @@ impl RollSpec {
         self.covers(node) && !self.spares(node)
     }
 
-    pub(crate) fn spares(&self, node: &Node) -> bool {
+    pub fn spares(&self, node: &Node) -> bool {
         let is_held = node.maintenance != Stored::Absent;
         let is_exempt = self
             .exempt
@@ -217,7 +196,7 @@ impl RollSpec {
         is_exempt || (self.action.is_only_if_reboot_required() && node.needs_reboot() != Some(true))
     }
 
-    pub(crate) fn domain_of(&self, node: &Node) -> Option<String> {
+    pub fn domain_of(&self, node: &Node) -> Option<String> {
         node.labels.get(self.topology_key.as_ref()?).cloned()
     }
 
@@ -235,11 +214,11 @@ impl RollSpec {
     }
 
     /// Checks that a new roll would cover some node. One that goes on may have replaced or relabelled them all.
-    pub fn check_selection(&self, fleet: &Fleet) -> Result<(), SelectionError> {
-        if fleet.roll_lease(&self.roll.name).is_some() {
+    pub fn check_selection(&self, cluster: &ClusterState) -> Result<(), SelectionError> {
+        if cluster.roll_lease(&self.roll.name).is_some() {
             return Ok(());
         }
-        let selected = self.selection.resolve(fleet)?;
+        let selected = self.selection.resolve(cluster)?;
         if selected.iter().any(|node| self.covers(node)) {
             Ok(())
         } else if selected.iter().all(|node| node.is_virtual()) {
@@ -250,9 +229,9 @@ impl RollSpec {
     }
 
     /// The record of the roll that this one would continue, if the Leases allow it to run at all.
-    pub fn check_records<'a>(&self, fleet: &'a Fleet) -> Result<Option<&'a RollRecord>, Halt> {
-        fleet.readable_ledger()?;
-        let Some(lease) = fleet.roll_lease(&self.roll.name) else {
+    pub fn check_records<'a>(&self, cluster: &'a ClusterState) -> Result<Option<&'a RollRecord>, Halt> {
+        cluster.readable_slot_table()?;
+        let Some(lease) = cluster.roll_lease(&self.roll.name) else {
             return Ok(None);
         };
         match lease.readable_roll()? {
@@ -267,8 +246,8 @@ impl RollSpec {
     }
 
     /// The control-plane nodes and the virtual nodes that the selection matches, but that the roll leaves out.
-    pub fn left_out<'a>(&self, fleet: &'a Fleet) -> impl Iterator<Item = &'a Arc<Node>> {
-        fleet
+    pub fn left_out<'a>(&self, cluster: &'a ClusterState) -> impl Iterator<Item = &'a Arc<Node>> {
+        cluster
             .nodes()
             .filter(|node| self.selection.matches(node) && !self.covers(node))
     }
@@ -285,12 +264,8 @@ pub struct Window {
 }
 
 impl Window {
-    pub(crate) fn objection(&self, node: &str, now: Timestamp) -> Option<Cause> {
-        let needed = self.durations.get(node).copied().unwrap_or(self.usual);
-        (between(now, self.closes) < needed).then(|| Cause::Window {
-            node: node.to_owned(),
-            needs: format_duration(needed),
-        })
+    pub fn duration_of(&self, node: &str) -> Duration {
+    self.durations.get(node).copied().unwrap_or(self.usual)
     }
 }
 
@@ -314,7 +289,7 @@ pub enum SelectionError {
 }
 
 impl Selection {
-    pub(crate) fn matches(&self, node: &Node) -> bool {
+    pub fn matches(&self, node: &Node) -> bool {
         match self {
             Self::All => true,
             Self::Names(names) => names.contains(&node.name),
@@ -323,18 +298,18 @@ impl Selection {
     }
 
     /// The selected nodes: at least one, and every one that was named.
-    pub fn resolve(&self, fleet: &Fleet) -> Result<Vec<Arc<Node>>, SelectionError> {
+    pub fn resolve(&self, cluster: &ClusterState) -> Result<Vec<Arc<Node>>, SelectionError> {
         if let Self::Names(names) = self {
             let unknown: Vec<_> = names
                 .iter()
-                .filter(|name| fleet.node(name).is_none())
+                .filter(|name| cluster.node(name).is_none())
                 .cloned()
                 .collect();
             if !unknown.is_empty() {
                 return Err(SelectionError::Unknown(unknown));
             }
         }
-        let nodes: Vec<_> = fleet
+        let nodes: Vec<_> = cluster
             .nodes()
             .filter(|node| self.matches(node))
             .cloned()

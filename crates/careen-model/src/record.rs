@@ -31,7 +31,7 @@ impl<T> Stored<T> {
         }
     }
 
-    pub(crate) fn get_mut(&mut self) -> Option<&mut T> {
+    pub fn get_mut(&mut self) -> Option<&mut T> {
         match self {
             Self::Valid(record) => Some(record),
             _ => None,
@@ -40,7 +40,7 @@ impl<T> Stored<T> {
 }
 
 impl<T: Serialize + DeserializeOwned> Stored<T> {
-    pub(crate) fn read(annotation: Option<&String>) -> Self {
+    pub fn read(annotation: Option<&String>) -> Self {
         let Some(text) = annotation else {
             return Self::Absent;
         };
@@ -79,28 +79,28 @@ impl fmt::Display for RollRef {
     }
 }
 
-/// On a node, from its cordon until it is given back.
+/// A node has this from its cordon until its roll releases it.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct NodeRecord {
     pub roll: RollRef,
     /// Rises with each process that takes the roll over.
-    pub(crate) epoch: u64,
+    pub epoch: u64,
     pub phase: Phase,
     pub since: Timestamp,
-    pub(crate) undo: Undo,
-    /// The action has begun at least once, so the node opens again only after one that succeeds.
-    pub(crate) touched: bool,
+    pub undo: Undo,
+    /// The action has begun at least once, so the node is uncordoned only after one that succeeds.
+    pub touched: bool,
     /// The boot ID just before the action.
-    pub(crate) boot_id: String,
+    pub boot_id: String,
     /// The action is through, and what is left is a reboot from that boot ID. A pod for it may exist.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
-    pub(crate) reboots: bool,
-    /// The DaemonSet and static pods that were ready when the node was closed.
-    pub(crate) daemons: BTreeSet<Daemon>,
+    pub reboots: bool,
+    /// The DaemonSet and static pods that were ready when the node was cordoned.
+    pub daemons: BTreeSet<Daemon>,
     /// What those pods showed just before the reboot. The same readiness afterwards is left over from that boot.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub(crate) ready_before: Vec<Readiness>,
+    pub ready_before: Vec<Readiness>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub failure: Option<String>,
 }
@@ -108,13 +108,18 @@ pub struct NodeRecord {
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum Phase {
-    Closed,
-    /// Empty, and out of the load balancers.
-    Emptied,
-    Acting,
-    Acted,
-    /// Open again, until the gate agrees.
-    Opened,
+    #[serde(rename = "closed")]
+Cordoned,
+/// The node has no pods left, and is being taken out of the load balancers.
+#[serde(rename = "emptied")]
+Drained,
+/// The action may have begun.
+Acting,
+/// The action has succeeded, and the node is to become healthy.
+Acted,
+/// The node is back in service, and the gate has yet to agree.
+#[serde(rename = "opened")]
+Uncordoned,
     Failed,
     /// Failed, and its roll was aborted. Any roll may take the node up.
     Abandoned,
@@ -123,16 +128,16 @@ pub enum Phase {
 /// What careen changed on a node.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub(crate) struct Undo {
-    pub(crate) cordon: bool,
+pub struct Undo {
+    pub cordon: bool,
     /// Each mark that careen set, with the value that it had before.
-    pub(crate) marks: BTreeMap<Mark, Option<String>>,
+    pub marks: BTreeMap<Mark, Option<String>>,
 }
 
 /// Labels and annotations that other tools read. The record can name these and no others.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub(crate) enum Mark {
+pub enum Mark {
     ClusterAutoscaler,
     Karpenter,
     LoadBalancers,
@@ -140,20 +145,19 @@ pub(crate) enum Mark {
 
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub(crate) enum Daemon {
+pub enum Daemon {
     DaemonSet(crate::Key),
     StaticPod(crate::Key),
 }
 
 /// Tells one time that a pod was ready from another, without comparing the node's clock to any other.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Readiness {
-    pub(crate) uid: String,
-    pub(crate) since: Timestamp,
+pub struct Readiness { pub uid: crate::Uid,
+    pub since: Timestamp,
     /// When its newest container started.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub(crate) started: Option<Timestamp>,
-    pub(crate) restarts: u32,
+    pub started: Option<Timestamp>,
+    pub restarts: u32,
 }
 
 /// On a node that a NodeMaintenance holds. It is written in the same request as the cordon.
@@ -169,31 +173,32 @@ pub struct MaintenanceRecord {
 /// On a node that a roll has finished, until that roll ends.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub(crate) struct DoneRecord {
-    /// That of the roll's Lease. The roll's name is in the annotation's key.
-    pub(crate) namespace: String,
+pub struct DoneRecord {
+    /// The namespace of the roll's Lease. The roll's name is in the annotation's key.
+    pub namespace: String,
     /// Tells this roll from an earlier one of the same name.
-    pub(crate) roll_id: String,
+    pub roll_id: String,
     /// On a successor: the node that it replaces.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub(crate) replaces: Option<String>,
+    pub replaces: Option<String>,
 }
 
 /// On a roll's Lease.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct RollRecord {
-    pub(crate) id: String,
+    pub id: String,
     /// For people to read, and to tell whether a command selects the same nodes.
     pub selection: String,
     pub started: Timestamp,
     pub nodes: usize,
     /// When the youngest of its nodes was created, by the server's clock. Later ones are not covered.
-    pub(crate) newest_node: Timestamp,
-    pub(crate) down_at_start: BTreeSet<String>,
-    pub(crate) closed_at_start: BTreeSet<String>,
+    pub newest_node: Timestamp,
+    pub down_at_start: BTreeSet<String>,
+    #[serde(rename = "closedAtStart")]
+pub cordoned_at_start: BTreeSet<String>,
     pub max_unavailable: Limit,
-    pub(crate) epoch: u64,
+    pub epoch: u64,
     pub paused: bool,
     pub abort: bool,
     pub outcome: Option<Ending>,
@@ -222,46 +227,52 @@ pub enum Ending {
     Aborted,
 }
 
-/// On the one Lease that all rolls share: the nodes that are out.
+/// The nodes that are out of service, by name. It is on the one Lease that all rolls share, so that
+/// their limits hold for them together.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
-pub struct Ledger {
-    pub out: BTreeMap<String, Place>,
+pub struct SlotTable {
+    pub out: BTreeMap<String, Slot>, }
+
+impl SlotTable {
+    pub const fn empty() -> Self { Self { out: BTreeMap::new() } }
 }
 
+/// A roll's right to take one node out of service. It is written before anything else happens to
+/// the node, and outlives the Node if that is deleted.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Place {
+pub struct Slot {
     pub roll: String,
-    pub(crate) uid: String,
-    pub(crate) since: Timestamp,
+    pub uid: String,
+    pub since: Timestamp,
     /// The limit that this node was admitted under. Other rolls keep to it too.
-    pub(crate) limit: usize,
-    pub(crate) domain: Option<String>,
+    pub limit: usize,
+    pub domain: Option<String>,
     /// When the cluster's youngest node was created. A successor is no older.
-    pub(crate) newest_node: Timestamp,
-    /// A successor is of the same kind.
+    pub newest_node: Timestamp,
+    /// A successor must be in the control plane if and only if this node is.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
-    pub(crate) is_control_plane: bool,
-    /// For `--replace`: what makes the successor's Machine.
+    pub is_control_plane: bool,
+    /// With `--replace`, the MachineSet or control plane that will make the successor's Machine.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub(crate) machine_owner: Option<String>,
-    /// It may outlive the Node.
+    pub machine_owner: Option<String>,
+    /// The node's Cluster API Machine, which may outlive the Node.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub(crate) machine: Option<crate::Key>,
-    /// For a node that is to be replaced.
+    pub machine: Option<crate::Key>,
+    /// Only a node that is to be replaced has a profile.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub(crate) profile: Option<NodeProfile>,
+    pub profile: Option<NodeProfile>,
 }
 
 /// What a successor has in common with the node that it replaces. It outlives that Node.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub(crate) struct NodeProfile {
-    /// Those that name its pool and its roles.
-    pub(crate) labels: BTreeMap<String, String>,
-    /// Those that keep pods off it, as kubectl writes them.
-    pub(crate) taints: BTreeSet<String>,
+pub struct NodeProfile {
+    /// The labels that name its pool and its roles.
+    pub labels: BTreeMap<String, String>,
+    /// The taints that keep pods off it, as kubectl writes them.
+    pub taints: BTreeSet<String>,
     /// The DaemonSets that had a ready pod on it.
-    pub(crate) daemons: BTreeSet<crate::Key>,
+    pub daemons: BTreeSet<crate::Key>,
 }
 
 /// On a node, from the operator's agent there.
@@ -283,9 +294,9 @@ pub struct SurgeRecord {
     /// False while the pod is only claimed, and still its ReplicaSet's.
     pub detached: bool,
     /// The app's serving pods when this one was claimed.
-    pub(crate) serving: u32,
-    pub(crate) hash: String,
-    pub(crate) replica_set: crate::fleet::Owner,
+    pub serving: u32,
+    pub hash: String,
+    pub replica_set: crate::Owner,
 }
 
 #[cfg(test)]
@@ -323,7 +334,7 @@ mod tests {
         survives::<MaintenanceRecord>(
             r#"{"version":1,"name":"fan","cordon":false,"reason":"it is loud"}"#,
         );
-        survives::<Ledger>(
+        survives::<SlotTable>(
             r#"{"version":1,"out":{"n1":{"roll":"r","uid":"u","since":"2026-01-01T00:00:00Z","limit":2,"domain":null,
             "newestNode":"2025-01-01T00:00:00Z","profile":{"labels":{"agentpool":"a"},"taints":["k=v:NoSchedule"],
             "daemons":["kube-system/cni"]}}}}"#,
@@ -338,15 +349,15 @@ mod tests {
                 "epoch":2,"paused":true,"abort":false,"outcome":"halted",
                 "waiting":[{"node":"n1","message":"m","remedy":"r"}]}"#,
         );
-        survives::<Ledger>(
+        survives::<SlotTable>(
             r#"{"version":1,"out":{"n1":{"roll":"r","uid":"u","since":"2026-01-01T00:00:00Z","limit":2,"domain":"a",
                 "newestNode":"2025-01-01T00:00:00Z"}}}"#,
         );
-        survives::<Ledger>(
+        survives::<SlotTable>(
             r#"{"version":1,"out":{"n1":{"roll":"r","uid":"u","since":"2026-01-01T00:00:00Z","limit":2,"domain":null,
                 "newestNode":"2025-01-01T00:00:00Z","isControlPlane":true,"machineOwner":"o","machine":"n/m"}}}"#,
         );
-        survives::<crate::Debts>(
+        survives::<crate::PendingPostDrains>(
             r#"{"version":1,"owed":[{"node":"n1","plugin":"p","since":"2026-01-01T00:00:01Z","stage":"releasing",
                 "stay":{"roll":"r","admitted":"2026-01-01T00:00:00Z"},"failure":"f"},
                 {"node":"n2","plugin":"p","since":"2026-01-01T00:00:01Z","stage":"prepared"},
@@ -363,7 +374,7 @@ mod tests {
 
     #[test]
     fn a_newer_format_is_not_guessed_at() {
-        let stored = Stored::<Ledger>::read(Some(&r#"{"version":2,"out":{}}"#.to_owned()));
+        let stored = Stored::<SlotTable>::read(Some(&r#"{"version":2,"out":{}}"#.to_owned()));
         assert_eq!(
             stored,
             Stored::Unreadable("it has format version 2, from a newer careen".into())

@@ -6,7 +6,7 @@ use serde::Deserialize;
 
 use crate::ParseError;
 
-pub(crate) type Labels = BTreeMap<String, String>;
+pub type Labels = BTreeMap<String, String>;
 
 /// Matches labels that meet all its requirements. The empty selector matches everything.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Hash, Deserialize)]
@@ -14,8 +14,8 @@ pub(crate) type Labels = BTreeMap<String, String>;
 pub struct Selector(pub(crate) Vec<Requirement>);
 
 #[derive(Debug, Clone, PartialEq, Eq, Hash, PartialOrd, Ord, Deserialize)]
-pub(crate) struct Requirement {
-    pub(crate) key: String,
+pub struct Requirement {
+    pub key: String,
     operator: Operator,
     #[serde(default)]
     values: Vec<String>,
@@ -49,7 +49,7 @@ impl From<WireSelector> for Selector {
 }
 
 impl Selector {
-    pub(crate) fn equal_to(labels: Labels) -> Self {
+    pub fn equal_to(labels: Labels) -> Self {
         Self(
             labels
                 .into_iter()
@@ -62,24 +62,28 @@ impl Selector {
         )
     }
 
-    pub(crate) fn matches(&self, labels: &Labels) -> bool {
+    pub fn matches(&self, labels: &Labels) -> bool {
         self.0
             .iter()
             .all(|requirement| requirement.holds(labels.get(&requirement.key)))
     }
 
     /// Whether the answer would change if the label `key` were removed.
-    pub(crate) fn depends_on(&self, key: &str, labels: &Labels) -> bool {
-        let without = self
-            .0
-            .iter()
-            .all(|r| r.holds(labels.get(&r.key).filter(|_| r.key != key)));
-        without != self.matches(labels)
+    pub fn depends_on(&self, key: &str, labels: &Labels) -> bool {
+        let mentions_key = self.0.iter().any(|requirement| requirement.key == key);
+if !mentions_key {
+    return false;
+}
+let matches_without_it = self.0.iter().all(|requirement| {
+    let value = if requirement.key == key { None } else { labels.get(&requirement.key) };
+    requirement.holds(value)
+});
+matches_without_it != self.matches(labels)
     }
 }
 
 impl Requirement {
-    pub(crate) fn holds(&self, value: Option<&String>) -> bool {
+    pub fn holds(&self, value: Option<&String>) -> bool {
         let listed = value.is_some_and(|value| self.values.contains(value));
         let order = || {
             Some(
@@ -100,7 +104,7 @@ impl Requirement {
         }
     }
 
-    pub(crate) fn only_value(&self) -> Option<&String> {
+    pub fn only_value(&self) -> Option<&String> {
         match (self.operator, &self.values[..]) {
             (Operator::In, [value]) => Some(value),
             _ => None,

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 /// Text that is not what it should be. The message names the text and shows a valid form.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 #[error("{0}")]
-pub struct ParseError(pub(crate) String);
+pub struct ParseError(pub String);
 
 const LONGEST: Duration = Duration::from_secs(10 * 365 * 86_400);
 
@@ -59,7 +59,7 @@ pub fn format_duration(duration: Duration) -> String {
 }
 
 /// Saturates, because both values may come from a server.
-pub(crate) fn after(time: Timestamp, duration: Duration) -> Timestamp {
+pub fn after(time: Timestamp, duration: Duration) -> Timestamp {
     time.checked_add(duration).unwrap_or(Timestamp::MAX)
 }
 
@@ -139,14 +139,14 @@ impl fmt::Display for Limit {
 /// Kubernetes' number of pods, or percentage of them.
 #[derive(Debug, Clone, PartialEq, Eq, Deserialize)]
 #[serde(untagged)]
-pub(crate) enum Share {
+pub enum Share {
     Count(u32),
     Percent(String),
 }
 
 impl Share {
     /// Rounds up, as budgets and `maxSurge` do.
-    pub(crate) fn of(&self, total: u32) -> u32 {
+    pub fn of(&self, total: u32) -> u32 {
         match self {
             Self::Count(count) => *count,
             Self::Percent(text) => total
@@ -159,7 +159,7 @@ impl Share {
 /// A Kubernetes quantity, in thousandths.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash, PartialOrd, Ord, Deserialize)]
 #[serde(try_from = "serde_json::Value")]
-pub(crate) struct Quantity(pub(crate) u64);
+pub struct Quantity(pub(crate) u64);
 
 impl TryFrom<serde_json::Value> for Quantity {
     type Error = ParseError;

@@ -5,14 +5,17 @@ use std::fmt;
 use jiff::Timestamp;
 use serde::Serialize;
 
-use crate::{Blocker, Cause, Ending, Key, NoSurge};
+use careen_model::{Ending, Key};
 
-/// Where a node is on its way.
+use crate::{Blocker, Cause, NoSurge};
+
+/// A node's state as users are shown it.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub enum Stage {
     Admitted,
-    Emptying,
+    #[serde(rename = "emptying")]
+    Draining,
     LeavingLoadBalancers,
     Acting,
     Rebooting,
@@ -24,7 +27,7 @@ impl fmt::Display for Stage {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.pad(match self {
             Self::Admitted => "admitted",
-            Self::Emptying => "emptying",
+            Self::Draining => "emptying",
             Self::LeavingLoadBalancers => "leaving load balancers",
             Self::Acting => "acting",
             Self::Rebooting => "rebooting",
@@ -35,7 +38,6 @@ impl fmt::Display for Stage {
 }
 
 #[derive(Debug, Clone, PartialEq)]
-#[non_exhaustive]
 pub enum Note {
     Entered {
         node: String,
@@ -51,10 +53,10 @@ pub enum Note {
         pod: Key,
     },
 
-    GivenBack {
+    Reattached {
         pod: Key,
     },
-    /// The run ends though this pod could not be given back.
+    /// The run ends though this pod could not be reattached.
     Stranded {
         pod: Key,
         cause: Cause,
@@ -103,7 +105,8 @@ pub struct Report {
     pub outcome: Ending,
     pub nodes: Vec<NodeReport>,
     /// The PostDrain calls that this run could not deliver.
-    pub owed: Vec<Blocker>,
+    #[serde(rename = "owed")]
+    pub pending_post_drains: Vec<Blocker>,
 }
 
 impl Report {
@@ -117,7 +120,7 @@ impl Report {
         Self {
             outcome: Ending::Interrupted,
             nodes: nodes.into_iter().map(left).collect(),
-            owed: Vec::new(),
+            pending_post_drains: Vec::new(),
         }
     }
 
@@ -125,7 +128,7 @@ impl Report {
     pub fn absorb(&mut self, next: Self) {
         self.outcome = self.outcome.max(next.outcome);
         self.nodes.extend(next.nodes);
-        self.owed.extend(next.owed);
+        self.pending_post_drains.extend(next.pending_post_drains);
     }
 
     pub fn count(&self, result: NodeResult) -> usize {
@@ -155,22 +158,7 @@ pub enum NodeResult {
     NotNeeded,
     /// It was not acted on.
     LeftOver,
-    /// It stays closed.
+    /// It stays cordoned.
     Failed,
 }
 
-/// Why a run cannot go on. It gives its detached pods back, and leaves the nodes as they are.
-#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
-#[non_exhaustive]
-pub enum Halt {
-    #[error("roll {roll} is running already, held by {holder}")]
-    Busy { roll: String, holder: String },
-    #[error("another process has taken over roll {roll}, or deleted its Lease")]
-    Superseded { roll: String },
-    #[error("roll {roll} was begun for other nodes ({selection}); use another --name, or abort it")]
-    OtherSelection { roll: String, selection: String },
-    #[error("cannot read the Lease {lease}: {detail}")]
-    Unreadable { lease: String, detail: String },
-    #[error("cannot write the roll's Lease: {0}")]
-    Refused(String),
-}

@@ -1,17 +1,17 @@
-//! The planner's words to the executor, and the executor's answers.
+//! What the planner asks of the executor, and what the executor answers.
 
 use std::{fmt, sync::Arc, time::Duration};
 
 use jiff::Timestamp;
 use serde::Serialize;
 
-use crate::{Key, Lease, Node, Pod, Reboot};
+use careen_model::{Key, Lease, Node, Pod, Reboot};
 
 /// One request, or one command. It leaves the executor nothing to decide.
 ///
 /// Every write is conditional on the version that the planner saw, so a step that was decided on
 /// a stale cache fails instead of doing harm.
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, PartialEq)]
 pub enum Step {
     WriteNode {
         before: Arc<Node>,
@@ -25,13 +25,13 @@ pub enum Step {
     WriteLease(Box<Lease>),
     DeleteLease(Arc<Lease>),
     /// Marks a pod as not ready, which takes it out of its Services.
-    Withdraw(Arc<Pod>),
+    MarkUnready(Arc<Pod>),
     /// Takes that mark back, without waiting for the kubelet to do so.
-    Restore(Arc<Pod>),
+    MarkReady(Arc<Pod>),
     Evict(Arc<Pod>),
-    /// What has come of an eviction, past the cache: [`Outcome::Done`] if the pod is stopping,
-    /// [`Outcome::Stale`] if it has gone, and an [`Outcome::Answer`] if it still runs.
-    Find(Arc<Pod>),
+    /// Asks the server what has come of an eviction. Answered with [`Outcome::Done`] if the pod is
+/// terminating, [`Outcome::Stale`] if it has gone, and [`Outcome::Answer`] if it still runs.
+    GetPod(Arc<Pod>),
     /// Whether the server has the version that the cache has, and so has not taken a write that was
     /// decided on it. Answered with [`Outcome::Answer`].
     IsCurrent(Cached),
@@ -46,13 +46,13 @@ pub enum Step {
         node: String,
         pod: Key,
     },
-    /// Lets health checks act again on the Machine of a node that is not to come back.
-    Unshield {
+    /// Removes the skip-remediation annotation from the Machine of a node that is not to come back.
+    AllowRemediation {
         node: String,
         machine: Key,
     },
-    /// Lists a node's pods past the cache. Answered with [`Outcome::Pods`].
-    Recount {
+    /// Asks the server for a node's pods. Answered with [`Outcome::Pods`].
+    ListPods {
         node: String,
     },
     /// Reads the Lease that a node's kubelet renews. Answered with [`Outcome::Heartbeat`].
@@ -65,7 +65,7 @@ pub enum Step {
         node: String,
         command: Command,
     },
-    /// Asks past the cache. Answered with [`Outcome::Answer`], which is false for a node that is gone.
+    /// Asks the server. Answered with [`Outcome::Answer`], which is false for a node that is gone.
     IsCordoned {
         node: String,
     },
@@ -73,8 +73,24 @@ pub enum Step {
     CallPlugin(PluginCall),
 }
 
+impl Step {
+    /// The existing pod that the step is about.
+    pub(crate) fn pod(&self) -> Option<&Arc<Pod>> {
+        match self {
+            Self::WritePod { before: pod, .. }
+            | Self::MarkUnready(pod)
+            | Self::MarkReady(pod)
+            | Self::Evict(pod)
+            | Self::GetPod(pod)
+            | Self::AskAutoscaler(pod)
+            | Self::IsCurrent(Cached::Pod(pod)) => Some(pod),
+            _ => None,
+        }
+    }
+}
+
 /// An object that careen writes, as the cache has it.
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, PartialEq)]
 pub enum Cached {
     Node(Arc<Node>),
     Pod(Arc<Pod>),
@@ -107,7 +123,7 @@ impl Cached {
     }
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Command {
     /// Brings up the capacity that is to take the node's pods, before the node is cordoned.
     Provision,
@@ -158,8 +174,8 @@ pub enum Outcome {
         detail: String,
         retry_after: Option<Duration>,
     },
-    /// A disruption budget said no.
-    Budget(String),
+    /// A PodDisruptionBudget said no.
+    Pdb(String),
     /// An admission webhook said no, which means "not yet".
     Webhook(String),
     /// A plugin said no, perhaps with a reason.
@@ -169,8 +185,8 @@ pub enum Outcome {
 }
 
 impl Outcome {
-    /// The answer to [`Step::Find`], from the pod with that UID.
-    pub fn of_finding(pod: Option<&Pod>) -> Self {
+    /// The answer to [`Step::GetPod`], from the pod with that UID.
+    pub fn of_get_pod(pod: Option<&Pod>) -> Self {
         pod.map_or(Self::Stale, |pod| {
             if pod.deletion.is_some() {
                 Self::Done
@@ -188,18 +204,18 @@ impl fmt::Display for Step {
             Self::WritePod { before, .. } => write!(f, "write pod {}", before.key),
             Self::WriteLease(lease) => write!(f, "write Lease {}", lease.name),
             Self::DeleteLease(lease) => write!(f, "delete Lease {}", lease.name),
-            Self::Withdraw(pod) => write!(f, "withdraw pod {}", pod.key),
-            Self::Restore(pod) => write!(f, "restore pod {}", pod.key),
+            Self::MarkUnready(pod) => write!(f, "withdraw pod {}", pod.key),
+            Self::MarkReady(pod) => write!(f, "restore pod {}", pod.key),
             Self::StartReboot { pod, .. } => write!(f, "create pod {pod}"),
             Self::EndReboot { pod, .. } => write!(f, "delete pod {pod}"),
-            Self::Unshield { machine, .. } => write!(f, "unshield Machine {machine}"),
+            Self::AllowRemediation { machine, .. } => write!(f, "unshield Machine {machine}"),
             Self::Evict(pod) => write!(f, "evict pod {}", pod.key),
-            Self::Find(pod) | Self::IsCurrent(Cached::Pod(pod)) => {
+            Self::GetPod(pod) | Self::IsCurrent(Cached::Pod(pod)) => {
                 write!(f, "read pod {}", pod.key)
             }
             Self::IsCurrent(Cached::Node(node)) => write!(f, "read node {}", node.name),
             Self::IsCurrent(Cached::Lease { name, .. }) => write!(f, "read Lease {name}"),
-            Self::Recount { node } => write!(f, "list the pods of {node}"),
+            Self::ListPods { node } => write!(f, "list the pods of {node}"),
             Self::ReadHeartbeat { node } => write!(f, "read the Lease of node {node}"),
             Self::AskAutoscaler(pod) => write!(f, "read the Events of pod {}", pod.key),
             Self::Run { node, command } => write!(f, "run {command:?} for {node}"),
@@ -222,7 +238,7 @@ impl fmt::Display for Outcome {
             Self::Stale => f.write_str("stale"),
             Self::Veto(reason) => f.write_str(reason.as_deref().unwrap_or("no")),
             Self::Unavailable { detail, .. }
-            | Self::Budget(detail)
+            | Self::Pdb(detail)
             | Self::Webhook(detail)
             | Self::Failed(detail) => f.write_str(detail),
         }

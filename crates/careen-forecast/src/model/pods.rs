@@ -1,73 +1,76 @@
 //! A pod's life in the model: eviction, replacement, start and stop.
 
-use std::{sync::Arc, time::Duration};
+use std::{cmp::Reverse, sync::Arc, time::Duration};
 
-use super::{Event, Model, Timer};
-use crate::{
-    Attachment, BatchJob, Budget, Fleet, Key, Kind, Outcome, Pod,
-    fleet::{Deletion, PodPhase, Trouble, in_namespace},
-    units::after,
-};
+use careen_model::{Attachment, BatchJob, Deletion, Key, Kind, Misfit, Name, Pdb, Pod, PodPhase, Trouble, Uid, after};
+use careen_planner::Outcome;
+
+use super::cluster::{Event, Model, Timer};
 
 /// A pod that is this far past twice its usual start, or past its grace period, is taken to be stuck.
 const SLACK: Duration = Duration::from_secs(5);
-
-/// How often a kubelet puts the status of its pods right.
+/// How often a kubelet corrects the status of its pods.
 const KUBELET_PERIOD: Duration = Duration::from_secs(10);
 
 impl Model {
-    pub(super) fn resume_what_is_in_motion(&mut self) {
-        for node in Vec::from_iter(self.fleet.nodes.keys().cloned()) {
-            self.detach_unused(&node, |_, _| true);
+    /// Sets the timers for the pods that are starting or stopping, and for unused volumes.
+    pub(super) fn resume_pods_in_motion(&mut self) {
+        for node in Vec::from_iter(self.cluster.nodes().cloned()) {
+            let attachments = self.cluster.attachments_on(&node.name).cloned().collect();
+            self.detach_unused(attachments);
         }
-        let moving: Vec<_> = self
-            .fleet
-            .pods
-            .values()
-            .filter(|pod| !pod.is_serving())
-            .cloned()
-            .collect();
-        for pod in moving {
+        let mut pods = Vec::from_iter(self.cluster.pods().filter(|pod| !pod.is_serving()).cloned());
+        pods.sort_by(|a, b| a.key.cmp(&b.key));
+        for pod in pods {
             let startup = self.startups.of_pod(&pod);
-            match pod.deletion {
-                Some(deletion) if self.now < after(deletion.due, SLACK) => self.stop(&pod),
-                _ if !pod.is_live() => {}
-                _ if pod.node.is_none() => drop(self.unscheduled.insert(pod.key.clone())),
-                _ if pod.trouble.is_some()
-                    || after(pod.created, startup * 2 + SLACK) < self.now =>
-                {
-                    self.broken.insert(pod.uid.clone());
-                }
-                _ => self.set_timer(after(pod.created, startup), Timer::Ready(pod)),
+            if pod.deletion.is_some_and(|deletion| self.now < after(deletion.due, SLACK)) {
+                self.stop(&pod);
+            } else if !pod.is_live() {
+                continue;
+            } else if pod.node.is_none() {
+                self.unscheduled.insert(pod.key.clone());
+            } else if pod.trouble.is_some() || after(pod.created, startup * 2 + SLACK) < self.now {
+                self.broken.insert(pod.uid.clone());
+            } else {
+                self.set_timer(after(pod.created, startup), Timer::Ready(pod));
             }
         }
     }
 
-    /// The API server's eviction handler.
-    pub(super) fn evict(&mut self, pod: &Arc<Pod>) -> Outcome {
-        let is_allowed = match self.fleet.budgets_of(pod)[..] {
-            _ if pod.deletion.is_some() => return Outcome::Done,
-            _ if self.ignores_budgets => true,
-            [] => true,
-            [budget] => {
-                (!pod.is_serving() && budget.lets_unready_go())
-                    || (budget.observed && budget.allowed > 0)
-            }
-            _ => false,
-        };
-        if !is_allowed {
-            return Outcome::Budget("its disruption budget is shut".into());
+    /// Whether the pod will never be ready.
+pub(crate) fn is_broken(&self, pod: &Pod) -> bool {
+    self.broken.contains(&pod.uid)
+}
+
+/// The API server's eviction handler.
+    pub(crate) fn evict(&mut self, pod: &Pod) -> Outcome {
+        let Some(pod) = self.cluster.current(pod).cloned() else { return Outcome::Stale };
+        if pod.deletion.is_some() {
+            return Outcome::Done;
         }
-        self.delete(pod);
-        if let Some(job) = self.fleet.job_of(pod).filter(|_| !pod.is_finished()) {
+        if !self.ignores_pdbs && !self.do_pdbs_allow(&pod) {
+            return Outcome::Pdb("its disruption budget is shut".into());
+        }
+        self.delete(&pod);
+        if !pod.is_finished()
+            && let Some(job) = self.cluster.job_of(&pod)
+        {
             let mut job = BatchJob::clone(job);
             job.failed = job.failed.saturating_add(1);
-            self.fleet.insert(job);
+            self.cluster.insert(job);
         }
-        if !is_stateful(pod) && !pod.is_detached() {
-            self.replace(pod);
+        if !is_stateful(&pod) && !pod.is_detached() {
+            self.replace(&pod);
         }
         Outcome::Done
+    }
+
+    fn do_pdbs_allow(&self, pod: &Pod) -> bool {
+        match self.cluster.pdbs_of(pod)[..] {
+            [] => true,
+            [pdb] => (!pod.is_serving() && pdb.lets_unready_go()) || (pdb.observed && pdb.allowed > 0),
+            _ => false,
+        }
     }
 
     /// What a ReplicaSet makes of losing a pod, or of getting one back.
@@ -75,72 +78,62 @@ impl Model {
         let after = self.put_pod(after);
         if after.is_detached() && !before.is_detached() {
             self.replace(before);
-        } else if let (true, Some(home)) = (before.is_detached(), after.controller()) {
-            let least_worth = |pod: &&Arc<Pod>| {
-                (
-                    pod.node.is_some(),
-                    pod.is_serving(),
-                    std::cmp::Reverse(pod.created),
-                )
-            };
-            let surplus = self
-                .attached(&home.uid)
-                .min_by_key(least_worth)
-                .filter(|_| self.shortfall(&home.uid) < 0);
-            surplus.cloned().inspect(|pod| self.delete(pod));
+        } else if before.is_detached()
+            && let Some(owner) = after.controller()
+            && self.shortfall(&owner.uid) < 0
+        {
+            let worth = |pod: &&Arc<Pod>| (pod.node.is_some(), pod.is_serving(), Reverse(pod.created));
+            if let Some(surplus) = self.attached(&owner.uid).min_by_key(worth).cloned() {
+                self.delete(&surplus);
+            }
         }
     }
 
-    fn attached(&self, controller: &str) -> impl Iterator<Item = &Arc<Pod>> + use<'_> {
-        self.fleet
-            .pods_at_home(controller)
-            .filter(|pod| pod.is_live() && !pod.is_detached())
+    fn attached(&self, controller: &Uid) -> impl Iterator<Item = &Arc<Pod>> + use<'_> {
+        let pods = self.cluster.pods_of_controller(controller);
+        pods.filter(|pod| pod.is_live() && !pod.is_detached())
     }
 
-    /// A controller that the fleet does not know is taken to replace every pod.
-    fn shortfall(&self, controller: &str) -> i64 {
-        self.fleet.workloads.get(controller).map_or(1, |set| {
-            i64::from(set.replicas) - self.attached(controller).count() as i64
-        })
+    /// How many pods a controller lacks. One that careen does not know is taken to replace every pod.
+    fn shortfall(&self, controller: &Uid) -> i64 {
+        match self.cluster.workload(controller) {
+            Some(workload) => i64::from(workload.replicas) - self.attached(controller).count() as i64,
+            None => 1,
+        }
     }
 
     fn replace(&mut self, original: &Arc<Pod>) {
-        let home = original
-            .controller()
-            .filter(|_| !original.is_finished() && original.daemon().is_none());
-        let Some(home) = home.filter(|home| self.shortfall(&home.uid) > 0) else {
+        let Some(owner) = original.controller() else { return };
+        if original.is_finished() || original.daemon().is_some() || self.shortfall(&owner.uid) <= 0 {
             return;
-        };
-        let uid = self.next_id();
+        }
+        let uid = Uid::from(self.next_id());
         let name = if is_stateful(original) {
             original.key.name.clone()
         } else {
-            format!("{}-{uid}", home.name)
+            format!("{}-{uid}", owner.name).into()
         };
         if self.broken.contains(&original.uid) {
             self.broken.insert(uid.clone());
         }
         let replacement = self.put_pod(Pod {
             key: Key::new(&original.key.namespace, name),
-            uid,
+            uid: uid.clone(),
             node: None,
             created: self.now,
             phase: PodPhase::Pending,
             ready_since: None,
-            is_withdrawn: false,
+            is_marked_unready: false,
             restarts: 0,
             index_failures: original.index_failures.saturating_add(1),
             trouble: None,
             deletion: None,
             ephemeral_claims: Vec::new(),
-            ..original.given_back()
+            ..original.reattached()
         });
         self.unscheduled.insert(replacement.key.clone());
         self.should_schedule = true;
-        self.events.push(Event::Created {
-            replacement,
-            original: Arc::clone(original),
-        });
+        self.events.push(Event::Created { replacement: uid, original: Arc::clone(original) });
     }
 
     pub(super) fn schedule(&mut self) {
@@ -148,150 +141,91 @@ impl Model {
             return;
         }
         for key in std::mem::take(&mut self.unscheduled) {
-            let Some(pod) = self
-                .fleet
-                .pods
-                .get(&key)
-                .filter(|pod| pod.is_live())
-                .cloned()
-            else {
-                continue;
-            };
-            match self.scheduler.choose(&self.fleet, &pod) {
-                Ok(node) => self.start(&pod, Some(node)),
-                Err(_) if !self.assumptions.judges_room => self.start(&pod, None),
+            let Some(pod) = self.cluster.pod(&key).filter(|pod| pod.is_live()).cloned() else { continue };
+            match self.scheduler.choose(&self.cluster, &pod) {
+                Ok(node) => self.start(&pod, node),
+                // It starts on a node with no name, somewhere out of sight.
+                Err(_) if !self.assumptions.judges_room => self.start(&pod, Name::default()),
                 Err(misfits) => {
-                    let trouble = Some(Trouble::Unschedulable(super::Misfit::describe(&misfits)));
+                    let trouble = Some(Trouble::Unschedulable(Misfit::describe(&misfits)));
                     if pod.trouble != trouble {
-                        self.put_pod(Pod {
-                            trouble,
-                            ..Pod::clone(&pod)
-                        });
+                        self.put_pod(Pod { trouble, ..Pod::clone(&pod) });
                     }
-                    self.events.push(Event::Unschedulable(pod, misfits));
+                    self.events.push(Event::Unschedulable(pod.uid.clone(), misfits));
                     self.unscheduled.insert(key);
                 }
             }
         }
     }
 
-    /// With no node, the pod starts somewhere out of sight.
-    fn start(&mut self, pod: &Pod, node: Option<String>) {
-        let (node, mut from) = (node.unwrap_or_default(), self.now);
-
-        let mut attachments = Vec::new();
-        for attachment in self
-            .fleet
-            .volumes_of(pod)
-            .flat_map(|volume| self.fleet.attachments_of(volume))
-        {
-            // It must first come off its old node.
-            from = after(
-                self.now,
-                self.assumptions.detach
-                    + if is_stateful(pod) {
-                        Duration::ZERO
-                    } else {
-                        self.assumptions.stop
-                    },
-            );
-            attachments.push(Attachment {
-                node: node.clone(),
-                ..Attachment::clone(attachment)
-            });
+    fn start(&mut self, pod: &Pod, node: Name) {
+        let volumes = self.cluster.volumes_of(pod);
+        let attached = Vec::from_iter(volumes.flat_map(|volume| self.cluster.attachments_of(volume)).cloned());
+        // A volume must first detach from its old node. A StatefulSet's old pod has stopped already.
+        let wait_for_volumes = if attached.is_empty() {
+            Duration::ZERO
+        } else if is_stateful(pod) {
+            self.assumptions.detach
+        } else {
+            self.assumptions.stop + self.assumptions.detach
+        };
+        for attachment in attached {
+            self.cluster.insert(Attachment { node: node.to_string(), ..Attachment::clone(&attachment) });
         }
-        attachments
-            .into_iter()
-            .for_each(|attachment| self.fleet.insert(attachment));
-        let pod = self.put_pod(Pod {
-            node: Some(node),
-            phase: PodPhase::Running,
-            trouble: None,
-            ..pod.clone()
-        });
+        let pod = self.put_pod(Pod { node: Some(node), phase: PodPhase::Running, trouble: None, ..pod.clone() });
         self.events.push(Event::NoLongerPending(pod.uid.clone()));
         if !self.broken.contains(&pod.uid) {
-            self.set_timer(after(from, self.startups.of_pod(&pod)), Timer::Ready(pod));
+            let ready_at = after(self.now, wait_for_volumes + self.startups.of_pod(&pod));
+            self.set_timer(ready_at, Timer::Ready(pod));
         }
     }
 
-    pub(super) fn withdraw(&mut self, pod: &Pod) {
-        let pod = self.put_pod(Pod {
-            ready_since: None,
-            is_withdrawn: true,
-            ..pod.clone()
-        });
+    pub(super) fn mark_unready(&mut self, pod: &Pod) {
+        let Some(pod) = self.cluster.current(pod) else { return };
+        let pod = self.put_pod(Pod { ready_since: None, is_marked_unready: true, ..Pod::clone(pod) });
         self.set_timer(after(self.now, KUBELET_PERIOD), Timer::Ready(pod));
     }
 
     pub(super) fn become_ready(&mut self, pod: &Pod) {
-        if let Some(pod) = self
-            .current(pod)
-            .filter(|pod| pod.is_live() && !pod.is_serving())
-        {
-            self.put_pod(Pod {
-                ready_since: Some(self.now),
-                is_withdrawn: false,
-                phase: PodPhase::Running,
-                ..Pod::clone(&pod)
-            });
+        let found = self.cluster.current(pod);
+        if let Some(pod) = found.filter(|pod| pod.is_live() && !pod.is_serving()) {
+            self.put_pod(Pod { ready_since: Some(self.now), is_marked_unready: false, phase: PodPhase::Running, ..Pod::clone(pod) });
         }
     }
 
-    /// Has a pod that runs to completion succeed, after this long.
+    /// Has a pod that runs to completion succeed after this long.
     pub(crate) fn complete_after(&mut self, pod: &Arc<Pod>, duration: Duration) {
         self.set_timer(after(self.now, duration), Timer::Completed(Arc::clone(pod)));
     }
 
     pub(super) fn complete(&mut self, pod: &Pod) {
-        let Some(pod) = self.current(pod).filter(|pod| pod.is_live()) else {
-            return;
-        };
-        let pod = self.put_pod(Pod {
-            phase: PodPhase::Succeeded,
-            ready_since: None,
-            ..Pod::clone(&pod)
-        });
+        let Some(pod) = self.cluster.current(pod).filter(|pod| pod.is_live()) else { return };
+        let pod = self.put_pod(Pod { phase: PodPhase::Succeeded, ready_since: None, ..Pod::clone(pod) });
         self.free_resources_of(&pod);
     }
 
+    /// Finalizers are taken to be removed in time.
     fn delete(&mut self, pod: &Pod) {
-        let deletion = Some(Deletion {
-            due: after(self.now, pod.grace_period),
-            stopped: false,
-        });
-        let pod = self.put_pod(Pod {
-            deletion,
-            finalizers: Vec::new(),
-            ..pod.clone()
-        });
+        let deletion = Deletion { due: after(self.now, pod.grace_period), stopped: false };
+        let pod = self.put_pod(Pod { deletion: Some(deletion), finalizers: Vec::new(), ..pod.clone() });
         self.events.push(Event::NoLongerPending(pod.uid.clone()));
         self.stop(&pod);
     }
 
-    /// A pod on a node that is down never stops. Finalizers are taken to be removed in time.
     fn stop(&mut self, pod: &Arc<Pod>) {
         let is_running = pod.node.is_some() && !pod.is_finished();
-        let is_stuck = pod.deletion.is_some_and(|deletion| deletion.stopped)
-            || (is_running
-                && pod
-                    .node
-                    .iter()
-                    .filter_map(|name| self.fleet.node(name))
-                    .any(|node| !node.ready));
-        if !is_stuck {
-            let duration = if is_running {
-                self.assumptions.stop.min(pod.grace_period)
-            } else {
-                Duration::ZERO
-            };
-            self.set_timer(after(self.now, duration), Timer::Gone(Arc::clone(pod)));
+        let is_kept_by_finalizer = pod.deletion.is_some_and(|deletion| deletion.stopped);
+        let has_dead_kubelet = is_running && self.cluster.node_of(pod).is_some_and(|node| !node.ready);
+        if is_kept_by_finalizer || has_dead_kubelet {
+            return;
         }
+        let duration = if is_running { self.assumptions.stop.min(pod.grace_period) } else { Duration::ZERO };
+        self.set_timer(after(self.now, duration), Timer::Gone(Arc::clone(pod)));
     }
 
     pub(super) fn disappear(&mut self, pod: &Pod) {
-        let Some(pod) = self.current(pod) else { return };
-        Arc::clone(&pod).store(&mut self.fleet, false);
+        let Some(pod) = self.cluster.current(pod).cloned() else { return };
+        Arc::clone(&pod).store(&mut self.cluster, false);
         self.scheduler.account(Some(&pod), None);
         self.free_resources_of(&pod);
         if is_stateful(&pod) {
@@ -301,80 +235,51 @@ impl Model {
 
     fn free_resources_of(&mut self, pod: &Pod) {
         self.should_schedule = true;
-        self.detach_unused(
-            pod.node.as_deref().unwrap_or_default(),
-            |attachment, fleet| {
-                fleet
-                    .volumes_of(pod)
-                    .any(|volume| Some(volume) == attachment.volume.as_ref())
-            },
-        );
+        let is_of_pod = |it: &Attachment| self.cluster.volumes_of(pod).any(|volume| Some(volume) == it.volume.as_ref());
+        let on_node = self.cluster.attachments_on(pod.node.as_deref().unwrap_or_default());
+        self.detach_unused(on_node.filter(|it| is_of_pod(it)).cloned().collect());
     }
 
-    /// A volume that no pod on its node uses comes off, unless that is failing already.
-    fn detach_unused(&mut self, node: &str, is_due: impl Fn(&Attachment, &Fleet) -> bool) {
-        let fleet = &self.fleet;
-        let is_used = |volume: &String| {
-            fleet
-                .pods_on(node)
-                .filter(|pod| !pod.is_finished())
-                .any(|pod| fleet.volumes_of(pod).any(|used| used == volume))
-        };
-        let due = fleet
-            .attachments_on(node)
-            .filter(|attachment| is_due(attachment, fleet) && attachment.detach_error.is_none());
-        for attachment in due
-            .filter(|attachment| !attachment.volume.iter().any(is_used))
-            .cloned()
-            .collect::<Vec<_>>()
-        {
-            self.set_timer(
-                after(self.now, self.assumptions.detach),
-                Timer::Detached(attachment),
-            );
+    /// A volume that no pod on its node uses detaches, unless that is failing already.
+    fn detach_unused(&mut self, attachments: Vec<Arc<Attachment>>) {
+        for attachment in attachments {
+            let cluster = &self.cluster;
+            let running = cluster.pods_on(&attachment.node).filter(|pod| !pod.is_finished());
+            let is_used = running.flat_map(|pod| cluster.volumes_of(pod)).any(|volume| Some(volume) == attachment.volume.as_ref());
+            if !is_used && attachment.detach_error.is_none() {
+                self.set_timer(after(self.now, self.assumptions.detach), Timer::Detached(attachment));
+            }
         }
     }
 
-    /// Stores a pod, and keeps the scheduler's books and the budgets in step with it.
-    pub(crate) fn put_pod(&mut self, pod: Pod) -> Arc<Pod> {
-        let old = self.current(&pod);
-        let pod = Arc::new(Pod {
-            version: self.next_id(),
-            ..pod
-        });
-        Arc::clone(&pod).store(&mut self.fleet, true);
+    /// Stores a pod, and keeps the scheduler and the PDBs in step with it.
+    pub(crate) fn put_pod(&mut self, mut pod: Pod) -> Arc<Pod> {
+        let old = self.cluster.current(&pod).cloned();
+        pod.version = self.next_id();
+        let pod = Arc::new(pod);
+        Arc::clone(&pod).store(&mut self.cluster, true);
         self.scheduler.account(old.as_ref(), Some(&pod));
         if old.is_some_and(|old| old.is_serving()) != pod.is_serving() {
-            self.events
-                .push(Event::Serving(Arc::clone(&pod), pod.is_serving()));
-            let budgets = in_namespace(&self.fleet.budgets, &pod.key.namespace)
-                .filter(|budget| budget.covers(&pod));
-            for budget in budgets.cloned().collect::<Vec<_>>() {
-                let healthy =
-                    budget
-                        .healthy
-                        .saturating_add_signed(if pod.is_serving() { 1 } else { -1 });
-                let is_computable = budget.expected > 0 && budget.sync_failure.is_none();
-                let allowed = if is_computable {
-                    healthy.saturating_sub(budget.needed)
-                } else {
-                    0
-                };
-                let version = self.next_id();
-                self.fleet.insert(Budget {
-                    healthy,
-                    allowed,
-                    version,
-                    ..Budget::clone(&budget)
-                });
-            }
+            self.events.push(Event::Serving(Arc::clone(&pod), pod.is_serving()));
+            self.update_pdbs_of(&pod);
         }
         pod
     }
+
+    /// For a pod that has just begun or ceased to serve.
+    fn update_pdbs_of(&mut self, pod: &Pod) {
+        let pdbs = self.cluster.pdbs_selecting(pod).into_iter();
+        for mut pdb in Vec::from_iter(pdbs.map(|pdb| Pdb::clone(pdb))) {
+            pdb.healthy = pdb.healthy.saturating_add_signed(if pod.is_serving() { 1 } else { -1 });
+            let is_computable = pdb.expected > 0 && pdb.sync_failure.is_none();
+            pdb.allowed = if is_computable { pdb.healthy.saturating_sub(pdb.needed) } else { 0 };
+            pdb.version = self.next_id();
+            self.cluster.insert(pdb);
+        }
+    }
 }
 
-/// Its replacement has the same name, and so is made only once it is gone.
+/// Its replacement has the same name, and so is created only once it is gone.
 fn is_stateful(pod: &Pod) -> bool {
-    pod.controller()
-        .is_some_and(|owner| owner.kind == "StatefulSet")
+    pod.controller().is_some_and(|owner| owner.kind == "StatefulSet")
 }

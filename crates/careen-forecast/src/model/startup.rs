@@ -1,23 +1,23 @@
 //! How long a replacement will take to start, judged by how long the running pods took.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::time::Duration;
 
-use crate::{Fleet, Pod};
+use careen_model::{ClusterState, HashMap, Pod, Uid};
 
-/// For a fleet in which no pod tells.
+/// For a cluster in which no pod tells how long it took.
 const GUESS: Duration = Duration::from_secs(10);
 
 pub struct Startups {
-    by_controller: BTreeMap<String, Duration>,
+    by_controller: HashMap<Uid, Duration>,
     overall: Duration,
 }
 
 impl Startups {
-    pub fn of(fleet: &Fleet) -> Self {
-        let mut samples: BTreeMap<String, Vec<Duration>> = BTreeMap::new();
-        for pod in fleet.pods.values().filter(|pod| pod.daemon().is_none()) {
-            if let Some((home, startup)) = pod.home().zip(pod.startup) {
-                samples.entry(home.uid.clone()).or_default().push(startup);
+    pub fn of(cluster: &ClusterState) -> Self {
+        let mut samples: HashMap<Uid, Vec<Duration>> = HashMap::default();
+for pod in cluster.pods().filter(|pod| pod.daemon().is_none()) {
+            if let Some((owner, startup)) = pod.original_controller().zip(pod.startup) {
+                samples.entry(owner.uid.clone()).or_default().push(startup);
             }
         }
         let overall = typical(samples.values().flatten().copied().collect()).unwrap_or(GUESS);
@@ -32,10 +32,11 @@ impl Startups {
     }
 
     pub(super) fn of_pod(&self, pod: &Pod) -> Duration {
-        self.of_controller(pod.home().map_or("", |home| &home.uid))
+        let controller = pod.original_controller();
+controller.map_or(self.overall, |owner| self.of_controller(&owner.uid))
     }
 
-    pub fn of_controller(&self, uid: &str) -> Duration {
+    pub fn of_controller(&self, uid: &Uid) -> Duration {
         self.by_controller.get(uid).copied().unwrap_or(self.overall)
     }
 }

@@ -7,7 +7,7 @@ use super::{
     essentials,
     format::{FORMAT_VERSION, HEADER, snapshot_kinds},
 };
-use crate::{DecodedObject, WatchedKind};
+use careen_model::{DecodedObject, WatchedKind};
 
 #[derive(Debug, thiserror::Error)]
 pub enum ObjectError {

@@ -2,7 +2,7 @@
 
 use std::sync::LazyLock;
 
-use crate::Container;
+use careen_model::Container;
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
 

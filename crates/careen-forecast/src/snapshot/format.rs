@@ -7,7 +7,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::essentials;
-use crate::{ApiResource, IfAbsent, Scope, WatchedKind};
+use careen_model::{ApiResource, IfAbsent, Scope, WatchedKind};
 
 /// The `apiVersion` and `kind` of the first item.
 pub(super) const HEADER: (&str, &str) = ("careen.dev/v1alpha1", "Snapshot");

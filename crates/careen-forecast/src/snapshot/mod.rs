@@ -11,6 +11,8 @@ use std::{
     path::PathBuf,
 };
 
+use careen_input::{DocumentError, TextReader, for_each_object, input_name};
+use careen_model::{ClusterState, IfAbsent, WatchedKind};
 use serde::Serialize;
 use serde_json::Value;
 
@@ -19,11 +21,7 @@ pub use self::{
     entry::ObjectError,
     format::{Essentials, ListedKind, Listing, snapshot_kinds},
 };
-use crate::{
-    Fleet, IfAbsent, WatchedKind,
-    documents::{DocumentError, for_each_object},
-    text::{TextReader, input_name},
-};
+
 
 /// About what kubectl prints for the largest cluster that Kubernetes supports.
 const MAX_FILE_BYTES: u64 = 2 << 30;
@@ -46,7 +44,7 @@ pub enum InputError {
 
 #[derive(Default)]
 pub struct Snapshot {
-    pub fleet: Fleet,
+    pub cluster: ClusterState,
     /// The kinds of which the input has an object, or says that it has them all.
     kinds: BTreeSet<String>,
     /// The cluster's version, if the file says.
@@ -120,10 +118,10 @@ impl Snapshot {
             }
             Entry::Watched(kind, object) => {
                 self.kinds.insert(kind.api().kind.into());
-                object.insert_into(&mut self.fleet);
+                object.insert_into(&mut self.cluster);
             }
             Entry::Lease(lease) if lease.namespace.as_deref() == Some(state_namespace) => {
-                lease.decoded?.insert_into(&mut self.fleet);
+                lease.decoded?.insert_into(&mut self.cluster);
             }
             Entry::Lease(_) | Entry::Other => {}
             Entry::Invalid(error) => return Err(error),

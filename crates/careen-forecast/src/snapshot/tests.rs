@@ -32,7 +32,7 @@ fn read(bytes: impl Into<Vec<u8>>) -> Result<String, String> {
         .map_err(|error| error.to_string())?;
     Ok(Vec::from_iter(
         snapshot
-            .fleet
+            .cluster
             .nodes()
             .filter(|node| node.cordoned)
             .map(|node| &*node.name),
@@ -198,7 +198,7 @@ fn only_the_leases_in_the_state_namespace_count() {
 
 #[test]
 fn a_written_snapshot_is_read_back_with_no_gap() {
-    let listed = |api: crate::ApiResource| {
+    let listed = |api: careen_model::ApiResource| {
         let item = json!({ "metadata": { "name": "n1", "uid": "u1" }, "status": {} });
         let objects = match api.kind {
             "Node" | "DaemonSet" => vec![item.into()],
@@ -224,7 +224,7 @@ fn a_written_snapshot_is_read_back_with_no_gap() {
     snapshot
         .add_text(TextReader::new(&file[..], MAX_FILE_BYTES), "")
         .unwrap();
-    assert!(snapshot.unchecked().is_empty() && snapshot.fleet.node("n1").is_some());
+    assert!(snapshot.unchecked().is_empty() && snapshot.cluster.node("n1").is_some());
     assert_eq!(snapshot.kubernetes.as_deref(), Some("v1.34.3"));
     assert_eq!(snapshot.objects.unwrap()["u1"]["apiVersion"], "apps/v1");
 }

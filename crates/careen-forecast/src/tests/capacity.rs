@@ -7,7 +7,7 @@ use crate::*;
 fn losses(world: &World, removed: &[&str], replaced: &[&str]) -> String {
     let successor = |name: &str| Node {
         name: format!("{name}-new"),
-        ..Node::clone(world.fleet.node(name).unwrap())
+        ..Node::clone(world.cluster.node(name).unwrap())
     };
     let removed = removed.iter().map(|name| (name.to_string(), None));
     let retirements = removed
@@ -17,7 +17,7 @@ fn losses(world: &World, removed: &[&str], replaced: &[&str]) -> String {
                 .map(|name| (name.to_string(), Some(successor(name)))),
         )
         .collect();
-    let unplaced = unplaced_apps(&world.fleet, &retirements, start());
+    let unplaced = unplaced_apps(&world.cluster, &retirements, start());
     Vec::from_iter(
         unplaced
             .iter()

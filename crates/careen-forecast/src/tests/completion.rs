@@ -9,19 +9,19 @@ use super::{
     world::{World, closed, drain, kinds, pod, roll, start},
 };
 use crate::{
-    fate::{Fate, fate},
+    fate::{Disposition, fate},
     model::Model,
     *,
 };
 
 fn first_pod(world: &World) -> Pod {
-    Pod::clone(&world.fleet.pods[&Key::new("ns", "job-0")])
+    Pod::clone(&world.cluster.pods[&Key::new("ns", "job-0")])
 }
 
 fn is_awaited(world: &World, policy: &PodPolicy) -> bool {
     matches!(
-        fate(&world.fleet, policy, &first_pod(world), start()),
-        Fate::Awaited(Cause::JobWouldFail { .. })
+        disposition(&world.cluster, policy, &first_pod(world), start()),
+        Disposition::Awaited(Cause::JobWouldFail { .. })
     )
 }
 
@@ -101,9 +101,9 @@ fn a_pod_is_awaited_if_its_eviction_would_fail_its_job() {
     ));
 
     let mut stuck = World::new("a").with_job("job", &[0], json!({ "backoffLimit": 0 }));
-    let trouble = Some(fleet::Trouble::Container("ImagePullBackOff".into()));
-    stuck.fleet.insert(Pod {
-        phase: fleet::PodPhase::Pending,
+    let trouble = Some(objects::Trouble::Container("ImagePullBackOff".into()));
+    stuck.cluster.insert(Pod {
+        phase: objects::PodPhase::Pending,
         trouble,
         ..first_pod(&stuck)
     });
@@ -113,7 +113,7 @@ fn a_pod_is_awaited_if_its_eviction_would_fail_its_job() {
     );
 
     let mut retried = World::new("a").with_job("job", &[0], per_index(1));
-    retried.fleet.insert(Pod {
+    retried.cluster.insert(Pod {
         index_failures: 1,
         ..first_pod(&retried)
     });
@@ -129,11 +129,11 @@ fn runner(annotations: Value) -> Value {
 }
 
 /// The first node's pods complete after 20 s. Returns the report, and the pods that are left.
-fn run_while_it_completes(world: World, job: Job, policy: PodPolicy) -> (Report, Vec<String>) {
+fn run_while_it_completes(world: World, job: Operation, policy: PodPolicy) -> (Report, Vec<String>) {
     let complete = |model: &mut Model| {
         if between(start(), model.now) == Duration::from_secs(20) {
-            for pod in Vec::from_iter(model.fleet.pods_on("n0").cloned()) {
-                assert!(model.fleet.nodes["n0"].cordoned);
+            for pod in Vec::from_iter(model.cluster.pods_on("n0").cloned()) {
+                assert!(model.cluster.nodes["n0"].cordoned);
                 model.complete_after(&pod, Duration::ZERO);
             }
         }
@@ -142,7 +142,7 @@ fn run_while_it_completes(world: World, job: Job, policy: PodPolicy) -> (Report,
     (
         report,
         model
-            .fleet
+            .cluster
             .pods_on("n0")
             .map(|pod| pod.key.name.clone())
             .collect(),
@@ -154,7 +154,7 @@ fn work_is_awaited_on_a_cordoned_node_and_left_there_once_it_has_finished() {
     let fragile = |world: World| world.with_job("job", &[0], json!({ "backoffLimit": 0 }));
     let held =
         World::new("aa").with::<Pod>(runner(json!({ "karpenter.sh/do-not-disrupt": "true" })));
-    let rolling = || Job::Roll(Box::new(roll("r", "1")));
+    let rolling = || Operation::Roll(Box::new(roll("r", "1")));
     let patient = PodPolicy {
         finish_wait: Some(Duration::from_secs(30)),
         ..PodPolicy::default()
@@ -220,20 +220,20 @@ fn the_wait_for_work_ends_with_its_time_limit() {
 
 #[test]
 fn a_plan_lists_the_work_that_is_awaited_and_the_work_that_is_cut_short() {
-    let World { fleet } = World::new("aa")
+    let World { cluster } = World::new("aa")
         .with_job("fragile", &[0], json!({ "backoffLimit": 0 }))
         .with_job("sturdy", &[0], json!({ "backoffLimit": 6 }));
     for (finish_wait, other) in [
-        (None, WorkFate::CutShort),
-        (Some(Duration::from_secs(60)), WorkFate::GivenTime),
+        (None, WorkDisposition::CutShort),
+        (Some(Duration::from_secs(60)), WorkDisposition::GivenTime),
     ] {
         let policy = PodPolicy {
             finish_wait,
             ..PodPolicy::default()
         };
         let found = forecast(
-            &fleet,
-            Job::Roll(Box::new(roll("r", "1"))),
+            &cluster,
+            Operation::Roll(Box::new(roll("r", "1"))),
             &policy,
             &Assumptions::default(),
             start(),
@@ -242,11 +242,11 @@ fn a_plan_lists_the_work_that_is_awaited_and_the_work_that_is_cut_short() {
             found
                 .work
                 .iter()
-                .map(|work| (work.pod.name.as_str(), work.fate)),
+                .map(|work| (work.pod.name.as_str(), work.disposition)),
         );
         assert_eq!(
             work,
-            [("fragile-0", WorkFate::Awaited), ("sturdy-0", other)]
+            [("fragile-0", WorkDisposition::Awaited), ("sturdy-0", other)]
         );
         assert_eq!((found.outcome, found.downtime.len()), (Ending::Finished, 0));
     }

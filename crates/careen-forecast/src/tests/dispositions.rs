@@ -4,20 +4,20 @@ use serde_json::{Value, json};
 
 use super::world::{World, merged, owned_by, pod, start};
 use crate::{
-    fate::{Fate, fate, may_surge},
+    fate::{Disposition, fate, may_surge},
     *,
 };
 
 fn fate_of(extra: &Value, policy: &PodPolicy) -> String {
     let managed = json!({ "metadata": { "ownerReferences": owned_by("ReplicaSet", "set") } });
     let pod: Pod = serde_json::from_value(pod("p", "n0", &merged(managed, extra))).unwrap();
-    let mut fleet = Fleet::default();
-    fleet.missing_daemon_sets.insert(Key::new("ns", "gone"));
-    match fate(&fleet, policy, &pod, start()) {
-        Fate::Leaves => "leaves".into(),
-        Fate::Stays(why) => format!("stays: {why:?}"),
-        Fate::Refused(cause) => format!("refused: {}", json!(cause)["kind"].as_str().unwrap()),
-        Fate::Awaited(_) => "awaited".into(),
+    let mut cluster = ClusterState::default();
+    cluster.missing_daemon_sets.insert(Key::new("ns", "gone"));
+    match disposition(&cluster, policy, &pod, start()) {
+        Disposition::Leaves => "leaves".into(),
+        Disposition::Stays(why) => format!("stays: {why:?}"),
+        Disposition::Refused(cause) => format!("refused: {}", json!(cause)["kind"].as_str().unwrap()),
+        Disposition::Awaited(_) => "awaited".into(),
     }
 }
 
@@ -160,23 +160,23 @@ fn a_pod_is_surged_only_where_its_own_rollout_would_do_the_same() {
     let cases = [
         (plain(), None),
         (
-            plain().with_budget("web", json!({ "minAvailable": 2 })),
+            plain().with_pdb("web", json!({ "minAvailable": 2 })),
             None,
         ),
         (
-            plain().with_budget("web", json!({ "minAvailable": 3 })),
+            plain().with_pdb("web", json!({ "minAvailable": 3 })),
             Some("budget"),
         ),
         (
-            plain().with_budget("web", json!({ "minAvailable": "100%" })),
+            plain().with_pdb("web", json!({ "minAvailable": "100%" })),
             Some("budget"),
         ),
         (
-            plain().with_budget("web", json!({ "maxUnavailable": "0%" })),
+            plain().with_pdb("web", json!({ "maxUnavailable": "0%" })),
             Some("budget"),
         ),
         (
-            web(says("true"), json!({})).with_budget("web", json!({ "maxUnavailable": 0 })),
+            web(says("true"), json!({})).with_pdb("web", json!({ "maxUnavailable": 0 })),
             None,
         ),
         (web(says("false"), says("true")), Some("optedOut")),
@@ -215,7 +215,7 @@ fn a_pod_is_surged_only_where_its_own_rollout_would_do_the_same() {
             Some("selectsOnHash"),
         ),
         (
-            plain().with::<Budget>(named("ns", json!({ "selector": hash }))),
+            plain().with::<Pdb>(named("ns", json!({ "selector": hash }))),
             Some("selectsOnHash"),
         ),
         (
@@ -232,11 +232,11 @@ fn a_pod_is_surged_only_where_its_own_rollout_would_do_the_same() {
             Some("notADeployment"),
         ),
     ];
-    for (index, (World { fleet }, expected)) in cases.into_iter().enumerate() {
+    for (index, (World { cluster }, expected)) in cases.into_iter().enumerate() {
         let why_not = may_surge(
-            &fleet,
+            &cluster,
             &PodPolicy::default(),
-            &fleet.pods[&Key::new("ns", "web-0")],
+            &cluster.pods[&Key::new("ns", "web-0")],
         )
         .err();
         assert_eq!(json!(why_not)["kind"].as_str(), expected, "case {index}");

@@ -4,7 +4,7 @@ use fastrand::Rng;
 
 use super::process::Lag;
 
-pub(super) struct Weather {
+pub(super) struct Faults {
     /// One request in so many is lost, and as many replies.
     pub(super) odds_of_loss: u8,
     /// In ticks. While one watch stalls, the others go on.
@@ -15,7 +15,7 @@ pub(super) struct Weather {
     stalls: [usize; 4],
 }
 
-impl Weather {
+impl Faults {
     pub(super) fn random(rng: &mut Rng) -> Self {
         Self {
             odds_of_loss: [20, 6][rng.usize(..2)],

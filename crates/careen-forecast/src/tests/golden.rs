@@ -33,7 +33,7 @@ fn requests_of_runs_with_faults() {
 pub(super) struct Scenario {
     rng: Rng,
     world: World,
-    job: Job,
+    job: Operation,
     policy: PodPolicy,
 }
 
@@ -58,12 +58,12 @@ impl Scenario {
         }
         let job = if one_in(&mut rng, 4) {
             world = world.with_node(0, |node| node.cordoned = true);
-            Job::Drain {
+            Operation::Drain {
                 nodes: vec!["n0".into()],
                 timeout: Some(Duration::from_secs(200)),
             }
         } else {
-            Job::Roll(Box::new(random_roll(&mut rng)))
+            Operation::Roll(Box::new(random_roll(&mut rng)))
         };
         let policy = PodPolicy {
             surge: !one_in(&mut rng, 5),
@@ -85,7 +85,7 @@ impl Scenario {
     pub(super) fn plan(self) -> String {
         let assumptions = Assumptions::default();
         let plan = forecast(
-            &self.world.fleet,
+            &self.world.cluster,
             self.job,
             &self.policy,
             &assumptions,
@@ -109,14 +109,14 @@ impl Scenario {
             job,
             policy,
         } = self;
-        let mut model = Model::new(world.fleet, Assumptions::default(), start());
+        let mut model = Model::new(world.cluster, Assumptions::default(), start());
         let spawn = |holder: &str, model: &Model| {
             let mut process = Process::new(job.clone(), policy.clone(), holder.into(), model);
             process.transcript = Some(Transcript::default());
             process
         };
         let mut process = spawn("first", &model);
-        process.planner.most_in_flight = [64, 64, 16, 2][rng.usize(..4)];
+        process.planner.tuning.max_in_flight = [64, 64, 16, 2][rng.usize(..4)];
         let odds_of_failure = [1000, 20, 4][rng.usize(..3)];
         let refuses_pod_writes = one_in(&mut rng, 10);
         let mut text = String::new();
@@ -140,7 +140,7 @@ impl Scenario {
                 1..4 if process.holder == "first" => {
                     text = process.transcript.take().unwrap().text + "it is killed\n";
                     if rng.bool() {
-                        model.fleet.dead_holders.insert(process.holder.clone());
+                        model.cluster.dead_holders.insert(process.holder.clone());
                     }
                     process = spawn("second", &model);
                 }
@@ -174,7 +174,7 @@ fn random_roll(rng: &mut Rng) -> RollSpec {
 }
 
 fn add_random_app(mut world: World, name: &str, rng: &mut Rng) -> World {
-    let count = world.fleet.nodes.len();
+    let count = world.cluster.nodes.len();
     let nodes: Vec<_> = (0..rng.usize(1..=5)).map(|_| rng.usize(..count)).collect();
     let held = json!({ "metadata": { "annotations": { "karpenter.sh/do-not-disrupt": "true" } } });
     let pods = match rng.u8(..24) {
@@ -217,15 +217,15 @@ fn add_random_app(mut world: World, name: &str, rng: &mut Rng) -> World {
         }
     }
     match rng.u8(..10) {
-        0 => world.with_budget(name, json!({ "maxUnavailable": 0 })),
-        1..3 => world.with_budget(name, json!({ "minAvailable": 1 })),
-        3..6 => world.with_budget(name, json!({ "maxUnavailable": 1 })),
+        0 => world.with_pdb(name, json!({ "maxUnavailable": 0 })),
+        1..3 => world.with_pdb(name, json!({ "minAvailable": 1 })),
+        3..6 => world.with_pdb(name, json!({ "maxUnavailable": 1 })),
         _ => world,
     }
 }
 
-fn serve(model: &mut Model, step: &Step, job: &Job) -> Outcome {
-    if let Job::Roll(spec) = job {
+fn serve(model: &mut Model, step: &Step, job: &Operation) -> Outcome {
+    if let Operation::Roll(spec) = job {
         model.expect = match spec.action {
             Action::Reboot { .. } => None,
             _ => spec.action.expect(),
@@ -242,10 +242,10 @@ fn fail(model: &mut Model, step: &Step, rng: &mut Rng) -> Outcome {
     match (step, rng.u8(..4)) {
         (Step::CallPlugin(_), 0..2) => Outcome::Veto(None),
         (Step::Run { .. } | Step::CallPlugin(_), _) => Outcome::Failed("it failed".into()),
-        (Step::WritePod { .. } | Step::Withdraw(_) | Step::Evict(_), 0) => {
+        (Step::WritePod { .. } | Step::MarkUnready(_) | Step::Evict(_), 0) => {
             Outcome::Webhook("not now".into())
         }
-        (Step::WriteNode { .. } | Step::IsCurrent(_) | Step::Find(_), 0) => {
+        (Step::WriteNode { .. } | Step::IsCurrent(_) | Step::GetPod(_), 0) => {
             Outcome::Failed("forbidden".into())
         }
         (_, 1) => {
@@ -258,9 +258,9 @@ fn fail(model: &mut Model, step: &Step, rng: &mut Rng) -> Outcome {
 
 /// Someone uncordons or deletes a node, a node goes down or comes back, or a pod stops being ready.
 fn interfere(model: &mut Model, rng: &mut Rng) {
-    let nodes: Vec<_> = model.fleet.nodes().cloned().collect();
+    let nodes: Vec<_> = model.cluster.nodes().cloned().collect();
     let pods: Vec<_> = model
-        .fleet
+        .cluster
         .pods
         .values()
         .filter(|pod| pod.is_serving())
@@ -272,7 +272,7 @@ fn interfere(model: &mut Model, rng: &mut Rng) {
             ready: !node.ready,
             ..Node::clone(&node)
         }),
-        (2, Some(node), _) => node.store(&mut model.fleet, false),
+        (2, Some(node), _) => node.store(&mut model.cluster, false),
         (3..6, _, Some(pod)) => {
             model.put_pod(Pod {
                 ready_since: None,

@@ -2,6 +2,7 @@
 
 mod capacity;
 mod completion;
+mod dump;
 mod fates;
 mod golden;
 mod mishaps;
@@ -12,6 +13,6 @@ mod promises;
 mod rules;
 mod surges;
 mod transcript;
-mod weather;
+mod faults;
 mod workloads;
 mod world;

@@ -16,8 +16,8 @@ use crate::{model::Model, units::after, *};
 const ETCD: (&str, &str) = ("node-role.kubernetes.io/etcd", "true");
 const CONTROL_PLANE: (&str, &str) = ("node-role.kubernetes.io/control-plane", "true");
 
-fn job(spec: RollSpec) -> Job {
-    Job::Roll(Box::new(RollSpec {
+fn job(spec: RollSpec) -> Operation {
+    Operation::Roll(Box::new(RollSpec {
         node_timeout: Some(Duration::from_secs(30)),
         ..spec
     }))
@@ -65,7 +65,7 @@ fn the_roles_of_every_distribution_and_virtual_nodes_are_left_out() {
         (("type", "virtual-kubelet"), false, true),
     ] {
         let world = World::new("aa").with_labels(0, &[label]);
-        let node = &world.fleet.nodes["n0"];
+        let node = &world.cluster.nodes["n0"];
         assert_eq!(
             (node.is_control_plane(), node.is_virtual()),
             (is_control_plane, is_virtual),
@@ -196,7 +196,7 @@ fn a_node_that_is_held_after_its_reboot_failed_is_not_rebooted_by_the_next_run()
     };
     let (_, model) = run(World::new("a"), job(spec.clone()), stay_up);
     let (report, _) = run(
-        World { fleet: model.fleet }.with_node(0, hold),
+        World { cluster: model.cluster }.with_node(0, hold),
         job(spec),
         |_, step| {
             assert!(!matches!(step, Step::StartReboot { .. }));
@@ -209,7 +209,7 @@ fn a_node_that_is_held_after_its_reboot_failed_is_not_rebooted_by_the_next_run()
 #[test]
 fn readiness_that_the_action_brought_about_before_its_reboot_is_doubted() {
     let mut model = Model::new(
-        World::new("a").with_daemon("etcd", &[0]).fleet,
+        World::new("a").with_daemon("etcd", &[0]).cluster,
         Assumptions::default(),
         start(),
     );
@@ -223,7 +223,7 @@ fn readiness_that_the_action_brought_about_before_its_reboot_is_doubted() {
             let Step::Run { .. } = step else {
                 return (0, model.apply(step).unwrap());
             };
-            let daemon = Pod::clone(model.fleet.pods_on("n0").next().unwrap());
+            let daemon = Pod::clone(model.cluster.pods_on("n0").next().unwrap());
             model.put_pod(Pod {
                 restarts: 1,
                 ..daemon
@@ -234,7 +234,7 @@ fn readiness_that_the_action_brought_about_before_its_reboot_is_doubted() {
         if between(start(), model.now) == Duration::from_secs(8) {
             model.put_node(Node {
                 boot_id: "new".into(),
-                ..Node::clone(&model.fleet.nodes["n0"])
+                ..Node::clone(&model.cluster.nodes["n0"])
             });
         }
     }
@@ -251,7 +251,7 @@ fn a_node_that_comes_under_maintenance_while_it_drains_is_not_acted_on() {
     let (report, model) = run(world, job(roll("r", "2")), |model, step| {
         assert!(!matches!(step, Step::Run { node, .. } if node == "n0"));
         if matches!(step, Step::Evict(_)) {
-            let mut node = Node::clone(&model.fleet.nodes["n0"]);
+            let mut node = Node::clone(&model.cluster.nodes["n0"]);
             hold(&mut node);
             model.put_node(node);
         }
@@ -259,7 +259,7 @@ fn a_node_that_comes_under_maintenance_while_it_drains_is_not_acted_on() {
     });
     assert_eq!(kinds(&report.nodes[0].blockers), ["maintenance"]);
     assert!(
-        model.fleet.nodes["n0"].cordoned,
+        model.cluster.nodes["n0"].cordoned,
         "the cordon is the NodeMaintenance's now"
     );
 }
@@ -426,13 +426,13 @@ fn time_to_be_replaced(newcomer: World) -> Option<u64> {
     };
     let (report, model) = run(world, job(spec), |model, step| {
         let Step::Run { .. } = step else { return None };
-        Arc::clone(&model.fleet.nodes["n0"]).store(&mut model.fleet, false);
+        Arc::clone(&model.cluster.nodes["n0"]).store(&mut model.cluster, false);
         model.put_node(Node {
             created: model.now,
-            ..Node::clone(&newcomer.fleet.nodes["n1"])
+            ..Node::clone(&newcomer.cluster.nodes["n1"])
         });
         newcomer
-            .fleet
+            .cluster
             .pods
             .values()
             .for_each(|pod| drop(model.put_pod(Pod::clone(pod))));
@@ -470,13 +470,13 @@ fn a_daemon_must_show_readiness_from_the_new_boot() {
         (false, None),
     ] {
         let spec = RollSpec {
-            expect,
+            action: Action::Run { expect },
             health_timeout: Some(Duration::from_secs(60)),
             ..roll("r", "1")
         };
         let restart = |model: &mut Model| {
             if restarts && between(start(), model.now) == Duration::from_secs(10) {
-                let daemon = Pod::clone(model.fleet.pods_on("n0").next().unwrap());
+                let daemon = Pod::clone(model.cluster.pods_on("n0").next().unwrap());
                 model.put_pod(Pod {
                     ready_since: Some(model.now),
                     ..daemon
@@ -493,7 +493,7 @@ fn a_daemon_must_show_readiness_from_the_new_boot() {
                 let Step::Run { .. } = step else { return None };
                 model.put_node(Node {
                     boot_id: "new".into(),
-                    ..Node::clone(&model.fleet.nodes["n0"])
+                    ..Node::clone(&model.cluster.nodes["n0"])
                 });
                 Some(Outcome::Done)
             },
@@ -540,9 +540,9 @@ fn a_gate_that_hangs_is_named() {
             },
         ),
     ] {
-        let mut model = Model::new(World::new("a").fleet, Assumptions::default(), start());
+        let mut model = Model::new(World::new("a").cluster, Assumptions::default(), start());
         let mut process = Process::new(
-            Job::Roll(Box::new(spec)),
+            Operation::Roll(Box::new(spec)),
             PodPolicy::default(),
             "me".into(),
             &model,

@@ -94,13 +94,13 @@ fn no_value_in_a_record_makes_the_planner_panic_or_hang() {
         });
         let metadata = json!({ "name": Lease::name_for("r"), "resourceVersion": "1", "annotations": { "careen.dev/roll": on_lease } });
         world
-            .fleet
+            .cluster
             .insert(serde_json::from_value::<Lease>(json!({ "metadata": metadata })).unwrap());
         let spec = roll("r", "1");
-        if spec.check_records(&world.fleet).is_ok() {
+        if spec.check_records(&world.cluster).is_ok() {
             let forecast = forecast(
-                &world.fleet,
-                Job::Roll(Box::new(spec)),
+                &world.cluster,
+                Operation::Roll(Box::new(spec)),
                 &PodPolicy::default(),
                 &Assumptions::default(),
                 start(),

@@ -16,7 +16,7 @@ use crate::{model::Model, units::after, *};
 /// Runs one process until it ends, with `serve` in place of the model where it answers.
 pub(super) fn run(
     world: World,
-    job: Job,
+    job: Operation,
     serve: impl FnMut(&mut Model, &Step) -> Option<Outcome>,
 ) -> (Report, Model) {
     run_with(world, job, PodPolicy::default(), |_| {}, serve)
@@ -25,12 +25,12 @@ pub(super) fn run(
 /// `meanwhile` changes the cluster after each tick.
 pub(super) fn run_with(
     world: World,
-    job: Job,
+    job: Operation,
     policy: PodPolicy,
     mut meanwhile: impl FnMut(&mut Model),
     mut serve: impl FnMut(&mut Model, &Step) -> Option<Outcome>,
 ) -> (Report, Model) {
-    let mut model = Model::new(world.fleet, Assumptions::default(), start());
+    let mut model = Model::new(world.cluster, Assumptions::default(), start());
     let mut process = Process::new(job, policy, "me".into(), &model);
     while process.end.is_none() {
         process.turn(&mut model, Lag::default(), |model, step| {
@@ -74,7 +74,7 @@ pub(super) struct Process {
     /// How many ticks the requests of its next turn take to reach the server.
     pub(super) latency: u32,
     interrupted: bool,
-    pub(super) cache: Fleet,
+    pub(super) cache: ClusterState,
     watches: Watches,
     pub(super) requests: Vec<(Timestamp, Step)>,
     replies: Vec<(Timestamp, Step, Outcome)>,
@@ -86,7 +86,7 @@ struct Watches {
     jobs: Watch<String, BatchJob>,
     nodes: Watch<String, Node>,
     leases: Watch<String, Lease>,
-    budgets: Watch<Key, Budget>,
+    budgets: Watch<Key, Pdb>,
 }
 
 /// The states of one kind, from the one that the cache has on.
@@ -97,7 +97,7 @@ impl<K: Ord + Clone, T: Kind> Watch<K, T> {
         Self(VecDeque::from([listed.clone()]))
     }
 
-    fn deliver(&mut self, latest: &BTreeMap<K, Arc<T>>, lag: usize, cache: &mut Fleet) {
+    fn deliver(&mut self, latest: &BTreeMap<K, Arc<T>>, lag: usize, cache: &mut ClusterState) {
         self.0.push_back(latest.clone());
         while self.0.len() > lag + 1 {
             let (old, new) = (self.0.pop_front().unwrap(), &self.0[0]);
@@ -112,21 +112,21 @@ impl<K: Ord + Clone, T: Kind> Watch<K, T> {
 }
 
 impl Process {
-    pub(super) fn new(job: Job, policy: PodPolicy, holder: String, model: &Model) -> Self {
-        let fleet = &model.fleet;
+    pub(super) fn new(job: Operation, policy: PodPolicy, holder: String, model: &Model) -> Self {
+        let cluster = &model.cluster;
         Self {
             planner: Planner::new(job, policy, holder.clone(), model.now),
             holder,
             end: None,
             latency: 0,
             interrupted: false,
-            cache: fleet.clone(),
+            cache: cluster.clone(),
             watches: Watches {
-                pods: Watch::from(&fleet.pods),
-                jobs: Watch::from(&fleet.jobs),
-                nodes: Watch::from(&fleet.nodes),
-                leases: Watch::from(&fleet.leases),
-                budgets: Watch::from(&fleet.budgets),
+                pods: Watch::from(&cluster.pods),
+                jobs: Watch::from(&cluster.jobs),
+                nodes: Watch::from(&cluster.nodes),
+                leases: Watch::from(&cluster.leases),
+                budgets: Watch::from(&cluster.budgets),
             },
             requests: Vec::new(),
             replies: Vec::new(),
@@ -155,18 +155,18 @@ impl Process {
         if self.end.is_some() {
             return;
         }
-        self.watch(&model.fleet, lag);
+        self.watch(&model.cluster, lag);
         let now = model.now;
         for (_, step, outcome) in self.replies.extract_if(.., |(due, ..)| *due <= now) {
             self.planner.feed(&step, outcome, now);
         }
-        let decision = self.planner.step(&self.cache, now);
+        let effects = self.planner.reconcile(&self.cache, now);
         if let Some(transcript) = &mut self.transcript {
-            transcript.pass(&decision, &self.planner.progress());
+            transcript.pass(&effects, &self.planner.progress());
         }
-        self.end = decision.end;
+        self.end = effects.end;
         self.requests
-            .extend(decision.steps.into_iter().map(|step| match step {
+            .extend(effects.steps.into_iter().map(|step| match step {
                 Step::Run { .. } | Step::CallPlugin(_) => (now, step),
                 _ => (after(now, TICK * self.latency), step),
             }));
@@ -182,7 +182,7 @@ impl Process {
         }
     }
 
-    pub(super) fn watch(&mut self, fleet: &Fleet, lag: Lag) {
+    pub(super) fn watch(&mut self, cluster: &ClusterState, lag: Lag) {
         let (
             cache,
             Watches {
@@ -193,11 +193,11 @@ impl Process {
                 budgets,
             },
         ) = (&mut self.cache, &mut self.watches);
-        pods.deliver(&fleet.pods, lag.pods, cache);
-        jobs.deliver(&fleet.jobs, lag.pods, cache);
-        nodes.deliver(&fleet.nodes, lag.nodes, cache);
-        leases.deliver(&fleet.leases, lag.leases, cache);
-        budgets.deliver(&fleet.budgets, lag.budgets, cache);
-        cache.dead_holders.clone_from(&fleet.dead_holders);
+        pods.deliver(&cluster.pods, lag.pods, cache);
+        jobs.deliver(&cluster.jobs, lag.pods, cache);
+        nodes.deliver(&cluster.nodes, lag.nodes, cache);
+        leases.deliver(&cluster.leases, lag.leases, cache);
+        budgets.deliver(&cluster.budgets, lag.budgets, cache);
+        cache.dead_holders.clone_from(&cluster.dead_holders);
     }
 }

@@ -12,7 +12,7 @@ use serde_json::json;
 
 use super::{
     process::{Process, run_with},
-    weather::Weather,
+    faults::Faults,
     workloads::{self, Workloads},
     world::{World, command_and_reboot, roll, start, tick},
 };
@@ -58,12 +58,12 @@ struct Simulation {
     workloads: Option<Workloads>,
     processes_started: usize,
     /// By holder.
-    weather: BTreeMap<String, Weather>,
+    faults: BTreeMap<String, Faults>,
     transcript: Option<String>,
 }
 
 struct Referee {
-    before: Fleet,
+    before: ClusterState,
     limit: usize,
     /// The nodes that each roll has acted on, and those for which that is on record.
     acted: BTreeSet<(String, String)>,
@@ -92,7 +92,7 @@ impl Simulation {
                 world.with_deployment(&name, &nodes, deployment, json!({}))
             };
             if rng.bool() {
-                world = world.with_budget(&name, json!({ "maxUnavailable": 1 }));
+                world = world.with_pdb(&name, json!({ "maxUnavailable": 1 }));
             }
         }
         let cordoned = rng.bool();
@@ -105,7 +105,7 @@ impl Simulation {
         };
         let specs = ["one", "two"].map(spec)[..rng.usize(1..=2)].to_vec();
         let referee = Referee {
-            before: world.fleet.clone(),
+            before: world.cluster.clone(),
             limit,
             acted: BTreeSet::new(),
             on_record: BTreeSet::new(),
@@ -114,14 +114,14 @@ impl Simulation {
             plugins: BTreeMap::new(),
         };
         Self {
-            model: Model::new(world.fleet, Assumptions::default(), start()),
+            model: Model::new(world.cluster, Assumptions::default(), start()),
             rng,
             specs,
             policy: PodPolicy::default(),
             referee,
             workloads: None,
             processes_started: 0,
-            weather: BTreeMap::new(),
+            faults: BTreeMap::new(),
             transcript: None,
         }
     }
@@ -145,14 +145,14 @@ impl Simulation {
             spec.action = command_and_reboot();
         }
         let apps = (0..4).map(|index| format!("app{index}"));
-        self.model.fleet = apps
+        self.model.cluster = apps
             .fold(
                 World {
-                    fleet: self.model.fleet,
+                    cluster: self.model.cluster,
                 },
                 |world, app| world.with_service(&app, json!({})),
             )
-            .fleet;
+            .cluster;
         self
     }
 
@@ -160,12 +160,12 @@ impl Simulation {
     fn with_difficult_workloads(mut self) -> Self {
         let (world, workloads) = Workloads::add_to(
             World {
-                fleet: self.model.fleet,
+                cluster: self.model.cluster,
             },
             &mut self.rng,
         );
-        self.referee.before = world.fleet.clone();
-        self.model = Model::new(world.fleet, Assumptions::default(), start());
+        self.referee.before = world.cluster.clone();
+        self.model = Model::new(world.cluster, Assumptions::default(), start());
         self.workloads = Some(workloads);
         self.specs.truncate(1);
         // It protects local volumes, and leaves the nodes in place.
@@ -177,12 +177,12 @@ impl Simulation {
     fn run_beside_plain_evictions(mut self) {
         let (world, mut workloads) = (
             World {
-                fleet: self.model.fleet.clone(),
+                cluster: self.model.cluster.clone(),
             },
             self.workloads.clone().unwrap(),
         );
         let (job, policy) = (
-            Job::Roll(Box::new(self.specs[0].clone())),
+            Operation::Roll(Box::new(self.specs[0].clone())),
             PodPolicy {
                 surge: false,
                 ..PodPolicy::default()
@@ -199,15 +199,15 @@ impl Simulation {
 
         self.drive(false);
         // It ends a roll that has nodes left over.
-        let mut abort = self.spawn(Job::Abort(self.specs[0].roll.clone()));
+        let mut abort = self.spawn(Operation::Abort(self.specs[0].roll.clone()));
         while abort.end.is_none() {
             self.turn(&mut abort);
             self.tick();
         }
         self.workloads.take().unwrap().settle(&mut self.model);
         self.referee
-            .check_the_end(&self.model.fleet, &self.specs, true);
-        workloads::assert_no_worse(&self.model.fleet, &plain.fleet);
+            .check_the_end(&self.model.cluster, &self.specs, true);
+        workloads::assert_no_worse(&self.model.cluster, &plain.cluster);
     }
 
     fn tick(&mut self) {
@@ -217,7 +217,7 @@ impl Simulation {
         }
     }
 
-    fn spawn(&mut self, job: Job) -> Process {
+    fn spawn(&mut self, job: Operation) -> Process {
         self.processes_started += 1;
         let mut process = Process::new(
             job,
@@ -226,7 +226,7 @@ impl Simulation {
             &self.model,
         );
         // Far fewer than in earnest, so that small fleets meet the limit too.
-        process.planner.most_in_flight = [64, 1, 2][self.processes_started % 3];
+        process.planner.tuning.max_in_flight = [64, 1, 2][self.processes_started % 3];
         if self.transcript.is_some() {
             process.transcript = Some(Default::default());
         }
@@ -234,7 +234,7 @@ impl Simulation {
     }
 
     fn spawn_roll(&mut self, index: usize) -> Process {
-        self.spawn(Job::Roll(Box::new(self.specs[index].clone())))
+        self.spawn(Operation::Roll(Box::new(self.specs[index].clone())))
     }
 
     fn run(mut self, aborts: bool) {
@@ -251,7 +251,7 @@ impl Simulation {
             );
         }
         self.referee
-            .check_the_end(&self.model.fleet, &self.specs, aborts);
+            .check_the_end(&self.model.cluster, &self.specs, aborts);
     }
 
     /// Runs the rolls through their faults, until every process has ended.
@@ -278,16 +278,16 @@ impl Simulation {
                         .iter()
                         .any(|(r, _)| *r == self.specs[index].roll.name),
                 );
-                let is_over = has_begun && self.model.fleet.roll_lease(&roll.name).is_none();
+                let is_over = has_begun && self.model.cluster.roll_lease(&roll.name).is_none();
                 match (
                     &processes[index].end,
                     self.rng.u32(..if ticks < 600 { 150 } else { u32::MAX }),
                 ) {
                     _ if ticks == abort_at => {
-                        if self.rng.bool() || self.model.fleet.roll_lease(&roll.name).is_none() {
+                        if self.rng.bool() || self.model.cluster.roll_lease(&roll.name).is_none() {
                             self.kill(&mut processes[index]);
                         }
-                        processes.push(self.spawn(Job::Abort(roll)));
+                        processes.push(self.spawn(Operation::Abort(roll)));
                     }
                     _ if ticks > abort_at || is_over => {}
                     (end, dice)
@@ -313,26 +313,26 @@ impl Simulation {
 
     /// Its successor knows at once that it died, as on the same machine.
     fn kill(&mut self, process: &mut Process) {
-        self.model.fleet.dead_holders.insert(process.holder.clone());
+        self.model.cluster.dead_holders.insert(process.holder.clone());
         process.end.get_or_insert(Ok(Report::default()));
     }
 
     fn turn(&mut self, process: &mut Process) {
         let (rng, referee) = (&mut self.rng, &mut self.referee);
-        let weather = self
-            .weather
+        let faults = self
+            .faults
             .entry(process.holder.clone())
-            .or_insert_with(|| Weather::random(rng));
-        process.latency = weather.latency(rng);
-        process.turn(&mut self.model, weather.lag(rng), |model, step| {
+            .or_insert_with(|| Faults::random(rng));
+        process.latency = faults.latency(rng);
+        process.turn(&mut self.model, faults.lag(rng), |model, step| {
             let outage = Outcome::Unavailable {
                 detail: "away".into(),
                 retry_after: None,
             };
-            let outcome = match (step, rng.u8(..weather.odds_of_loss)) {
+            let outcome = match (step, rng.u8(..faults.odds_of_loss)) {
                 (Step::Run { node, command }, _) => {
                     if *command == Command::Action {
-                        referee.check_action(&model.fleet, node);
+                        referee.check_action(&model.cluster, node);
                     }
                     return (rng.u32(..8), Outcome::Done);
                 }
@@ -340,7 +340,7 @@ impl Simulation {
                     let dice = rng.u8(..20);
                     // A call may fail before it has had its effect, or after.
                     let answer = (dice > 0)
-                        .then(|| referee.answer(&model.fleet, call))
+                        .then(|| referee.answer(&model.cluster, call))
                         .filter(|_| dice > 1);
                     return (
                         rng.u32(..3),
@@ -352,7 +352,7 @@ impl Simulation {
                 }
                 (_, 0) => outage,
                 (_, dice) => {
-                    referee.note(&model.fleet, step);
+                    referee.note(&model.cluster, step);
                     model
                         .apply(step)
                         .map(|outcome| if dice == 1 { outage } else { outcome })
@@ -370,12 +370,12 @@ impl Simulation {
 
 impl Referee {
     fn check(&mut self, model: &Model) {
-        let fleet = &model.fleet;
+        let cluster = &model.cluster;
         let is_out = |node: &&std::sync::Arc<Node>| match node.record.get() {
             Some(record) => record.phase != Phase::Abandoned,
             None => node.cordoned && !self.before.nodes[&node.name].cordoned,
         };
-        let out: BTreeMap<_, _> = fleet
+        let out: BTreeMap<_, _> = cluster
             .nodes()
             .filter(is_out)
             .map(|node| (&node.name, &node.labels[RollSpec::ZONE_LABEL]))
@@ -385,7 +385,7 @@ impl Referee {
             BTreeSet::from_iter(out.values()).len() <= 1,
             "zones are mixed: {out:?}"
         );
-        for (node, record) in fleet
+        for (node, record) in cluster
             .nodes()
             .filter_map(|node| Some((node, node.record.get()?)))
         {
@@ -394,13 +394,13 @@ impl Referee {
                     .then(|| (record.roll.name.clone(), node.name.clone())),
             );
         }
-        for app in fleet
+        for app in cluster
             .workloads
             .values()
             .filter(|app| app.deployment.is_none())
         {
             let count = |test: &dyn Fn(&Pod) -> bool| {
-                fleet.pods_of(app).filter(|pod| test(pod)).count() as u32
+                cluster.pods_of(app).filter(|pod| test(pod)).count() as u32
             };
             let most_extra = app
                 .max_surge
@@ -414,7 +414,7 @@ impl Referee {
             // A marked pod can serve again at once.
             let may_serve = |pod: &Pod| {
                 pod.is_serving()
-                    || (pod.is_live() && pod.is_withdrawn && app.key.name == workloads::CRASHING)
+                    || (pod.is_live() && pod.is_marked_unready && app.key.name == workloads::CRASHING)
             };
             if app.is_deployment && app.key.name != workloads::SPREAD {
                 assert!(
@@ -424,18 +424,18 @@ impl Referee {
                 );
             }
         }
-        workloads::assert_no_job_has_failed(fleet);
+        workloads::assert_no_job_has_failed(cluster);
     }
 
-    fn note(&mut self, fleet: &Fleet, step: &Step) {
+    fn note(&mut self, cluster: &ClusterState, step: &Step) {
         match step {
             Step::StartReboot { node, pod, .. } => {
                 self.reboot_pods.insert(pod.clone());
-                let now = &fleet.nodes[&node.name];
+                let now = &cluster.nodes[&node.name];
                 // Otherwise the pod does nothing.
                 if now.boot_id == node.boot_id {
                     assert!(
-                        now.cordoned && fleet.pods_on(&node.name).count() == 0,
+                        now.cordoned && cluster.pods_on(&node.name).count() == 0,
                         "{} is in use",
                         node.name
                     );
@@ -453,8 +453,8 @@ impl Referee {
             Step::EndReboot { pod, .. } => drop(self.reboot_pods.remove(pod)),
             Step::Evict(pod)
                 if pod.is_detached()
-                    && fleet.services_of(pod).count() > 0
-                    && fleet.budgets_of(pod).is_empty() =>
+                    && cluster.services_of(pod).count() > 0
+                    && cluster.pdbs_of(pod).is_empty() =>
             {
                 assert!(!pod.is_serving(), "{} is still in its Service", pod.key);
             }
@@ -462,19 +462,19 @@ impl Referee {
         }
     }
 
-    fn answer(&mut self, fleet: &Fleet, PluginCall { plugin, call, node }: &PluginCall) -> Outcome {
+    fn answer(&mut self, cluster: &ClusterState, PluginCall { plugin, call, node }: &PluginCall) -> Outcome {
         let out = self.plugins.get_mut(plugin).unwrap();
         match call {
             Call::IsDrainOk if plugin == ONE_AT_A_TIME && !out.is_empty() => {
                 return Outcome::Veto(None);
             }
             Call::PreDrain => {
-                let is_on_record = fleet
-                    .debts()
+                let is_on_record = cluster
+                    .pending_post_drains()
                     .iter()
                     .any(|debt| debt.node == *node && debt.plugin == *plugin);
                 assert!(
-                    is_on_record && fleet.nodes[node].cordoned,
+                    is_on_record && cluster.nodes[node].cordoned,
                     "PreDrain for {node} is too early"
                 );
                 out.insert(node.clone());
@@ -493,16 +493,16 @@ impl Referee {
         self.plugins.values().all(|out| out.contains(node))
     }
 
-    fn check_action(&mut self, fleet: &Fleet, node: &str) {
+    fn check_action(&mut self, cluster: &ClusterState, node: &str) {
         assert!(self.is_prepared(node), "the action on {node} is too early");
-        let record = fleet.nodes[node].record.get().unwrap();
+        let record = cluster.nodes[node].record.get().unwrap();
         assert!(
-            fleet.nodes[node].cordoned
+            cluster.nodes[node].cordoned
                 && record.phase == Phase::Acting
-                && fleet.pods_on(node).all(|pod| pod.is_finished())
+                && cluster.pods_on(node).all(|pod| pod.is_finished())
         );
         assert!(
-            !fleet.volumes.contains_key(&workloads::volume_on(node)),
+            !cluster.volumes.contains_key(&workloads::volume_on(node)),
             "{node} has a local volume"
         );
         let key = (record.roll.name.clone(), node.to_owned());
@@ -510,9 +510,9 @@ impl Referee {
         self.acted.insert(key);
     }
 
-    fn check_the_end(&self, fleet: &Fleet, specs: &[RollSpec], aborted: bool) {
+    fn check_the_end(&self, cluster: &ClusterState, specs: &[RollSpec], aborted: bool) {
         assert!(
-            aborted || self.acted.len() == specs.len() * fleet.nodes.len(),
+            aborted || self.acted.len() == specs.len() * cluster.nodes.len(),
             "acted on only {:?}",
             self.acted
         );
@@ -526,8 +526,8 @@ impl Referee {
         assert_eq!(self.reboot_pods, BTreeSet::new());
         // A PostDrain that has failed to the last stays on record, and nothing else does.
         let is_owed = |plugin, node| {
-            fleet
-                .debts()
+            cluster
+                .pending_post_drains()
                 .iter()
                 .any(|debt| (&debt.plugin, &debt.node) == (plugin, node))
         };
@@ -539,22 +539,22 @@ impl Referee {
             self.plugins
         );
         assert!(
-            fleet
-                .debts()
+            cluster
+                .pending_post_drains()
                 .iter()
                 .all(|debt| aborted && debt.failure.is_some()),
             "{:?}",
-            fleet.debts()
+            cluster.pending_post_drains()
         );
         assert_eq!(
-            Vec::from_iter(fleet.leases.keys().filter(|_| fleet.debts().is_empty())),
+            Vec::from_iter(cluster.leases.keys().filter(|_| cluster.pending_post_drains().is_empty())),
             [""; 0]
         );
         assert_eq!(
-            Vec::from_iter(fleet.surged_pods().map(|pod| &pod.key.name)),
+            Vec::from_iter(cluster.surged_pods().map(|pod| &pod.key.name)),
             [""; 0]
         );
-        for node in fleet.nodes() {
+        for node in cluster.nodes() {
             let stays_closed = aborted
                 && node
                     .record

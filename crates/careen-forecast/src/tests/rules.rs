@@ -36,7 +36,7 @@ fn nodes_are_admitted_in_this_order() {
     };
     let blocked = World::new("aab")
         .with_stateful_set("db", &[0])
-        .with_budget("db", json!({ "maxUnavailable": 0 }));
+        .with_pdb("db", json!({ "maxUnavailable": 0 }));
     for (world, spec, expected) in [
         (World::new("aaa"), roll("r", "1"), "n0 | n1 | n2"),
         (World::new("abab"), roll("r", "4"), "n0 n2 | n1 n3"),
@@ -200,7 +200,7 @@ fn a_plan_names_the_rule_that_leaves_no_room() {
         });
         assert_eq!(
             forecast.no_room[0].nodes,
-            [(Misfit::Closed, 1), (rule, 1)].into()
+            [(Misfit::Cordoned, 1), (rule, 1)].into()
         );
         assert!(
             matches!(forecast.nodes[0].blockers[0].cause, Cause::NoRoom { .. }),
@@ -262,7 +262,7 @@ fn a_pod_that_was_broken_before_holds_nothing_up() {
 fn a_shut_budget_is_asked_with_a_long_backoff() {
     let world = closed("aa")
         .with_stateful_set("db", &[0])
-        .with_budget("db", json!({ "maxUnavailable": 0 }));
+        .with_pdb("db", json!({ "maxUnavailable": 0 }));
     let mut asked = Vec::new();
     run(world, drain(400), |model, step| {
         asked.extend(
@@ -277,7 +277,7 @@ fn a_shut_budget_is_asked_with_a_long_backoff() {
 fn a_node_is_not_empty_until_the_server_agrees() {
     let unseen: Pod = serde_json::from_value(pod("late", "n0", &json!({}))).unwrap();
     let recount = |_: &mut Model, step: &Step| {
-        matches!(step, Step::Recount { .. }).then(|| Outcome::Pods(vec![unseen.clone()]))
+        matches!(step, Step::ListPods { .. }).then(|| Outcome::Pods(vec![unseen.clone()]))
     };
     assert_eq!(
         run(closed("a"), drain(60), recount).0.outcome,
@@ -313,7 +313,7 @@ fn a_node_whose_gate_fails_afterwards_is_closed_again() {
     };
     let (report, model) = run(
         World::new("aa"),
-        Job::Roll(Box::new(spec)),
+        Operation::Roll(Box::new(spec)),
         |model, step| {
             let Step::Run {
                 node,
@@ -322,7 +322,7 @@ fn a_node_whose_gate_fails_afterwards_is_closed_again() {
             else {
                 return None;
             };
-            assert!(!model.fleet.nodes[node].cordoned);
+            assert!(!model.cluster.nodes[node].cordoned);
             Some(Outcome::Failed("no".into()))
         },
     );
@@ -331,7 +331,7 @@ fn a_node_whose_gate_fails_afterwards_is_closed_again() {
         (Ending::Halted, NodeResult::Failed)
     );
     assert_eq!(
-        Vec::from_iter(model.fleet.nodes().map(|node| node.cordoned)),
+        Vec::from_iter(model.cluster.nodes().map(|node| node.cordoned)),
         [true, false]
     );
 }
@@ -346,7 +346,7 @@ fn a_failed_canary_halts_the_roll_whatever_else_may_fail() {
     let fail = |_: &mut Model, step: &Step| {
         matches!(step, Step::Run { .. }).then(|| Outcome::Failed("no".into()))
     };
-    let (report, _) = run(World::new("aaa"), Job::Roll(Box::new(spec)), fail);
+    let (report, _) = run(World::new("aaa"), Operation::Roll(Box::new(spec)), fail);
     assert_eq!(
         (report.outcome, report.count(NodeResult::Failed)),
         (Ending::Halted, 1)
@@ -365,8 +365,8 @@ fn acted_on_after_outage(
         node_timeout: Some(Duration::from_secs(30)),
         ..spec
     };
-    run(world, Job::Roll(Box::new(spec)), |model, step| {
-        let node = Node::clone(&model.fleet.nodes[&format!("n{index}")]);
+    run(world, Operation::Roll(Box::new(spec)), |model, step| {
+        let node = Node::clone(&model.cluster.nodes[&format!("n{index}")]);
         if when(step) && node.ready {
             model.put_node(Node {
                 ready: false,
@@ -412,7 +412,7 @@ fn a_control_plane_node_is_not_acted_on_if_another_goes_down_while_it_empties() 
         ..roll("r", "2")
     };
     assert_eq!(
-        acted_on_after_outage(world, spec, 1, |step| matches!(step, Step::Recount { .. })),
+        acted_on_after_outage(world, spec, 1, |step| matches!(step, Step::ListPods { .. })),
         [""; 0]
     );
 }
@@ -433,7 +433,7 @@ fn a_replacement_that_an_earlier_drain_left_starting_counts_against_the_implied_
         |model, step| {
             assert!(
                 !matches!(step, Step::Evict(_))
-                    || model.fleet.pods[&Key::new("ns", "db-1")].is_serving()
+                    || model.cluster.pods[&Key::new("ns", "db-1")].is_serving()
             );
             None
         },
@@ -469,18 +469,18 @@ fn a_critical_webhook_backend_moves_once() {
 /// A cluster in which a drain was killed just after it detached a pod.
 fn after_a_crash() -> World {
     let mut model = Model::new(
-        closed("aa").with_web("web", &[0]).fleet,
+        closed("aa").with_web("web", &[0]).cluster,
         Assumptions::default(),
         start(),
     );
     let mut process = Process::new(drain(60), PodPolicy::default(), "killed".into(), &model);
-    while !model.fleet.surged_pods().any(|pod| pod.is_detached()) {
+    while !model.cluster.surged_pods().any(|pod| pod.is_detached()) {
         process.turn(&mut model, Lag::default(), |model, step| {
             (0, model.apply(step).unwrap())
         });
     }
-    model.fleet.dead_holders.insert(process.holder);
-    World { fleet: model.fleet }
+    model.cluster.dead_holders.insert(process.holder);
+    World { cluster: model.cluster }
 }
 
 #[test]
@@ -492,7 +492,7 @@ fn a_run_that_cannot_surge_still_gets_past_a_pod_that_a_crash_left_detached() {
             ..PodPolicy::default()
         };
         let forecast = forecast(
-            &after_a_crash().fleet,
+            &after_a_crash().cluster,
             drain(60),
             &policy,
             &Assumptions::default(),
@@ -509,13 +509,13 @@ fn a_pod_that_cannot_be_given_back_does_not_keep_a_run_from_ending() {
     };
     let (_, model) = run(
         after_a_crash(),
-        Job::Drain {
+        Operation::Drain {
             nodes: Vec::new(),
             timeout: None,
         },
         refuse,
     );
-    assert_eq!(model.fleet.surged_pods().count(), 1);
+    assert_eq!(model.cluster.surged_pods().count(), 1);
 }
 
 #[test]
@@ -543,20 +543,20 @@ fn an_old_pod_serves_until_its_replacement_has_been_ready_for_min_ready_seconds(
 fn a_plan_lets_what_is_in_motion_come_to_rest() {
     let going = json!({ "metadata": { "deletionTimestamp": "2026-01-01T00:10:30Z" } });
     let attachment = json!({ "metadata": { "name": "a" }, "spec": { "nodeName": "n0", "source": { "persistentVolumeName": "v" } } });
-    let World { fleet } = World::new("a")
+    let World { cluster } = World::new("a")
         .with::<Pod>(pod("going", "n0", &going))
         .with::<Attachment>(attachment);
     let outcome = |now| {
         forecast(
-            &fleet,
-            Job::Roll(Box::new(roll("r", "1"))),
+            &cluster,
+            Operation::Roll(Box::new(roll("r", "1"))),
             &PodPolicy::default(),
             &Assumptions::default(),
             now,
         )
         .outcome
     };
-    assert_eq!(outcome(fleet.last_change()), Ending::Finished);
+    assert_eq!(outcome(cluster.last_change()), Ending::Finished);
     assert_eq!(
         outcome(start()),
         Ending::Incomplete,
@@ -568,7 +568,7 @@ fn a_plan_lets_what_is_in_motion_come_to_rest() {
 fn a_scheduler_that_has_not_seen_the_cordon_is_waited_out() {
     // The planner sees the node closed throughout; the model's scheduler sees it open for 40 s.
     let mut model = Model::new(
-        World::new("a").with_stateful_set("db", &[0]).fleet,
+        World::new("a").with_stateful_set("db", &[0]).cluster,
         Assumptions::default(),
         start(),
     );
@@ -577,19 +577,19 @@ fn a_scheduler_that_has_not_seen_the_cordon_is_waited_out() {
     let report = loop {
         let closed = Node {
             cordoned: true,
-            ..Node::clone(&model.fleet.nodes["n0"])
+            ..Node::clone(&model.cluster.nodes["n0"])
         };
-        let mut seen = model.fleet.clone();
+        let mut seen = model.cluster.clone();
         seen.insert(closed.clone());
         if between(start(), model.now).as_secs() == 40 {
             model.put_node(closed);
         }
-        let decision = planner.step(&seen, model.now);
-        for step in &decision.steps {
+        let effects = planner.reconcile(&seen, model.now);
+        for step in &effects.steps {
             evictions += u32::from(matches!(step, Step::Evict(_)));
             planner.feed(step, model.apply(step).unwrap(), model.now);
         }
-        match decision.end {
+        match effects.end {
             Some(end) => break end.unwrap(),
             None => tick(&mut model),
         }
@@ -603,11 +603,11 @@ fn no_more_moves_begin_than_the_rate_limit_can_soon_serve() {
     let world = apps.fold(World::new("aa"), |world, name| {
         world.with_deployment(&name, &[0], json!({}), json!({}))
     });
-    let World { fleet } = world.with_node(0, |node| node.cordoned = true);
+    let World { cluster } = world.with_node(0, |node| node.cordoned = true);
     let mut planner = Planner::new(drain(600), PodPolicy::default(), "me".into(), start());
-    let first = planner.step(&fleet, start()).steps;
+    let first = planner.reconcile(&cluster, start()).steps;
     assert_eq!(
-        (first.len(), planner.step(&fleet, start()).steps.len()),
+        (first.len(), planner.reconcile(&cluster, start()).steps.len()),
         (64, 0)
     );
     assert!(
@@ -620,19 +620,19 @@ fn no_more_moves_begin_than_the_rate_limit_can_soon_serve() {
     first[..10]
         .iter()
         .for_each(|step| planner.feed(step, Outcome::Done, start()));
-    assert_eq!(planner.step(&fleet, start()).steps.len(), 10);
+    assert_eq!(planner.reconcile(&cluster, start()).steps.len(), 10);
 }
 
 #[test]
 fn a_forecast_is_no_shorter_than_its_requests_take() {
-    let World { fleet } = World::new("aa").with_deployment("web", &[0], json!({}), json!({}));
+    let World { cluster } = World::new("aa").with_deployment("web", &[0], json!({}), json!({}));
     let seconds = |requests_a_second| {
         let assumptions = Assumptions {
             requests_a_second,
             ..Assumptions::default()
         };
         forecast(
-            &fleet,
+            &cluster,
             drain(600),
             &PodPolicy::default(),
             &assumptions,
@@ -652,21 +652,21 @@ fn probes_of_shut_budgets_leave_room_for_an_eviction_that_may_go() {
         .fold(World::new("aa"), |world, name| {
             world
                 .with_stateful_set(&name, &[0])
-                .with_budget(&name, json!({ "maxUnavailable": 0 }))
+                .with_pdb(&name, json!({ "maxUnavailable": 0 }))
         });
-    let World { fleet } = world
+    let World { cluster } = world
         .with_stateful_set("free", &[0])
         .with_node(0, |node| node.cordoned = true);
     let mut planner = Planner::new(drain(600), PodPolicy::default(), "me".into(), start());
-    let first = planner.step(&fleet, start()).steps;
+    let first = planner.reconcile(&cluster, start()).steps;
     assert_eq!(
-        (first.len(), planner.step(&fleet, start()).steps.len()),
+        (first.len(), planner.reconcile(&cluster, start()).steps.len()),
         (5, 0)
     );
     assert!(matches!(&first[4], Step::Evict(pod) if pod.key.name.starts_with("free")));
 
-    planner.feed(&first[0], Outcome::Budget("no".into()), start());
-    assert_eq!(planner.step(&fleet, start()).steps.len(), 1);
+    planner.feed(&first[0], Outcome::Pdb("no".into()), start());
+    assert_eq!(planner.reconcile(&cluster, start()).steps.len(), 1);
 }
 
 #[test]
@@ -681,7 +681,7 @@ fn a_long_queue_of_requests_does_not_change_what_a_forecast_finds() {
         ..Assumptions::default()
     };
     let found = forecast(
-        &world.fleet,
+        &world.cluster,
         drain(600),
         &PodPolicy::default(),
         &assumptions,
@@ -692,7 +692,7 @@ fn a_long_queue_of_requests_does_not_change_what_a_forecast_finds() {
         found.nodes[0]
             .pods
             .iter()
-            .all(|pod| pod.fate == PodFate::Surged)
+            .all(|pod| pod.disposition == PodDisposition::Surged)
     );
     // Three requests for each pod, and a recount.
     assert_eq!(found.duration.as_secs(), 901 / 5);

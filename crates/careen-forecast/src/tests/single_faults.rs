@@ -23,19 +23,19 @@ const DETACHMENT_AND_EVICTION: [fn(&Step) -> bool; 2] = [
     |step| matches!(step, Step::Evict(_)),
 ];
 
-fn drain() -> Job {
+fn drain() -> Operation {
     drain_of("n0")
 }
 
-fn drain_of(node: &str) -> Job {
-    Job::Drain {
+fn drain_of(node: &str) -> Operation {
+    Operation::Drain {
         nodes: vec![node.into()],
         timeout: None,
     }
 }
 
-fn roll_of_the_first_node(name: &str) -> Job {
-    Job::Roll(Box::new(RollSpec {
+fn roll_of_the_first_node(name: &str) -> Operation {
+    Operation::Roll(Box::new(RollSpec {
         selection: Selection::Names(["n0".into()].into()),
         ..roll(name, "3")
     }))
@@ -50,7 +50,7 @@ fn away() -> Outcome {
 
 impl Scene {
     /// With two pods, one of them on that node.
-    fn new(job: Job, has_service: bool) -> Self {
+    fn new(job: Operation, has_service: bool) -> Self {
         let mut world = World::new("aaa").with_web("web", &[0, 1]);
         if has_service {
             world = world.with_service("web", json!({}));
@@ -58,9 +58,9 @@ impl Scene {
         Self::of(world, job)
     }
 
-    fn of(world: World, job: Job) -> Self {
+    fn of(world: World, job: Operation) -> Self {
         let model = Model::new(
-            world.with_node(0, |node| node.cordoned = true).fleet,
+            world.with_node(0, |node| node.cordoned = true).cluster,
             Assumptions::default(),
             start(),
         );
@@ -74,7 +74,7 @@ impl Scene {
     }
 
     /// Its requests take a turn to arrive, so a test can hold one up.
-    fn with_plugin(world: World, job: Job) -> Self {
+    fn with_plugin(world: World, job: Operation) -> Self {
         let mut scene = Self::of(world, job.clone());
         let policy = PodPolicy {
             plugins: vec!["it".into()],
@@ -109,7 +109,7 @@ impl Scene {
 
     fn count(&self, test: fn(&Pod) -> bool) -> usize {
         self.model
-            .fleet
+            .cluster
             .pods
             .values()
             .filter(|pod| test(pod))
@@ -141,7 +141,7 @@ impl Scene {
     /// Returns how long that took.
     fn until(&mut self, is_so: impl Fn(Option<&Arc<Pod>>) -> bool) -> Duration {
         let began = self.model.now;
-        while !is_so(self.model.fleet.pods_on("n0").find(|pod| pod.is_live())) {
+        while !is_so(self.model.cluster.pods_on("n0").find(|pod| pod.is_live())) {
             self.turn(0, |_| None);
         }
         between(began, self.model.now)
@@ -159,8 +159,8 @@ impl Scene {
         self.until(|pod| pod.is_none())
     }
 
-    fn take_over(&mut self, job: Job) {
-        self.model.fleet.dead_holders.insert("first".into());
+    fn take_over(&mut self, job: Operation) {
+        self.model.cluster.dead_holders.insert("first".into());
         self.process = Process::new(job, PodPolicy::default(), "second".into(), &self.model);
     }
 }
@@ -200,17 +200,17 @@ fn a_cache_that_stalls_past_the_surge_timeout_ends_no_surge() {
         let mut scene = Scene::new(drain(), false);
         scene.until_detached();
         // The cache shows the replacement before it has a node, and nothing after that.
-        let mut view = scene.model.fleet.clone();
+        let mut view = scene.model.cluster.clone();
         let replacement = view.unready_pods().next().unwrap().clone();
         view.insert(Pod {
             node: None,
             ..Pod::clone(&replacement)
         });
-        let real = std::mem::replace(&mut scene.model.fleet, view);
+        let real = std::mem::replace(&mut scene.model.cluster, view);
         scene
             .process
             .turn(&mut scene.model, Lag::default(), |_, step| panic!("{step}"));
-        scene.model.fleet = real;
+        scene.model.cluster = real;
         for lag in 1..160 {
             scene.turn(lag, |step| {
                 let is_renewal =
@@ -231,7 +231,7 @@ fn a_replacement_that_fails_behind_a_stalled_watch_is_found_before_the_eviction(
     scene.turn(0, |_| None);
     let replacement = scene
         .model
-        .fleet
+        .cluster
         .pods
         .values()
         .max_by_key(|pod| pod.created)
@@ -246,7 +246,7 @@ fn a_replacement_that_fails_behind_a_stalled_watch_is_found_before_the_eviction(
             None
         });
     }
-    assert!(scene.model.fleet.pods_on("n0").all(|pod| pod.is_serving()));
+    assert!(scene.model.cluster.pods_on("n0").all(|pod| pod.is_serving()));
 }
 
 #[test]
@@ -255,7 +255,7 @@ fn an_interrupt_keeps_a_marked_pod_whose_replacement_has_failed() {
     scene.until_withdrawn();
     let replacement = scene
         .model
-        .fleet
+        .cluster
         .pods
         .values()
         .max_by_key(|pod| pod.created)
@@ -269,7 +269,7 @@ fn an_interrupt_keeps_a_marked_pod_whose_replacement_has_failed() {
     assert!(
         scene
             .model
-            .fleet
+            .cluster
             .pods_on("n0")
             .any(|pod| pod.is_serving() && !pod.is_detached())
     );
@@ -294,8 +294,8 @@ fn an_eviction_that_did_not_arrive_is_decided_on_again() {
     while outage.is_some() {
         scene.turn(0, |step| outage.take_if(|_| matches!(step, Step::Evict(_))));
     }
-    let sibling = scene.model.fleet.pods_on("n1").next().unwrap().clone();
-    scene.model.apply(&Step::Withdraw(sibling));
+    let sibling = scene.model.cluster.pods_on("n1").next().unwrap().clone();
+    scene.model.apply(&Step::MarkUnready(sibling));
     assert!(
         scene.until_stopping().as_secs() >= 9,
         "the sibling is unready for ten seconds"
@@ -317,7 +317,7 @@ fn a_detachment_counts_against_max_surge_while_it_is_in_doubt() {
 #[test]
 fn an_interrupt_undoes_a_write_that_the_cache_shows_only_much_later() {
     let writes: [fn(&Step) -> bool; 3] = [
-        |step| matches!(step, Step::WriteLease(lease) if lease.name == Lease::LEDGER),
+        |step| matches!(step, Step::WriteLease(lease) if lease.name == Lease::SLOT_TABLE),
         |step| matches!(step, Step::WriteNode { .. }),
         |step| matches!(step, Step::WritePod { .. }),
     ];
@@ -326,7 +326,7 @@ fn an_interrupt_undoes_a_write_that_the_cache_shows_only_much_later() {
             if index == 2 {
                 drain()
             } else {
-                Job::Roll(Box::new(roll("one", "1")))
+                Operation::Roll(Box::new(roll("one", "1")))
             },
             false,
         );
@@ -334,13 +334,13 @@ fn an_interrupt_undoes_a_write_that_the_cache_shows_only_much_later() {
         scene.process.interrupt();
         scene.stall();
         scene.until_the_end();
-        let fleet = &scene.model.fleet;
-        let records = fleet
+        let cluster = &scene.model.cluster;
+        let records = cluster
             .nodes()
             .filter(|node| node.record.get().is_some())
             .count();
         assert_eq!(
-            (fleet.ledger().get(), records, fleet.surged_pods().count()),
+            (cluster.slot_table().get(), records, cluster.surged_pods().count()),
             (None, 0, 0),
             "write {index}"
         );
@@ -388,13 +388,13 @@ fn an_interrupt_does_not_give_back_a_pod_whose_eviction_is_on_its_way() {
 #[test]
 fn a_sibling_whose_eviction_fails_is_not_taken_for_a_replacement() {
     let mut world = World::new("aaa").with_web("web", &[0, 0, 1]);
-    let sibling = world.fleet.pods_on("n0").next().unwrap().clone();
-    world.fleet.insert(Pod {
+    let sibling = world.cluster.pods_on("n0").next().unwrap().clone();
+    world.cluster.insert(Pod {
         surge_choice: Some(false),
         ..Pod::clone(&sibling)
     });
     let mut scene = Scene::of(world, drain());
-    while scene.model.fleet.pods_on("n0").count() == 2 {
+    while scene.model.cluster.pods_on("n0").count() == 2 {
         let is_refused = |step: &Step| matches!(step, Step::Evict(pod) if pod.uid == sibling.uid);
         scene.turn(0, |step| {
             is_refused(step).then(|| Outcome::Webhook("not yet".into()))
@@ -406,8 +406,8 @@ fn a_sibling_whose_eviction_fails_is_not_taken_for_a_replacement() {
 #[test]
 fn a_pod_is_not_evicted_as_unready_once_it_is_ready() {
     let mut scene = Scene::new(drain(), false);
-    let pod = scene.model.fleet.pods_on("n0").next().unwrap().clone();
-    scene.model.apply(&Step::Withdraw(Arc::clone(&pod)));
+    let pod = scene.model.cluster.pods_on("n0").next().unwrap().clone();
+    scene.model.apply(&Step::MarkUnready(Arc::clone(&pod)));
     // By its own probe, and not by a mark.
     scene.model.put_pod(Pod {
         ready_since: None,
@@ -435,7 +435,7 @@ fn a_pod_that_is_being_given_back_is_not_evicted() {
     let mut scene = Scene::new(drain(), false);
     scene.until_detached();
     // For one turn the app is scaled to zero, and the write that answers this is slow.
-    let app = scene.model.fleet.workloads["web"].clone();
+    let app = scene.model.cluster.workloads["web"].clone();
     scene.process.cache.insert(Workload {
         replicas: 0,
         ..Workload::clone(&app)
@@ -444,7 +444,7 @@ fn a_pod_that_is_being_given_back_is_not_evicted() {
     scene.turn(0, |_| None);
     scene.process.cache.insert(Workload::clone(&app));
     scene.process.latency = 0;
-    while scene.model.fleet.surged_pods().count() == 1 {
+    while scene.model.cluster.surged_pods().count() == 1 {
         scene.turn(0, |step| {
             assert!(
                 matches!(step, Step::WritePod { after, .. } if after.surge_record().is_none()),
@@ -474,12 +474,12 @@ fn the_marks_of_a_dead_run_count_against_max_surge_even_if_they_show_late() {
     scene.until_detached();
     scene
         .model
-        .fleet
+        .cluster
         .dead_holders
         .insert(std::mem::replace(&mut scene.process, second).holder);
     scene.turn(1, |_| None);
     assert_eq!(
-        scene.model.fleet.surged_pods().count(),
+        scene.model.cluster.surged_pods().count(),
         2,
         "it has claimed its pod"
     );
@@ -498,7 +498,7 @@ fn two_runs_do_not_count_on_the_same_replacement() {
     scene.take_over(drain_of("n1"));
     while scene
         .model
-        .fleet
+        .cluster
         .pods
         .values()
         .any(|pod| pod.key.name == "web-1" && pod.is_live())
@@ -512,7 +512,7 @@ fn two_runs_do_not_count_on_the_same_replacement() {
 fn a_roll_does_not_take_the_place_of_another() {
     let mut scene = Scene::new(roll_of_the_first_node("one"), false);
     scene.lose_the_reply_to(
-        |step| matches!(step, Step::WriteLease(lease) if lease.name == Lease::LEDGER),
+        |step| matches!(step, Step::WriteLease(lease) if lease.name == Lease::SLOT_TABLE),
     );
     scene.process = Process::new(
         roll_of_the_first_node("two"),
@@ -522,7 +522,7 @@ fn a_roll_does_not_take_the_place_of_another() {
     );
     (0..20).for_each(|_| scene.turn(0, |_| None));
     assert_eq!(
-        scene.model.fleet.ledger().get().unwrap().out["n0"].roll,
+        scene.model.cluster.slot_table().get().unwrap().out["n0"].roll,
         "one"
     );
 }
@@ -540,10 +540,10 @@ fn a_node_that_may_be_open_again_is_not_emptied_when_a_plugin_changes_its_mind()
     scene.lose_the_reply_to(
         |step| matches!(step, Step::WriteNode { after, .. } if after.record.get().is_some()),
     );
-    scene.model.fleet.dead_holders.insert("first".into());
+    scene.model.cluster.dead_holders.insert("first".into());
     scene.process = Process::new(job, policy, "second".into(), &scene.model);
     let is_call = |step: &Step, call| matches!(step, Step::CallPlugin(it) if it.call == call);
-    let is_closed = |model: &Model| model.fleet.nodes["n0"].record.get().is_some();
+    let is_closed = |model: &Model| model.cluster.nodes["n0"].record.get().is_some();
     while is_closed(&scene.model) {
         scene.turn(0, |step| {
             is_call(step, Call::IsDrainOk).then_some(Outcome::Veto(None))
@@ -598,7 +598,7 @@ fn one_refused_look_up_ends_no_doubt() {
         scene.process.interrupt();
         for lag in 1..80 {
             scene.turn(lag, |step| {
-                assert!(matches!(step, Step::IsCurrent(_) | Step::Find(_)), "{step}");
+                assert!(matches!(step, Step::IsCurrent(_) | Step::GetPod(_)), "{step}");
                 refusal.take()
             });
         }
@@ -630,7 +630,7 @@ fn no_number_of_refused_look_ups_undoes_what_the_server_has_confirmed() {
             .chain([Some(away())]);
         for lag in 1..140 {
             scene.turn(lag, |step| {
-                assert!(matches!(step, Step::IsCurrent(_) | Step::Find(_)), "{step}");
+                assert!(matches!(step, Step::IsCurrent(_) | Step::GetPod(_)), "{step}");
                 answers
                     .next()
                     .unwrap_or(Some(Outcome::Failed("forbidden".into())))
@@ -642,7 +642,7 @@ fn no_number_of_refused_look_ups_undoes_what_the_server_has_confirmed() {
         scene.until_the_end();
         assert_eq!(
             (
-                scene.model.fleet.surged_pods().count(),
+                scene.model.cluster.surged_pods().count(),
                 scene.fewest_serving
             ),
             (0, 2)
@@ -660,7 +660,7 @@ fn a_pod_that_outlives_a_granted_eviction_is_given_back() {
     scene.until_the_end();
     assert_eq!(
         (
-            scene.model.fleet.surged_pods().count(),
+            scene.model.cluster.surged_pods().count(),
             scene.fewest_serving
         ),
         (0, 2)
@@ -673,14 +673,14 @@ fn a_place_that_is_written_late_does_not_outlive_its_roll() {
     let (mut scene, mut late) = (Scene::new(roll_of_the_first_node("one"), false), None);
     while late.is_none() {
         scene.turn(0, |step| {
-            let is_place = matches!(step, Step::WriteLease(lease) if lease.name == Lease::LEDGER);
+            let is_place = matches!(step, Step::WriteLease(lease) if lease.name == Lease::SLOT_TABLE);
             is_place.then(|| late = Some(step.clone())).map(|()| away())
         });
     }
-    scene.take_over(Job::Abort(roll));
+    scene.take_over(Operation::Abort(roll));
     while scene
         .model
-        .fleet
+        .cluster
         .roll_lease("one")
         .unwrap()
         .roll
@@ -693,20 +693,20 @@ fn a_place_that_is_written_late_does_not_outlive_its_roll() {
     }
     assert_eq!(scene.model.apply(&late.unwrap()), Some(Outcome::Done));
     scene.until_the_end();
-    assert_eq!(scene.model.fleet.leases.len(), 0);
+    assert_eq!(scene.model.cluster.leases.len(), 0);
 }
 
 #[test]
 fn a_node_is_not_closed_on_a_place_that_may_have_been_given_up() {
     let has_place = |model: &Model| {
         model
-            .fleet
-            .ledger()
+            .cluster
+            .slot_table()
             .get()
             .is_some_and(|ledger| ledger.out.contains_key("n0"))
     };
     let set_paused = |model: &mut Model, paused| {
-        let mut lease = Lease::clone(model.fleet.roll_lease("one").unwrap());
+        let mut lease = Lease::clone(model.cluster.roll_lease("one").unwrap());
         lease.roll.get_mut().unwrap().paused = paused;
         assert_eq!(
             model.apply(&Step::WriteLease(Box::new(lease))),
@@ -729,7 +729,7 @@ fn a_node_is_not_closed_on_a_place_that_may_have_been_given_up() {
         scene.process.latency = 0;
         set_paused(&mut scene.model, false);
         // The cache is to show the end of the pause, and no more.
-        scene.process.watch(&scene.model.fleet, Lag::default());
+        scene.process.watch(&scene.model.cluster, Lag::default());
         assert!(late.is_none_or(|step| scene.model.apply(&step) == Some(Outcome::Done)));
         while scene.process.end.is_none() {
             scene.serve(
@@ -740,7 +740,7 @@ fn a_node_is_not_closed_on_a_place_that_may_have_been_given_up() {
                 |model, step| model.apply(step).unwrap_or(Outcome::Done),
             );
             assert!(
-                has_place(&scene.model) || scene.model.fleet.nodes["n0"].record.get().is_none()
+                has_place(&scene.model) || scene.model.cluster.nodes["n0"].record.get().is_none()
             );
         }
         assert_eq!(
@@ -756,8 +756,8 @@ fn an_eviction_arrives_before_its_node_is_opened_or_plugins_hear_that_it_is() {
     let uncordon: fn(&mut Scene) = |scene| {
         scene
             .model
-            .fleet
-            .insert(scene.model.fleet.nodes["n0"].set_by_hand(false))
+            .cluster
+            .insert(scene.model.cluster.nodes["n0"].set_by_hand(false))
     };
     for (job, mishap, expected) in [
         (
@@ -810,7 +810,7 @@ fn an_eviction_arrives_before_its_node_is_opened_or_plugins_hear_that_it_is() {
 
 #[test]
 fn a_post_drain_that_waits_for_an_eviction_still_comes_before_the_next_node() {
-    let job = Job::Drain {
+    let job = Operation::Drain {
         nodes: vec!["n0".into(), "n1".into()],
         timeout: None,
     };
@@ -838,8 +838,8 @@ fn a_post_drain_that_waits_for_an_eviction_still_comes_before_the_next_node() {
     }
     scene
         .model
-        .fleet
-        .insert(scene.model.fleet.nodes["n0"].set_by_hand(false));
+        .cluster
+        .insert(scene.model.cluster.nodes["n0"].set_by_hand(false));
     let mut hooks = Vec::new();
     while hooks.len() < 2 {
         scene.turn(0, |step| {

@@ -13,7 +13,7 @@ use crate::{fate::may_surge, model::Model, *};
 fn a_detached_pod_has_its_deployment_as_controller_and_gets_its_replica_set_back() {
     let world = closed("a").with_web("web", &[0]);
     let (original, mut controllers) = (
-        world.fleet.pods[&Key::new("ns", "web-0")].clone(),
+        world.cluster.pods[&Key::new("ns", "web-0")].clone(),
         Vec::new(),
     );
     let (_, model) = run(world, drain(5), |_, step| {
@@ -30,7 +30,7 @@ fn a_detached_pod_has_its_deployment_as_controller_and_gets_its_replica_set_back
         controllers,
         ["ReplicaSet", "Deployment", "ReplicaSet"].map(|kind| (kind.to_owned(), false))
     );
-    assert_eq!(model.fleet.pods[&original.key].owners, original.owners);
+    assert_eq!(model.cluster.pods[&original.key].owners, original.owners);
 }
 
 #[test]
@@ -41,10 +41,10 @@ fn the_last_good_pod_outlasts_a_replacement_that_crash_loops() {
             .with_service("web", service);
         let mut ticks_down = 0;
         let crash = |model: &mut Model| {
-            ticks_down += u32::from(!model.fleet.pods.values().any(|pod| pod.is_serving()));
+            ticks_down += u32::from(!model.cluster.pods.values().any(|pod| pod.is_serving()));
             for replacement in Vec::from_iter(
                 model
-                    .fleet
+                    .cluster
                     .pods_on("n1")
                     .filter(|pod| pod.is_live())
                     .cloned(),
@@ -53,7 +53,7 @@ fn the_last_good_pod_outlasts_a_replacement_that_crash_loops() {
             }
         };
         let (report, model) = run_with(world, drain(120), PodPolicy::default(), crash, |_, _| None);
-        assert!(model.fleet.pods[&Key::new("ns", "web-0")].is_serving());
+        assert!(model.cluster.pods[&Key::new("ns", "web-0")].is_serving());
         assert_eq!(
             (report.outcome, ticks_down),
             (Ending::Incomplete, 0),
@@ -105,7 +105,7 @@ fn a_pod_is_marked_as_not_ready_only_where_that_helps() {
             .with_service("web", service.clone());
         let mut marks = 0;
         let (report, _) = run(world, drain(60), |_, step| {
-            marks += u32::from(matches!(step, Step::Withdraw(_)));
+            marks += u32::from(matches!(step, Step::MarkUnready(_)));
             None
         });
         assert_eq!(
@@ -140,16 +140,16 @@ fn a_pod_is_evicted_plainly_where_a_surge_could_break_its_spread() {
         ("aabb", &[0, 2, 3], json!({ "maxSkew": 2 }), false),
         ("aabb", &[0, 2], json!({ "maxSkew": 2 }), true),
     ] {
-        let World { fleet } = World::new(zones).with_deployment(
+        let World { cluster } = World::new(zones).with_deployment(
             "web",
             nodes,
             json!({}),
             spread_over_zones("web", extra.clone()),
         );
         let why_not = may_surge(
-            &fleet,
+            &cluster,
             &PodPolicy::default(),
-            &fleet.pods[&Key::new("ns", "web-0")],
+            &cluster.pods[&Key::new("ns", "web-0")],
         )
         .err();
         assert_eq!(
@@ -175,15 +175,15 @@ fn a_pending_pod_of_its_spread_does_not_send_an_app_to_zero() {
     let mut world = closed("ab")
         .with_deployment("web", &[0, 1], json!({}), pods)
         .with_taint(1, "full");
-    let sibling = Pod::clone(&world.fleet.pods[&Key::new("ns", "web-1")]);
-    world.fleet.insert(Pod {
+    let sibling = Pod::clone(&world.cluster.pods[&Key::new("ns", "web-1")]);
+    world.cluster.insert(Pod {
         node: None,
         ready_since: None,
         ..sibling
     });
     let (report, model) = run(world, drain(120), |_, _| None);
     assert!(
-        model.fleet.pods[&Key::new("ns", "web-0")].is_serving(),
+        model.cluster.pods[&Key::new("ns", "web-0")].is_serving(),
         "{report:?}"
     );
 }
@@ -194,15 +194,15 @@ fn a_spread_that_held_before_a_roll_holds_after_it() {
     for nodes in [&[0, 2][..], &[0, 0, 2], &[0, 0, 0, 2, 3]] {
         let pods = spread_over_zones("web", json!({}));
         let world = World::new("aabb").with_deployment("web", nodes, generous.clone(), pods);
-        let (report, model) = run(world, Job::Roll(Box::new(roll("r", "1"))), |_, _| None);
+        let (report, model) = run(world, Operation::Roll(Box::new(roll("r", "1"))), |_, _| None);
         assert_eq!(
-            (report.outcome, skew(&model.fleet, "web")),
+            (report.outcome, skew(&model.cluster, "web")),
             (Ending::Finished, nodes.len() % 2),
             "{nodes:?}"
         );
         assert!(
             model
-                .fleet
+                .cluster
                 .pods
                 .values()
                 .filter(|pod| pod.is_live())

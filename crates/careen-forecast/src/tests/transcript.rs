@@ -24,8 +24,8 @@ impl Transcript {
         self.line(now, &format!("{step}{} -> {outcome}", content_of(step)));
     }
 
-    pub(super) fn pass(&mut self, decision: &Decision, progress: &Progress) {
-        for note in &decision.notes {
+    pub(super) fn pass(&mut self, effects: &Effects, progress: &Progress) {
+        for note in &effects.notes {
             self.line(progress.now, &describe(note));
         }
         let mut blockers = describe_all(&progress.blockers);
@@ -38,7 +38,7 @@ impl Transcript {
             self.line(progress.now, &format!("blockers{blockers}"));
             self.last_blockers = blockers;
         }
-        match &decision.end {
+        match &effects.end {
             Some(Ok(report)) => self.line(progress.now, &json!(report).to_string()),
             Some(Err(halt)) => self.line(progress.now, &halt.to_string()),
             None => {}
@@ -62,7 +62,7 @@ fn describe(note: &Note) -> String {
         Note::Ended(report) => format!("{} ends {}", report.name, json!(report.result)),
         Note::Blocked { blocker, .. } => format!("announced: {}", blocker.cause),
         Note::Detached { pod } => format!("{pod} is detached"),
-        Note::GivenBack { pod } => format!("{pod} is reattached"),
+        Note::Reattached { pod } => format!("{pod} is reattached"),
         Note::Stranded { pod, cause } => format!("{pod} stays detached: {cause}"),
         Note::Evicting { pod, plain, .. } => {
             format!("evicting {pod}, not surged: {}", json!(plain))
@@ -89,10 +89,10 @@ fn content_of(step: &Step) -> String {
         },
         Step::WriteLease(lease) => {
             let mut text = format!(" holder={}", lease.holder.as_deref().unwrap_or("none"));
-            for node in lease.ledger.get().iter().flat_map(|slots| slots.out.keys()) {
+            for node in lease.slot_table.get().iter().flat_map(|slots| slots.out.keys()) {
                 write!(text, " {node}").unwrap();
             }
-            for entry in lease.debts.get().iter().flat_map(|all| &all.owed) {
+            for entry in lease.pending_post_drains.get().iter().flat_map(|all| &all.pending_post_drains) {
                 write!(text, " {}={}", entry.node, json!(entry.stage)).unwrap();
             }
             text

@@ -6,7 +6,7 @@ use fastrand::Rng;
 use serde_json::json;
 
 use super::world::{World, merged, only_on, skew, spread_over_zones, start, tick};
-use crate::{fleet::Deletion, model::Model, *};
+use crate::{objects::Deletion, model::Model, *};
 
 /// Each new pod of this app is ready for a moment after each restart.
 pub(super) const CRASHING: &str = "crashing";
@@ -26,7 +26,7 @@ pub(super) struct Workloads {
 
 impl Workloads {
     pub(super) fn add_to(mut world: World, rng: &mut Rng) -> (World, Self) {
-        let count = world.fleet.nodes.len();
+        let count = world.cluster.nodes.len();
         let some_nodes =
             |rng: &mut Rng| Vec::from_iter((0..rng.usize(1..=4)).map(|_| rng.usize(1..count)));
         if rng.bool() {
@@ -59,7 +59,7 @@ impl Workloads {
         };
         let world = (0..)
             .map(spread_at_random)
-            .find(|world| skew(&world.fleet, SPREAD) <= 1)
+            .find(|world| skew(&world.cluster, SPREAD) <= 1)
             .unwrap();
         (world, Self { rng: rng.fork() })
     }
@@ -68,7 +68,7 @@ impl Workloads {
         let now = model.now;
         for pod in Vec::from_iter(
             model
-                .fleet
+                .cluster
                 .pods
                 .values()
                 .filter(|pod| pod.is_live())
@@ -126,21 +126,21 @@ pub(super) fn crash_loop(model: &mut Model, pod: &Pod) {
     }
 }
 
-pub(super) fn assert_no_job_has_failed(fleet: &Fleet) {
+pub(super) fn assert_no_job_has_failed(cluster: &ClusterState) {
     for (name, limit) in BACKOFF_LIMITS {
         assert!(
-            fleet.jobs.get(name).is_none_or(|job| job.failed <= limit),
+            cluster.jobs.get(name).is_none_or(|job| job.failed <= limit),
             "Job {name} has failed"
         );
     }
 }
 
-pub(super) fn assert_no_worse(surged: &Fleet, plain: &Fleet) {
+pub(super) fn assert_no_worse(surged: &ClusterState, plain: &ClusterState) {
     for app in surged.workloads.values().filter(|app| app.is_deployment) {
         let is_sound =
             |pod: &Pod| pod.is_serving() && (app.key.name != CRASHING || pod.created < start());
         let [with, without] =
-            [surged, plain].map(|fleet| fleet.pods_of(app).filter(|pod| is_sound(pod)).count());
+            [surged, plain].map(|cluster| cluster.pods_of(app).filter(|pod| is_sound(pod)).count());
         assert!(
             with >= without,
             "{} has {with} sound pods, and would have {without}",

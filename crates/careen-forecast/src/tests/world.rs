@@ -60,10 +60,10 @@ pub(super) fn spread_over_zones(app: &str, extra: Value) -> Value {
 }
 
 /// How many more live pods of the app one zone has than another.
-pub(super) fn skew(fleet: &Fleet, app: &str) -> usize {
-    let zone_of = |node: &str| &fleet.nodes[node].labels[RollSpec::ZONE_LABEL];
+pub(super) fn skew(cluster: &ClusterState, app: &str) -> usize {
+    let zone_of = |node: &str| &cluster.nodes[node].labels[RollSpec::ZONE_LABEL];
     let pods = || {
-        fleet
+        cluster
             .pods
             .values()
             .filter(|pod| pod.is_live() && pod.labels["app"] == app)
@@ -73,13 +73,13 @@ pub(super) fn skew(fleet: &Fleet, app: &str) -> usize {
             .filter(|pod| pod.node.as_deref().map(zone_of) == Some(zone_of(node)))
             .count()
     };
-    let counts = Vec::from_iter(fleet.nodes.keys().map(|node| in_zone_of(node)));
+    let counts = Vec::from_iter(cluster.nodes.keys().map(|node| in_zone_of(node)));
     counts.iter().max().unwrap() - counts.iter().min().unwrap()
 }
 
 #[derive(Clone, Default)]
 pub(super) struct World {
-    pub(super) fleet: Fleet,
+    pub(super) cluster: ClusterState,
 }
 
 impl World {
@@ -95,15 +95,15 @@ impl World {
     }
 
     pub(super) fn with<T: Kind>(mut self, object: Value) -> Self {
-        self.fleet
+        self.cluster
             .insert(serde_json::from_value::<T>(object).unwrap());
         self
     }
 
     pub(super) fn with_node(mut self, index: usize, edit: impl FnOnce(&mut Node)) -> Self {
-        let mut node = Node::clone(&self.fleet.nodes[&format!("n{index}")]);
+        let mut node = Node::clone(&self.cluster.nodes[&format!("n{index}")]);
         edit(&mut node);
-        self.fleet.insert(node);
+        self.cluster.insert(node);
         self
     }
 
@@ -195,9 +195,9 @@ impl World {
     }
 
     /// With the status that the controller would give it.
-    pub(super) fn with_budget(self, app: &str, spec: Value) -> Self {
+    pub(super) fn with_pdb(self, app: &str, spec: Value) -> Self {
         let pods = || {
-            self.fleet
+            self.cluster
                 .pods
                 .values()
                 .filter(|pod| pod.labels.get("app").is_some_and(|label| label == app))
@@ -221,7 +221,7 @@ impl World {
             json!({ "selector": { "matchLabels": { "app": app } } }),
             &spec,
         );
-        self.with::<Budget>(json!({ "metadata": { "namespace": "ns", "name": app }, "spec": spec, "status": status }))
+        self.with::<Pdb>(json!({ "metadata": { "namespace": "ns", "name": app }, "spec": spec, "status": status }))
     }
 
     pub(super) fn forecast(&self, spec: RollSpec) -> Forecast {
@@ -230,8 +230,8 @@ impl World {
             ..Assumptions::default()
         };
         forecast(
-            &self.fleet,
-            Job::Roll(Box::new(spec)),
+            &self.cluster,
+            Operation::Roll(Box::new(spec)),
             &PodPolicy::default(),
             &assumptions,
             start(),
@@ -271,8 +271,8 @@ pub(super) fn command_and_reboot() -> Action {
     }
 }
 
-pub(super) fn drain(seconds: u64) -> Job {
-    Job::Drain {
+pub(super) fn drain(seconds: u64) -> Operation {
+    Operation::Drain {
         nodes: vec!["n0".into()],
         timeout: Some(Duration::from_secs(seconds)),
     }

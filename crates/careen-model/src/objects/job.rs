@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, de::IgnoredAny};
 
-use super::meta::{Key, Wire};
+use crate::{Key, Uid, meta::Wire};
 
 /// What a container exits with when it is stopped: by SIGTERM, or by SIGKILL after its grace period.
 const EXIT_CODES_WHEN_STOPPED: [i32; 2] = [143, 137];
@@ -11,28 +11,28 @@ const EXIT_CODES_WHEN_STOPPED: [i32; 2] = [143, 137];
 #[derive(Debug, Clone, Default, PartialEq, Deserialize)]
 #[serde(from = "Wire<Spec, Status>")]
 pub struct BatchJob {
-    pub(crate) key: Key,
-    pub(crate) uid: String,
+    pub key: Key,
+    pub uid: Uid,
     /// The failed pods that its controller has counted.
-    pub(crate) failed: u32,
+    pub failed: u32,
     backoff_limit: u32,
     backoff_limit_per_index: Option<u32>,
     rules: Vec<Rule>,
 }
 
 /// How a pod of a Job would be stopped.
-pub(crate) struct Disruption {
+pub struct Disruption {
     /// An eviction gives the pod the condition `DisruptionTarget`, and a deletion does not.
-    pub(crate) is_eviction: bool,
+    pub is_eviction: bool,
     /// The Job's pods that would fail and are not counted yet, this one included.
-    pub(crate) pods: u32,
+    pub pods: u32,
     /// How often this pod's index has failed before.
-    pub(crate) index_failures: u32,
+    pub index_failures: u32,
 }
 
 impl BatchJob {
     /// Whether the Job, or one of its indexes, would fail for good.
-    pub(crate) fn would_fail(&self, disruption: &Disruption) -> bool {
+    pub fn would_fail(&self, disruption: &Disruption) -> bool {
         let is_past_its_limit = self.failed.saturating_add(disruption.pods) > self.backoff_limit
             || self
                 .backoff_limit_per_index
@@ -135,7 +135,7 @@ impl From<Wire<Spec, Status>> for BatchJob {
     ) -> Self {
         Self {
             key: metadata.key(),
-            uid: metadata.uid,
+            uid: metadata.uid.into(),
             failed: status
                 .failed
                 .saturating_add(status.uncounted_terminated_pods.failed.len() as u32),

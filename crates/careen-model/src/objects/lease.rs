@@ -1,17 +1,15 @@
+//! careen's own Leases.
+
 use std::time::Duration;
 
 use jiff::Timestamp;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::meta::{Unread, Wire};
-use crate::{
-    Debts, Halt,
-    record::{Ledger, RollRecord, Stored},
-    units::after,
-};
+use crate::{Halt, PendingPostDrains, RollRecord, SlotTable, Stored, after, meta::{Unread, Wire}};
 
-/// One of careen's own Leases: a roll, the ledger that all rolls share, or the debts to drain plugins.
+/// It holds one of three records: a roll, the slot table that all rolls share, or the PostDrain
+/// calls that are pending.
 #[derive(Debug, Clone, Default, PartialEq, Deserialize)]
 #[serde(from = "Wire<Spec, Unread>")]
 pub struct Lease {
@@ -21,25 +19,26 @@ pub struct Lease {
     pub holder: Option<String>,
     pub renewed: Timestamp,
     pub roll: Stored<RollRecord>,
-    pub ledger: Stored<Ledger>,
-    pub debts: Stored<Debts>,
+    pub slot_table: Stored<SlotTable>,
+    pub pending_post_drains: Stored<PendingPostDrains>,
 }
 
 const ROLL_PREFIX: &str = "careen-roll-";
 const ROLL_RECORD: &str = "careen.dev/roll";
-const LEDGER_RECORD: &str = "careen.dev/admission";
-const DEBTS_RECORD: &str = "careen.dev/plugins";
+const SLOT_TABLE_RECORD: &str = "careen.dev/admission";
+const POST_DRAINS_RECORD: &str = "careen.dev/plugins";
 
 impl Lease {
     /// Every Lease of careen's has this label.
     pub const LABEL: &str = "careen.dev/record";
-    pub const LEDGER: &str = "careen-admission";
+    pub const SLOT_TABLE: &str = "careen-admission";
     pub const PLUGINS: &str = "careen-plugins";
-    pub(crate) const RENEWAL: Duration = Duration::from_secs(5);
+    pub const RENEWAL: Duration = Duration::from_secs(5);
     /// A holder that has not renewed for this long sends nothing more, and may be replaced.
-    pub(crate) const DURATION: Duration = Duration::from_secs(15);
-    /// A Lease this old by the clock has expired whatever the skew. A younger one is watched instead.
-    pub(crate) const BEYOND_SKEW: Duration = Duration::from_secs(5 * 60);
+    pub const DURATION: Duration = Duration::from_secs(15);
+    /// A Lease that is this old by our clock has expired, however far the holder's clock is off.
+/// For a younger one, we wait and see whether it is renewed.
+    pub const BEYOND_SKEW: Duration = Duration::from_secs(5 * 60);
 
     pub fn name_for(roll: &str) -> String {
         format!("{ROLL_PREFIX}{roll}")
@@ -67,22 +66,18 @@ impl Lease {
         }
     }
 
-    /// The ledger with a roll's place for this node given up, if it has one.
-    pub fn without_place(mut self, roll: &str, node: &str) -> Option<Self> {
-        self.ledger
-            .get_mut()?
-            .out
-            .remove(node)
-            .filter(|place| place.roll == roll)
-            .map(|_| self)
-    }
+    /// The slot table without this roll's slot for the node. `None` if there is no such slot.
+pub fn without_slot(mut self, roll: &str, node: &str) -> Option<Self> {
+    let removed = self.slot_table.get_mut()?.out.remove(node)?;
+    (removed.roll == roll).then_some(self)
+}
 
     /// The object to create, or a merge patch that applies only to this version.
     pub fn manifest(&self) -> Value {
-        let (key, record) = match (self.roll.write(), self.debts.write()) {
+        let (key, record) = match (self.roll.write(), self.pending_post_drains.write()) {
             (Some(record), _) => (ROLL_RECORD, Some(record)),
-            (_, Some(record)) => (DEBTS_RECORD, Some(record)),
-            _ => (LEDGER_RECORD, self.ledger.write()),
+            (_, Some(record)) => (POST_DRAINS_RECORD, Some(record)),
+            _ => (SLOT_TABLE_RECORD, self.slot_table.write()),
         };
         json!({
             "apiVersion": "coordination.k8s.io/v1",
@@ -113,8 +108,8 @@ impl From<Wire<Spec, Unread>> for Lease {
     fn from(Wire { metadata, spec, .. }: Wire<Spec, Unread>) -> Self {
         Self {
             roll: Stored::read(metadata.annotations.get(ROLL_RECORD)),
-            ledger: Stored::read(metadata.annotations.get(LEDGER_RECORD)),
-            debts: Stored::read(metadata.annotations.get(DEBTS_RECORD)),
+            slot_table: Stored::read(metadata.annotations.get(SLOT_TABLE_RECORD)),
+            pending_post_drains: Stored::read(metadata.annotations.get(POST_DRAINS_RECORD)),
             name: metadata.name,
             version: metadata.resource_version,
             holder: spec.holder_identity.filter(|holder| !holder.is_empty()),

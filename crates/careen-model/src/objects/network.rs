@@ -2,20 +2,17 @@
 
 use serde::Deserialize;
 
-use super::{
-    meta::{Key, Metadata, Unread, Wire},
-    pod::{HASH_LABEL, Pod},
-};
-use crate::{Selector, selector::Labels};
+use super::pod::{HASH_LABEL, Pod};
+use crate::{Key, Labels, Selector, meta::{Metadata, Unread, Wire}};
 
 #[derive(Debug, Clone, Default, PartialEq, Deserialize)]
 #[serde(from = "Wire<ServiceSpec, Unread>")]
 pub struct Service {
-    pub(crate) key: Key,
+    pub key: Key,
     /// `None` if its endpoints are set by hand.
-    pub(crate) selector: Option<Selector>,
+    pub selector: Option<Selector>,
     /// One of its traffic policies is `Local`, so a node's proxy sends some traffic only to pods on that node.
-    pub(crate) is_node_local: bool,
+    pub is_node_local: bool,
 }
 
 #[derive(Default, Deserialize)]
@@ -40,13 +37,17 @@ impl From<Wire<ServiceSpec, Unread>> for Service {
 #[derive(Debug, Clone, Default, PartialEq, Deserialize)]
 #[serde(from = "Wire<PolicySpec, Unread>")]
 pub struct NetworkPolicy {
-    pub(crate) key: Key,
-    /// Only its selectors that mention the hash.
+    pub key: Key,
+    /// Only the selectors that mention `pod-template-hash` are kept.
     on_hash: Vec<Peer>,
 }
 
 impl NetworkPolicy {
-    pub(crate) fn depends_on_hash(&self, pod: &Pod) -> bool {
+    pub(crate) fn mentions_hash(&self) -> bool {
+        !self.on_hash.is_empty()
+    }
+
+    pub fn depends_on_hash(&self, pod: &Pod) -> bool {
         self.on_hash.iter().any(|peer| {
             (peer.namespace_selector.is_some() || self.key.namespace == pod.key.namespace)
                 && peer.pod_selector.depends_on(HASH_LABEL, &pod.labels)
@@ -106,9 +107,9 @@ impl From<Wire<PolicySpec, Unread>> for NetworkPolicy {
 #[derive(Debug, Clone, Default, PartialEq, Deserialize)]
 #[serde(from = "WireWebhooks")]
 pub struct Webhooks {
-    pub(crate) uid: String,
+    pub uid: String,
     /// The Services without which requests are refused.
-    pub(crate) services: Vec<Key>,
+    pub services: Vec<Key>,
 }
 
 #[derive(Deserialize)]

@@ -1,20 +1,16 @@
+//! Nodes, and the changes that careen makes to them.
+
 use std::{collections::BTreeMap, fmt};
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::{
-    meta::{Condition, Wire, changes, condition},
-    placement::Resources,
-};
-use crate::{
-    Key,
-    record::{DoneRecord, MaintenanceRecord, Mark, NodeRecord, Phase, RebootReport, Stored},
-    selector::Labels,
-};
+use super::resources::Resources;
+use crate::{DoneRecord, Key, Labels, MaintenanceRecord, Mark, NodeRecord, Phase, RebootReport, RollRef, Stored, meta::{Condition, Wire, changes, condition}};
 
-pub(super) const HOSTNAME_LABEL: &str = "kubernetes.io/hostname";
+pub(crate) const ZONE_LABEL: &str = "topology.kubernetes.io/zone";
+pub(crate) const HOSTNAME_LABEL: &str = "kubernetes.io/hostname";
 const RECORD: &str = "careen.dev/node";
 /// Followed by the roll's name, so that rolls over the same nodes do not forget each other's progress.
 const DONE_PREFIX: &str = "careen.dev/done.";
@@ -47,34 +43,34 @@ impl Mark {
 pub struct Node {
     pub name: String,
     pub uid: String,
-    pub(crate) version: String,
-    pub(crate) created: Timestamp,
+    pub version: String,
+    pub created: Timestamp,
     pub labels: Labels,
-    /// Only those that are a [`Mark`].
-    pub(crate) annotations: Labels,
+    /// Only the annotations that are a [`Mark`] are kept.
+    pub annotations: Labels,
     pub cordoned: bool,
-    pub(crate) taints: Vec<Taint>,
+    pub taints: Vec<Taint>,
     pub ready: bool,
     /// Its Node is being deleted, and a finalizer keeps it.
-    pub(crate) deleting: bool,
+    pub deleting: bool,
     pub boot_id: String,
-    pub(crate) os_image: String,
-    pub(crate) allocatable: Resources,
+    pub os_image: String,
+    pub allocatable: Resources,
     pub record: Stored<NodeRecord>,
     pub report: Stored<RebootReport>,
     /// The Cluster API Machine that it says it belongs to.
     pub machine: Option<Key>,
-    pub(crate) machine_owner: Option<String>,
+    pub machine_owner: Option<String>,
     pub maintenance: Stored<MaintenanceRecord>,
-    pub(crate) done: BTreeMap<String, Stored<DoneRecord>>,
+    pub done: BTreeMap<String, Stored<DoneRecord>>,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-pub(crate) struct Taint {
-    pub(crate) key: String,
-    pub(crate) value: String,
-    pub(crate) effect: String,
+pub struct Taint {
+    pub key: String,
+    pub value: String,
+    pub effect: String,
     #[serde(skip_serializing_if = "Option::is_none")]
     time_added: Option<Timestamp>,
 }
@@ -86,7 +82,7 @@ impl fmt::Display for Taint {
 }
 
 impl Taint {
-    pub(crate) fn cordon() -> Self {
+    pub fn cordon() -> Self {
         Self {
             key: CORDON_TAINT.into(),
             effect: "NoSchedule".into(),
@@ -94,7 +90,7 @@ impl Taint {
         }
     }
 
-    pub(crate) fn steering(roll: &str) -> Self {
+    pub fn steering(roll: &str) -> Self {
         Self {
             key: STEERING_TAINT.into(),
             value: roll.into(),
@@ -105,7 +101,7 @@ impl Taint {
 }
 
 impl Node {
-    /// The annotation on a node that a NodeMaintenance has closed.
+    /// The annotation on a node that a NodeMaintenance has cordoned.
     pub const MAINTENANCE: &str = "careen.dev/maintenance";
 
     /// As much as is known of a node whose Node object is gone.
@@ -117,28 +113,35 @@ impl Node {
         }
     }
 
-    /// A roll has asked it to reboot, and it still has the old boot ID.
+    /// The node's record, if this roll has the node.
+pub fn record_of(&self, roll: &RollRef) -> Option<&NodeRecord> {
+    let record = self.record.get()?;
+    (record.roll == *roll && record.phase != Phase::Abandoned).then_some(record)
+}
+
+/// A roll has asked it to reboot, and it still has the old boot ID.
     pub fn is_rebooting(&self) -> bool {
         self.record
             .get()
             .is_some_and(|record| record.reboots && record.boot_id == self.boot_id)
     }
 
-    /// A roll has it, so no health check is to replace it, whatever becomes of it meanwhile.
-    pub fn is_shielded(&self) -> bool {
+    /// Whether its Machine is to have Cluster API's skip-remediation annotation. While a roll has
+/// the node, no MachineHealthCheck is to replace it.
+    pub fn skips_remediation(&self) -> bool {
         self.record
             .get()
-            .is_some_and(|record| !matches!(record.phase, Phase::Opened | Phase::Abandoned))
+            .is_some_and(|record| !matches!(record.phase, Phase::Uncordoned | Phase::Abandoned))
     }
 
-    /// Those that keep pods off it, but for the one that stands for its cordon.
-    pub(crate) fn hard_taints(&self) -> impl Iterator<Item = &Taint> {
+    /// The taints that keep pods off the node, except the one that stands for its cordon.
+    pub fn hard_taints(&self) -> impl Iterator<Item = &Taint> {
         self.taints
             .iter()
             .filter(|taint| taint.effect != "PreferNoSchedule" && taint.key != CORDON_TAINT)
     }
 
-    /// `None` if no agent has ever said.
+    /// `None` if the operator's agent has never reported on this node.
     pub fn needs_reboot(&self) -> Option<bool> {
         self.report
             .get()
@@ -151,19 +154,19 @@ impl Node {
     }
 
     /// The roll that steers pods away from this node.
-    pub(crate) fn steered_by(&self) -> Option<&str> {
+    pub fn steered_by(&self) -> Option<&str> {
         self.taints
             .iter()
             .find(|taint| taint.key == STEERING_TAINT)
             .map(|taint| taint.value.as_str())
     }
 
-    pub(crate) fn stop_steering(&mut self, roll: &str) {
+    pub fn stop_steering(&mut self, roll: &str) {
         self.taints
             .retain(|taint| taint.key != STEERING_TAINT || taint.value != roll);
     }
 
-    pub(crate) fn done_in(&self, roll: &str, id: &str) -> Option<&DoneRecord> {
+    pub fn done_in(&self, roll: &str, id: &str) -> Option<&DoneRecord> {
         self.done.get(roll)?.get().filter(|done| done.roll_id == id)
     }
 
@@ -184,7 +187,7 @@ impl Node {
         self.done_in(name, &roll.id).is_some()
     }
 
-    fn home_of(&mut self, mark: Mark) -> &mut Labels {
+    fn map_for(&mut self, mark: Mark) -> &mut Labels {
         if mark == Mark::LoadBalancers {
             &mut self.labels
         } else {
@@ -193,19 +196,19 @@ impl Node {
     }
 
     /// Sets a mark and records how to undo that, unless someone else has set it.
-    pub(crate) fn mark(&mut self, mark: Mark) {
-        let before = self.home_of(mark).get(mark.key()).cloned();
+    pub fn mark(&mut self, mark: Mark) {
+        let before = self.map_for(mark).get(mark.key()).cloned();
         // Load balancers go by the label's presence, whatever its value.
         let is_set = before
             .as_ref()
             .is_some_and(|value| value == "true" || mark == Mark::LoadBalancers);
         if let (false, Some(record)) = (is_set, self.record.get_mut()) {
             record.undo.marks.entry(mark).or_insert(before);
-            self.home_of(mark).insert(mark.key().into(), "true".into());
+            self.map_for(mark).insert(mark.key().into(), "true".into());
         }
     }
 
-    pub(crate) fn unmark(&mut self, mark: Mark) {
+    pub fn unmark(&mut self, mark: Mark) {
         let Some(before) = self
             .record
             .get_mut()
@@ -213,15 +216,18 @@ impl Node {
         else {
             return;
         };
-        let home = self.home_of(mark);
-        if home.get(mark.key()).is_some_and(|value| value == "true") {
-            home.remove(mark.key());
-            home.extend(before.map(|value| (mark.key().to_owned(), value)));
-        }
+        let map = self.map_for(mark);
+// Someone else may have changed the value since, and then it is theirs.
+if map.get(mark.key()).is_some_and(|value| value == "true") {
+    match before {
+        Some(value) => map.insert(mark.key().to_owned(), value),
+        None => map.remove(mark.key()),
+    };
+}
     }
 
     /// Undoes what the record lists, and keeps the record.
-    pub(crate) fn reopen(&mut self) {
+    pub fn undo_changes(&mut self) {
         Mark::ALL.into_iter().for_each(|mark| self.unmark(mark));
         if let Some(record) = self.record.get_mut() {
             self.cordoned &= !std::mem::take(&mut record.undo.cordon);
@@ -231,9 +237,9 @@ impl Node {
     }
 
     /// The node as it was before careen took it.
-    pub(crate) fn released(&self) -> Self {
+    pub fn released(&self) -> Self {
         let mut node = self.clone();
-        node.reopen();
+        node.undo_changes();
         node.record = Stored::Absent;
         node
     }

@@ -1,37 +1,36 @@
+//! PodDisruptionBudgets.
+
 use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, de::IgnoredAny};
 
-use super::{
-    meta::{Condition, Key, Wire, condition},
-    pod::Pod,
-};
-use crate::{Selector, units::Share};
+use super::pod::Pod;
+use crate::{Key, Selector, Share, meta::{Condition, Wire, condition}};
 
 /// A PodDisruptionBudget.
 #[derive(Debug, Clone, Default, PartialEq, Deserialize)]
 #[serde(from = "Wire<Spec, Status>")]
-pub struct Budget {
-    pub(crate) key: Key,
-    pub(crate) version: String,
+pub struct Pdb {
+    pub key: Key,
+    pub version: String,
     /// `None` selects no pod.
-    pub(crate) selector: Option<Selector>,
-    pub(crate) min_available: Option<Share>,
-    pub(crate) max_unavailable: Option<Share>,
-    pub(crate) always_allows_unready: bool,
+    pub selector: Option<Selector>,
+    pub min_available: Option<Share>,
+    pub max_unavailable: Option<Share>,
+    pub always_allows_unready: bool,
     /// The controller has seen its latest spec. Until then the server refuses evictions.
-    pub(crate) observed: bool,
-    pub(crate) sync_failure: Option<String>,
-    pub(crate) allowed: u32,
-    pub(crate) healthy: u32,
-    pub(crate) needed: u32,
-    pub(crate) expected: u32,
-    /// Evictions that `allowed` accounts for already.
-    pub(crate) disrupted: BTreeSet<String>,
+    pub observed: bool,
+    pub sync_failure: Option<String>,
+    pub allowed: u32,
+    pub healthy: u32,
+    pub needed: u32,
+    pub expected: u32,
+    /// The names of the pods whose evictions `allowed` accounts for already.
+    pub disrupted: BTreeSet<String>,
 }
 
-impl Budget {
-    pub(crate) fn covers(&self, pod: &Pod) -> bool {
+impl Pdb {
+    pub fn covers(&self, pod: &Pod) -> bool {
         self.key.namespace == pod.key.namespace
             && self
                 .selector
@@ -40,19 +39,19 @@ impl Budget {
     }
 
     /// Its spec forbids every eviction, however many pods there are.
-    pub(crate) fn says_never(&self) -> bool {
+    pub fn says_never(&self) -> bool {
         self.max_unavailable
             .as_ref()
             .is_some_and(|share| share.of(100) == 0)
             || matches!(&self.min_available, Some(share @ Share::Percent(_)) if share.of(100) >= 100)
     }
 
-    /// Whether the server would evict an unready pod without spending the budget.
-    pub(crate) fn lets_unready_go(&self) -> bool {
+    /// Whether the server would evict an unready pod without using up a disruption.
+    pub fn lets_unready_go(&self) -> bool {
         self.always_allows_unready || (self.healthy >= self.needed && self.needed > 0)
     }
 
-    /// The budget as the servers of `policy/v1beta1` treat it. There, an empty selector selects no pod.
+    /// The PDB as the servers of `policy/v1beta1` treat it. There, an empty selector selects no pod.
     pub fn as_v1beta1(&self) -> Self {
         Self {
             selector: self
@@ -85,7 +84,7 @@ struct Status {
     conditions: Vec<Condition>,
 }
 
-impl From<Wire<Spec, Status>> for Budget {
+impl From<Wire<Spec, Status>> for Pdb {
     fn from(
         Wire {
             metadata,

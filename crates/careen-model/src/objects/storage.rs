@@ -1,23 +1,22 @@
+//! Claims, volumes and their attachments to nodes.
+
 use serde::{Deserialize, de::IgnoredAny};
 
-use super::{
-    meta::{Condition, Key, Unread, Wire},
-    node::HOSTNAME_LABEL,
-    placement::{NodeSelector, Required},
-};
+use super::{node::HOSTNAME_LABEL, placement::{NodeSelector, Required}};
+use crate::{Key, meta::{Condition, Unread, Wire}};
 
 /// A PersistentVolumeClaim.
 #[derive(Debug, Clone, Default, PartialEq, Deserialize)]
 #[serde(from = "Wire<ClaimSpec, Unread>")]
 pub struct Claim {
-    pub(crate) key: Key,
-    pub(crate) volume: Option<String>,
+    pub key: Key,
+    pub volume: Option<String>,
     /// Pods on two nodes can mount it at once.
-    pub(crate) shareable: bool,
+    pub shareable: bool,
     /// It belongs to a pod, and is deleted with it.
-    pub(crate) is_ephemeral: bool,
+    pub is_ephemeral: bool,
     /// The node that its volume was provisioned for.
-    pub(crate) selected_node: Option<String>,
+    pub selected_node: Option<String>,
 }
 
 #[derive(Default, Deserialize)]
@@ -52,17 +51,17 @@ impl From<Wire<ClaimSpec, Unread>> for Claim {
 #[derive(Debug, Clone, Default, PartialEq, Deserialize)]
 #[serde(from = "Wire<VolumeSpec, Unread>")]
 pub struct Volume {
-    pub(crate) name: String,
+    pub name: String,
     /// The nodes that can reach it.
-    pub(crate) topology: Option<NodeSelector>,
+    pub topology: Option<NodeSelector>,
     /// It is a `local` or `hostPath` volume.
-    pub(crate) is_on_host: bool,
+    pub is_on_host: bool,
 }
 
 impl Volume {
     /// The values that its node affinity requires. Where one is a node's name, the volume is of that node alone,
     /// whatever the label: drivers of local storage each have their own.
-    pub(super) fn required_values(&self) -> impl Iterator<Item = &String> {
+    pub(crate) fn required_values(&self) -> impl Iterator<Item = &String> {
         self.topology
             .iter()
             .flat_map(NodeSelector::required_values)
@@ -70,7 +69,7 @@ impl Volume {
     }
 
     /// It is on some node's disk, and does not name that node.
-    pub(super) fn is_on_unnamed_host(&self) -> bool {
+    pub(crate) fn is_on_unnamed_host(&self) -> bool {
         let mut keys = self
             .topology
             .iter()
@@ -102,12 +101,12 @@ impl From<Wire<VolumeSpec, Unread>> for Volume {
 #[derive(Debug, Clone, Default, PartialEq, Deserialize)]
 #[serde(from = "Wire<AttachmentSpec, AttachmentStatus>")]
 pub struct Attachment {
-    pub(crate) name: String,
-    pub(crate) node: String,
+    pub name: String,
+    pub node: String,
     /// `None` for an inline volume.
-    pub(crate) volume: Option<String>,
-    pub(crate) driver: String,
-    pub(crate) detach_error: Option<String>,
+    pub volume: Option<String>,
+    pub driver: String,
+    pub detach_error: Option<String>,
 }
 
 #[derive(Default, Deserialize)]

@@ -1,7 +1,7 @@
 //! The labels and taints by which distributions, clouds and autoscalers say what a node is.
 
-use super::{Node, Pod};
-use crate::selector::Labels;
+use super::{node::Node, pod::Pod};
+use crate::Labels;
 
 /// It runs an API server, and etcd too unless the cluster has nodes with the etcd role.
 const CONTROL_PLANE_ROLES: [&str; 4] = [
@@ -78,20 +78,20 @@ const SYSTEMS_WITHOUT_A_SHELL: [&str; 2] = ["Talos", "Bottlerocket"];
 
 /// A part of the control plane that most distributions run as a static pod.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Component {
+pub enum Component {
     Etcd,
     ApiServer,
 }
 
 impl Component {
-    pub(crate) fn name(self) -> &'static str {
+    pub fn name(self) -> &'static str {
         match self {
             Self::Etcd => "etcd",
             Self::ApiServer => "kube-apiserver",
         }
     }
 
-    pub(crate) fn is(self, pod: &Pod) -> bool {
+    pub fn is(self, pod: &Pod) -> bool {
         let has = |key: &str, value: &str| pod.labels.get(key).is_some_and(|found| found == value);
         match (self, pod.key.namespace.as_str()) {
             (Self::Etcd, "kube-system") => {
@@ -116,7 +116,7 @@ impl Node {
         CONTROL_PLANE_ROLES.iter().any(|role| self.has_role(role))
     }
 
-    pub(crate) fn has_etcd_role(&self) -> bool {
+    pub fn has_etcd_role(&self) -> bool {
         self.has_role(ETCD_ROLE)
     }
 
@@ -126,7 +126,7 @@ impl Node {
     }
 
     /// `has_etcd_nodes` says whether any node of the cluster has the etcd role.
-    pub(crate) fn should_run(&self, component: Component, has_etcd_nodes: bool) -> bool {
+    pub fn should_run(&self, component: Component, has_etcd_nodes: bool) -> bool {
         match component {
             Component::ApiServer => self.has_control_plane_role() || self.has_role(API_SERVER_ROLE),
             Component::Etcd => {
@@ -149,16 +149,16 @@ impl Node {
     }
 
     /// The taint by which an autoscaler or a cloud says that it is about to remove the node.
-    pub(crate) fn removal_taint(&self) -> Option<&'static str> {
+    pub fn removal_taint(&self) -> Option<&'static str> {
         self.first_taint_of(&REMOVAL_TAINTS)
     }
 
-    pub(crate) fn is_being_removed(&self) -> bool {
+    pub fn is_being_removed(&self) -> bool {
         self.deleting || self.removal_taint().is_some()
     }
 
     /// The taint by which another tool holds it for maintenance.
-    pub(crate) fn maintenance_taint(&self) -> Option<&'static str> {
+    pub fn maintenance_taint(&self) -> Option<&'static str> {
         self.first_taint_of(&MAINTENANCE_TAINTS)
     }
 
@@ -169,7 +169,7 @@ impl Node {
     }
 
     /// The labels that name its pool, and its part in a control plane whose roles are split.
-    pub(crate) fn pool_labels(&self) -> Labels {
+    pub fn pool_labels(&self) -> Labels {
         let keys = POOL_LABELS
             .into_iter()
             .chain([ETCD_ROLE, ARBITER_ROLE, API_SERVER_ROLE]);

@@ -1,30 +1,115 @@
-use std::time::Duration;
+//! Deployments, ReplicaSets and StatefulSets.
+
+use std::{sync::Arc, time::Duration};
 
 use serde::Deserialize;
 
-use super::meta::{Condition, Key, Wire, condition};
-use crate::units::Share;
+use crate::{
+    Key, Share, Uid,
+    meta::{Condition, Wire, condition},
+};
 
-/// A Deployment, ReplicaSet or StatefulSet.
-#[derive(Debug, Clone, Default, PartialEq, Deserialize)]
-#[serde(from = "Wire<Spec, Status>")]
+#[derive(Debug, Clone, PartialEq)]
 pub struct Workload {
-    pub(crate) key: Key,
-    pub(crate) uid: String,
-    /// For a ReplicaSet: its Deployment's UID.
-    pub(crate) deployment: Option<String>,
-    pub(crate) replicas: u32,
-    pub(crate) min_ready: Duration,
-    /// `None` unless it is a Deployment with the `RollingUpdate` strategy.
-    pub(crate) max_surge: Option<Share>,
-    /// Only Deployments have a strategy.
-    pub(crate) is_deployment: bool,
+    pub key: Key,
+    pub uid: Uid,
+    pub kind: WorkloadKind,
+    pub replicas: u32,
+    pub min_ready: Duration,
     /// Its template names a node, so its pods never meet the scheduler.
-    pub(crate) names_node: bool,
-    pub(crate) surge_choice: Option<bool>,
+    pub names_node: bool,
+    /// What its `careen.dev/surge` annotation or label says.
+    pub surge_choice: Option<bool>,
     /// Why it cannot create pods, such as a quota.
-    pub(crate) failure: Option<String>,
-    pub(crate) deleting: bool,
+    pub failure: Option<String>,
+    pub deleting: bool,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub enum WorkloadKind {
+    /// With the `Recreate` strategy it has no `maxSurge`.
+    Deployment { max_surge: Option<Share> },
+    ReplicaSet { deployment: Option<Uid> },
+    StatefulSet,
+}
+
+impl Workload {
+    pub fn is_deployment(&self) -> bool {
+        matches!(self.kind, WorkloadKind::Deployment { .. })
+    }
+
+    /// The Deployment that controls this ReplicaSet.
+    pub fn deployment(&self) -> Option<&Uid> {
+        match &self.kind {
+            WorkloadKind::ReplicaSet { deployment } => deployment.as_ref(),
+            _ => None,
+        }
+    }
+
+    /// How many pods beyond its replicas a rollout may run. Only a Deployment with the
+    /// `RollingUpdate` strategy has such a number.
+    pub fn max_surge_pods(&self) -> Option<u32> {
+        match &self.kind {
+            WorkloadKind::Deployment { max_surge } => Some(max_surge.as_ref()?.of(self.replicas)),
+            _ => None,
+        }
+    }
+
+    fn decoded(kind: WorkloadKind, wire: Wire<Spec, Status>) -> Arc<Self> {
+        let Wire { metadata, spec, status } = wire;
+        let failure = condition(&status.conditions, "ReplicaFailure", "True");
+        Arc::new(Self {
+            key: metadata.key(),
+            uid: Uid::from(&metadata.uid),
+            kind,
+            replicas: spec.replicas.unwrap_or(1),
+            min_ready: Duration::from_secs(spec.min_ready_seconds.into()),
+            names_node: !spec.template.spec.node_name.is_empty(),
+            surge_choice: metadata.surge_choice(),
+            failure: failure.map(|condition| condition.message.clone()),
+            deleting: metadata.deletion_timestamp.is_some(),
+        })
+    }
+}
+
+// The items of a list do not say what kind they are, so each kind is decoded as a type of its own.
+
+#[derive(Debug, Clone, PartialEq, Deserialize)]
+#[serde(from = "Wire<Spec, Status>")]
+pub struct Deployment(pub Arc<Workload>);
+
+#[derive(Debug, Clone, PartialEq, Deserialize)]
+#[serde(from = "Wire<Spec, Status>")]
+pub struct ReplicaSet(pub Arc<Workload>);
+
+#[derive(Debug, Clone, PartialEq, Deserialize)]
+#[serde(from = "Wire<Spec, Status>")]
+pub struct StatefulSet(pub Arc<Workload>);
+
+impl From<Wire<Spec, Status>> for Deployment {
+    fn from(mut wire: Wire<Spec, Status>) -> Self {
+        let max_surge = match wire.spec.strategy.take() {
+            Some(strategy) => strategy.rolling_update.and_then(|update| update.max_surge),
+            // The API server fills in this default, which a file may lack.
+            None => Some(Share::Percent("25%".into())),
+        };
+        Self(Workload::decoded(WorkloadKind::Deployment { max_surge }, wire))
+    }
+}
+
+impl From<Wire<Spec, Status>> for ReplicaSet {
+    fn from(wire: Wire<Spec, Status>) -> Self {
+        let mut owners = wire.metadata.owner_references.iter();
+        let owner = owners.find(|owner| owner.controller && owner.is_apps("Deployment"));
+        let deployment = owner.map(|owner| owner.uid.clone());
+        Self(Workload::decoded(WorkloadKind::ReplicaSet { deployment }, wire))
+    }
+}
+
+impl From<Wire<Spec, Status>> for StatefulSet {
+    fn from(wire: Wire<Spec, Status>) -> Self {
+        Self(Workload::decoded(WorkloadKind::StatefulSet, wire))
+    }
 }
 
 #[derive(Default, Deserialize)]
@@ -66,33 +151,3 @@ struct Status {
     conditions: Vec<Condition>,
 }
 
-impl From<Wire<Spec, Status>> for Workload {
-    fn from(
-        Wire {
-            metadata,
-            spec,
-            status,
-        }: Wire<Spec, Status>,
-    ) -> Self {
-        let deployment = metadata
-            .owner_references
-            .iter()
-            .find(|owner| owner.controller && owner.is_apps("Deployment"));
-        Self {
-            key: metadata.key(),
-            deployment: deployment.map(|owner| owner.uid.clone()),
-            replicas: spec.replicas.unwrap_or(1),
-            min_ready: Duration::from_secs(spec.min_ready_seconds.into()),
-            is_deployment: spec.strategy.is_some(),
-            max_surge: spec
-                .strategy
-                .and_then(|strategy| strategy.rolling_update?.max_surge),
-            names_node: !spec.template.spec.node_name.is_empty(),
-            surge_choice: metadata.surge_choice(),
-            failure: condition(&status.conditions, "ReplicaFailure", "True")
-                .map(|failure| failure.message.clone()),
-            deleting: metadata.deletion_timestamp.is_some(),
-            uid: metadata.uid,
-        }
-    }
-}

@@ -1,6 +1,6 @@
 use std::collections::BTreeMap;
 
-use crate::{Call, Outcome, PluginCall};
+use careen_planner::{Call, Outcome, PluginCall};
 
 /// What the plugins say now. A forecast takes it that they keep saying so, and that their hooks succeed.
 #[derive(Debug, Clone, Default)]

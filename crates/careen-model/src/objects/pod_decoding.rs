@@ -1,0 +1,262 @@
+//! Decodes a pod from the API's JSON.
+
+use std::time::Duration;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Deserializer, de::IgnoredAny};
+
+use super::{
+    container::{Container, Requests, requests_of_pod},
+    placement::{Affinity, Placement, Spread, Toleration},
+    pod::{Deletion, DrainLabel, Hold, MARKED_UNREADY, Pod, PodPhase, SURGE_RECORD, Trouble},
+    resources::Resources,
+};
+use crate::{Labels, Name, Stored, after, between, meta::{Condition, Wire, condition}, parse_duration};
+
+const INDEX_FAILURES: &str = "batch.kubernetes.io/job-index-failure-count";
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Spec {
+    node_name: String,
+    priority_class_name: String,
+    termination_grace_period_seconds: Option<i64>,
+    volumes: Vec<Volume>,
+    containers: Vec<Container>,
+    init_containers: Vec<Container>,
+    restart_policy: String,
+    resources: Requests,
+    overhead: Resources,
+    node_selector: Labels,
+    tolerations: Vec<Toleration>,
+    affinity: Affinity,
+    topology_spread_constraints: Vec<Spread>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Volume {
+    name: String,
+    empty_dir: Option<EmptyDir>,
+    persistent_volume_claim: Option<ClaimSource>,
+    ephemeral: Option<IgnoredAny>,
+    #[serde(
+        alias = "awsElasticBlockStore",
+        alias = "gcePersistentDisk",
+        alias = "azureDisk",
+        alias = "cinder"
+    )]
+    #[serde(
+        alias = "vsphereVolume",
+        alias = "iscsi",
+        alias = "rbd",
+        alias = "fc",
+        alias = "portworxVolume"
+    )]
+    disk: Option<IgnoredAny>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct EmptyDir {
+    medium: String,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct ClaimSource {
+    claim_name: String,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Status {
+    phase: PodPhase,
+    start_time: Option<Timestamp>,
+    conditions: Vec<Condition>,
+    init_container_statuses: Vec<ContainerStatus>,
+    container_statuses: Vec<ContainerStatus>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct ContainerStatus {
+    restart_count: u32,
+    state: ContainerState,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct ContainerState {
+    waiting: Option<Condition>,
+    running: Running,
+    terminated: Option<Termination>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Running {
+    started_at: Option<Timestamp>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Termination {
+    exit_code: i32,
+}
+
+impl Status {
+    fn trouble(&self) -> Option<Trouble> {
+        if let Some(unscheduled) = condition(&self.conditions, "PodScheduled", "False") {
+            return Some(Trouble::Unschedulable(unscheduled.message.clone()));
+        }
+        let containers = self
+            .init_container_statuses
+            .iter()
+            .chain(&self.container_statuses);
+        let mut reasons =
+            containers.filter_map(|container| Some(&container.state.waiting.as_ref()?.reason));
+        let reason = reasons.find(|reason| {
+            !matches!(
+                reason.as_str(),
+                "" | "ContainerCreating" | "PodInitializing"
+            )
+        })?;
+        Some(Trouble::Container(reason.clone()))
+    }
+
+    fn hold(&self, annotations: &Labels) -> Option<Hold> {
+        let karpenter =
+            annotations
+                .get("karpenter.sh/do-not-disrupt")
+                .and_then(|value| match value.as_str() {
+                    "true" => Some(None),
+                    // A duration counts from the pod's start.
+                    other => parse_duration(other)
+                        .ok()
+                        .map(|duration| self.start_time.map(|start| after(start, duration))),
+                });
+        if annotations
+            .get("cluster-autoscaler.kubernetes.io/safe-to-evict")
+            .is_some_and(|value| value == "false")
+        {
+            return Some(Hold {
+                mark: "cluster-autoscaler.kubernetes.io/safe-to-evict=false",
+                until: None,
+            });
+        }
+        karpenter.map(|until| Hold {
+            mark: "karpenter.sh/do-not-disrupt",
+            until,
+        })
+    }
+}
+
+impl Status {
+    /// When the condition became true, if it is true.
+    fn true_since(&self, kind: &str) -> Option<Timestamp> {
+        let found = condition(&self.conditions, kind, "True")?;
+        Some(found.last_transition_time.unwrap_or_default())
+    }
+
+    fn restarts(&self) -> u32 {
+        let counts = self.container_statuses.iter().map(|it| it.restart_count);
+        counts.fold(0, u32::saturating_add)
+    }
+
+    fn startup(&self) -> Option<Duration> {
+        if self.restarts() > 0 {
+            return None;
+        }
+        Some(between(self.true_since("PodScheduled")?, self.true_since("Ready")?))
+    }
+
+    fn exit_code(&self) -> Option<i32> {
+        let first = self.container_statuses.first()?;
+        Some(first.state.terminated.as_ref()?.exit_code)
+    }
+}
+
+impl Spec {
+    fn into_placement(self) -> Placement {
+        let sidecars = self.init_containers.iter().filter(|it| it.is_sidecar());
+        let running = self.containers.iter().chain(sidecars);
+        Placement {
+            host_ports: running.flat_map(Container::host_ports).collect(),
+            requests: requests_of_pod(&self.containers, &self.init_containers, &self.resources.requests, &self.overhead),
+            node_selector: self.node_selector,
+            tolerations: self.tolerations,
+            affinity: self.affinity,
+            spread: self.topology_spread_constraints,
+        }
+    }
+}
+
+fn drain_label(labels: &Labels) -> Option<DrainLabel> {
+    match labels.get("cluster.x-k8s.io/drain")?.as_str() {
+        "skip" => Some(DrainLabel::Skip),
+        "wait-completed" => Some(DrainLabel::WaitCompleted),
+        _ => None,
+    }
+}
+
+impl<'de> Deserialize<'de> for Pod {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        Wire::deserialize(deserializer).map(decode)
+    }
+}
+
+fn decode(Wire { metadata, spec, status }: Wire<Spec, Status>) -> Pod {
+    let (mut empty_dirs, mut shared_claims, mut ephemeral_claims) = (Vec::new(), Vec::new(), Vec::new());
+    for volume in &spec.volumes {
+        if volume.empty_dir.as_ref().is_some_and(|dir| dir.medium != "Memory") {
+            empty_dirs.push(volume.name.clone());
+        }
+        if let Some(source) = &volume.persistent_volume_claim {
+            shared_claims.push(Name::from(&source.claim_name));
+        }
+        if volume.ephemeral.is_some() {
+            ephemeral_claims.push(Name::from(format!("{}-{}", metadata.name, volume.name)));
+        }
+    }
+    let not_ready = condition(&status.conditions, "Ready", "False");
+    let starts = status.container_statuses.iter().filter_map(|it| it.state.running.started_at);
+    let index_failures = metadata.annotations.get(INDEX_FAILURES);
+    let sleeps = spec.containers.iter().map(Container::pre_stop_sleep);
+    let grace_seconds = spec.termination_grace_period_seconds.unwrap_or(30);
+    let stopped = metadata.deletion_grace_period_seconds == Some(0);
+    Pod {
+        key: metadata.key(),
+        node: (!spec.node_name.is_empty()).then(|| Name::from(&spec.node_name)),
+        surge: Stored::read(metadata.annotations.get(SURGE_RECORD)),
+        surge_choice: metadata.surge_choice(),
+        created: metadata.creation_timestamp.unwrap_or_default(),
+        phase: status.phase,
+        ready_since: status.true_since("Ready"),
+        is_marked_unready: not_ready.is_some_and(|it| it.reason == MARKED_UNREADY),
+        container_started: starts.max(),
+        restarts: status.restarts(),
+        runs_to_completion: matches!(spec.restart_policy.as_str(), "Never" | "OnFailure"),
+        index_failures: index_failures.and_then(|text| text.parse().ok()).unwrap_or(0),
+        pre_stop_sleep: sleeps.max().unwrap_or_default(),
+        startup: status.startup(),
+        trouble: status.trouble(),
+        exit_code: status.exit_code(),
+        deletion: metadata.deletion_timestamp.map(|due| Deletion { due, stopped }),
+        grace_period: Duration::from_secs(grace_seconds.unsigned_abs()),
+        mirror: metadata.annotations.contains_key("kubernetes.io/config.mirror"),
+        critical: matches!(spec.priority_class_name.as_str(), "system-cluster-critical" | "system-node-critical"),
+        hold: status.hold(&metadata.annotations),
+        drain_label: drain_label(&metadata.labels),
+        empty_dirs,
+        shared_claims,
+        ephemeral_claims,
+        inline_disk: spec.volumes.iter().any(|volume| volume.disk.is_some()),
+        placement: spec.into_placement().into(),
+        uid: metadata.uid.into(),
+        version: metadata.resource_version,
+        labels: metadata.labels.into(),
+        owners: metadata.owner_references.into(),
+        finalizers: metadata.finalizers,
+    }
+}

@@ -1,0 +1,9 @@
+//! Gets the pods and volumes off cordoned nodes. This is the one drain loop: `drain` and `roll`
+//! both come here.
+
+mod drainer;
+mod node_drain;
+mod returns;
+mod webhooks;
+
+pub(crate) use self::{drainer::Drainer, node_drain::DrainState};

@@ -1,0 +1,31 @@
+//! `careen roll`: takes nodes out of service a few at a time, has them acted on, and puts them back.
+//!
+//! ```text
+//! pending → Provisioning → Draining → Drained → Acting → Rebooting → Recovering → Verifying → done
+//! ```
+//!
+//! `reconcile` holds the roll's Lease, `pass` goes over its nodes, and `admission` gives pending
+//! nodes their slots. From then on, `node_state` derives a node's state and `node_driver` advances
+//! it.
+
+mod after_action;
+mod admission;
+mod before_action;
+mod ending;
+mod health;
+mod heartbeat;
+mod lease;
+mod members;
+mod node_driver;
+mod node_state;
+mod node_writes;
+mod objections;
+mod pass;
+mod reboot;
+mod reconcile;
+mod slots;
+mod steering;
+mod successor;
+mod view;
+
+pub(crate) use self::reconcile::Roll;
