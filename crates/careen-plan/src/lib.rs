@@ -15,6 +15,7 @@ mod fate;
 mod fleet;
 mod forecast;
 mod kinds;
+mod lease_expiry;
 mod model;
 mod planner;
 mod policy;
@@ -43,6 +44,7 @@ pub use forecast::{
     WorkFate, forecast,
 };
 pub use kinds::{ApiResource, DecodedObject, IfAbsent, KindVisitor, Scope, WatchedKind};
+pub use lease_expiry::{LeaseExpiry, Observation};
 pub use model::capacity::{Unplaced, unplaced_apps};
 pub use model::{Misfit, Startups};
 pub use planner::{Decision, LeaseState, Planner};
