@@ -23,8 +23,12 @@ type object interface {
 // sink takes an object, and its kind's folder in etcd.
 type sink func(folder string, object object)
 
+// storage is the cluster's etcd: its URL, and the folder with its certificates.
+type storage struct{ etcd, keys string }
+
 // load writes straight into etcd, as the API server would have, because a request for each object would take an hour.
-func load(etcd, keys string, nodes int) {
+func (this storage) load(objects func(put sink)) {
+	etcd, keys := this.etcd, this.keys
 	tls := rest.TLSClientConfig{CAFile: keys + "/ca.crt", CertFile: keys + "/server.crt", KeyFile: keys + "/server.key"}
 	client, encoder := must(rest.HTTPClientFor(&rest.Config{TLSClientConfig: tls})), protobuf.NewSerializer(scheme.Scheme, scheme.Scheme)
 	var batch []any
@@ -36,7 +40,7 @@ func load(etcd, keys string, nodes int) {
 		}
 		batch = nil
 	}
-	cluster(func(folder string, object object) {
+	objects(func(folder string, object object) {
 		kinds, _, err := scheme.Scheme.ObjectKinds(object)
 		check(err)
 		object.GetObjectKind().SetGroupVersionKind(kinds[0])
@@ -45,6 +49,6 @@ func load(etcd, keys string, nodes int) {
 		if batch = append(batch, map[string]any{"requestPut": put}); len(batch) == 100 {
 			flush()
 		}
-	}, nodes)
+	})
 	flush()
 }

@@ -10,11 +10,12 @@ import (
 func main() {
 	switch arguments := os.Args[2:]; os.Args[1] {
 	case "load":
-		load(arguments[0], arguments[1], must(strconv.Atoi(arguments[2])))
+		nodes := must(strconv.Atoi(arguments[2]))
+		storage{arguments[0], arguments[1]}.load(func(put sink) { cluster(put, nodes, false) })
 	case "peer":
 		peer()
 	case "measure":
-		measure(arguments[0], must(strconv.Atoi(arguments[1])))
+		measure(storage{arguments[0], arguments[1]}, must(strconv.Atoi(arguments[2])), arguments[3])
 	}
 }
 

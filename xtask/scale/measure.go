@@ -9,6 +9,7 @@ import (
 	"log"
 	"os"
 	"os/exec"
+	"path/filepath"
 	"slices"
 	"strings"
 	"sync"
@@ -52,13 +53,22 @@ func (this process) peakMegabytes() (megabytes float64) {
 	return megabytes * 1024 / 1e6
 }
 
+// finish waits for a successful exit, and returns the peak memory in MB.
+// A plan that is blocked exits with 3, so it cannot pass for a fast one.
+func (this process) finish() (megabytes float64) {
+	if err := this.Wait(); err != nil {
+		check(fmt.Errorf("%v: %w", this.Args, err))
+	}
+	return float64(this.ProcessState.SysUsage().(*syscall.Rusage).Maxrss) * 1024 / 1e6
+}
+
 func (this process) kill() {
 	check(this.Process.Kill())
 	_ = this.Wait()
 }
 
 // measure prints its figures as JSON.
-func measure(careen string, nodes int) {
+func measure(store storage, nodes int, careen string) {
 	log.SetOutput(io.Discard)
 	folder, direct, figures := must(os.MkdirTemp("", "scale")), os.Getenv("KUBECONFIG"), map[string]float64{}
 	defer os.RemoveAll(folder)
@@ -93,11 +103,20 @@ func measure(careen string, nodes int) {
 	note("peerSync", percentile(times["peer"], 50))
 	note("sync", percentile(times["plan"], 50))
 
-	planning := start(direct, plan...)
-	synced := <-planning.synced
-	check(planning.Wait())
-	note("plan", time.Since(synced).Seconds())
-	note("planMemory", float64(planning.ProcessState.SysUsage().(*syscall.Rusage).Maxrss)*1024/1e6)
+	measurePlan := func(name string, flags ...string) {
+		planning := start(direct, slices.Concat(plan, flags)...)
+		synced := <-planning.synced
+		megabytes := planning.finish()
+		note(name, time.Since(synced).Seconds())
+		note(name+"Memory", megabytes)
+	}
+	measurePlan("plan")
+	measurePlan("planNoSurge", "--no-surge")
+
+	snapshot := filepath.Join(folder, "snapshot.json")
+	start(direct, careen, "snapshot", snapshot).finish()
+	note("snapshotMegabytes", float64(must(os.Stat(snapshot)).Size())/1e6)
+	note("planFromMemory", start(direct, slices.Concat(plan, []string{"--from", snapshot})...).finish())
 
 	for name, words := range map[string][]string{"peerMemory": {os.Args[0], "peer"}, "memory": wide} {
 		relay := startRelay(folder)
@@ -130,17 +149,21 @@ func measure(careen string, nodes int) {
 	note("latencyMedian", percentile(latencies, 50))
 	note("latency", percentile(latencies, 99))
 
-	// With no relay, so that the connections count too. These evictions happen, and so they come last.
+	// With no relay, so that the connections count too. These evictions happen, and so they come late.
 	for _, index := range []int{nodes / 3, nodes / 4, nodes / 5} {
 		draining := drain(direct, index)
 		times["drain"] = append(times["drain"], (<-draining.evicted).Sub(draining.started).Seconds())
 		draining.kill()
 	}
 	note("firstEviction", percentile(times["drain"], 50))
+
+	constrain(client, store, nodes)
+	measurePlan("constrainedPlan")
+	measurePlan("constrainedPlanNoSurge", "--no-surge")
 	check(json.NewEncoder(os.Stdout).Encode(figures))
 }
 
-// budgetLatencies shuts the budgets of the nodes that a roll of the whole cluster takes first, and opens them one by one.
+// budgetLatencies makes the PDBs of the nodes that a roll takes first allow no disruption, and then lets each in turn allow one.
 func budgetLatencies(client *kubernetes.Clientset, relay *relay, careen string) (milliseconds []float64) {
 	const nodesOut = 20
 	background := context.Background()
@@ -150,7 +173,7 @@ func budgetLatencies(client *kubernetes.Clientset, relay *relay, careen string) 
 		return err
 	}
 	var lock sync.Mutex
-	shut, closed := map[types.NamespacedName]bool{}, make(chan struct{}, 1000)
+	blocking, cordoned := map[types.NamespacedName]bool{}, make(chan struct{}, 1000)
 	relay.beforeCordon = func(node string) {
 		lock.Lock()
 		defer lock.Unlock()
@@ -158,25 +181,25 @@ func budgetLatencies(client *kubernetes.Clientset, relay *relay, careen string) 
 		onNode := meta.ListOptions{ResourceVersion: "0", FieldSelector: "spec.nodeName=" + node}
 		for _, pod := range must(client.CoreV1().Pods("").List(background, onNode)).Items {
 			budget := types.NamespacedName{Namespace: pod.Namespace, Name: pod.Labels["app"]}
-			if !shut[budget] && allow(budget, 0) == nil {
-				shut[budget] = true
+			if !blocking[budget] && allow(budget, 0) == nil {
+				blocking[budget] = true
 			}
 		}
-		closed <- struct{}{}
+		cordoned <- struct{}{}
 	}
 	roll := start(relay.kubeconfig, careen, "roll", "--all", "--yes", "--no-surge", "--no-plugins", "--exec", ":", "--max-unavailable", fmt.Sprint(nodesOut))
 	defer roll.kill()
 	for range nodesOut {
-		<-closed
+		<-cordoned
 	}
 	time.Sleep(time.Second)
 	lock.Lock()
 	defer lock.Unlock()
-	for budget := range shut {
-		opened := time.Now()
+	for budget := range blocking {
+		allowed := time.Now()
 		check(allow(budget, 1))
 		for eviction := range relay.evictions {
-			if strings.HasPrefix(eviction.pod, budget.Name+"-") && eviction.time.After(opened) {
+			if strings.HasPrefix(eviction.pod, budget.Name+"-") && eviction.time.After(allowed) {
 				milliseconds = append(milliseconds, float64(eviction.time.UnixNano()-relay.lastBudgetEvent.Load())/1e6)
 				break
 			}

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"crypto/sha256"
 	"fmt"
 	"strings"
 	"time"
@@ -10,6 +11,7 @@ import (
 	policy "k8s.io/api/policy/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
 	meta "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/intstr"
 	"k8s.io/apimachinery/pkg/util/uuid"
 	"k8s.io/utils/ptr"
@@ -33,9 +35,16 @@ func managed(manager string, fields int) meta.ManagedFieldsEntry {
 	return meta.ManagedFieldsEntry{Manager: manager, Operation: "Update", APIVersion: "v1", Time: &born, FieldsType: "FieldsV1", FieldsV1: set}
 }
 
+// uid is the same in every run, so that an object that is written again still owns its pods.
+// It leaves out the kind, because nothing here compares the UIDs of different kinds.
+func uid(namespace, name string) types.UID {
+	sum := sha256.Sum256([]byte(namespace + "/" + name))
+	return types.UID(fmt.Sprintf("%x-%x-%x-%x-%x", sum[:4], sum[4:6], sum[6:8], sum[8:10], sum[10:16]))
+}
+
 func metadata(namespace, name string, labels map[string]string, owner ...meta.OwnerReference) meta.ObjectMeta {
 	return meta.ObjectMeta{
-		Namespace: namespace, Name: name, UID: uuid.NewUUID(), CreationTimestamp: born, Generation: 1, Labels: labels, OwnerReferences: owner,
+		Namespace: namespace, Name: name, UID: uid(namespace, name), CreationTimestamp: born, Generation: 1, Labels: labels, OwnerReferences: owner,
 		ManagedFields: []meta.ManagedFieldsEntry{managed("kube-controller-manager", 55), managed("kubelet", 35)},
 	}
 }
@@ -100,8 +109,12 @@ func pod(kind string, owner *meta.ObjectMeta, from core.PodTemplateSpec, ordinal
 }
 
 // app puts a Deployment with all that belongs to it, and its pods on the nodes from `first` on.
-func app(put sink, namespace, name string, replicas int32, first, nodes int) {
+func app(put sink, namespace, name string, replicas int32, first, nodes int, spreadKeys []string) {
 	from, selector := template(name), &meta.LabelSelector{MatchLabels: map[string]string{"app": name}}
+	for _, key := range spreadKeys {
+		spread := core.TopologySpreadConstraint{MaxSkew: 1, TopologyKey: key, WhenUnsatisfiable: core.DoNotSchedule, LabelSelector: selector}
+		from.Spec.TopologySpreadConstraints = append(from.Spec.TopologySpreadConstraints, spread)
+	}
 	deployment := &apps.Deployment{ObjectMeta: metadata(namespace, name, nil), Spec: apps.DeploymentSpec{Replicas: &replicas, Selector: selector, Template: from}}
 	set := &apps.ReplicaSet{
 		ObjectMeta: metadata(namespace, name+"-"+hash, from.Labels, controller("Deployment", &deployment.ObjectMeta)),
@@ -123,7 +136,8 @@ func app(put sink, namespace, name string, replicas int32, first, nodes int) {
 }
 
 // cluster has 30 pods on each node: one of a DaemonSet, and the others of as many apps. Ten apps share a namespace.
-func cluster(put sink, nodes int) {
+// A constrained cluster also has topology spread constraints, NetworkPolicies and admission webhooks.
+func cluster(put sink, nodes int, constrained bool) {
 	agent := template("agent")
 	daemons := &apps.DaemonSet{ObjectMeta: metadata("kube-system", "agent", nil), Spec: apps.DaemonSetSpec{Template: agent}}
 	put("daemonsets", daemons)
@@ -136,7 +150,16 @@ func cluster(put sink, nodes int) {
 		if index%10 == 0 {
 			put("namespaces", &core.Namespace{ObjectMeta: metadata("", namespace, nil), Status: core.NamespaceStatus{Phase: "Active"}})
 		}
-		app(put, namespace, fmt.Sprint("app-", index), int32(replicas), placed, nodes)
+		name := fmt.Sprint("app-", index)
+		var spread []string
+		if constrained {
+			spread = spreadKeys(index)
+			put("networkpolicies", networkPolicy(namespace, name, index))
+		}
+		app(put, namespace, name, int32(replicas), placed, nodes, spread)
 		placed += replicas
+	}
+	if constrained {
+		webhooks(put, nodes)
 	}
 }

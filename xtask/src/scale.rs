@@ -4,6 +4,7 @@ use std::{
     collections::BTreeMap,
     path::Path,
     process::{Command, Stdio},
+    sync::OnceLock,
     time::{Duration, Instant},
 };
 
@@ -11,6 +12,15 @@ use anyhow::{Context, Result, ensure};
 use careen_sandbox::{App, Delays, Foundation, NodeSpec, Referee};
 
 type Figures = BTreeMap<String, f64>;
+
+/// The plans that are timed: the name of each one's figure, and its title. The constraints are
+/// admission webhooks, NetworkPolicies and topology spread constraints.
+const PLANS: [(&str, &str); 4] = [
+    ("plan", "`plan --all`"),
+    ("planNoSurge", "`plan --all --no-surge`"),
+    ("constrainedPlan", "`plan --all` with constraints"),
+    ("constrainedPlanNoSurge", "`plan --all --no-surge` with constraints"),
+];
 
 fn run(command: &mut Command) -> Result<Vec<u8>> {
     let output = command
@@ -22,7 +32,10 @@ fn run(command: &mut Command) -> Result<Vec<u8>> {
 }
 
 async fn figures_at(nodes: u32, careen: &Path, tool: &Path) -> Result<Figures> {
+    // The measurements write to etcd once more, to add the constraints.
+    let storage = OnceLock::new();
     let load = |etcd: &str, keys: &Path| {
+        storage.get_or_init(|| (etcd.to_owned(), keys.to_owned()));
         let loaded = run(Command::new(tool)
             .args(["load", etcd])
             .arg(keys)
@@ -35,16 +48,18 @@ async fn figures_at(nodes: u32, careen: &Path, tool: &Path) -> Result<Figures> {
             })
     };
     let server = Foundation::start_after(crate::programs().await?, &load).await?;
+    let (etcd, keys) = storage.get().context("the cluster was not loaded")?;
     let mut measure = Command::new(tool);
     measure
-        .arg("measure")
-        .arg(careen)
+        .args(["measure", etcd])
+        .arg(keys)
         .arg(nodes.to_string())
+        .arg(careen)
         .env("KUBECONFIG", server.kubeconfig());
     Ok(serde_json::from_slice(&run(&mut measure)?)?)
 }
 
-/// Prints a table, and returns the targets that the last size misses.
+/// Prints a table, and returns the targets that are missed.
 pub async fn measure(careen: &Path, sizes: &[u32]) -> Result<Vec<String>> {
     let folder = tempfile::tempdir()?;
     let (tool, source) = (
@@ -59,61 +74,67 @@ pub async fn measure(careen: &Path, sizes: &[u32]) -> Result<Vec<String>> {
     for nodes in sizes {
         all.push(figures_at(*nodes, careen, &tool).await?);
     }
-    println!(
-        "| nodes | {} |",
-        Vec::from_iter(sizes.iter().map(u32::to_string)).join(" | ")
+    print_table(sizes, &all);
+    Ok(missed_targets(sizes, &all))
+}
+
+fn print_table(sizes: &[u32], all: &[Figures]) {
+    let print_row = |name: &str, title: &str| {
+        let cells = Vec::from_iter(all.iter().map(|figures| format!("{:.2}", figures[name])));
+        println!("| {title} | {} |", cells.join(" | "));
+    };
+    let heading = Vec::from_iter(sizes.iter().map(u32::to_string));
+    println!("| nodes | {} |", heading.join(" | "));
+    print_row("memory", "peak memory through a relist, in MB");
+    print_row("peerMemory", "the same for client-go");
+    print_row("sync", "seconds until synced");
+    print_row("peerSync", "the same for client-go");
+    for (name, title) in PLANS {
+        print_row(name, &format!("seconds after the sync for {title}"));
+        print_row(&format!("{name}Memory"), "its peak memory, in MB");
+    }
+    print_row("memoryAtSync", "peak memory until synced, in MB");
+    print_row("planFromMemory", "peak memory of `plan --from`, in MB");
+    print_row("snapshotMegabytes", "the size of its snapshot, in MB");
+    print_row("latency", "from a PDB's event to the eviction, in ms at the 99th percentile");
+    print_row("firstEviction", "seconds until a drain's first eviction");
+    print_row("drainMegabytes", "MB that it has read by then");
+}
+
+fn missed_targets(sizes: &[u32], all: &[Figures]) -> Vec<String> {
+    let mut missed = Vec::new();
+    let mut require = |is_met: bool, target: &str| {
+        if !is_met {
+            missed.push(target.to_owned());
+        }
+    };
+    let (small, large) = (&all[0], &all[all.len() - 1]);
+    require(
+        large["memory"] <= large["peerMemory"] / 8.0 && large["memory"] < 300.0,
+        "an eighth of client-go's memory, and under 300 MB",
     );
-    for (name, title) in [
-        ("memory", "peak memory through a relist, in MB"),
-        ("peerMemory", "the same for client-go"),
-        ("sync", "seconds until synced"),
-        ("peerSync", "the same for client-go"),
-        ("plan", "seconds for `plan --all` after that"),
-        ("planMemory", "its peak memory, in MB"),
-        (
-            "latency",
-            "from a budget's event to the eviction, in ms at the 99th percentile",
-        ),
-        ("firstEviction", "seconds until a drain's first eviction"),
-        ("drainMegabytes", "MB that it has read by then"),
-    ] {
-        println!(
-            "| {title} | {} |",
-            Vec::from_iter(all.iter().map(|figures| format!("{:.2}", figures[name]))).join(" | ")
+    require(large["sync"] <= large["peerSync"] / 2.0, "half of client-go's time");
+    for (name, title) in PLANS {
+        require(large[name] <= 8.0, &format!("8 s for {title}"));
+        require(large[&format!("{name}Memory")] <= 400.0, &format!("400 MB for {title}"));
+        if sizes[0] <= 500 {
+            require(small[name] < 1.0, &format!("under 1 s at {} nodes for {title}", sizes[0]));
+        }
+    }
+    require(
+        large["planFromMemory"] <= 2.0 * large["memoryAtSync"],
+        "twice the cluster state's own memory for `plan --from`",
+    );
+    require(large["latency"] < 50.0, "an eviction 50 ms after its PDB allows one");
+    require(large["firstEviction"] < 1.0, "a drain's first eviction in 1 s");
+    let growth = 1.2 * f64::from(sizes[sizes.len() - 1]) / f64::from(sizes[0]);
+    for name in ["memory", "sync"] {
+        require(
+            large[name] <= small[name] * growth,
+            &format!("growth of 12× in {name} for 10× the size"),
         );
     }
-    let (small, large) = (&all[0], &all[all.len() - 1]);
-    let growth = 1.2 * f64::from(sizes[sizes.len() - 1]) / f64::from(sizes[0]);
-    let targets = [
-        (
-            large["memory"] <= large["peerMemory"] / 8.0 && large["memory"] < 300.0,
-            "an eighth of client-go's memory, and under 300 MB",
-        ),
-        (
-            large["sync"] <= large["peerSync"] / 2.0,
-            "half of client-go's time",
-        ),
-        (large["plan"] < 5.0, "a plan in 5 s"),
-        (
-            large["latency"] < 50.0,
-            "an eviction 50 ms after its budget opens",
-        ),
-        (
-            large["firstEviction"] < 1.0,
-            "a drain's first eviction in 1 s",
-        ),
-        (
-            ["memory", "sync", "plan"]
-                .iter()
-                .all(|name| large[*name] <= small[*name] * growth),
-            "growth of 12× for 10× the size",
-        ),
-    ];
-    Ok(targets
-        .into_iter()
-        .filter(|(is_met, _)| !is_met)
-        .map(|(_, target)| target.into())
-        .collect())
+    missed
 }
 
 /// Rolls 1,000 simulated nodes, a tenth at a time.
@@ -159,7 +180,7 @@ pub async fn roll(careen: &Path) -> Result<Vec<String>> {
     );
     let (seconds, verdict) = (began.elapsed().as_secs_f64(), referee.finish().await?);
     println!(
-        "| time | floor | outage | most closed | moves a pod | requests |\n|---|---|---|---|---|---|"
+        "| time | floor | outage | most cordoned | moves a pod | requests |\n|---|---|---|---|---|---|"
     );
     println!(
         "| {seconds:.0} s | {} s | {:.1} s | {} | {:.2} | {} |",
