@@ -16,6 +16,7 @@ mod events;
 mod executor;
 mod fields;
 mod holder;
+mod lease_lock;
 mod local_volumes;
 mod machines;
 mod perform;
@@ -40,6 +41,7 @@ pub use drain::Drain;
 pub use error::{Error, Result};
 pub use fields::of as fields_of;
 pub use holder::{digest, identity, is_dead};
+pub use lease_lock::{HeldLease, LeaseLock, LeaseLost, LeaseTiming};
 pub use machines::Machines;
 pub use plugins::{Found, FoundPlugin, PluginError, PluginSetup, Plugins, Webhook};
 pub use roll::{
