@@ -28,7 +28,47 @@ pub enum Action {
     Rehearsal(Box<Action>),
 }
 
+/// What the user has said about the action, in flags or in a custom resource.
+#[derive(Debug, Clone, Default)]
+pub struct ActionOptions {
+    /// The user has given a command or a Job.
+    pub has_command: bool,
+    pub reboot: Option<Reboot>,
+    /// This counts only together with `reboot`.
+    pub if_required: bool,
+    pub replace: bool,
+    pub expect: Option<Expect>,
+}
+
+impl Default for Action {
+    /// A command after which nothing is expected. Forecasts assume this if they are given no action.
+    fn default() -> Self {
+        Self::Run { expect: None }
+    }
+}
+
 impl Action {
+    /// Returns `None` if the options ask for no action. Options that contradict each other have
+    /// been refused by then, by the flag parser or by the API server.
+    pub fn from_options(options: ActionOptions) -> Option<Self> {
+        if options.replace {
+            return Some(Self::DeleteMachine);
+        }
+        if let Some(pod) = options.reboot {
+            return Some(Self::Reboot {
+                pod,
+                after_command: options.has_command,
+                if_required: options.if_required,
+            });
+        }
+        if options.has_command {
+            return Some(Self::Run {
+                expect: options.expect,
+            });
+        }
+        options.expect.map(Self::Await)
+    }
+
     /// Whether the executor has something to run for [`Command::Action`](crate::Command::Action).
     pub fn runs_command(&self) -> bool {
         match self {

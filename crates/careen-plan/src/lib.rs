@@ -29,7 +29,7 @@ mod tests;
 mod text;
 mod units;
 
-pub use action::{Action, Expect, Reboot};
+pub use action::{Action, ActionOptions, Expect, Reboot};
 pub use blocker::{Blocker, Cause, Unready, some_of};
 pub use debt::{Debt, Debts};
 pub use documents::{ContentError, DocumentError, SyntaxError, for_each_object};

@@ -87,6 +87,8 @@ impl Commands {
             Command::Action => (&self.action, None),
             Command::GateBefore => (&self.gate, Some("before")),
             Command::GateAfter => (&self.gate, Some("after")),
+            // Only careen's own clusters provision capacity, and they have an actor of their own.
+            Command::Provision => return Outcome::Done,
         };
         let mut shell = tokio::process::Command::new("sh");
         shell.arg("-c").arg(script.as_deref().unwrap_or_default());

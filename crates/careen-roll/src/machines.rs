@@ -3,7 +3,7 @@
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use careen_kube::{Client, DeleteOptions, Resource, patiently};
-use careen_plan::{Command, Fleet, Key, Node, Outcome, RollSpec};
+use careen_plan::{Action, Command, Fleet, Key, Node, Outcome, RollSpec};
 use futures::{StreamExt, TryStreamExt};
 use serde::de::IgnoredAny;
 use serde_json::{Value, json};
@@ -96,7 +96,7 @@ impl Machines {
     /// Finds out before any node is drained whether each would get a successor.
     pub(crate) async fn rehearse(&self, fleet: &Fleet, spec: &RollSpec) -> Result<()> {
         // A roll that goes on has Machines that are half gone, and others that are half made.
-        if !spec.deletes_machines || fleet.roll_lease(&spec.roll.name).is_some() {
+        if spec.action != Action::DeleteMachine || fleet.roll_lease(&spec.roll.name).is_some() {
             return Ok(());
         }
         let members = fleet.nodes().filter(|node| node.is_control_plane()).count();

@@ -64,7 +64,7 @@ fn manifest(node: &Node, name: &str, reboot: &Reboot) -> Value {
 pub(crate) fn check_hosts(fleet: &Fleet, spec: &RollSpec) -> Result<()> {
     for node in fleet
         .nodes()
-        .filter(|node| spec.reboot.is_some() && spec.covers(node))
+        .filter(|node| spec.action.reboot_pod().is_some() && spec.covers(node))
     {
         let name = &node.name;
         if node
@@ -88,8 +88,8 @@ pub(crate) fn check_hosts(fleet: &Fleet, spec: &RollSpec) -> Result<()> {
 /// Finds out before any node is drained whether the cluster would take such pods.
 pub(crate) async fn rehearse(client: &Client, fleet: &Fleet, spec: &RollSpec) -> Result<()> {
     let Some((reboot, node)) = spec
-        .reboot
-        .as_ref()
+        .action
+        .reboot_pod()
         .zip(fleet.nodes().find(|node| spec.covers(node)))
     else {
         return Ok(());

@@ -1,7 +1,7 @@
 //! `roll` and `plan`: look first, so that the user can be asked, and then run.
 
 use careen_kube::Resource;
-use careen_plan::{Fleet, Job, PodPolicy, Report, RollSpec, Selection, Window, some_of};
+use careen_plan::{Action, Fleet, Job, PodPolicy, Report, RollSpec, Selection, Window, some_of};
 
 use crate::{
     Actor, Commands, Error, Result, Session, Update,
@@ -26,12 +26,16 @@ pub const APPLY_LABEL: &str = "careen.dev/apply";
 pub const OPERATOR_PREFIX: &str = "operator-";
 
 /// The same command gets the same name, and so goes on with the same roll.
-pub fn default_name(spec: &RollSpec, action: Option<&str>) -> String {
-    let reboot = match (&spec.reboot, spec.if_required) {
-        (None, _) if spec.deletes_machines => "\n--replace",
-        (None, _) => "",
-        (_, false) => "\n--reboot",
-        (_, true) => "\n--reboot --if-required",
+pub fn default_name(spec: &RollSpec, command: Option<&str>) -> String {
+    let flags = match spec.action {
+        Action::DeleteMachine => "\n--replace",
+        Action::Reboot {
+            if_required: false, ..
+        } => "\n--reboot",
+        Action::Reboot {
+            if_required: true, ..
+        } => "\n--reboot --if-required",
+        Action::Run { .. } | Action::Await(_) | Action::Retire | Action::Rehearsal(_) => "",
     };
     let kind = match spec.selection {
         Selection::All => "all",
@@ -41,9 +45,9 @@ pub fn default_name(spec: &RollSpec, action: Option<&str>) -> String {
     format!(
         "{kind}-{}",
         digest(&format!(
-            "{}\n{}{reboot}",
+            "{}\n{}{flags}",
             spec.describe_selection(),
-            action.unwrap_or_default()
+            command.unwrap_or_default()
         ))
     )
 }
@@ -94,7 +98,7 @@ impl Session {
             &[Resource::PODS, access.budgets()],
         ));
         needed.push(rights::to_remove_pods(&policy));
-        if spec.reboot.is_some() {
+        if spec.action.reboot_pod().is_some() {
             needed.extend(rights::to(
                 &["create", "delete"],
                 &[Resource::PODS.in_namespace(&spec.roll.namespace)],
@@ -108,7 +112,7 @@ impl Session {
         }
         access.require(&needed, None).await?;
         // With `--expect`, there is a surer sign to wait for.
-        if spec.has_action && spec.expect.is_none() {
+        if spec.action.runs_command() && spec.action.expect().is_none() {
             spec.awaits_heartbeat = access.has(&[("get", rights::node_leases())]).await?;
             if !spec.awaits_heartbeat {
                 (self.observer)(Update::Notice(
@@ -184,7 +188,7 @@ impl Session {
         spec.check_selection(&view.fleet)?;
         spec.check_records(&view.fleet)?;
         reboot::check_hosts(&view.fleet, spec)?;
-        if spec.if_required {
+        if spec.action.is_only_if_reboot_required() {
             let (silent, reported): (Vec<_>, Vec<_>) = view
                 .fleet
                 .nodes()
@@ -237,7 +241,8 @@ impl PreparedRoll {
     }
 
     pub async fn run_with(self, actor: &impl Actor) -> Result<Report> {
-        let replacer = self.spec.deletes_machines.then(|| Replacer {
+        let deletes_machines = self.spec.action == Action::DeleteMachine;
+        let replacer = deletes_machines.then(|| Replacer {
             session: self.executor.performer.session.clone(),
             gate: actor,
         });

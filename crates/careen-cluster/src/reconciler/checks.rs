@@ -7,8 +7,8 @@ use std::{
 
 use careen_kube::{Client, patiently};
 use careen_plan::{
-    App, Assumptions, Ending, Forecast, Job, Selection, Unplaced, forecast, format_duration,
-    some_of, unplaced_apps,
+    Action, App, Assumptions, Ending, Forecast, Job, Selection, Unplaced, forecast,
+    format_duration, some_of, unplaced_apps,
 };
 use careen_roll::{APPLY_PREFIX, Session};
 use tokio::time::{Instant, sleep};
@@ -184,7 +184,7 @@ pub(crate) async fn plan(
     if drained.is_empty() {
         return Ok(Vec::new());
     }
-    let (roll, mut policy) = (
+    let (mut roll, mut policy) = (
         roll_spec(
             session,
             spec,
@@ -193,6 +193,9 @@ pub(crate) async fn plan(
         ),
         pod_policy(spec),
     );
+    roll.action = Action::Retire;
+    // Local volumes have a check of their own, which knows the nodes that are only renewed.
+    roll.delete_local_volumes = true;
     let mut fleet = session.look(&roll, &mut policy).await?;
     fleet.forget_rolls(|name| name.starts_with(APPLY_PREFIX));
     let mut retirements: BTreeMap<_, _> = changes

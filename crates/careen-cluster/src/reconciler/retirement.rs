@@ -1,4 +1,4 @@
-//! Takes a pool's nodes away as a roll: its gate brings up the successor, and its action ends the machine.
+//! Takes a pool's nodes away as a roll: it provisions the successor, and its action ends the machine.
 
 use careen_kube::{Resource, patiently};
 use careen_plan::{Command, Ending, Outcome, Report, Selection, some_of};
@@ -62,6 +62,7 @@ impl Retirer<'_> {
     ) -> Result<Report> {
         let (this, selection) = (self.reconciler, Selection::Names([name.to_owned()].into()));
         this.interruptibly(self.make_way(name)).await?;
+        this.interruptibly(self.check_etcd(name)).await?;
         let drain = session.prepare_drain(
             &selection,
             pod_policy(this.spec()),
@@ -85,14 +86,7 @@ impl Retirer<'_> {
             )));
         }
         // Before the successor is on record too, because from then on the version cannot be taken back.
-        let check_etcd = async || {
-            if self.change.role == Role::ControlPlane {
-                this.require_healthy_etcd(name).await
-            } else {
-                Ok(())
-            }
-        };
-        check_etcd().await?;
+        self.check_etcd(name).await?;
         if let (Some(pool), Some(old)) = (this.pool(&self.change.pool), this.machine(name).await)
             && self.change.replace.contains(&old.name)
         {
@@ -119,14 +113,23 @@ impl Retirer<'_> {
             });
             this.bring_up(&[successor.await?]).await?;
         }
-        check_etcd().await
+        Ok(())
+    }
+
+    async fn check_etcd(&self, name: &str) -> Result<()> {
+        if self.change.role == Role::ControlPlane {
+            self.reconciler.require_healthy_etcd(name).await
+        } else {
+            Ok(())
+        }
     }
 }
 
 impl Actor for Retirer<'_> {
     async fn act(&self, command: Command, node: &str) -> Outcome {
         let result = match command {
-            Command::GateBefore => self.make_way(node).await,
+            Command::Provision => self.make_way(node).await,
+            Command::GateBefore => self.check_etcd(node).await,
             Command::Action if self.reconciler.machine(node).await.is_some() => {
                 self.reconciler.destroy(node).await
             }

@@ -3,7 +3,7 @@
 use std::{collections::BTreeSet, io::Write, sync::Arc};
 
 use careen_kube::{Resource, patiently};
-use careen_plan::{Ending, NodeResult, PodPolicy, Report, RollRef, RollSpec, Selection};
+use careen_plan::{Action, Ending, NodeResult, PodPolicy, Report, RollRef, RollSpec, Selection};
 use careen_roll::{APPLY_LABEL, APPLY_PREFIX, Actor, Session};
 use futures::{StreamExt, TryStreamExt};
 use serde::de::IgnoredAny;
@@ -111,10 +111,12 @@ impl Reconciler<'_> {
             &wanted.name,
             Selection::Labels(selector),
         );
-        let spec = RollSpec {
-            destroys_machines: !wanted.keeps_nodes,
-            ..spec
+        let action = if wanted.keeps_nodes {
+            Action::Run { expect: None }
+        } else {
+            Action::Retire
         };
+        let spec = RollSpec { action, ..spec };
         let prepare = async { Ok(session.prepare_roll(spec, pod_policy(self.spec())).await?) };
         Ok(self.interruptibly(prepare).await?.run_with(actor).await?)
     }

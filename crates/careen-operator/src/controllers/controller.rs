@@ -7,7 +7,7 @@ use std::{
 };
 
 use careen_kube::{Resource, patiently};
-use careen_plan::{RollRef, RollSpec, Selection};
+use careen_plan::{Action, RollRef, RollSpec, Selection};
 use careen_roll::Commands;
 use serde::de::IgnoredAny;
 use serde_json::{Value, json};
@@ -149,15 +149,24 @@ impl<'o> Controller<'o> {
         Ok(())
     }
 
-    /// The object's roll over these nodes, with no action yet.
-    pub(super) fn roll_spec(&self, selection: Selection) -> RollSpec {
+    /// The object's roll over these nodes.
+    pub(super) fn roll_spec(&self, selection: Selection, action: Action) -> RollSpec {
         let roll = RollRef {
             namespace: self.operator.settings.state_namespace.clone(),
             name: self.roll_name(),
         };
         RollSpec {
-            has_action: false,
+            action,
             ..RollSpec::new(roll, selection)
+        }
+    }
+
+    /// Reboots the nodes that report that they need it, with the operator's own image and command.
+    pub(super) fn reboot_action(&self) -> Action {
+        Action::Reboot {
+            pod: self.operator.settings.reboot.clone(),
+            after_command: false,
+            if_required: true,
         }
     }
 

@@ -1,7 +1,7 @@
 //! `NodeMaintenance`: one node, in the state that the spec names.
 
 use careen_plan::{
-    Ending, Expect, MaintenanceRecord, NodeResult, Phase, PodPolicy, RollSpec, Selection, Stored,
+    Ending, MaintenanceRecord, NodeResult, Phase, PodPolicy, RollSpec, Selection, Stored,
 };
 use careen_roll::{Commands, Session};
 
@@ -185,14 +185,12 @@ impl Controller<'_> {
         }
         self.update_activity(|activity| activity.planned = [name.clone()].into());
         self.status.borrow_mut().roll = Some(roll);
+        let selection = Selection::Names([name.clone()].into());
         let spec = RollSpec {
-            reboot: Some(self.operator.settings.reboot.clone()),
-            expect: Some(Expect::Reboot),
-            if_required: true,
             is_for_maintenance: true,
             keeps_failures: self.reason().is_some(),
             continues_only: is_begun,
-            ..self.roll_spec(Selection::Names([name.clone()].into()))
+            ..self.roll_spec(selection, self.reboot_action())
         };
         let work = async |session: &Session| {
             let prepared = session.prepare_roll(spec, policy).await?;

@@ -7,8 +7,8 @@ use std::{
 };
 
 use careen_plan::{
-    Assumptions, Cause, Ending, Expect, Halt, Job, NodeResult, Phase, Report, RollSpec, Window,
-    between, forecast, some_of,
+    Assumptions, Cause, Ending, Halt, Job, NodeResult, Phase, Report, RollSpec, Window, between,
+    forecast, some_of,
 };
 use careen_roll::{PreparedRoll, Session};
 use jiff::Timestamp;
@@ -159,13 +159,10 @@ impl Controller<'_> {
 
     fn policy_roll(&self, wanted: &PolicySpec) -> RollSpec {
         RollSpec {
-            reboot: Some(self.operator.settings.reboot.clone()),
-            expect: Some(Expect::Reboot),
-            if_required: true,
             keeps_failures: true,
             ..wanted
                 .options
-                .apply_to(self.roll_spec(wanted.node_selector.selection()))
+                .apply_to(self.roll_spec(wanted.node_selector.selection(), self.reboot_action()))
         }
     }
 

@@ -3,7 +3,8 @@
 use std::{cell::Cell, collections::BTreeSet};
 
 use careen_plan::{
-    Command, Ending, Expect, Limit, NodeResult, Outcome, Progress, Reboot, RollSpec, Selection,
+    Action, ActionOptions, Command, Ending, Expect, Limit, NodeResult, Outcome, Progress, Reboot,
+    RollSpec, Selection,
 };
 use careen_roll::{Actor, Adjustment, Session};
 
@@ -87,11 +88,10 @@ impl Controller<'_> {
         } else {
             Selection::Names(wanted.node_names.iter().cloned().collect())
         };
-        let expect = match wanted.expect {
-            _ if wanted.replace => Some(Expect::Replacement),
-            Some(Expectation::Replacement) => Some(Expect::Replacement),
-            other => (other.is_some() || wanted.reboot.is_some()).then_some(Expect::Reboot),
-        };
+        let expect = wanted.expect.map(|expectation| match expectation {
+            Expectation::Reboot => Expect::Reboot,
+            Expectation::Replacement => Expect::Replacement,
+        });
         let reboot = wanted.reboot.as_ref().map(|it| Reboot {
             image: it.image.clone().or(settings.reboot.image.clone()),
             command: it
@@ -99,18 +99,21 @@ impl Controller<'_> {
                 .clone()
                 .unwrap_or(settings.reboot.command.clone()),
         });
+        let action = Action::from_options(ActionOptions {
+            has_command: wanted.job.is_some(),
+            reboot,
+            if_required: wanted.reboot.as_ref().is_some_and(|it| it.if_required),
+            replace: wanted.replace,
+            expect,
+        });
+        // A server that does not check the CRD's rules lets a Roll with no action in. That only drains.
+        let action = action.unwrap_or_default();
         Ok(RollSpec {
-            has_action: wanted.job.is_some() || wanted.replace,
-            deletes_machines: wanted.replace,
-            destroys_machines: expect == Some(Expect::Replacement),
             delete_local_volumes: wanted.delete_local_volumes,
             // The gate before a node also puts on record that the roll has begun.
             has_gate: true,
-            if_required: wanted.reboot.as_ref().is_some_and(|it| it.if_required),
             timeout: duration(wanted.timeout).filter(|limit| !limit.is_zero()),
-            expect,
-            reboot,
-            ..wanted.options.apply_to(self.roll_spec(selection))
+            ..wanted.options.apply_to(self.roll_spec(selection, action))
         })
     }
 

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use careen_plan::{Assumptions, PodPolicy, RollSpec};
+use careen_plan::{Action, Assumptions, PodPolicy, RollSpec};
 
 use crate::Delays;
 
@@ -10,11 +10,8 @@ use crate::Delays;
 pub fn as_rehearsed(spec: RollSpec, policy: PodPolicy, speed: f64) -> (RollSpec, PodPolicy) {
     let scaled = |time: Duration| time.div_f64(speed);
     let spec = RollSpec {
-        has_action: true,
+        action: Action::Rehearsal(Box::new(spec.action)),
         has_gate: false,
-        deletes_machines: false,
-        reboot: None,
-        expect: None,
         pause_between: scaled(spec.pause_between),
         min_ready: scaled(spec.min_ready),
         lb_wait: spec.lb_wait.map(scaled),

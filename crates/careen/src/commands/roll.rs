@@ -62,7 +62,7 @@ fn describe_cluster(session: &Session) -> String {
 impl Invocation<'_> {
     pub(super) async fn roll(&self, flags: &RollFlags, report: &ReportFlag) -> Result<Exit> {
         let spec = flags.spec(&self.connection.state_namespace);
-        if !spec.has_action && spec.expect.is_none() {
+        if flags.action().is_none() {
             bail!(UsageError(
                 "a roll needs an action: give --exec, --reboot or --replace, or --expect if something else acts on the nodes"
             ));

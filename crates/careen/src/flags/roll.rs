@@ -1,8 +1,8 @@
 use std::{path::PathBuf, time::Duration};
 
 use careen_plan::{
-    Assumptions, Expect, Limit, PodPolicy, Reboot, RollRef, RollSpec, Selection, Selector,
-    parse_duration,
+    Action, ActionOptions, Assumptions, Expect, Limit, PodPolicy, Reboot, RollRef, RollSpec,
+    Selection, Selector, parse_duration,
 };
 use careen_roll::Commands;
 use clap::{ArgGroup, Args, ValueEnum, builder::NonEmptyStringValueParser};
@@ -159,11 +159,26 @@ enum Expectation {
 }
 
 impl RollFlags {
+    /// Returns `None` if no flag names an action.
+    pub(crate) fn action(&self) -> Option<Action> {
+        let reboot = self.reboot.then(|| Reboot {
+            image: self.reboot_image.clone(),
+            command: self.reboot_command.clone(),
+        });
+        let expect = self.expect.map(|expectation| match expectation {
+            Expectation::Reboot => Expect::Reboot,
+            Expectation::Replacement => Expect::Replacement,
+        });
+        Action::from_options(ActionOptions {
+            has_command: self.exec.is_some(),
+            reboot,
+            if_required: self.if_required,
+            replace: self.replace,
+            expect,
+        })
+    }
+
     pub(crate) fn spec(&self, state_namespace: &str) -> RollSpec {
-        let implied = self
-            .reboot
-            .then_some(Expectation::Reboot)
-            .or(self.replace.then_some(Expectation::Replacement));
         let mut spec = RollSpec {
             roll: RollRef {
                 namespace: state_namespace.to_owned(),
@@ -185,25 +200,11 @@ impl RollFlags {
             timeout: limit(self.timeout),
             min_ready: self.min_ready,
             lb_wait: limit(self.lb_wait),
-            expect: self
-                .expect
-                .or(implied)
-                .map(|expectation| match expectation {
-                    Expectation::Reboot => Expect::Reboot,
-                    Expectation::Replacement => Expect::Replacement,
-                }),
-            has_action: self.exec.is_some() || self.replace,
-            deletes_machines: self.replace,
-            destroys_machines: matches!(self.expect.or(implied), Some(Expectation::Replacement)),
+            action: self.action().unwrap_or_default(),
             delete_local_volumes: self.delete_local_volumes,
             is_for_maintenance: false,
             gate_reports_progress: false,
             awaits_heartbeat: false,
-            reboot: self.reboot.then(|| Reboot {
-                image: self.reboot_image.clone(),
-                command: self.reboot_command.clone(),
-            }),
-            if_required: self.if_required,
             exempt: None,
             continues_only: false,
             keeps_failures: false,
