@@ -43,6 +43,12 @@ pub struct Commands {
 /// What carries out a roll's action and its gate.
 pub trait Actor {
     fn act(&self, command: Command, node: &str) -> impl Future<Output = Outcome>;
+
+    /// Called before each write that cordons a node. On an error the write is not sent, counts as
+    /// failed with that message, and is retried. An actor that wraps another must pass this on.
+    fn before_cordon(&self, _node: &str) -> impl Future<Output = Result<(), String>> {
+        std::future::ready(Ok(()))
+    }
 }
 
 /// For a job that has neither.

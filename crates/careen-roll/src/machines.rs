@@ -241,4 +241,8 @@ impl<A: Actor> Actor for Replacer<'_, A> {
             Err(error) => Outcome::Failed(format!("cannot delete its Machine: {error}")),
         }
     }
+
+    async fn before_cordon(&self, node: &str) -> Result<(), String> {
+        self.gate.before_cordon(node).await
+    }
 }

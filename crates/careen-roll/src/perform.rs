@@ -1,7 +1,7 @@
 //! Turns one step into one request, and the reply into an outcome.
 
 use careen_kube::{DeleteOptions, EvictionVersion, PodId, Resource, Selectors};
-use careen_plan::{Cached, Lease, Node, Outcome, Pod, PodPolicy, Step};
+use careen_plan::{Cached, Lease, Node, Outcome, Phase, Pod, PodPolicy, Step};
 use jiff::Timestamp;
 use serde::{Deserialize, de::IgnoredAny};
 use serde_json::Value;
@@ -49,11 +49,15 @@ impl Performer {
         let leases = self.session.leases();
         let done = |_: IgnoredAny| Outcome::Done;
         let result = match step {
-            Step::WriteNode { before, after } => self
-                .session
-                .write_node(before, after)
-                .await
-                .map(|()| Outcome::Done),
+            Step::WriteNode { before, after } => {
+                if is_cordon(before, after)
+                    && let Err(detail) = actor.before_cordon(&after.name).await
+                {
+                    return Outcome::Failed(detail);
+                }
+                let written = self.session.write_node(before, after).await;
+                written.map(|()| Outcome::Done)
+            }
             Step::WritePod { before, after } => self.write_pod(before, after).await.map(done),
             Step::WriteLease(lease) => return self.write_lease(&leases, lease).await,
             Step::DeleteLease(lease) => {
@@ -215,6 +219,16 @@ impl Performer {
             )
         }))
     }
+}
+
+/// A roll also cordons a node that was unschedulable already. That write only adds its record.
+fn is_cordon(before: &Node, after: &Node) -> bool {
+    let is_taken = |node: &Node| {
+        let record = node.record.get();
+        record.is_some_and(|record| record.phase == Phase::Closed)
+    };
+    let becomes_unschedulable = after.cordoned && !before.cordoned;
+    becomes_unschedulable || (is_taken(after) && !is_taken(before))
 }
 
 fn classify(error: &careen_kube::Error) -> Outcome {

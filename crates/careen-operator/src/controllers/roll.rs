@@ -110,8 +110,6 @@ impl Controller<'_> {
         let action = action.unwrap_or_default();
         Ok(RollSpec {
             delete_local_volumes: wanted.delete_local_volumes,
-            // The gate before a node also puts on record that the roll has begun.
-            has_gate: true,
             timeout: duration(wanted.timeout).filter(|limit| !limit.is_zero()),
             ..wanted.options.apply_to(self.roll_spec(selection, action))
         })
@@ -246,16 +244,6 @@ struct Worker<'w, G> {
 
 impl<G: Actor> Actor for Worker<'_, G> {
     async fn act(&self, command: Command, node: &str) -> Outcome {
-        if command == Command::GateBefore {
-            self.controller
-                .status
-                .borrow_mut()
-                .start_time
-                .get_or_insert(self.controller.operator.client.now());
-            if let Err(error) = self.controller.store_status().await {
-                return Outcome::Failed(format!("cannot write the Roll's status: {error}"));
-            }
-        }
         match (command, &self.jobs, &self.gate) {
             (Command::Action, Some(jobs), _) => jobs
                 .run(node, || {
@@ -268,5 +256,14 @@ impl<G: Actor> Actor for Worker<'_, G> {
             }
             _ => Outcome::Done,
         }
+    }
+
+    /// Records that the roll has begun, so that a restarted operator does not begin it again.
+    async fn before_cordon(&self, _: &str) -> Result<(), String> {
+        let controller = self.controller;
+        let now = controller.operator.client.now();
+        controller.status.borrow_mut().start_time.get_or_insert(now);
+        let stored = controller.store_status().await;
+        stored.map_err(|error| format!("cannot write the Roll's status: {error}"))
     }
 }
