@@ -43,6 +43,12 @@ pub struct Commands {
 /// What carries out a roll's action and its gate.
 pub trait Actor {
     fn act(&self, command: Command, node: &str) -> impl Future<Output = Outcome>;
+
+    /// Called before each write that cordons a node. On an error the write is not sent, counts as
+    /// failed with that message, and is retried. An actor that wraps another must pass this on.
+    fn before_cordon(&self, _node: &str) -> impl Future<Output = Result<(), String>> {
+        std::future::ready(Ok(()))
+    }
 }
 
 /// For a job that has neither.
@@ -87,6 +93,8 @@ impl Commands {
             Command::Action => (&self.action, None),
             Command::GateBefore => (&self.gate, Some("before")),
             Command::GateAfter => (&self.gate, Some("after")),
+            // Only careen's own clusters provision capacity, and they have an actor of their own.
+            Command::Provision => return Outcome::Done,
         };
         let mut shell = tokio::process::Command::new("sh");
         shell.arg("-c").arg(script.as_deref().unwrap_or_default());
