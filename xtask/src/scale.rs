@@ -19,7 +19,10 @@ const PLANS: [(&str, &str); 4] = [
     ("plan", "`plan --all`"),
     ("planNoSurge", "`plan --all --no-surge`"),
     ("constrainedPlan", "`plan --all` with constraints"),
-    ("constrainedPlanNoSurge", "`plan --all --no-surge` with constraints"),
+    (
+        "constrainedPlanNoSurge",
+        "`plan --all --no-surge` with constraints",
+    ),
 ];
 
 fn run(command: &mut Command) -> Result<Vec<u8>> {
@@ -96,7 +99,10 @@ fn print_table(sizes: &[u32], all: &[Figures]) {
     print_row("memoryAtSync", "peak memory until synced, in MB");
     print_row("planFromMemory", "peak memory of `plan --from`, in MB");
     print_row("snapshotMegabytes", "the size of its snapshot, in MB");
-    print_row("latency", "from a PDB's event to the eviction, in ms at the 99th percentile");
+    print_row(
+        "latency",
+        "from a PDB's event to the eviction, in ms at the 99th percentile",
+    );
     print_row("firstEviction", "seconds until a drain's first eviction");
     print_row("drainMegabytes", "MB that it has read by then");
 }
@@ -113,20 +119,35 @@ fn missed_targets(sizes: &[u32], all: &[Figures]) -> Vec<String> {
         large["memory"] <= large["peerMemory"] / 8.0 && large["memory"] < 300.0,
         "an eighth of client-go's memory, and under 300 MB",
     );
-    require(large["sync"] <= large["peerSync"] / 2.0, "half of client-go's time");
+    require(
+        large["sync"] <= large["peerSync"] / 2.0,
+        "half of client-go's time",
+    );
     for (name, title) in PLANS {
         require(large[name] <= 8.0, &format!("8 s for {title}"));
-        require(large[&format!("{name}Memory")] <= 400.0, &format!("400 MB for {title}"));
+        require(
+            large[&format!("{name}Memory")] <= 400.0,
+            &format!("400 MB for {title}"),
+        );
         if sizes[0] <= 500 {
-            require(small[name] < 1.0, &format!("under 1 s at {} nodes for {title}", sizes[0]));
+            require(
+                small[name] < 1.0,
+                &format!("under 1 s at {} nodes for {title}", sizes[0]),
+            );
         }
     }
     require(
         large["planFromMemory"] <= 2.0 * large["memoryAtSync"],
         "twice the cluster state's own memory for `plan --from`",
     );
-    require(large["latency"] < 50.0, "an eviction 50 ms after its PDB allows one");
-    require(large["firstEviction"] < 1.0, "a drain's first eviction in 1 s");
+    require(
+        large["latency"] < 50.0,
+        "an eviction 50 ms after its PDB allows one",
+    );
+    require(
+        large["firstEviction"] < 1.0,
+        "a drain's first eviction in 1 s",
+    );
     let growth = 1.2 * f64::from(sizes[sizes.len() - 1]) / f64::from(sizes[0]);
     for name in ["memory", "sync"] {
         require(

@@ -1,11 +1,16 @@
 //! Reattaches the pods that a killed run has left detached. Such a pod would serve old code through every later rollout.
 
 use careen_kube::{Resource, Selectors};
-use careen_plan::{DETACHED_LABEL, Job, Pod, PodPolicy, SurgeRecord, WatchedKind, some_of};
+use careen_plan::{DETACHED_LABEL, Pod, PodPolicy, SurgeRecord, WatchedKind, some_of};
 
 use crate::{
-    Result, Session, Update, executor::Executor, holder, perform::Performer, rights,
-    rights::Access, view::View,
+    Result, Session, Update,
+    executor::{Executor, clean_up_only},
+    holder,
+    perform::Performer,
+    rights,
+    rights::Access,
+    view::View,
 };
 
 impl Session {
@@ -42,16 +47,7 @@ impl Session {
             policy,
             publishes_events: false,
         };
-        // Every run does this, even one with no nodes.
-        executor
-            .run(
-                Job::Drain {
-                    nodes: Vec::new(),
-                    timeout: None,
-                },
-                &(),
-            )
-            .await?;
+        executor.run(clean_up_only(), &()).await?;
 
         self.tell_of_reattached(&abandoned).await.map(|()| held)
     }

@@ -11,7 +11,7 @@ use serde::{Serialize, de::IgnoredAny};
 
 use crate::{
     DetachedPod, Error, Result, RollStatus, Session,
-    executor::Executor,
+    executor::{Executor, clean_up_only},
     perform::Performer,
     rights::{self, Access},
     view::View,
@@ -113,13 +113,13 @@ impl Session {
     pub async fn abort(&self, name: Option<&str>) -> Result<Abort> {
         let access = Access::open(&self.client).await?;
         access.require(&self.rights_to_drive(), None).await?;
-        let may_settle = access
+        let may_reattach = access
             .has(&rights::to(&["list", "watch", "patch"], &[Resource::PODS]))
             .await?;
         let mut view = View::new(&self.client);
         view.watch(WatchedKind::Node, Selectors::default());
         view.watch_leases(&self.state_namespace);
-        if may_settle {
+        if may_reattach {
             view.watch(
                 WatchedKind::Pod,
                 Selectors::default().labels(DETACHED_LABEL),
@@ -132,7 +132,7 @@ impl Session {
                 .fleet
                 .debts()
                 .iter()
-                .any(|debt| debt.is_due(&view.fleet));
+                .any(|call| call.is_due(&view.fleet));
         let roll = match self.choose(
             name,
             rolls_with_traces(&view.fleet, &self.state_namespace, name),
@@ -145,11 +145,7 @@ impl Session {
                 namespace: self.state_namespace.clone(),
                 name,
             }),
-            // Every run settles the pods of expired holders, even one with no nodes.
-            None => Job::Drain {
-                nodes: Vec::new(),
-                timeout: None,
-            },
+            None => clean_up_only(),
         };
         let abandoned = Vec::from_iter(
             view.fleet
@@ -173,9 +169,9 @@ impl Session {
         self.tell_of_reattached(&abandoned).await?;
         // The roll's own process may have done the work, so the record has the last word.
         let fleet = self.read_records().await?;
-        let is_left = |debt: &&Debt| {
-            roll.as_deref()
-                .map_or(debt.is_due(&fleet), |roll| debt.roll() == Some(roll))
+        let is_left = |call: &&Debt| match roll.as_deref() {
+            Some(roll) => call.roll() == Some(roll),
+            None => call.is_due(&fleet),
         };
         report.owed = fleet
             .debts()
@@ -209,18 +205,18 @@ impl Session {
     }
 }
 
-/// Rolls with a Lease or a place. One that has only marks left must be named: marks do not all say whose they are.
+/// Rolls with a Lease or a slot. One that has only marks left must be named: marks do not all say whose they are.
 fn rolls_with_traces<'a>(
     fleet: &'a Fleet,
     namespace: &str,
     named: Option<&str>,
 ) -> BTreeSet<&'a str> {
-    let places = fleet
+    let slots = fleet
         .ledger()
         .get()
         .into_iter()
-        .flat_map(|ledger| ledger.out.values())
-        .map(|place| place.roll.as_str());
+        .flat_map(|table| table.out.values())
+        .map(|slot| slot.roll.as_str());
     let is_here = |node: &Node| {
         node.record
             .get()
@@ -234,7 +230,7 @@ fn rolls_with_traces<'a>(
     fleet
         .leases()
         .filter_map(|lease| lease.roll_name())
-        .chain(places)
+        .chain(slots)
         .chain(marks)
         .collect()
 }

@@ -108,32 +108,37 @@ impl Session {
         let client = &self.client;
         loop {
             let after = node.set_by_hand(cordoned);
-            let patch = node.patch_to(&after);
+            if after == node {
+                return Ok(());
+            }
             let written = match dry_run {
-                _ if after == node => return Ok(()),
                 Some(DryRun::Client) => return Ok(()),
                 Some(DryRun::Server) => {
+                    let patch = node.patch_to(&after);
                     patiently(|| client.patch_dry_run(&NODES, &node.name, &patch)).await
                 }
                 None => patiently(|| self.write_node(&node, &after)).await,
             };
-            match (
-                written,
-                node.record
-                    .get()
-                    .filter(|_| after.record.get().is_none() && dry_run.is_none()),
-            ) {
-                (Err(error), _) if error.is_conflict() => {
-                    node = patiently(|| client.get(&NODES, &node.name)).await?
+            match written {
+                Ok(()) => {}
+                Err(error) if error.is_conflict() => {
+                    node = patiently(|| client.get(&NODES, &node.name)).await?;
+                    continue;
                 }
-                (Ok(()), Some(record)) => return self.free_place(&record.roll, &node.name).await,
-                (result, _) => return result,
+                Err(error) => return Err(error),
             }
+            if let Some(record) = node.record.get()
+                && after.record.get().is_none()
+                && dry_run.is_none()
+            {
+                self.free_slot(&record.roll, &node.name).await?;
+            }
+            return Ok(());
         }
     }
 
-    /// A failed node that a person gives back no longer counts against any roll's limit.
-    async fn free_place(&self, roll: &careen_plan::RollRef, node: &str) -> careen_kube::Result<()> {
+    /// A failed node that a person uncordons no longer counts against any roll's limit.
+    async fn free_slot(&self, roll: &careen_plan::RollRef, node: &str) -> careen_kube::Result<()> {
         let leases = Resource::LEASES.in_namespace(&roll.namespace);
         loop {
             let found = patiently(|| self.client.find::<Lease>(&leases, Lease::LEDGER)).await?;

@@ -1,11 +1,11 @@
-//! `drain`: cordons the nodes, and has the engine empty them.
+//! `drain`: cordons the nodes, and has the engine drain them.
 
 use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 use careen_kube::{Resource, Selectors};
 use careen_plan::{
-    Assumptions, Blocker, Cause, Ending, Forecast, Job, Node, NodeResult, Outcome, Pod, PodFate,
-    PodPolicy, Report, Selection, Step, forecast,
+    Assumptions, Blocker, Cause, Debt, Ending, Fleet, Forecast, Job, Node, NodeForecast,
+    NodeResult, Outcome, Pod, PodFate, PodPolicy, Report, Selection, Step, forecast,
 };
 use futures::future::join_all;
 
@@ -103,7 +103,7 @@ impl Session {
 
 impl Drain {
     pub async fn run(self) -> Result<Report> {
-        self.settle_earlier_drains().await?;
+        self.finish_earlier_drains().await?;
         if self.session.stop.is_cancelled() {
             return Err(Error::Interrupted);
         }
@@ -141,28 +141,24 @@ impl Drain {
     }
 
     /// A node that kubectl has uncordoned would pass for one that the plugins have let go, once it is cordoned again.
-    async fn settle_earlier_drains(&self) -> Result<()> {
-        let open: Vec<_> = self
-            .nodes
-            .iter()
-            .filter(|node| !node.cordoned)
-            .map(|node| &node.name)
-            .collect();
-        let unpaid = async || {
-            let debts = self.session.debts_for(&open).await?;
-            Ok::<_, Error>(
-                debts
-                    .into_iter()
-                    .find(|debt| self.policy.plugins.contains(&debt.plugin)),
-            )
-        };
-        if self.policy.plugins.is_empty() || unpaid().await?.is_none() {
+    async fn finish_earlier_drains(&self) -> Result<()> {
+        if self.policy.plugins.is_empty() || self.pending_post_drain().await?.is_none() {
             return Ok(());
         }
-        self.session.pay_debts().await?;
-        unpaid().await?.map_or(Ok(()), |debt| {
-            Err(Error::Unpaid(Box::new(debt.blocker().cause)))
-        })
+        self.session.send_due_post_drains().await?;
+        match self.pending_post_drain().await? {
+            None => Ok(()),
+            Some(call) => Err(Error::PostDrainPending(Box::new(call.blocker().cause))),
+        }
+    }
+
+    /// A call that one of this run's plugins has yet to get for one of its uncordoned nodes.
+    async fn pending_post_drain(&self) -> Result<Option<Debt>> {
+        let uncordoned = self.nodes.iter().filter(|node| !node.cordoned);
+        let names = Vec::from_iter(uncordoned.map(|node| &node.name));
+        let pending = self.session.pending_post_drains_for(&names).await?;
+        let is_ours = |call: &Debt| self.policy.plugins.contains(&call.plugin);
+        Ok(pending.into_iter().find(is_ours))
     }
 
     /// What [`run`](Self::run) would do. A server dry run also puts each eviction before the admission webhooks.
@@ -199,43 +195,13 @@ impl Drain {
             let mut part = work
                 .await
                 .unwrap_or_else(|error| std::panic::resume_unwind(error.into_panic()));
-            for node in part
-                .nodes
-                .iter_mut()
-                .filter(|_| self.dry_run == Some(DryRun::Server))
-            {
-                let leaving = node
-                    .pods
-                    .iter()
-                    .filter(|pod| matches!(pod.fate, PodFate::Surged | PodFate::Evicted { .. }));
-                let pods = leaving.filter_map(|leaving| {
-                    fleet.pods_on(&node.name).find(|pod| pod.key == leaving.pod)
-                });
-                let asked = pods.map(async |pod| {
-                    match performer.perform(&Step::Evict(Arc::clone(pod)), &()).await {
-                        Outcome::Webhook(detail) => Some(Cause::Webhook {
-                            pod: pod.key.clone(),
-                            detail,
-                        }),
-                        Outcome::Failed(detail) | Outcome::Unavailable { detail, .. } => {
-                            Some(Cause::EvictionRefused {
-                                pod: pod.key.clone(),
-                                detail,
-                            })
-                        }
-                        // Where the forecast has seen the budgets, it knows that a surge would open them.
-                        Outcome::Budget(detail) if !self.abilities.watch => {
-                            Some(Cause::EvictionRefused {
-                                pod: pod.key.clone(),
-                                detail,
-                            })
-                        }
-                        _ => None,
+            if self.dry_run == Some(DryRun::Server) {
+                for node in &mut part.nodes {
+                    for cause in self.refused_evictions(&performer, &fleet, node).await {
+                        node.blockers.push(Blocker { cause, since: now });
+                        node.result = NodeResult::LeftOver;
+                        part.outcome = Ending::Incomplete;
                     }
-                });
-                for cause in join_all(asked).await.into_iter().flatten() {
-                    node.blockers.push(Blocker { cause, since: now });
-                    (node.result, part.outcome) = (NodeResult::LeftOver, Ending::Incomplete);
                 }
             }
             whole.absorb(part);
@@ -243,17 +209,46 @@ impl Drain {
         Ok(whole)
     }
 
+    /// Sends a dry run of each eviction that is forecast for the node.
+    async fn refused_evictions(
+        &self,
+        performer: &Performer,
+        fleet: &Fleet,
+        node: &NodeForecast,
+    ) -> Vec<Cause> {
+        let leaving = node
+            .pods
+            .iter()
+            .filter(|pod| matches!(pod.fate, PodFate::Surged | PodFate::Evicted { .. }));
+        let pods = leaving
+            .filter_map(|leaving| fleet.pods_on(&node.name).find(|pod| pod.key == leaving.pod));
+        let refusals = pods.map(async |pod| {
+            let outcome = performer.perform(&Step::Evict(Arc::clone(pod)), &()).await;
+            let pod = pod.key.clone();
+            match outcome {
+                Outcome::Webhook(detail) => Some(Cause::Webhook { pod, detail }),
+                Outcome::Failed(detail) | Outcome::Unavailable { detail, .. } => {
+                    Some(Cause::EvictionRefused { pod, detail })
+                }
+                // A forecast that has seen the PDBs knows better, because a surge can make one allow the eviction.
+                Outcome::Budget(detail) if !self.abilities.watch => {
+                    Some(Cause::EvictionRefused { pod, detail })
+                }
+                _ => None,
+            }
+        });
+        join_all(refusals).await.into_iter().flatten().collect()
+    }
+
     /// All nodes side by side, or one by one for a user who cannot watch the cluster.
     fn batches(&self) -> Vec<Vec<String>> {
         let names: Vec<_> = self.nodes.iter().map(|node| node.name.clone()).collect();
-        names
-            .chunks(if self.abilities.watch {
-                names.len().max(1)
-            } else {
-                1
-            })
-            .map(Vec::from)
-            .collect()
+        let size = if self.abilities.watch {
+            names.len().max(1)
+        } else {
+            1
+        };
+        names.chunks(size).map(Vec::from).collect()
     }
 
     async fn view(&self, nodes: &[String], for_forecast: bool) -> Result<View> {
@@ -300,8 +295,10 @@ impl Drain {
                 );
             }
         }
-        Ok(Some(neighbourhood)
-            .filter(|it| self.nodes.len() == 1 || it.namespaces.len() <= FEW_NAMESPACES))
+        if self.nodes.len() > 1 && neighbourhood.namespaces.len() > FEW_NAMESPACES {
+            return Ok(None);
+        }
+        Ok(Some(neighbourhood))
     }
 
     fn performer(&self) -> Performer {

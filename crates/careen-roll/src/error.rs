@@ -14,7 +14,7 @@ pub enum Error {
     #[error("this needs rights that you do not have: {}", .0.join(", "))]
     MissingRights(Vec<String>),
     #[error(
-        "this cluster does not serve evictions; --disable-eviction deletes pods instead, whatever their budgets say"
+        "this cluster does not serve evictions; --disable-eviction deletes pods instead, whatever their PodDisruptionBudgets say"
     )]
     NoEviction,
     #[error("cannot read {resource} {name}, so careen cannot tell what is safe: {cause}")]
@@ -42,7 +42,7 @@ pub enum Error {
     #[error("there are several rolls, so name one: {}", .0.join(", "))]
     SeveralRolls(Vec<String>),
     #[error("{0}; nothing was changed, because the plugin would take the node to be still drained")]
-    Unpaid(Box<careen_plan::Cause>),
+    PostDrainPending(Box<careen_plan::Cause>),
     #[error(
         "no node reports whether it needs a reboot; that takes the agent of the operator's chart"
     )]

@@ -13,14 +13,22 @@ use crate::{
 
 /// Timers do not run while a laptop sleeps, but the planner's clock does.
 const LONGEST_SLEEP: Duration = Duration::from_secs(1);
-/// Changes come in bursts, and one turn serves all that arrive within this.
+/// Changes come in bursts, and one reconcile pass serves all that arrive within this.
 const SHORTEST_SLEEP: Duration = Duration::from_millis(5);
-/// No turn is taken meanwhile, and a pod's mark may have only 45 s left.
+/// No reconcile pass runs meanwhile, and a pod's mark may have only 45 s left.
 const TIME_TO_WIDEN: Duration = Duration::from_secs(40);
 
 /// The action may be what is to bring the API server back, and then only the user can go on.
 const KEPT_STOPPED: &str = "any running action stays stopped until the API server confirms that careen still holds the roll; \
     if the server is away because of that action, continue its processes with `kill -CONT`";
+
+/// A job with no nodes. Like every run, it reattaches abandoned pods and sends the PostDrain calls that are due.
+pub(crate) fn clean_up_only() -> Job {
+    Job::Drain {
+        nodes: Vec::new(),
+        timeout: None,
+    }
+}
 
 pub(crate) struct Executor {
     pub(crate) view: View,
@@ -30,7 +38,7 @@ pub(crate) struct Executor {
 }
 
 impl Executor {
-    /// The first turn sees the fleet as it is now, which is what the user was shown.
+    /// The first reconcile pass sees the cluster state as it is now, which is what the user was shown.
     pub(crate) async fn run(mut self, job: Job, actor: &impl Actor) -> Result<Report> {
         let (performer, session) = (&self.performer, &self.performer.session);
         let run = match &job {
@@ -67,10 +75,10 @@ impl Executor {
                     }
                 };
                 if let Err(error) = widened {
-                    (stopping, failure) = (
-                        true,
-                        Some(error).filter(|error| !matches!(error, Error::Interrupted)),
-                    );
+                    stopping = true;
+                    if !matches!(error, Error::Interrupted) {
+                        failure = Some(error);
+                    }
                     planner.stop();
                 }
             }

@@ -292,7 +292,11 @@ impl HeldLease {
         {
             let mut options = DeleteOptions::default();
             options.resource_version = Some(lease.metadata.resource_version);
-            match lock.client.delete(&lock.leases(), &lock.name, &options).await {
+            match lock
+                .client
+                .delete(&lock.leases(), &lock.name, &options)
+                .await
+            {
                 Err(error) if error.is_conflict() => {}
                 result => return result,
             }

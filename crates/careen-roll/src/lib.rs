@@ -9,7 +9,6 @@ mod abandoned;
 mod command;
 mod control;
 mod cordon;
-mod debts;
 mod drain;
 mod error;
 mod events;
@@ -21,6 +20,7 @@ mod local_volumes;
 mod machines;
 mod perform;
 mod plugins;
+mod post_drains;
 mod reboot;
 mod resources;
 mod rights;
@@ -48,10 +48,10 @@ pub use roll::{
     APPLY_LABEL, APPLY_PREFIX, OPERATOR_PREFIX, PreparedRoll, check_name, default_name,
 };
 pub use snapshot::list_for_snapshot;
-pub use status::{DetachedPod, NodeStatus, Owed, RollState, RollStatus, Status};
+pub use status::{DetachedPod, NodeStatus, PostDrainStatus, RollState, RollStatus, Status};
 use tokio_util::sync::CancellationToken;
 
-/// One user's way into one cluster. Every command is a method of it.
+/// One user's connection to one cluster. Every command is a method of it.
 #[derive(Clone)]
 pub struct Session {
     pub client: Client,

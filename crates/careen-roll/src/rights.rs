@@ -38,7 +38,7 @@ pub(crate) fn to_remove_pods(policy: &PodPolicy) -> Right {
 /// The rights that careen can do without, as found.
 #[derive(Debug, Clone, Copy, Default)]
 pub(crate) struct Abilities {
-    /// To watch nodes, pods and budgets all over the cluster.
+    /// To watch nodes, pods and PDBs all over the cluster.
     pub(crate) watch: bool,
     /// Not a right: the cluster is large, so its pods and workloads are first listed from the API server's cache.
     pub(crate) is_large: bool,
@@ -197,7 +197,7 @@ impl Abilities {
             (!self.volumes, "does not wait for volumes to detach"),
             (
                 !self.workloads && !policy.allow_downtime,
-                "does not pace apps that have no budget",
+                "does not pace apps that have no PodDisruptionBudget",
             ),
             (
                 !self.jobs && !policy.ignore_holds,

@@ -16,15 +16,17 @@ use crate::{
 #[serde(rename_all = "camelCase")]
 pub struct Status {
     pub rolls: Vec<RollStatus>,
-    /// Closed by a roll that is no more.
-    pub closed_nodes: Vec<NodeStatus>,
+    /// The nodes that a roll has left cordoned, though it is over.
+    #[serde(rename = "closedNodes")]
+    pub cordoned_nodes: Vec<NodeStatus>,
     pub detached_pods: Vec<DetachedPod>,
-    pub owed: Vec<Owed>,
+    #[serde(rename = "owed")]
+    pub pending_post_drains: Vec<PostDrainStatus>,
 }
 
 /// A PostDrain that a plugin has yet to get.
 #[derive(Debug, Serialize)]
-pub struct Owed {
+pub struct PostDrainStatus {
     pub node: String,
     pub plugin: String,
     /// `None` for a drain.
@@ -83,7 +85,7 @@ pub struct DetachedPod {
     pub node: Option<String>,
     pub holder: String,
     pub since: Timestamp,
-    /// Its holder is gone, so the next run or `abort` settles it.
+    /// Its holder is gone, so the next run or `abort` reattaches it.
     pub expired: bool,
 }
 
@@ -141,18 +143,18 @@ impl Session {
         if let Err(halt) = fleet.check_debts() {
             (self.observer)(Update::Notice(&halt.to_string()));
         }
-        let owed = fleet.debts().iter().map(|debt| Owed {
-            node: debt.node.clone(),
-            plugin: debt.plugin.clone(),
-            roll: debt.roll().map(String::from),
-            since: debt.since,
-            due: debt.is_due(&fleet),
-            failure: debt.failure.clone(),
+        let pending = fleet.debts().iter().map(|call| PostDrainStatus {
+            node: call.node.clone(),
+            plugin: call.plugin.clone(),
+            roll: call.roll().map(String::from),
+            since: call.since,
+            due: call.is_due(&fleet),
+            failure: call.failure.clone(),
         });
         Ok(Status {
             rolls,
-            owed: owed.collect(),
-            closed_nodes: self.nodes_out(&fleet).filter(is_left).collect(),
+            pending_post_drains: pending.collect(),
+            cordoned_nodes: self.nodes_out(&fleet).filter(is_left).collect(),
             detached_pods: detached.collect(),
         })
     }

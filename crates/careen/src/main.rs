@@ -2,6 +2,7 @@
 
 mod commands;
 mod config;
+mod exit;
 mod flags;
 mod output;
 mod signals;
@@ -10,41 +11,18 @@ mod ui;
 
 use std::process::ExitCode;
 
-use careen_plan::{Ending, NodeResult};
-
-use crate::{flags::Cli, signals::Signals, ui::Ui};
-
-/// The exit statuses that scripts rely on.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-enum Exit {
-    Done = 0,
-    Error = 1,
-    Usage = 2,
-    Blocked = 3,
-}
-
-impl Exit {
-    fn after(outcome: Ending, mut results: impl Iterator<Item = NodeResult>) -> Self {
-        match outcome {
-            _ if results.any(|result| result == NodeResult::Failed) => Self::Error,
-            Ending::Finished => Self::Done,
-            _ => Self::Blocked,
-        }
-    }
-}
-
-/// Wrong usage that the flag parser cannot see.
-#[derive(Debug, thiserror::Error)]
-#[error("{0}")]
-struct UsageError(&'static str);
+use crate::{
+    exit::{Exit, UsageError},
+    flags::Cli,
+    signals::Signals,
+    ui::Ui,
+};
 
 fn main() -> ExitCode {
     let cli = Cli::from_arguments();
-    let ui = Ui::new(
-        cli.output.format,
-        cli.output.verbosity,
-        matches!(cli.command, flags::Command::Operator(_)),
-    );
+    let is_service = matches!(cli.command, flags::Command::Operator(_));
+    let ui = Ui::new(cli.output.format, is_service);
+    ui::install_logging(&ui, cli.output.verbosity);
     let report = |error: anyhow::Error| {
         ui.error(&format!("{error:#}"));
         if error.is::<UsageError>() {

@@ -5,7 +5,7 @@ use std::{io, thread, time::Duration};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 
-use crate::{Exit, ui::Ui};
+use crate::{exit::Exit, ui::Ui};
 
 /// After the second signal, for the main thread to kill its children and to write its last lines.
 const TIME_TO_EXIT: Duration = Duration::from_secs(2);

@@ -80,7 +80,8 @@ impl Lease {
 
     async fn create_namespace(&self) -> Result<()> {
         let namespace = json!({ "metadata": { "name": self.namespace } });
-        let created: Result<IgnoredAny> = self.client.create(&Resource::NAMESPACES, &namespace).await;
+        let created: Result<IgnoredAny> =
+            self.client.create(&Resource::NAMESPACES, &namespace).await;
         match created {
             Err(error) if !error.is_conflict() => Err(error),
             _ => Ok(()),
@@ -88,7 +89,11 @@ impl Lease {
     }
 }
 
-async fn hold_until_released(mut held: HeldLease, lost: CancellationToken, release: CancellationToken) {
+async fn hold_until_released(
+    mut held: HeldLease,
+    lost: CancellationToken,
+    release: CancellationToken,
+) {
     // Failed renewals are not reported, because a cluster's own API is away during its upgrade.
     let loss = release.run_until_cancelled(held.keep(|_| {})).await;
     if loss.is_some() {

@@ -127,7 +127,7 @@ impl Operator {
             tracing::info!(node = node.core.name, "released");
             if !self.settings.plugins.is_empty() {
                 self.with_plugins(self.session(), async |session| {
-                    Ok(session.pay_debts().await?)
+                    Ok(session.send_due_post_drains().await?)
                 })
                 .await?;
             }

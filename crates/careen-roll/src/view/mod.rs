@@ -5,7 +5,7 @@ mod narrow;
 use std::{collections::BTreeSet, sync::Arc};
 
 use careen_kube::{Client, Event, Informers, Resource, Selectors, patiently};
-use careen_plan::{ApiResource, Fleet, Kind, KindVisitor, Lease, Scope, WatchedKind};
+use careen_plan::{ApiResource, Fleet, Kind, KindVisitor, Lease, PodPolicy, Scope, WatchedKind};
 use futures::{
     FutureExt, StreamExt,
     future::{BoxFuture, try_join_all},
@@ -13,6 +13,7 @@ use futures::{
 };
 use serde::de::IgnoredAny;
 
+use self::narrow::Extent;
 pub(crate) use self::narrow::{Narrowing, Neighbourhood};
 use crate::{
     Error, Result, Session, fields, holder,
@@ -172,6 +173,75 @@ impl View {
             tokio::task::unconstrained(self.changes.next()).now_or_never()
         {
             change(&mut self.fleet)?;
+        }
+        Ok(())
+    }
+
+    /// All that a drain looks at, as far as it bears on the pods that are to leave these nodes.
+    pub(crate) fn watch_around(&mut self, narrowing: Narrowing) {
+        self.from_cache = narrowing.abilities.is_large;
+        let around = &narrowing.neighbourhood;
+        // Two watches of one pod could deliver its versions out of order, so none overlaps another.
+        let elsewhere: String = around
+            .namespaces
+            .keys()
+            .map(|name| format!(",metadata.namespace!={name}"))
+            .collect();
+        for node in &narrowing.nodes {
+            if !around.needs_all_nodes {
+                self.watch(WatchedKind::Node, Selectors::named(node));
+            }
+            let on_node = Selectors::default().fields(format!("spec.nodeName={node}{elsewhere}"));
+            self.watch(WatchedKind::Pod, on_node);
+        }
+        for &kind in WatchedKind::ALL {
+            let api = narrowing.access.api_of(kind);
+            match narrowing.extent_of(kind) {
+                Extent::Nowhere => {}
+                Extent::Namespaces(namespaces) => {
+                    for namespace in namespaces {
+                        self.start(kind, api, Some(namespace), Selectors::default());
+                    }
+                }
+                Extent::Cluster => self.start(kind, api, None, Selectors::default()),
+            }
+        }
+        self.narrowing = Some(narrowing);
+    }
+
+    /// Adds the namespace of a pod that has arrived late, so that it is not evicted with its app and PDB unseen.
+    pub(crate) async fn widen(&mut self, session: &Session, policy: &PodPolicy) -> Result<()> {
+        while let Some(narrowing) = &self.narrowing {
+            let mut neighbourhood = narrowing.neighbourhood.clone();
+            for pod in narrowing
+                .nodes
+                .iter()
+                .flat_map(|node| self.fleet.pods_on(node))
+            {
+                neighbourhood.add(pod, !policy.leaves_alone(pod, session.client.now()));
+            }
+            if neighbourhood == narrowing.neighbourhood {
+                break;
+            }
+            // Not from a cache, which could be behind what this view has seen.
+            let abilities = Abilities {
+                is_large: false,
+                ..narrowing.abilities
+            };
+            let mut wider = Self::new(&session.client);
+            wider.watch_around(Narrowing {
+                neighbourhood,
+                abilities,
+                ..narrowing.clone()
+            });
+            if narrowing.has_leases {
+                wider.watch_leases(&session.state_namespace);
+            }
+            wider.sync(session).await?;
+            wider
+                .check_daemon_sets(&session.client, &narrowing.nodes)
+                .await?;
+            *self = wider;
         }
         Ok(())
     }

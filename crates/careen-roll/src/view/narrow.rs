@@ -1,15 +1,10 @@
-//! A view of a few nodes and of their pods' namespaces, and of no others.
+//! What a narrow view watches: a few nodes, and the namespaces of their pods.
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use careen_kube::Selectors;
-use careen_plan::{Pod, PodPolicy, WatchedKind};
+use careen_plan::{Pod, WatchedKind};
 
-use super::View;
-use crate::{
-    Result, Session,
-    rights::{Abilities, Access},
-};
+use crate::rights::{Abilities, Access};
 
 /// Where the pods of some nodes are at home.
 #[derive(Clone, Default, PartialEq)]
@@ -18,7 +13,7 @@ pub(crate) struct Neighbourhood {
     pub(crate) namespaces: BTreeMap<String, BTreeSet<String>>,
     with_claims: BTreeSet<String>,
     /// A pod that is to leave is spread over topology domains, and only all the nodes tell which those are.
-    needs_all_nodes: bool,
+    pub(super) needs_all_nodes: bool,
 }
 
 impl Neighbourhood {
@@ -57,7 +52,7 @@ pub(crate) struct Narrowing {
 }
 
 /// Where a narrow view watches a kind.
-enum Extent<'a> {
+pub(super) enum Extent<'a> {
     Nowhere,
     Namespaces(Vec<&'a String>),
     Cluster,
@@ -65,7 +60,7 @@ enum Extent<'a> {
 
 impl Narrowing {
     /// The drained nodes and the pods on them are watched besides.
-    fn extent_of(&self, kind: WatchedKind) -> Extent<'_> {
+    pub(super) fn extent_of(&self, kind: WatchedKind) -> Extent<'_> {
         use WatchedKind as K;
         let around = &self.neighbourhood;
         if !self.abilities.can_use(kind) {
@@ -92,76 +87,5 @@ impl Narrowing {
             | K::MutatingWebhookConfiguration => Extent::Cluster,
             K::Node | K::PersistentVolumeClaim | K::PersistentVolume | K::Lease => Extent::Nowhere,
         }
-    }
-}
-
-impl View {
-    /// All that a drain looks at, as far as it bears on the pods that are to leave these nodes.
-    pub(crate) fn watch_around(&mut self, narrowing: Narrowing) {
-        self.from_cache = narrowing.abilities.is_large;
-        let around = &narrowing.neighbourhood;
-        // Two watches of one pod could deliver its versions out of order, so none overlaps another.
-        let elsewhere: String = around
-            .namespaces
-            .keys()
-            .map(|name| format!(",metadata.namespace!={name}"))
-            .collect();
-        for node in &narrowing.nodes {
-            if !around.needs_all_nodes {
-                self.watch(WatchedKind::Node, Selectors::named(node));
-            }
-            let on_node = Selectors::default().fields(format!("spec.nodeName={node}{elsewhere}"));
-            self.watch(WatchedKind::Pod, on_node);
-        }
-        for &kind in WatchedKind::ALL {
-            let api = narrowing.access.api_of(kind);
-            match narrowing.extent_of(kind) {
-                Extent::Nowhere => {}
-                Extent::Namespaces(namespaces) => {
-                    for namespace in namespaces {
-                        self.start(kind, api, Some(namespace), Selectors::default());
-                    }
-                }
-                Extent::Cluster => self.start(kind, api, None, Selectors::default()),
-            }
-        }
-        self.narrowing = Some(narrowing);
-    }
-
-    /// Adds the namespace of a pod that has arrived late, so that it is not evicted with its app and PDB unseen.
-    pub(crate) async fn widen(&mut self, session: &Session, policy: &PodPolicy) -> Result<()> {
-        while let Some(narrowing) = &self.narrowing {
-            let mut neighbourhood = narrowing.neighbourhood.clone();
-            for pod in narrowing
-                .nodes
-                .iter()
-                .flat_map(|node| self.fleet.pods_on(node))
-            {
-                neighbourhood.add(pod, !policy.leaves_alone(pod, session.client.now()));
-            }
-            if neighbourhood == narrowing.neighbourhood {
-                break;
-            }
-            // Not from a cache, which could be behind what this view has seen.
-            let abilities = Abilities {
-                is_large: false,
-                ..narrowing.abilities
-            };
-            let mut wider = Self::new(&session.client);
-            wider.watch_around(Narrowing {
-                neighbourhood,
-                abilities,
-                ..narrowing.clone()
-            });
-            if narrowing.has_leases {
-                wider.watch_leases(&session.state_namespace);
-            }
-            wider.sync(session).await?;
-            wider
-                .check_daemon_sets(&session.client, &narrowing.nodes)
-                .await?;
-            *self = wider;
-        }
-        Ok(())
     }
 }

@@ -12,9 +12,9 @@ use anyhow::{Context, Result, bail, ensure};
 use careen_agent::{Agent, Credentials, Security};
 use serde_json::json;
 
-use super::Invocation;
+use super::invocation::Invocation;
 use crate::{
-    UsageError,
+    exit::UsageError,
     flags::{AgentCommand, AgentFlags},
 };
 

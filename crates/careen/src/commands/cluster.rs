@@ -12,9 +12,10 @@ use careen_roll::PluginSetup;
 
 use serde_json::json;
 
-use super::{Invocation, stores::providers};
+use super::{invocation::Invocation, stores::providers};
 use crate::{
-    Exit, UsageError, config,
+    config,
+    exit::{Exit, UsageError},
     flags::{self, ClusterCommand, ClusterFlags, PluginFlags, StateFlag},
     ui::{cluster as show, counted, plan, summary},
 };
@@ -247,11 +248,11 @@ impl Invocation<'_> {
 
     fn refuse(&self, file: &Path, Problems(problems): &Problems) -> Exit {
         self.ui.tell(problems.iter().map(|problem| {
-            let place = problem
+            let location = problem
                 .place
                 .map(|at| format!(":{}:{}", at.line, at.column))
                 .unwrap_or_default();
-            format!("{}{place}: {problem}", input_name(file))
+            format!("{}{location}: {problem}", input_name(file))
         }));
         self.ui.result(&json!({ "problems": problems }), Vec::new);
         self.ui.error(&format!(

@@ -9,8 +9,8 @@ use careen_roll::Commands;
 use careen_sandbox::{App, Delays, Lookup, NodeSpec, Programs, Referee, Sandbox, Verdict};
 use serde_json::json;
 
-use super::Invocation;
-use crate::{Exit, flags::DemoFlags};
+use super::invocation::Invocation;
+use crate::{exit::Exit, flags::DemoFlags};
 
 const NAMESPACE: &str = "shop";
 const ACTION: Duration = Duration::from_secs(2);
@@ -118,7 +118,7 @@ impl Invocation<'_> {
             folder: flags.programs.clone(),
             ..Lookup::new(&flags.kubernetes)
         };
-        let programs = Programs::find(&lookup, move |at| {
+        let binaries = Programs::find(&lookup, move |at| {
             ui.busy(&format!("Fetching {}", at.what), at.done, at.total)
         })
         .await?;
@@ -127,7 +127,7 @@ impl Invocation<'_> {
             0,
             None,
         );
-        let sandbox = Sandbox::start(programs, DELAYS).await?;
+        let sandbox = Sandbox::start(binaries, DELAYS).await?;
 
         self.ui
             .busy("Adding six simulated nodes and a shop's apps", 0, None);

@@ -5,9 +5,10 @@ use careen_plan::{Debt, NodeResult, PodFate};
 use careen_roll::{Cordoned, Session};
 use serde_json::json;
 
-use super::{IfBroken, Invocation};
+use super::{invocation::Invocation, plugins::IfBroken};
 use crate::{
-    Exit, config,
+    config,
+    exit::Exit,
     flags::{CordonFlags, DrainFlags, PluginFlags, limit},
     ui::{Voice, plan, summary},
 };
@@ -56,29 +57,28 @@ impl Invocation<'_> {
     ) -> Result<Exit> {
         let setup = config::plugin_setup(plugins)?;
         let (session, nodes) = self.set_cordon(flags, false).await?;
-        let opened: Vec<_> = nodes
-            .iter()
-            .filter(|_| flags.dry_run().is_none())
-            .map(|node| &node.name)
-            .collect();
-        let mut debts = match self
-            .interruptibly(async { anyhow::Ok(session.debts_for(&opened).await) })
+        let uncordoned: Vec<_> = match flags.dry_run() {
+            None => nodes.iter().map(|node| &node.name).collect(),
+            Some(_) => Vec::new(),
+        };
+        let mut pending = match self
+            .interruptibly(async { anyhow::Ok(session.pending_post_drains_for(&uncordoned).await) })
             .await?
         {
             // kubectl's rights are enough for a user who has no plugins.
             Err(error) if error.is_forbidden() && setup.is_empty() => Vec::new(),
-            debts => debts.context("cannot tell whether the plugins are owed a PostDrain")?,
+            pending => pending.context("cannot tell whether a PostDrain is pending")?,
         };
-        if !debts.is_empty() && !setup.is_empty() {
+        if !pending.is_empty() && !setup.is_empty() {
             let session = self.add_plugins(session, setup, IfBroken::GoOn).await?;
-            session.pay_debts().await?;
-            debts = session.debts_for(&opened).await?;
+            session.send_due_post_drains().await?;
+            pending = session.pending_post_drains_for(&uncordoned).await?;
         }
-        let owed: Vec<_> = debts.iter().map(Debt::blocker).collect();
-        self.ui.tell(summary::owed(&owed));
+        let blockers: Vec<_> = pending.iter().map(Debt::blocker).collect();
+        self.ui.tell(summary::pending_post_drains(&blockers));
         self.ui
-            .result(&json!({ "nodes": nodes, "owed": owed }), Vec::new);
-        Ok(if owed.is_empty() {
+            .result(&json!({ "nodes": nodes, "owed": blockers }), Vec::new);
+        Ok(if blockers.is_empty() {
             Exit::Done
         } else {
             Exit::Blocked

@@ -1,9 +1,10 @@
-//! One function a command.
+//! Runs the command that the flags name.
 
 mod agent;
 mod cluster;
 mod demo;
 mod drain;
+mod invocation;
 mod operator;
 mod plugins;
 mod rehearse;
@@ -11,115 +12,19 @@ mod roll;
 mod stores;
 mod upkeep;
 
-use std::{cell::RefCell, sync::Arc, time::Duration};
+use std::cell::RefCell;
 
-use anyhow::{Context, Result, anyhow};
-use careen_kube::{Client, ConnectOptions};
-use careen_plan::Pod;
-use careen_roll::{Adjustment, Machines, Plugins, Session};
+use anyhow::Result;
+use careen_roll::Adjustment;
 use clap::CommandFactory;
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
-use self::plugins::IfBroken;
+use self::{invocation::Invocation, plugins::IfBroken};
 use crate::{
-    Exit,
-    flags::{Cli, Command, Connection},
+    exit::Exit,
+    flags::{Cli, Command},
     ui::{Ui, summary},
 };
-
-/// What every command is given.
-struct Invocation<'a> {
-    connection: &'a Connection,
-    ui: &'a Ui,
-    stop: CancellationToken,
-    /// Those that the command has started, to be shut down after it.
-    plugins: RefCell<Arc<Plugins>>,
-    context_file: RefCell<Option<tempfile::NamedTempFile>>,
-    /// They give back claims on clusters.
-    tasks: TaskTracker,
-}
-
-impl Invocation<'_> {
-    async fn session(&self) -> Result<Session> {
-        self.session_for(&self.connection.options()).await
-    }
-
-    async fn session_for(&self, options: &ConnectOptions) -> Result<Session> {
-        let client = self.interruptibly(Client::connect(options)).await?;
-        Ok(Session {
-            machines: Arc::new(Machines::new(self.management_client(&client).await?)),
-            client,
-            state_namespace: self.connection.state_namespace.clone(),
-            plugins: Arc::default(),
-            stop: self.stop.clone(),
-            observer: self.ui.observer(),
-        })
-    }
-
-    async fn management_client(&self, own: &Client) -> Result<Client> {
-        match self.connection.management() {
-            Some(options) => self
-                .interruptibly(Client::connect(&options))
-                .await
-                .context("the management cluster"),
-            None => Ok(own.clone()),
-        }
-    }
-
-    /// For work that leaves nothing to put back.
-    async fn interruptibly<T, E: Into<anyhow::Error>>(
-        &self,
-        work: impl Future<Output = Result<T, E>>,
-    ) -> Result<T> {
-        self.stop
-            .run_until_cancelled(work)
-            .await
-            .ok_or(anyhow!("interrupted"))?
-            .map_err(Into::into)
-    }
-
-    async fn showing_if_slow<T, E: Into<anyhow::Error>>(
-        &self,
-        what: &str,
-        work: impl Future<Output = Result<T, E>>,
-    ) -> Result<T> {
-        let mut work = std::pin::pin!(self.interruptibly(work));
-        if let Ok(result) = tokio::time::timeout(Duration::from_secs(1), &mut work).await {
-            return result;
-        }
-        self.ui.busy(what, 0, None);
-        let result = work.await;
-        self.ui.end_live_view();
-        result
-    }
-
-    /// Every command that writes does this. Its own work is done by then, so a failure here is only a warning.
-    /// Returns the detached pods that it has left to their holders.
-    async fn reattach_abandoned_pods(&self, session: &Session) -> Vec<Pod> {
-        let result = self
-            .stop
-            .run_until_cancelled(session.reattach_abandoned_pods())
-            .await
-            .unwrap_or(Ok(Vec::new()));
-        result.unwrap_or_else(|error| {
-            self.ui.notice(&format!(
-                "cannot reattach the pods that a killed run may have left detached: {error}"
-            ));
-            Vec::new()
-        })
-    }
-
-    async fn adjust(&self, name: Option<String>, adjustment: Adjustment) -> Result<()> {
-        let session = self.session().await?;
-        let roll = self
-            .interruptibly(session.adjust_and_report(name.as_deref(), adjustment))
-            .await?;
-        self.reattach_abandoned_pods(&session).await;
-        self.ui
-            .result(&roll, || summary::roll_status(&roll, session.client.now()));
-        Ok(())
-    }
-}
 
 pub(crate) async fn run(cli: Cli, ui: &Ui, stop: CancellationToken) -> Result<Exit> {
     let this = Invocation {
@@ -171,10 +76,10 @@ async fn dispatch(this: &Invocation<'_>, command: Command) -> Result<Exit> {
             let session = this.session_with(&plugins, IfBroken::GoOn).await?;
             let abort = session.abort(roll.name.as_deref()).await?;
             ui.result(&abort, || summary::abort(&abort, session.client.now()));
-            if abort.report.outcome == careen_plan::Ending::Interrupted
-                || !abort.report.owed.is_empty()
-                || (abort.roll.is_none() && !abort.still_held.is_empty())
-            {
+            let was_interrupted = abort.report.outcome == careen_plan::Ending::Interrupted;
+            let has_pending_post_drains = !abort.report.owed.is_empty();
+            let only_found_held_pods = abort.roll.is_none() && !abort.still_held.is_empty();
+            if was_interrupted || has_pending_post_drains || only_found_held_pods {
                 return Ok(Exit::Blocked);
             }
         }

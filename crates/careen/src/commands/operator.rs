@@ -9,7 +9,7 @@ use careen_plan::Reboot;
 use careen_roll::Webhook;
 use serde_json::json;
 
-use super::Invocation;
+use super::invocation::Invocation;
 use crate::flags::{OperatorCommand, OperatorFlags, SentinelFlags};
 
 const WEBHOOK: &str = "CAREEN_WEBHOOK_URL";

@@ -7,9 +7,10 @@ use careen_plugin::host::{self, Verdict};
 use careen_roll::{PluginSetup, Session};
 use serde_json::json;
 
-use super::Invocation;
+use super::invocation::Invocation;
 use crate::{
-    Exit, config,
+    config,
+    exit::Exit,
     flags::{ConfigFlag, PluginCommand, PluginFlags},
     ui::{counted, plugins},
 };
@@ -31,12 +32,12 @@ impl Invocation<'_> {
             }
             PluginCommand::Forget { id } => {
                 let session = self.session().await?;
-                let dropped = self.interruptibly(session.forget_debts(&id)).await?;
+                let dropped = self.interruptibly(session.forget_post_drains(&id)).await?;
                 self.reattach_abandoned_pods(&session).await;
-                let nodes: Vec<_> = dropped.iter().map(|debt| &debt.node).collect();
+                let nodes: Vec<_> = dropped.iter().map(|call| &call.node).collect();
                 let line = format!(
-                    "Dropped {} owed to plugin {id}.",
-                    counted(nodes.len(), "PostDrain call")
+                    "Dropped {} for plugin {id}.",
+                    counted(nodes.len(), "pending PostDrain call")
                 );
                 self.ui.result(&json!({ "nodes": nodes }), || vec![line]);
                 Ok(Exit::Done)

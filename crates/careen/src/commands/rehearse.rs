@@ -13,9 +13,9 @@ use careen_sandbox::{
 use jiff::Timestamp;
 use serde_json::json;
 
-use super::{Invocation, roll::Rolled};
+use super::{invocation::Invocation, roll::Rolled};
 use crate::{
-    Exit,
+    exit::Exit,
     flags::RehearseFlags,
     output::Output,
     timeline::Recorder,

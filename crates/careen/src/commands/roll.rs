@@ -15,20 +15,14 @@ use careen_roll::{Commands, PreparedRoll, Session};
 use jiff::Timestamp;
 use serde::Serialize;
 
-use super::{IfBroken, Invocation};
+use super::{invocation::Invocation, plugins::IfBroken};
 use crate::{
-    Exit, UsageError, config,
+    config,
+    exit::{Exit, UsageError},
     flags::{ReportFlag, RollFlags},
     timeline::{Recorder, tenths},
-    ui::{
-        page::Page,
-        plan::{LeftOut, Plan},
-        summary,
-    },
+    ui::{page::Page, plan::Plan, summary},
 };
-
-/// A larger plan can take minutes, and with `--yes` nothing depends on it.
-const MOST_NODES_PLANNED_UNASKED: usize = 400;
 
 #[derive(Serialize)]
 pub(super) struct Rolled {
@@ -78,29 +72,11 @@ impl Invocation<'_> {
         let mut prepared = self
             .interruptibly(session.prepare_roll(spec.clone(), flags.policy()))
             .await?;
-        let nodes = prepared
-            .fleet()
-            .nodes()
-            .filter(|node| spec.wants(node))
-            .count();
-        if flags.yes && nodes > MOST_NODES_PLANNED_UNASKED {
-            let cluster = describe_cluster(&session);
-            self.ui.tell([format!(
-                "Rolling {nodes} nodes of {cluster}. For the plan of so many, run `careen plan`."
-            )]);
-            self.ui.tell(
-                LeftOut::of(&spec, prepared.fleet())
-                    .lines()
-                    .map(|line| format!("The roll {line}")),
-            );
-            self.ui.begin_live_view(None);
-        } else {
-            self.show_plan(&session, &prepared, &spec, flags.assumptions(), !flags.yes)
-                .await?;
+        self.show_plan(&session, &prepared, &spec, flags.assumptions(), !flags.yes)
+            .await?;
+        if let Some(recorder) = &recorder {
+            recorder.begin(&mut prepared);
         }
-        recorder
-            .iter()
-            .for_each(|recorder| recorder.begin(&mut prepared));
         let rolled = self
             .run_roll(prepared, &spec, flags.commands(self.connection))
             .await?;
@@ -206,7 +182,7 @@ impl Invocation<'_> {
         .await
     }
 
-    /// On a thread of its own, so that Ctrl-C is heard meanwhile.
+    /// The forecast runs on a thread of its own, so that Ctrl-C is heard meanwhile.
     pub(super) async fn foresee(
         &self,
         fleet: &Fleet,

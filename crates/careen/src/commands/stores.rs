@@ -7,7 +7,7 @@ use careen_cluster::{Clusters, Event, Key, Providers, Setup};
 use careen_kube::Client;
 use careen_sandbox::Keeper;
 
-use super::Invocation;
+use super::invocation::Invocation;
 use crate::flags::{StateFlag, StoreKind};
 
 /// For a cluster that the user has not named, and that may have nothing to do with this.

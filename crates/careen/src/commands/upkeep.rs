@@ -7,9 +7,9 @@ use careen_cluster::{Clusters, Error, Key, Watchers};
 use careen_plan::some_of;
 use serde_json::json;
 
-use super::Invocation;
+use super::invocation::Invocation;
 use crate::{
-    Exit,
+    exit::Exit,
     flags::PluginFlags,
     ui::{cluster::certificates_expire, counted},
 };

@@ -11,7 +11,7 @@ use careen_roll::Update;
 use console::style;
 use jiff::Timestamp;
 
-use super::{Ui, counted};
+use super::{handle::Ui, text::counted};
 
 impl Ui {
     pub(crate) fn cluster_observer(&self) -> Arc<dyn Fn(Event) + Send + Sync> {

@@ -6,7 +6,11 @@ use careen_plan::{Blocker, Forecast, NodeProgress, Progress, Stage, between, for
 use console::{Term, style, truncate_str};
 use jiff::Timestamp;
 
-use super::{bar::Bar, counted, printable, printer::Printer};
+use super::{
+    bar::Bar,
+    printer::Printer,
+    text::{counted, printable},
+};
 
 const BLOCKERS_PER_NODE: usize = 3;
 /// A wait this long is worth the line that says how to end it.

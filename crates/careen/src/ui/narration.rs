@@ -1,35 +1,46 @@
 //! Turns what happens in a run into lines.
 
-use std::fmt::Write;
+use std::sync::Arc;
 
 use careen_plan::{NodeResult, Note, Stage};
 use careen_roll::Update;
 use console::style;
-use tracing::{Event, Level, Subscriber, field::Field};
-use tracing_subscriber::{Layer, layer::Context};
 
-use super::{Ui, Voice, summary};
+use super::{
+    handle::{Ui, Voice},
+    summary,
+};
 
 impl Ui {
+    pub(crate) fn observer(&self) -> Arc<dyn Fn(Update) + Send + Sync> {
+        let (ui, for_commands) = (self.clone(), self.for_command_output());
+        Arc::new(move |update| match update {
+            Update::Output { .. } => for_commands.narrate(update),
+            _ => ui.narrate(update),
+        })
+    }
+
     pub(super) fn narrate(&self, update: Update) {
         match update {
             Update::Note(note) => self.narrate_note(note),
-            Update::Progress(progress) => self
-                .state()
-                .live
-                .iter_mut()
-                .for_each(|live| live.show(progress)),
+            Update::Progress(progress) => {
+                if let Some(live) = &mut self.state().live {
+                    live.show(progress);
+                }
+            }
             Update::Serving { .. } => {}
             Update::Notice(text) => self.notice(text),
             Update::Output { node, line } => {
                 self.tell([format!("{} {line}", style(format!("{node} |")).dim())])
             }
             Update::Cordoned(node) => {
-                let (already, un) = (
-                    if node.changed { "" } else { "already " },
-                    if node.cordoned { "" } else { "un" },
-                );
-                self.kubectl_line(&format!("node/{} {already}{un}cordoned", node.name));
+                let already = if node.changed { "" } else { "already " };
+                let state = if node.cordoned {
+                    "cordoned"
+                } else {
+                    "uncordoned"
+                };
+                self.kubectl_line(&format!("node/{} {already}{state}", node.name));
             }
         }
     }
@@ -45,7 +56,7 @@ impl Ui {
             }
             (Note::Stranded { pod, cause }, _) => {
                 return self.notice(&format!(
-                    "{pod} stays detached until a later run or `careen abort` settles it: {cause}"
+                    "{pod} stays detached until a later run or `careen abort` reattaches it: {cause}"
                 ));
             }
             (Note::Evicting { pod, .. }, Voice::Kubectl { deletes: false, .. }) => {
@@ -96,39 +107,5 @@ impl Ui {
             _ => return,
         };
         self.tell([line]);
-    }
-}
-
-/// Sends the libraries' logs the way of all other lines, so that they do not tear the live view.
-pub(super) struct Logs(pub(super) Ui);
-
-impl<S: Subscriber> Layer<S> for Logs {
-    fn on_event(&self, event: &Event, _: Context<S>) {
-        let (mut line, mut plugin) = (String::new(), None);
-        event.record(&mut |field: &Field, value: &dyn std::fmt::Debug| {
-            let _ = match field.name() {
-                "message" => write!(line, " {value:?}"),
-                "plugin" => write!(plugin.insert(String::new()), "{value:?}"),
-                name => write!(line, " {name}=\"{value:?}\""),
-            };
-        });
-        let level = *event.metadata().level();
-        if let Some(plugin) = plugin {
-            let level = if level == Level::INFO {
-                String::new()
-            } else {
-                format!(" {level}")
-            };
-            return self.0.tell([format!(
-                "{}{level}{line}",
-                style(format!("{} |", plugin.trim_matches('"'))).dim()
-            )]);
-        }
-        match level <= Level::WARN {
-            true => self.0.notice(line.trim_start()),
-            false => self
-                .0
-                .tell([format!("{:.3}{line}", jiff::Timestamp::now())]),
-        }
     }
 }

@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, fmt, time::Duration};
 use careen_plan::{NodeResult, Report, format_duration};
 use maud::{DOCTYPE, Markup, PreEscaped, html};
 
-use super::{counted, summary};
+use super::{summary, text::counted};
 use crate::timeline::{AppLine, NodeLine, Timeline};
 
 /// The page shows this many apps and this many blockers. The JSON has all.

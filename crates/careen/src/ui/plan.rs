@@ -9,7 +9,7 @@ use careen_plan::{
 use console::style;
 use serde::Serialize;
 
-use super::{counted, summary};
+use super::{summary, text::counted};
 
 /// The result of `careen plan -o json`.
 #[derive(Serialize)]
@@ -39,7 +39,7 @@ pub(crate) struct LeftOut {
 }
 
 impl LeftOut {
-    pub(crate) fn of(spec: &RollSpec, fleet: &Fleet) -> Self {
+    fn of(spec: &RollSpec, fleet: &Fleet) -> Self {
         let names = |is_virtual| {
             spec.left_out(fleet)
                 .filter(move |node| node.is_virtual() == is_virtual)
@@ -51,7 +51,7 @@ impl LeftOut {
         }
     }
 
-    pub(crate) fn lines(&self) -> impl Iterator<Item = String> {
+    fn lines(&self) -> impl Iterator<Item = String> {
         let kinds = [
             ("the control plane", &self.control_plane),
             ("virtual nodes", &self.virtual_nodes),
@@ -105,89 +105,90 @@ impl Plan {
     }
 
     fn verdict(&self) -> Vec<String> {
-        let forecast = &self.forecast;
-        let count = |test: fn(&NodeForecast) -> bool| {
-            forecast.nodes.iter().filter(|node| test(node)).count()
+        let (mut done_before, mut to_do, mut blocked) = (0, 0, 0);
+        for node in &self.forecast.nodes {
+            match node.result {
+                NodeResult::Done if node.start.is_none() => done_before += 1,
+                NodeResult::Done => to_do += 1,
+                NodeResult::LeftOver | NodeResult::Failed => blocked += 1,
+                _ => {}
+            }
+        }
+        let row = |title: &str, text: &str| {
+            let padding = " ".repeat("Cluster".len() - title.len());
+            format!("{}{padding} {text}", style(title).bold())
         };
-        let done_before = count(|node| node.result == NodeResult::Done && node.start.is_none());
-        let blocked =
-            count(|node| matches!(node.result, NodeResult::LeftOver | NodeResult::Failed));
-        let due = counted(
-            count(|node| node.result == NodeResult::Done && node.start.is_some()) + blocked,
-            "node",
-        );
-        let action = match self.assumptions.action {
-            Duration::ZERO => "plus the actions' time (--action-time)".to_owned(),
-            action => format!("if an action takes {}", format_duration(action)),
-        };
-        let mut lines = vec![
-            format!("{} {}", style("Cluster").bold(), self.cluster),
-            format!(
-                "{}    {}: {due}, at most {} at a time",
-                style("Roll").bold(),
-                self.roll,
-                self.max_unavailable
-            ),
-        ];
         let note = |text: String| format!("        {text}");
-        lines.extend(self.continues.then(|| {
-            note(format!(
-                "goes on from an earlier run, which finished {done_before}"
-            ))
-        }));
-        lines.extend(self.left_out.lines().map(note));
-        lines.extend(
-            (!self.plugins.is_empty())
-                .then(|| format!("{} {}", style("Plugins").bold(), self.plugins.join(", "))),
+
+        let nodes = counted(to_do + blocked, "node");
+        let roll = format!(
+            "{}: {nodes}, at most {} at a time",
+            self.roll, self.max_unavailable
         );
-        let waits = if blocked > 0 {
-            ", and any wait for blocked nodes to time out"
-        } else {
-            ""
-        };
-        let cut_short = forecast
-            .work
-            .iter()
-            .filter(|work| work.fate == WorkFate::CutShort)
-            .count();
-        let work = match forecast.work.len() - cut_short {
-            0 => String::new(),
-            awaited => format!(", and the wait for {} to finish", counted(awaited, "pod")),
-        };
-        lines.push(format!(
-            "{}    about {}, {action}{work}{waits}",
-            style("Time").bold(),
-            format_duration(forecast.duration)
-        ));
-        let blocking = match forecast.outcome {
+        let mut lines = vec![row("Cluster", &self.cluster), row("Roll", &roll)];
+        if self.continues {
+            lines.push(note(format!(
+                "goes on from an earlier run, which finished {done_before}"
+            )));
+        }
+        lines.extend(self.left_out.lines().map(note));
+        if !self.plugins.is_empty() {
+            lines.push(row("Plugins", &self.plugins.join(", ")));
+        }
+        lines.push(row("Time", &self.time(blocked)));
+        lines.push(row("Outlook", &self.outlook(blocked)));
+        lines
+    }
+
+    fn pods_cut_short(&self) -> usize {
+        let work = self.forecast.work.iter();
+        work.filter(|work| work.fate == WorkFate::CutShort).count()
+    }
+
+    fn time(&self, blocked_nodes: usize) -> String {
+        let mut text = format!("about {}, ", format_duration(self.forecast.duration));
+        match self.assumptions.action {
+            Duration::ZERO => text += "plus the actions' time (--action-time)",
+            action => text += &format!("if an action takes {}", format_duration(action)),
+        }
+        let awaited = self.forecast.work.len() - self.pods_cut_short();
+        if awaited > 0 {
+            text += &format!(", and the wait for {} to finish", counted(awaited, "pod"));
+        }
+        if blocked_nodes > 0 {
+            text += ", and any wait for blocked nodes to time out";
+        }
+        text
+    }
+
+    fn outlook(&self, blocked_nodes: usize) -> String {
+        let blocking = match self.forecast.outcome {
             Ending::Finished => style("nothing will block".to_owned()).green(),
             Ending::Aborted => style(
                 "the earlier run is being aborted, and this one only completes that".to_owned(),
             )
             .yellow(),
-            _ if blocked == 0 => style("a PostDrain will stay owed".to_owned()).red(),
-            _ => style(format!("{} will be left over", counted(blocked, "node"))).red(),
+            _ if blocked_nodes == 0 => style("a PostDrain will stay pending".to_owned()).red(),
+            _ => style(format!(
+                "{} will be left over",
+                counted(blocked_nodes, "node")
+            ))
+            .red(),
         };
-        let downtime = match forecast.downtime.len() {
+        let downtime = match self.forecast.downtime.len() {
             0 => style("no app will be down".to_owned()).green(),
             apps => style(format!("{} will be down for a time", counted(apps, "app"))).yellow(),
         };
-        let loss = match cut_short {
-            0 => String::new(),
-            pods => format!(
-                "; {}",
-                style(format!(
-                    "the work of {} will be cut short",
-                    counted(pods, "pod")
-                ))
-                .yellow()
-            ),
-        };
-        lines.push(format!(
-            "{} {blocking}; {downtime}{loss}",
-            style("Outlook").bold()
-        ));
-        lines
+        let mut text = format!("{blocking}; {downtime}");
+        let cut_short = self.pods_cut_short();
+        if cut_short > 0 {
+            let loss = format!(
+                "the work of {} will be cut short",
+                counted(cut_short, "pod")
+            );
+            text += &format!("; {}", style(loss).yellow());
+        }
+        text
     }
 }
 
@@ -221,12 +222,12 @@ pub(crate) fn problems(forecast: &Forecast) -> Vec<String> {
         )
     });
     let work = forecast.work.iter().map(|work| {
-        let fate = match work.fate {
+        let disposition = match work.fate {
             WorkFate::Awaited => "is waited for",
             WorkFate::GivenTime => "is cut short if it outlasts --finish-wait",
             WorkFate::CutShort => "is cut short; --finish-wait gives it time",
         };
-        format!("  {} on {}: {fate}", work.pod, work.node)
+        format!("  {} on {}: {disposition}", work.pod, work.node)
     });
     let blockers = summary::unfinished(
         forecast
@@ -240,7 +241,7 @@ pub(crate) fn problems(forecast: &Forecast) -> Vec<String> {
         section("Work that runs to completion", work),
         section(
             "Blockers",
-            [blockers, summary::owed(&forecast.owed)].concat(),
+            [blockers, summary::pending_post_drains(&forecast.owed)].concat(),
         ),
     ]
     .concat()
@@ -258,9 +259,12 @@ fn pods(node: &NodeForecast, width: usize) -> Vec<String> {
         };
         groups.entry(group).or_default().push(pod.pod.to_string());
     }
-    let mut lines = Vec::from_iter((!groups.is_empty()).then(|| format!("  {}", node.name)));
-    for ((_, fate, reason), pods) in groups {
-        let mut line = format!("    {fate:<8}");
+    if groups.is_empty() {
+        return Vec::new();
+    }
+    let mut lines = vec![format!("  {}", node.name)];
+    for ((_, disposition, reason), pods) in groups {
+        let mut line = format!("    {disposition:<8}");
         for (index, word) in pods
             .iter()
             .chain([&reason])
@@ -346,7 +350,7 @@ fn timeline(forecast: &Forecast, width: usize) -> Vec<String> {
         rest = columns - 2
     ));
     lines.push(format!(
-        "  {:label_width$} {} emptying  {} action and recovery",
+        "  {:label_width$} {} draining  {} action and recovery",
         "",
         style("▒").cyan(),
         style("█").green()

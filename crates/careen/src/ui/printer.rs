@@ -8,7 +8,7 @@ use std::{
     time::Duration,
 };
 
-use super::bar::{Drawn, Frame};
+use super::frame::{Drawn, Frame};
 
 /// With this many bytes waiting, the output of actions and gates is dropped.
 const ROOM_FOR_COMMANDS: usize = 4 << 20;

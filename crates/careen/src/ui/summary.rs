@@ -3,44 +3,42 @@
 use std::{collections::BTreeMap, time::Duration};
 
 use careen_plan::{Blocker, Ending, NodeResult, Phase, Report, between, format_duration, some_of};
-use careen_roll::{Abort, DetachedPod, NodeStatus, Owed, RollState, RollStatus, Status};
+use careen_roll::{Abort, DetachedPod, NodeStatus, PostDrainStatus, RollState, RollStatus, Status};
 use console::{StyledObject, style};
 use jiff::Timestamp;
 
-use super::counted;
+use super::text::counted;
 use crate::timeline::Timeline;
 
 const BLOCKERS_PER_NODE: usize = 10;
 
 pub(crate) fn timeline(timeline: &Timeline) -> Vec<String> {
     const MOST: usize = 20;
-    let (short, whole): (Vec<_>, Vec<_>) =
+    let (degraded, unharmed): (Vec<_>, Vec<_>) =
         timeline.apps.iter().partition(|app| app.lowest < app.ready);
-    let mut lines = Vec::from_iter(short.iter().take(MOST).map(|it| {
-        let down = if it.lowest == 0 {
-            format!(", and was down for {:.1}s", it.down_seconds)
-        } else {
-            String::new()
-        };
-        format!(
-            "  {} {} fell to {} of {} ready{down}",
+    let mut lines = Vec::new();
+    for it in degraded.iter().take(MOST) {
+        let mut line = format!(
+            "  {} {} fell to {} of {} ready",
             it.app.kind, it.app.key, it.lowest, it.ready
-        )
-    }));
-    lines.extend((short.len() > MOST).then(|| format!("  and {} more", short.len() - MOST)));
+        );
+        if it.lowest == 0 {
+            line += &format!(", and was down for {:.1}s", it.down_seconds);
+        }
+        lines.push(line);
+    }
+    if degraded.len() > MOST {
+        lines.push(format!("  and {} more", degraded.len() - MOST));
+    }
     lines.push(format!(
         "  {} never had fewer ready pods than before",
-        counted(whole.len(), "app")
+        counted(unharmed.len(), "app")
     ));
-    let waits = timeline.blockers.iter().take(MOST).map(|it| {
-        format!(
-            "  at {}, {} waited: {}",
-            format_duration(Duration::from_secs_f64(it.seconds)),
-            it.node.as_deref().unwrap_or("the roll"),
-            it.message
-        )
-    });
-    lines.extend(waits);
+    for wait in timeline.blockers.iter().take(MOST) {
+        let at = format_duration(Duration::from_secs_f64(wait.seconds));
+        let who = wait.node.as_deref().unwrap_or("the roll");
+        lines.push(format!("  at {at}, {who} waited: {}", wait.message));
+    }
     lines
 }
 
@@ -60,38 +58,40 @@ pub(super) fn unfinished<'a>(
     nodes: impl Iterator<Item = (&'a String, NodeResult, &'a Vec<Blocker>)>,
 ) -> Vec<String> {
     let mut groups = BTreeMap::<_, Vec<_>>::new();
-    for (name, result, blockers) in
-        nodes.filter(|(_, result, _)| !matches!(result, NodeResult::Done | NodeResult::NotNeeded))
-    {
-        let shown = blockers.iter().take(BLOCKERS_PER_NODE);
-        let mut lines: Vec<_> = shown
-            .map(|b| format!("    {}\n      → {}", b.cause, b.cause.remedy()))
-            .collect();
-        lines.extend(
-            blockers
-                .len()
-                .checked_sub(BLOCKERS_PER_NODE + 1)
-                .map(|more| format!("    and {} more", more + 1)),
-        );
-        groups
-            .entry((styled_result(result).to_string(), lines))
-            .or_default()
-            .push(name.as_str());
+    for (name, result, blockers) in nodes {
+        if !matches!(result, NodeResult::Done | NodeResult::NotNeeded) {
+            let description = (styled_result(result).to_string(), blocker_lines(blockers));
+            groups.entry(description).or_default().push(name.as_str());
+        }
     }
     let mut groups = Vec::from_iter(groups);
-    groups.sort_by_key(|((_, lines), names)| (lines.is_empty(), names.first().copied()));
-    let describe = |((result, lines), names): ((_, Vec<_>), Vec<_>)| {
-        [format!("  {}: {result}", names.join(", "))]
-            .into_iter()
-            .chain(lines)
-    };
-    groups.into_iter().flat_map(describe).collect()
+    groups.sort_by_key(|((_, blockers), names)| (blockers.is_empty(), names.first().copied()));
+    let mut lines = Vec::new();
+    for ((result, blockers), names) in groups {
+        lines.push(format!("  {}: {result}", names.join(", ")));
+        lines.extend(blockers);
+    }
+    lines
 }
 
-pub(crate) fn owed(debts: &[Blocker]) -> Vec<String> {
-    debts
+fn blocker_lines(blockers: &[Blocker]) -> Vec<String> {
+    let mut lines = Vec::new();
+    for Blocker { cause, .. } in blockers.iter().take(BLOCKERS_PER_NODE) {
+        lines.push(format!("    {cause}\n      → {}", cause.remedy()));
+    }
+    if blockers.len() > BLOCKERS_PER_NODE {
+        lines.push(format!(
+            "    and {} more",
+            blockers.len() - BLOCKERS_PER_NODE
+        ));
+    }
+    lines
+}
+
+pub(crate) fn pending_post_drains(blockers: &[Blocker]) -> Vec<String> {
+    blockers
         .iter()
-        .map(|debt| format!("  {}\n    → {}", debt.cause, debt.cause.remedy()))
+        .map(|blocker| format!("  {}\n    → {}", blocker.cause, blocker.cause.remedy()))
         .collect()
 }
 
@@ -102,7 +102,7 @@ fn unfinished_in(report: &Report) -> Vec<String> {
             .iter()
             .map(|node| (&node.name, node.result, &node.blockers)),
     );
-    [nodes, owed(&report.owed)].concat()
+    [nodes, pending_post_drains(&report.owed)].concat()
 }
 
 pub(crate) fn rehearsal(report: &Report, seconds: f64) -> Vec<String> {
@@ -162,7 +162,7 @@ pub(crate) fn roll(name: &str, report: &Report, took: Duration) -> Vec<String> {
 }
 
 pub(crate) fn abort(abort: &Abort, now: Timestamp) -> Vec<String> {
-    let closed = abort
+    let failed = abort
         .report
         .nodes
         .iter()
@@ -171,28 +171,26 @@ pub(crate) fn abort(abort: &Abort, now: Timestamp) -> Vec<String> {
         _ if abort.report.outcome == Ending::Interrupted => {
             "Interrupted; `careen status` shows how far the abort got.".into()
         }
-        Some(name) if closed.clone().count() > 0 => {
-            format!("Roll {name} was aborted. These nodes stay closed:")
+        Some(name) if failed.clone().count() > 0 => {
+            format!("Roll {name} was aborted. These nodes stay cordoned:")
         }
         Some(name) if !abort.report.owed.is_empty() => format!("Roll {name} was aborted, but:"),
         Some(name) => format!("Roll {name} was aborted, and everything is put back."),
         None if abort.still_held.is_empty() && abort.report.owed.is_empty() => {
-            "There is no roll. What earlier runs had left is settled.".into()
+            "There is no roll. What earlier runs had left is cleaned up.".into()
         }
         None => "There is no roll.".into(),
     };
-    let nodes = unfinished(closed.map(|node| (&node.name, node.result, &node.blockers)));
-    let held = abort
-        .still_held
-        .first()
-        .map(|_| "Other runs' detached pods are left alone until their holder expires:".into());
-    [heading]
-        .into_iter()
-        .chain(nodes)
-        .chain(owed(&abort.report.owed))
-        .chain(held)
-        .chain(abort.still_held.iter().map(|pod| detached_pod(pod, now)))
-        .collect()
+    let mut lines = vec![heading];
+    lines.extend(unfinished(
+        failed.map(|node| (&node.name, node.result, &node.blockers)),
+    ));
+    lines.extend(pending_post_drains(&abort.report.owed));
+    if !abort.still_held.is_empty() {
+        lines.push("Other runs' detached pods are left alone until their holder expires:".into());
+        lines.extend(abort.still_held.iter().map(|pod| detached_pod(pod, now)));
+    }
+    lines
 }
 
 fn ago(time: Timestamp, now: Timestamp) -> String {
@@ -214,9 +212,11 @@ pub(crate) fn roll_status(roll: &RollStatus, now: Timestamp) -> Vec<String> {
     } else {
         ""
     };
-    let selection = match roll.selection.starts_with('-') {
-        true => roll.selection.clone(),
-        false => some_of(roll.selection.split(' ')),
+    // A selection is either flags, or the names of nodes.
+    let selection = if roll.selection.starts_with('-') {
+        roll.selection.clone()
+    } else {
+        some_of(roll.selection.split(' '))
     };
     let mut lines = vec![
         format!(
@@ -272,7 +272,7 @@ pub(crate) fn roll_status(roll: &RollStatus, now: Timestamp) -> Vec<String> {
 
 fn node_status(node: &NodeStatus, now: Timestamp) -> String {
     let phase = match node.phase {
-        Phase::Closed => "emptying",
+        Phase::Closed => "draining",
         Phase::Emptied => "leaving load balancers",
         Phase::Acting => "acting",
         Phase::Acted => "recovering",
@@ -289,7 +289,7 @@ fn node_status(node: &NodeStatus, now: Timestamp) -> String {
 
 fn detached_pod(pod: &DetachedPod, now: Timestamp) -> String {
     let state = if pod.expired {
-        "who is gone; the next run or `careen abort` settles it"
+        "who is gone; the next run or `careen abort` reattaches it"
     } else {
         "who may still be at work"
     };
@@ -301,17 +301,17 @@ fn detached_pod(pod: &DetachedPod, now: Timestamp) -> String {
     )
 }
 
-fn debt(debt: &Owed, now: Timestamp) -> String {
-    let state = match &debt.failure {
+fn pending_post_drain(call: &PostDrainStatus, now: Timestamp) -> String {
+    let state = match &call.failure {
         Some(failure) => format!("failed: {failure}"),
-        None if debt.due => "due".into(),
+        None if call.due => "due".into(),
         None => "due once the node is uncordoned".into(),
     };
     format!(
         "  {}: to plugin {}, for {}; {state}",
-        debt.node,
-        debt.plugin,
-        ago(debt.since, now)
+        call.node,
+        call.plugin,
+        ago(call.since, now)
     )
 }
 
@@ -324,13 +324,14 @@ pub(crate) fn status(status: &Status, now: Timestamp) -> Vec<String> {
     if lines.is_empty() {
         lines.push("No roll is under way.".into());
     }
-    if !status.closed_nodes.is_empty() {
+    if !status.cordoned_nodes.is_empty() {
         lines.push(
-            "Left closed by a roll that is over (`careen uncordon` gives a node back):".into(),
+            "Left cordoned by a roll that is over (`careen uncordon` returns a node to service):"
+                .into(),
         );
         lines.extend(
             status
-                .closed_nodes
+                .cordoned_nodes
                 .iter()
                 .map(|node| node_status(node, now)),
         );
@@ -344,16 +345,16 @@ pub(crate) fn status(status: &Status, now: Timestamp) -> Vec<String> {
                 .map(|pod| detached_pod(pod, now)),
         );
     }
-    // What a roll owes for a node that is under way is no news.
+    // Every node that a roll has under way has a pending PostDrain, so those are left out.
     let notable: Vec<_> = status
-        .owed
+        .pending_post_drains
         .iter()
-        .filter(|debt| debt.due || debt.roll.is_none())
-        .map(|owed| debt(owed, now))
+        .filter(|call| call.due || call.roll.is_none())
+        .map(|call| pending_post_drain(call, now))
         .collect();
     if !notable.is_empty() {
         lines.push(
-            "PostDrain calls that are owed (any run that has the plugin sends those that are due):"
+            "Pending PostDrain calls (any run that has the plugin sends those that are due):"
                 .into(),
         );
         lines.extend(notable);

@@ -226,7 +226,7 @@ async fn a_post_drain_that_cannot_be_delivered_stays_on_record() {
     pool.run("plugin forget array")
         .await
         .exits(0)
-        .says("Dropped 1 PostDrain call");
+        .says("Dropped 1 pending PostDrain call");
     pool.assert_as_new().await;
 }
 

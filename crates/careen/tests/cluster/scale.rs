@@ -341,10 +341,6 @@ async fn a_large_cluster_has_its_pods_first_listed_from_the_servers_cache_and_is
         .exits(0)
         .says("starting a replacement");
     assert_eq!((cached("pods"), cached("nodes")), (5, 0));
-
-    let mut roll = pool.start_roll("--all", Pool::HOLD);
-    roll.says("Rolling 401 nodes").await;
-    assert!(!roll.output().contains("Outlook"));
 }
 
 #[tokio::test]

@@ -424,7 +424,7 @@ async fn after_kill_9_status_lists_the_pod_and_any_command_that_writes_reattache
     pool.run("abort")
         .await
         .exits(0)
-        .says("What earlier runs had left is settled");
+        .says("What earlier runs had left is cleaned up");
     assert_given_back(&pool, &original).await;
 
     for line in ["uncordon N0", "cordon N0", "drain N1 --pod-selector none"] {

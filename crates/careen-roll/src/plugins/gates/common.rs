@@ -36,12 +36,12 @@ pub(super) async fn list_custom<T: DeserializeOwned>(
 
 /// The nodes that any run has between this gate's hooks. Their pods may not have been touched yet.
 pub(super) async fn pending_for_gate(session: &Session, gate: &str) -> Result<Vec<Debt>> {
-    match session.debts().await {
+    match session.pending_post_drains().await {
         // Only a forecast runs without this right.
         Err(error) if error.is_forbidden() => Ok(Vec::new()),
-        debts => Ok(debts?
+        pending => Ok(pending?
             .into_iter()
-            .filter(|debt| debt.plugin == gate)
+            .filter(|call| call.plugin == gate)
             .collect()),
     }
 }

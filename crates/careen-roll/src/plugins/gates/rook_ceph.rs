@@ -139,12 +139,12 @@ impl Config {
             ceph.health == "HEALTH_WARN" && counted.is_empty() && !ceph.details.is_empty();
         let is_about_to_go = |daemon: &&Daemon| {
             daemon.metadata.deletion_timestamp.is_some()
-                || out.iter().any(|debt| debt.node == daemon.spec.node_name)
+                || out.iter().any(|call| call.node == daemon.spec.node_name)
         };
         let changes = daemons
             .iter()
             .flat_map(Daemon::changes)
-            .chain(out.iter().map(|debt| debt.since));
+            .chain(out.iter().map(|call| call.since));
         let disrupted = changes.fold(last_hook, Timestamp::max);
         if ceph.health != "HEALTH_OK" && !is_excused {
             let checks = counted

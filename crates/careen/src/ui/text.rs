@@ -1,0 +1,39 @@
+//! Small helpers for text that people read.
+
+/// Text from the cluster must not steer the terminal. Only line ends, tabs and colours get through.
+pub(super) fn printable(text: &str) -> String {
+    let mut safe_text = String::with_capacity(text.len());
+    for (at, character) in text.char_indices() {
+        let is_safe = match character {
+            '\x1b' => console::colors_enabled() && is_colour_sequence(&text[at + 1..]),
+            '\n' | '\t' => true,
+            _ => !character.is_control(),
+        };
+        safe_text.push(if is_safe { character } else { ' ' });
+    }
+    safe_text
+}
+
+/// Whether the text after an escape character begins like `[1;31m`.
+fn is_colour_sequence(after_escape: &str) -> bool {
+    let Some(parameters) = after_escape.strip_prefix('[') else {
+        return false;
+    };
+    let command = parameters.trim_start_matches(|c: char| c.is_ascii_digit() || c == ';');
+    command.starts_with('m')
+}
+
+pub(crate) fn counted(count: usize, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn control_characters_do_not_reach_the_terminal() {
+        assert_eq!(
+            super::printable("a\x1b[2Jb\x1b]0;title\x07\rc\n"),
+            "a [2Jb ]0;title  c\n"
+        );
+    }
+}
