@@ -16,6 +16,7 @@ mod fleet;
 mod forecast;
 mod kinds;
 mod model;
+mod options;
 mod planner;
 mod policy;
 mod record;
@@ -45,6 +46,7 @@ pub use forecast::{
 pub use kinds::{ApiResource, DecodedObject, IfAbsent, KindVisitor, Scope, WatchedKind};
 pub use model::capacity::{Unplaced, unplaced_apps};
 pub use model::{Misfit, Startups};
+pub use options::{PodOptions, RollOptions, none_if_zero, option_text};
 pub use planner::{Decision, LeaseState, Planner};
 pub use policy::{Job, PodPolicy, RollSpec, Selection, SelectionError, Window};
 pub use record::{

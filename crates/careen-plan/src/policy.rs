@@ -52,31 +52,6 @@ pub struct PodPolicy {
     pub plugins: Vec<String>,
 }
 
-impl Default for PodPolicy {
-    fn default() -> Self {
-        Self {
-            force: false,
-            ignore_daemon_sets: true,
-            delete_emptydir_data: false,
-            emptydir_ok: BTreeSet::new(),
-            pod_selector: Selector::default(),
-            skip_wait_after: None,
-            disable_eviction: false,
-            grace_period: None,
-            ignore_holds: false,
-            ignore_do_not_disrupt: false,
-            delete_finished_pods: false,
-            finish_wait: None,
-            surge: true,
-            may_patch_pods: true,
-            surge_timeout: Duration::from_secs(30),
-            endpoint_wait: Duration::from_secs(2),
-            allow_downtime: false,
-            plugins: Vec::new(),
-        }
-    }
-}
-
 impl PodPolicy {
     /// A kubelet marks a pod as ready again every ten seconds, so a longer wait would never end.
     pub const LONGEST_ENDPOINT_WAIT: Duration = Duration::from_secs(8);
@@ -159,37 +134,6 @@ pub struct RollSpec {
 
 impl RollSpec {
     pub const ZONE_LABEL: &str = "topology.kubernetes.io/zone";
-
-    pub fn new(roll: RollRef, selection: Selection) -> Self {
-        Self {
-            roll,
-            selection,
-            include_control_plane: false,
-            max_unavailable: None,
-            topology_key: Some(Self::ZONE_LABEL.into()),
-            canaries: 0,
-            pause_between: Duration::ZERO,
-            max_failures: 0,
-            node_timeout: Some(Duration::from_secs(30 * 60)),
-            health_timeout: Some(Duration::from_secs(30 * 60)),
-            timeout: None,
-            min_ready: Duration::ZERO,
-            lb_wait: None,
-            action: Action::Run { expect: None },
-            awaits_heartbeat: false,
-
-            delete_local_volumes: false,
-            is_for_maintenance: false,
-
-            exempt: None,
-            continues_only: false,
-            keeps_failures: false,
-            window: None,
-            has_gate: false,
-            gate_reports_progress: false,
-            steer: false,
-        }
-    }
 
     pub fn covers(&self, node: &Node) -> bool {
         let is_named = matches!(self.selection, Selection::Names(_));

@@ -15,14 +15,7 @@ use crate::{Error, Result, Spec, error::Doing, nodes::Nodes};
 const LABELS_AT_ONCE: usize = 16;
 
 pub(super) fn pod_policy(Spec { rollout, .. }: &Spec) -> PodPolicy {
-    PodPolicy {
-        force: rollout.force,
-        delete_emptydir_data: rollout.delete_emptydir_data,
-        ignore_holds: rollout.ignore_holds,
-        finish_wait: rollout.finish_wait(),
-        allow_downtime: rollout.allow_downtime,
-        ..PodPolicy::default()
-    }
+    rollout.pod_options().into_policy()
 }
 
 pub(super) fn roll_spec(
@@ -37,12 +30,12 @@ pub(super) fn roll_spec(
     };
     RollSpec {
         include_control_plane: true,
-        max_unavailable: Some(spec.rollout.max_unavailable),
-        node_timeout: spec.rollout.node_timeout(),
         has_gate: true,
         gate_reports_progress: true,
-        delete_local_volumes: spec.rollout.delete_local_volumes,
-        ..RollSpec::new(roll, selection)
+        ..spec
+            .rollout
+            .roll_options()
+            .into_spec(roll, selection, Action::default())
     }
 }
 

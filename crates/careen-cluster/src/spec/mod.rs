@@ -12,7 +12,7 @@ mod values;
 
 use std::{collections::BTreeMap, fmt, net::Ipv4Addr, time::Duration};
 
-use careen_plan::{Limit, parse_duration};
+use careen_plan::{Limit, PodOptions, RollOptions, none_if_zero, option_text, parse_duration};
 use ipnet::Ipv4Net;
 use schemars::{JsonSchema, generate::SchemaSettings};
 use serde::{Deserialize, Serialize};
@@ -347,31 +347,48 @@ pub struct Rollout {
 
 impl Default for Rollout {
     fn default() -> Self {
+        let (roll, pods) = (RollOptions::default(), PodOptions::default());
         Self {
             max_unavailable: Limit::default(),
-            node_timeout: "30m".into(),
-            allow_downtime: false,
-            delete_emptydir_data: false,
-            delete_local_volumes: false,
+            node_timeout: option_text(roll.node_timeout),
+            allow_downtime: pods.allow_downtime,
+            delete_emptydir_data: pods.delete_emptydir_data,
+            delete_local_volumes: roll.delete_local_volumes,
             finish_wait: None,
-            force: false,
-            ignore_holds: false,
+            force: pods.force,
+            ignore_holds: pods.ignore_holds,
             skip_checks: Vec::new(),
         }
     }
 }
 
+// The durations were checked when the spec was read.
 impl Rollout {
-    pub(crate) fn finish_wait(&self) -> Option<Duration> {
-        careen_plan::parse_duration(self.finish_wait.as_ref()?)
-            .ok()
-            .filter(|wait| !wait.is_zero())
+    pub(crate) fn roll_options(&self) -> RollOptions {
+        RollOptions {
+            max_unavailable: Some(self.max_unavailable),
+            node_timeout: parse_duration(&self.node_timeout).unwrap_or_default(),
+            delete_local_volumes: self.delete_local_volumes,
+            ..RollOptions::default()
+        }
+    }
+
+    pub(crate) fn pod_options(&self) -> PodOptions {
+        let mut options = PodOptions {
+            allow_downtime: self.allow_downtime,
+            delete_emptydir_data: self.delete_emptydir_data,
+            force: self.force,
+            ignore_holds: self.ignore_holds,
+            ..PodOptions::default()
+        };
+        if let Some(wait) = &self.finish_wait {
+            options.finish_wait = parse_duration(wait).unwrap_or_default();
+        }
+        options
     }
 
     pub(crate) fn node_timeout(&self) -> Option<Duration> {
-        parse_duration(&self.node_timeout)
-            .ok()
-            .filter(|limit| !limit.is_zero())
+        none_if_zero(self.roll_options().node_timeout)
     }
 }
 

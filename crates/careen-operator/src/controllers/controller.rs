@@ -7,7 +7,7 @@ use std::{
 };
 
 use careen_kube::{Resource, patiently};
-use careen_plan::{Action, RollRef, RollSpec, Selection};
+use careen_plan::{Action, RollOptions, RollRef, RollSpec, Selection};
 use careen_roll::Commands;
 use serde::de::IgnoredAny;
 use serde_json::{Value, json};
@@ -150,15 +150,17 @@ impl<'o> Controller<'o> {
     }
 
     /// The object's roll over these nodes.
-    pub(super) fn roll_spec(&self, selection: Selection, action: Action) -> RollSpec {
+    pub(super) fn roll_spec(
+        &self,
+        selection: Selection,
+        action: Action,
+        options: RollOptions,
+    ) -> RollSpec {
         let roll = RollRef {
             namespace: self.operator.settings.state_namespace.clone(),
             name: self.roll_name(),
         };
-        RollSpec {
-            action,
-            ..RollSpec::new(roll, selection)
-        }
+        options.into_spec(roll, selection, action)
     }
 
     /// Reboots the nodes that report that they need it, with the operator's own image and command.

@@ -1,7 +1,8 @@
 //! `NodeMaintenance`: one node, in the state that the spec names.
 
 use careen_plan::{
-    Ending, MaintenanceRecord, NodeResult, Phase, PodPolicy, RollSpec, Selection, Stored,
+    Ending, MaintenanceRecord, NodeResult, Phase, PodPolicy, RollOptions, RollSpec, Selection,
+    Stored,
 };
 use careen_roll::{Commands, Session};
 
@@ -190,7 +191,7 @@ impl Controller<'_> {
             is_for_maintenance: true,
             keeps_failures: self.reason().is_some(),
             continues_only: is_begun,
-            ..self.roll_spec(selection, self.reboot_action())
+            ..self.roll_spec(selection, self.reboot_action(), RollOptions::default())
         };
         let work = async |session: &Session| {
             let prepared = session.prepare_roll(spec, policy).await?;

@@ -158,11 +158,10 @@ impl Controller<'_> {
     }
 
     fn policy_roll(&self, wanted: &PolicySpec) -> RollSpec {
+        let selection = wanted.node_selector.selection();
         RollSpec {
             keeps_failures: true,
-            ..wanted
-                .options
-                .apply_to(self.roll_spec(wanted.node_selector.selection(), self.reboot_action()))
+            ..self.roll_spec(selection, self.reboot_action(), wanted.options.to_options())
         }
     }
 

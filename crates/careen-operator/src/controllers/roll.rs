@@ -108,11 +108,10 @@ impl Controller<'_> {
         });
         // A server that does not check the CRD's rules lets a Roll with no action in. That only drains.
         let action = action.unwrap_or_default();
-        Ok(RollSpec {
-            delete_local_volumes: wanted.delete_local_volumes,
-            timeout: duration(wanted.timeout).filter(|limit| !limit.is_zero()),
-            ..wanted.options.apply_to(self.roll_spec(selection, action))
-        })
+        let mut options = wanted.options.to_options();
+        options.delete_local_volumes = wanted.delete_local_volumes;
+        options.timeout = duration(wanted.timeout).unwrap_or(options.timeout);
+        Ok(self.roll_spec(selection, action, options))
     }
 
     async fn run_roll(

@@ -1,8 +1,8 @@
 //! The flags of `careen roll`, as fields.
 
-use std::{borrow::Cow, collections::BTreeSet, time::Duration};
+use std::{borrow::Cow, time::Duration};
 
-use careen_plan::{Limit, PodPolicy, RollSpec, Selection, Selector, parse_duration};
+use careen_plan::{Limit, PodOptions, PodPolicy, RollOptions, Selection, Selector, parse_duration};
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::Deserialize;
 
@@ -32,11 +32,6 @@ impl JsonSchema for Span {
 
 pub(crate) fn duration(span: Option<Span>) -> Option<Duration> {
     span.map(|Span(duration)| duration)
-}
-
-/// Zero means none.
-fn time_limit(span: Option<Span>, usual: Option<Duration>) -> Option<Duration> {
-    duration(span).or(usual).filter(|limit| !limit.is_zero())
 }
 
 #[derive(Debug, Clone, Default, Deserialize)]
@@ -83,7 +78,7 @@ fn limit_schema(_: &mut SchemaGenerator) -> Schema {
 
 #[derive(Debug, Clone, Default, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
-pub(crate) struct RollOptions {
+pub(crate) struct RollFields {
     /// How many nodes may be out at once: a number, or a percentage of one failure domain. By default 1.
     #[schemars(schema_with = "limit_schema")]
     pub(crate) max_unavailable: Option<Limit>,
@@ -111,29 +106,27 @@ pub(crate) struct RollOptions {
     node_timeout: Option<Span>,
     /// For a node to be healthy after its action. By default 30m; 0 is no limit.
     health_timeout: Option<Span>,
-    pub(crate) pods: PodOptions,
+    pub(crate) pods: PodFields,
 }
 
-impl RollOptions {
-    pub(crate) fn apply_to(&self, usual: RollSpec) -> RollSpec {
-        RollSpec {
-            max_unavailable: self.max_unavailable,
-            canaries: self.canary.into(),
-            pause_between: duration(self.pause_between).unwrap_or_default(),
+impl RollFields {
+    pub(crate) fn to_options(&self) -> RollOptions {
+        let defaults = RollOptions::default();
+        RollOptions {
             include_control_plane: self.include_control_plane,
-            topology_key: self
-                .topology_key
-                .clone()
-                .or(usual.topology_key)
-                .filter(|_| !self.any_domain),
+            max_unavailable: self.max_unavailable,
+            topology_key: self.topology_key.clone().unwrap_or(defaults.topology_key),
+            any_domain: self.any_domain,
+            canary: self.canary.into(),
+            pause_between: duration(self.pause_between).unwrap_or(defaults.pause_between),
             steer: self.steer,
             has_gate: self.gate.is_some(),
             max_failures: self.max_failures.into(),
-            min_ready: duration(self.min_ready).unwrap_or_default(),
-            lb_wait: time_limit(self.lb_wait, None),
-            node_timeout: time_limit(self.node_timeout, usual.node_timeout),
-            health_timeout: time_limit(self.health_timeout, usual.health_timeout),
-            ..usual
+            min_ready: duration(self.min_ready).unwrap_or(defaults.min_ready),
+            lb_wait: duration(self.lb_wait).unwrap_or(defaults.lb_wait),
+            node_timeout: duration(self.node_timeout).unwrap_or(defaults.node_timeout),
+            health_timeout: duration(self.health_timeout).unwrap_or(defaults.health_timeout),
+            ..defaults
         }
     }
 }
@@ -141,7 +134,7 @@ impl RollOptions {
 /// How pods leave a node.
 #[derive(Debug, Clone, Default, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
-pub(crate) struct PodOptions {
+pub(crate) struct PodFields {
     /// Evict without starting a replacement first.
     no_surge: bool,
     /// Evict even where that takes an app down.
@@ -170,33 +163,63 @@ pub(crate) struct PodOptions {
     disable_eviction: bool,
 }
 
-impl PodOptions {
+impl PodFields {
     pub(crate) fn policy(&self) -> Result<PodPolicy> {
-        let usual = PodPolicy::default();
-        let policy = PodPolicy {
-            surge: !self.no_surge,
+        let defaults = PodOptions::default();
+        let options = PodOptions {
+            no_surge: self.no_surge,
             allow_downtime: self.allow_downtime,
-            surge_timeout: duration(self.surge_timeout).unwrap_or(usual.surge_timeout),
-            endpoint_wait: duration(self.endpoint_wait).unwrap_or(usual.endpoint_wait),
+            surge_timeout: duration(self.surge_timeout).unwrap_or(defaults.surge_timeout),
+            endpoint_wait: duration(self.endpoint_wait).unwrap_or(defaults.endpoint_wait),
+            ignore_holds: self.ignore_holds,
+            finish_wait: duration(self.finish_wait).unwrap_or(defaults.finish_wait),
             force: self.force,
             delete_emptydir_data: self.delete_emptydir_data,
-            emptydir_ok: BTreeSet::from_iter(self.emptydir_ok.clone()),
-            ignore_holds: self.ignore_holds,
-            finish_wait: time_limit(self.finish_wait, None),
+            emptydir_ok: self.emptydir_ok.clone(),
             pod_selector: self.selector.0.clone(),
             grace_period: duration(self.grace_period),
-            skip_wait_after: time_limit(self.skip_wait_for_delete_timeout, None),
+            skip_wait_for_delete_timeout: duration(self.skip_wait_for_delete_timeout)
+                .unwrap_or(defaults.skip_wait_for_delete_timeout),
             disable_eviction: self.disable_eviction,
-            ..usual
+            ..defaults
         };
-        match policy {
-            _ if policy.surge_timeout.is_zero() => Err(Error::Invalid(
+        if options.surge_timeout.is_zero() {
+            return Err(Error::Invalid(
                 "pods.surgeTimeout: it must be above 0".into(),
-            )),
-            _ if policy.endpoint_wait > PodPolicy::LONGEST_ENDPOINT_WAIT => Err(Error::Invalid(
+            ));
+        }
+        if options.endpoint_wait > PodPolicy::LONGEST_ENDPOINT_WAIT {
+            return Err(Error::Invalid(
                 "pods.endpointWait: it can be at most 8s".into(),
-            )),
-            policy => Ok(policy),
+            ));
+        }
+        Ok(options.into_policy())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use careen_plan::option_text;
+    use schemars::schema_for;
+
+    use super::*;
+
+    #[test]
+    fn descriptions_name_the_real_defaults() {
+        let (roll, pods) = (RollOptions::default(), PodOptions::default());
+        for (schema, field, default) in [
+            (schema_for!(RollFields), "nodeTimeout", roll.node_timeout),
+            (
+                schema_for!(RollFields),
+                "healthTimeout",
+                roll.health_timeout,
+            ),
+            (schema_for!(PodFields), "surgeTimeout", pods.surge_timeout),
+            (schema_for!(PodFields), "endpointWait", pods.endpoint_wait),
+        ] {
+            let description = schema.as_value()["properties"][field]["description"].to_string();
+            let expected = format!("By default {}", option_text(default));
+            assert!(description.contains(&expected), "{field}: {description}");
         }
     }
 }

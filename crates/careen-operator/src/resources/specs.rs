@@ -3,7 +3,7 @@ use std::collections::BTreeMap;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::options::{Labels, PodOptions, RollOptions, Span};
+use super::options::{Labels, PodFields, RollFields, Span};
 
 /// The state that one node is to be in. Deleting this uncordons the node.
 #[derive(Debug, Clone, Deserialize, JsonSchema)]
@@ -17,7 +17,7 @@ pub(crate) struct MaintenanceSpec {
     #[schemars(length(max = 500))]
     pub(crate) reason: Option<String>,
     #[serde(default)]
-    pub(crate) pods: PodOptions,
+    pub(crate) pods: PodFields,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize, JsonSchema)]
@@ -63,7 +63,7 @@ pub(crate) struct RollResourceSpec {
     /// For each attempt as a whole.
     pub(crate) timeout: Option<Span>,
     #[serde(flatten)]
-    pub(crate) options: RollOptions,
+    pub(crate) options: RollFields,
 }
 
 /// A privileged Job on each drained node, with the node's files under /host.
@@ -120,7 +120,7 @@ pub(crate) struct PolicySpec {
     /// A node is not rebooted again within this, whatever it reports. By default 1h.
     pub(crate) cooldown: Option<Span>,
     #[serde(flatten)]
-    pub(crate) options: RollOptions,
+    pub(crate) options: RollFields,
 }
 
 #[derive(Debug, Clone, Deserialize, JsonSchema)]

@@ -1,14 +1,14 @@
 //! `drain`, `cordon` and `uncordon`. Their standard output has kubectl's lines.
 
 use anyhow::{Context, Result};
-use careen_plan::{Debt, NodeResult, PodFate};
+use careen_plan::{Debt, NodeResult, PodFate, none_if_zero};
 use careen_roll::{Cordoned, Session};
 use serde_json::json;
 
 use super::{IfBroken, Invocation};
 use crate::{
     Exit, config,
-    flags::{CordonFlags, DrainFlags, PluginFlags, limit},
+    flags::{CordonFlags, DrainFlags, PluginFlags},
     ui::{Voice, plan, summary},
 };
 
@@ -94,7 +94,12 @@ impl Invocation<'_> {
             flags.cordon.nodes.selection(),
         );
         let drain = self
-            .interruptibly(session.prepare_drain(&selection, policy, limit(flags.timeout), dry_run))
+            .interruptibly(session.prepare_drain(
+                &selection,
+                policy,
+                none_if_zero(flags.timeout),
+                dry_run,
+            ))
             .await?;
         if dry_run.is_none() {
             self.ui.begin_live_view(None);

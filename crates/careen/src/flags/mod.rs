@@ -2,6 +2,7 @@
 
 mod cluster;
 mod connection;
+mod duration;
 mod operator;
 mod plugins;
 mod pods;
@@ -263,11 +264,6 @@ pub(crate) struct DemoFlags {
     /// A folder with etcd, kubectl and the control plane's programs
     #[arg(long, value_name = "DIR", env = careen_sandbox::Lookup::FOLDER_VARIABLE)]
     pub(crate) programs: Option<PathBuf>,
-}
-
-/// A time limit, where zero means none.
-pub(crate) fn limit(duration: Duration) -> Option<Duration> {
-    (!duration.is_zero()).then_some(duration)
 }
 
 #[cfg(test)]

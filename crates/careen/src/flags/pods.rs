@@ -1,7 +1,9 @@
 use std::time::Duration;
 
-use careen_plan::{PodPolicy, Selector, parse_duration};
+use careen_plan::{PodOptions, PodPolicy, Selector, parse_duration};
 use clap::{Arg, ArgAction, Args, builder::BoolishValueParser};
+
+use super::duration::DurationFlag;
 
 #[derive(Args)]
 #[command(next_help_heading = "Pods")]
@@ -13,28 +15,28 @@ pub(crate) struct PodFlags {
     #[arg(long)]
     allow_downtime: bool,
     /// How long a replacement may look for room
-    #[arg(long, value_name = "DURATION", default_value = "30s", value_parser = surge_timeout)]
-    surge_timeout: Duration,
+    #[arg(long, value_name = "DURATION", default_value_t = DurationFlag(PodOptions::default().surge_timeout), value_parser = surge_timeout)]
+    surge_timeout: DurationFlag,
     /// How long a surged pod is out of its Services before it is evicted; 0 skips that
-    #[arg(long, value_name = "DURATION", default_value = "2s", value_parser = endpoint_wait)]
-    endpoint_wait: Duration,
+    #[arg(long, value_name = "DURATION", default_value_t = DurationFlag(PodOptions::default().endpoint_wait), value_parser = endpoint_wait)]
+    endpoint_wait: DurationFlag,
     /// Do not wait for pods whose Job an eviction would fail, or that ask autoscalers not to disrupt them
     #[arg(long)]
     ignore_holds: bool,
     /// How long any other pod that runs to completion, such as a CI runner, gets to finish
-    #[arg(long, value_name = "DURATION", default_value = "0", value_parser = parse_duration)]
-    finish_wait: Duration,
+    #[arg(long, value_name = "DURATION", default_value_t = DurationFlag(PodOptions::default().finish_wait))]
+    finish_wait: DurationFlag,
     /// Also evict pods that no controller would replace
-    #[arg(long, switch = "false")]
+    #[arg(long, switch = PodOptions::default().force)]
     force: bool,
     /// Also evict pods that would lose an emptyDir's data
-    #[arg(long, alias = "delete-local-data", switch = "false")]
+    #[arg(long, alias = "delete-local-data", switch = PodOptions::default().delete_emptydir_data)]
     delete_emptydir_data: bool,
     /// Names of emptyDir volumes whose data may go
     #[arg(long, value_name = "NAME", value_delimiter = ',')]
     emptydir_ok: Vec<String>,
     /// Leave DaemonSet pods alone, which is the default
-    #[arg(long, switch = "true")]
+    #[arg(long, switch = PodOptions::default().ignore_daemon_sets)]
     ignore_daemonsets: bool,
     /// Move only the pods with these labels
     #[arg(long, value_name = "SELECTOR")]
@@ -51,40 +53,43 @@ pub(crate) struct PodFlags {
     )]
     skip_wait_for_delete_timeout: i32,
     /// Delete pods instead of evicting them, whatever their budgets say
-    #[arg(long, switch = "false")]
+    #[arg(long, switch = PodOptions::default().disable_eviction)]
     disable_eviction: bool,
 }
 
 /// Elsewhere 0 means "no limit", and here it would mean "at once".
-fn surge_timeout(text: &str) -> anyhow::Result<Duration> {
-    super::limit(parse_duration(text)?).ok_or(anyhow::anyhow!(
+fn surge_timeout(text: &str) -> anyhow::Result<DurationFlag> {
+    let timeout = parse_duration(text)?;
+    anyhow::ensure!(
+        !timeout.is_zero(),
         "it must be above 0; --no-surge turns surge off"
-    ))
+    );
+    Ok(DurationFlag(timeout))
 }
 
-fn endpoint_wait(text: &str) -> anyhow::Result<Duration> {
+fn endpoint_wait(text: &str) -> anyhow::Result<DurationFlag> {
     let wait = parse_duration(text)?;
     anyhow::ensure!(
         wait <= PodPolicy::LONGEST_ENDPOINT_WAIT,
         "it can be at most 8s; for more, give the app a preStop sleep"
     );
-    Ok(wait)
+    Ok(DurationFlag(wait))
 }
 
 trait Switch {
     /// A flag that may also be written `--flag=true` or `--flag=false`, as kubectl's may.
-    fn switch(self, default: &'static str) -> Self;
+    fn switch(self, default: bool) -> Self;
 }
 
 impl Switch for Arg {
-    fn switch(self, default: &'static str) -> Self {
+    fn switch(self, default: bool) -> Self {
         self.action(ArgAction::Set)
             .value_parser(BoolishValueParser::new())
             .value_name("BOOL")
             .required(false)
             .num_args(0..=1)
             .require_equals(true)
-            .default_value(default)
+            .default_value(if default { "true" } else { "false" })
             .default_missing_value("true")
             .hide_default_value(true)
             .hide_possible_values(true)
@@ -94,22 +99,23 @@ impl Switch for Arg {
 impl PodFlags {
     pub(crate) fn policy(&self) -> PodPolicy {
         let seconds = |value: i32| u64::try_from(value).ok().map(Duration::from_secs);
-        PodPolicy {
-            force: self.force,
-            ignore_daemon_sets: self.ignore_daemonsets,
-            delete_emptydir_data: self.delete_emptydir_data,
-            emptydir_ok: self.emptydir_ok.iter().cloned().collect(),
-            pod_selector: self.pod_selector.clone().unwrap_or_default(),
-            skip_wait_after: seconds(self.skip_wait_for_delete_timeout).and_then(super::limit),
-            disable_eviction: self.disable_eviction,
-            grace_period: seconds(self.grace_period),
-            ignore_holds: self.ignore_holds,
-            finish_wait: super::limit(self.finish_wait),
-            surge: !self.no_surge,
-            surge_timeout: self.surge_timeout,
-            endpoint_wait: self.endpoint_wait,
+        let options = PodOptions {
+            no_surge: self.no_surge,
             allow_downtime: self.allow_downtime,
-            ..PodPolicy::default()
-        }
+            surge_timeout: self.surge_timeout.0,
+            endpoint_wait: self.endpoint_wait.0,
+            ignore_holds: self.ignore_holds,
+            finish_wait: self.finish_wait.0,
+            force: self.force,
+            delete_emptydir_data: self.delete_emptydir_data,
+            emptydir_ok: self.emptydir_ok.clone(),
+            ignore_daemon_sets: self.ignore_daemonsets,
+            pod_selector: self.pod_selector.clone().unwrap_or_default(),
+            grace_period: seconds(self.grace_period),
+            skip_wait_for_delete_timeout: seconds(self.skip_wait_for_delete_timeout)
+                .unwrap_or_default(),
+            disable_eviction: self.disable_eviction,
+        };
+        options.into_policy()
     }
 }

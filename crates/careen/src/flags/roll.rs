@@ -1,13 +1,13 @@
 use std::{path::PathBuf, time::Duration};
 
 use careen_plan::{
-    Action, ActionOptions, Assumptions, Expect, Limit, PodPolicy, Reboot, RollRef, RollSpec,
-    Selection, Selector, parse_duration,
+    Action, ActionOptions, Assumptions, Expect, Limit, PodPolicy, Reboot, RollOptions, RollRef,
+    RollSpec, Selection, Selector, none_if_zero, parse_duration,
 };
 use careen_roll::Commands;
 use clap::{ArgGroup, Args, ValueEnum, builder::NonEmptyStringValueParser};
 
-use super::{Connection, PluginFlags, PodFlags, limit};
+use super::{Connection, PluginFlags, PodFlags, duration::DurationFlag};
 use crate::output::Output;
 
 #[derive(Args)]
@@ -58,18 +58,18 @@ pub(crate) struct RollFlags {
     #[arg(
         long,
         value_name = "N",
-        default_value_t = 0,
+        default_value_t = RollOptions::default().canary,
         help_heading = "Order and pace"
     )]
     canary: usize,
     /// Start no node for this long after one has finished
-    #[arg(long, value_name = "DURATION", default_value = "0", value_parser = parse_duration, help_heading = "Order and pace")]
-    pause_between: Duration,
+    #[arg(long, value_name = "DURATION", default_value_t = DurationFlag(RollOptions::default().pause_between), help_heading = "Order and pace")]
+    pause_between: DurationFlag,
     /// Also roll control-plane nodes, first and one at a time
     #[arg(long, help_heading = "Order and pace")]
     include_control_plane: bool,
     /// The label whose values are the failure domains
-    #[arg(long, value_name = "LABEL", default_value = RollSpec::ZONE_LABEL, help_heading = "Order and pace")]
+    #[arg(long, value_name = "LABEL", default_value_t = RollOptions::default().topology_key, help_heading = "Order and pace")]
     topology_key: String,
     /// Let nodes of different failure domains be out together
     #[arg(long, conflicts_with = "topology_key", help_heading = "Order and pace")]
@@ -82,30 +82,30 @@ pub(crate) struct RollFlags {
     #[arg(long, value_name = "CMD", value_parser = NonEmptyStringValueParser::new(), help_heading = "Safety")]
     gate: Option<String>,
     /// Halt once more nodes than this have failed
-    #[arg(long, value_name = "N", default_value_t = 0, help_heading = "Safety")]
+    #[arg(long, value_name = "N", default_value_t = RollOptions::default().max_failures, help_heading = "Safety")]
     max_failures: usize,
     /// How long a node must be Ready after its action
-    #[arg(long, value_name = "DURATION", default_value = "0", value_parser = parse_duration, help_heading = "Safety")]
-    min_ready: Duration,
+    #[arg(long, value_name = "DURATION", default_value_t = DurationFlag(RollOptions::default().min_ready), help_heading = "Safety")]
+    min_ready: DurationFlag,
     /// Take an empty node out of external load balancers this long before its action
-    #[arg(long, value_name = "DURATION", default_value = "0", value_parser = parse_duration, help_heading = "Safety")]
-    lb_wait: Duration,
+    #[arg(long, value_name = "DURATION", default_value_t = DurationFlag(RollOptions::default().lb_wait), help_heading = "Safety")]
+    lb_wait: DurationFlag,
     /// Also replace nodes that have local PersistentVolumes, whose data is then lost
     #[arg(long, help_heading = "Safety")]
     delete_local_volumes: bool,
 
     /// For a node to empty, and for a roll in which no node can start
-    #[arg(long, value_name = "DURATION", default_value = "30m", value_parser = parse_duration, help_heading = TIME_LIMITS)]
-    node_timeout: Duration,
+    #[arg(long, value_name = "DURATION", default_value_t = DurationFlag(RollOptions::default().node_timeout), help_heading = TIME_LIMITS)]
+    node_timeout: DurationFlag,
     /// For each run of the action or the gate
     #[arg(long, value_name = "DURATION", default_value = "0", value_parser = parse_duration, help_heading = TIME_LIMITS)]
     exec_timeout: Duration,
     /// For a node to be healthy after its action
-    #[arg(long, value_name = "DURATION", default_value = "30m", value_parser = parse_duration, help_heading = TIME_LIMITS)]
-    health_timeout: Duration,
+    #[arg(long, value_name = "DURATION", default_value_t = DurationFlag(RollOptions::default().health_timeout), help_heading = TIME_LIMITS)]
+    health_timeout: DurationFlag,
     /// For the whole run, which then stops as after Ctrl-C
-    #[arg(long, value_name = "DURATION", default_value = "0", value_parser = parse_duration, help_heading = TIME_LIMITS)]
-    timeout: Duration,
+    #[arg(long, value_name = "DURATION", default_value_t = DurationFlag(RollOptions::default().timeout), help_heading = TIME_LIMITS)]
+    timeout: DurationFlag,
 
     /// How long the action takes, until the node is healthy
     #[arg(long, value_name = "DURATION", default_value = "0", value_parser = parse_duration, help_heading = "Forecast")]
@@ -178,40 +178,38 @@ impl RollFlags {
         })
     }
 
-    pub(crate) fn spec(&self, state_namespace: &str) -> RollSpec {
-        let mut spec = RollSpec {
-            roll: RollRef {
-                namespace: state_namespace.to_owned(),
-                name: String::new(),
-            },
-            selection: if self.all {
-                Selection::All
-            } else {
-                super::selection(&self.names, self.selector.as_ref())
-            },
+    fn options(&self) -> RollOptions {
+        RollOptions {
             include_control_plane: self.include_control_plane,
             max_unavailable: self.max_unavailable,
-            topology_key: (!self.any_domain).then(|| self.topology_key.clone()),
-            canaries: self.canary,
-            pause_between: self.pause_between,
-            max_failures: self.max_failures,
-            node_timeout: limit(self.node_timeout),
-            health_timeout: limit(self.health_timeout),
-            timeout: limit(self.timeout),
-            min_ready: self.min_ready,
-            lb_wait: limit(self.lb_wait),
-            action: self.action().unwrap_or_default(),
-            delete_local_volumes: self.delete_local_volumes,
-            is_for_maintenance: false,
-            gate_reports_progress: false,
-            awaits_heartbeat: false,
-            exempt: None,
-            continues_only: false,
-            keeps_failures: false,
-            window: None,
-            has_gate: self.gate.is_some(),
+            topology_key: self.topology_key.clone(),
+            any_domain: self.any_domain,
+            canary: self.canary,
+            pause_between: self.pause_between.0,
             steer: self.steer,
+            has_gate: self.gate.is_some(),
+            max_failures: self.max_failures,
+            min_ready: self.min_ready.0,
+            lb_wait: self.lb_wait.0,
+            delete_local_volumes: self.delete_local_volumes,
+            node_timeout: self.node_timeout.0,
+            health_timeout: self.health_timeout.0,
+            timeout: self.timeout.0,
+        }
+    }
+
+    pub(crate) fn spec(&self, state_namespace: &str) -> RollSpec {
+        let roll = RollRef {
+            namespace: state_namespace.to_owned(),
+            name: String::new(),
         };
+        let selection = if self.all {
+            Selection::All
+        } else {
+            super::selection(&self.names, self.selector.as_ref())
+        };
+        let action = self.action().unwrap_or_default();
+        let mut spec = self.options().into_spec(roll, selection, action);
         spec.roll.name = self
             .name
             .clone()
@@ -232,7 +230,7 @@ impl RollFlags {
         Commands {
             action: self.exec.clone(),
             gate: self.gate.clone(),
-            timeout: limit(self.exec_timeout),
+            timeout: none_if_zero(self.exec_timeout),
             environment: kubeconfig
                 .map(|path| ("KUBECONFIG".to_owned(), path.into()))
                 .collect(),
