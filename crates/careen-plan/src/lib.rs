@@ -31,7 +31,7 @@ mod text;
 mod units;
 
 pub use action::{Action, ActionOptions, Expect, Reboot};
-pub use blocker::{Blocker, Cause, Unready, some_of};
+pub use blocker::{Blocker, Cause, OptionName, Remedy, Unready, some_of};
 pub use debt::{Debt, Debts};
 pub use documents::{ContentError, DocumentError, SyntaxError, for_each_object};
 pub use fate::{NoSurge, Stay};

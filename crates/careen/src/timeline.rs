@@ -154,7 +154,8 @@ impl Recording {
             }
             Update::Note(Note::Ended(node)) => self.node(&node.name).end = Some((now, node.result)),
             Update::Note(Note::Blocked { node, blocker }) => {
-                let (message, remedy) = (blocker.cause.to_string(), blocker.cause.remedy());
+                let message = blocker.cause.to_string();
+                let remedy = blocker.cause.remedy().to_string();
                 self.blockers.push(Wait {
                     seconds: now,
                     node: node.clone(),

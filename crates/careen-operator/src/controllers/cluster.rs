@@ -285,9 +285,9 @@ impl Controller<'_> {
                 .collect(),
             _ => Vec::new(),
         };
-        let firsts = nodes
-            .into_iter()
-            .filter_map(|(node, blockers)| Some(BlockerStatus::of(Some(node), blockers.first()?)));
+        let firsts = nodes.into_iter().filter_map(|(node, blockers)| {
+            Some(BlockerStatus::of(self.kind, Some(node), blockers.first()?))
+        });
         self.status.borrow_mut().blockers = firsts.take(MAX_BLOCKERS).collect();
     }
 }

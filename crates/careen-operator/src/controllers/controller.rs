@@ -24,7 +24,7 @@ const GATE_TIMEOUT: Duration = Duration::from_secs(10 * 60);
 
 pub(super) struct Controller<'o> {
     pub(super) operator: &'o Operator,
-    kind: Kind,
+    pub(super) kind: Kind,
     /// The object as it was when the work under way began.
     pub(super) object: RefCell<Arc<Object>>,
     /// The status as it should be. [`Self::publish`] writes it.

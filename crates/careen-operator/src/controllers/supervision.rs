@@ -13,7 +13,7 @@ use jiff::Timestamp;
 use super::controller::Controller;
 use crate::{
     Result,
-    resources::{BlockerKind, BlockerStatus, MAX_BLOCKERS, Reason},
+    resources::{BlockerKind, BlockerStatus, Kind, MAX_BLOCKERS, Reason},
     settings::TICK,
     telemetry::{Event, Metrics},
 };
@@ -70,7 +70,7 @@ impl RunState {
         }
     }
 
-    fn blockers(&self, now: Timestamp) -> Vec<BlockerStatus> {
+    fn blockers(&self, owner: Kind, now: Timestamp) -> Vec<BlockerStatus> {
         let is_shown = |blocker: &Blocker| {
             !blocker.cause.is_routine() || between(blocker.since, now).as_secs() > ROUTINE_SECONDS
         };
@@ -81,7 +81,7 @@ impl RunState {
             .chain(of_nodes)
             .filter(|(_, blocker)| is_shown(blocker))
             .take(MAX_BLOCKERS)
-            .map(|(node, blocker)| BlockerStatus::of(node, blocker))
+            .map(|(node, blocker)| BlockerStatus::of(owner, node, blocker))
             .collect()
     }
 
@@ -120,7 +120,7 @@ impl<'c> Reporter<'c> {
     fn report_progress(&mut self, state: &RunState) {
         let controller = self.controller;
         let now = controller.operator.client.now();
-        let blockers = self.backdate(state.blockers(now));
+        let blockers = self.backdate(state.blockers(controller.kind, now));
         if !self.has_started && !state.progress.under_way.is_empty() {
             self.has_started = true;
             let nodes = state.describe_nodes_under_way();
@@ -148,7 +148,7 @@ impl<'c> Reporter<'c> {
     }
 
     fn report_end(&mut self, report: &Report, state: &RunState) {
-        let blockers = self.backdate(final_blockers(report));
+        let blockers = self.backdate(final_blockers(self.controller.kind, report));
         let mut message = describe_results(report);
         if let Some(first) = blockers.first() {
             message += &format!(": {}", first.message);
@@ -198,15 +198,15 @@ impl<'c> Reporter<'c> {
 }
 
 /// The first blocker of each node that the run did not get through, and then those of plugins.
-fn final_blockers(report: &Report) -> Vec<BlockerStatus> {
+fn final_blockers(owner: Kind, report: &Report) -> Vec<BlockerStatus> {
     let mut blockers = Vec::new();
     for node in &report.nodes {
         if let Some(first) = node.blockers.first() {
-            blockers.push(BlockerStatus::of(Some(&node.name), first));
+            blockers.push(BlockerStatus::of(owner, Some(&node.name), first));
         }
     }
     for blocker in &report.owed {
-        blockers.push(BlockerStatus::of(None, blocker));
+        blockers.push(BlockerStatus::of(owner, None, blocker));
     }
     blockers.truncate(MAX_BLOCKERS);
     blockers

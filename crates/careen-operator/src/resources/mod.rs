@@ -3,6 +3,7 @@
 mod crds;
 mod kind;
 mod object;
+mod option_fields;
 mod options;
 mod reason;
 mod specs;

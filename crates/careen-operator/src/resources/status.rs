@@ -5,7 +5,7 @@ use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
-use super::reason::Reason;
+use super::{kind::Kind, option_fields::field_of, reason::Reason};
 
 /// This many are enough to act on, and far from an object's size limit.
 pub(crate) const MAX_BLOCKERS: usize = 20;
@@ -151,12 +151,17 @@ impl BlockerStatus {
         self.node == other.node && self.kind == other.kind
     }
 
-    pub(crate) fn of(node: Option<&String>, Blocker { cause, since }: &Blocker) -> Self {
+    /// The remedy names the fields of a resource of kind `owner`, where a command would name flags.
+    pub(crate) fn of(
+        owner: Kind,
+        node: Option<&String>,
+        Blocker { cause, since }: &Blocker,
+    ) -> Self {
         Self {
             node: node.cloned(),
             kind: BlockerKind::of(cause),
             message: shortened(&cause.to_string()),
-            remedy: cause.remedy(),
+            remedy: cause.remedy().with_fields(|option| field_of(owner, option)),
             since: whole_seconds(*since),
         }
     }
@@ -227,6 +232,39 @@ mod tests {
     use serde_json::{from_value, json};
 
     use super::*;
+
+    #[test]
+    fn a_remedy_names_the_fields_that_its_resource_has() {
+        let pod = careen_plan::Key::new("shop", "web-0");
+        let empty_dir = Cause::EmptyDir {
+            pod,
+            volumes: vec!["tmp".into()],
+        };
+        let other_domain = Cause::OtherDomain { out: Vec::new() };
+        let remedy = |owner, cause: &Cause| {
+            let blocker = Blocker {
+                cause: cause.clone(),
+                since: Timestamp::UNIX_EPOCH,
+            };
+            BlockerStatus::of(owner, None, &blocker).remedy
+        };
+        assert_eq!(
+            remedy(Kind::Roll, &empty_dir),
+            "set `pods.emptydirOk: [tmp]` or pods.deleteEmptydirData if that data may go"
+        );
+        assert_eq!(
+            remedy(Kind::Cluster, &empty_dir),
+            "set rollout.deleteEmptydirData if that data may go"
+        );
+        assert_eq!(
+            remedy(Kind::MaintenancePolicy, &other_domain),
+            "bring those nodes back (see `careen status`), or set anyDomain"
+        );
+        assert_eq!(
+            remedy(Kind::NodeMaintenance, &other_domain),
+            "bring those nodes back (see `careen status`)"
+        );
+    }
 
     #[test]
     fn typed_fields_keep_their_stored_text() {

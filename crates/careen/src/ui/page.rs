@@ -65,7 +65,7 @@ impl Page<'_> {
         for node in &self.report.nodes {
             for blocker in &node.blockers {
                 let message = blocker.cause.to_string();
-                let remedy = blocker.cause.remedy();
+                let remedy = blocker.cause.remedy().to_string();
                 rows.push(blocker_row(&node.name, "at the end", &message, &remedy));
             }
         }

@@ -273,6 +273,6 @@ fn waiting(node: Option<&String>, cause: &Cause) -> Waiting {
     Waiting {
         node: node.cloned(),
         message: cause.to_string().chars().take(1000).collect(),
-        remedy: cause.remedy(),
+        remedy: cause.remedy().to_string(),
     }
 }

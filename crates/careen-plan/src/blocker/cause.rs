@@ -1,0 +1,394 @@
+//! Every reason for which careen waits.
+
+use serde::Serialize;
+
+use crate::{Call, Key, PluginCall, Pod, fleet::Trouble};
+
+/// A pod that is not ready, and the reason where Kubernetes gives one.
+#[derive(Debug, Clone, PartialEq, Serialize)]
+pub struct Unready {
+    pub pod: Key,
+    pub reason: Option<String>,
+}
+
+impl Unready {
+    pub(crate) fn of(pod: &Pod) -> Self {
+        let reason = pod
+            .trouble
+            .clone()
+            .map(|(Trouble::Unschedulable(why) | Trouble::Container(why))| why);
+        Self {
+            pod: pod.key.clone(),
+            reason,
+        }
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize)]
+#[serde(
+    tag = "kind",
+    rename_all = "camelCase",
+    rename_all_fields = "camelCase"
+)]
+#[non_exhaustive]
+pub enum Cause {
+    // A pod that careen refuses to evict.
+    Unmanaged {
+        pod: Key,
+    },
+    EmptyDir {
+        pod: Key,
+        volumes: Vec<String>,
+    },
+    DaemonSetPod {
+        pod: Key,
+    },
+    Held {
+        pod: Key,
+        mark: &'static str,
+    },
+    WaitCompleted {
+        pod: Key,
+    },
+    JobWouldFail {
+        pod: Key,
+        job: Key,
+    },
+    Finishing {
+        pod: Key,
+    },
+    ComesBack {
+        pod: Key,
+    },
+
+    // A pod that may not go yet.
+    Budget {
+        pod: Key,
+        budget: Key,
+        healthy: u32,
+        needed: u32,
+        unready: Option<Unready>,
+        booked: Option<String>,
+    },
+    BudgetNotComputed {
+        pod: Key,
+        budget: Key,
+        detail: Option<String>,
+    },
+    TwoBudgets {
+        pod: Key,
+        budgets: Vec<Key>,
+    },
+    ImpliedBudget {
+        pod: Key,
+        app: Key,
+        serving: u32,
+        expected: u32,
+        unready: Option<Unready>,
+    },
+    Webhook {
+        pod: Key,
+        detail: String,
+    },
+    EvictionRefused {
+        pod: Key,
+        detail: String,
+    },
+    WebhookBackendFirst {
+        service: Key,
+    },
+
+    // A pod that is being surged.
+    ReplacementStarting {
+        pod: Key,
+    },
+    ReplacementNeverReady {
+        pod: Key,
+        replacement: Unready,
+    },
+    NoRoom {
+        pod: Key,
+        detail: String,
+    },
+    SurgeLimit {
+        app: Key,
+        max_surge: u32,
+    },
+    RateLimit,
+    SurgedByOther {
+        app: Key,
+        holder: String,
+    },
+    RollingOut {
+        pod: Key,
+        app: Key,
+    },
+    SpreadUnsettled {
+        pod: Key,
+    },
+    LeavingServices {
+        pod: Key,
+    },
+
+    // A pod or volume on its way out.
+    Stopping {
+        pod: Key,
+    },
+    Overdue {
+        pod: Key,
+    },
+    Finalizer {
+        pod: Key,
+        finalizers: Vec<String>,
+    },
+    DeadKubelet {
+        pod: Key,
+        node: String,
+    },
+    Volume {
+        volume: String,
+        driver: String,
+        detail: Option<String>,
+    },
+
+    // A node that may not start.
+    NoPlace {
+        limit: usize,
+        out: Vec<String>,
+    },
+    OtherDomain {
+        out: Vec<String>,
+    },
+    Owned {
+        node: String,
+        roll: String,
+    },
+    ControlPlane {
+        node: String,
+        detail: String,
+    },
+    DisplacedFailing {
+        app: Key,
+        unready: Unready,
+    },
+    Maintenance {
+        node: String,
+        holder: String,
+        reason: Option<String>,
+    },
+    BeingRemoved {
+        node: String,
+        taint: Option<&'static str>,
+    },
+    LocalVolume {
+        node: String,
+        claim: Key,
+    },
+    // Users' programs know this as a kind of gate.
+    #[serde(rename = "gate")]
+    Provisioning {
+        node: String,
+        detail: String,
+    },
+    // With no detail, it has not answered yet.
+    Gate {
+        node: String,
+        detail: Option<String>,
+    },
+    Window {
+        node: String,
+        needs: String,
+    },
+    Paused {
+        roll: String,
+    },
+    OtherHolder {
+        roll: String,
+        holder: String,
+    },
+
+    // A drain plugin. With no node, it speaks of them all.
+    PluginVeto {
+        plugin: String,
+        node: Option<String>,
+        detail: Option<String>,
+    },
+    PluginFailed {
+        plugin: String,
+        call: Call,
+        node: Option<String>,
+        detail: String,
+    },
+    PluginWorking(PluginCall),
+    PluginsBusy {
+        holder: String,
+    },
+    PostDrainOwed {
+        plugin: String,
+        node: String,
+        detail: Option<String>,
+    },
+
+    // A node after its action.
+    NotReady {
+        node: String,
+    },
+    NoHeartbeat {
+        node: String,
+    },
+    NotRebooted {
+        node: String,
+    },
+    RebootPod {
+        node: String,
+        pod: Key,
+        detail: String,
+    },
+    NotReplaced {
+        node: String,
+    },
+    DaemonNotReady {
+        node: String,
+        daemon: Key,
+    },
+    ActionFailed {
+        node: String,
+        detail: String,
+    },
+
+    // Anywhere.
+    Uncordoned {
+        node: String,
+    },
+    UnreadableRecord {
+        object: String,
+        detail: String,
+    },
+    WriteRefused {
+        object: String,
+        detail: String,
+    },
+    ApiServer {
+        detail: String,
+    },
+}
+
+#[derive(PartialEq)]
+enum About<'a> {
+    Key(&'a Key),
+    Name(&'a str),
+    Call(&'a str, &'a str),
+}
+
+impl Cause {
+    /// The object that it is about. With the kind, this tells one blocker from another.
+    pub fn object(&self) -> String {
+        match self.about() {
+            About::Key(key) => key.to_string(),
+            About::Name(name) => name.to_owned(),
+            About::Call(plugin, node) => format!("{plugin} {node}"),
+        }
+    }
+
+    /// Whether it is the same wait, whatever its details say by now.
+    pub(crate) fn is_same(&self, other: &Self) -> bool {
+        std::mem::discriminant(self) == std::mem::discriminant(other)
+            && self.about() == other.about()
+    }
+
+    fn about(&self) -> About<'_> {
+        use Cause::*;
+        match self {
+            Budget { budget, .. } | BudgetNotComputed { budget, .. } => About::Key(budget),
+            ImpliedBudget { app, .. } | SurgeLimit { app, .. } | SurgedByOther { app, .. } => {
+                About::Key(app)
+            }
+            RollingOut { app, .. } | DisplacedFailing { app, .. } => About::Key(app),
+            Unmanaged { pod } | EmptyDir { pod, .. } | DaemonSetPod { pod } | Held { pod, .. } => {
+                About::Key(pod)
+            }
+            WaitCompleted { pod }
+            | ComesBack { pod }
+            | TwoBudgets { pod, .. }
+            | Webhook { pod, .. } => About::Key(pod),
+            EvictionRefused { pod, .. } | ReplacementStarting { pod } | NoRoom { pod, .. } => {
+                About::Key(pod)
+            }
+            ReplacementNeverReady { pod, .. } | Stopping { pod } | Overdue { pod } => {
+                About::Key(pod)
+            }
+            JobWouldFail { pod, .. } | Finishing { pod } | SpreadUnsettled { pod } => {
+                About::Key(pod)
+            }
+            LocalVolume { claim, .. } => About::Key(claim),
+            Maintenance { node, .. } | BeingRemoved { node, .. } | NoHeartbeat { node } => {
+                About::Name(node)
+            }
+            LeavingServices { pod }
+            | RebootPod { pod, .. }
+            | Finalizer { pod, .. }
+            | DeadKubelet { pod, .. } => About::Key(pod),
+            WebhookBackendFirst { service: key } | DaemonNotReady { daemon: key, .. } => {
+                About::Key(key)
+            }
+            Window { node, .. }
+            | Owned { node, .. }
+            | ControlPlane { node, .. }
+            | Provisioning { node, .. }
+            | Gate { node, .. }
+            | NotReady { node } => About::Name(node),
+            NotRebooted { node }
+            | NotReplaced { node }
+            | ActionFailed { node, .. }
+            | Uncordoned { node } => About::Name(node),
+            UnreadableRecord { object, .. }
+            | WriteRefused { object, .. }
+            | Volume { volume: object, .. } => About::Name(object),
+            PluginVeto { plugin, node, .. } | PluginFailed { plugin, node, .. } => {
+                About::Call(plugin, node.as_deref().unwrap_or_default())
+            }
+            PluginWorking(PluginCall { plugin, node, .. }) | PostDrainOwed { plugin, node, .. } => {
+                About::Call(plugin, node)
+            }
+            PluginsBusy { holder } => About::Name(holder),
+            NoPlace { .. }
+            | OtherDomain { .. }
+            | Paused { .. }
+            | OtherHolder { .. }
+            | ApiServer { .. }
+            | RateLimit => About::Name(""),
+        }
+    }
+
+    /// Part of every healthy drain, and worth a word only when it lasts.
+    pub fn is_routine(&self) -> bool {
+        use Cause::*;
+        matches!(
+            self,
+            Stopping { .. }
+                | ReplacementStarting { .. }
+                | SurgeLimit { .. }
+                | Volume { detail: None, .. }
+        ) || matches!(
+            self,
+            LeavingServices { .. } | PluginWorking(_) | PluginsBusy { .. } | RateLimit
+        ) || matches!(self, Gate { detail: None, .. } | NoHeartbeat { .. })
+    }
+
+    /// Waiting will not clear it: a person must act, or give another flag.
+    pub(crate) fn is_final(&self) -> bool {
+        use Cause::*;
+        matches!(
+            self,
+            Unmanaged { .. }
+                | EmptyDir { .. }
+                | DaemonSetPod { .. }
+                | ComesBack { .. }
+                | UnreadableRecord { .. }
+                | Window { .. }
+                | Maintenance { .. }
+                | BeingRemoved { .. }
+                | LocalVolume { .. }
+        )
+    }
+}
