@@ -17,6 +17,7 @@ mod forecast;
 mod kinds;
 mod lease_expiry;
 mod model;
+mod options;
 mod planner;
 mod policy;
 mod record;
@@ -31,7 +32,7 @@ mod text;
 mod units;
 
 pub use action::{Action, ActionOptions, Expect, Reboot};
-pub use blocker::{Blocker, Cause, Unready, some_of};
+pub use blocker::{Blocker, Cause, OptionName, Remedy, Unready, some_of};
 pub use debt::{Debt, Debts};
 pub use documents::{ContentError, DocumentError, SyntaxError, for_each_object};
 pub use fate::{NoSurge, Stay};
@@ -47,6 +48,7 @@ pub use kinds::{ApiResource, DecodedObject, IfAbsent, KindVisitor, Scope, Watche
 pub use lease_expiry::{LeaseExpiry, Observation};
 pub use model::capacity::{Unplaced, unplaced_apps};
 pub use model::{Misfit, Startups};
+pub use options::{PodOptions, RollOptions, none_if_zero, option_text};
 pub use planner::{Decision, LeaseState, Planner};
 pub use policy::{Job, PodPolicy, RollSpec, Selection, SelectionError, Window};
 pub use record::{
