@@ -17,6 +17,7 @@ use crate::{
     config,
     exit::{Exit, UsageError},
     flags::{self, ClusterCommand, ClusterFlags, PluginFlags, StateFlag},
+    timeline::tenths,
     ui::{cluster as show, counted, plan, summary},
 };
 
@@ -131,7 +132,7 @@ impl Invocation<'_> {
         Ok(Exit::Done)
     }
 
-    /// They are started for each drain, and once here so that a broken one is found before anything is changed.
+    /// The plugins are started for each drain, and once here so that a broken one is found before anything is changed.
     pub(super) async fn checked_plugins(&self, flags: &PluginFlags) -> Result<PluginSetup> {
         let setup = config::plugin_setup(flags)?;
         self.interruptibly(async { setup.load().await?.without_failures().await })
@@ -198,8 +199,9 @@ impl Invocation<'_> {
             proposal.changes.clone(),
             show::changes(&cluster, &proposal.changes),
         );
-        let Some(yes) = yes.filter(|_| !changes.is_empty()) else {
-            if yes.is_some() {
+        let only_validates = yes.is_none();
+        if only_validates || changes.is_empty() {
+            if !only_validates {
                 self.showing_if_slow("Checking the machines", async {
                     anyhow::Ok(proposal.check_machines().await?)
                 })
@@ -210,10 +212,11 @@ impl Invocation<'_> {
                 || lines,
             );
             return Ok(Exit::Done);
-        };
+        }
         self.ui.tell(lines);
         if changes.is_destructive() {
-            self.ask(yes, &format!("Change {key}?")).await?;
+            self.ask(yes == Some(true), &format!("Change {key}?"))
+                .await?;
         }
         match self.carry_out(proposal).await {
             Ok(()) => self.report_applied(&key, &changes, start),
@@ -299,23 +302,17 @@ impl Invocation<'_> {
     }
 
     fn report_applied(&self, key: &Key, changes: &Changes, start: Instant) {
-        let seconds = (start.elapsed().as_secs_f64() * 10.0).round() / 10.0;
-        self.ui.result(
-            &json!({ "cluster": key.to_string(), "changes": changes, "seconds": seconds }),
-            || {
-                let hint = format!(
-                    "To use it: careen cluster kubeconfig {key} > {}.kubeconfig",
-                    key.name
-                );
-                [format!(
-                    "Cluster {key} is ready after {}.",
-                    format_duration(start.elapsed())
-                )]
-                .into_iter()
-                .chain(changes.creates.then_some(hint))
-                .collect()
-            },
-        );
+        let seconds = tenths(start.elapsed().as_secs_f64());
+        let took = format_duration(start.elapsed());
+        let mut lines = vec![format!("Cluster {key} is ready after {took}.")];
+        if changes.creates {
+            lines.push(format!(
+                "To use it: careen cluster kubeconfig {key} > {}.kubeconfig",
+                key.name
+            ));
+        }
+        let result = json!({ "cluster": key.to_string(), "changes": changes, "seconds": seconds });
+        self.ui.result(&result, || lines);
     }
 
     async fn delete(

@@ -21,8 +21,16 @@ pub(super) struct Live {
     started: Instant,
     /// When each node is forecast to end, in order.
     expected: Vec<Duration>,
-    /// How many had ended when the run began, how many have now, and when the last one did.
-    ended: Option<(usize, usize, Duration)>,
+    /// `None` until the run has counted its nodes.
+    pace: Option<Pace>,
+}
+
+struct Pace {
+    /// How many nodes had ended when this run began.
+    ended_before: usize,
+    ended: usize,
+    /// When the last of them ended, counted from the start of the run.
+    last_end: Duration,
 }
 
 impl Live {
@@ -31,7 +39,7 @@ impl Live {
             bar,
             started: Instant::now(),
             expected: Vec::new(),
-            ended: None,
+            pace: None,
         }
     }
 
@@ -118,23 +126,26 @@ impl Live {
     /// The forecast, stretched by how the nodes so far compare with it. Without one, their pace alone.
     fn time_left(&mut self, progress: &Progress) -> Option<Duration> {
         let elapsed = self.started.elapsed();
-        let (at_first, ended, at) = match self.ended {
-            None if progress.total == 0 => return None,
-            None => self.ended.insert((progress.ended, progress.ended, elapsed)),
-            Some(ref mut ended) => ended,
-        };
-        if progress.ended != *ended {
-            (*ended, *at) = (progress.ended, elapsed);
+        if self.pace.is_none() && progress.total == 0 {
+            return None;
         }
-        let done = ended.saturating_sub(*at_first);
-        let total = match (
-            self.expected.last(),
-            done.checked_sub(1).and_then(|last| self.expected.get(last)),
-        ) {
-            (Some(total), Some(due)) => total.as_secs_f64() * at.div_duration_f64(*due),
+        let pace = self.pace.get_or_insert(Pace {
+            ended_before: progress.ended,
+            ended: progress.ended,
+            last_end: elapsed,
+        });
+        if progress.ended != pace.ended {
+            pace.ended = progress.ended;
+            pace.last_end = elapsed;
+        }
+        let done = pace.ended.saturating_sub(pace.ended_before);
+        let last_was_due = done.checked_sub(1).and_then(|last| self.expected.get(last));
+        let total = match (self.expected.last(), last_was_due) {
+            (Some(total), Some(due)) => total.as_secs_f64() * pace.last_end.div_duration_f64(*due),
             (Some(total), None) => total.as_secs_f64(),
             (None, _) => {
-                at.as_secs_f64() * progress.total.saturating_sub(*at_first) as f64 / done as f64
+                let to_do = progress.total.saturating_sub(pace.ended_before);
+                pace.last_end.as_secs_f64() * to_do as f64 / done as f64
             }
         };
         Duration::try_from_secs_f64(total)
@@ -168,7 +179,9 @@ fn node_lines(node: &NodeProgress, width: usize, now: Timestamp) -> Vec<String> 
             .take(shown)
             .flat_map(|blocker| blocker_lines(blocker, now)),
     );
-    lines.extend((notable > shown).then(|| format!("    and {} more", notable - shown)));
+    if notable > shown {
+        lines.push(format!("    and {} more", notable - shown));
+    }
     lines
 }
 
@@ -177,10 +190,9 @@ fn blocker_lines(blocker: &Blocker, now: Timestamp) -> Vec<String> {
     if cause.is_routine() {
         return vec![format!("    {}", style(cause).dim())];
     }
-    let remedy =
-        (between(blocker.since, now) > REMEDY_AFTER).then(|| format!("      → {}", cause.remedy()));
-    [format!("    {}", style(cause).yellow())]
-        .into_iter()
-        .chain(remedy)
-        .collect()
+    let mut lines = vec![format!("    {}", style(cause).yellow())];
+    if between(blocker.since, now) > REMEDY_AFTER {
+        lines.push(format!("      → {}", cause.remedy()));
+    }
+    lines
 }
