@@ -5,7 +5,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::Value;
 
-use super::options::RollOptions;
+use super::options::RollFields;
 use crate::{Error, Result};
 
 /// A custom resource of any kind. Its spec is read later, so that a bad one is a condition and not a broken watch.
@@ -35,7 +35,7 @@ impl Object {
             // serde loses the path inside a flattened struct, so those options are read once more on their own.
             let error = match error.path().iter().next() {
                 Some(_) => error,
-                None => serde_path_to_error::deserialize::<_, RollOptions>(&self.spec)
+                None => serde_path_to_error::deserialize::<_, RollFields>(&self.spec)
                     .err()
                     .unwrap_or(error),
             };
