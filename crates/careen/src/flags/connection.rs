@@ -177,7 +177,7 @@ impl Connection {
         ));
         options.request_timeout = self
             .request_timeout
-            .and_then(super::limit)
+            .and_then(careen_plan::none_if_zero)
             .unwrap_or(options.request_timeout);
         options.page_size = self.chunk_size;
         options
