@@ -59,7 +59,7 @@ impl fmt::Display for Cause {
                 let pods = if *needed == 1 { "pod" } else { "pods" };
                 write!(
                     f,
-                    "{pod}: budget {} needs {needed} healthy {pods}, has {healthy}",
+                    "{pod}: PDB {} needs {needed} healthy {pods}, has {healthy}",
                     budget.name
                 )?;
                 append(f, "; ", unready)
@@ -69,18 +69,14 @@ impl fmt::Display for Cause {
                 budget,
                 detail,
             } => {
-                write!(
-                    f,
-                    "{pod}: Kubernetes has not computed budget {}",
-                    budget.name
-                )?;
+                write!(f, "{pod}: Kubernetes has not computed PDB {}", budget.name)?;
                 append(f, "; ", detail)
             }
             Self::TwoBudgets { pod, budgets } => {
                 let names = some_of(budgets.iter().map(|budget| &budget.name));
                 write!(
                     f,
-                    "{pod} is under more than one budget ({names}), which the Eviction API refuses"
+                    "{pod} is under more than one PDB ({names}), which the Eviction API refuses"
                 )
             }
             Self::ImpliedBudget {
@@ -92,7 +88,7 @@ impl fmt::Display for Cause {
             } => {
                 write!(
                     f,
-                    "{pod}: {} has no budget and is down to {serving} of {expected} pods",
+                    "{pod}: {} has no PDB and is down to {serving} of {expected} pods",
                     app.name
                 )?;
                 append(f, "; ", unready)
@@ -113,7 +109,7 @@ impl fmt::Display for Cause {
             Self::NoRoom { pod, detail } => {
                 write!(f, "{pod}: its replacement finds no room: {detail}")
             }
-            Self::RateLimit => f.write_str("its pods wait their turn under the limit on requests"),
+            Self::RateLimit => f.write_str("its pods are queued behind the rate limit on requests"),
             Self::SurgeLimit { app, max_surge } => {
                 write!(f, "{app} is at its maxSurge of {max_surge}")
             }
@@ -211,7 +207,7 @@ impl fmt::Display for Cause {
                 node,
                 detail,
             } => {
-                write!(f, "plugin {plugin} has not had its PostDrain for {node}")?;
+                write!(f, "plugin {plugin} has a pending PostDrain for {node}")?;
                 append(f, ": ", detail)
             }
             Self::Paused { .. } => f.write_str("the roll is paused"),

@@ -280,7 +280,7 @@ impl Cause {
                 unready: Some(unready),
                 ..
             } => Remedy::text(format!(
-                "the budget opens once {} is ready",
+                "the PDB allows a disruption once {} is ready",
                 unready.pod.name
             )),
             Self::Budget {
@@ -288,7 +288,7 @@ impl Cause {
             } => Remedy::text(format!(
                 "it counts an eviction of {pod} that has not happened, for two minutes at most"
             )),
-            Self::Budget { .. } => Remedy::text("add a replica, or relax the budget"),
+            Self::Budget { .. } => Remedy::text("add a replica, or relax the PDB"),
             Self::BudgetNotComputed { budget, .. } => Remedy::text(format!(
                 "see `kubectl describe pdb -n {} {}`",
                 budget.namespace, budget.name
@@ -297,7 +297,7 @@ impl Cause {
                 Remedy::text("change their selectors so that only one matches")
             }
             Self::ImpliedBudget { .. } => {
-                Remedy::text("wait for the replacement, give the app a budget")
+                Remedy::text("wait for the replacement, give the app a PDB")
                     .or_set(OptionName::AllowDowntime)
             }
             Self::Webhook { .. } => {
@@ -431,7 +431,7 @@ impl Cause {
             Self::DaemonNotReady { .. } => Remedy::text("see that pod's events and logs"),
             Self::ActionFailed { node, .. } => Remedy::text(format!(
                 "fix the cause and run the same command again, \
-                 or give it back with `careen uncordon {node}`"
+                 or return the node to service with `careen uncordon {node}`"
             )),
 
             // Anywhere.

@@ -35,10 +35,13 @@ async fn a_budget_with_its_counts_and_the_unready_pod_that_keeps_it_shut() {
     let proxy = Proxy::start(&pool).await;
 
     let text =
-        "budget/db-1: budget db needs 1 healthy pod, has 1; db-0 is not ready (CrashLoopBackOff)";
+        "budget/db-1: PDB db needs 1 healthy pod, has 1; db-0 is not ready (CrashLoopBackOff)";
     let blocker = blocked(&pool, &proxy.flag(), text).await;
 
-    assert_eq!(blocker["remedy"], "the budget opens once db-0 is ready");
+    assert_eq!(
+        blocker["remedy"],
+        "the PDB allows a disruption once db-0 is ready"
+    );
     assert_eq!(
         (&blocker["kind"], &blocker["budget"]),
         (&json!("budget"), &json!("budget/db"))
@@ -65,7 +68,7 @@ async fn a_budget_that_counts_an_eviction_which_never_happened() {
     ))
     .await
     .exits(0);
-    let blocker = blocked(&pool, "", "budget db needs").await;
+    let blocker = blocked(&pool, "", "PDB db needs").await;
     assert_eq!(
         blocker["remedy"],
         "it counts an eviction of db-0 that has not happened, for two minutes at most"
@@ -80,7 +83,7 @@ async fn two_budgets_on_one_pod() {
     second["metadata"]["name"] = json!("again");
     pool.deploy_on(0, [app]).await;
     pool.apply([second]).await;
-    let blocker = blocked(&pool, "", "is under more than one budget (again, web)").await;
+    let blocker = blocked(&pool, "", "is under more than one PDB (again, web)").await;
     assert_eq!(
         blocker["remedy"],
         "change their selectors so that only one matches"

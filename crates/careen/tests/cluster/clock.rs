@@ -74,7 +74,7 @@ async fn a_timeout_takes_as_long_when_the_clock_is_stepped() {
         set_offset(&pool, "+0");
         let started = Instant::now();
         let mut drain = start(&pool, &library, "drain N0 --timeout 6s");
-        drain.says("budget").await;
+        drain.says("PDB").await;
         set_offset(&pool, offset);
         assert_ne!(drain.finish().await.status, Some(0));
         assert!(

@@ -191,7 +191,7 @@ async fn a_post_drain_that_cannot_be_delivered_stays_on_record() {
         return;
     };
     pool.write("always-PostDrain", "error");
-    let owed = "plugin array has not had its PostDrain for owing-n0: the array is rebuilding";
+    let owed = "plugin array has a pending PostDrain for owing-n0: the array is rebuilding";
     let mut roll = pool.start_roll("POOL", Pool::NOTE);
     roll.says(owed).await;
     assert_eq!(
@@ -222,7 +222,7 @@ async fn a_post_drain_that_cannot_be_delivered_stays_on_record() {
     pool.run("uncordon N1 --no-plugins")
         .await
         .exits(3)
-        .says("has not had its PostDrain for owing-n1");
+        .says("has a pending PostDrain for owing-n1");
     pool.run("plugin forget array")
         .await
         .exits(0)

@@ -150,6 +150,6 @@ async fn a_snapshot_holds_no_secret_and_a_rehearsal_tells_what_the_roll_then_doe
     rehearse(&pool, "N1 --from later.json --speed 10 --node-timeout 1m")
         .await
         .exits(3)
-        .says("budget stuck")
+        .says("PDB stuck")
         .says("copy in Kubernetes v1.34");
 }

@@ -195,7 +195,7 @@ async fn a_node_that_looks_blocked_goes_last_is_opened_again_and_alone_is_tried_
         .roll("POOL --node-timeout 8s", Pool::NOTE)
         .await
         .exits(3)
-        .says("budget db needs 1 healthy pod, has 1");
+        .says("PDB db needs 1 healthy pod, has 1");
     assert_eq!(first.results(), ["leftOver", "done", "done"]);
     let closed: Vec<_> = referee
         .finish()

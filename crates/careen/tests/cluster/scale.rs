@@ -300,7 +300,7 @@ async fn a_drain_sees_the_app_of_a_pod_that_arrives_late_from_another_namespace(
         .await;
     // A refusal from the server would not have the budget's counts.
     drain
-        .says("late: budget guard needs 1 healthy pod, has 1")
+        .says("late: PDB guard needs 1 healthy pod, has 1")
         .await;
 }
 
@@ -399,7 +399,7 @@ async fn only_a_few_events_are_under_way_at_once_and_the_rest_follow() {
         proxy.flag()
     ));
     for name in &names {
-        drain.says(&format!("budget {name}")).await;
+        drain.says(&format!("PDB {name}")).await;
     }
     eventually("the first are under way", async || {
         proxy.count("/events") >= 8

@@ -248,7 +248,7 @@ async fn a_node_that_does_not_drain_is_never_deleted() {
         .await
         .exits(3)
         .says("nothing was changed")
-        .says("budget db needs 1 healthy pod");
+        .says("PDB db needs 1 healthy pod");
     assert_eq!(
         (
             place.nodes("web").await.len(),
@@ -267,7 +267,7 @@ async fn a_node_that_does_not_drain_is_never_deleted() {
         place.status().await["lastError"]
             .as_str()
             .unwrap()
-            .contains("budget db")
+            .contains("PDB db")
     );
     assert_eq!(
         (

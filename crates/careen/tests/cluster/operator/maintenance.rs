@@ -61,10 +61,10 @@ async fn a_node_goes_through_each_state_and_is_given_back() {
 
     let referee = it.referee().await;
     want("Drained").await;
-    let blocker = &it.until(IT, "InProgress", "budget").await["blockers"][0];
+    let blocker = &it.until(IT, "InProgress", "PDB").await["blockers"][0];
     assert_eq!(
         [&blocker["kind"], &blocker["remedy"]],
-        ["budget", "add a replica, or relax the budget"]
+        ["budget", "add a replica, or relax the PDB"]
     );
     it.until_conditions(0, &["DrainInProgress"]).await;
     let metric = "careen_blocker_age_seconds{kind=\"budget\",node=\"op-n0\"}";
