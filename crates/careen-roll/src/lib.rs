@@ -9,17 +9,18 @@ mod abandoned;
 mod command;
 mod control;
 mod cordon;
-mod debts;
 mod drain;
 mod error;
 mod events;
 mod executor;
 mod fields;
 mod holder;
+mod lease_lock;
 mod local_volumes;
 mod machines;
 mod perform;
 mod plugins;
+mod post_drains;
 mod reboot;
 mod resources;
 mod rights;
@@ -40,16 +41,17 @@ pub use drain::Drain;
 pub use error::{Error, Result};
 pub use fields::of as fields_of;
 pub use holder::{digest, identity, is_dead};
+pub use lease_lock::{HeldLease, LeaseLock, LeaseLost, LeaseTiming};
 pub use machines::Machines;
 pub use plugins::{Found, FoundPlugin, PluginError, PluginSetup, Plugins, Webhook};
 pub use roll::{
     APPLY_LABEL, APPLY_PREFIX, OPERATOR_PREFIX, PreparedRoll, check_name, default_name,
 };
 pub use snapshot::list_for_snapshot;
-pub use status::{DetachedPod, NodeStatus, Owed, RollState, RollStatus, Status};
+pub use status::{DetachedPod, NodeStatus, PostDrainStatus, RollState, RollStatus, Status};
 use tokio_util::sync::CancellationToken;
 
-/// One user's way into one cluster. Every command is a method of it.
+/// One user's connection to one cluster. Every command is a method of it.
 #[derive(Clone)]
 pub struct Session {
     pub client: Client,

@@ -7,7 +7,7 @@ use std::{
 };
 
 use careen_kube::{Resource, patiently};
-use careen_plan::{RollRef, RollSpec, Selection};
+use careen_plan::{Action, RollOptions, RollRef, RollSpec, Selection};
 use careen_roll::Commands;
 use serde::de::IgnoredAny;
 use serde_json::{Value, json};
@@ -24,7 +24,7 @@ const GATE_TIMEOUT: Duration = Duration::from_secs(10 * 60);
 
 pub(super) struct Controller<'o> {
     pub(super) operator: &'o Operator,
-    kind: Kind,
+    pub(super) kind: Kind,
     /// The object as it was when the work under way began.
     pub(super) object: RefCell<Arc<Object>>,
     /// The status as it should be. [`Self::publish`] writes it.
@@ -149,15 +149,26 @@ impl<'o> Controller<'o> {
         Ok(())
     }
 
-    /// The object's roll over these nodes, with no action yet.
-    pub(super) fn roll_spec(&self, selection: Selection) -> RollSpec {
+    /// The object's roll over these nodes.
+    pub(super) fn roll_spec(
+        &self,
+        selection: Selection,
+        action: Action,
+        options: RollOptions,
+    ) -> RollSpec {
         let roll = RollRef {
             namespace: self.operator.settings.state_namespace.clone(),
             name: self.roll_name(),
         };
-        RollSpec {
-            has_action: false,
-            ..RollSpec::new(roll, selection)
+        options.into_spec(roll, selection, action)
+    }
+
+    /// Reboots the nodes that report that they need it, with the operator's own image and command.
+    pub(super) fn reboot_action(&self) -> Action {
+        Action::Reboot {
+            pod: self.operator.settings.reboot.clone(),
+            after_command: false,
+            if_required: true,
         }
     }
 

@@ -7,8 +7,8 @@ use std::{
 };
 
 use careen_plan::{
-    Assumptions, Cause, Ending, Expect, Halt, Job, NodeResult, Phase, Report, RollSpec, Window,
-    between, forecast, some_of,
+    Assumptions, Cause, Ending, Halt, Job, NodeResult, Phase, Report, RollSpec, Window, between,
+    forecast, some_of,
 };
 use careen_roll::{PreparedRoll, Session};
 use jiff::Timestamp;
@@ -158,14 +158,10 @@ impl Controller<'_> {
     }
 
     fn policy_roll(&self, wanted: &PolicySpec) -> RollSpec {
+        let selection = wanted.node_selector.selection();
         RollSpec {
-            reboot: Some(self.operator.settings.reboot.clone()),
-            expect: Some(Expect::Reboot),
-            if_required: true,
             keeps_failures: true,
-            ..wanted
-                .options
-                .apply_to(self.roll_spec(wanted.node_selector.selection()))
+            ..self.roll_spec(selection, self.reboot_action(), wanted.options.to_options())
         }
     }
 

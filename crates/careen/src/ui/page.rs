@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, fmt, time::Duration};
 use careen_plan::{NodeResult, Report, format_duration};
 use maud::{DOCTYPE, Markup, PreEscaped, html};
 
-use super::{counted, summary};
+use super::{summary, text::counted};
 use crate::timeline::{AppLine, NodeLine, Timeline};
 
 /// The page shows this many apps and this many blockers. The JSON has all.
@@ -65,7 +65,7 @@ impl Page<'_> {
         for node in &self.report.nodes {
             for blocker in &node.blockers {
                 let message = blocker.cause.to_string();
-                let remedy = blocker.cause.remedy();
+                let remedy = blocker.cause.remedy().to_string();
                 rows.push(blocker_row(&node.name, "at the end", &message, &remedy));
             }
         }
