@@ -6,8 +6,8 @@ use std::{
     sync::Arc,
 };
 
+use careen_executor::{Machines, PluginSetup, Session, Update};
 use careen_kube::Client;
-use careen_roll::{Machines, PluginSetup, Session, Update};
 use serde_json::Value;
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 

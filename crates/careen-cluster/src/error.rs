@@ -1,6 +1,7 @@
 use std::fmt;
 
-use careen_plan::{Forecast, Report};
+use careen_forecast::Forecast;
+use careen_planner::Report;
 
 use crate::{Key, Problems};
 
@@ -49,14 +50,14 @@ pub enum Error {
     #[error(transparent)]
     Kube(#[from] careen_kube::Error),
     #[error(transparent)]
-    Roll(#[from] careen_roll::Error),
+    Roll(#[from] careen_executor::Error),
     #[error(transparent)]
-    Plugin(#[from] careen_roll::PluginError),
+    Plugin(#[from] careen_executor::PluginError),
 }
 
 /// The first node that has a blocker, with that blocker.
 fn left_over<'a>(
-    mut nodes: impl Iterator<Item = (&'a String, &'a Vec<careen_plan::Blocker>)>,
+    mut nodes: impl Iterator<Item = (&'a String, &'a Vec<careen_planner::Blocker>)>,
     what: &str,
 ) -> String {
     match nodes.find_map(|(name, blockers)| Some((name, &blockers.first()?.cause))) {

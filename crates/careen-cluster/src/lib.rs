@@ -2,7 +2,7 @@
 //!
 //! [`Clusters::propose`] compares a spec with what exists and checks the change. Running the
 //! [`Proposal`] takes one step after another until nothing differs. Nodes leave only through
-//! `careen-roll`, and a [provider](providers) only supplies machines.
+//! `careen-executor`, and a [provider](providers) only supplies machines.
 //!
 //! This crate serves the `careen` program. Its Rust interface is not stable.
 

@@ -2,8 +2,8 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
+use careen_executor::APPLY_LABEL;
 use careen_kube::{Client, ConnectOptions, DeleteOptions, Resource, Selectors, patiently};
-use careen_roll::APPLY_LABEL;
 use serde::{Deserialize, Serialize};
 
 use serde_json::{Value, json};
@@ -146,7 +146,7 @@ pub(crate) fn as_it_will_be(
     version: Version,
     name: String,
     old: Option<&Node>,
-) -> Option<careen_plan::Node> {
+) -> Option<careen_model::Node> {
     let mut machine = Machine::new(pool, version, &[]);
     machine.inheritance = old.map(|old| old.inheritance(&machine));
     let Inheritance {
@@ -205,7 +205,7 @@ impl Node {
     pub(crate) fn is_held(&self) -> bool {
         self.metadata
             .annotations
-            .contains_key(careen_plan::Node::MAINTENANCE)
+            .contains_key(careen_model::Node::MAINTENANCE)
     }
 
     pub(crate) fn is_cordoned(&self) -> bool {
@@ -249,7 +249,7 @@ impl Node {
             self.status
                 .capacity
                 .get(name)
-                .and_then(|text| careen_plan::parse_quantity(text))
+                .and_then(|text| careen_model::parse_quantity(text))
                 .unwrap_or(0.0)
         };
         Size::custom(

@@ -157,7 +157,7 @@ pub(crate) struct Machine {
     pub(crate) is_lost: bool,
     /// The claims whose data is on it. They are looked up for each decision, and never stored.
     #[serde(skip)]
-    pub(crate) local_claims: Vec<careen_plan::Key>,
+    pub(crate) local_claims: Vec<careen_model::Key>,
     /// Its certificates are still to be renewed.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub(crate) renews_certificates: bool,

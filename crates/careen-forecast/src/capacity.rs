@@ -20,7 +20,11 @@ pub struct Unplaced {
 
 /// `retirements` are the nodes that go, each with its successor if it has one. A pod that is
 /// failing or pending already is not counted, so an app that is broken today loses nothing.
-pub fn unplaced_apps(cluster: &ClusterState, retirements: &BTreeMap<String, Option<Node>>, now: Timestamp) -> BTreeMap<App, Unplaced> {
+pub fn unplaced_apps(
+    cluster: &ClusterState,
+    retirements: &BTreeMap<String, Option<Node>>,
+    now: Timestamp,
+) -> BTreeMap<App, Unplaced> {
     let mut model = Model::new(cluster.clone(), Assumptions::default(), now);
     model.ignores_pdbs = true;
     let before = placed_pods(&model);
@@ -34,13 +38,27 @@ pub fn unplaced_apps(cluster: &ClusterState, retirements: &BTreeMap<String, Opti
     let remaining = placed_pods(&model);
 
     let mut unplaced = BTreeMap::new();
-    for pod in model.cluster.unready_pods().filter(|pod| pod.node.is_none()) {
-        let Some(app) = model.cluster.app_name_of(pod) else { continue };
-        let Some(Trouble::Unschedulable(reason)) = &pod.trouble else { continue };
+    for pod in model
+        .cluster
+        .unready_pods()
+        .filter(|pod| pod.node.is_none())
+    {
+        let Some(app) = model.cluster.app_name_of(pod) else {
+            continue;
+        };
+        let Some(Trouble::Unschedulable(reason)) = &pod.trouble else {
+            continue;
+        };
         let count = |pods: &BTreeMap<App, usize>| pods.get(&app).copied().unwrap_or(0);
         let pods = count(&before).saturating_sub(count(&remaining));
         if pods > 0 {
-            unplaced.insert(app, Unplaced { pods, reason: reason.clone() });
+            unplaced.insert(
+                app,
+                Unplaced {
+                    pods,
+                    reason: reason.clone(),
+                },
+            );
         }
     }
     unplaced
@@ -63,7 +81,8 @@ fn retire(model: &mut Model, name: &str, successor: Option<Node>) {
 fn placed_pods(model: &Model) -> BTreeMap<App, usize> {
     let mut counts = BTreeMap::new();
     for pod in model.cluster.pods() {
-        let is_placed = pod.is_live() && pod.node.is_some() && !pod.is_detached() && !model.is_broken(pod);
+        let is_placed =
+            pod.is_live() && pod.node.is_some() && !pod.is_detached() && !model.is_broken(pod);
         if is_placed && let Some(app) = model.cluster.app_name_of(pod) {
             *counts.entry(app).or_default() += 1;
         }

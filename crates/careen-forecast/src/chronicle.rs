@@ -2,8 +2,13 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
-use careen_model::{App, ClusterState, HashMap, Key, Misfit, Name, Pod, PodPolicy, RollSpec, Uid, between};
-use careen_planner::{Cause, Disposition, NoSurge, NodeReport, NodeResult, Note, Operation, Report, Stage, disposition, may_surge};
+use careen_model::{
+    App, ClusterState, HashMap, Key, Misfit, Name, Pod, PodPolicy, RollSpec, Uid, between,
+};
+use careen_planner::{
+    Cause, Disposition, NoSurge, NodeReport, NodeResult, Note, Operation, Report, Stage,
+    disposition, may_surge,
+};
 use jiff::Timestamp;
 
 use crate::{
@@ -51,9 +56,22 @@ struct Availability {
 }
 
 impl<'a> Chronicle<'a> {
-    pub(crate) fn new(cluster: &'a ClusterState, policy: &'a PodPolicy, operation: &Operation, began: Timestamp) -> Self {
+    pub(crate) fn new(
+        cluster: &'a ClusterState,
+        policy: &'a PodPolicy,
+        operation: &Operation,
+        began: Timestamp,
+    ) -> Self {
         let serving = cluster.serving_apps().into_iter();
-        let apps = serving.map(|(app, serving)| (app, Availability { serving, ..Availability::default() }));
+        let apps = serving.map(|(app, serving)| {
+            (
+                app,
+                Availability {
+                    serving,
+                    ..Availability::default()
+                },
+            )
+        });
         let topology_key = match operation {
             Operation::Roll(spec) => spec.topology_key.clone(),
             _ => Some(RollSpec::ZONE_LABEL.into()),
@@ -75,7 +93,10 @@ impl<'a> Chronicle<'a> {
     pub(crate) fn note(&mut self, note: &Note, now: Timestamp) {
         let elapsed = between(self.began, now);
         match note {
-            Note::Entered { node, stage: Stage::Admitted | Stage::Draining } => {
+            Note::Entered {
+                node,
+                stage: Stage::Admitted | Stage::Draining,
+            } => {
                 self.times_of(node).start.get_or_insert(elapsed);
             }
             Note::Entered { node, .. } => {
@@ -85,7 +106,8 @@ impl<'a> Chronicle<'a> {
                 self.times_of(&report.name).end.get_or_insert(elapsed);
             }
             Note::Evicting { node, pod, plain } => {
-                self.evictions.insert((node.into(), pod.clone()), plain.clone().map(Box::new));
+                self.evictions
+                    .insert((node.into(), pod.clone()), plain.clone().map(Box::new));
             }
             _ => {}
         }
@@ -101,7 +123,10 @@ impl<'a> Chronicle<'a> {
         for event in model.events.drain(..) {
             match event {
                 Event::Serving(pod, is_serving) => self.note_serving(&pod, is_serving, now),
-                Event::Created { replacement, original } => {
+                Event::Created {
+                    replacement,
+                    original,
+                } => {
                     let ancestor = self.ancestors.get(&original.uid).unwrap_or(&original.key);
                     self.ancestors.insert(replacement, ancestor.clone());
                 }
@@ -118,12 +143,17 @@ impl<'a> Chronicle<'a> {
         if pod.has_succeeded() {
             return;
         }
-        let Some(name) = self.cluster.app_name_of(pod) else { return };
+        let Some(name) = self.cluster.app_name_of(pod) else {
+            return;
+        };
         let app = self.apps.entry(name).or_default();
-        app.serving = app.serving.saturating_add_signed(if is_serving { 1 } else { -1 });
+        app.serving = app
+            .serving
+            .saturating_add_signed(if is_serving { 1 } else { -1 });
         if app.serving == 0 {
             let eviction = self.evictions.get(&eviction_key(pod)).cloned().flatten();
-            app.reason.get_or_insert(eviction.map_or(NoSurge::GivenUp, |why| *why));
+            app.reason
+                .get_or_insert(eviction.map_or(NoSurge::GivenUp, |why| *why));
             app.down_since = Some(now);
         } else if let Some(since) = app.down_since.take() {
             app.downtime += between(since, now);
@@ -143,7 +173,11 @@ impl<'a> Chronicle<'a> {
         for uid in Vec::from_iter(self.pending.keys().cloned()) {
             self.end_wait(&uid, Timestamp::MAX);
         }
-        let mut nodes: Vec<_> = report.nodes.into_iter().map(|node| self.forecast_of_node(node)).collect();
+        let mut nodes: Vec<_> = report
+            .nodes
+            .into_iter()
+            .map(|node| self.forecast_of_node(node))
+            .collect();
         nodes.sort_by_key(|node| node.start.unwrap_or(Duration::MAX));
         let started = nodes.iter().filter(|node| node.start.is_some());
         let pods = started.flat_map(|node| self.cluster.pods_on(&node.name));
@@ -153,7 +187,12 @@ impl<'a> Chronicle<'a> {
         for (App { kind, key }, found) in BTreeMap::from_iter(self.apps) {
             if let Some(reason) = found.reason {
                 let duration = found.down_since.is_none().then_some(found.downtime);
-                downtime.push(Downtime { kind, app: key, duration, reason });
+                downtime.push(Downtime {
+                    kind,
+                    app: key,
+                    duration,
+                    reason,
+                });
             }
         }
         Forecast {
@@ -163,12 +202,27 @@ impl<'a> Chronicle<'a> {
             downtime,
             work,
             pending_post_drains: report.pending_post_drains,
-            no_room: self.no_room.into_iter().map(|(pod, nodes)| NoRoom { pod, nodes }).collect(),
+            no_room: self
+                .no_room
+                .into_iter()
+                .map(|(pod, nodes)| NoRoom { pod, nodes })
+                .collect(),
         }
     }
 
-    fn forecast_of_node(&self, NodeReport { name, result, blockers }: NodeReport) -> NodeForecast {
-        let NodeTimes { start, mut drained, end } = self.times.get(&name).copied().unwrap_or_default();
+    fn forecast_of_node(
+        &self,
+        NodeReport {
+            name,
+            result,
+            blockers,
+        }: NodeReport,
+    ) -> NodeForecast {
+        let NodeTimes {
+            start,
+            mut drained,
+            end,
+        } = self.times.get(&name).copied().unwrap_or_default();
         // A drain has no stage after the draining.
         if result == NodeResult::Done {
             drained = drained.or(end);
@@ -176,11 +230,26 @@ impl<'a> Chronicle<'a> {
         let mut pods = Vec::new();
         if start.is_some() || matches!(result, NodeResult::LeftOver | NodeResult::Failed) {
             let on_node = self.cluster.pods_on(&name);
-            pods.extend(on_node.map(|pod| PodForecast { pod: pod.key.clone(), disposition: self.disposition_of(pod) }));
+            pods.extend(on_node.map(|pod| PodForecast {
+                pod: pod.key.clone(),
+                disposition: self.disposition_of(pod),
+            }));
         }
         let labels = self.cluster.node(&name).map(|node| &node.labels);
-        let domain = self.topology_key.as_ref().and_then(|key| labels?.get(key).cloned());
-        NodeForecast { name, domain, result, start, drained, end: start.and(end), pods, blockers }
+        let domain = self
+            .topology_key
+            .as_ref()
+            .and_then(|key| labels?.get(key).cloned());
+        NodeForecast {
+            name,
+            domain,
+            result,
+            start,
+            drained,
+            end: start.and(end),
+            pods,
+            blockers,
+        }
     }
 
     fn disposition_of(&self, pod: &Pod) -> PodDisposition {
@@ -194,7 +263,9 @@ impl<'a> Chronicle<'a> {
                     // The run never came to it, so this is what was intended.
                     None => may_surge(self.cluster, self.policy, pod).err(),
                 };
-                not_surged.map_or(PodDisposition::Surged, |reason| PodDisposition::Evicted { reason })
+                not_surged.map_or(PodDisposition::Surged, |reason| PodDisposition::Evicted {
+                    reason,
+                })
             }
         }
     }
@@ -206,10 +277,16 @@ impl<'a> Chronicle<'a> {
         let disposition = match disposition(self.cluster, self.policy, pod, self.began) {
             Disposition::Awaited(Cause::Finishing { .. }) => WorkDisposition::GivenTime,
             Disposition::Awaited(_) => WorkDisposition::Awaited,
-            Disposition::Leaves if self.evictions.contains_key(&eviction_key(pod)) => WorkDisposition::CutShort,
+            Disposition::Leaves if self.evictions.contains_key(&eviction_key(pod)) => {
+                WorkDisposition::CutShort
+            }
             Disposition::Leaves | Disposition::Stays(_) | Disposition::Refused(_) => return None,
         };
-        Some(Work { pod: pod.key.clone(), node: pod.node.as_deref()?.to_owned(), disposition })
+        Some(Work {
+            pod: pod.key.clone(),
+            node: pod.node.as_deref()?.to_owned(),
+            disposition,
+        })
     }
 }
 

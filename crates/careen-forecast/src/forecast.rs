@@ -128,4 +128,3 @@ impl Forecast {
         self.pending_post_drains.extend(next.pending_post_drains);
     }
 }
-

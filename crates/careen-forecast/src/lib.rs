@@ -20,7 +20,12 @@ mod tests;
 pub use answers::Answers;
 pub use assumptions::Assumptions;
 pub use capacity::{Unplaced, unplaced_apps};
-pub use forecast::{Downtime, Forecast, NoRoom, NodeForecast, PodDisposition, PodForecast, Work, WorkDisposition};
+pub use forecast::{
+    Downtime, Forecast, NoRoom, NodeForecast, PodDisposition, PodForecast, Work, WorkDisposition,
+};
 pub use model::Startups;
 pub use run::forecast;
-pub use snapshot::{Essentials, InputError, ListedKind, Listing, ObjectError, Snapshot, SnapshotError, Unchecked, snapshot_kinds};
+pub use snapshot::{
+    Essentials, InputError, ListedKind, Listing, ObjectError, Snapshot, SnapshotError, Unchecked,
+    snapshot_kinds,
+};

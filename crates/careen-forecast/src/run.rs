@@ -2,8 +2,12 @@
 
 use std::time::Duration;
 
-use careen_model::{Action, ClusterState, Ending, Lease, Node, PodPolicy, RollSpec, after, between};
-use careen_planner::{Disposition, Note, Operation, Outcome, Planner, Report, Stage, Step, disposition};
+use careen_model::{
+    Action, ClusterState, Ending, Lease, Node, PodPolicy, RollSpec, after, between,
+};
+use careen_planner::{
+    Disposition, Note, Operation, Outcome, Planner, Report, Stage, Step, disposition,
+};
 use jiff::Timestamp;
 
 use crate::{Assumptions, Forecast, chronicle::Chronicle, model::Model};
@@ -20,7 +24,13 @@ const LONGEST_BACKLOG: Duration = Duration::from_secs(3);
 const HORIZON: Duration = Duration::from_secs(30 * 60);
 const ONE_YEAR: Duration = Duration::from_secs(365 * 24 * 60 * 60);
 
-pub fn forecast(cluster: &ClusterState, mut operation: Operation, policy: &PodPolicy, assumptions: &Assumptions, now: Timestamp) -> Forecast {
+pub fn forecast(
+    cluster: &ClusterState,
+    mut operation: Operation,
+    policy: &PodPolicy,
+    assumptions: &Assumptions,
+    now: Timestamp,
+) -> Forecast {
     let mut model = Model::new(cluster.clone(), assumptions.clone(), now);
     model.ignores_pdbs = policy.disable_eviction;
     prepare(&mut model, &mut operation);
@@ -29,7 +39,15 @@ pub fn forecast(cluster: &ClusterState, mut operation: Operation, policy: &PodPo
     // The rate limit is accounted for at the end instead, which takes far fewer passes.
     planner.tuning.max_in_flight = usize::MAX;
 
-    let mut run = Run { model, planner, chronicle, policy, began: now, requests: 0, requests_a_second: assumptions.requests_a_second };
+    let mut run = Run {
+        model,
+        planner,
+        chronicle,
+        policy,
+        began: now,
+        requests: 0,
+        requests_a_second: assumptions.requests_a_second,
+    };
     let report = loop {
         if let Some(report) = run.pass() {
             break report;
@@ -56,13 +74,20 @@ impl Run<'_> {
         let effects = self.planner.reconcile(&self.model.cluster, now);
         for note in &effects.notes {
             self.chronicle.note(note, now);
-            if let Note::Entered { node, stage: Stage::Draining } = note {
+            if let Note::Entered {
+                node,
+                stage: Stage::Draining,
+            } = note
+            {
                 self.finish_awaited_work(node);
             }
         }
         if let Some(end) = effects.end {
             // `RollSpec::check_records` has ruled out what could halt a run that has the cluster to itself.
-            return Some(end.unwrap_or(Report { outcome: Ending::Incomplete, ..Report::default() }));
+            return Some(end.unwrap_or(Report {
+                outcome: Ending::Incomplete,
+                ..Report::default()
+            }));
         }
 
         let next_pass = if effects.steps.is_empty() {
@@ -108,7 +133,12 @@ impl Run<'_> {
     fn finish_awaited_work(&mut self, node: &str) {
         let (cluster, now) = (&self.model.cluster, self.model.now);
         let work = cluster.pods_on(node).filter(|pod| pod.runs_to_completion);
-        let awaited = work.filter(|pod| matches!(disposition(cluster, self.policy, pod, now), Disposition::Awaited(_)));
+        let awaited = work.filter(|pod| {
+            matches!(
+                disposition(cluster, self.policy, pod, now),
+                Disposition::Awaited(_)
+            )
+        });
         for pod in Vec::from_iter(awaited.cloned()) {
             self.model.complete_after(&pod, Duration::ZERO);
         }
@@ -154,7 +184,10 @@ fn prepare(model: &mut Model, operation: &mut Operation) {
             timeout.get_or_insert(HORIZON);
             for name in nodes {
                 if let Some(node) = model.cluster.node(name) {
-                    model.put_node(Node { cordoned: true, ..Node::clone(node) });
+                    model.put_node(Node {
+                        cordoned: true,
+                        ..Node::clone(node)
+                    });
                 }
             }
         }
@@ -169,7 +202,11 @@ fn prepare_roll(model: &mut Model, spec: &mut RollSpec) {
     // In the model, whatever is expected happens in a command, even if none is run in earnest.
     model.expect = spec.action.expect();
     match &mut spec.action {
-        Action::Await(expect) => spec.action = Action::Run { expect: Some(*expect) },
+        Action::Await(expect) => {
+            spec.action = Action::Run {
+                expect: Some(*expect),
+            }
+        }
         Action::Reboot { after_command, .. } => *after_command = true,
         _ => {}
     }

@@ -8,7 +8,10 @@ use std::sync::Arc;
 
 use serde_json::Value;
 
-use crate::{Attachment, BatchJob, Claim, ClusterState, Deployment, Kind, Lease, NetworkPolicy, Node, Pdb, Pod, ReplicaSet, Service, StatefulSet, Volume, Webhooks};
+use crate::{
+    Attachment, BatchJob, Claim, ClusterState, Deployment, Kind, Lease, NetworkPolicy, Node, Pdb,
+    Pod, ReplicaSet, Service, StatefulSet, Volume, Webhooks,
+};
 
 /// How the API server knows a kind.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -119,7 +122,7 @@ watched_kinds! {
         api: ("policy", "v1", "poddisruptionbudgets", Namespaced),
         decoded_as: Pdb,
         older_version: ("v1beta1", Pdb::as_v1beta1),
-        if_absent: Warn("budgets were not checked"),
+        if_absent: Warn("PDBs were not checked"),
     }
     Deployment {
         api: ("apps", "v1", "deployments", Namespaced),
@@ -134,7 +137,7 @@ watched_kinds! {
     StatefulSet {
         api: ("apps", "v1", "statefulsets", Namespaced),
         decoded_as: StatefulSet,
-        if_absent: Warn("StatefulSets without a budget are not paced"),
+        if_absent: Warn("StatefulSets without a PDB are not paced"),
     }
     Job {
         api: ("batch", "v1", "jobs", Namespaced),
@@ -214,6 +217,8 @@ impl KindVisitor for Decode<'_> {
             object = convert(&object);
         }
         let object = Arc::new(object);
-        Ok(DecodedObject(Box::new(|cluster| object.store(cluster, true))))
+        Ok(DecodedObject(Box::new(|cluster| {
+            object.store(cluster, true)
+        })))
     }
 }

@@ -11,6 +11,7 @@ mod kinds;
 mod lease_expiry;
 mod meta;
 mod objects;
+mod options;
 mod policy;
 mod post_drain;
 mod record;
@@ -19,7 +20,7 @@ mod selector;
 mod state;
 mod units;
 
-pub use action::{Action, Expect, Reboot};
+pub use action::{Action, ActionOptions, Expect, Reboot};
 pub use halt::Halt;
 pub use hash::{HashMap, HashSet};
 pub use interned::{Name, Shared, Uid};
@@ -32,6 +33,7 @@ pub use objects::{
     Placement, Pod, PodPhase, ReplicaSet, Service, StatefulSet, Taint, Trouble, Volume, Webhooks,
     Workload, WorkloadKind,
 };
+pub use options::{PodOptions, RollOptions, none_if_zero, option_text};
 pub use policy::{PodPolicy, RollSpec, Selection, SelectionError, Window};
 pub use post_drain::{HookStage, PendingPostDrain, PendingPostDrains, PostDrainId, SlotRef};
 pub use record::{

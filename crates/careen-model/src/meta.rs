@@ -12,9 +12,12 @@ use crate::{Labels, Name, Uid};
 #[derive(Debug, Clone, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(from = "String", into = "String")]
 pub struct Key {
-    pub namespace: Name, pub name: Name, }
+    pub namespace: Name,
+    pub name: Name,
+}
 
-impl Key { pub fn new(namespace: impl Into<Name>, name: impl Into<Name>) -> Self {
+impl Key {
+    pub fn new(namespace: impl Into<Name>, name: impl Into<Name>) -> Self {
         Self {
             namespace: namespace.into(),
             name: name.into(),
@@ -46,13 +49,15 @@ impl From<String> for Key {
 pub struct Owner {
     pub api_version: String,
     pub kind: String,
-    pub name: Name, pub uid: Uid, pub controller: bool,
+    pub name: Name,
+    pub uid: Uid,
+    pub controller: bool,
     pub block_owner_deletion: bool,
 }
 
 impl Owner {
     /// Whether the owner is this kind of the `apps` group. Other groups, such as OpenKruise's, have
-/// kinds of the same names that behave differently.
+    /// kinds of the same names that behave differently.
     pub fn is_apps(&self, kind: &str) -> bool {
         self.kind == kind && self.api_version == "apps/v1"
     }

@@ -67,8 +67,7 @@ impl PodPolicy {
         pod.hold_annotation(now)
             .filter(|_| !self.ignore_holds && !self.ignore_do_not_disrupt)
     }
-
-    }
+}
 
 #[derive(Debug, Clone)]
 pub struct RollSpec {
@@ -173,7 +172,10 @@ impl RollSpec {
     }
 
     /// The record of the roll that this one would continue, if the Leases allow it to run at all.
-    pub fn check_records<'a>(&self, cluster: &'a ClusterState) -> Result<Option<&'a RollRecord>, Halt> {
+    pub fn check_records<'a>(
+        &self,
+        cluster: &'a ClusterState,
+    ) -> Result<Option<&'a RollRecord>, Halt> {
         cluster.readable_slot_table()?;
         let Some(lease) = cluster.roll_lease(&self.roll.name) else {
             return Ok(None);
@@ -209,7 +211,7 @@ pub struct Window {
 
 impl Window {
     pub fn duration_of(&self, node: &str) -> Duration {
-    self.durations.get(node).copied().unwrap_or(self.usual)
+        self.durations.get(node).copied().unwrap_or(self.usual)
     }
 }
 

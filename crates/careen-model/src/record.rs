@@ -109,17 +109,17 @@ pub struct NodeRecord {
 #[serde(rename_all = "camelCase")]
 pub enum Phase {
     #[serde(rename = "closed")]
-Cordoned,
-/// The node has no pods left, and is being taken out of the load balancers.
-#[serde(rename = "emptied")]
-Drained,
-/// The action may have begun.
-Acting,
-/// The action has succeeded, and the node is to become healthy.
-Acted,
-/// The node is back in service, and the gate has yet to agree.
-#[serde(rename = "opened")]
-Uncordoned,
+    Cordoned,
+    /// The node has no pods left, and is being taken out of the load balancers.
+    #[serde(rename = "emptied")]
+    Drained,
+    /// The action may have begun.
+    Acting,
+    /// The action has succeeded, and the node is to become healthy.
+    Acted,
+    /// The node is back in service, and the gate has yet to agree.
+    #[serde(rename = "opened")]
+    Uncordoned,
     Failed,
     /// Failed, and its roll was aborted. Any roll may take the node up.
     Abandoned,
@@ -152,7 +152,8 @@ pub enum Daemon {
 
 /// Tells one time that a pod was ready from another, without comparing the node's clock to any other.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub struct Readiness { pub uid: crate::Uid,
+pub struct Readiness {
+    pub uid: crate::Uid,
     pub since: Timestamp,
     /// When its newest container started.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -196,7 +197,7 @@ pub struct RollRecord {
     pub newest_node: Timestamp,
     pub down_at_start: BTreeSet<String>,
     #[serde(rename = "closedAtStart")]
-pub cordoned_at_start: BTreeSet<String>,
+    pub cordoned_at_start: BTreeSet<String>,
     pub max_unavailable: Limit,
     pub epoch: u64,
     pub paused: bool,
@@ -231,10 +232,15 @@ pub enum Ending {
 /// their limits hold for them together.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct SlotTable {
-    pub out: BTreeMap<String, Slot>, }
+    pub out: BTreeMap<String, Slot>,
+}
 
 impl SlotTable {
-    pub const fn empty() -> Self { Self { out: BTreeMap::new() } }
+    pub const fn empty() -> Self {
+        Self {
+            out: BTreeMap::new(),
+        }
+    }
 }
 
 /// A roll's right to take one node out of service. It is written before anything else happens to

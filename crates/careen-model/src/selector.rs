@@ -14,7 +14,7 @@ pub type Labels = BTreeMap<String, String>;
 pub struct Selector(pub(crate) Vec<Requirement>);
 
 #[derive(Debug, Clone, PartialEq, Eq, Hash, PartialOrd, Ord, Deserialize)]
-pub struct Requirement {
+pub(crate) struct Requirement {
     pub key: String,
     operator: Operator,
     #[serde(default)]
@@ -71,19 +71,23 @@ impl Selector {
     /// Whether the answer would change if the label `key` were removed.
     pub fn depends_on(&self, key: &str, labels: &Labels) -> bool {
         let mentions_key = self.0.iter().any(|requirement| requirement.key == key);
-if !mentions_key {
-    return false;
-}
-let matches_without_it = self.0.iter().all(|requirement| {
-    let value = if requirement.key == key { None } else { labels.get(&requirement.key) };
-    requirement.holds(value)
-});
-matches_without_it != self.matches(labels)
+        if !mentions_key {
+            return false;
+        }
+        let matches_without_it = self.0.iter().all(|requirement| {
+            let value = if requirement.key == key {
+                None
+            } else {
+                labels.get(&requirement.key)
+            };
+            requirement.holds(value)
+        });
+        matches_without_it != self.matches(labels)
     }
 }
 
 impl Requirement {
-    pub fn holds(&self, value: Option<&String>) -> bool {
+    pub(crate) fn holds(&self, value: Option<&String>) -> bool {
         let listed = value.is_some_and(|value| self.values.contains(value));
         let order = || {
             Some(
@@ -104,7 +108,7 @@ impl Requirement {
         }
     }
 
-    pub fn only_value(&self) -> Option<&String> {
+    pub(crate) fn only_value(&self) -> Option<&String> {
         match (self.operator, &self.values[..]) {
             (Operator::In, [value]) => Some(value),
             _ => None,

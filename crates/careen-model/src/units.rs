@@ -159,7 +159,7 @@ impl Share {
 /// A Kubernetes quantity, in thousandths.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash, PartialOrd, Ord, Deserialize)]
 #[serde(try_from = "serde_json::Value")]
-pub struct Quantity(pub(crate) u64);
+pub(crate) struct Quantity(pub(crate) u64);
 
 impl TryFrom<serde_json::Value> for Quantity {
     type Error = ParseError;

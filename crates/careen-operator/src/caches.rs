@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, sync::Arc};
 
 use careen_kube::{Client, Informer, Informers, Resource, Selectors};
-use careen_plan::{DETACHED_LABEL, Lease, NodeRecord, Phase, Pod, RollRecord};
+use careen_model::{DETACHED_LABEL, Lease, NodeRecord, Phase, Pod, RollRecord};
 use serde::Deserialize;
 use serde_json::Value;
 
@@ -16,7 +16,7 @@ use crate::{
 #[derive(Debug, Clone, Deserialize)]
 #[serde(try_from = "Value")]
 pub(crate) struct Node {
-    pub(crate) core: careen_plan::Node,
+    pub(crate) core: careen_model::Node,
 
     /// The conditions that the operator has set.
     pub(crate) conditions: NodeConditions,

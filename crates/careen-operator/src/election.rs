@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
+use careen_executor::{HeldLease, LeaseLock, LeaseTiming};
 use careen_kube::Client;
-use careen_roll::{HeldLease, LeaseLock, LeaseTiming};
 use tokio::time::timeout;
 
 use crate::{Error, Result};

@@ -26,9 +26,9 @@ pub enum Error {
     #[error(transparent)]
     Kube(#[from] careen_kube::Error),
     #[error(transparent)]
-    Roll(#[from] careen_roll::Error),
+    Roll(#[from] careen_executor::Error),
     #[error(transparent)]
-    Plugin(#[from] careen_roll::PluginError),
+    Plugin(#[from] careen_executor::PluginError),
     #[error(transparent)]
     Cluster(#[from] careen_cluster::Error),
 }

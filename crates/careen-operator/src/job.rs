@@ -58,7 +58,7 @@ impl Jobs<'_> {
     }
 
     fn name(&self, node: &str) -> String {
-        let digest = careen_roll::digest(&format!("{node} {}", self.attempt));
+        let digest = careen_executor::digest(&format!("{node} {}", self.attempt));
         format!("{}-{digest}", self.roll)
     }
 

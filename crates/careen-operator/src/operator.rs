@@ -6,8 +6,8 @@ use std::{
     sync::Arc,
 };
 
+use careen_executor::{Machines, Session};
 use careen_kube::Client;
-use careen_roll::{Machines, Session};
 use jiff::Timestamp;
 use tokio_util::sync::CancellationToken;
 

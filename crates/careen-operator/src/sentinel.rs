@@ -3,7 +3,7 @@
 use std::{path::PathBuf, process::Stdio, time::Duration};
 
 use careen_kube::{Client, Informers, Resource, Selectors};
-use careen_plan::{Node, RebootReport, SelectionError};
+use careen_model::{Node, RebootReport, SelectionError};
 use serde::de::IgnoredAny;
 
 use crate::Result;
@@ -59,7 +59,7 @@ pub async fn report(
         // The boot ID is read first, so that an answer never counts for a later boot than its own.
         let Some(node) = nodes.get(None, name) else {
             let unknown = SelectionError::Unknown(vec![name.into()]);
-            return Err(careen_roll::Error::from(unknown).into());
+            return Err(careen_executor::Error::from(unknown).into());
         };
         match sentinel.check().await {
             Ok(required) => write_report(client, &node, required).await?,

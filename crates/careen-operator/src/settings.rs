@@ -1,9 +1,9 @@
 use std::{collections::BTreeMap, net::SocketAddr, path::PathBuf, time::Duration};
 
 use careen_cluster::Clusters;
+use careen_executor::{PluginSetup, Webhook};
 use careen_kube::Client;
-use careen_plan::Reboot;
-use careen_roll::{PluginSetup, Webhook};
+use careen_model::Reboot;
 
 /// How often controllers look at the caches and the clock. That sends no request.
 pub(crate) const TICK: Duration = Duration::from_millis(250);

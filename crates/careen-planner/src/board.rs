@@ -62,7 +62,10 @@ impl Board {
     }
 
     pub(crate) fn count(&self, result: NodeResult) -> usize {
-        self.ended.values().filter(|report| report.result == result).count()
+        self.ended
+            .values()
+            .filter(|report| report.result == result)
+            .count()
     }
 
     /// The count of failed nodes. It is kept up to date, because every pass asks for it.
@@ -105,7 +108,12 @@ impl Board {
     }
 
     pub(crate) fn enter(&mut self, node: &str, stage: Stage) {
-        let row = Row { stage, since: self.now, pods_left: 0, blockers: Vec::new() };
+        let row = Row {
+            stage,
+            since: self.now,
+            pods_left: 0,
+            blockers: Vec::new(),
+        };
         self.under_way.insert(node.to_owned(), row);
     }
 
@@ -114,7 +122,12 @@ impl Board {
         self.under_way.remove(node);
     }
 
-    pub(crate) fn set_node_blockers(&mut self, node: &str, pods_left: usize, causes: Vec<Cause>) -> Announcements {
+    pub(crate) fn set_node_blockers(
+        &mut self,
+        node: &str,
+        pods_left: usize,
+        causes: Vec<Cause>,
+    ) -> Announcements {
         let Some(row) = self.under_way.get_mut(node) else {
             return Announcements::default();
         };
@@ -127,15 +140,27 @@ impl Board {
     }
 
     /// Ends a node that was under way. If it did not succeed, it keeps the blockers shown for it.
-    pub(crate) fn end(&mut self, node: &str, result: NodeResult, cause: Option<Cause>) -> NodeReport {
-        let mut blockers = Vec::from_iter(cause.map(|cause| Blocker { cause, since: self.now }));
+    pub(crate) fn end(
+        &mut self,
+        node: &str,
+        result: NodeResult,
+        cause: Option<Cause>,
+    ) -> NodeReport {
+        let mut blockers = Vec::from_iter(cause.map(|cause| Blocker {
+            cause,
+            since: self.now,
+        }));
         if let Some(row) = self.under_way.remove(node)
             && matches!(result, NodeResult::LeftOver | NodeResult::Failed)
         {
             blockers.extend(row.blockers.into_iter().map(|shown| shown.blocker));
         }
         self.record(node, result, blockers.clone());
-        NodeReport { name: node.to_owned(), result, blockers }
+        NodeReport {
+            name: node.to_owned(),
+            result,
+            blockers,
+        }
     }
 
     /// Enters a result that is not to be announced.
@@ -146,7 +171,11 @@ impl Board {
         if result == NodeResult::Failed {
             self.failures += 1;
         }
-        let report = NodeReport { name: node.to_owned(), result, blockers };
+        let report = NodeReport {
+            name: node.to_owned(),
+            result,
+            blockers,
+        };
         self.ended.insert(node.to_owned(), report);
         self.newly_ended.push(node.to_owned());
     }
@@ -164,7 +193,10 @@ fn blockers_of(shown: &[Shown]) -> Vec<Blocker> {
 /// A cause that was shown before keeps its date, and is not announced a second time.
 fn replace_blockers(shown: &mut Vec<Shown>, causes: Vec<Cause>, now: Timestamp) -> Announcements {
     let are_the_same = shown.len() == causes.len()
-        && shown.iter().zip(&causes).all(|(old, new)| old.blocker.cause == *new);
+        && shown
+            .iter()
+            .zip(&causes)
+            .all(|(old, new)| old.blocker.cause == *new);
     if !are_the_same {
         *shown = carry_over(shown, causes, now);
     }
@@ -172,7 +204,11 @@ fn replace_blockers(shown: &mut Vec<Shown>, causes: Vec<Cause>, now: Timestamp) 
     let mut due = Vec::new();
     let mut next_at = NextTime::after(now);
     for it in shown.iter_mut().filter(|it| !it.is_announced) {
-        let quiet = if it.blocker.cause.is_routine() { QUIET_IF_ROUTINE } else { QUIET };
+        let quiet = if it.blocker.cause.is_routine() {
+            QUIET_IF_ROUTINE
+        } else {
+            QUIET
+        };
         let announce_at = after(it.blocker.since, quiet);
         next_at.add(announce_at);
         if announce_at <= now {
@@ -181,22 +217,35 @@ fn replace_blockers(shown: &mut Vec<Shown>, causes: Vec<Cause>, now: Timestamp) 
         }
     }
     shown.sort_by_key(|it| it.blocker.cause.is_routine());
-    Announcements { due, next_at: next_at.get() }
+    Announcements {
+        due,
+        next_at: next_at.get(),
+    }
 }
 
 /// Of several causes with one identity, such as two pods under one PDB, only the first is kept.
 fn carry_over(before: &[Shown], causes: Vec<Cause>, now: Timestamp) -> Vec<Shown> {
-    let known: HashMap<_, _> = before.iter().map(|it| (it.blocker.cause.id(), it)).collect();
+    let known: HashMap<_, _> = before
+        .iter()
+        .map(|it| (it.blocker.cause.id(), it))
+        .collect();
     let mut seen = HashSet::with_capacity_and_hasher(causes.len(), Default::default());
     let is_first: Vec<bool> = causes.iter().map(|cause| seen.insert(cause.id())).collect();
     let mut shown = Vec::with_capacity(seen.len());
     drop(seen);
-    for (cause, _) in causes.into_iter().zip(is_first).filter(|(_, is_first)| *is_first) {
+    for (cause, _) in causes
+        .into_iter()
+        .zip(is_first)
+        .filter(|(_, is_first)| *is_first)
+    {
         let (since, is_announced) = match known.get(&cause.id()) {
             Some(old) => (old.blocker.since, old.is_announced),
             None => (now, false),
         };
-        shown.push(Shown { blocker: Blocker { cause, since }, is_announced });
+        shown.push(Shown {
+            blocker: Blocker { cause, since },
+            is_announced,
+        });
     }
     shown
 }

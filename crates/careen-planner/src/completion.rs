@@ -10,15 +10,25 @@ const TRACKING_FINALIZER: &str = "batch.kubernetes.io/job-tracking";
 
 /// Why the pod is waited for until it has finished. `--finish-wait` is not among the reasons,
 /// because that wait has an end.
-pub(crate) fn reason_to_await(cluster: &ClusterState, policy: &PodPolicy, pod: &Pod, now: Timestamp) -> Option<Cause> {
+pub(crate) fn reason_to_await(
+    cluster: &ClusterState,
+    policy: &PodPolicy,
+    pod: &Pod,
+    now: Timestamp,
+) -> Option<Cause> {
     if pod.drain_label == Some(DrainLabel::WaitCompleted) {
-        return Some(Cause::WaitCompleted { pod: pod.key.clone() });
+        return Some(Cause::WaitCompleted {
+            pod: pod.key.clone(),
+        });
     }
     if !pod.is_working() || policy.ignore_holds {
         return None;
     }
     if let Some(mark) = policy.heeded_hold(pod, now) {
-        return Some(Cause::Held { pod: pod.key.clone(), mark });
+        return Some(Cause::Held {
+            pod: pod.key.clone(),
+            mark,
+        });
     }
     let job = cluster.job_of(pod)?;
     let disruption = Disruption {
@@ -29,7 +39,10 @@ pub(crate) fn reason_to_await(cluster: &ClusterState, policy: &PodPolicy, pod: &
     if !job.would_fail(&disruption) {
         return None;
     }
-    Some(Cause::JobWouldFail { pod: pod.key.clone(), job: job.key.clone() })
+    Some(Cause::JobWouldFail {
+        pod: pod.key.clone(),
+        job: job.key.clone(),
+    })
 }
 
 /// Failures add up, so the Job must also survive those of its other pods that are being drained.
@@ -38,10 +51,15 @@ fn siblings_about_to_fail(cluster: &ClusterState, pod: &Pod, job: &Uid) -> u32 {
         if other.is_live() {
             other.node == pod.node || cluster.node_of(other).is_some_and(|node| node.cordoned)
         } else {
-            let is_uncounted = other.finalizers.iter().any(|name| name == TRACKING_FINALIZER);
+            let is_uncounted = other
+                .finalizers
+                .iter()
+                .any(|name| name == TRACKING_FINALIZER);
             is_uncounted && !other.has_succeeded()
         }
     };
-    let siblings = cluster.pods_of_controller(job).filter(|other| other.uid != pod.uid);
+    let siblings = cluster
+        .pods_of_controller(job)
+        .filter(|other| other.uid != pod.uid);
     siblings.filter(|other| is_about_to_fail(other)).count() as u32
 }

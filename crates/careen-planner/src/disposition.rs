@@ -30,7 +30,12 @@ pub enum Stay {
 }
 
 /// The disposition at the start of the node's drain.
-pub fn disposition(cluster: &ClusterState, policy: &PodPolicy, pod: &Pod, now: Timestamp) -> Disposition {
+pub fn disposition(
+    cluster: &ClusterState,
+    policy: &PodPolicy,
+    pod: &Pod,
+    now: Timestamp,
+) -> Disposition {
     disposition_with(cluster, policy, pod, now, false)
 }
 
@@ -41,15 +46,25 @@ pub fn is_left_alone(policy: &PodPolicy, pod: &Pod, now: Timestamp) -> bool {
 }
 
 /// The first rule that applies decides.
-pub(crate) fn disposition_with(cluster: &ClusterState, policy: &PodPolicy, pod: &Pod, now: Timestamp, is_finish_wait_over: bool) -> Disposition {
+pub(crate) fn disposition_with(
+    cluster: &ClusterState,
+    policy: &PodPolicy,
+    pod: &Pod,
+    now: Timestamp,
+    is_finish_wait_over: bool,
+) -> Disposition {
     use Disposition::{Awaited, Leaves, Refused, Stays};
 
     let key = || pod.key.clone();
     let is_daemon = !pod.is_finished() && pod.daemon_set().is_some();
     let is_orphan = is_daemon && cluster.has_lost_its_daemon_set(pod);
-    let unprotected = pod.empty_dirs.iter().filter(|name| !policy.emptydir_ok.contains(*name));
+    let unprotected = pod
+        .empty_dirs
+        .iter()
+        .filter(|name| !policy.emptydir_ok.contains(*name));
     let data_at_risk: Vec<String> = unprotected.cloned().collect();
-    let gets_time_to_finish = pod.is_working() && policy.finish_wait.is_some() && !is_finish_wait_over;
+    let gets_time_to_finish =
+        pod.is_working() && policy.finish_wait.is_some() && !is_finish_wait_over;
     let awaited = || match reason_to_await(cluster, policy, pod, now) {
         None if gets_time_to_finish => Some(Cause::Finishing { pod: key() }),
         reason => reason,
@@ -67,16 +82,24 @@ pub(crate) fn disposition_with(cluster: &ClusterState, policy: &PodPolicy, pod: 
         Stays(Stay::Static)
     } else if pod.drain_label == Some(DrainLabel::Skip) {
         Stays(Stay::SkipLabel)
-    } else if is_over(pod) && (!policy.delete_finished_pods || pod.deletion.is_some() || awaited().is_some()) {
+    } else if is_over(pod)
+        && (!policy.delete_finished_pods || pod.deletion.is_some() || awaited().is_some())
+    {
         Stays(Stay::Finished)
     } else if !pod.is_live() {
         Leaves
     } else if let Some(cause) = awaited() {
         Awaited(cause)
     } else if let Stored::Unreadable(detail) = &pod.surge {
-        Refused(Cause::UnreadableRecord { object: format!("pod {}", pod.key), detail: detail.clone() })
+        Refused(Cause::UnreadableRecord {
+            object: format!("pod {}", pod.key),
+            detail: detail.clone(),
+        })
     } else if !data_at_risk.is_empty() && !policy.delete_emptydir_data {
-        Refused(Cause::EmptyDir { pod: key(), volumes: data_at_risk })
+        Refused(Cause::EmptyDir {
+            pod: key(),
+            volumes: data_at_risk,
+        })
     } else if (pod.original_controller().is_none() || is_orphan) && !policy.force {
         Refused(Cause::Unmanaged { pod: key() })
     } else if let Some(mark) = policy.heeded_hold(pod, now) {
@@ -89,7 +112,10 @@ pub(crate) fn disposition_with(cluster: &ClusterState, policy: &PodPolicy, pod: 
 /// Whether the pod has finished, and nothing needs it to be gone. An evicted pod of an app also
 /// ends as finished, but its replacement may be created only once it is gone.
 fn is_over(pod: &Pod) -> bool {
-    pod.is_finished() && pod.deletion.is_none_or(|it| it.stopped && pod.runs_to_completion)
+    pod.is_finished()
+        && pod
+            .deletion
+            .is_none_or(|it| it.stopped && pod.runs_to_completion)
 }
 
 /// When `--skip-wait-for-delete-timeout` ends the wait for a terminating pod.
@@ -99,5 +125,8 @@ fn skipped_from(policy: &PodPolicy, pod: &Pod) -> Option<Timestamp> {
 
 /// The times at which this pod's disposition changes by itself.
 pub(crate) fn disposition_deadlines(policy: &PodPolicy, pod: &Pod) -> [Option<Timestamp>; 2] {
-    [skipped_from(policy, pod), pod.hold.and_then(|hold| hold.until)]
+    [
+        skipped_from(policy, pod),
+        pod.hold.and_then(|hold| hold.until),
+    ]
 }

@@ -22,11 +22,21 @@ pub(crate) struct Drain {
 
 impl Drain {
     pub(crate) fn new(nodes: Vec<String>, timeout: Option<Duration>, now: Timestamp) -> Self {
-        Self { nodes, timeout, started: now }
+        Self {
+            nodes,
+            timeout,
+            started: now,
+        }
     }
 
     /// Returns the report once the drain is over.
-    pub(crate) fn reconcile(&self, inputs: &Inputs, out: &mut Outbox, drainer: &mut Drainer, plugins: &mut Plugins) -> Option<Report> {
+    pub(crate) fn reconcile(
+        &self,
+        inputs: &Inputs,
+        out: &mut Outbox,
+        drainer: &mut Drainer,
+        plugins: &mut Plugins,
+    ) -> Option<Report> {
         out.board_mut().total = self.nodes.len();
         plugins.begin_pass(inputs, out);
 
@@ -42,12 +52,21 @@ impl Drain {
         // A drained node gets its PostDrain when it is uncordoned. So does one that an earlier run
         // may have drained.
         let mut not_drained = Vec::from_iter(&self.nodes);
-        not_drained.retain(|name| out.board().result(name).is_some_and(|it| it != NodeResult::Done));
+        not_drained.retain(|name| {
+            out.board()
+                .result(name)
+                .is_some_and(|it| it != NodeResult::Done)
+        });
         let is_given_up = |pending: &PendingPostDrain| {
-            pending.slot.is_none() && pending.since >= self.started && not_drained.contains(&&pending.node)
+            pending.slot.is_none()
+                && pending.since >= self.started
+                && not_drained.contains(&&pending.node)
         };
         let under_way = self.under_way(out.board());
-        let run_end = under_way.is_empty().then_some(RunEnd { is_given_up: &is_given_up, is_in_a_hurry: true });
+        let run_end = under_way.is_empty().then_some(RunEnd {
+            is_given_up: &is_given_up,
+            is_in_a_hurry: true,
+        });
         let hooks = plugins.finish_pass(inputs, out, &under_way, run_end);
 
         if !under_way.is_empty() || !pods.is_done() || !hooks.is_done() {
@@ -57,16 +76,28 @@ impl Drain {
     }
 
     fn under_way(&self, board: &Board) -> Vec<&String> {
-        self.nodes.iter().filter(|name| !board.has_ended(name)).collect()
+        self.nodes
+            .iter()
+            .filter(|name| !board.has_ended(name))
+            .collect()
     }
 
-    fn advance_node(&self, inputs: &Inputs, out: &mut Outbox, drainer: &mut Drainer, plugins: &mut Plugins, name: &str) {
+    fn advance_node(
+        &self,
+        inputs: &Inputs,
+        out: &mut Outbox,
+        drainer: &mut Drainer,
+        plugins: &mut Plugins,
+        name: &str,
+    ) {
         let since = out.enter(name, Stage::Draining);
         let Some(node) = inputs.cluster.node(name) else {
             return out.end_node(name, NodeResult::Gone, None);
         };
         if !node.cordoned {
-            let cause = Cause::Uncordoned { node: name.to_owned() };
+            let cause = Cause::Uncordoned {
+                node: name.to_owned(),
+            };
             return out.end_node(name, NodeResult::LeftOver, Some(cause));
         }
         let give_up_at = deadline(since, self.timeout);
@@ -75,10 +106,17 @@ impl Drain {
         }
         out.wake_at(give_up_at);
 
-        let candidate = Candidate { node: name.to_owned(), slot: None, is_cordoned: true, is_out_of_service: false };
+        let candidate = Candidate {
+            node: name.to_owned(),
+            slot: None,
+            is_cordoned: true,
+            is_out_of_service: false,
+        };
         match plugins.ask_consent(inputs, out, candidate) {
             Consent::Given => {}
-            Consent::Pending(causes) | Consent::Refused(causes) => return out.block_node(name, causes),
+            Consent::Pending(causes) | Consent::Refused(causes) => {
+                return out.block_node(name, causes);
+            }
         }
         match drainer.drain(inputs, out, node) {
             DrainState::Draining => {}

@@ -36,7 +36,10 @@ pub struct Tuning {
 
 impl Default for Tuning {
     fn default() -> Self {
-        Self { max_in_flight: 64, skips_unchanged_pods: true }
+        Self {
+            max_in_flight: 64,
+            skips_unchanged_pods: true,
+        }
     }
 }
 

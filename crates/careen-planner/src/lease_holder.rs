@@ -42,6 +42,9 @@ impl HolderWatch {
         let seen = self.0.observe(lease.renewed, now);
         let by_watching = after(seen.since, Lease::DURATION);
         let by_the_clock = after(lease.renewed, Lease::BEYOND_SKEW);
-        Sighting { expires: by_watching.min(by_the_clock), was_renewed: seen.was_renewed }
+        Sighting {
+            expires: by_watching.min(by_the_clock),
+            was_renewed: seen.was_renewed,
+        }
     }
 }

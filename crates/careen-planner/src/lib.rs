@@ -24,7 +24,7 @@ mod roll;
 mod step;
 mod surge_rules;
 
-pub use blocker::{Blocker, Cause, Unready, some_of};
+pub use blocker::{Blocker, Cause, OptionName, Remedy, Unready, some_of};
 pub use disposition::{Disposition, Stay, disposition, is_left_alone};
 pub use inputs::Tuning;
 pub use lease_holder::LeaseState;

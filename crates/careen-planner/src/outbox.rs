@@ -31,7 +31,9 @@ pub(crate) enum Dispatch {
     Sent,
     /// An earlier request has yet to be answered.
     Busy,
-    BackingOff { until: Timestamp },
+    BackingOff {
+        until: Timestamp,
+    },
 }
 
 impl<'a> Outbox<'a> {
@@ -51,10 +53,13 @@ impl<'a> Outbox<'a> {
 
     /// Returns the steps, the notes, and when to wake.
     pub(crate) fn finish(mut self) -> (Vec<Step>, Vec<Note>, Option<Timestamp>) {
-        let announcements = self.board.set_run_blockers(std::mem::take(&mut self.run_blockers));
+        let announcements = self
+            .board
+            .set_run_blockers(std::mem::take(&mut self.run_blockers));
         self.announce(None, announcements);
         // Writes to pods come in bursts, and must not queue ahead of what ends a node's wait.
-        self.steps.sort_by_key(|step| matches!(step, Step::WritePod { .. }));
+        self.steps
+            .sort_by_key(|step| matches!(step, Step::WritePod { .. }));
         (self.steps, self.notes, self.wake_at.get())
     }
 
@@ -109,15 +114,22 @@ impl<'a> Outbox<'a> {
     }
 
     pub(crate) fn write_node(&mut self, before: &Arc<Node>, after: Node) {
-        let step = Step::WriteNode { before: Arc::clone(before), after: Box::new(after) };
+        let step = Step::WriteNode {
+            before: Arc::clone(before),
+            after: Box::new(after),
+        };
         self.send(step, Some(&before.version));
     }
 
     /// If a write to this version of an object has been unconfirmed for a while, asks the server
     /// whether the version is still current.
     pub(crate) fn check_unconfirmed_write(&mut self, subject: Subject, version: &str) {
-        let Some(request) = self.requests.get(subject) else { return };
-        let Some(unconfirmed) = request.unconfirmed_at(version) else { return };
+        let Some(request) = self.requests.get(subject) else {
+            return;
+        };
+        let Some(unconfirmed) = request.unconfirmed_at(version) else {
+            return;
+        };
         if !request.is_in_flight()
             && let Some(cached) = Cached::behind(&request.step)
         {
@@ -158,7 +170,10 @@ impl<'a> Outbox<'a> {
             return since;
         }
         self.board.enter(node, stage);
-        self.note(Note::Entered { node: node.to_owned(), stage });
+        self.note(Note::Entered {
+            node: node.to_owned(),
+            stage,
+        });
         self.now
     }
 
@@ -175,7 +190,10 @@ impl<'a> Outbox<'a> {
     fn announce(&mut self, node: Option<&str>, announcements: Announcements) {
         self.wake_at(announcements.next_at);
         for blocker in announcements.due {
-            self.note(Note::Blocked { node: node.map(String::from), blocker });
+            self.note(Note::Blocked {
+                node: node.map(String::from),
+                blocker,
+            });
         }
     }
 

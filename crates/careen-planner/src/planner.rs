@@ -19,7 +19,10 @@ use crate::{
 #[derive(Debug, Clone)]
 pub enum Operation {
     /// Drains nodes that are cordoned already, side by side.
-    Drain { nodes: Vec<String>, timeout: Option<Duration> },
+    Drain {
+        nodes: Vec<String>,
+        timeout: Option<Duration>,
+    },
     Roll(Box<RollSpec>),
     /// Ends a roll and puts everything back, or waits for its holder to do so.
     Abort(RollRef),
@@ -123,7 +126,13 @@ impl Planner {
         }
 
         let (steps, notes, wake_at) = out.finish();
-        Effects { steps, notes, wake_at, end, lease }
+        Effects {
+            steps,
+            notes,
+            wake_at,
+            end,
+            lease,
+        }
     }
 
     /// Tells the planner what has come of a step.

@@ -78,7 +78,7 @@ pub enum Note {
     },
 }
 
-#[derive(Debug, Clone, Default)]
+#[derive(Debug, Clone, Default, PartialEq)]
 pub struct Progress {
     /// When the planner last looked, by the clock that dates the stages and blockers.
     pub now: Timestamp,
@@ -90,7 +90,7 @@ pub struct Progress {
     pub blockers: Vec<Blocker>,
 }
 
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, PartialEq)]
 pub struct NodeProgress {
     pub node: String,
     pub stage: Stage,
@@ -161,4 +161,3 @@ pub enum NodeResult {
     /// It stays cordoned.
     Failed,
 }
-

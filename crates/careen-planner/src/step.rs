@@ -30,7 +30,7 @@ pub enum Step {
     MarkReady(Arc<Pod>),
     Evict(Arc<Pod>),
     /// Asks the server what has come of an eviction. Answered with [`Outcome::Done`] if the pod is
-/// terminating, [`Outcome::Stale`] if it has gone, and [`Outcome::Answer`] if it still runs.
+    /// terminating, [`Outcome::Stale`] if it has gone, and [`Outcome::Answer`] if it still runs.
     GetPod(Arc<Pod>),
     /// Whether the server has the version that the cache has, and so has not taken a write that was
     /// decided on it. Answered with [`Outcome::Answer`].
@@ -204,11 +204,13 @@ impl fmt::Display for Step {
             Self::WritePod { before, .. } => write!(f, "write pod {}", before.key),
             Self::WriteLease(lease) => write!(f, "write Lease {}", lease.name),
             Self::DeleteLease(lease) => write!(f, "delete Lease {}", lease.name),
-            Self::MarkUnready(pod) => write!(f, "withdraw pod {}", pod.key),
-            Self::MarkReady(pod) => write!(f, "restore pod {}", pod.key),
+            Self::MarkUnready(pod) => write!(f, "mark pod {} unready", pod.key),
+            Self::MarkReady(pod) => write!(f, "mark pod {} ready", pod.key),
             Self::StartReboot { pod, .. } => write!(f, "create pod {pod}"),
             Self::EndReboot { pod, .. } => write!(f, "delete pod {pod}"),
-            Self::AllowRemediation { machine, .. } => write!(f, "unshield Machine {machine}"),
+            Self::AllowRemediation { machine, .. } => {
+                write!(f, "allow remediation of Machine {machine}")
+            }
             Self::Evict(pod) => write!(f, "evict pod {}", pod.key),
             Self::GetPod(pod) | Self::IsCurrent(Cached::Pod(pod)) => {
                 write!(f, "read pod {}", pod.key)

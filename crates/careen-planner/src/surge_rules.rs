@@ -42,7 +42,7 @@ impl fmt::Display for NoSurge {
             Self::SelectsOnHash { object } => write!(f, "{object} selects on pod-template-hash"),
             Self::Budget { budget } => write!(
                 f,
-                "budget {} would not let it go even with a replacement",
+                "PDB {} would not let it go even with a replacement",
                 budget.name
             ),
             Self::RollingOut => f.write_str("it is in mid-rollout"),
@@ -53,7 +53,11 @@ impl fmt::Display for NoSurge {
 }
 
 /// The pod's Deployment, if that Deployment's own rollout would also run a second pod beside this one.
-pub fn may_surge<'a>(cluster: &'a ClusterState, policy: &PodPolicy, pod: &Pod) -> Result<&'a Arc<Workload>, NoSurge> {
+pub fn may_surge<'a>(
+    cluster: &'a ClusterState,
+    policy: &PodPolicy,
+    pod: &Pod,
+) -> Result<&'a Arc<Workload>, NoSurge> {
     if !pod.is_serving() {
         return Err(NoSurge::NotServing);
     }
@@ -95,7 +99,9 @@ fn deployment_of<'a>(cluster: &'a ClusterState, pod: &Pod) -> Option<&'a Arc<Wor
     if pod.owners.len() != 1 || !pod.labels.contains_key(HASH_LABEL) {
         return None;
     }
-    cluster.app_of(pod).filter(|app| app.is_deployment() && !app.deleting)
+    cluster
+        .app_of(pod)
+        .filter(|app| app.is_deployment() && !app.deleting)
 }
 
 fn has_exclusive_volume(cluster: &ClusterState, pod: &Pod) -> bool {
@@ -111,7 +117,9 @@ fn selector_on_hash(cluster: &ClusterState, policy: &PodPolicy, pod: &Pod) -> Op
     if policy.pod_selector.depends_on(HASH_LABEL, &pod.labels) {
         return Some("--pod-selector".to_owned());
     }
-    cluster.selector_on_hash(pod).map(|object| object.to_string())
+    cluster
+        .selector_on_hash(pod)
+        .map(|object| object.to_string())
 }
 
 /// A PDB under which the pod is not to be evicted even once it has a replacement.
@@ -134,6 +142,10 @@ pub(crate) fn is_rolling_out(cluster: &ClusterState, app: &Workload, pod: &Pod) 
     let own = pod.original_controller().map(|owner| &owner.uid);
     cluster.replica_sets_of(app).any(|set| {
         let is_own = Some(&set.uid) == own;
-        if is_own { set.replicas == 0 } else { set.replicas > 0 }
+        if is_own {
+            set.replicas == 0
+        } else {
+            set.replicas > 0
+        }
     })
 }

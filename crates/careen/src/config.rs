@@ -6,8 +6,8 @@ use std::{
 };
 
 use anyhow::{Context, Result};
-use careen_plan::read_text;
-use careen_roll::PluginSetup;
+use careen_executor::PluginSetup;
+use careen_input::read_text;
 use serde_json::Value;
 
 use crate::flags::{ConfigFlag, PluginFlags};

@@ -1,6 +1,7 @@
 //! How the program ends.
 
-use careen_plan::{Ending, NodeResult};
+use careen_model::Ending;
+use careen_planner::NodeResult;
 
 /// The exit statuses that scripts rely on.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

@@ -6,8 +6,9 @@ use std::{
     time::Instant,
 };
 
-use careen_plan::{App, NodeResult, Note, Stage};
-use careen_roll::{PreparedRoll, Session, Update};
+use careen_executor::{PreparedRoll, Session, Update};
+use careen_model::App;
+use careen_planner::{NodeResult, Note, Stage};
 use serde::Serialize;
 
 /// Times are in seconds from the start.
@@ -94,7 +95,7 @@ impl Recorder {
     pub(crate) fn begin(&self, roll: &mut PreparedRoll) {
         roll.follow_apps();
         let mut recording = self.lock();
-        for (app, ready) in roll.fleet().serving_apps() {
+        for (app, ready) in roll.cluster().serving_apps() {
             if let Some(app) = recording.shown_as(&app) {
                 recording.apps.entry(app).or_default().0 += ready;
             }

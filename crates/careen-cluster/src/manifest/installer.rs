@@ -3,7 +3,7 @@
 use std::{collections::BTreeSet, time::Duration};
 
 use careen_kube::{Client, DeleteOptions, patiently};
-use careen_plan::some_of;
+use careen_planner::some_of;
 use serde_json::{Value, json};
 use tokio::time::{Instant, sleep};
 

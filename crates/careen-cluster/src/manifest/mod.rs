@@ -8,7 +8,7 @@ use std::{collections::BTreeSet, fmt};
 
 use anyhow::{Context, bail, ensure};
 use base64::prelude::{BASE64_STANDARD, Engine};
-use careen_plan::{DocumentError, TextReader, for_each_object};
+use careen_input::{DocumentError, TextReader, for_each_object};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 

@@ -317,7 +317,7 @@ mod tests {
                 local_claims: Vec::from_iter(
                     marks
                         .contains('d')
-                        .then(|| careen_plan::Key::new("ns", "data")),
+                        .then(|| careen_model::Key::new("ns", "data")),
                 ),
                 image: if marks.contains('o') {
                     "other"

@@ -5,12 +5,11 @@ use std::{
     time::Duration,
 };
 
+use careen_executor::{APPLY_PREFIX, Session};
+use careen_forecast::{Assumptions, Forecast, Unplaced, forecast, unplaced_apps};
 use careen_kube::{Client, patiently};
-use careen_plan::{
-    Action, App, Assumptions, Ending, Forecast, Job, Selection, Unplaced, forecast,
-    format_duration, some_of, unplaced_apps,
-};
-use careen_roll::{APPLY_PREFIX, Session};
+use careen_model::{Action, App, Ending, Selection, format_duration};
+use careen_planner::{Operation, some_of};
 use tokio::time::{Instant, sleep};
 
 use super::{
@@ -196,8 +195,8 @@ pub(crate) async fn plan(
     roll.action = Action::Retire;
     // Local volumes have a check of their own, which knows the nodes that are only renewed.
     roll.delete_local_volumes = true;
-    let mut fleet = session.look(&roll, &mut policy).await?;
-    fleet.forget_rolls(|name| name.starts_with(APPLY_PREFIX));
+    let mut cluster = session.look(&roll, &mut policy).await?;
+    cluster.forget_rolls(|name| name.starts_with(APPLY_PREFIX));
     let mut retirements: BTreeMap<_, _> = changes
         .iter()
         .flat_map(PoolChange::retiring)
@@ -224,7 +223,7 @@ pub(crate) async fn plan(
         };
         (0..change.add)
             .filter_map(|index| node_for(format!("{}-new{index}", pool.name), None))
-            .for_each(|node| fleet.insert(node));
+            .for_each(|node| cluster.insert(node));
         let replaced = change
             .replace
             .iter()
@@ -232,9 +231,9 @@ pub(crate) async fn plan(
         retirements.extend(replaced);
     }
     // The user has accepted that these lose their volumes, and so that their pods cannot run.
-    let retiring = retirements.keys().filter_map(|name| fleet.node(name));
+    let retiring = retirements.keys().filter_map(|name| cluster.node(name));
     let excused =
-        BTreeSet::from_iter(retiring.flat_map(|node| fleet.apps_with_local_volumes(node)));
+        BTreeSet::from_iter(retiring.flat_map(|node| cluster.apps_with_local_volumes(node)));
     let assumptions = Assumptions {
         retirements,
         ..Assumptions::default()
@@ -242,8 +241,8 @@ pub(crate) async fn plan(
     let now = session.client.now();
     let work = move || {
         let forecast = forecast(
-            &fleet,
-            Job::Roll(Box::new(roll)),
+            &cluster,
+            Operation::Roll(Box::new(roll)),
             &policy,
             &assumptions,
             now,
@@ -251,7 +250,7 @@ pub(crate) async fn plan(
         // The roll moves pods node by node. If each finds room that way, another order of packing them does not matter.
         let unplaced = match forecast.no_room.is_empty() {
             true => BTreeMap::new(),
-            false => unplaced_apps(&fleet, &assumptions.retirements, now),
+            false => unplaced_apps(&cluster, &assumptions.retirements, now),
         };
         (forecast, unplaced)
     };
@@ -264,7 +263,7 @@ pub(crate) async fn plan(
         }
         require_room(&forecast, &unplaced, &excused)?;
     }
-    let describe = |down: &careen_plan::Downtime| {
+    let describe = |down: &careen_forecast::Downtime| {
         format!(
             "{} {}, {}",
             down.kind,

@@ -6,7 +6,7 @@ use std::{
 };
 
 use careen_kube::Resource;
-use careen_plan::some_of;
+use careen_planner::some_of;
 use futures::StreamExt;
 use tokio::time::{Instant, sleep};
 

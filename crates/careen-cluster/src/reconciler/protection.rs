@@ -1,7 +1,7 @@
 //! Keeps a change from destroying a machine that has a local PersistentVolume, or that is held for maintenance.
 
-use careen_plan::some_of;
-use careen_roll::Session;
+use careen_executor::Session;
+use careen_planner::some_of;
 
 use super::PoolChange;
 use crate::{

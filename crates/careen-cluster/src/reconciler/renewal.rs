@@ -1,7 +1,7 @@
 //! Upgrades real machines in place, or renews their certificates, as a roll.
 
-use careen_plan::{Command, Outcome, some_of};
-use careen_roll::Actor;
+use careen_executor::Actor;
+use careen_planner::{Command, Outcome, some_of};
 
 use super::{
     PoolChange, Reconciler,

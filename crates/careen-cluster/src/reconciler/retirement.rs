@@ -1,8 +1,9 @@
 //! Takes a pool's nodes away as a roll: it provisions the successor, and its action ends the machine.
 
+use careen_executor::{APPLY_LABEL, Actor, Session};
 use careen_kube::{Resource, patiently};
-use careen_plan::{Command, Ending, Outcome, Report, Selection, some_of};
-use careen_roll::{APPLY_LABEL, Actor, Session};
+use careen_model::{Ending, Selection};
+use careen_planner::{Command, Outcome, Report, some_of};
 
 use super::{
     PoolChange, Reconciler,

@@ -2,9 +2,10 @@
 
 use std::{collections::BTreeSet, io::Write, sync::Arc};
 
+use careen_executor::{APPLY_LABEL, APPLY_PREFIX, Actor, Session};
 use careen_kube::{Resource, patiently};
-use careen_plan::{Action, Ending, NodeResult, PodPolicy, Report, RollRef, RollSpec, Selection};
-use careen_roll::{APPLY_LABEL, APPLY_PREFIX, Actor, Session};
+use careen_model::{Action, Ending, PodPolicy, RollRef, RollSpec, Selection};
+use careen_planner::{NodeResult, Report};
 use futures::{StreamExt, TryStreamExt};
 use serde::de::IgnoredAny;
 use serde_json::json;

@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
-use careen_plan::parse_duration;
+use careen_model::parse_duration;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 

@@ -12,7 +12,7 @@ mod values;
 
 use std::{collections::BTreeMap, fmt, net::Ipv4Addr, time::Duration};
 
-use careen_plan::{Limit, PodOptions, RollOptions, none_if_zero, option_text, parse_duration};
+use careen_model::{Limit, PodOptions, RollOptions, none_if_zero, option_text, parse_duration};
 use ipnet::Ipv4Net;
 use schemars::{JsonSchema, generate::SchemaSettings};
 use serde::{Deserialize, Serialize};

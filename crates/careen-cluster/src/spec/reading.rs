@@ -4,7 +4,7 @@
 
 use std::{collections::BTreeMap, net::Ipv4Addr, path::Path};
 
-use careen_plan::{Limit, parse_duration};
+use careen_model::{Limit, parse_duration};
 use ipnet::Ipv4Net;
 use serde_json::{Map, Value};
 

@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
+use careen_executor::{HeldLease, LeaseLock, LeaseTiming};
 use careen_kube::{Client, Resource, Result, patiently};
-use careen_roll::{HeldLease, LeaseLock, LeaseTiming};
 use serde::de::IgnoredAny;
 use serde_json::json;
 use tokio::time::timeout;

@@ -18,12 +18,17 @@ impl Model {
             Step::WritePod { before, after } => self.patch_pod(before, Pod::clone(after)),
             Step::WriteLease(lease) => {
                 let version = self.next_id();
-                self.cluster.insert(Lease { version, ..Lease::clone(lease) });
+                self.cluster.insert(Lease {
+                    version,
+                    ..Lease::clone(lease)
+                });
             }
             Step::DeleteLease(lease) => Arc::clone(lease).store(&mut self.cluster, false),
             Step::MarkUnready(pod) => self.mark_unready(pod),
             Step::MarkReady(pod) => self.become_ready(pod),
-            Step::StartReboot { node, .. } => self.set_timer(after(self.now, REBOOT), Timer::Booted(Arc::clone(node))),
+            Step::StartReboot { node, .. } => {
+                self.set_timer(after(self.now, REBOOT), Timer::Booted(Arc::clone(node)))
+            }
             Step::EndReboot { pod, .. } => {
                 if let Some(pod) = self.cluster.pod(pod).cloned() {
                     self.disappear(&pod);
@@ -37,7 +42,11 @@ impl Model {
 
             Step::Evict(pod) => return Some(self.evict(pod)),
             Step::CallPlugin(call) => return Some(self.answer_of_plugin(call)),
-            Step::GetPod(pod) => return Some(Outcome::of_get_pod(self.cluster.current(pod).map(Arc::as_ref))),
+            Step::GetPod(pod) => {
+                return Some(Outcome::of_get_pod(
+                    self.cluster.current(pod).map(Arc::as_ref),
+                ));
+            }
             Step::IsCurrent(cached) => return Some(Outcome::Answer(self.is_current(cached))),
             Step::ListPods { node } => {
                 let pods = self.cluster.pods_on(node).map(|pod| Pod::clone(pod));
@@ -56,10 +65,18 @@ impl Model {
     /// Whether the step names a resource version that its object no longer has.
     fn is_stale(&self, step: &Step) -> bool {
         let cluster = &self.cluster;
-        let has_changed = |pod: &Pod| cluster.current(pod).is_none_or(|it| it.version != pod.version);
+        let has_changed = |pod: &Pod| {
+            cluster
+                .current(pod)
+                .is_none_or(|it| it.version != pod.version)
+        };
         match step {
-            Step::WriteNode { before, .. } => cluster.node(&before.name).is_none_or(|it| it.version != before.version),
-            Step::WritePod { before: pod, .. } | Step::MarkUnready(pod) | Step::MarkReady(pod) => has_changed(pod),
+            Step::WriteNode { before, .. } => cluster
+                .node(&before.name)
+                .is_none_or(|it| it.version != before.version),
+            Step::WritePod { before: pod, .. } | Step::MarkUnready(pod) | Step::MarkReady(pod) => {
+                has_changed(pod)
+            }
             Step::Evict(pod) => pod.version_to_evict().is_some() && has_changed(pod),
             Step::WriteLease(lease) => cluster.lease_version(&lease.name) != lease.version,
             Step::DeleteLease(lease) => cluster.lease_version(&lease.name) != lease.version,
@@ -81,7 +98,13 @@ impl Model {
             Command::Action => self.assumptions.action,
             _ => Duration::ZERO,
         };
-        self.set_timer(after(self.now, duration), Timer::CommandEnds { node: node.to_owned(), command });
+        self.set_timer(
+            after(self.now, duration),
+            Timer::CommandEnds {
+                node: node.to_owned(),
+                command,
+            },
+        );
     }
 
     /// A "no" that was given while nodes were out is taken to be because of them, and lapses once
@@ -91,8 +114,21 @@ impl Model {
         if !matches!(answer, Outcome::Veto(_)) || call.call == Call::IsSupported {
             return answer;
         }
-        let were_out: Vec<_> = self.post_drains_at_start.iter().filter(|it| it.plugin == call.plugin).collect();
-        let is_still_out = |entry: &&PendingPostDrain| self.cluster.pending_post_drains().iter().any(|it| it.id() == entry.id());
-        if were_out.is_empty() || were_out.iter().any(is_still_out) { answer } else { Outcome::Done }
+        let were_out: Vec<_> = self
+            .post_drains_at_start
+            .iter()
+            .filter(|it| it.plugin == call.plugin)
+            .collect();
+        let is_still_out = |entry: &&PendingPostDrain| {
+            self.cluster
+                .pending_post_drains()
+                .iter()
+                .any(|it| it.id() == entry.id())
+        };
+        if were_out.is_empty() || were_out.iter().any(is_still_out) {
+            answer
+        } else {
+            Outcome::Done
+        }
     }
 }

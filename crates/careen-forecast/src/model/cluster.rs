@@ -6,7 +6,10 @@ use std::{
     time::Duration,
 };
 
-use careen_model::{Attachment, ClusterState, Expect, HashSet, Key, Kind, Misfit, Node, NodeSelector, PendingPostDrain, Pod, Scheduler, Uid, Volume, after};
+use careen_model::{
+    Attachment, ClusterState, Expect, HashSet, Key, Kind, Misfit, Node, NodeSelector,
+    PendingPostDrain, Pod, Scheduler, Uid, Volume, after,
+};
 use careen_planner::{Command, Step};
 use jiff::Timestamp;
 
@@ -45,7 +48,10 @@ pub(crate) struct Model {
 pub(crate) enum Event {
     /// The pod began or ceased to serve.
     Serving(Arc<Pod>, bool),
-    Created { replacement: Uid, original: Arc<Pod> },
+    Created {
+        replacement: Uid,
+        original: Arc<Pod>,
+    },
     Unschedulable(Uid, BTreeMap<Misfit, usize>),
     /// It was bound to a node, or deleted.
     NoLongerPending(Uid),
@@ -97,7 +103,11 @@ impl Model {
         let next_timer = self.timers.first_key_value().map(|((time, _), _)| *time);
         self.now = self.now.max(limit.min(next_timer.unwrap_or(limit)));
         let mut ended = Vec::new();
-        while let Some(entry) = self.timers.first_entry().filter(|entry| entry.key().0 <= self.now) {
+        while let Some(entry) = self
+            .timers
+            .first_entry()
+            .filter(|entry| entry.key().0 <= self.now)
+        {
             match entry.remove() {
                 Timer::Ready(pod) => self.become_ready(&pod),
                 Timer::Gone(pod) => self.disappear(&pod),
@@ -122,23 +132,41 @@ impl Model {
     /// It does nothing if the node has rebooted since `before`.
     fn boot(&mut self, before: &Node) {
         let found = self.cluster.node(&before.name);
-        let Some(node) = found.filter(|node| node.boot_id == before.boot_id).cloned() else { return };
+        let Some(node) = found.filter(|node| node.boot_id == before.boot_id).cloned() else {
+            return;
+        };
         let boot_id = self.next_id();
-        self.put_node(Node { boot_id, ..Node::clone(&node) });
-        let serving = self.cluster.pods_on(&node.name).filter(|pod| pod.is_serving());
+        self.put_node(Node {
+            boot_id,
+            ..Node::clone(&node)
+        });
+        let serving = self
+            .cluster
+            .pods_on(&node.name)
+            .filter(|pod| pod.is_serving());
         for pod in Vec::from_iter(serving.cloned()) {
-            self.put_pod(Pod { restarts: pod.restarts.saturating_add(1), ..Pod::clone(&pod) });
+            self.put_pod(Pod {
+                restarts: pod.restarts.saturating_add(1),
+                ..Pod::clone(&pod)
+            });
         }
     }
 
     fn add_successor(&mut self, name: &str) {
-        if let Some(successor) = self.assumptions.retirements.get_mut(name).and_then(Option::take) {
+        if let Some(successor) = self
+            .assumptions
+            .retirements
+            .get_mut(name)
+            .and_then(Option::take)
+        {
             self.put_node(successor);
         }
     }
 
     fn finish_action(&mut self, name: &str) {
-        let Some(node) = self.cluster.node(name).cloned() else { return };
+        let Some(node) = self.cluster.node(name).cloned() else {
+            return;
+        };
         if self.assumptions.retirements.contains_key(name) {
             return node.store(&mut self.cluster, false);
         }
@@ -152,15 +180,32 @@ impl Model {
     fn replace_node(&mut self, node: &Node) {
         // The successor has the same name here, and must not pass for the machine that had these.
         let claims = self.cluster.local_claims(node).into_iter();
-        let volumes = claims.filter_map(|key| self.cluster.volume(self.cluster.claim(key)?.volume.as_ref()?));
+        let volumes = claims.filter_map(|key| {
+            self.cluster
+                .volume(self.cluster.claim(key)?.volume.as_ref()?)
+        });
         for volume in Vec::from_iter(volumes.filter(|volume| volume.topology.is_some()).cloned()) {
             let nowhere = Some(NodeSelector::default());
-            self.cluster.insert(Volume { topology: nowhere, ..Volume::clone(&volume) });
+            self.cluster.insert(Volume {
+                topology: nowhere,
+                ..Volume::clone(&volume)
+            });
         }
-        let youngest = self.cluster.youngest_nodes_first().next().map(|node| node.created);
-        let created = after(self.now.max(youngest.unwrap_or(self.now)), Duration::from_millis(1));
+        let youngest = self
+            .cluster
+            .youngest_nodes_first()
+            .next()
+            .map(|node| node.created);
+        let created = after(
+            self.now.max(youngest.unwrap_or(self.now)),
+            Duration::from_millis(1),
+        );
         let uid = self.next_id();
-        self.put_node(Node { uid, created, ..node.released() });
+        self.put_node(Node {
+            uid,
+            created,
+            ..node.released()
+        });
     }
 
     pub(crate) fn put_node(&mut self, node: Node) {

@@ -2,7 +2,10 @@
 
 use std::{cmp::Reverse, sync::Arc, time::Duration};
 
-use careen_model::{Attachment, BatchJob, Deletion, Key, Kind, Misfit, Name, Pdb, Pod, PodPhase, Trouble, Uid, after};
+use careen_model::{
+    Attachment, BatchJob, Deletion, Key, Kind, Misfit, Name, Pdb, Pod, PodPhase, Trouble, Uid,
+    after,
+};
 use careen_planner::Outcome;
 
 use super::cluster::{Event, Model, Timer};
@@ -23,7 +26,10 @@ impl Model {
         pods.sort_by(|a, b| a.key.cmp(&b.key));
         for pod in pods {
             let startup = self.startups.of_pod(&pod);
-            if pod.deletion.is_some_and(|deletion| self.now < after(deletion.due, SLACK)) {
+            if pod
+                .deletion
+                .is_some_and(|deletion| self.now < after(deletion.due, SLACK))
+            {
                 self.stop(&pod);
             } else if !pod.is_live() {
                 continue;
@@ -38,18 +44,20 @@ impl Model {
     }
 
     /// Whether the pod will never be ready.
-pub(crate) fn is_broken(&self, pod: &Pod) -> bool {
-    self.broken.contains(&pod.uid)
-}
+    pub(crate) fn is_broken(&self, pod: &Pod) -> bool {
+        self.broken.contains(&pod.uid)
+    }
 
-/// The API server's eviction handler.
+    /// The API server's eviction handler.
     pub(crate) fn evict(&mut self, pod: &Pod) -> Outcome {
-        let Some(pod) = self.cluster.current(pod).cloned() else { return Outcome::Stale };
+        let Some(pod) = self.cluster.current(pod).cloned() else {
+            return Outcome::Stale;
+        };
         if pod.deletion.is_some() {
             return Outcome::Done;
         }
         if !self.ignores_pdbs && !self.do_pdbs_allow(&pod) {
-            return Outcome::Pdb("its disruption budget is shut".into());
+            return Outcome::Pdb("its PDB allows no disruption".into());
         }
         self.delete(&pod);
         if !pod.is_finished()
@@ -68,7 +76,9 @@ pub(crate) fn is_broken(&self, pod: &Pod) -> bool {
     fn do_pdbs_allow(&self, pod: &Pod) -> bool {
         match self.cluster.pdbs_of(pod)[..] {
             [] => true,
-            [pdb] => (!pod.is_serving() && pdb.lets_unready_go()) || (pdb.observed && pdb.allowed > 0),
+            [pdb] => {
+                (!pod.is_serving() && pdb.lets_unready_go()) || (pdb.observed && pdb.allowed > 0)
+            }
             _ => false,
         }
     }
@@ -82,7 +92,8 @@ pub(crate) fn is_broken(&self, pod: &Pod) -> bool {
             && let Some(owner) = after.controller()
             && self.shortfall(&owner.uid) < 0
         {
-            let worth = |pod: &&Arc<Pod>| (pod.node.is_some(), pod.is_serving(), Reverse(pod.created));
+            let worth =
+                |pod: &&Arc<Pod>| (pod.node.is_some(), pod.is_serving(), Reverse(pod.created));
             if let Some(surplus) = self.attached(&owner.uid).min_by_key(worth).cloned() {
                 self.delete(&surplus);
             }
@@ -97,14 +108,19 @@ pub(crate) fn is_broken(&self, pod: &Pod) -> bool {
     /// How many pods a controller lacks. One that careen does not know is taken to replace every pod.
     fn shortfall(&self, controller: &Uid) -> i64 {
         match self.cluster.workload(controller) {
-            Some(workload) => i64::from(workload.replicas) - self.attached(controller).count() as i64,
+            Some(workload) => {
+                i64::from(workload.replicas) - self.attached(controller).count() as i64
+            }
             None => 1,
         }
     }
 
     fn replace(&mut self, original: &Arc<Pod>) {
-        let Some(owner) = original.controller() else { return };
-        if original.is_finished() || original.daemon().is_some() || self.shortfall(&owner.uid) <= 0 {
+        let Some(owner) = original.controller() else {
+            return;
+        };
+        if original.is_finished() || original.daemon().is_some() || self.shortfall(&owner.uid) <= 0
+        {
             return;
         }
         let uid = Uid::from(self.next_id());
@@ -133,7 +149,10 @@ pub(crate) fn is_broken(&self, pod: &Pod) -> bool {
         });
         self.unscheduled.insert(replacement.key.clone());
         self.should_schedule = true;
-        self.events.push(Event::Created { replacement: uid, original: Arc::clone(original) });
+        self.events.push(Event::Created {
+            replacement: uid,
+            original: Arc::clone(original),
+        });
     }
 
     pub(super) fn schedule(&mut self) {
@@ -141,7 +160,9 @@ pub(crate) fn is_broken(&self, pod: &Pod) -> bool {
             return;
         }
         for key in std::mem::take(&mut self.unscheduled) {
-            let Some(pod) = self.cluster.pod(&key).filter(|pod| pod.is_live()).cloned() else { continue };
+            let Some(pod) = self.cluster.pod(&key).filter(|pod| pod.is_live()).cloned() else {
+                continue;
+            };
             match self.scheduler.choose(&self.cluster, &pod) {
                 Ok(node) => self.start(&pod, node),
                 // It starts on a node with no name, somewhere out of sight.
@@ -149,9 +170,13 @@ pub(crate) fn is_broken(&self, pod: &Pod) -> bool {
                 Err(misfits) => {
                     let trouble = Some(Trouble::Unschedulable(Misfit::describe(&misfits)));
                     if pod.trouble != trouble {
-                        self.put_pod(Pod { trouble, ..Pod::clone(&pod) });
+                        self.put_pod(Pod {
+                            trouble,
+                            ..Pod::clone(&pod)
+                        });
                     }
-                    self.events.push(Event::Unschedulable(pod.uid.clone(), misfits));
+                    self.events
+                        .push(Event::Unschedulable(pod.uid.clone(), misfits));
                     self.unscheduled.insert(key);
                 }
             }
@@ -160,7 +185,11 @@ pub(crate) fn is_broken(&self, pod: &Pod) -> bool {
 
     fn start(&mut self, pod: &Pod, node: Name) {
         let volumes = self.cluster.volumes_of(pod);
-        let attached = Vec::from_iter(volumes.flat_map(|volume| self.cluster.attachments_of(volume)).cloned());
+        let attached = Vec::from_iter(
+            volumes
+                .flat_map(|volume| self.cluster.attachments_of(volume))
+                .cloned(),
+        );
         // A volume must first detach from its old node. A StatefulSet's old pod has stopped already.
         let wait_for_volumes = if attached.is_empty() {
             Duration::ZERO
@@ -170,9 +199,17 @@ pub(crate) fn is_broken(&self, pod: &Pod) -> bool {
             self.assumptions.stop + self.assumptions.detach
         };
         for attachment in attached {
-            self.cluster.insert(Attachment { node: node.to_string(), ..Attachment::clone(&attachment) });
+            self.cluster.insert(Attachment {
+                node: node.to_string(),
+                ..Attachment::clone(&attachment)
+            });
         }
-        let pod = self.put_pod(Pod { node: Some(node), phase: PodPhase::Running, trouble: None, ..pod.clone() });
+        let pod = self.put_pod(Pod {
+            node: Some(node),
+            phase: PodPhase::Running,
+            trouble: None,
+            ..pod.clone()
+        });
         self.events.push(Event::NoLongerPending(pod.uid.clone()));
         if !self.broken.contains(&pod.uid) {
             let ready_at = after(self.now, wait_for_volumes + self.startups.of_pod(&pod));
@@ -181,15 +218,26 @@ pub(crate) fn is_broken(&self, pod: &Pod) -> bool {
     }
 
     pub(super) fn mark_unready(&mut self, pod: &Pod) {
-        let Some(pod) = self.cluster.current(pod) else { return };
-        let pod = self.put_pod(Pod { ready_since: None, is_marked_unready: true, ..Pod::clone(pod) });
+        let Some(pod) = self.cluster.current(pod) else {
+            return;
+        };
+        let pod = self.put_pod(Pod {
+            ready_since: None,
+            is_marked_unready: true,
+            ..Pod::clone(pod)
+        });
         self.set_timer(after(self.now, KUBELET_PERIOD), Timer::Ready(pod));
     }
 
     pub(super) fn become_ready(&mut self, pod: &Pod) {
         let found = self.cluster.current(pod);
         if let Some(pod) = found.filter(|pod| pod.is_live() && !pod.is_serving()) {
-            self.put_pod(Pod { ready_since: Some(self.now), is_marked_unready: false, phase: PodPhase::Running, ..Pod::clone(pod) });
+            self.put_pod(Pod {
+                ready_since: Some(self.now),
+                is_marked_unready: false,
+                phase: PodPhase::Running,
+                ..Pod::clone(pod)
+            });
         }
     }
 
@@ -199,15 +247,28 @@ pub(crate) fn is_broken(&self, pod: &Pod) -> bool {
     }
 
     pub(super) fn complete(&mut self, pod: &Pod) {
-        let Some(pod) = self.cluster.current(pod).filter(|pod| pod.is_live()) else { return };
-        let pod = self.put_pod(Pod { phase: PodPhase::Succeeded, ready_since: None, ..Pod::clone(pod) });
+        let Some(pod) = self.cluster.current(pod).filter(|pod| pod.is_live()) else {
+            return;
+        };
+        let pod = self.put_pod(Pod {
+            phase: PodPhase::Succeeded,
+            ready_since: None,
+            ..Pod::clone(pod)
+        });
         self.free_resources_of(&pod);
     }
 
     /// Finalizers are taken to be removed in time.
     fn delete(&mut self, pod: &Pod) {
-        let deletion = Deletion { due: after(self.now, pod.grace_period), stopped: false };
-        let pod = self.put_pod(Pod { deletion: Some(deletion), finalizers: Vec::new(), ..pod.clone() });
+        let deletion = Deletion {
+            due: after(self.now, pod.grace_period),
+            stopped: false,
+        };
+        let pod = self.put_pod(Pod {
+            deletion: Some(deletion),
+            finalizers: Vec::new(),
+            ..pod.clone()
+        });
         self.events.push(Event::NoLongerPending(pod.uid.clone()));
         self.stop(&pod);
     }
@@ -215,16 +276,23 @@ pub(crate) fn is_broken(&self, pod: &Pod) -> bool {
     fn stop(&mut self, pod: &Arc<Pod>) {
         let is_running = pod.node.is_some() && !pod.is_finished();
         let is_kept_by_finalizer = pod.deletion.is_some_and(|deletion| deletion.stopped);
-        let has_dead_kubelet = is_running && self.cluster.node_of(pod).is_some_and(|node| !node.ready);
+        let has_dead_kubelet =
+            is_running && self.cluster.node_of(pod).is_some_and(|node| !node.ready);
         if is_kept_by_finalizer || has_dead_kubelet {
             return;
         }
-        let duration = if is_running { self.assumptions.stop.min(pod.grace_period) } else { Duration::ZERO };
+        let duration = if is_running {
+            self.assumptions.stop.min(pod.grace_period)
+        } else {
+            Duration::ZERO
+        };
         self.set_timer(after(self.now, duration), Timer::Gone(Arc::clone(pod)));
     }
 
     pub(super) fn disappear(&mut self, pod: &Pod) {
-        let Some(pod) = self.cluster.current(pod).cloned() else { return };
+        let Some(pod) = self.cluster.current(pod).cloned() else {
+            return;
+        };
         Arc::clone(&pod).store(&mut self.cluster, false);
         self.scheduler.account(Some(&pod), None);
         self.free_resources_of(&pod);
@@ -235,8 +303,14 @@ pub(crate) fn is_broken(&self, pod: &Pod) -> bool {
 
     fn free_resources_of(&mut self, pod: &Pod) {
         self.should_schedule = true;
-        let is_of_pod = |it: &Attachment| self.cluster.volumes_of(pod).any(|volume| Some(volume) == it.volume.as_ref());
-        let on_node = self.cluster.attachments_on(pod.node.as_deref().unwrap_or_default());
+        let is_of_pod = |it: &Attachment| {
+            self.cluster
+                .volumes_of(pod)
+                .any(|volume| Some(volume) == it.volume.as_ref())
+        };
+        let on_node = self
+            .cluster
+            .attachments_on(pod.node.as_deref().unwrap_or_default());
         self.detach_unused(on_node.filter(|it| is_of_pod(it)).cloned().collect());
     }
 
@@ -244,10 +318,17 @@ pub(crate) fn is_broken(&self, pod: &Pod) -> bool {
     fn detach_unused(&mut self, attachments: Vec<Arc<Attachment>>) {
         for attachment in attachments {
             let cluster = &self.cluster;
-            let running = cluster.pods_on(&attachment.node).filter(|pod| !pod.is_finished());
-            let is_used = running.flat_map(|pod| cluster.volumes_of(pod)).any(|volume| Some(volume) == attachment.volume.as_ref());
+            let running = cluster
+                .pods_on(&attachment.node)
+                .filter(|pod| !pod.is_finished());
+            let is_used = running
+                .flat_map(|pod| cluster.volumes_of(pod))
+                .any(|volume| Some(volume) == attachment.volume.as_ref());
             if !is_used && attachment.detach_error.is_none() {
-                self.set_timer(after(self.now, self.assumptions.detach), Timer::Detached(attachment));
+                self.set_timer(
+                    after(self.now, self.assumptions.detach),
+                    Timer::Detached(attachment),
+                );
             }
         }
     }
@@ -260,7 +341,8 @@ pub(crate) fn is_broken(&self, pod: &Pod) -> bool {
         Arc::clone(&pod).store(&mut self.cluster, true);
         self.scheduler.account(old.as_ref(), Some(&pod));
         if old.is_some_and(|old| old.is_serving()) != pod.is_serving() {
-            self.events.push(Event::Serving(Arc::clone(&pod), pod.is_serving()));
+            self.events
+                .push(Event::Serving(Arc::clone(&pod), pod.is_serving()));
             self.update_pdbs_of(&pod);
         }
         pod
@@ -270,9 +352,15 @@ pub(crate) fn is_broken(&self, pod: &Pod) -> bool {
     fn update_pdbs_of(&mut self, pod: &Pod) {
         let pdbs = self.cluster.pdbs_selecting(pod).into_iter();
         for mut pdb in Vec::from_iter(pdbs.map(|pdb| Pdb::clone(pdb))) {
-            pdb.healthy = pdb.healthy.saturating_add_signed(if pod.is_serving() { 1 } else { -1 });
+            pdb.healthy = pdb
+                .healthy
+                .saturating_add_signed(if pod.is_serving() { 1 } else { -1 });
             let is_computable = pdb.expected > 0 && pdb.sync_failure.is_none();
-            pdb.allowed = if is_computable { pdb.healthy.saturating_sub(pdb.needed) } else { 0 };
+            pdb.allowed = if is_computable {
+                pdb.healthy.saturating_sub(pdb.needed)
+            } else {
+                0
+            };
             pdb.version = self.next_id();
             self.cluster.insert(pdb);
         }
@@ -281,5 +369,6 @@ pub(crate) fn is_broken(&self, pod: &Pod) -> bool {
 
 /// Its replacement has the same name, and so is created only once it is gone.
 fn is_stateful(pod: &Pod) -> bool {
-    pod.controller().is_some_and(|owner| owner.kind == "StatefulSet")
+    pod.controller()
+        .is_some_and(|owner| owner.kind == "StatefulSet")
 }

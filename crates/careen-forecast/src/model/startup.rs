@@ -15,7 +15,7 @@ pub struct Startups {
 impl Startups {
     pub fn of(cluster: &ClusterState) -> Self {
         let mut samples: HashMap<Uid, Vec<Duration>> = HashMap::default();
-for pod in cluster.pods().filter(|pod| pod.daemon().is_none()) {
+        for pod in cluster.pods().filter(|pod| pod.daemon().is_none()) {
             if let Some((owner, startup)) = pod.original_controller().zip(pod.startup) {
                 samples.entry(owner.uid.clone()).or_default().push(startup);
             }
@@ -33,7 +33,7 @@ for pod in cluster.pods().filter(|pod| pod.daemon().is_none()) {
 
     pub(super) fn of_pod(&self, pod: &Pod) -> Duration {
         let controller = pod.original_controller();
-controller.map_or(self.overall, |owner| self.of_controller(&owner.uid))
+        controller.map_or(self.overall, |owner| self.of_controller(&owner.uid))
     }
 
     pub fn of_controller(&self, uid: &Uid) -> Duration {

@@ -22,7 +22,6 @@ pub use self::{
     format::{Essentials, ListedKind, Listing, snapshot_kinds},
 };
 
-
 /// About what kubectl prints for the largest cluster that Kubernetes supports.
 const MAX_FILE_BYTES: u64 = 2 << 30;
 

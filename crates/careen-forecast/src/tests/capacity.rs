@@ -1,3 +1,4 @@
+use careen_model::*;
 use serde_json::json;
 
 use super::world::{World, owned_by, pod, start};

@@ -2,20 +2,18 @@
 
 use std::time::Duration;
 
+use careen_model::*;
+use careen_planner::*;
 use serde_json::{Value, json};
 
 use super::{
     process::run_with,
-    world::{World, closed, drain, kinds, pod, roll, start},
+    world::{World, cordoned, drain, kinds, pod, roll, start},
 };
-use crate::{
-    fate::{Disposition, fate},
-    model::Model,
-    *,
-};
+use crate::{model::Model, *};
 
 fn first_pod(world: &World) -> Pod {
-    Pod::clone(&world.cluster.pods[&Key::new("ns", "job-0")])
+    Pod::clone(world.cluster.pod(&Key::new("ns", "job-0")).unwrap())
 }
 
 fn is_awaited(world: &World, policy: &PodPolicy) -> bool {
@@ -101,9 +99,9 @@ fn a_pod_is_awaited_if_its_eviction_would_fail_its_job() {
     ));
 
     let mut stuck = World::new("a").with_job("job", &[0], json!({ "backoffLimit": 0 }));
-    let trouble = Some(objects::Trouble::Container("ImagePullBackOff".into()));
+    let trouble = Some(Trouble::Container("ImagePullBackOff".into()));
     stuck.cluster.insert(Pod {
-        phase: objects::PodPhase::Pending,
+        phase: PodPhase::Pending,
         trouble,
         ..first_pod(&stuck)
     });
@@ -129,11 +127,15 @@ fn runner(annotations: Value) -> Value {
 }
 
 /// The first node's pods complete after 20 s. Returns the report, and the pods that are left.
-fn run_while_it_completes(world: World, job: Operation, policy: PodPolicy) -> (Report, Vec<String>) {
+fn run_while_it_completes(
+    world: World,
+    job: Operation,
+    policy: PodPolicy,
+) -> (Report, Vec<String>) {
     let complete = |model: &mut Model| {
         if between(start(), model.now) == Duration::from_secs(20) {
             for pod in Vec::from_iter(model.cluster.pods_on("n0").cloned()) {
-                assert!(model.cluster.nodes["n0"].cordoned);
+                assert!(model.cluster.node("n0").unwrap().cordoned);
                 model.complete_after(&pod, Duration::ZERO);
             }
         }
@@ -144,7 +146,7 @@ fn run_while_it_completes(world: World, job: Operation, policy: PodPolicy) -> (R
         model
             .cluster
             .pods_on("n0")
-            .map(|pod| pod.key.name.clone())
+            .map(|pod| pod.key.name.to_string())
             .collect(),
     )
 }
@@ -167,14 +169,14 @@ fn work_is_awaited_on_a_cordoned_node_and_left_there_once_it_has_finished() {
             "job-0",
         ),
         (
-            fragile(closed("aa")),
+            fragile(cordoned("aa")),
             drain(60),
             PodPolicy::default().for_a_drain(),
             "job-0",
         ),
         (held, rolling(), PodPolicy::default(), "runner"),
         (
-            closed("aa").with::<Pod>(runner(json!({}))),
+            cordoned("aa").with::<Pod>(runner(json!({}))),
             drain(60),
             patient.for_a_drain(),
             "runner",
@@ -190,14 +192,14 @@ fn work_is_awaited_on_a_cordoned_node_and_left_there_once_it_has_finished() {
 
 #[test]
 fn the_wait_for_work_ends_with_its_time_limit() {
-    let fragile = closed("aa").with_job("job", &[0], json!({ "backoffLimit": 0 }));
+    let fragile = cordoned("aa").with_job("job", &[0], json!({ "backoffLimit": 0 }));
     let (report, left) = run_while_it_completes(fragile, drain(10), PodPolicy::default());
     assert_eq!(
         (kinds(&report.nodes[0].blockers), left.len()),
         (vec!["jobWouldFail".to_owned()], 1)
     );
 
-    let sturdy = closed("aa").with_job("job", &[0], json!({ "backoffLimit": 6 }));
+    let sturdy = cordoned("aa").with_job("job", &[0], json!({ "backoffLimit": 6 }));
     let policy = PodPolicy {
         finish_wait: Some(Duration::from_secs(10)),
         ..PodPolicy::default()

@@ -1,12 +1,10 @@
 use std::time::Duration;
 
+use careen_model::*;
+use careen_planner::*;
 use serde_json::{Value, json};
 
 use super::world::{World, merged, owned_by, pod, start};
-use crate::{
-    fate::{Disposition, fate, may_surge},
-    *,
-};
 
 fn fate_of(extra: &Value, policy: &PodPolicy) -> String {
     let managed = json!({ "metadata": { "ownerReferences": owned_by("ReplicaSet", "set") } });
@@ -16,7 +14,9 @@ fn fate_of(extra: &Value, policy: &PodPolicy) -> String {
     match disposition(&cluster, policy, &pod, start()) {
         Disposition::Leaves => "leaves".into(),
         Disposition::Stays(why) => format!("stays: {why:?}"),
-        Disposition::Refused(cause) => format!("refused: {}", json!(cause)["kind"].as_str().unwrap()),
+        Disposition::Refused(cause) => {
+            format!("refused: {}", json!(cause)["kind"].as_str().unwrap())
+        }
         Disposition::Awaited(_) => "awaited".into(),
     }
 }
@@ -159,10 +159,7 @@ fn a_pod_is_surged_only_where_its_own_rollout_would_do_the_same() {
     let next_set = json!({ "metadata": { "uid": "next", "ownerReferences": owned_by("Deployment", "web") }, "spec": { "replicas": 1 } });
     let cases = [
         (plain(), None),
-        (
-            plain().with_pdb("web", json!({ "minAvailable": 2 })),
-            None,
-        ),
+        (plain().with_pdb("web", json!({ "minAvailable": 2 })), None),
         (
             plain().with_pdb("web", json!({ "minAvailable": 3 })),
             Some("budget"),
@@ -226,7 +223,7 @@ fn a_pod_is_surged_only_where_its_own_rollout_would_do_the_same() {
             plain().with::<NetworkPolicy>(named("other", from_anywhere)),
             Some("selectsOnHash"),
         ),
-        (plain().with::<Workload>(next_set), Some("rollingOut")),
+        (plain().with::<ReplicaSet>(next_set), Some("rollingOut")),
         (
             World::new("a").with_stateful_set("web", &[0]),
             Some("notADeployment"),
@@ -236,7 +233,7 @@ fn a_pod_is_surged_only_where_its_own_rollout_would_do_the_same() {
         let why_not = may_surge(
             &cluster,
             &PodPolicy::default(),
-            &cluster.pods[&Key::new("ns", "web-0")],
+            cluster.pod(&Key::new("ns", "web-0")).unwrap(),
         )
         .err();
         assert_eq!(json!(why_not)["kind"].as_str(), expected, "case {index}");

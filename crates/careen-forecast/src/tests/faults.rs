@@ -27,7 +27,7 @@ impl Faults {
     }
 
     pub(super) fn lag(&mut self, rng: &mut Rng) -> Lag {
-        let [pods, nodes, leases, budgets] = self.stalls.each_mut().map(|stall| {
+        let [pods, nodes, leases, pdbs] = self.stalls.each_mut().map(|stall| {
             if *stall == 0 && rng.usize(..40) == 0 {
                 *stall = rng.usize(..=self.longest_stall);
             } else {
@@ -43,7 +43,7 @@ impl Faults {
             pods,
             nodes,
             leases,
-            budgets,
+            pdbs,
         }
     }
 

@@ -3,6 +3,8 @@
 
 use std::time::Duration;
 
+use careen_model::*;
+use careen_planner::*;
 use fastrand::Rng;
 use serde_json::{Value, json};
 
@@ -122,7 +124,7 @@ impl Scenario {
         let mut text = String::new();
         for _ in 0..4000 {
             let lag = Lag::of(rng.usize(..3));
-            process.turn(&mut model, lag, |model, step| {
+            process.pass(&mut model, lag, |model, step| {
                 let is_refused = refuses_pod_writes && matches!(step, Step::WritePod { .. });
                 let outcome = if is_refused || one_in(&mut rng, odds_of_failure) {
                     fail(model, step, &mut rng)
@@ -174,7 +176,7 @@ fn random_roll(rng: &mut Rng) -> RollSpec {
 }
 
 fn add_random_app(mut world: World, name: &str, rng: &mut Rng) -> World {
-    let count = world.cluster.nodes.len();
+    let count = world.cluster.nodes().len();
     let nodes: Vec<_> = (0..rng.usize(1..=5)).map(|_| rng.usize(..count)).collect();
     let held = json!({ "metadata": { "annotations": { "karpenter.sh/do-not-disrupt": "true" } } });
     let pods = match rng.u8(..24) {
@@ -202,7 +204,7 @@ fn add_random_app(mut world: World, name: &str, rng: &mut Rng) -> World {
     if one_in(rng, 12) {
         let mut next = json!({ "namespace": "ns", "name": "next", "uid": format!("{name}-next") });
         next["ownerReferences"] = owned_by("Deployment", name);
-        world = world.with::<Workload>(json!({ "metadata": next }));
+        world = world.with::<ReplicaSet>(json!({ "metadata": next }));
     }
     if one_in(rng, 30) {
         world = world.with::<Pod>(pod(&format!("{name}-unmanaged"), "n0", &json!({})));
@@ -261,8 +263,7 @@ fn interfere(model: &mut Model, rng: &mut Rng) {
     let nodes: Vec<_> = model.cluster.nodes().cloned().collect();
     let pods: Vec<_> = model
         .cluster
-        .pods
-        .values()
+        .pods()
         .filter(|pod| pod.is_serving())
         .cloned()
         .collect();

@@ -1,18 +1,19 @@
-//! The planner against the model: tables for its rules, and seeded random runs for its promises.
+//! The planner against the model: tables for its rules, seeded random runs for its promises, and
+//! golden outputs.
 
 mod capacity;
 mod completion;
+mod dispositions;
 mod dump;
-mod fates;
+mod faults;
 mod golden;
-mod mishaps;
 mod nodes;
 mod parsers;
 mod process;
 mod promises;
 mod rules;
+mod single_faults;
 mod surges;
 mod transcript;
-mod faults;
 mod workloads;
 mod world;

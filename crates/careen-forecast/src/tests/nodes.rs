@@ -2,6 +2,8 @@
 
 use std::{sync::Arc, time::Duration};
 
+use careen_model::*;
+use careen_planner::*;
 use serde_json::{Value, json};
 
 use super::{
@@ -11,7 +13,7 @@ use super::{
         tick,
     },
 };
-use crate::{model::Model, units::after, *};
+use crate::{model::Model, *};
 
 const ETCD: (&str, &str) = ("node-role.kubernetes.io/etcd", "true");
 const CONTROL_PLANE: (&str, &str) = ("node-role.kubernetes.io/control-plane", "true");
@@ -65,7 +67,7 @@ fn the_roles_of_every_distribution_and_virtual_nodes_are_left_out() {
         (("type", "virtual-kubelet"), false, true),
     ] {
         let world = World::new("aa").with_labels(0, &[label]);
-        let node = &world.cluster.nodes["n0"];
+        let node = world.cluster.node("n0").unwrap();
         assert_eq!(
             (node.is_control_plane(), node.is_virtual()),
             (is_control_plane, is_virtual),
@@ -196,7 +198,10 @@ fn a_node_that_is_held_after_its_reboot_failed_is_not_rebooted_by_the_next_run()
     };
     let (_, model) = run(World::new("a"), job(spec.clone()), stay_up);
     let (report, _) = run(
-        World { cluster: model.cluster }.with_node(0, hold),
+        World {
+            cluster: model.cluster,
+        }
+        .with_node(0, hold),
         job(spec),
         |_, step| {
             assert!(!matches!(step, Step::StartReboot { .. }));
@@ -219,7 +224,7 @@ fn readiness_that_the_action_brought_about_before_its_reboot_is_doubted() {
     };
     let mut process = Process::new(job(spec), PodPolicy::default(), "me".into(), &model);
     while process.end.is_none() {
-        process.turn(&mut model, Lag::default(), |model, step| {
+        process.pass(&mut model, Lag::default(), |model, step| {
             let Step::Run { .. } = step else {
                 return (0, model.apply(step).unwrap());
             };
@@ -234,7 +239,7 @@ fn readiness_that_the_action_brought_about_before_its_reboot_is_doubted() {
         if between(start(), model.now) == Duration::from_secs(8) {
             model.put_node(Node {
                 boot_id: "new".into(),
-                ..Node::clone(&model.cluster.nodes["n0"])
+                ..Node::clone(model.cluster.node("n0").unwrap())
             });
         }
     }
@@ -251,7 +256,7 @@ fn a_node_that_comes_under_maintenance_while_it_drains_is_not_acted_on() {
     let (report, model) = run(world, job(roll("r", "2")), |model, step| {
         assert!(!matches!(step, Step::Run { node, .. } if node == "n0"));
         if matches!(step, Step::Evict(_)) {
-            let mut node = Node::clone(&model.cluster.nodes["n0"]);
+            let mut node = Node::clone(model.cluster.node("n0").unwrap());
             hold(&mut node);
             model.put_node(node);
         }
@@ -259,7 +264,7 @@ fn a_node_that_comes_under_maintenance_while_it_drains_is_not_acted_on() {
     });
     assert_eq!(kinds(&report.nodes[0].blockers), ["maintenance"]);
     assert!(
-        model.cluster.nodes["n0"].cordoned,
+        model.cluster.node("n0").unwrap().cordoned,
         "the cordon is the NodeMaintenance's now"
     );
 }
@@ -426,15 +431,14 @@ fn time_to_be_replaced(newcomer: World) -> Option<u64> {
     };
     let (report, model) = run(world, job(spec), |model, step| {
         let Step::Run { .. } = step else { return None };
-        Arc::clone(&model.cluster.nodes["n0"]).store(&mut model.cluster, false);
+        Arc::clone(model.cluster.node("n0").unwrap()).store(&mut model.cluster, false);
         model.put_node(Node {
             created: model.now,
-            ..Node::clone(&newcomer.cluster.nodes["n1"])
+            ..Node::clone(newcomer.cluster.node("n1").unwrap())
         });
         newcomer
             .cluster
-            .pods
-            .values()
+            .pods()
             .for_each(|pod| drop(model.put_pod(Pod::clone(pod))));
         Some(Outcome::Done)
     });
@@ -493,7 +497,7 @@ fn a_daemon_must_show_readiness_from_the_new_boot() {
                 let Step::Run { .. } = step else { return None };
                 model.put_node(Node {
                     boot_id: "new".into(),
-                    ..Node::clone(&model.cluster.nodes["n0"])
+                    ..Node::clone(model.cluster.node("n0").unwrap())
                 });
                 Some(Outcome::Done)
             },
@@ -549,7 +553,7 @@ fn a_gate_that_hangs_is_named() {
         );
         while process.end.is_none() {
             assert!(model.now < after(start(), Duration::from_secs(60)));
-            process.turn(&mut model, Lag::default(), |model, step| match step {
+            process.pass(&mut model, Lag::default(), |model, step| match step {
                 Step::Run { command, .. } if *command == hangs => (10_000, Outcome::Done),
                 _ => (0, model.apply(step).unwrap_or(Outcome::Done)),
             });

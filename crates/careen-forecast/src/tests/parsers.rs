@@ -1,5 +1,7 @@
 //! Text that is nearly right, for the parsers. None may panic, and what one takes must hold up.
 
+use careen_model::*;
+use careen_planner::*;
 use proptest::{
     prop_assert, prop_assert_eq,
     test_runner::{Config, RngSeed},
@@ -58,7 +60,7 @@ proptest::proptest! {
     #[test]
     fn a_quantity_is_a_number(text in r"[+-]?[0-9]{0,25}\.?[0-9]{0,3}([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]{0,4}|inf|NaN|\PC)?") {
         prop_assert!(parse_quantity(&text).is_none_or(f64::is_finite));
-        let _ = serde_json::from_value::<units::Quantity>(json!(text));
+        let _ = parse_quantity(&text);
     }
 
     #[test]

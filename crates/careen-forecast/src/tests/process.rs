@@ -5,13 +5,15 @@ use std::{
     sync::Arc,
 };
 
+use careen_model::*;
+use careen_planner::*;
 use jiff::Timestamp;
 
 use super::{
     transcript::Transcript,
     world::{TICK, World, start, tick},
 };
-use crate::{model::Model, units::after, *};
+use crate::{model::Model, *};
 
 /// Runs one process until it ends, with `serve` in place of the model where it answers.
 pub(super) fn run(
@@ -33,7 +35,7 @@ pub(super) fn run_with(
     let mut model = Model::new(world.cluster, Assumptions::default(), start());
     let mut process = Process::new(job, policy, "me".into(), &model);
     while process.end.is_none() {
-        process.turn(&mut model, Lag::default(), |model, step| {
+        process.pass(&mut model, Lag::default(), |model, step| {
             (
                 0,
                 serve(model, step)
@@ -53,7 +55,7 @@ pub(super) struct Lag {
     pub(super) pods: usize,
     pub(super) nodes: usize,
     pub(super) leases: usize,
-    pub(super) budgets: usize,
+    pub(super) pdbs: usize,
 }
 
 impl Lag {
@@ -62,7 +64,7 @@ impl Lag {
             pods: ticks,
             nodes: ticks,
             leases: ticks,
-            budgets: ticks,
+            pdbs: ticks,
         }
     }
 }
@@ -70,6 +72,8 @@ impl Lag {
 pub(super) struct Process {
     pub(super) holder: String,
     pub(super) planner: Planner,
+    /// It decides on every pod in every pass, and must come to the same as the planner.
+    oracle: Planner,
     pub(super) end: Option<Result<Report, Halt>>,
     /// How many ticks the requests of its next turn take to reach the server.
     pub(super) latency: u32,
@@ -83,30 +87,52 @@ pub(super) struct Process {
 
 struct Watches {
     pods: Watch<Key, Pod>,
-    jobs: Watch<String, BatchJob>,
+    jobs: Watch<Key, BatchJob>,
     nodes: Watch<String, Node>,
     leases: Watch<String, Lease>,
-    budgets: Watch<Key, Pdb>,
+    pdbs: Watch<Key, Pdb>,
 }
 
 /// The states of one kind, from the one that the cache has on.
-struct Watch<K, T>(VecDeque<BTreeMap<K, Arc<T>>>);
+struct Watch<K, T> {
+    states: VecDeque<BTreeMap<K, Arc<T>>>,
+    key_of: fn(&T) -> K,
+}
 
-impl<K: Ord + Clone, T: Kind> Watch<K, T> {
-    fn from(listed: &BTreeMap<K, Arc<T>>) -> Self {
-        Self(VecDeque::from([listed.clone()]))
+impl<K: Ord, T: Kind> Watch<K, T> {
+    fn from<'a>(listed: impl Iterator<Item = &'a Arc<T>>, key_of: fn(&T) -> K) -> Self {
+        let mut watch = Self {
+            states: VecDeque::new(),
+            key_of,
+        };
+        watch.push(listed);
+        watch
     }
 
-    fn deliver(&mut self, latest: &BTreeMap<K, Arc<T>>, lag: usize, cache: &mut ClusterState) {
-        self.0.push_back(latest.clone());
-        while self.0.len() > lag + 1 {
-            let (old, new) = (self.0.pop_front().unwrap(), &self.0[0]);
-            let gone = old.iter().filter(|(key, _)| !new.contains_key(key));
-            gone.for_each(|(_, object)| Arc::clone(object).store(cache, false));
-            let changed = new
-                .iter()
-                .filter(|(key, object)| old.get(key).is_none_or(|old| !Arc::ptr_eq(old, object)));
-            changed.for_each(|(_, object)| Arc::clone(object).store(cache, true));
+    fn push<'a>(&mut self, objects: impl Iterator<Item = &'a Arc<T>>) {
+        let entries = objects.map(|object| ((self.key_of)(object), Arc::clone(object)));
+        self.states.push_back(entries.collect());
+    }
+
+    fn deliver<'a>(
+        &mut self,
+        latest: impl Iterator<Item = &'a Arc<T>>,
+        lag: usize,
+        cache: &mut ClusterState,
+    ) {
+        self.push(latest);
+        while self.states.len() > lag + 1 {
+            let (old, new) = (self.states.pop_front().unwrap(), &self.states[0]);
+            for (key, object) in &old {
+                if !new.contains_key(key) {
+                    Arc::clone(object).store(cache, false);
+                }
+            }
+            for (key, object) in new {
+                if old.get(key).is_none_or(|old| !Arc::ptr_eq(old, object)) {
+                    Arc::clone(object).store(cache, true);
+                }
+            }
         }
     }
 }
@@ -114,19 +140,22 @@ impl<K: Ord + Clone, T: Kind> Watch<K, T> {
 impl Process {
     pub(super) fn new(job: Operation, policy: PodPolicy, holder: String, model: &Model) -> Self {
         let cluster = &model.cluster;
+        let mut oracle = Planner::new(job.clone(), policy.clone(), holder.clone(), model.now);
+        oracle.tuning.skips_unchanged_pods = false;
         Self {
             planner: Planner::new(job, policy, holder.clone(), model.now),
+            oracle,
             holder,
             end: None,
             latency: 0,
             interrupted: false,
             cache: cluster.clone(),
             watches: Watches {
-                pods: Watch::from(&cluster.pods),
-                jobs: Watch::from(&cluster.jobs),
-                nodes: Watch::from(&cluster.nodes),
-                leases: Watch::from(&cluster.leases),
-                budgets: Watch::from(&cluster.budgets),
+                pods: Watch::from(cluster.pods(), |pod| pod.key.clone()),
+                jobs: Watch::from(cluster.jobs(), |job| job.key.clone()),
+                nodes: Watch::from(cluster.nodes(), |node| node.name.clone()),
+                leases: Watch::from(cluster.leases(), |lease| lease.name.clone()),
+                pdbs: Watch::from(cluster.pdbs(), |pdb| pdb.key.clone()),
             },
             requests: Vec::new(),
             replies: Vec::new(),
@@ -137,6 +166,7 @@ impl Process {
     pub(super) fn interrupt(&mut self) {
         self.interrupted = true;
         self.planner.stop();
+        self.oracle.stop();
     }
 
     /// It has ended on an interrupt, with work left.
@@ -146,7 +176,7 @@ impl Process {
     }
 
     /// One turn. `serve` answers each step that reaches the server, and says after how many ticks.
-    pub(super) fn turn(
+    pub(super) fn pass(
         &mut self,
         model: &mut Model,
         lag: Lag,
@@ -158,9 +188,10 @@ impl Process {
         self.watch(&model.cluster, lag);
         let now = model.now;
         for (_, step, outcome) in self.replies.extract_if(.., |(due, ..)| *due <= now) {
+            self.oracle.feed(&step, outcome.clone(), now);
             self.planner.feed(&step, outcome, now);
         }
-        let effects = self.planner.reconcile(&self.cache, now);
+        let effects = self.reconcile(now);
         if let Some(transcript) = &mut self.transcript {
             transcript.pass(&effects, &self.planner.progress());
         }
@@ -182,22 +213,35 @@ impl Process {
         }
     }
 
+    fn reconcile(&mut self, now: Timestamp) -> Effects {
+        self.oracle.tuning.max_in_flight = self.planner.tuning.max_in_flight;
+        let effects = self.planner.reconcile(&self.cache, now);
+        let expected = self.oracle.reconcile(&self.cache, now);
+        assert_eq!(
+            (
+                &effects.steps,
+                &effects.notes,
+                &effects.end,
+                self.planner.progress()
+            ),
+            (
+                &expected.steps,
+                &expected.notes,
+                &expected.end,
+                self.oracle.progress()
+            ),
+            "a pod's last decision was reused though one of its inputs or timers has changed"
+        );
+        effects
+    }
+
     pub(super) fn watch(&mut self, cluster: &ClusterState, lag: Lag) {
-        let (
-            cache,
-            Watches {
-                pods,
-                jobs,
-                nodes,
-                leases,
-                budgets,
-            },
-        ) = (&mut self.cache, &mut self.watches);
-        pods.deliver(&cluster.pods, lag.pods, cache);
-        jobs.deliver(&cluster.jobs, lag.pods, cache);
-        nodes.deliver(&cluster.nodes, lag.nodes, cache);
-        leases.deliver(&cluster.leases, lag.leases, cache);
-        budgets.deliver(&cluster.budgets, lag.budgets, cache);
+        let (cache, watches) = (&mut self.cache, &mut self.watches);
+        watches.pods.deliver(cluster.pods(), lag.pods, cache);
+        watches.jobs.deliver(cluster.jobs(), lag.pods, cache);
+        watches.nodes.deliver(cluster.nodes(), lag.nodes, cache);
+        watches.leases.deliver(cluster.leases(), lag.leases, cache);
+        watches.pdbs.deliver(cluster.pdbs(), lag.pdbs, cache);
         cache.dead_holders.clone_from(&cluster.dead_holders);
     }
 }

@@ -6,13 +6,15 @@ use std::{
     time::Duration,
 };
 
+use careen_model::*;
+use careen_planner::*;
 use fastrand::Rng;
 use proptest::test_runner::{Config, RngSeed};
 use serde_json::json;
 
 use super::{
-    process::{Process, run_with},
     faults::Faults,
+    process::{Process, run_with},
     workloads::{self, Workloads},
     world::{World, command_and_reboot, roll, start, tick},
 };
@@ -201,7 +203,7 @@ impl Simulation {
         // It ends a roll that has nodes left over.
         let mut abort = self.spawn(Operation::Abort(self.specs[0].roll.clone()));
         while abort.end.is_none() {
-            self.turn(&mut abort);
+            self.pass(&mut abort);
             self.tick();
         }
         self.workloads.take().unwrap().settle(&mut self.model);
@@ -300,7 +302,7 @@ impl Simulation {
                     _ => {}
                 }
             }
-            processes.iter_mut().for_each(|process| self.turn(process));
+            processes.iter_mut().for_each(|process| self.pass(process));
             self.tick();
             let has_ended =
                 |process: &Process| process.end.is_some() && (aborts || !process.was_cut_short());
@@ -313,18 +315,21 @@ impl Simulation {
 
     /// Its successor knows at once that it died, as on the same machine.
     fn kill(&mut self, process: &mut Process) {
-        self.model.cluster.dead_holders.insert(process.holder.clone());
+        self.model
+            .cluster
+            .dead_holders
+            .insert(process.holder.clone());
         process.end.get_or_insert(Ok(Report::default()));
     }
 
-    fn turn(&mut self, process: &mut Process) {
+    fn pass(&mut self, process: &mut Process) {
         let (rng, referee) = (&mut self.rng, &mut self.referee);
         let faults = self
             .faults
             .entry(process.holder.clone())
             .or_insert_with(|| Faults::random(rng));
         process.latency = faults.latency(rng);
-        process.turn(&mut self.model, faults.lag(rng), |model, step| {
+        process.pass(&mut self.model, faults.lag(rng), |model, step| {
             let outage = Outcome::Unavailable {
                 detail: "away".into(),
                 retry_after: None,
@@ -373,7 +378,7 @@ impl Referee {
         let cluster = &model.cluster;
         let is_out = |node: &&std::sync::Arc<Node>| match node.record.get() {
             Some(record) => record.phase != Phase::Abandoned,
-            None => node.cordoned && !self.before.nodes[&node.name].cordoned,
+            None => node.cordoned && !self.before.node(&node.name).unwrap().cordoned,
         };
         let out: BTreeMap<_, _> = cluster
             .nodes()
@@ -394,18 +399,11 @@ impl Referee {
                     .then(|| (record.roll.name.clone(), node.name.clone())),
             );
         }
-        for app in cluster
-            .workloads
-            .values()
-            .filter(|app| app.deployment.is_none())
-        {
+        for app in cluster.workloads().filter(|app| app.deployment().is_none()) {
             let count = |test: &dyn Fn(&Pod) -> bool| {
                 cluster.pods_of(app).filter(|pod| test(pod)).count() as u32
             };
-            let most_extra = app
-                .max_surge
-                .as_ref()
-                .map_or(0, |share| share.of(app.replicas));
+            let most_extra = app.max_surge_pods().unwrap_or(0);
             assert!(
                 count(&Pod::is_live) <= app.replicas + most_extra,
                 "{} has too many pods",
@@ -414,9 +412,11 @@ impl Referee {
             // A marked pod can serve again at once.
             let may_serve = |pod: &Pod| {
                 pod.is_serving()
-                    || (pod.is_live() && pod.is_marked_unready && app.key.name == workloads::CRASHING)
+                    || (pod.is_live()
+                        && pod.is_marked_unready
+                        && app.key.name == workloads::CRASHING)
             };
-            if app.is_deployment && app.key.name != workloads::SPREAD {
+            if app.is_deployment() && app.key.name != workloads::SPREAD {
                 assert!(
                     count(&may_serve) >= app.replicas,
                     "{} is below its replicas",
@@ -431,7 +431,7 @@ impl Referee {
         match step {
             Step::StartReboot { node, pod, .. } => {
                 self.reboot_pods.insert(pod.clone());
-                let now = &cluster.nodes[&node.name];
+                let now = &cluster.node(&node.name).unwrap();
                 // Otherwise the pod does nothing.
                 if now.boot_id == node.boot_id {
                     assert!(
@@ -453,7 +453,7 @@ impl Referee {
             Step::EndReboot { pod, .. } => drop(self.reboot_pods.remove(pod)),
             Step::Evict(pod)
                 if pod.is_detached()
-                    && cluster.services_of(pod).count() > 0
+                    && !cluster.services_of(pod).is_empty()
                     && cluster.pdbs_of(pod).is_empty() =>
             {
                 assert!(!pod.is_serving(), "{} is still in its Service", pod.key);
@@ -462,7 +462,11 @@ impl Referee {
         }
     }
 
-    fn answer(&mut self, cluster: &ClusterState, PluginCall { plugin, call, node }: &PluginCall) -> Outcome {
+    fn answer(
+        &mut self,
+        cluster: &ClusterState,
+        PluginCall { plugin, call, node }: &PluginCall,
+    ) -> Outcome {
         let out = self.plugins.get_mut(plugin).unwrap();
         match call {
             Call::IsDrainOk if plugin == ONE_AT_A_TIME && !out.is_empty() => {
@@ -474,7 +478,7 @@ impl Referee {
                     .iter()
                     .any(|debt| debt.node == *node && debt.plugin == *plugin);
                 assert!(
-                    is_on_record && cluster.nodes[node].cordoned,
+                    is_on_record && cluster.node(node).unwrap().cordoned,
                     "PreDrain for {node} is too early"
                 );
                 out.insert(node.clone());
@@ -495,14 +499,14 @@ impl Referee {
 
     fn check_action(&mut self, cluster: &ClusterState, node: &str) {
         assert!(self.is_prepared(node), "the action on {node} is too early");
-        let record = cluster.nodes[node].record.get().unwrap();
+        let record = cluster.node(node).unwrap().record.get().unwrap();
         assert!(
-            cluster.nodes[node].cordoned
+            cluster.node(node).unwrap().cordoned
                 && record.phase == Phase::Acting
                 && cluster.pods_on(node).all(|pod| pod.is_finished())
         );
         assert!(
-            !cluster.volumes.contains_key(&workloads::volume_on(node)),
+            cluster.volume(&workloads::volume_on(node)).is_none(),
             "{node} has a local volume"
         );
         let key = (record.roll.name.clone(), node.to_owned());
@@ -512,7 +516,7 @@ impl Referee {
 
     fn check_the_end(&self, cluster: &ClusterState, specs: &[RollSpec], aborted: bool) {
         assert!(
-            aborted || self.acted.len() == specs.len() * cluster.nodes.len(),
+            aborted || self.acted.len() == specs.len() * cluster.nodes().len(),
             "acted on only {:?}",
             self.acted
         );
@@ -547,11 +551,16 @@ impl Referee {
             cluster.pending_post_drains()
         );
         assert_eq!(
-            Vec::from_iter(cluster.leases.keys().filter(|_| cluster.pending_post_drains().is_empty())),
+            Vec::from_iter(
+                cluster
+                    .leases()
+                    .map(|lease| &lease.name)
+                    .filter(|_| cluster.pending_post_drains().is_empty())
+            ),
             [""; 0]
         );
         assert_eq!(
-            Vec::from_iter(cluster.surged_pods().map(|pod| &pod.key.name)),
+            Vec::from_iter(cluster.surged_pods().map(|pod| pod.key.name.as_str())),
             [""; 0]
         );
         for node in cluster.nodes() {
@@ -565,7 +574,7 @@ impl Referee {
             } else {
                 Node::clone(node)
             };
-            let before = &self.before.nodes[&node.name];
+            let before = self.before.node(&node.name).unwrap();
             assert_eq!(
                 Node {
                     version: before.version.clone(),
@@ -588,6 +597,6 @@ pub(super) fn transcript_of(seed: u64) -> String {
         _ => Simulation::new(seed).with_difficult_workloads(),
     };
     simulation.transcript = Some(String::new());
-    simulation.drive(seed % 3 == 0);
+    simulation.drive(seed.is_multiple_of(3));
     simulation.transcript.unwrap()
 }

@@ -1,10 +1,12 @@
 use std::time::Duration;
 
+use careen_model::*;
+use careen_planner::*;
 use serde_json::json;
 
 use super::{
     process::{Lag, Process, run},
-    world::{World, closed, drain, owned_by, pod, roll, start, tick},
+    world::{World, cordoned, drain, owned_by, pod, roll, start, tick},
 };
 use crate::{model::Model, *};
 
@@ -260,7 +262,7 @@ fn a_pod_that_was_broken_before_holds_nothing_up() {
 
 #[test]
 fn a_shut_budget_is_asked_with_a_long_backoff() {
-    let world = closed("aa")
+    let world = cordoned("aa")
         .with_stateful_set("db", &[0])
         .with_pdb("db", json!({ "maxUnavailable": 0 }));
     let mut asked = Vec::new();
@@ -280,11 +282,11 @@ fn a_node_is_not_empty_until_the_server_agrees() {
         matches!(step, Step::ListPods { .. }).then(|| Outcome::Pods(vec![unseen.clone()]))
     };
     assert_eq!(
-        run(closed("a"), drain(60), recount).0.outcome,
+        run(cordoned("a"), drain(60), recount).0.outcome,
         Ending::Incomplete
     );
     assert_eq!(
-        run(closed("a"), drain(60), |_, _| None).0.outcome,
+        run(cordoned("a"), drain(60), |_, _| None).0.outcome,
         Ending::Finished
     );
 }
@@ -296,7 +298,7 @@ fn a_refused_patch_falls_back_to_a_plain_eviction_only_if_the_app_stays_up() {
             matches!(step, Step::WritePod { .. }).then(|| Outcome::Webhook("no".into()))
         };
         assert_eq!(
-            run(closed("aa").with_web("web", nodes), drain(200), refuse)
+            run(cordoned("aa").with_web("web", nodes), drain(200), refuse)
                 .0
                 .outcome,
             expected
@@ -322,7 +324,7 @@ fn a_node_whose_gate_fails_afterwards_is_closed_again() {
             else {
                 return None;
             };
-            assert!(!model.cluster.nodes[node].cordoned);
+            assert!(!model.cluster.node(node).unwrap().cordoned);
             Some(Outcome::Failed("no".into()))
         },
     );
@@ -366,7 +368,7 @@ fn acted_on_after_outage(
         ..spec
     };
     run(world, Operation::Roll(Box::new(spec)), |model, step| {
-        let node = Node::clone(&model.cluster.nodes[&format!("n{index}")]);
+        let node = Node::clone(model.cluster.node(&format!("n{index}")).unwrap());
         if when(step) && node.ready {
             model.put_node(Node {
                 ready: false,
@@ -426,14 +428,18 @@ fn a_replacement_that_an_earlier_drain_left_starting_counts_against_the_implied_
         &json!({ "metadata": metadata, "status": { "conditions": [] } }),
     );
     let (report, _) = run(
-        closed("aa")
+        cordoned("aa")
             .with_stateful_set("db", &[0, 1])
             .with::<Pod>(starting),
         drain(60),
         |model, step| {
             assert!(
                 !matches!(step, Step::Evict(_))
-                    || model.cluster.pods[&Key::new("ns", "db-1")].is_serving()
+                    || model
+                        .cluster
+                        .pod(&Key::new("ns", "db-1"))
+                        .unwrap()
+                        .is_serving()
             );
             None
         },
@@ -445,7 +451,7 @@ fn a_replacement_that_an_earlier_drain_left_starting_counts_against_the_implied_
 fn a_critical_webhook_backend_moves_once() {
     let critical = json!({ "spec": { "priorityClassName": "system-cluster-critical" } });
     let hook = json!({ "namespace": "ns", "name": "hook" });
-    let world = closed("aa")
+    let world = cordoned("aa")
         .with_deployment("hook", &[0], json!({}), critical)
         .with_stateful_set("db", &[0])
         .with::<Service>(json!({ "metadata": hook, "spec": { "selector": { "app": "hook" } } }))
@@ -469,18 +475,20 @@ fn a_critical_webhook_backend_moves_once() {
 /// A cluster in which a drain was killed just after it detached a pod.
 fn after_a_crash() -> World {
     let mut model = Model::new(
-        closed("aa").with_web("web", &[0]).cluster,
+        cordoned("aa").with_web("web", &[0]).cluster,
         Assumptions::default(),
         start(),
     );
     let mut process = Process::new(drain(60), PodPolicy::default(), "killed".into(), &model);
     while !model.cluster.surged_pods().any(|pod| pod.is_detached()) {
-        process.turn(&mut model, Lag::default(), |model, step| {
+        process.pass(&mut model, Lag::default(), |model, step| {
             (0, model.apply(step).unwrap())
         });
     }
     model.cluster.dead_holders.insert(process.holder);
-    World { cluster: model.cluster }
+    World {
+        cluster: model.cluster,
+    }
 }
 
 #[test]
@@ -520,7 +528,7 @@ fn a_pod_that_cannot_be_given_back_does_not_keep_a_run_from_ending() {
 
 #[test]
 fn an_old_pod_serves_until_its_replacement_has_been_ready_for_min_ready_seconds() {
-    let world = closed("aa").with_deployment(
+    let world = cordoned("aa").with_deployment(
         "web",
         &[0],
         json!({ "spec": { "minReadySeconds": 20 } }),
@@ -577,7 +585,7 @@ fn a_scheduler_that_has_not_seen_the_cordon_is_waited_out() {
     let report = loop {
         let closed = Node {
             cordoned: true,
-            ..Node::clone(&model.cluster.nodes["n0"])
+            ..Node::clone(model.cluster.node("n0").unwrap())
         };
         let mut seen = model.cluster.clone();
         seen.insert(closed.clone());
@@ -607,7 +615,10 @@ fn no_more_moves_begin_than_the_rate_limit_can_soon_serve() {
     let mut planner = Planner::new(drain(600), PodPolicy::default(), "me".into(), start());
     let first = planner.reconcile(&cluster, start()).steps;
     assert_eq!(
-        (first.len(), planner.reconcile(&cluster, start()).steps.len()),
+        (
+            first.len(),
+            planner.reconcile(&cluster, start()).steps.len()
+        ),
         (64, 0)
     );
     assert!(
@@ -660,7 +671,10 @@ fn probes_of_shut_budgets_leave_room_for_an_eviction_that_may_go() {
     let mut planner = Planner::new(drain(600), PodPolicy::default(), "me".into(), start());
     let first = planner.reconcile(&cluster, start()).steps;
     assert_eq!(
-        (first.len(), planner.reconcile(&cluster, start()).steps.len()),
+        (
+            first.len(),
+            planner.reconcile(&cluster, start()).steps.len()
+        ),
         (5, 0)
     );
     assert!(matches!(&first[4], Step::Evict(pod) if pod.key.name.starts_with("free")));

@@ -2,6 +2,8 @@
 
 use std::{sync::Arc, time::Duration};
 
+use careen_model::*;
+use careen_planner::*;
 use serde_json::json;
 
 use super::{
@@ -86,7 +88,7 @@ impl Scene {
     }
 
     /// `mishap` may answer a step in the server's place.
-    fn turn(&mut self, lag: usize, mut mishap: impl FnMut(&Step) -> Option<Outcome>) {
+    fn pass(&mut self, lag: usize, mut mishap: impl FnMut(&Step) -> Option<Outcome>) {
         self.serve(Lag::of(lag), |model, step| {
             mishap(step)
                 .or_else(|| model.apply(step))
@@ -101,19 +103,14 @@ impl Scene {
             self.process.planner.progress()
         );
         self.process
-            .turn(&mut self.model, lag, |model, step| (0, server(model, step)));
+            .pass(&mut self.model, lag, |model, step| (0, server(model, step)));
         self.fewest_serving = self.fewest_serving.min(self.count(Pod::is_serving));
         self.most_live = self.most_live.max(self.count(Pod::is_live));
         tick(&mut self.model);
     }
 
     fn count(&self, test: fn(&Pod) -> bool) -> usize {
-        self.model
-            .cluster
-            .pods
-            .values()
-            .filter(|pod| test(pod))
-            .count()
+        self.model.cluster.pods().filter(|pod| test(pod)).count()
     }
 
     /// Goes on until such a write has landed, and its reply is lost.
@@ -129,12 +126,12 @@ impl Scene {
 
     /// The cache shows nothing new for longer than any write waits to be sent again.
     fn stall(&mut self) {
-        (1..140).for_each(|lag| self.turn(lag, |_| None));
+        (1..140).for_each(|lag| self.pass(lag, |_| None));
     }
 
     fn until_the_end(&mut self) {
         while self.process.end.is_none() {
-            self.turn(0, |_| None);
+            self.pass(0, |_| None);
         }
     }
 
@@ -142,7 +139,7 @@ impl Scene {
     fn until(&mut self, is_so: impl Fn(Option<&Arc<Pod>>) -> bool) -> Duration {
         let began = self.model.now;
         while !is_so(self.model.cluster.pods_on("n0").find(|pod| pod.is_live())) {
-            self.turn(0, |_| None);
+            self.pass(0, |_| None);
         }
         between(began, self.model.now)
     }
@@ -209,10 +206,10 @@ fn a_cache_that_stalls_past_the_surge_timeout_ends_no_surge() {
         let real = std::mem::replace(&mut scene.model.cluster, view);
         scene
             .process
-            .turn(&mut scene.model, Lag::default(), |_, step| panic!("{step}"));
+            .pass(&mut scene.model, Lag::default(), |_, step| panic!("{step}"));
         scene.model.cluster = real;
         for lag in 1..160 {
-            scene.turn(lag, |step| {
+            scene.pass(lag, |step| {
                 let is_renewal =
                     matches!(step, Step::WritePod { after, .. } if after.is_detached());
                 assert!(is_renewal || matches!(step, Step::IsCurrent(_)), "{step}");
@@ -228,12 +225,11 @@ fn a_cache_that_stalls_past_the_surge_timeout_ends_no_surge() {
 fn a_replacement_that_fails_behind_a_stalled_watch_is_found_before_the_eviction() {
     let mut scene = Scene::new(drain(), true);
     scene.until_withdrawn();
-    scene.turn(0, |_| None);
+    scene.pass(0, |_| None);
     let replacement = scene
         .model
         .cluster
-        .pods
-        .values()
+        .pods()
         .max_by_key(|pod| pod.created)
         .unwrap();
     scene.model.put_pod(Pod {
@@ -241,12 +237,18 @@ fn a_replacement_that_fails_behind_a_stalled_watch_is_found_before_the_eviction(
         ..Pod::clone(replacement)
     });
     for lag in (1..24).chain([0; 4]) {
-        scene.turn(lag, |step| {
+        scene.pass(lag, |step| {
             assert!(!matches!(step, Step::Evict(_)), "{step}");
             None
         });
     }
-    assert!(scene.model.cluster.pods_on("n0").all(|pod| pod.is_serving()));
+    assert!(
+        scene
+            .model
+            .cluster
+            .pods_on("n0")
+            .all(|pod| pod.is_serving())
+    );
 }
 
 #[test]
@@ -256,8 +258,7 @@ fn an_interrupt_keeps_a_marked_pod_whose_replacement_has_failed() {
     let replacement = scene
         .model
         .cluster
-        .pods
-        .values()
+        .pods()
         .max_by_key(|pod| pod.created)
         .unwrap();
     scene.model.put_pod(Pod {
@@ -282,7 +283,7 @@ fn one_refusal_ends_no_surge() {
         Some(Outcome::Webhook("it timed out".into())),
     );
     while refusal.is_some() {
-        scene.turn(0, |_| refusal.take());
+        scene.pass(0, |_| refusal.take());
     }
     scene.until_stopping();
     assert_eq!(scene.fewest_serving, 2);
@@ -292,7 +293,7 @@ fn one_refusal_ends_no_surge() {
 fn an_eviction_that_did_not_arrive_is_decided_on_again() {
     let (mut scene, mut outage) = (Scene::new(drain(), false), Some(away()));
     while outage.is_some() {
-        scene.turn(0, |step| outage.take_if(|_| matches!(step, Step::Evict(_))));
+        scene.pass(0, |step| outage.take_if(|_| matches!(step, Step::Evict(_))));
     }
     let sibling = scene.model.cluster.pods_on("n1").next().unwrap().clone();
     scene.model.apply(&Step::MarkUnready(sibling));
@@ -340,7 +341,11 @@ fn an_interrupt_undoes_a_write_that_the_cache_shows_only_much_later() {
             .filter(|node| node.record.get().is_some())
             .count();
         assert_eq!(
-            (cluster.slot_table().get(), records, cluster.surged_pods().count()),
+            (
+                cluster.slot_table().get(),
+                records,
+                cluster.surged_pods().count()
+            ),
             (None, 0, 0),
             "write {index}"
         );
@@ -351,10 +356,10 @@ fn an_interrupt_undoes_a_write_that_the_cache_shows_only_much_later() {
 fn a_write_that_did_not_arrive_does_not_keep_a_run_from_ending() {
     for answer in [None, Some(Outcome::Failed("forbidden".into()))] {
         let mut scene = Scene::new(drain(), false);
-        scene.turn(0, |_| Some(away()));
+        scene.pass(0, |_| Some(away()));
         scene.process.interrupt();
         while scene.process.end.is_none() {
-            scene.turn(0, |step| {
+            scene.pass(0, |step| {
                 assert!(matches!(step, Step::IsCurrent(_)), "{step}");
                 answer.clone()
             });
@@ -372,12 +377,12 @@ fn an_interrupt_does_not_give_back_a_pod_whose_eviction_is_on_its_way() {
         .iter()
         .any(|(_, step)| matches!(step, Step::Evict(_)))
     {
-        scene.turn(0, |_| None);
+        scene.pass(0, |_| None);
     }
     scene.process.latency = 0;
     scene.process.interrupt();
     while scene.process.end.is_none() {
-        scene.turn(0, |step| {
+        scene.pass(0, |step| {
             assert!(matches!(step, Step::Evict(_)), "{step}");
             None
         });
@@ -396,7 +401,7 @@ fn a_sibling_whose_eviction_fails_is_not_taken_for_a_replacement() {
     let mut scene = Scene::of(world, drain());
     while scene.model.cluster.pods_on("n0").count() == 2 {
         let is_refused = |step: &Step| matches!(step, Step::Evict(pod) if pod.uid == sibling.uid);
-        scene.turn(0, |step| {
+        scene.pass(0, |step| {
             is_refused(step).then(|| Outcome::Webhook("not yet".into()))
         });
     }
@@ -421,7 +426,7 @@ fn a_pod_is_not_evicted_as_unready_once_it_is_ready() {
         .iter()
         .any(|(_, step)| matches!(step, Step::Evict(_)))
     {
-        scene.turn(0, |_| None);
+        scene.pass(0, |_| None);
     }
     scene.process.latency = 0;
     scene.until(|pod| pod.unwrap().is_serving());
@@ -435,17 +440,20 @@ fn a_pod_that_is_being_given_back_is_not_evicted() {
     let mut scene = Scene::new(drain(), false);
     scene.until_detached();
     // For one turn the app is scaled to zero, and the write that answers this is slow.
-    let app = scene.model.cluster.workloads["web"].clone();
-    scene.process.cache.insert(Workload {
-        replicas: 0,
-        ..Workload::clone(&app)
-    });
+    let app = scene.model.cluster.workload(&"web".into()).unwrap().clone();
+    scene
+        .process
+        .cache
+        .insert(Deployment(std::sync::Arc::new(Workload {
+            replicas: 0,
+            ..Workload::clone(&app)
+        })));
     scene.process.latency = 40;
-    scene.turn(0, |_| None);
-    scene.process.cache.insert(Workload::clone(&app));
+    scene.pass(0, |_| None);
+    scene.process.cache.insert(Deployment(app));
     scene.process.latency = 0;
     while scene.model.cluster.surged_pods().count() == 1 {
-        scene.turn(0, |step| {
+        scene.pass(0, |step| {
             assert!(
                 matches!(step, Step::WritePod { after, .. } if after.surge_record().is_none()),
                 "{step}"
@@ -477,13 +485,13 @@ fn the_marks_of_a_dead_run_count_against_max_surge_even_if_they_show_late() {
         .cluster
         .dead_holders
         .insert(std::mem::replace(&mut scene.process, second).holder);
-    scene.turn(1, |_| None);
+    scene.pass(1, |_| None);
     assert_eq!(
         scene.model.cluster.surged_pods().count(),
         2,
         "it has claimed its pod"
     );
-    (0..8).for_each(|_| scene.turn(0, |step| is_write_to(step, "web-0").then(away)));
+    (0..8).for_each(|_| scene.pass(0, |step| is_write_to(step, "web-0").then(away)));
     assert_eq!(scene.most_live, 3);
 }
 
@@ -499,11 +507,10 @@ fn two_runs_do_not_count_on_the_same_replacement() {
     while scene
         .model
         .cluster
-        .pods
-        .values()
+        .pods()
         .any(|pod| pod.key.name == "web-1" && pod.is_live())
     {
-        scene.turn(0, |step| is_write_to(step, "web-0").then(away));
+        scene.pass(0, |step| is_write_to(step, "web-0").then(away));
     }
     assert_eq!(scene.count(|pod| pod.is_serving() && !pod.is_detached()), 5);
 }
@@ -520,7 +527,7 @@ fn a_roll_does_not_take_the_place_of_another() {
         "second".into(),
         &scene.model,
     );
-    (0..20).for_each(|_| scene.turn(0, |_| None));
+    (0..20).for_each(|_| scene.pass(0, |_| None));
     assert_eq!(
         scene.model.cluster.slot_table().get().unwrap().out["n0"].roll,
         "one"
@@ -543,9 +550,9 @@ fn a_node_that_may_be_open_again_is_not_emptied_when_a_plugin_changes_its_mind()
     scene.model.cluster.dead_holders.insert("first".into());
     scene.process = Process::new(job, policy, "second".into(), &scene.model);
     let is_call = |step: &Step, call| matches!(step, Step::CallPlugin(it) if it.call == call);
-    let is_closed = |model: &Model| model.cluster.nodes["n0"].record.get().is_some();
+    let is_closed = |model: &Model| model.cluster.node("n0").unwrap().record.get().is_some();
     while is_closed(&scene.model) {
-        scene.turn(0, |step| {
+        scene.pass(0, |step| {
             is_call(step, Call::IsDrainOk).then_some(Outcome::Veto(None))
         });
     }
@@ -597,8 +604,11 @@ fn one_refused_look_up_ends_no_doubt() {
         scene.lose_the_reply_to(is_it);
         scene.process.interrupt();
         for lag in 1..80 {
-            scene.turn(lag, |step| {
-                assert!(matches!(step, Step::IsCurrent(_) | Step::GetPod(_)), "{step}");
+            scene.pass(lag, |step| {
+                assert!(
+                    matches!(step, Step::IsCurrent(_) | Step::GetPod(_)),
+                    "{step}"
+                );
                 refusal.take()
             });
         }
@@ -629,8 +639,11 @@ fn no_number_of_refused_look_ups_undoes_what_the_server_has_confirmed() {
             .into_iter()
             .chain([Some(away())]);
         for lag in 1..140 {
-            scene.turn(lag, |step| {
-                assert!(matches!(step, Step::IsCurrent(_) | Step::GetPod(_)), "{step}");
+            scene.pass(lag, |step| {
+                assert!(
+                    matches!(step, Step::IsCurrent(_) | Step::GetPod(_)),
+                    "{step}"
+                );
                 answers
                     .next()
                     .unwrap_or(Some(Outcome::Failed("forbidden".into())))
@@ -654,7 +667,7 @@ fn no_number_of_refused_look_ups_undoes_what_the_server_has_confirmed() {
 fn a_pod_that_outlives_a_granted_eviction_is_given_back() {
     let (mut scene, mut grant) = (Scene::new(drain(), false), Some(Outcome::Done));
     while grant.is_some() {
-        scene.turn(0, |step| grant.take_if(|_| matches!(step, Step::Evict(_))));
+        scene.pass(0, |step| grant.take_if(|_| matches!(step, Step::Evict(_))));
     }
     scene.process.interrupt();
     scene.until_the_end();
@@ -672,8 +685,9 @@ fn a_place_that_is_written_late_does_not_outlive_its_roll() {
     let RollSpec { roll, .. } = roll("one", "1");
     let (mut scene, mut late) = (Scene::new(roll_of_the_first_node("one"), false), None);
     while late.is_none() {
-        scene.turn(0, |step| {
-            let is_place = matches!(step, Step::WriteLease(lease) if lease.name == Lease::SLOT_TABLE);
+        scene.pass(0, |step| {
+            let is_place =
+                matches!(step, Step::WriteLease(lease) if lease.name == Lease::SLOT_TABLE);
             is_place.then(|| late = Some(step.clone())).map(|()| away())
         });
     }
@@ -689,11 +703,11 @@ fn a_place_that_is_written_late_does_not_outlive_its_roll() {
         .outcome
         .is_none()
     {
-        scene.turn(0, |_| None);
+        scene.pass(0, |_| None);
     }
     assert_eq!(scene.model.apply(&late.unwrap()), Some(Outcome::Done));
     scene.until_the_end();
-    assert_eq!(scene.model.cluster.leases.len(), 0);
+    assert_eq!(scene.model.cluster.leases().count(), 0);
 }
 
 #[test]
@@ -717,12 +731,12 @@ fn a_node_is_not_closed_on_a_place_that_may_have_been_given_up() {
     for (latency, leases) in [(8, 0), (0, 8)] {
         let mut scene = Scene::new(roll_of_the_first_node("one"), false);
         while !has_place(&scene.model) {
-            scene.turn(0, |_| None);
+            scene.pass(0, |_| None);
         }
         set_paused(&mut scene.model, true);
         scene.process.latency = latency;
         let mut late = None;
-        scene.turn(0, |step| {
+        scene.pass(0, |step| {
             late = Some(step.clone());
             Some(Outcome::Done)
         });
@@ -740,7 +754,15 @@ fn a_node_is_not_closed_on_a_place_that_may_have_been_given_up() {
                 |model, step| model.apply(step).unwrap_or(Outcome::Done),
             );
             assert!(
-                has_place(&scene.model) || scene.model.cluster.nodes["n0"].record.get().is_none()
+                has_place(&scene.model)
+                    || scene
+                        .model
+                        .cluster
+                        .node("n0")
+                        .unwrap()
+                        .record
+                        .get()
+                        .is_none()
             );
         }
         assert_eq!(
@@ -757,7 +779,7 @@ fn an_eviction_arrives_before_its_node_is_opened_or_plugins_hear_that_it_is() {
         scene
             .model
             .cluster
-            .insert(scene.model.cluster.nodes["n0"].set_by_hand(false))
+            .insert(scene.model.cluster.node("n0").unwrap().set_by_hand(false))
     };
     for (job, mishap, expected) in [
         (
@@ -774,7 +796,7 @@ fn an_eviction_arrives_before_its_node_is_opened_or_plugins_hear_that_it_is() {
     ] {
         let mut scene = Scene::with_plugin(World::new("aaa").with_stateful_set("db", &[0]), job);
         let arrival = loop {
-            scene.turn(0, |_| None);
+            scene.pass(0, |_| None);
             if let Some((due, _)) = scene
                 .process
                 .requests
@@ -787,12 +809,12 @@ fn an_eviction_arrives_before_its_node_is_opened_or_plugins_hear_that_it_is() {
         // Longer than a run that must end repeats a PostDrain.
         *arrival += Duration::from_secs(6);
         mishap(&mut scene);
-        scene.turn(0, |_| None);
+        scene.pass(0, |_| None);
         let progress = format!("{:?}", scene.process.planner.progress());
         assert!(progress.contains("Stopping"), "{progress}");
         let mut order = Vec::new();
         while scene.process.end.is_none() {
-            scene.turn(0, |step| {
+            scene.pass(0, |step| {
                 order.push(match step {
                     Step::Evict(_) => "eviction",
                     Step::WriteNode { .. } => "opening",
@@ -821,7 +843,7 @@ fn a_post_drain_that_waits_for_an_eviction_still_comes_before_the_next_node() {
     let (mut is_evicting, mut has_just_refused) = (false, false);
     while !(is_evicting && has_just_refused) {
         has_just_refused = false;
-        scene.turn(0, |step| {
+        scene.pass(0, |step| {
             let refuses = matches!(step, Step::CallPlugin(it) if it.call == Call::IsDrainOk && it.node == "n1");
             has_just_refused |= refuses;
             refuses.then_some(Outcome::Veto(None))
@@ -839,10 +861,10 @@ fn a_post_drain_that_waits_for_an_eviction_still_comes_before_the_next_node() {
     scene
         .model
         .cluster
-        .insert(scene.model.cluster.nodes["n0"].set_by_hand(false));
+        .insert(scene.model.cluster.node("n0").unwrap().set_by_hand(false));
     let mut hooks = Vec::new();
     while hooks.len() < 2 {
-        scene.turn(0, |step| {
+        scene.pass(0, |step| {
             hooks.extend(match step {
                 Step::CallPlugin(it) if it.call.is_hook() => Some((it.call, it.node.clone())),
                 _ => None,

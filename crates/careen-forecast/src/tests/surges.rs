@@ -1,19 +1,21 @@
 //! A surge does no harm that a plain eviction would not.
 
+use careen_model::*;
+use careen_planner::*;
 use serde_json::{Value, json};
 
 use super::{
     process::{run, run_with},
     workloads::crash_loop,
-    world::{World, closed, drain, kinds, roll, skew, spread_over_zones, start},
+    world::{World, cordoned, drain, kinds, roll, skew, spread_over_zones, start},
 };
-use crate::{fate::may_surge, model::Model, *};
+use crate::model::Model;
 
 #[test]
 fn a_detached_pod_has_its_deployment_as_controller_and_gets_its_replica_set_back() {
-    let world = closed("a").with_web("web", &[0]);
+    let world = cordoned("a").with_web("web", &[0]);
     let (original, mut controllers) = (
-        world.cluster.pods[&Key::new("ns", "web-0")].clone(),
+        world.cluster.pod(&Key::new("ns", "web-0")).unwrap().clone(),
         Vec::new(),
     );
     let (_, model) = run(world, drain(5), |_, step| {
@@ -30,18 +32,21 @@ fn a_detached_pod_has_its_deployment_as_controller_and_gets_its_replica_set_back
         controllers,
         ["ReplicaSet", "Deployment", "ReplicaSet"].map(|kind| (kind.to_owned(), false))
     );
-    assert_eq!(model.cluster.pods[&original.key].owners, original.owners);
+    assert_eq!(
+        model.cluster.pod(&original.key).unwrap().owners,
+        original.owners
+    );
 }
 
 #[test]
 fn the_last_good_pod_outlasts_a_replacement_that_crash_loops() {
     for service in [json!({}), json!({ "externalTrafficPolicy": "Local" })] {
-        let world = closed("aa")
+        let world = cordoned("aa")
             .with_web("web", &[0])
             .with_service("web", service);
         let mut ticks_down = 0;
         let crash = |model: &mut Model| {
-            ticks_down += u32::from(!model.cluster.pods.values().any(|pod| pod.is_serving()));
+            ticks_down += u32::from(!model.cluster.pods().any(|pod| pod.is_serving()));
             for replacement in Vec::from_iter(
                 model
                     .cluster
@@ -53,7 +58,13 @@ fn the_last_good_pod_outlasts_a_replacement_that_crash_loops() {
             }
         };
         let (report, model) = run_with(world, drain(120), PodPolicy::default(), crash, |_, _| None);
-        assert!(model.cluster.pods[&Key::new("ns", "web-0")].is_serving());
+        assert!(
+            model
+                .cluster
+                .pod(&Key::new("ns", "web-0"))
+                .unwrap()
+                .is_serving()
+        );
         assert_eq!(
             (report.outcome, ticks_down),
             (Ending::Incomplete, 0),
@@ -100,7 +111,7 @@ fn a_pod_is_marked_as_not_ready_only_where_that_helps() {
         (json!({}), cut_short, true),
     ] {
         let pods = json!({ "spec": spec });
-        let world = closed("aa")
+        let world = cordoned("aa")
             .with_deployment("web", &[0], json!({}), pods)
             .with_service("web", service.clone());
         let mut marks = 0;
@@ -149,7 +160,7 @@ fn a_pod_is_evicted_plainly_where_a_surge_could_break_its_spread() {
         let why_not = may_surge(
             &cluster,
             &PodPolicy::default(),
-            &cluster.pods[&Key::new("ns", "web-0")],
+            cluster.pod(&Key::new("ns", "web-0")).unwrap(),
         )
         .err();
         assert_eq!(
@@ -172,10 +183,10 @@ fn replacements_that_only_the_cordoned_node_can_take_do_not_hold_up_its_drain() 
 #[test]
 fn a_pending_pod_of_its_spread_does_not_send_an_app_to_zero() {
     let pods = spread_over_zones("web", json!({}));
-    let mut world = closed("ab")
+    let mut world = cordoned("ab")
         .with_deployment("web", &[0, 1], json!({}), pods)
         .with_taint(1, "full");
-    let sibling = Pod::clone(&world.cluster.pods[&Key::new("ns", "web-1")]);
+    let sibling = Pod::clone(world.cluster.pod(&Key::new("ns", "web-1")).unwrap());
     world.cluster.insert(Pod {
         node: None,
         ready_since: None,
@@ -183,7 +194,11 @@ fn a_pending_pod_of_its_spread_does_not_send_an_app_to_zero() {
     });
     let (report, model) = run(world, drain(120), |_, _| None);
     assert!(
-        model.cluster.pods[&Key::new("ns", "web-0")].is_serving(),
+        model
+            .cluster
+            .pod(&Key::new("ns", "web-0"))
+            .unwrap()
+            .is_serving(),
         "{report:?}"
     );
 }
@@ -194,7 +209,9 @@ fn a_spread_that_held_before_a_roll_holds_after_it() {
     for nodes in [&[0, 2][..], &[0, 0, 2], &[0, 0, 0, 2, 3]] {
         let pods = spread_over_zones("web", json!({}));
         let world = World::new("aabb").with_deployment("web", nodes, generous.clone(), pods);
-        let (report, model) = run(world, Operation::Roll(Box::new(roll("r", "1"))), |_, _| None);
+        let (report, model) = run(world, Operation::Roll(Box::new(roll("r", "1"))), |_, _| {
+            None
+        });
         assert_eq!(
             (report.outcome, skew(&model.cluster, "web")),
             (Ending::Finished, nodes.len() % 2),
@@ -203,8 +220,7 @@ fn a_spread_that_held_before_a_roll_holds_after_it() {
         assert!(
             model
                 .cluster
-                .pods
-                .values()
+                .pods()
                 .filter(|pod| pod.is_live())
                 .all(|pod| pod.created > start())
         );

@@ -2,11 +2,12 @@
 
 use std::{fmt::Write, sync::Arc};
 
+use careen_model::*;
+use careen_planner::*;
 use jiff::Timestamp;
 use serde_json::json;
 
 use super::world::start;
-use crate::*;
 
 #[derive(Default)]
 pub(super) struct Transcript {
@@ -89,10 +90,20 @@ fn content_of(step: &Step) -> String {
         },
         Step::WriteLease(lease) => {
             let mut text = format!(" holder={}", lease.holder.as_deref().unwrap_or("none"));
-            for node in lease.slot_table.get().iter().flat_map(|slots| slots.out.keys()) {
+            for node in lease
+                .slot_table
+                .get()
+                .iter()
+                .flat_map(|slots| slots.out.keys())
+            {
                 write!(text, " {node}").unwrap();
             }
-            for entry in lease.pending_post_drains.get().iter().flat_map(|all| &all.pending_post_drains) {
+            for entry in lease
+                .pending_post_drains
+                .get()
+                .iter()
+                .flat_map(|all| &all.entries)
+            {
                 write!(text, " {}={}", entry.node, json!(entry.stage)).unwrap();
             }
             text

@@ -2,11 +2,12 @@
 
 use std::time::Duration;
 
+use careen_model::*;
 use fastrand::Rng;
 use serde_json::json;
 
 use super::world::{World, merged, only_on, skew, spread_over_zones, start, tick};
-use crate::{objects::Deletion, model::Model, *};
+use crate::model::Model;
 
 /// Each new pod of this app is ready for a moment after each restart.
 pub(super) const CRASHING: &str = "crashing";
@@ -26,7 +27,7 @@ pub(super) struct Workloads {
 
 impl Workloads {
     pub(super) fn add_to(mut world: World, rng: &mut Rng) -> (World, Self) {
-        let count = world.cluster.nodes.len();
+        let count = world.cluster.nodes().len();
         let some_nodes =
             |rng: &mut Rng| Vec::from_iter((0..rng.usize(1..=4)).map(|_| rng.usize(1..count)));
         if rng.bool() {
@@ -66,14 +67,7 @@ impl Workloads {
 
     pub(super) fn tick(&mut self, model: &mut Model) {
         let now = model.now;
-        for pod in Vec::from_iter(
-            model
-                .cluster
-                .pods
-                .values()
-                .filter(|pod| pod.is_live())
-                .cloned(),
-        ) {
+        for pod in Vec::from_iter(model.cluster.pods().filter(|pod| pod.is_live()).cloned()) {
             match pod.labels["app"].as_str() {
                 CRASHING if pod.created > start() => crash_loop(model, &pod),
                 // It adopts the pod, and then has one too many.
@@ -129,14 +123,17 @@ pub(super) fn crash_loop(model: &mut Model, pod: &Pod) {
 pub(super) fn assert_no_job_has_failed(cluster: &ClusterState) {
     for (name, limit) in BACKOFF_LIMITS {
         assert!(
-            cluster.jobs.get(name).is_none_or(|job| job.failed <= limit),
+            cluster
+                .jobs()
+                .find(|job| job.key.name == name)
+                .is_none_or(|job| job.failed <= limit),
             "Job {name} has failed"
         );
     }
 }
 
 pub(super) fn assert_no_worse(surged: &ClusterState, plain: &ClusterState) {
-    for app in surged.workloads.values().filter(|app| app.is_deployment) {
+    for app in surged.workloads().filter(|app| app.is_deployment()) {
         let is_sound =
             |pod: &Pod| pod.is_serving() && (app.key.name != CRASHING || pod.created < start());
         let [with, without] =

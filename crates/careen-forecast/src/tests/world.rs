@@ -2,14 +2,12 @@
 
 use std::time::Duration;
 
+use careen_model::*;
+use careen_planner::*;
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
-use crate::{
-    model::Model,
-    units::{Share, after},
-    *,
-};
+use crate::{model::Model, *};
 
 pub(super) fn start() -> Timestamp {
     "2026-01-01T12:00:00Z".parse().unwrap()
@@ -61,11 +59,10 @@ pub(super) fn spread_over_zones(app: &str, extra: Value) -> Value {
 
 /// How many more live pods of the app one zone has than another.
 pub(super) fn skew(cluster: &ClusterState, app: &str) -> usize {
-    let zone_of = |node: &str| &cluster.nodes[node].labels[RollSpec::ZONE_LABEL];
+    let zone_of = |node: &str| &cluster.node(node).unwrap().labels[RollSpec::ZONE_LABEL];
     let pods = || {
         cluster
-            .pods
-            .values()
+            .pods()
             .filter(|pod| pod.is_live() && pod.labels["app"] == app)
     };
     let in_zone_of = |node| {
@@ -73,7 +70,12 @@ pub(super) fn skew(cluster: &ClusterState, app: &str) -> usize {
             .filter(|pod| pod.node.as_deref().map(zone_of) == Some(zone_of(node)))
             .count()
     };
-    let counts = Vec::from_iter(cluster.nodes.keys().map(|node| in_zone_of(node)));
+    let counts = Vec::from_iter(
+        cluster
+            .nodes()
+            .map(|node| &node.name)
+            .map(|node| in_zone_of(node)),
+    );
     counts.iter().max().unwrap() - counts.iter().min().unwrap()
 }
 
@@ -101,7 +103,7 @@ impl World {
     }
 
     pub(super) fn with_node(mut self, index: usize, edit: impl FnOnce(&mut Node)) -> Self {
-        let mut node = Node::clone(&self.cluster.nodes[&format!("n{index}")]);
+        let mut node = Node::clone(self.cluster.node(&format!("n{index}")).unwrap());
         edit(&mut node);
         self.cluster.insert(node);
         self
@@ -118,11 +120,11 @@ impl World {
         let set = format!("{name}-hash");
         let strategy = json!({ "rollingUpdate": { "maxSurge": "25%" } });
         let metadata = json!({ "labels": { "pod-template-hash": "hash" }, "ownerReferences": owned_by("ReplicaSet", &set) });
-        self.with::<Workload>(merged(
+        self.with::<Deployment>(merged(
             workload(name, nodes),
             &merged(json!({ "spec": { "strategy": strategy } }), &extra),
         ))
-        .with::<Workload>(merged(
+        .with::<ReplicaSet>(merged(
             workload(&set, nodes),
             &json!({ "metadata": { "ownerReferences": owned_by("Deployment", name) } }),
         ))
@@ -135,7 +137,7 @@ impl World {
 
     pub(super) fn with_stateful_set(self, name: &str, nodes: &[usize]) -> Self {
         let pods = json!({ "metadata": { "ownerReferences": owned_by("StatefulSet", name) } });
-        self.with::<Workload>(workload(name, nodes))
+        self.with::<StatefulSet>(workload(name, nodes))
             .with_pods(name, nodes, &pods)
     }
 
@@ -198,8 +200,7 @@ impl World {
     pub(super) fn with_pdb(self, app: &str, spec: Value) -> Self {
         let pods = || {
             self.cluster
-                .pods
-                .values()
+                .pods()
                 .filter(|pod| pod.labels.get("app").is_some_and(|label| label == app))
         };
         let (expected, healthy) = (
@@ -279,7 +280,7 @@ pub(super) fn drain(seconds: u64) -> Operation {
 }
 
 /// With the first node cordoned, as a drain finds it.
-pub(super) fn closed(zones: &str) -> World {
+pub(super) fn cordoned(zones: &str) -> World {
     World::new(zones).with_node(0, |node| node.cordoned = true)
 }
 

@@ -86,29 +86,29 @@ impl Container {
 }
 
 /// A pod's requests, as the scheduler sums them.
-    pub(super) fn requests_of_pod(
-        containers: &[Container],
-        init: &[Container],
-        of_pod: &Resources,
-        overhead: &Resources,
-    ) -> Resources {
-        // Init containers start in order. Each runs beside the sidecars before it, and only sidecars stay.
-        let (mut total, mut peak_while_starting) = (Resources::default(), Resources::default());
-        for container in init {
-            let mut running = total.clone();
-            running.merge(&container.resources.requests, u64::saturating_add);
-            peak_while_starting.merge(&running, u64::max);
-            if container.is_sidecar() {
-                total = running;
-            }
+pub(super) fn requests_of_pod(
+    containers: &[Container],
+    init: &[Container],
+    of_pod: &Resources,
+    overhead: &Resources,
+) -> Resources {
+    // Init containers start in order. Each runs beside the sidecars before it, and only sidecars stay.
+    let (mut total, mut peak_while_starting) = (Resources::default(), Resources::default());
+    for container in init {
+        let mut running = total.clone();
+        running.merge(&container.resources.requests, u64::saturating_add);
+        peak_while_starting.merge(&running, u64::max);
+        if container.is_sidecar() {
+            total = running;
         }
-        for container in containers {
-            total.merge(&container.resources.requests, u64::saturating_add);
-        }
-        total.merge(&peak_while_starting, u64::max);
-        // What the pod as a whole requests takes the place of its containers' sum.
-        total.0.extend(of_pod.0.clone());
-        total.merge(overhead, u64::saturating_add);
-        total.0.insert("pods".to_owned(), Quantity(1000));
-        total
     }
+    for container in containers {
+        total.merge(&container.resources.requests, u64::saturating_add);
+    }
+    total.merge(&peak_while_starting, u64::max);
+    // What the pod as a whole requests takes the place of its containers' sum.
+    total.0.extend(of_pod.0.clone());
+    total.merge(overhead, u64::saturating_add);
+    total.0.insert("pods".to_owned(), Quantity(1000));
+    total
+}

@@ -6,7 +6,10 @@ use jiff::Timestamp;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use crate::{Halt, PendingPostDrains, RollRecord, SlotTable, Stored, after, meta::{Unread, Wire}};
+use crate::{
+    Halt, PendingPostDrains, RollRecord, SlotTable, Stored, after,
+    meta::{Unread, Wire},
+};
 
 /// It holds one of three records: a roll, the slot table that all rolls share, or the PostDrain
 /// calls that are pending.
@@ -37,7 +40,7 @@ impl Lease {
     /// A holder that has not renewed for this long sends nothing more, and may be replaced.
     pub const DURATION: Duration = Duration::from_secs(15);
     /// A Lease that is this old by our clock has expired, however far the holder's clock is off.
-/// For a younger one, we wait and see whether it is renewed.
+    /// For a younger one, we wait and see whether it is renewed.
     pub const BEYOND_SKEW: Duration = Duration::from_secs(5 * 60);
 
     pub fn name_for(roll: &str) -> String {
@@ -67,10 +70,10 @@ impl Lease {
     }
 
     /// The slot table without this roll's slot for the node. `None` if there is no such slot.
-pub fn without_slot(mut self, roll: &str, node: &str) -> Option<Self> {
-    let removed = self.slot_table.get_mut()?.out.remove(node)?;
-    (removed.roll == roll).then_some(self)
-}
+    pub fn without_slot(mut self, roll: &str, node: &str) -> Option<Self> {
+        let removed = self.slot_table.get_mut()?.out.remove(node)?;
+        (removed.roll == roll).then_some(self)
+    }
 
     /// The object to create, or a merge patch that applies only to this version.
     pub fn manifest(&self) -> Value {

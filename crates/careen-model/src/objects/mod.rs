@@ -29,6 +29,7 @@ pub use self::{
     workload::{Deployment, ReplicaSet, StatefulSet, Workload, WorkloadKind},
 };
 pub(crate) use self::{
-    node::{HOSTNAME_LABEL, ZONE_LABEL}, resources::Resources,
+    node::{HOSTNAME_LABEL, ZONE_LABEL},
     placement::{PodTerm, Spread},
+    resources::Resources,
 };

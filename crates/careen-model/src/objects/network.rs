@@ -3,7 +3,10 @@
 use serde::Deserialize;
 
 use super::pod::{HASH_LABEL, Pod};
-use crate::{Key, Labels, Selector, meta::{Metadata, Unread, Wire}};
+use crate::{
+    Key, Labels, Selector,
+    meta::{Metadata, Unread, Wire},
+};
 
 #[derive(Debug, Clone, Default, PartialEq, Deserialize)]
 #[serde(from = "Wire<ServiceSpec, Unread>")]

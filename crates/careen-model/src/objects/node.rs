@@ -7,7 +7,11 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::resources::Resources;
-use crate::{DoneRecord, Key, Labels, MaintenanceRecord, Mark, NodeRecord, Phase, RebootReport, RollRef, Stored, meta::{Condition, Wire, changes, condition}};
+use crate::{
+    DoneRecord, Key, Labels, MaintenanceRecord, Mark, NodeRecord, Phase, RebootReport, RollRef,
+    Stored,
+    meta::{Condition, Wire, changes, condition},
+};
 
 pub(crate) const ZONE_LABEL: &str = "topology.kubernetes.io/zone";
 pub(crate) const HOSTNAME_LABEL: &str = "kubernetes.io/hostname";
@@ -114,12 +118,12 @@ impl Node {
     }
 
     /// The node's record, if this roll has the node.
-pub fn record_of(&self, roll: &RollRef) -> Option<&NodeRecord> {
-    let record = self.record.get()?;
-    (record.roll == *roll && record.phase != Phase::Abandoned).then_some(record)
-}
+    pub fn record_of(&self, roll: &RollRef) -> Option<&NodeRecord> {
+        let record = self.record.get()?;
+        (record.roll == *roll && record.phase != Phase::Abandoned).then_some(record)
+    }
 
-/// A roll has asked it to reboot, and it still has the old boot ID.
+    /// A roll has asked it to reboot, and it still has the old boot ID.
     pub fn is_rebooting(&self) -> bool {
         self.record
             .get()
@@ -127,7 +131,7 @@ pub fn record_of(&self, roll: &RollRef) -> Option<&NodeRecord> {
     }
 
     /// Whether its Machine is to have Cluster API's skip-remediation annotation. While a roll has
-/// the node, no MachineHealthCheck is to replace it.
+    /// the node, no MachineHealthCheck is to replace it.
     pub fn skips_remediation(&self) -> bool {
         self.record
             .get()
@@ -217,13 +221,13 @@ pub fn record_of(&self, roll: &RollRef) -> Option<&NodeRecord> {
             return;
         };
         let map = self.map_for(mark);
-// Someone else may have changed the value since, and then it is theirs.
-if map.get(mark.key()).is_some_and(|value| value == "true") {
-    match before {
-        Some(value) => map.insert(mark.key().to_owned(), value),
-        None => map.remove(mark.key()),
-    };
-}
+        // Someone else may have changed the value since, and then it is theirs.
+        if map.get(mark.key()).is_some_and(|value| value == "true") {
+            match before {
+                Some(value) => map.insert(mark.key().to_owned(), value),
+                None => map.remove(mark.key()),
+            };
+        }
     }
 
     /// Undoes what the record lists, and keeps the record.

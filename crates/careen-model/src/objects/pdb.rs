@@ -5,7 +5,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::{Deserialize, de::IgnoredAny};
 
 use super::pod::Pod;
-use crate::{Key, Selector, Share, meta::{Condition, Wire, condition}};
+use crate::{
+    Key, Selector, Share,
+    meta::{Condition, Wire, condition},
+};
 
 /// A PodDisruptionBudget.
 #[derive(Debug, Clone, Default, PartialEq, Deserialize)]

@@ -1,9 +1,11 @@
 //! What a pod asks of a node: the scheduler's hard rules, as data.
 
-
 use serde::Deserialize;
 
-use super::{node::{Node, Taint}, resources::{Port, Resources}};
+use super::{
+    node::{Node, Taint},
+    resources::{Port, Resources},
+};
 use crate::{Labels, Name, Selector, selector::Requirement};
 
 #[derive(Debug, Clone, Default, PartialEq, Eq, Hash)]

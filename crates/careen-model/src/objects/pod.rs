@@ -7,7 +7,9 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::placement::Placement;
-use crate::{Daemon, Key, Labels, Name, Owner, Readiness, Shared, Stored, SurgeRecord, Uid, meta::changes};
+use crate::{
+    Daemon, Key, Labels, Name, Owner, Readiness, Shared, Stored, SurgeRecord, Uid, meta::changes,
+};
 
 pub const HASH_LABEL: &str = "pod-template-hash";
 /// On every pod that has a [`SurgeRecord`], so that such pods can be listed.
@@ -16,9 +18,11 @@ pub(super) const SURGE_RECORD: &str = "careen.dev/detached";
 /// The reason in the Ready condition of a pod that careen has marked as not ready.
 pub(super) const MARKED_UNREADY: &str = "Draining";
 
-
 #[derive(Debug, Clone, Default, PartialEq)]
-pub struct Pod { pub key: Key, pub uid: Uid, pub node: Option<Name>,
+pub struct Pod {
+    pub key: Key,
+    pub uid: Uid,
+    pub node: Option<Name>,
     /// Boxed, because it is large and few pods have one.
     pub surge: Stored<Box<SurgeRecord>>,
     pub version: String,
@@ -48,13 +52,13 @@ pub struct Pod { pub key: Key, pub uid: Uid, pub node: Option<Name>,
     pub pre_stop_sleep: Duration,
     pub finalizers: Vec<String>,
     /// It stands for a static pod.
-pub mirror: bool,
-/// It has one of the two `system-*-critical` priority classes.
-pub critical: bool,
-pub hold: Option<Hold>,
-pub drain_label: Option<DrainLabel>,
-/// What its `careen.dev/surge` annotation or label says.
-pub surge_choice: Option<bool>,
+    pub mirror: bool,
+    /// It has one of the two `system-*-critical` priority classes.
+    pub critical: bool,
+    pub hold: Option<Hold>,
+    pub drain_label: Option<DrainLabel>,
+    /// What its `careen.dev/surge` annotation or label says.
+    pub surge_choice: Option<bool>,
     /// The names of its `emptyDir` volumes, unless they are in memory.
     pub empty_dirs: Vec<String>,
     /// Claims that a replacement would mount too.
@@ -78,7 +82,10 @@ pub enum PodPhase {
 
 /// What Cluster API's label `cluster.x-k8s.io/drain` says about a pod.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum DrainLabel { Skip, WaitCompleted }
+pub enum DrainLabel {
+    Skip,
+    WaitCompleted,
+}
 
 /// Why a pod is not on its way to becoming ready.
 #[derive(Debug, Clone, PartialEq)]
@@ -178,8 +185,6 @@ impl Pod {
         self.phase == PodPhase::Succeeded
     }
 
-    
-
     /// The annotation by which it asks autoscalers not to disrupt it, while that holds.
     pub fn hold_annotation(&self, now: Timestamp) -> Option<&'static str> {
         self.hold
@@ -197,7 +202,7 @@ impl Pod {
     }
 
     /// The resource version that an eviction must name. A pod that is evicted because it is not
-/// ready may be ready by the time the request arrives, and must then stay.
+    /// ready may be ready by the time the request arrives, and must then stay.
     pub fn version_to_evict(&self) -> Option<&str> {
         (self.is_live() && !self.is_serving()).then_some(&self.version)
     }
@@ -289,4 +294,3 @@ impl Pod {
         (pod.owners != self.owners).then_some(pod)
     }
 }
-

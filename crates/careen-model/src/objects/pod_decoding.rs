@@ -11,7 +11,11 @@ use super::{
     pod::{Deletion, DrainLabel, Hold, MARKED_UNREADY, Pod, PodPhase, SURGE_RECORD, Trouble},
     resources::Resources,
 };
-use crate::{Labels, Name, Stored, after, between, meta::{Condition, Wire, condition}, parse_duration};
+use crate::{
+    Labels, Name, Stored, after, between,
+    meta::{Condition, Wire, condition},
+    parse_duration,
+};
 
 const INDEX_FAILURES: &str = "batch.kubernetes.io/job-index-failure-count";
 
@@ -168,7 +172,10 @@ impl Status {
         if self.restarts() > 0 {
             return None;
         }
-        Some(between(self.true_since("PodScheduled")?, self.true_since("Ready")?))
+        Some(between(
+            self.true_since("PodScheduled")?,
+            self.true_since("Ready")?,
+        ))
     }
 
     fn exit_code(&self) -> Option<i32> {
@@ -183,7 +190,12 @@ impl Spec {
         let running = self.containers.iter().chain(sidecars);
         Placement {
             host_ports: running.flat_map(Container::host_ports).collect(),
-            requests: requests_of_pod(&self.containers, &self.init_containers, &self.resources.requests, &self.overhead),
+            requests: requests_of_pod(
+                &self.containers,
+                &self.init_containers,
+                &self.resources.requests,
+                &self.overhead,
+            ),
             node_selector: self.node_selector,
             tolerations: self.tolerations,
             affinity: self.affinity,
@@ -206,10 +218,21 @@ impl<'de> Deserialize<'de> for Pod {
     }
 }
 
-fn decode(Wire { metadata, spec, status }: Wire<Spec, Status>) -> Pod {
-    let (mut empty_dirs, mut shared_claims, mut ephemeral_claims) = (Vec::new(), Vec::new(), Vec::new());
+fn decode(
+    Wire {
+        metadata,
+        spec,
+        status,
+    }: Wire<Spec, Status>,
+) -> Pod {
+    let (mut empty_dirs, mut shared_claims, mut ephemeral_claims) =
+        (Vec::new(), Vec::new(), Vec::new());
     for volume in &spec.volumes {
-        if volume.empty_dir.as_ref().is_some_and(|dir| dir.medium != "Memory") {
+        if volume
+            .empty_dir
+            .as_ref()
+            .is_some_and(|dir| dir.medium != "Memory")
+        {
             empty_dirs.push(volume.name.clone());
         }
         if let Some(source) = &volume.persistent_volume_claim {
@@ -220,7 +243,10 @@ fn decode(Wire { metadata, spec, status }: Wire<Spec, Status>) -> Pod {
         }
     }
     let not_ready = condition(&status.conditions, "Ready", "False");
-    let starts = status.container_statuses.iter().filter_map(|it| it.state.running.started_at);
+    let starts = status
+        .container_statuses
+        .iter()
+        .filter_map(|it| it.state.running.started_at);
     let index_failures = metadata.annotations.get(INDEX_FAILURES);
     let sleeps = spec.containers.iter().map(Container::pre_stop_sleep);
     let grace_seconds = spec.termination_grace_period_seconds.unwrap_or(30);
@@ -237,15 +263,24 @@ fn decode(Wire { metadata, spec, status }: Wire<Spec, Status>) -> Pod {
         container_started: starts.max(),
         restarts: status.restarts(),
         runs_to_completion: matches!(spec.restart_policy.as_str(), "Never" | "OnFailure"),
-        index_failures: index_failures.and_then(|text| text.parse().ok()).unwrap_or(0),
+        index_failures: index_failures
+            .and_then(|text| text.parse().ok())
+            .unwrap_or(0),
         pre_stop_sleep: sleeps.max().unwrap_or_default(),
         startup: status.startup(),
         trouble: status.trouble(),
         exit_code: status.exit_code(),
-        deletion: metadata.deletion_timestamp.map(|due| Deletion { due, stopped }),
+        deletion: metadata
+            .deletion_timestamp
+            .map(|due| Deletion { due, stopped }),
         grace_period: Duration::from_secs(grace_seconds.unsigned_abs()),
-        mirror: metadata.annotations.contains_key("kubernetes.io/config.mirror"),
-        critical: matches!(spec.priority_class_name.as_str(), "system-cluster-critical" | "system-node-critical"),
+        mirror: metadata
+            .annotations
+            .contains_key("kubernetes.io/config.mirror"),
+        critical: matches!(
+            spec.priority_class_name.as_str(),
+            "system-cluster-critical" | "system-node-critical"
+        ),
         hold: status.hold(&metadata.annotations),
         drain_label: drain_label(&metadata.labels),
         empty_dirs,

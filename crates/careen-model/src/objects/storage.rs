@@ -2,8 +2,14 @@
 
 use serde::{Deserialize, de::IgnoredAny};
 
-use super::{node::HOSTNAME_LABEL, placement::{NodeSelector, Required}};
-use crate::{Key, meta::{Condition, Unread, Wire}};
+use super::{
+    node::HOSTNAME_LABEL,
+    placement::{NodeSelector, Required},
+};
+use crate::{
+    Key,
+    meta::{Condition, Unread, Wire},
+};
 
 /// A PersistentVolumeClaim.
 #[derive(Debug, Clone, Default, PartialEq, Deserialize)]

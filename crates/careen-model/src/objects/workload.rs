@@ -28,8 +28,12 @@ pub struct Workload {
 #[derive(Debug, Clone, PartialEq)]
 pub enum WorkloadKind {
     /// With the `Recreate` strategy it has no `maxSurge`.
-    Deployment { max_surge: Option<Share> },
-    ReplicaSet { deployment: Option<Uid> },
+    Deployment {
+        max_surge: Option<Share>,
+    },
+    ReplicaSet {
+        deployment: Option<Uid>,
+    },
     StatefulSet,
 }
 
@@ -56,7 +60,11 @@ impl Workload {
     }
 
     fn decoded(kind: WorkloadKind, wire: Wire<Spec, Status>) -> Arc<Self> {
-        let Wire { metadata, spec, status } = wire;
+        let Wire {
+            metadata,
+            spec,
+            status,
+        } = wire;
         let failure = condition(&status.conditions, "ReplicaFailure", "True");
         Arc::new(Self {
             key: metadata.key(),
@@ -93,7 +101,10 @@ impl From<Wire<Spec, Status>> for Deployment {
             // The API server fills in this default, which a file may lack.
             None => Some(Share::Percent("25%".into())),
         };
-        Self(Workload::decoded(WorkloadKind::Deployment { max_surge }, wire))
+        Self(Workload::decoded(
+            WorkloadKind::Deployment { max_surge },
+            wire,
+        ))
     }
 }
 
@@ -102,7 +113,10 @@ impl From<Wire<Spec, Status>> for ReplicaSet {
         let mut owners = wire.metadata.owner_references.iter();
         let owner = owners.find(|owner| owner.controller && owner.is_apps("Deployment"));
         let deployment = owner.map(|owner| owner.uid.clone());
-        Self(Workload::decoded(WorkloadKind::ReplicaSet { deployment }, wire))
+        Self(Workload::decoded(
+            WorkloadKind::ReplicaSet { deployment },
+            wire,
+        ))
     }
 }
 
@@ -150,4 +164,3 @@ struct RollingUpdate {
 struct Status {
     conditions: Vec<Condition>,
 }
-

@@ -18,10 +18,14 @@ impl<'a> Domains<'a> {
 
     fn add_matching(&mut self, cluster: &'a ClusterState, owner: &Pod, term: &PodTerm) {
         let namespaces: Vec<&Name> = match term.namespace_selector {
-    Some(_) => cluster.namespace_names().collect(),
-    None => term.namespaces.iter().chain([&owner.key.namespace]).collect(),
-};
-for namespace in namespaces {
+            Some(_) => cluster.namespace_names().collect(),
+            None => term
+                .namespaces
+                .iter()
+                .chain([&owner.key.namespace])
+                .collect(),
+        };
+        for namespace in namespaces {
             if !is_in_scope(term, owner, namespace) {
                 continue;
             }
@@ -73,7 +77,8 @@ impl AntiAffinities {
 
     fn table_for(&mut self, pod: &Pod) -> Option<&mut HashMap<Key, Arc<Pod>>> {
         let terms = anti_affinity_of(pod);
-        let names_namespaces = |term: &PodTerm| term.namespace_selector.is_some() || !term.namespaces.is_empty();
+        let names_namespaces =
+            |term: &PodTerm| term.namespace_selector.is_some() || !term.namespaces.is_empty();
         if terms.is_empty() {
             None
         } else if terms.iter().any(names_namespaces) {
@@ -112,7 +117,9 @@ pub(super) fn term_matches(term: &PodTerm, owner: &Pod, pod: &Pod) -> bool {
 }
 
 fn selects(term: &PodTerm, labels: &Labels) -> bool {
-    term.label_selector.iter().any(|selector| selector.matches(labels))
+    term.label_selector
+        .iter()
+        .any(|selector| selector.matches(labels))
 }
 
 fn is_in_scope(term: &PodTerm, owner: &Pod, namespace: &Name) -> bool {

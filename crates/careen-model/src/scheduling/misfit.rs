@@ -51,4 +51,3 @@ impl Misfit {
         parts.collect::<Vec<_>>().join(", ")
     }
 }
-

@@ -5,7 +5,4 @@ mod misfit;
 mod scheduler;
 mod spread;
 
-pub use self::{
-    misfit::Misfit, scheduler::Scheduler,
-    spread::HardSpread,
-};
+pub use self::{misfit::Misfit, scheduler::Scheduler, spread::HardSpread};

@@ -59,7 +59,11 @@ impl Scheduler {
     }
 
     /// The best node for the pod. If none fits, how many nodes each rule excludes.
-    pub fn choose(&mut self, cluster: &ClusterState, pod: &Pod) -> Result<Name, BTreeMap<Misfit, usize>> {
+    pub fn choose(
+        &mut self,
+        cluster: &ClusterState,
+        pod: &Pod,
+    ) -> Result<Name, BTreeMap<Misfit, usize>> {
         let filter = Filter::new(cluster, pod, &self.anti_affinities);
         let is_large = cluster.nodes().len() > SMALL_CLUSTER;
         let mut misfits = BTreeMap::new();
@@ -89,16 +93,23 @@ impl Scheduler {
         let mut siblings_by_zone = BTreeMap::<_, usize>::new();
         if cluster.nodes().len() <= SMALL_CLUSTER {
             for node in sibling_nodes.iter().filter_map(|name| cluster.node(name)) {
-                *siblings_by_zone.entry(node.labels.get(ZONE_LABEL)).or_default() += 1;
+                *siblings_by_zone
+                    .entry(node.labels.get(ZONE_LABEL))
+                    .or_default() += 1;
             }
         }
 
         let best = nodes.into_iter().min_by_key(|node| {
-            let mut soft_taints = node.taints.iter().filter(|it| it.effect == "PreferNoSchedule");
+            let mut soft_taints = node
+                .taints
+                .iter()
+                .filter(|it| it.effect == "PreferNoSchedule");
             let is_avoided = soft_taints.any(|taint| !pod.placement.tolerates(taint));
             let name = Name::from(&node.name);
             let on_node = sibling_nodes.iter().filter(|it| ***it == name).count();
-            let in_zone = siblings_by_zone.get(&node.labels.get(ZONE_LABEL)).unwrap_or(&0);
+            let in_zone = siblings_by_zone
+                .get(&node.labels.get(ZONE_LABEL))
+                .unwrap_or(&0);
             let used = self.used_on(node);
             let load = used.get("cpu").saturating_mul(1000) / node.allocatable.get("cpu").max(1);
             (is_avoided, 2 * on_node + in_zone, load, used.get("pods"))
@@ -137,9 +148,13 @@ impl<'a> Filter<'a> {
             cluster,
             pod,
             volumes: cluster.volume_topologies(pod).collect(),
-            affinities: terms.map(|term| (term, Domains::matching(cluster, pod, term))).collect(),
+            affinities: terms
+                .map(|term| (term, Domains::matching(cluster, pod, term)))
+                .collect(),
             ruled_out: anti_affinities.ruled_out_for(cluster, pod),
-            spreads: HardSpread::all_of(cluster, pod).map(HardSpread::count_pods).collect(),
+            spreads: HardSpread::all_of(cluster, pod)
+                .map(HardSpread::count_pods)
+                .collect(),
         }
     }
 
@@ -176,10 +191,15 @@ impl<'a> Filter<'a> {
     }
 
     fn has_room(&self, node: &Node, used: &Resources) -> bool {
-        self.pod.placement.requests.0.iter().all(|(resource, request)| {
-            let total = used.get(resource).saturating_add(request.0);
-            request.0 == 0 || total <= node.allocatable.get(resource)
-        })
+        self.pod
+            .placement
+            .requests
+            .0
+            .iter()
+            .all(|(resource, request)| {
+                let total = used.get(resource).saturating_add(request.0);
+                request.0 == 0 || total <= node.allocatable.get(resource)
+            })
     }
 
     fn meets_affinities(&self, node: &Node) -> bool {

@@ -15,35 +15,57 @@ pub struct HardSpread<'a> {
 impl<'a> HardSpread<'a> {
     pub fn all_of(cluster: &'a ClusterState, pod: &'a Pod) -> impl Iterator<Item = Self> {
         let constraints = pod.placement.hard_spreads();
-        constraints.map(move |constraint| Self { cluster, pod, constraint })
+        constraints.map(move |constraint| Self {
+            cluster,
+            pod,
+            constraint,
+        })
     }
 
     /// The pod's constraints that still count it once it is detached. A detached pod has no
     /// `pod-template-hash` label, so a constraint that selects on that label does not.
-    pub fn counting_when_detached(cluster: &'a ClusterState, pod: &'a Pod) -> impl Iterator<Item = Self> {
-        Self::all_of(cluster, pod).filter(|spread| spread.selects(&pod.labels) && !spread.selects_on_hash())
+    pub fn counting_when_detached(
+        cluster: &'a ClusterState,
+        pod: &'a Pod,
+    ) -> impl Iterator<Item = Self> {
+        Self::all_of(cluster, pod)
+            .filter(|spread| spread.selects(&pod.labels) && !spread.selects_on_hash())
     }
 
     fn selects_on_hash(&self) -> bool {
-        let Spread { label_selector, match_label_keys, .. } = self.constraint;
+        let Spread {
+            label_selector,
+            match_label_keys,
+            ..
+        } = self.constraint;
         match_label_keys.iter().any(|key| key == HASH_LABEL)
-            || label_selector.iter().any(|selector| selector.depends_on(HASH_LABEL, &self.pod.labels))
+            || label_selector
+                .iter()
+                .any(|selector| selector.depends_on(HASH_LABEL, &self.pod.labels))
     }
 
     fn selects(&self, labels: &Labels) -> bool {
-        let Spread { label_selector, match_label_keys, .. } = self.constraint;
+        let Spread {
+            label_selector,
+            match_label_keys,
+            ..
+        } = self.constraint;
         let has_same_value = |key| {
             let own = self.pod.labels.get(key);
             own.is_none() || own == labels.get(key)
         };
-        label_selector.iter().any(|selector| selector.matches(labels))
+        label_selector
+            .iter()
+            .any(|selector| selector.matches(labels))
             && match_label_keys.iter().all(has_same_value)
     }
 
     /// The pods that it spreads, in no order. Like the scheduler, it leaves out terminating pods.
     pub fn pods(self) -> impl Iterator<Item = &'a Arc<Pod>> {
         let namespace = &self.pod.key.namespace;
-        let selected = self.cluster.pods_with_labels(namespace, move |labels| self.selects(labels));
+        let selected = self
+            .cluster
+            .pods_with_labels(namespace, move |labels| self.selects(labels));
         selected.filter(|pod| pod.is_live())
     }
 
@@ -69,7 +91,9 @@ impl<'a> HardSpread<'a> {
     }
 
     fn is_eligible(&self, domain: &str) -> bool {
-        let mut nodes = self.cluster.nodes_with_label(&self.constraint.topology_key, domain);
+        let mut nodes = self
+            .cluster
+            .nodes_with_label(&self.constraint.topology_key, domain);
         nodes.any(|node| self.includes(node))
     }
 
@@ -79,8 +103,12 @@ impl<'a> HardSpread<'a> {
             *occupied.entry(domain).or_default() += 1;
         }
         // A spread over hosts has thousands of domains, so these searches stop as soon as they can.
-        let domains = || self.cluster.node_label_values(&self.constraint.topology_key);
-        let has_empty_domain = domains().any(|it| !occupied.contains_key(it) && self.is_eligible(it));
+        let domains = || {
+            self.cluster
+                .node_label_values(&self.constraint.topology_key)
+        };
+        let has_empty_domain =
+            domains().any(|it| !occupied.contains_key(it) && self.is_eligible(it));
         let min_domains = self.constraint.min_domains;
         let eligible = domains().filter(|domain| self.is_eligible(domain));
         let has_too_few_domains = eligible.take(min_domains).count() < min_domains;
@@ -90,7 +118,11 @@ impl<'a> HardSpread<'a> {
         } else {
             occupied.values().min().copied().unwrap_or(0)
         };
-        DomainCounts { spread: self, occupied, least }
+        DomainCounts {
+            spread: self,
+            occupied,
+            least,
+        }
     }
 
     /// Whether one more such pod keeps within `maxSkew`, in a domain that has `count` of them.
@@ -102,7 +134,10 @@ impl<'a> HardSpread<'a> {
     /// Whether every domain that the pod may go to has only nodes that are cordoned or down.
     pub fn awaits_a_cordoned_node(self) -> bool {
         let counts = self.count_pods();
-        let mut usable = self.cluster.nodes().filter(|node| node.ready && !node.cordoned);
+        let mut usable = self
+            .cluster
+            .nodes()
+            .filter(|node| node.ready && !node.cordoned);
         !usable.any(|node| self.includes(node) && counts.allows(node))
     }
 

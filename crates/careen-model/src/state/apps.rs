@@ -38,7 +38,10 @@ impl ClusterState {
         deployment.or(Some(controller))
     }
 
-    pub fn replica_sets_of(&self, app: &Workload) -> impl Iterator<Item = &Arc<Workload>> + use<'_> {
+    pub fn replica_sets_of(
+        &self,
+        app: &Workload,
+    ) -> impl Iterator<Item = &Arc<Workload>> + use<'_> {
         let sets = self.replica_sets_by_deployment.get(&app.uid);
         sets.into_iter().flat_map(BTreeMap::values)
     }
@@ -50,7 +53,9 @@ impl ClusterState {
 
     /// All pods of an app, the detached ones too.
     pub fn pods_of(&self, app: &Workload) -> impl Iterator<Item = &Arc<Pod>> + use<'_> {
-        let of_replica_sets = self.replica_sets_of(app).flat_map(|set| self.pods_of_controller(&set.uid));
+        let of_replica_sets = self
+            .replica_sets_of(app)
+            .flat_map(|set| self.pods_of_controller(&set.uid));
         self.pods_of_controller(&app.uid).chain(of_replica_sets)
     }
 
@@ -76,7 +81,10 @@ impl ClusterState {
             (None, Some(owner)) => (&*owner.kind, Key::new(&pod.key.namespace, &owner.name)),
             (None, None) => ("Pod", pod.key.clone()),
         };
-        Some(App { kind: kind.into(), key })
+        Some(App {
+            kind: kind.into(),
+            key,
+        })
     }
 
     /// How many pods of each app serve.
@@ -99,6 +107,8 @@ impl ClusterState {
     pub fn take_serving_changes(&mut self) -> Vec<(App, bool)> {
         let changes = self.serving_changes.as_mut().map(std::mem::take);
         let changes = changes.into_iter().flatten();
-        changes.filter_map(|(pod, serves)| Some((self.app_name_of(&pod)?, serves))).collect()
+        changes
+            .filter_map(|(pod, serves)| Some((self.app_name_of(&pod)?, serves)))
+            .collect()
     }
 }

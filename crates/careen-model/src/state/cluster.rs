@@ -92,7 +92,11 @@ impl ClusterState {
 
     /// The values that nodes have for a label, in no order.
     pub(crate) fn node_label_values(&self, key: &str) -> impl Iterator<Item = &String> + use<'_> {
-        self.nodes.by_label.get(key).into_iter().flat_map(HashMap::keys)
+        self.nodes
+            .by_label
+            .get(key)
+            .into_iter()
+            .flat_map(HashMap::keys)
     }
 
     /// In no order.
@@ -101,8 +105,15 @@ impl ClusterState {
         key: &str,
         value: &str,
     ) -> impl Iterator<Item = &Arc<Node>> + use<'_> {
-        let names = self.nodes.by_label.get(key).and_then(|values| values.get(value));
-        names.into_iter().flatten().filter_map(|name| self.node(name))
+        let names = self
+            .nodes
+            .by_label
+            .get(key)
+            .and_then(|values| values.get(value));
+        names
+            .into_iter()
+            .flatten()
+            .filter_map(|name| self.node(name))
     }
 
     /// A number that rises with every change.
@@ -112,7 +123,10 @@ impl ClusterState {
 
     /// The names of the nodes that have come, changed or gone after this [`Self::revision`].
     pub fn nodes_changed_since(&self, revision: u64) -> impl Iterator<Item = &String> {
-        self.nodes.changes.range(revision + 1..).map(|(_, name)| name)
+        self.nodes
+            .changes
+            .range(revision + 1..)
+            .map(|(_, name)| name)
     }
 
     /// A number that changes whenever something changes that bears on moving a pod of this
@@ -145,18 +159,21 @@ impl ClusterState {
     }
 
     /// In no order.
-pub(crate) fn namespace_names(&self) -> impl Iterator<Item = &Name> {
-    self.namespaces.keys()
-}
+    pub(crate) fn namespace_names(&self) -> impl Iterator<Item = &Name> {
+        self.namespaces.keys()
+    }
 
-/// The pods of a namespace whose labels pass a test, in no order.
+    /// The pods of a namespace whose labels pass a test, in no order.
     pub fn pods_with_labels<'a, Test: Fn(&Labels) -> bool>(
         &'a self,
         namespace: &Name,
         test: Test,
     ) -> impl Iterator<Item = &'a Arc<Pod>> + use<'a, Test> {
         let found = self.namespaces.get(namespace);
-        found.map(|it| it.pods_with_labels(test)).into_iter().flatten()
+        found
+            .map(|it| it.pods_with_labels(test))
+            .into_iter()
+            .flatten()
     }
 
     /// The pods that some careen process has claimed or detached, unless they are being deleted.
@@ -169,19 +186,27 @@ pub(crate) fn namespace_names(&self) -> impl Iterator<Item = &Name> {
         self.unready_pods.values()
     }
 
-    pub fn unready_pods_in<'a>(&'a self, namespace: &'a Name) -> impl Iterator<Item = &'a Arc<Pod>> {
+    pub fn unready_pods_in<'a>(
+        &'a self,
+        namespace: &'a Name,
+    ) -> impl Iterator<Item = &'a Arc<Pod>> {
         let from_here = self.unready_pods.range(Key::new(namespace, "")..);
-        from_here.map(|(_, pod)| pod).take_while(move |pod| pod.key.namespace == *namespace)
+        from_here
+            .map(|(_, pod)| pod)
+            .take_while(move |pod| pod.key.namespace == *namespace)
     }
 
     pub fn has_lost_its_daemon_set(&self, pod: &Pod) -> bool {
-        pod.daemon_set().is_some_and(|key| self.missing_daemon_sets.contains(&key))
+        pod.daemon_set()
+            .is_some_and(|key| self.missing_daemon_sets.contains(&key))
     }
 
     /// The latest moment that any pod tells of. A saved cluster is planned as of then.
     pub fn last_change(&self) -> Timestamp {
         let deleted = |pod: &Pod| pod.deletion?.due.checked_sub(pod.grace_period).ok();
-        let moments = self.pods().flat_map(|pod| [Some(pod.created), pod.ready_since, deleted(pod)]);
+        let moments = self
+            .pods()
+            .flat_map(|pod| [Some(pod.created), pod.ready_since, deleted(pod)]);
         moments.flatten().max().unwrap_or_default()
     }
 
@@ -198,7 +223,11 @@ pub(crate) fn namespace_names(&self) -> impl Iterator<Item = &Name> {
         let Some((namespace, selected_by)) = self.selected_by(pod) else {
             return Vec::new();
         };
-        selected_by.pdbs.iter().filter_map(|name| namespace.pdbs.get(name)).collect()
+        selected_by
+            .pdbs
+            .iter()
+            .filter_map(|name| namespace.pdbs.get(name))
+            .collect()
     }
 
     /// The PDBs that an eviction of this pod must pass. Only running pods are subject to any.
@@ -213,12 +242,19 @@ pub(crate) fn namespace_names(&self) -> impl Iterator<Item = &Name> {
         let Some((namespace, selected_by)) = self.selected_by(pod) else {
             return Vec::new();
         };
-        selected_by.services.iter().filter_map(|name| namespace.services.get(name)).collect()
+        selected_by
+            .services
+            .iter()
+            .filter_map(|name| namespace.services.get(name))
+            .collect()
     }
 
     /// The pods that a Service selects, in no order. `None` if the Service does not exist, or if
     /// its endpoints are set by hand.
-    pub fn pods_of_service<'a>(&'a self, key: &'a Key) -> Option<impl Iterator<Item = &'a Arc<Pod>>> {
+    pub fn pods_of_service<'a>(
+        &'a self,
+        key: &'a Key,
+    ) -> Option<impl Iterator<Item = &'a Arc<Pod>>> {
         let namespace = self.namespaces.get(&key.namespace)?;
         namespace.services.get(&key.name)?.selector.as_ref()?;
         Some(namespace.pods_of_service(&key.name, &self.network_policies))
@@ -230,11 +266,16 @@ pub(crate) fn namespace_names(&self) -> impl Iterator<Item = &Name> {
 
     fn selected_by(&self, pod: &Pod) -> Option<(&Namespace, Cow<'_, SelectedBy>)> {
         let namespace = self.namespaces.get(&pod.key.namespace)?;
-        Some((namespace, namespace.selected_by(pod, &self.network_policies)))
+        Some((
+            namespace,
+            namespace.selected_by(pod, &self.network_policies),
+        ))
     }
 
     /// The Services of the admission webhooks that refuse requests while they have no backend.
     pub fn webhook_services(&self) -> impl Iterator<Item = &Key> {
-        self.webhooks.values().flat_map(|webhooks| &webhooks.services)
+        self.webhooks
+            .values()
+            .flat_map(|webhooks| &webhooks.services)
     }
 }

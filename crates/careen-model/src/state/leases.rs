@@ -33,7 +33,8 @@ impl ClusterState {
     }
 
     pub fn slot_table(&self) -> &Stored<SlotTable> {
-        self.lease(Lease::SLOT_TABLE).map_or(&Stored::Absent, |lease| &lease.slot_table)
+        self.lease(Lease::SLOT_TABLE)
+            .map_or(&Stored::Absent, |lease| &lease.slot_table)
     }
 
     pub fn readable_slot_table(&self) -> Result<&SlotTable, Halt> {
@@ -56,7 +57,8 @@ impl ClusterState {
         for node in released {
             self.insert(node);
         }
-        self.leases.retain(|_, lease| !lease.roll_name().is_some_and(&is_over));
+        self.leases
+            .retain(|_, lease| !lease.roll_name().is_some_and(&is_over));
         if let Some(lease) = self.leases.get_mut(Lease::SLOT_TABLE)
             && let Some(table) = Arc::make_mut(lease).slot_table.get_mut()
         {
@@ -65,12 +67,17 @@ impl ClusterState {
     }
 
     pub fn pending_post_drains(&self) -> &[PendingPostDrain] {
-        let stored = self.lease(Lease::PLUGINS).map(|lease| &lease.pending_post_drains);
+        let stored = self
+            .lease(Lease::PLUGINS)
+            .map(|lease| &lease.pending_post_drains);
         stored.and_then(Stored::get).map_or(&[], |all| &all.entries)
     }
 
     pub fn check_pending_post_drains(&self) -> Result<(), Halt> {
-        match self.lease(Lease::PLUGINS).map(|lease| &lease.pending_post_drains) {
+        match self
+            .lease(Lease::PLUGINS)
+            .map(|lease| &lease.pending_post_drains)
+        {
             Some(Stored::Unreadable(detail)) => Err(Halt::Unreadable {
                 lease: Lease::PLUGINS.into(),
                 detail: detail.clone(),
@@ -95,13 +102,18 @@ impl PendingPostDrain {
             }
             return Whereabouts::SeemsBack;
         };
-        let slot = cluster.slot_table().get().and_then(|table| table.out.get(&self.node));
+        let slot = cluster
+            .slot_table()
+            .get()
+            .and_then(|table| table.out.get(&self.node));
         let slot = slot.filter(|slot| slot.roll == own.roll && slot.since == own.admitted);
         // A successor of the same name is uncordoned from the start, so only the end of the slot
         // says that it is healthy.
         let node = node.filter(|node| slot.is_none_or(|slot| slot.uid == node.uid));
         let record = node.and_then(|node| node.record.get());
-        let phase = record.filter(|it| it.roll.name == own.roll).map(|it| it.phase);
+        let phase = record
+            .filter(|it| it.roll.name == own.roll)
+            .map(|it| it.phase);
         match phase {
             Some(Phase::Uncordoned) => Whereabouts::Back,
             None | Some(Phase::Failed | Phase::Abandoned) if slot.is_none() => Whereabouts::Back,

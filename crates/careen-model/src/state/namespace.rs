@@ -53,7 +53,7 @@ impl fmt::Display for SelectorOnHash {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Service(key) => write!(f, "Service {key}"),
-            Self::Pdb(key) => write!(f, "budget {key}"),
+            Self::Pdb(key) => write!(f, "PDB {key}"),
             Self::NetworkPolicy(key) => write!(f, "NetworkPolicy {key}"),
         }
     }
@@ -84,8 +84,11 @@ impl Namespace {
         policies: &'a NetworkPolicies,
     ) -> impl Iterator<Item = &'a Arc<Pod>> {
         let lists = self.label_sets.values().map(|set| set.pods.as_slice());
-        let is_selected = |pod: &Arc<Pod>| self.selected_by(pod, policies).services.contains(service);
-        lists.filter(move |pods| pods.first().is_some_and(is_selected)).flatten()
+        let is_selected =
+            |pod: &Arc<Pod>| self.selected_by(pod, policies).services.contains(service);
+        lists
+            .filter(move |pods| pods.first().is_some_and(is_selected))
+            .flatten()
     }
 
     pub(super) fn selected_by(&self, pod: &Pod, policies: &NetworkPolicies) -> Cow<'_, SelectedBy> {
@@ -97,9 +100,12 @@ impl Namespace {
     }
 
     fn match_selectors(&self, pod: &Pod, policies: &NetworkPolicies) -> SelectedBy {
-        let selects = |selector: &Option<Selector>| selector.iter().any(|it| it.matches(&pod.labels));
+        let selects =
+            |selector: &Option<Selector>| selector.iter().any(|it| it.matches(&pod.labels));
         let needs_hash = |selector: &Option<Selector>| {
-            selector.iter().any(|it| it.depends_on(HASH_LABEL, &pod.labels))
+            selector
+                .iter()
+                .any(|it| it.depends_on(HASH_LABEL, &pod.labels))
         };
         let mut found = SelectedBy::default();
         let mut on_hash = Vec::new();
@@ -149,7 +155,8 @@ impl Namespace {
         }
         if let Some(new) = new {
             let known = self.label_sets.get(&new.labels);
-            self.unused_label_sets -= usize::from(known.is_some_and(|set| set.pods.as_slice().is_empty()));
+            self.unused_label_sets -=
+                usize::from(known.is_some_and(|set| set.pods.as_slice().is_empty()));
             let set = self.label_sets.entry(new.labels.clone()).or_default();
             set.pods.insert(new);
         }
@@ -161,7 +168,8 @@ impl Namespace {
     fn drop_unused_label_sets(&mut self) {
         let used = self.label_sets.len() - self.unused_label_sets;
         if self.unused_label_sets > 2 * used {
-            self.label_sets.retain(|_, set| !set.pods.as_slice().is_empty());
+            self.label_sets
+                .retain(|_, set| !set.pods.as_slice().is_empty());
             self.unused_label_sets = 0;
         }
     }

@@ -45,7 +45,8 @@ impl Storage {
         }
         if exists {
             for value in volume.required_values() {
-                self.volumes_by_required_value.insert(value, volume.name.clone());
+                self.volumes_by_required_value
+                    .insert(value, volume.name.clone());
             }
             if volume.is_on_unnamed_host() {
                 self.volumes_on_unnamed_hosts.insert(volume.name.clone());
@@ -65,7 +66,10 @@ impl Storage {
             }
         }
         if exists {
-            self.attachments.entry(node).or_default().insert(name, attachment);
+            self.attachments
+                .entry(node)
+                .or_default()
+                .insert(name, attachment);
         } else if let Some(on_node) = self.attachments.get_mut(&node) {
             on_node.remove(&name);
             if on_node.is_empty() {

@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use super::{cluster::ClusterState, namespace::Namespace};
 use crate::{
-    Attachment, BatchJob, Claim, Deployment, Lease, Name, NetworkPolicy, Node, Pdb, Pod, ReplicaSet,
-    Service, StatefulSet, Volume, Webhooks, Workload,
+    Attachment, BatchJob, Claim, Deployment, Lease, Name, NetworkPolicy, Node, Pdb, Pod,
+    ReplicaSet, Service, StatefulSet, Volume, Webhooks, Workload,
 };
 
 /// A kind of object that a [`ClusterState`] holds.
@@ -58,7 +58,8 @@ impl ClusterState {
         }
         self.workloads.insert(uid.clone(), Arc::clone(workload));
         if workload.failure.is_some() {
-            self.failing_workloads.insert(uid.clone(), Arc::clone(workload));
+            self.failing_workloads
+                .insert(uid.clone(), Arc::clone(workload));
         }
         if let Some(deployment) = workload.deployment() {
             let sets = self.replica_sets_by_deployment.entry(deployment.clone());
@@ -70,7 +71,9 @@ impl ClusterState {
 impl Kind for Node {
     fn store(self: Arc<Self>, cluster: &mut ClusterState, exists: bool) {
         let revision = cluster.next_revision();
-        cluster.nodes.update(&self.name, exists.then_some(&self), revision);
+        cluster
+            .nodes
+            .update(&self.name, exists.then_some(&self), revision);
     }
 }
 
@@ -85,8 +88,12 @@ impl Kind for Pod {
         let old = old.as_ref();
 
         cluster.change_namespace(&key.namespace, |namespace| namespace.update_pod(old, new));
-        cluster.pods_by_node.update(old, new, |pod| pod.node.as_ref());
-        cluster.pods_by_controller.update(old, new, |pod| Some(&pod.original_controller()?.uid));
+        cluster
+            .pods_by_node
+            .update(old, new, |pod| pod.node.as_ref());
+        cluster
+            .pods_by_controller
+            .update(old, new, |pod| Some(&pod.original_controller()?.uid));
 
         let is_surged = |pod: &Arc<Pod>| pod.surge_record().is_some() && pod.deletion.is_none();
         if new.is_some_and(is_surged) {
@@ -115,7 +122,9 @@ impl Kind for Pdb {
     fn store(self: Arc<Self>, cluster: &mut ClusterState, exists: bool) {
         cluster.change_namespace(&self.key.namespace, |namespace| {
             let old = if exists {
-                namespace.pdbs.insert(self.key.name.clone(), Arc::clone(&self))
+                namespace
+                    .pdbs
+                    .insert(self.key.name.clone(), Arc::clone(&self))
             } else {
                 namespace.pdbs.remove(&self.key.name)
             };
@@ -132,7 +141,9 @@ impl Kind for Service {
     fn store(self: Arc<Self>, cluster: &mut ClusterState, exists: bool) {
         cluster.change_namespace(&self.key.namespace, |namespace| {
             if exists {
-                namespace.services.insert(self.key.name.clone(), Arc::clone(&self));
+                namespace
+                    .services
+                    .insert(self.key.name.clone(), Arc::clone(&self));
             } else {
                 namespace.services.remove(&self.key.name);
             }

@@ -19,16 +19,25 @@ impl ClusterState {
 
     /// The names of the PersistentVolumes that the pod's claims are bound to.
     pub fn volumes_of<'a>(&'a self, pod: &'a Pod) -> impl Iterator<Item = &'a String> {
-        pod.claims().filter_map(|key| self.claim(&key)?.volume.as_ref())
+        pod.claims()
+            .filter_map(|key| self.claim(&key)?.volume.as_ref())
     }
 
     /// For each of the pod's volumes that not every node can reach, the nodes that can.
-    pub(crate) fn volume_topologies<'a>(&'a self, pod: &'a Pod) -> impl Iterator<Item = &'a NodeSelector> {
-        self.volumes_of(pod).filter_map(|name| self.volume(name)?.topology.as_ref())
+    pub(crate) fn volume_topologies<'a>(
+        &'a self,
+        pod: &'a Pod,
+    ) -> impl Iterator<Item = &'a NodeSelector> {
+        self.volumes_of(pod)
+            .filter_map(|name| self.volume(name)?.topology.as_ref())
     }
 
     pub fn attachments_on(&self, node: &str) -> impl Iterator<Item = &Arc<Attachment>> + use<'_> {
-        self.storage.attachments.get(node).into_iter().flat_map(BTreeMap::values)
+        self.storage
+            .attachments
+            .get(node)
+            .into_iter()
+            .flat_map(BTreeMap::values)
     }
 
     pub fn attachments_of(&self, volume: &str) -> impl Iterator<Item = &Arc<Attachment>> + use<'_> {
@@ -39,7 +48,9 @@ impl ClusterState {
     /// The bound claims whose volume is on this node, whether or not a pod uses them now.
     pub fn local_claims(&self, node: &Node) -> BTreeSet<&Key> {
         let storage = &self.storage;
-        let names_of_node = [Some(&node.name), node.labels.get(HOSTNAME_LABEL)].into_iter().flatten();
+        let names_of_node = [Some(&node.name), node.labels.get(HOSTNAME_LABEL)]
+            .into_iter()
+            .flatten();
         let naming_it = names_of_node.flat_map(|name| storage.volumes_by_required_value.get(name));
         let candidates = naming_it.chain(&storage.volumes_on_unnamed_hosts);
         let mut found = BTreeSet::new();
@@ -70,7 +81,8 @@ impl ClusterState {
     /// Whether no node can reach one of the pod's volumes, so that it cannot run until its claim
     /// is deleted.
     pub fn has_lost_a_volume(&self, pod: &Pod) -> bool {
-        self.volume_topologies(pod).any(|topology| !self.nodes().any(|node| topology.matches(node)))
+        self.volume_topologies(pod)
+            .any(|topology| !self.nodes().any(|node| topology.matches(node)))
     }
 
     fn may_be_on(&self, node: &Node, volume: &Volume, claim: &Claim) -> bool {

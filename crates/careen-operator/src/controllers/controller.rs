@@ -6,9 +6,9 @@ use std::{
     time::Duration,
 };
 
+use careen_executor::Commands;
 use careen_kube::{Resource, patiently};
-use careen_plan::{Action, RollOptions, RollRef, RollSpec, Selection};
-use careen_roll::Commands;
+use careen_model::{Action, RollOptions, RollRef, RollSpec, Selection};
 use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 use tokio::time::Instant;

@@ -2,9 +2,9 @@
 
 use std::time::Duration;
 
+use careen_executor::{OPERATOR_PREFIX, Session};
 use careen_kube::{Resource, patiently};
-use careen_plan::{MaintenanceRecord, NodeRecord, Phase, Stored, between};
-use careen_roll::{OPERATOR_PREFIX, Session};
+use careen_model::{MaintenanceRecord, NodeRecord, Phase, Stored, between};
 use serde::de::IgnoredAny;
 use serde_json::json;
 use tokio::time::sleep;
@@ -95,7 +95,7 @@ impl Operator {
                 && it.phase == Phase::Acted
                 && between(it.since, self.client.now()) < TIME_TO_COME_BACK
         };
-        let is_away = |node: &careen_plan::Node| {
+        let is_away = |node: &careen_model::Node| {
             node.record.get().is_some_and(is_recent) && (node.is_rebooting() || !node.ready)
         };
         let nodes = self.caches.nodes.list();
@@ -105,7 +105,7 @@ impl Operator {
         tracing::info!(roll, "ending the roll");
         let abort = async |session: &Session| Ok(session.abort(Some(roll)).await?);
         match self.with_plugins(self.session(), abort).await {
-            Ok(_) | Err(Error::Roll(careen_roll::Error::NoRoll { .. })) => Ok(()),
+            Ok(_) | Err(Error::Roll(careen_executor::Error::NoRoll { .. })) => Ok(()),
             Err(error) => Err(error),
         }
     }
@@ -144,7 +144,7 @@ impl Operator {
     ) -> Result<bool> {
         let nodes = Resource::NODES;
         let mut patch = node.core.patch_to(&node.core.set_by_hand(cordoned));
-        patch["metadata"]["annotations"][careen_plan::Node::MAINTENANCE] = json!(record.write());
+        patch["metadata"]["annotations"][careen_model::Node::MAINTENANCE] = json!(record.write());
         let write = || {
             self.client
                 .patch::<IgnoredAny>(&nodes, &node.core.name, &patch)

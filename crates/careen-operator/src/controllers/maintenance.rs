@@ -1,10 +1,10 @@
 //! `NodeMaintenance`: one node, in the state that the spec names.
 
-use careen_plan::{
-    Ending, MaintenanceRecord, NodeResult, Phase, PodPolicy, RollOptions, RollSpec, Selection,
-    Stored,
+use careen_executor::{Commands, Session};
+use careen_model::{
+    Ending, MaintenanceRecord, Phase, PodPolicy, RollOptions, RollSpec, Selection, Stored,
 };
-use careen_roll::{Commands, Session};
+use careen_planner::NodeResult;
 
 use super::controller::Controller;
 use crate::{

@@ -3,7 +3,7 @@
 use std::{sync::Arc, time::Duration};
 
 use careen_kube::Resource;
-use careen_plan::Phase;
+use careen_model::Phase;
 use serde_json::json;
 use tokio::time::sleep;
 
@@ -104,9 +104,9 @@ fn wanted_conditions<'a>(
     }
     if let Some(record) = record {
         let conditions: &[_] = match record.phase {
-            Phase::Closed => &[DrainInProgress],
-            Phase::Emptied => &[Drained],
-            Phase::Opened => &[MaintenanceInProgress],
+            Phase::Cordoned => &[DrainInProgress],
+            Phase::Drained => &[Drained],
+            Phase::Uncordoned => &[MaintenanceInProgress],
             Phase::Acting | Phase::Acted | Phase::Failed | Phase::Abandoned => {
                 &[Drained, MaintenanceInProgress]
             }

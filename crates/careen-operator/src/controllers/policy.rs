@@ -6,11 +6,10 @@ use std::{
     time::Duration,
 };
 
-use careen_plan::{
-    Assumptions, Cause, Ending, Halt, Job, NodeResult, Phase, Report, RollSpec, Window, between,
-    forecast, some_of,
-};
-use careen_roll::{PreparedRoll, Session};
+use careen_executor::{PreparedRoll, Session};
+use careen_forecast::{Assumptions, forecast};
+use careen_model::{Ending, Halt, Phase, RollSpec, Window, between};
+use careen_planner::{Cause, NodeResult, Operation, Report, some_of};
 use jiff::Timestamp;
 
 use super::{
@@ -276,7 +275,7 @@ impl Controller<'_> {
             self.is_unchanged() && (is_open(operator.now()) || only_finishes)
         };
         let report = match self.supervise(work, on_tick).await {
-            Err(Error::Roll(careen_roll::Error::Halt(Halt::OtherSelection { .. }))) => {
+            Err(Error::Roll(careen_executor::Error::Halt(Halt::OtherSelection { .. }))) => {
                 self.set_condition(Reason::CoolingDown, "its nodes have changed");
                 return self.abort_roll().await;
             }
@@ -328,14 +327,14 @@ async fn forecast_durations(
     reboot_time: Duration,
     now: Timestamp,
 ) -> BTreeMap<String, Duration> {
-    let fleet = prepared.fleet().clone();
+    let cluster = prepared.cluster().clone();
     let policy = prepared.policy().clone();
     let assumptions = Assumptions {
         action: reboot_time,
         ..Assumptions::default()
     };
-    let job = Job::Roll(Box::new(spec));
-    let planning = move || forecast(&fleet, job, &policy, &assumptions, now);
+    let job = Operation::Roll(Box::new(spec));
+    let planning = move || forecast(&cluster, job, &policy, &assumptions, now);
     let Ok(plan) = tokio::task::spawn_blocking(planning).await else {
         return BTreeMap::new();
     };

@@ -1,6 +1,6 @@
 //! What a `MaintenancePolicy` does next. It is a pure function.
 
-use careen_plan::some_of;
+use careen_planner::some_of;
 use jiff::Timestamp;
 
 use crate::{resources::Reason, schedule::Opening};

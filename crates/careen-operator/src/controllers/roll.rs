@@ -2,11 +2,9 @@
 
 use std::{cell::Cell, collections::BTreeSet};
 
-use careen_plan::{
-    Action, ActionOptions, Command, Ending, Expect, Limit, NodeResult, Outcome, Progress, Reboot,
-    RollSpec, Selection,
-};
-use careen_roll::{Actor, Adjustment, Session};
+use careen_executor::{Actor, Adjustment, Session};
+use careen_model::{Action, ActionOptions, Ending, Expect, Limit, Reboot, RollSpec, Selection};
+use careen_planner::{Command, NodeResult, Outcome, Progress};
 
 use super::{controller::Controller, supervision::RunState};
 use crate::{
@@ -181,7 +179,7 @@ impl Controller<'_> {
         let (Some(record), Some(object)) = (caches.roll(roll), self.current()) else {
             return Ok(());
         };
-        let is_left = |node: &careen_plan::Node| {
+        let is_left = |node: &careen_model::Node| {
             let is_out = node.record.get().is_some_and(|it| it.roll == spec.roll);
             record.outcome != Some(Ending::Finished)
                 && (is_out || spec.wants(node))

@@ -6,8 +6,9 @@ use std::{
     time::Instant,
 };
 
-use careen_plan::{Blocker, Ending, NodeResult, Note, Progress, Report, Stage, between, some_of};
-use careen_roll::{Session, Update};
+use careen_executor::{Session, Update};
+use careen_model::{Ending, between};
+use careen_planner::{Blocker, NodeResult, Note, Progress, Report, Stage, some_of};
 use jiff::Timestamp;
 
 use super::controller::Controller;
@@ -205,7 +206,7 @@ fn final_blockers(owner: Kind, report: &Report) -> Vec<BlockerStatus> {
             blockers.push(BlockerStatus::of(owner, Some(&node.name), first));
         }
     }
-    for blocker in &report.owed {
+    for blocker in &report.pending_post_drains {
         blockers.push(BlockerStatus::of(owner, None, blocker));
     }
     blockers.truncate(MAX_BLOCKERS);

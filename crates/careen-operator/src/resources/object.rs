@@ -1,6 +1,6 @@
 use std::collections::BTreeMap;
 
-use careen_roll::OPERATOR_PREFIX;
+use careen_executor::OPERATOR_PREFIX;
 use jiff::Timestamp;
 use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::Value;

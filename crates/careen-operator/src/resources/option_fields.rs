@@ -1,6 +1,6 @@
 //! Where each kind has the options that a remedy can name.
 
-use careen_plan::OptionName;
+use careen_planner::OptionName;
 
 use super::kind::Kind;
 

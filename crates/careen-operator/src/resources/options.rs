@@ -2,7 +2,9 @@
 
 use std::{borrow::Cow, time::Duration};
 
-use careen_plan::{Limit, PodOptions, PodPolicy, RollOptions, Selection, Selector, parse_duration};
+use careen_model::{
+    Limit, PodOptions, PodPolicy, RollOptions, Selection, Selector, parse_duration,
+};
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::Deserialize;
 
@@ -13,7 +15,7 @@ use crate::{Error, Result};
 pub(crate) struct Span(Duration);
 
 impl TryFrom<String> for Span {
-    type Error = careen_plan::ParseError;
+    type Error = careen_model::ParseError;
 
     fn try_from(text: String) -> Result<Self, Self::Error> {
         parse_duration(&text).map(Self)
@@ -199,7 +201,7 @@ impl PodFields {
 
 #[cfg(test)]
 mod tests {
-    use careen_plan::option_text;
+    use careen_model::option_text;
     use schemars::schema_for;
 
     use super::*;

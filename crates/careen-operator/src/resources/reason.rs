@@ -1,4 +1,4 @@
-use careen_plan::{Ending, SelectionError};
+use careen_model::{Ending, SelectionError};
 use serde::{Deserialize, Serialize};
 
 use crate::Error;
@@ -42,7 +42,7 @@ impl From<Ending> for Reason {
 impl From<&Error> for Reason {
     fn from(error: &Error) -> Self {
         use careen_cluster::Error as Cluster;
-        use careen_roll::Error as Roll;
+        use careen_executor::Error as Roll;
         match error {
             Error::Invalid(_) | Error::Cluster(Cluster::Invalid(_)) => Self::Invalid,
             Error::Blocked(_) => Self::Blocked,

@@ -1,6 +1,6 @@
 //! One status serves all kinds. Each CRD lists the fields that its kind uses.
 
-use careen_plan::{Blocker, Cause};
+use careen_planner::{Blocker, Cause};
 use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
@@ -235,7 +235,7 @@ mod tests {
 
     #[test]
     fn a_remedy_names_the_fields_that_its_resource_has() {
-        let pod = careen_plan::Key::new("shop", "web-0");
+        let pod = careen_model::Key::new("shop", "web-0");
         let empty_dir = Cause::EmptyDir {
             pod,
             volumes: vec!["tmp".into()],

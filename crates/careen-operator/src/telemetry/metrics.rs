@@ -1,7 +1,8 @@
 use std::time::Duration;
 
 use careen_kube::Client;
-use careen_plan::{Ending, Phase, Stage, between};
+use careen_model::{Ending, Phase, between};
+use careen_planner::Stage;
 use jiff::Timestamp;
 use prometheus_client::{
     encoding::text,

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use careen_roll::Webhook;
+use careen_executor::Webhook;
 use serde::Serialize;
 use serde_json::{Value, json};
 use tokio::sync::mpsc;

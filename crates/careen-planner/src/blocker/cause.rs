@@ -1,8 +1,9 @@
 //! Every reason for which careen waits.
 
+use careen_model::{Key, Pod, Trouble};
 use serde::Serialize;
 
-use crate::{Call, Key, PluginCall, Pod, fleet::Trouble};
+use crate::{Call, PluginCall};
 
 /// A pod that is not ready, and the reason where Kubernetes gives one.
 #[derive(Debug, Clone, PartialEq, Serialize)]
@@ -30,7 +31,6 @@ impl Unready {
     rename_all = "camelCase",
     rename_all_fields = "camelCase"
 )]
-#[non_exhaustive]
 pub enum Cause {
     // A pod that careen refuses to evict.
     Unmanaged {
@@ -152,7 +152,8 @@ pub enum Cause {
     },
 
     // A node that may not start.
-    NoPlace {
+    #[serde(rename = "noPlace")]
+    NoSlot {
         limit: usize,
         out: Vec<String>,
     },
@@ -223,7 +224,8 @@ pub enum Cause {
     PluginsBusy {
         holder: String,
     },
-    PostDrainOwed {
+    #[serde(rename = "postDrainOwed")]
+    PostDrainPending {
         plugin: String,
         node: String,
         detail: Option<String>,
@@ -273,7 +275,11 @@ pub enum Cause {
     },
 }
 
-#[derive(PartialEq)]
+/// What tells one blocker from another, whatever its details say by now.
+#[derive(PartialEq, Eq, Hash)]
+pub(crate) struct CauseId<'a>(std::mem::Discriminant<Cause>, About<'a>);
+
+#[derive(PartialEq, Eq, Hash)]
 enum About<'a> {
     Key(&'a Key),
     Name(&'a str),
@@ -290,10 +296,14 @@ impl Cause {
         }
     }
 
-    /// Whether it is the same wait, whatever its details say by now.
-    pub(crate) fn is_same(&self, other: &Self) -> bool {
-        std::mem::discriminant(self) == std::mem::discriminant(other)
-            && self.about() == other.about()
+    pub(crate) fn id(&self) -> CauseId<'_> {
+        CauseId(std::mem::discriminant(self), self.about())
+    }
+
+    pub(crate) fn watch_is_behind() -> Self {
+        Self::ApiServer {
+            detail: "a watch on the API server has fallen behind".into(),
+        }
     }
 
     fn about(&self) -> About<'_> {
@@ -347,11 +357,10 @@ impl Cause {
             PluginVeto { plugin, node, .. } | PluginFailed { plugin, node, .. } => {
                 About::Call(plugin, node.as_deref().unwrap_or_default())
             }
-            PluginWorking(PluginCall { plugin, node, .. }) | PostDrainOwed { plugin, node, .. } => {
-                About::Call(plugin, node)
-            }
+            PluginWorking(PluginCall { plugin, node, .. })
+            | PostDrainPending { plugin, node, .. } => About::Call(plugin, node),
             PluginsBusy { holder } => About::Name(holder),
-            NoPlace { .. }
+            NoSlot { .. }
             | OtherDomain { .. }
             | Paused { .. }
             | OtherHolder { .. }

@@ -138,7 +138,7 @@ impl fmt::Display for Cause {
                 write!(f, "volume {volume} is still attached")?;
                 append(f, "; ", detail)
             }
-            Self::NoPlace { limit, out } => {
+            Self::NoSlot { limit, out } => {
                 write!(f, "the limit is {limit}, and out already: {}", some_of(out))
             }
             Self::OtherDomain { out } => {
@@ -202,7 +202,7 @@ impl fmt::Display for Cause {
                 write!(f, "plugin {plugin} is in {call:?} for {node}")
             }
             Self::PluginsBusy { holder } => write!(f, "the plugins are being asked by {holder}"),
-            Self::PostDrainOwed {
+            Self::PostDrainPending {
                 plugin,
                 node,
                 detail,

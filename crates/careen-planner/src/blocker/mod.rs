@@ -4,6 +4,7 @@ mod cause;
 mod message;
 mod remedy;
 
+use careen_model::{NodeRecord, PendingPostDrain};
 use jiff::Timestamp;
 use serde::{Serialize, Serializer};
 
@@ -17,6 +18,34 @@ pub use self::{
 pub struct Blocker {
     pub cause: Cause,
     pub since: Timestamp,
+}
+
+impl Blocker {
+    /// For a node whose record says that it has failed.
+    pub(crate) fn of_failure(node: &str, record: &NodeRecord) -> Self {
+        let cause = Cause::ActionFailed {
+            node: node.to_owned(),
+            detail: record.failure.clone().unwrap_or_default(),
+        };
+        Self {
+            cause,
+            since: record.since,
+        }
+    }
+}
+
+impl From<&PendingPostDrain> for Blocker {
+    fn from(pending: &PendingPostDrain) -> Self {
+        let cause = Cause::PostDrainPending {
+            plugin: pending.plugin.clone(),
+            node: pending.node.clone(),
+            detail: pending.failure.clone(),
+        };
+        Self {
+            cause,
+            since: pending.since,
+        }
+    }
 }
 
 impl Serialize for Blocker {

@@ -358,7 +358,7 @@ impl Cause {
             )),
 
             // A node that may not start.
-            Self::NoPlace { .. } => Remedy::text(BRING_NODES_BACK).or(Clause::Mention(
+            Self::NoSlot { .. } => Remedy::text(BRING_NODES_BACK).or(Clause::Mention(
                 "raise ",
                 OptionName::MaxUnavailable,
                 "",
@@ -407,7 +407,7 @@ impl Cause {
             Self::PluginsBusy { .. } => {
                 Remedy::text("it clears once that run is through with its node, or has expired")
             }
-            Self::PostDrainOwed { plugin, .. } => Remedy::text(format!(
+            Self::PostDrainPending { plugin, .. } => Remedy::text(format!(
                 "any drain, roll, uncordon or abort with the plugin sends it; \
                  `careen plugin forget {plugin}` drops it"
             )),
@@ -447,7 +447,7 @@ impl Cause {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::Key;
+    use careen_model::Key;
 
     fn pod() -> Key {
         Key::new("shop", "web-0")

@@ -27,7 +27,11 @@ pub(crate) struct Drainer {
 
 impl Drainer {
     pub(crate) fn new(now: Timestamp) -> Self {
-        Self { nodes: BTreeMap::new(), mover: Mover::new(now), webhooks: WebhookBackends::default() }
+        Self {
+            nodes: BTreeMap::new(),
+            mover: Mover::new(now),
+            webhooks: WebhookBackends::default(),
+        }
     }
 
     pub(crate) fn begin_pass(&mut self, inputs: &Inputs, requests: &Requests) {
@@ -35,12 +39,23 @@ impl Drainer {
     }
 
     /// Takes over from a process that began the roll at `began` and is gone.
-    pub(crate) fn inherit(&mut self, inputs: &Inputs, requests: &Requests, began: Timestamp, holder: Option<String>) {
+    pub(crate) fn inherit(
+        &mut self,
+        inputs: &Inputs,
+        requests: &Requests,
+        began: Timestamp,
+        holder: Option<String>,
+    ) {
         self.mover.inherit(inputs, requests, began, holder);
     }
 
     /// `nodes` are all that may be drained in this pass.
-    pub(crate) fn set_draining_nodes(&mut self, inputs: &Inputs, out: &mut Outbox, nodes: &[&String]) {
+    pub(crate) fn set_draining_nodes(
+        &mut self,
+        inputs: &Inputs,
+        out: &mut Outbox,
+        nodes: &[&String],
+    ) {
         let names: HashSet<&str> = nodes.iter().map(|name| name.as_str()).collect();
         self.nodes.retain(|name, _| names.contains(name.as_str()));
         self.webhooks.update(inputs, &names);
@@ -48,8 +63,16 @@ impl Drainer {
     }
 
     /// Takes the next steps to drain a node, and shows what it waits for.
-    pub(crate) fn drain(&mut self, inputs: &Inputs, out: &mut Outbox, node: &Arc<Node>) -> DrainState {
-        let drain = self.nodes.entry(node.name.clone()).or_insert_with(|| NodeDrain::new(inputs.now));
+    pub(crate) fn drain(
+        &mut self,
+        inputs: &Inputs,
+        out: &mut Outbox,
+        node: &Arc<Node>,
+    ) -> DrainState {
+        let drain = self
+            .nodes
+            .entry(node.name.clone())
+            .or_insert_with(|| NodeDrain::new(inputs.now));
         drain.advance(inputs, out, node, &mut self.mover, &self.webhooks)
     }
 
@@ -66,11 +89,18 @@ impl Drainer {
     pub(crate) fn clean_up(&mut self, inputs: &Inputs, out: &mut Outbox) -> CleanUp {
         let pods = self.mover.clean_up(inputs, out);
         out.check_unconfirmed_writes(inputs.cluster);
-        CleanUp::done_if(pods.is_done() && out.requests().unconfirmed_writes(inputs.cluster).is_empty())
+        CleanUp::done_if(
+            pods.is_done() && out.requests().unconfirmed_writes(inputs.cluster).is_empty(),
+        )
     }
 
     /// An app that this run has displaced, and whose pods are failing.
-    pub(crate) fn failing_app(&self, inputs: &Inputs, out: &mut Outbox, accepts_lost_volumes: bool) -> Option<Cause> {
+    pub(crate) fn failing_app(
+        &self,
+        inputs: &Inputs,
+        out: &mut Outbox,
+        accepts_lost_volumes: bool,
+    ) -> Option<Cause> {
         self.mover.failing_app(inputs, out, accepts_lost_volumes)
     }
 }

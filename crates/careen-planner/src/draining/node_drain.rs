@@ -55,7 +55,14 @@ impl NodeDrain {
         }
     }
 
-    pub(super) fn advance(&mut self, inputs: &Inputs, out: &mut Outbox, node: &Node, mover: &mut Mover, webhooks: &WebhookBackends) -> DrainState {
+    pub(super) fn advance(
+        &mut self,
+        inputs: &Inputs,
+        out: &mut Outbox,
+        node: &Node,
+        mover: &mut Mover,
+        webhooks: &WebhookBackends,
+    ) -> DrainState {
         let pods = self.sort_pods(inputs, out, node);
         self.announce_departures(inputs, out, node, &pods.leaving);
         let pods_left = pods.leaving.len() + pods.refused.len() + pods.awaited.len();
@@ -71,11 +78,20 @@ impl NodeDrain {
             (pods.refused, is_stuck)
         };
         out.block_draining_node(&node.name, pods_left, causes);
-        if is_stuck { DrainState::Stuck } else { DrainState::Draining }
+        if is_stuck {
+            DrainState::Stuck
+        } else {
+            DrainState::Draining
+        }
     }
 
     fn sort_pods<'c>(&self, inputs: &Inputs<'c>, out: &mut Outbox, node: &Node) -> Pods<'c> {
-        let Inputs { cluster, policy, now, .. } = *inputs;
+        let Inputs {
+            cluster,
+            policy,
+            now,
+            ..
+        } = *inputs;
         let finish_wait_end = deadline(self.since, policy.finish_wait);
         out.wake_at(finish_wait_end);
         let mut pods = Pods::default();
@@ -94,11 +110,19 @@ impl NodeDrain {
     }
 
     /// Returns what the node waits for, and whether all of that is final.
-    fn move_pods<'c>(&mut self, inputs: &Inputs<'c>, out: &mut Outbox, pods: Pods<'c>, mover: &mut Mover, webhooks: &WebhookBackends) -> (Vec<Cause>, bool) {
+    fn move_pods<'c>(
+        &mut self,
+        inputs: &Inputs<'c>,
+        out: &mut Outbox,
+        pods: Pods<'c>,
+        mover: &mut Mover,
+        webhooks: &WebhookBackends,
+    ) -> (Vec<Cause>, bool) {
         self.returns.note_arrivals(inputs, &pods.leaving);
         // Critical pods go last, because the others may need them until the end.
         let is_ordinary = |pod: &Pod| !pod.critical && self.returns.blocker_of(pod).is_none();
-        let ordinary_pods_remain = !pods.awaited.is_empty() || pods.leaving.iter().any(|pod| is_ordinary(pod));
+        let ordinary_pods_remain =
+            !pods.awaited.is_empty() || pods.leaving.iter().any(|pod| is_ordinary(pod));
 
         let mut may_finish = !pods.awaited.is_empty();
         let mut causes = pods.awaited;
@@ -111,10 +135,13 @@ impl NodeDrain {
             may_finish = true;
             if let Some(end) = self.returns.pause_end(inputs, out.requests(), pod) {
                 out.wake_at(end);
-                causes.push(Cause::ComesBack { pod: pod.key.clone() });
+                causes.push(Cause::ComesBack {
+                    pod: pod.key.clone(),
+                });
                 continue;
             }
-            let skips_the_queue = pod.deletion.is_some() || pod.surge_record().is_some() || webhooks.goes_first(pod);
+            let skips_the_queue =
+                pod.deletion.is_some() || pod.surge_record().is_some() || webhooks.goes_first(pod);
             if !skips_the_queue && pod.critical && ordinary_pods_remain {
                 continue;
             }
@@ -122,7 +149,13 @@ impl NodeDrain {
                 causes.push(Cause::RateLimit);
                 continue;
             }
-            causes.push(mover.advance(inputs, out, pod, webhooks.awaited_by(pod), &mut self.unchanged));
+            causes.push(mover.advance(
+                inputs,
+                out,
+                pod,
+                webhooks.awaited_by(pod),
+                &mut self.unchanged,
+            ));
         }
         self.returns.note_moves(out.requests(), &pods.leaving);
         (causes, !may_finish)
@@ -141,24 +174,43 @@ impl NodeDrain {
         has_room
     }
 
-    fn announce_departures(&mut self, inputs: &Inputs, out: &mut Outbox, node: &Node, leaving: &[&Arc<Pod>]) {
+    fn announce_departures(
+        &mut self,
+        inputs: &Inputs,
+        out: &mut Outbox,
+        node: &Node,
+        leaving: &[&Arc<Pod>],
+    ) {
         let uids_before = self.last_leaving.iter().map(|pod| &pod.uid);
         if uids_before.eq(leaving.iter().map(|pod| &pod.uid)) {
             return;
         }
         let still_here: HashSet<&Uid> = leaving.iter().map(|pod| &pod.uid).collect();
-        for pod in self.last_leaving.iter().filter(|pod| !still_here.contains(&pod.uid)) {
+        for pod in self
+            .last_leaving
+            .iter()
+            .filter(|pod| !still_here.contains(&pod.uid))
+        {
             // A finalizer may keep a finished pod, which is not waited for.
             let found = inputs.cluster.current(pod);
             if found.is_none_or(|found| found.is_finished() && found.deletion.is_some()) {
-                out.note(Note::PodGone { node: node.name.clone(), pod: pod.key.clone() });
+                out.note(Note::PodGone {
+                    node: node.name.clone(),
+                    pod: pod.key.clone(),
+                });
             }
         }
         self.last_leaving = leaving.iter().copied().cloned().collect();
     }
 
     /// For a node on which the cache shows no pod that is to leave.
-    fn confirm_drained(&self, inputs: &Inputs, out: &mut Outbox, node: &Node, staying: &[&Arc<Pod>]) -> DrainState {
+    fn confirm_drained(
+        &self,
+        inputs: &Inputs,
+        out: &mut Outbox,
+        node: &Node,
+        staying: &[&Arc<Pod>],
+    ) -> DrainState {
         let volumes = attached_volumes(inputs, node, staying);
         let settled_at = after(self.since, SETTLING);
         if volumes.is_empty() && !inputs.is_past(settled_at) {
@@ -170,7 +222,12 @@ impl NodeDrain {
             if matches!(listed, Some(Outcome::Pods(pods)) if pods.iter().all(stays)) {
                 return DrainState::Drained;
             }
-            out.send(Step::ListPods { node: node.name.clone() }, None);
+            out.send(
+                Step::ListPods {
+                    node: node.name.clone(),
+                },
+                None,
+            );
         }
         out.block_node(&node.name, volumes);
         DrainState::Draining

@@ -33,12 +33,17 @@ struct Siblings {
 impl Returns {
     pub(super) fn note_arrivals(&mut self, inputs: &Inputs, pods: &[&Arc<Pod>]) {
         for pod in pods {
-            let Some(controller) = pod.original_controller() else { continue };
+            let Some(controller) = pod.original_controller() else {
+                continue;
+            };
             let known = self.by_controller.get(&controller.uid);
             if known.is_some_and(|siblings| siblings.generations.contains_key(&pod.uid)) {
                 continue;
             }
-            let siblings = self.by_controller.entry(controller.uid.clone()).or_default();
+            let siblings = self
+                .by_controller
+                .entry(controller.uid.clone())
+                .or_default();
             let generation = siblings.next_generation;
             siblings.generations.insert(pod.uid.clone(), generation);
             if generation == 0 {
@@ -46,7 +51,9 @@ impl Returns {
             }
             self.has_seen_return = true;
             if generation > most_arrivals(inputs, pod, &controller.uid) {
-                siblings.blocker.get_or_insert(Cause::ComesBack { pod: pod.key.clone() });
+                siblings.blocker.get_or_insert(Cause::ComesBack {
+                    pod: pod.key.clone(),
+                });
             } else if generation > 1 {
                 siblings.last_repeat = Some(inputs.now);
             }
@@ -75,7 +82,12 @@ impl Returns {
     }
 
     /// Until when the pod's move waits, to let a scheduler that keeps choosing this node catch up.
-    pub(super) fn pause_end(&self, inputs: &Inputs, requests: &Requests, pod: &Pod) -> Option<Timestamp> {
+    pub(super) fn pause_end(
+        &self,
+        inputs: &Inputs,
+        requests: &Requests,
+        pod: &Pod,
+    ) -> Option<Timestamp> {
         let end = after(self.siblings_of(pod)?.last_repeat?, PAUSE);
         let has_begun = pod.surge_record().is_some() || requests.is_leaving(pod);
         (!has_begun && !inputs.is_past(end)).then_some(end)

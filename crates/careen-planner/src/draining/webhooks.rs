@@ -35,16 +35,30 @@ impl WebhookBackends {
                 }
             }
         }
-        let awaited = first.iter().find(|(_, backend)| !inputs.is_past(backend.patience_ends));
+        let awaited = first
+            .iter()
+            .find(|(_, backend)| !inputs.is_past(backend.patience_ends));
         self.awaited = awaited.map(|(service, _)| service.clone());
         self.first = first;
     }
 
     /// `None` if the Service has a backend that stays.
-    fn first_backend(&self, inputs: &Inputs, draining: &HashSet<&str>, service: &Key) -> Option<FirstBackend> {
+    fn first_backend(
+        &self,
+        inputs: &Inputs,
+        draining: &HashSet<&str>,
+        service: &Key,
+    ) -> Option<FirstBackend> {
         let mut backends = Vec::new();
-        for pod in inputs.cluster.pods_of_service(service)?.filter(|pod| pod.is_serving()) {
-            let is_on_draining_node = pod.node.as_deref().is_some_and(|node| draining.contains(node));
+        for pod in inputs
+            .cluster
+            .pods_of_service(service)?
+            .filter(|pod| pod.is_serving())
+        {
+            let is_on_draining_node = pod
+                .node
+                .as_deref()
+                .is_some_and(|node| draining.contains(node));
             if !is_on_draining_node || inputs.disposition_of(pod) != Disposition::Leaves {
                 return None;
             }
@@ -54,7 +68,10 @@ impl WebhookBackends {
             return Some(chosen_earlier.clone());
         }
         let pod = backends.into_iter().min_by_key(|pod| &pod.key)?;
-        Some(FirstBackend { pod: pod.uid.clone(), patience_ends: after(inputs.now, PATIENCE) })
+        Some(FirstBackend {
+            pod: pod.uid.clone(),
+            patience_ends: after(inputs.now, PATIENCE),
+        })
     }
 
     pub(super) fn patience_ends(&self) -> Option<Timestamp> {

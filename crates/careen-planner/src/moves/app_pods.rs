@@ -44,7 +44,12 @@ pub(super) enum Availability {
     Leaving,
 }
 
-pub(super) fn availability(inputs: &Inputs, requests: &Requests, app: &Workload, pod: &Pod) -> Availability {
+pub(super) fn availability(
+    inputs: &Inputs,
+    requests: &Requests,
+    app: &Workload,
+    pod: &Pod,
+) -> Availability {
     if !pod.is_live() || requests.is_leaving(pod) || requests.has_unconfirmed_readiness(pod) {
         Availability::Leaving
     } else if has_been_ready_long_enough(inputs, app, pod) {
@@ -56,7 +61,8 @@ pub(super) fn availability(inputs: &Inputs, requests: &Requests, app: &Workload,
 
 fn has_been_ready_long_enough(inputs: &Inputs, app: &Workload, pod: &Pod) -> bool {
     // The time is the node's, whose clock may be ahead. With no `minReadySeconds` it does not matter.
-    pod.ready_since.is_some_and(|since| app.min_ready.is_zero() || inputs.is_past(after(since, app.min_ready)))
+    pod.ready_since
+        .is_some_and(|since| app.min_ready.is_zero() || inputs.is_past(after(since, app.min_ready)))
 }
 
 impl AppPods {
@@ -69,7 +75,8 @@ impl AppPods {
                 counts.note_ready(pod);
             }
             // Nearly all pods of a large app are like this, so they are spared the other lookups.
-            let is_untouched = pod.is_serving() && pod.surge_record().is_none() && !requests.has_any_about(pod);
+            let is_untouched =
+                pod.is_serving() && pod.surge_record().is_none() && !requests.has_any_about(pod);
             if is_untouched && has_been_ready_long_enough(inputs, app, pod) {
                 counts.serving += 1;
                 counts.serving_at_most += 1;
@@ -106,7 +113,9 @@ impl AppPods {
             self.extra += 1;
         }
         if pod.is_serving() {
-            let is_evicted = requests.get(Subject::eviction(&pod.uid)).is_some_and(Request::has_succeeded);
+            let is_evicted = requests
+                .get(Subject::eviction(&pod.uid))
+                .is_some_and(Request::has_succeeded);
             self.serving += u32::from(!requests.is_leaving(pod));
             self.serving_at_most += u32::from(!is_evicted);
         }
@@ -143,6 +152,9 @@ impl AppPodsCache {
 
     /// The counts that a decision in this pass has last gone by, if any has needed them.
     pub(super) fn last_used(&self, app: &Workload) -> Option<Arc<AppPods>> {
-        self.0.borrow().get(&app.uid).map(|(_, counts)| Arc::clone(counts))
+        self.0
+            .borrow()
+            .get(&app.uid)
+            .map(|(_, counts)| Arc::clone(counts))
     }
 }

@@ -39,7 +39,9 @@ impl PodMove<'_, '_> {
                 next.add(after(record.since, AUTOSCALER_PATIENCE));
             }
         }
-        let Some(memory) = self.remembered() else { return };
+        let Some(memory) = self.remembered() else {
+            return;
+        };
         let policy = self.inputs.policy;
         if let Some((when, _)) = memory.gave_up {
             next.add(after(when, RETRY_PAUSE));
@@ -53,8 +55,14 @@ impl PodMove<'_, '_> {
     }
 
     fn add_app_deadlines(&self, next: &mut NextTime) {
-        let app = self.inputs.cluster.app_of(self.pod).filter(|app| app.is_deployment());
-        let Some(pods) = app.and_then(|app| self.counts.last_used(app)) else { return };
+        let app = self
+            .inputs
+            .cluster
+            .app_of(self.pod)
+            .filter(|app| app.is_deployment());
+        let Some(pods) = app.and_then(|app| self.counts.last_used(app)) else {
+            return;
+        };
         next.add(pods.next_available_at);
         if self.pod.is_detached() {
             next.add(self.probation_end(&pods));

@@ -21,14 +21,21 @@ impl PodMove<'_, '_> {
             MoveState::HeldBack(cause) => Decision::wait(cause),
             MoveState::Waiting => self.begin(),
 
-            MoveState::Claimed(surge) | MoveState::Detached(surge) | MoveState::LeavingServices(surge)
-                if self.needs_renewal(surge.record) => self.renew(surge.record),
+            MoveState::Claimed(surge)
+            | MoveState::Detached(surge)
+            | MoveState::LeavingServices(surge)
+                if self.needs_renewal(surge.record) =>
+            {
+                self.renew(surge.record)
+            }
             MoveState::Claimed(surge) => self.detach(surge),
             MoveState::Detached(surge) => self.await_replacement(surge),
             MoveState::LeavingServices(surge) => self.leave_services_and_evict(surge),
 
             MoveState::Evicting => self.await_eviction().and(PodAction::CheckEviction),
-            MoveState::Terminating(deletion) => Decision::wait(self.why_still_terminating(deletion)),
+            MoveState::Terminating(deletion) => {
+                Decision::wait(self.why_still_terminating(deletion))
+            }
 
             MoveState::Reattaching => self.reattach(),
             MoveState::SurgedByOther(record) => {
@@ -45,9 +52,20 @@ impl PodMove<'_, '_> {
     fn why_still_terminating(&self, deletion: Deletion) -> Cause {
         let pod = self.pod.key.clone();
         if deletion.stopped && !self.pod.finalizers.is_empty() {
-            Cause::Finalizer { pod, finalizers: self.pod.finalizers.clone() }
-        } else if let Some(node) = self.inputs.cluster.node_of(self.pod).filter(|node| !node.ready) {
-            Cause::DeadKubelet { pod, node: node.name.clone() }
+            Cause::Finalizer {
+                pod,
+                finalizers: self.pod.finalizers.clone(),
+            }
+        } else if let Some(node) = self
+            .inputs
+            .cluster
+            .node_of(self.pod)
+            .filter(|node| !node.ready)
+        {
+            Cause::DeadKubelet {
+                pod,
+                node: node.name.clone(),
+            }
         } else if self.inputs.is_past(overdue_at(deletion)) {
             Cause::Overdue { pod }
         } else {

@@ -25,7 +25,9 @@ pub(super) enum PodAction {
     /// Asks whether a node autoscaler is making room for this replacement.
     AskAutoscaler(Arc<Pod>),
 
-    MarkUnready { earlier_tries: u32 },
+    MarkUnready {
+        earlier_tries: u32,
+    },
     MarkReady,
     /// The server keeps refusing to mark the pod unready, so it is evicted without.
     GiveUpMarking,
@@ -52,7 +54,10 @@ pub(super) struct Eviction {
 
 impl Decision {
     pub(super) fn wait(blocker: Cause) -> Self {
-        Self { actions: Vec::new(), blocker }
+        Self {
+            actions: Vec::new(),
+            blocker,
+        }
     }
 
     pub(super) fn and(mut self, action: PodAction) -> Self {

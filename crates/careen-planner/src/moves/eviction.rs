@@ -12,7 +12,10 @@ use super::{
     decision::{Decision, Eviction, PodAction},
     pod_move::PodMove,
 };
-use crate::{Cause, NoSurge, Outcome, Step, Unready, requests::{Request, Subject}};
+use crate::{
+    Cause, NoSurge, Outcome, Step, Unready,
+    requests::{Request, Subject},
+};
 
 /// A PDB that allows no disruption is still asked now and then, because some operators (Strimzi,
 /// KubeVirt) move a pod only when they see an attempt to evict it. One that is merely recovering
@@ -60,7 +63,8 @@ impl PodMove<'_, '_> {
 
         if hold.is_some() {
             let since = known.map_or(self.inputs.now, |(since, _)| *since);
-            let never_allows = matches!(pdbs[..], [pdb] if pdb.observed && pdb.needed >= pdb.expected);
+            let never_allows =
+                matches!(pdbs[..], [pdb] if pdb.observed && pdb.needed >= pdb.expected);
             if !never_allows && !self.inputs.is_past(after(since, FIRST_PROBE)) {
                 return decision;
             }
@@ -71,7 +75,11 @@ impl PodMove<'_, '_> {
             return decision;
         }
         let of_pdb = pdbs.first().map(|pdb| pdb.version.as_str());
-        let version = self.pod.version_to_evict().or(of_pdb).unwrap_or(&self.pod.version);
+        let version = self
+            .pod
+            .version_to_evict()
+            .or(of_pdb)
+            .unwrap_or(&self.pod.version);
         decision.and(PodAction::Evict(eviction(Some(version))))
     }
 
@@ -90,15 +98,25 @@ impl PodMove<'_, '_> {
             return None;
         }
         if !pdb.observed || pdb.sync_failure.is_some() {
-            return Some(Cause::BudgetNotComputed { pod, budget: pdb.key.clone(), detail: pdb.sync_failure.clone() });
+            return Some(Cause::BudgetNotComputed {
+                pod,
+                budget: pdb.key.clone(),
+                detail: pdb.sync_failure.clone(),
+            });
         }
         if pdb.allowed > 0 {
             return None;
         }
         let cluster = self.inputs.cluster;
         let namespace = &pdb.key.namespace;
-        let unready = cluster.unready_pods_in(namespace).find(|other| pdb.covers(other));
-        let still_runs = |name: &&String| cluster.pod(&Key::new(namespace, *name)).is_some_and(|it| it.is_live());
+        let unready = cluster
+            .unready_pods_in(namespace)
+            .find(|other| pdb.covers(other));
+        let still_runs = |name: &&String| {
+            cluster
+                .pod(&Key::new(namespace, *name))
+                .is_some_and(|it| it.is_live())
+        };
         Some(Cause::Budget {
             pod,
             budget: pdb.key.clone(),
@@ -114,7 +132,8 @@ impl PodMove<'_, '_> {
     /// such writes collide, the API server sleeps for half a second. So it is quicker to send the
     /// evictions under one PDB one by one.
     pub(super) fn is_being_written(&self, pdb: &Pdb) -> bool {
-        self.pdb_write_end(pdb).is_some_and(|end| !self.inputs.is_past(end))
+        self.pdb_write_end(pdb)
+            .is_some_and(|end| !self.inputs.is_past(end))
     }
 
     /// When the wait for our last eviction under this PDB ends at the latest.
@@ -125,8 +144,13 @@ impl PodMove<'_, '_> {
             request.is_in_flight() || (request.has_succeeded() && awaits_controller)
         };
         let pods = self.memory.recent_evictions.get(&pdb.key)?;
-        let requests = pods.iter().filter_map(|uid| self.requests.get(Subject::eviction(uid)));
-        let latest = requests.filter(is_unfinished).map(|request| request.sent).max()?;
+        let requests = pods
+            .iter()
+            .filter_map(|uid| self.requests.get(Subject::eviction(uid)));
+        let latest = requests
+            .filter(is_unfinished)
+            .map(|request| request.sent)
+            .max()?;
         Some(after(latest, LONGEST_PDB_WRITE))
     }
 
@@ -137,19 +161,30 @@ impl PodMove<'_, '_> {
 
     fn eviction_blocker(&self, pdb_hold: Option<&Cause>) -> Cause {
         let pod = self.pod.key.clone();
-        match (self.requests.outcome(Subject::eviction(&self.pod.uid)), pdb_hold) {
+        match (
+            self.requests.outcome(Subject::eviction(&self.pod.uid)),
+            pdb_hold,
+        ) {
             (Some(Outcome::Done), _) => Cause::Stopping { pod },
-            (Some(Outcome::Webhook(detail)), _) => Cause::Webhook { pod, detail: detail.clone() },
+            (Some(Outcome::Webhook(detail)), _) => Cause::Webhook {
+                pod,
+                detail: detail.clone(),
+            },
             (_, Some(cause)) => cause.clone(),
             (Some(Outcome::Failed(detail) | Outcome::Pdb(detail)), None) => {
-                Cause::EvictionRefused { pod, detail: detail.clone() }
+                Cause::EvictionRefused {
+                    pod,
+                    detail: detail.clone(),
+                }
             }
             _ => Cause::Stopping { pod },
         }
     }
 
     fn stopping(&self) -> Cause {
-        Cause::Stopping { pod: self.pod.key.clone() }
+        Cause::Stopping {
+            pod: self.pod.key.clone(),
+        }
     }
 }
 

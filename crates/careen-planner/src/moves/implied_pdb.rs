@@ -21,26 +21,37 @@ pub(super) struct DisplacedApps {
 
 impl DisplacedApps {
     pub(super) fn new(began: Timestamp) -> Self {
-        Self { began, expected: HashMap::default() }
+        Self {
+            began,
+            expected: HashMap::default(),
+        }
     }
 
     /// An earlier process may have displaced any pod that has been waiting since the roll began.
     pub(super) fn inherit(&mut self, inputs: &Inputs, requests: &Requests, began: Timestamp) {
         self.began = began;
-        for pod in inputs.cluster.unready_pods().filter(|pod| pod.created > began) {
+        for pod in inputs
+            .cluster
+            .unready_pods()
+            .filter(|pod| pod.created > began)
+        {
             self.track(inputs, requests, pod);
         }
     }
 
     /// Call it before a pod is moved. Returns whether its app's expected count has changed.
     pub(super) fn track(&mut self, inputs: &Inputs, requests: &Requests, pod: &Pod) -> bool {
-        let Some(app) = inputs.cluster.app_of(pod) else { return false };
+        let Some(app) = inputs.cluster.app_of(pod) else {
+            return false;
+        };
         let known = self.expected.get(&app.uid).copied();
         if known == Some(app.replicas) {
             return false;
         }
         let so_far = known.unwrap_or_else(|| self.sound_pods(inputs, app));
-        let expected = so_far.max(serving_pods(inputs, requests, app)).min(app.replicas);
+        let expected = so_far
+            .max(serving_pods(inputs, requests, app))
+            .min(app.replicas);
         self.expected.insert(app.uid.clone(), expected);
         known != Some(expected)
     }
@@ -49,13 +60,20 @@ impl DisplacedApps {
     /// the work of the drain just before this one.
     fn sound_pods(&self, inputs: &Inputs, app: &Workload) -> u32 {
         let is_starting = |pod: &Pod| pod.created > self.began || !is_failing(inputs, pod);
-        let is_sound = |pod: &Pod| pod.ready_since.is_some() || pod.deletion.is_some() || is_starting(pod);
+        let is_sound =
+            |pod: &Pod| pod.ready_since.is_some() || pod.deletion.is_some() || is_starting(pod);
         let pods = inputs.cluster.pods_of(app);
-        pods.filter(|pod| !pod.is_finished() && is_sound(pod)).count() as u32
+        pods.filter(|pod| !pod.is_finished() && is_sound(pod))
+            .count() as u32
     }
 
     /// An app with no PDB loses at most a quarter of its serving pods at a time, and at least one.
-    pub(super) fn implied_pdb<'c>(&self, inputs: &Inputs<'c>, pod: &Pod, count_serving: impl Fn(&'c Workload) -> u32) -> Option<Cause> {
+    pub(super) fn implied_pdb<'c>(
+        &self,
+        inputs: &Inputs<'c>,
+        pod: &Pod,
+        count_serving: impl Fn(&'c Workload) -> u32,
+    ) -> Option<Cause> {
         let (cluster, policy) = (inputs.cluster, inputs.policy);
         let is_exempt = policy.allow_downtime || policy.disable_eviction || !pod.is_serving();
         if is_exempt || !cluster.pdbs_of(pod).is_empty() {
@@ -73,7 +91,9 @@ impl DisplacedApps {
         if missing < most_missing {
             return None;
         }
-        let unready = cluster.pods_of(app).find(|pod| pod.is_live() && !pod.is_serving());
+        let unready = cluster
+            .pods_of(app)
+            .find(|pod| pod.is_live() && !pod.is_serving());
         Some(Cause::ImpliedBudget {
             pod: pod.key.clone(),
             app: app.key.clone(),
@@ -85,7 +105,12 @@ impl DisplacedApps {
 
     /// A displaced app that is short of pods because they fail. With `accepts_lost_volumes`, a pod
     /// whose local volume went with its node is no failure, because the user expects that.
-    pub(super) fn failing(&self, inputs: &Inputs, requests: &Requests, accepts_lost_volumes: bool) -> Option<Cause> {
+    pub(super) fn failing(
+        &self,
+        inputs: &Inputs,
+        requests: &Requests,
+        accepts_lost_volumes: bool,
+    ) -> Option<Cause> {
         let cluster = inputs.cluster;
         let mut suspects = BTreeSet::new();
         for pod in cluster.unready_pods().filter(|pod| is_failing(inputs, pod)) {
@@ -100,7 +125,10 @@ impl DisplacedApps {
                 return None;
             }
             let unready = failure_of(inputs, app, accepts_lost_volumes)?;
-            Some(Cause::DisplacedFailing { app: app.key.clone(), unready })
+            Some(Cause::DisplacedFailing {
+                app: app.key.clone(),
+                unready,
+            })
         })
     }
 
@@ -109,7 +137,10 @@ impl DisplacedApps {
         let cluster = inputs.cluster;
         let mut next = NextTime::after(inputs.now);
         for pod in cluster.unready_pods().filter(|pod| pod.trouble.is_none()) {
-            if cluster.app_of(pod).is_some_and(|app| self.expected.contains_key(&app.uid)) {
+            if cluster
+                .app_of(pod)
+                .is_some_and(|app| self.expected.contains_key(&app.uid))
+            {
                 next.add(after(pod.created, Pod::LONGEST_START));
             }
         }
@@ -119,7 +150,8 @@ impl DisplacedApps {
 
 fn serving_pods(inputs: &Inputs, requests: &Requests, app: &Workload) -> u32 {
     let pods = inputs.cluster.pods_of(app);
-    pods.filter(|pod| pod.is_serving() && !requests.is_leaving(pod)).count() as u32
+    pods.filter(|pod| pod.is_serving() && !requests.is_leaving(pod))
+        .count() as u32
 }
 
 /// For a pod that is not ready.
@@ -128,22 +160,34 @@ fn is_failing(inputs: &Inputs, pod: &Pod) -> bool {
 }
 
 /// A pod of the app that fails, or else why the app cannot create one.
-fn failure_of(inputs: &Inputs, app: &std::sync::Arc<Workload>, accepts_lost_volumes: bool) -> Option<Unready> {
+fn failure_of(
+    inputs: &Inputs,
+    app: &std::sync::Arc<Workload>,
+    accepts_lost_volumes: bool,
+) -> Option<Unready> {
     let cluster = inputs.cluster;
     let is_excused = |pod: &Pod| accepts_lost_volumes && cluster.has_lost_a_volume(pod);
-    let mut unready = cluster.pods_of(app).filter(|pod| pod.is_live() && !pod.is_serving());
+    let mut unready = cluster
+        .pods_of(app)
+        .filter(|pod| pod.is_live() && !pod.is_serving());
     if let Some(pod) = unready.find(|pod| is_failing(inputs, pod) && !is_excused(pod)) {
         return Some(Unready::of(pod));
     }
     let mut controllers = cluster.replica_sets_of(app).chain([app]);
     let reason = controllers.find_map(|controller| controller.failure.clone())?;
-    Some(Unready { pod: app.key.clone(), reason: Some(reason) })
+    Some(Unready {
+        pod: app.key.clone(),
+        reason: Some(reason),
+    })
 }
 
 /// The replacements that a hard spread keeps pending until a cordoned node is back.
 fn awaiting_a_cordoned_node(inputs: &Inputs, app: &Workload) -> u32 {
     let cluster = inputs.cluster;
-    let awaits = |pod: &Pod| HardSpread::all_of(cluster, pod).any(HardSpread::awaits_a_cordoned_node);
-    let pending = cluster.pods_of(app).filter(|pod| pod.is_live() && pod.is_unschedulable());
+    let awaits =
+        |pod: &Pod| HardSpread::all_of(cluster, pod).any(HardSpread::awaits_a_cordoned_node);
+    let pending = cluster
+        .pods_of(app)
+        .filter(|pod| pod.is_live() && pod.is_unschedulable());
     pending.filter(|pod| awaits(pod)).count() as u32
 }

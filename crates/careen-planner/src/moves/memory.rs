@@ -52,23 +52,33 @@ impl Memory {
     }
 
     pub(super) fn of_mut(&mut self, pod: &Pod) -> &mut PodMemory {
-        self.pods.entry(pod.uid.clone()).or_insert_with(|| PodMemory {
-            key: pod.key.clone(),
-            gave_up: None,
-            rollout_since: None,
-            leaving_services: None,
-            was_brought_back: false,
-            pdb_hold: None,
-            is_stranded: false,
-        })
+        self.pods
+            .entry(pod.uid.clone())
+            .or_insert_with(|| PodMemory {
+                key: pod.key.clone(),
+                gave_up: None,
+                rollout_since: None,
+                leaving_services: None,
+                was_brought_back: false,
+                pdb_hold: None,
+                is_stranded: false,
+            })
     }
 
     pub(super) fn pods_held_by_pdbs(&self) -> impl Iterator<Item = &Uid> {
-        self.pods.iter().filter(|(_, it)| it.pdb_hold.is_some()).map(|(uid, _)| uid)
+        self.pods
+            .iter()
+            .filter(|(_, it)| it.pdb_hold.is_some())
+            .map(|(uid, _)| uid)
     }
 
     pub(super) fn forget_what_is_gone(&mut self, cluster: &ClusterState) {
-        self.pods.retain(|uid, it| cluster.pod(&it.key).is_some_and(|pod| pod.uid == *uid));
-        self.uncounted_marks.retain(|key, marks| cluster.pdb(key).is_some_and(|pdb| pdb.version == marks.pdb_version));
+        self.pods
+            .retain(|uid, it| cluster.pod(&it.key).is_some_and(|pod| pod.uid == *uid));
+        self.uncounted_marks.retain(|key, marks| {
+            cluster
+                .pdb(key)
+                .is_some_and(|pdb| pdb.version == marks.pdb_version)
+        });
     }
 }

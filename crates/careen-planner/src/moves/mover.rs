@@ -122,7 +122,13 @@ impl Mover {
 
     /// Takes over from a process that began the roll at `began` and is gone. Call it before any
     /// pod is moved.
-    pub(crate) fn inherit(&mut self, inputs: &Inputs, requests: &Requests, began: Timestamp, holder: Option<String>) {
+    pub(crate) fn inherit(
+        &mut self,
+        inputs: &Inputs,
+        requests: &Requests,
+        began: Timestamp,
+        holder: Option<String>,
+    ) {
         self.displaced.inherit(inputs, requests, began);
         self.memory.predecessor = holder;
     }
@@ -134,13 +140,26 @@ impl Mover {
         }
     }
 
-    pub(crate) fn failing_app(&self, inputs: &Inputs, out: &mut Outbox, accepts_lost_volumes: bool) -> Option<Cause> {
+    pub(crate) fn failing_app(
+        &self,
+        inputs: &Inputs,
+        out: &mut Outbox,
+        accepts_lost_volumes: bool,
+    ) -> Option<Cause> {
         out.wake_at(self.displaced.next_failure_at(inputs));
-        self.displaced.failing(inputs, out.requests(), accepts_lost_volumes)
+        self.displaced
+            .failing(inputs, out.requests(), accepts_lost_volumes)
     }
 
     /// Takes the next step to move one pod, and returns what the pod then waits for.
-    pub(crate) fn advance<'c>(&mut self, inputs: &Inputs<'c>, out: &mut Outbox, pod: &'c Arc<Pod>, awaited_webhook: Option<&Key>, unchanged: &mut UnchangedPods) -> Cause {
+    pub(crate) fn advance<'c>(
+        &mut self,
+        inputs: &Inputs<'c>,
+        out: &mut Outbox,
+        pod: &'c Arc<Pod>,
+        awaited_webhook: Option<&Key>,
+        unchanged: &mut UnchangedPods,
+    ) -> Cause {
         let revisions = self.revisions_for(inputs, out.requests(), pod, awaited_webhook);
         if let Some(last) = unchanged.0.get(&pod.uid)
             && last.inputs == revisions
@@ -153,12 +172,20 @@ impl Mover {
             return last.blocker.clone();
         }
 
-        let state = self.view(inputs, out.requests(), pod).state(awaited_webhook);
-        let is_yet_to_leave = !matches!(state, MoveState::HeldBack(_) | MoveState::Evicting | MoveState::Terminating(_));
+        let state = self
+            .view(inputs, out.requests(), pod)
+            .state(awaited_webhook);
+        let is_yet_to_leave = !matches!(
+            state,
+            MoveState::HeldBack(_) | MoveState::Evicting | MoveState::Terminating(_)
+        );
         let mut has_changed = is_yet_to_leave && self.displaced.track(inputs, out.requests(), pod);
         let decision = self.view(inputs, out.requests(), pod).decide(state);
 
-        let is_moving = !decision.actions.iter().any(|action| matches!(action, PodAction::Reattach));
+        let is_moving = !decision
+            .actions
+            .iter()
+            .any(|action| matches!(action, PodAction::Reattach));
         if is_moving {
             self.keep_surged(pod);
         }
@@ -176,17 +203,40 @@ impl Mover {
             self.note_change(pod);
         // What a terminating pod waits for depends on its node too, and takes no time to find.
         } else if inputs.tuning.skips_unchanged_pods && pod.deletion.is_none() {
-            let last = Unchanged { inputs: revisions, valid_until: valid_until.get(), blocker: decision.blocker.clone(), is_moving };
+            let last = Unchanged {
+                inputs: revisions,
+                valid_until: valid_until.get(),
+                blocker: decision.blocker.clone(),
+                is_moving,
+            };
             unchanged.0.insert(pod.uid.clone(), last);
         }
         decision.blocker
     }
 
-    fn view<'a, 'c>(&'a self, inputs: &'a Inputs<'c>, requests: &'a Requests, pod: &'c Arc<Pod>) -> PodMove<'a, 'c> {
-        PodMove { pod, inputs, requests, memory: &self.memory, displaced: &self.displaced, counts: &self.counts }
+    fn view<'a, 'c>(
+        &'a self,
+        inputs: &'a Inputs<'c>,
+        requests: &'a Requests,
+        pod: &'c Arc<Pod>,
+    ) -> PodMove<'a, 'c> {
+        PodMove {
+            pod,
+            inputs,
+            requests,
+            memory: &self.memory,
+            displaced: &self.displaced,
+            counts: &self.counts,
+        }
     }
 
-    fn revisions_for(&self, inputs: &Inputs, requests: &Requests, pod: &Pod, awaited_webhook: Option<&Key>) -> Revisions {
+    fn revisions_for(
+        &self,
+        inputs: &Inputs,
+        requests: &Requests,
+        pod: &Pod,
+        awaited_webhook: Option<&Key>,
+    ) -> Revisions {
         let namespace = &pod.key.namespace;
         Revisions {
             cluster: inputs.cluster.revision_of(namespace),
@@ -202,14 +252,24 @@ impl Mover {
         *self.revisions.entry(pod.key.namespace.clone()).or_default() += 1;
     }
 
-    fn apply(&mut self, inputs: &Inputs, out: &mut Outbox, pod: &Arc<Pod>, action: PodAction) -> Applied {
+    fn apply(
+        &mut self,
+        inputs: &Inputs,
+        out: &mut Outbox,
+        pod: &Arc<Pod>,
+        action: PodAction,
+    ) -> Applied {
         let now = inputs.now;
         match action {
             PodAction::Write(after) => return write_pod(out, pod, after).into(),
             PodAction::Reattach => return Applied::Nothing { until: None },
-            PodAction::AskAutoscaler(replacement) => return out.send(Step::AskAutoscaler(replacement), None).into(),
+            PodAction::AskAutoscaler(replacement) => {
+                return out.send(Step::AskAutoscaler(replacement), None).into();
+            }
             PodAction::MarkReady => return mark_ready(out, pod).into(),
-            PodAction::MarkUnready { earlier_tries } => return self.mark_unready(inputs, out, pod, earlier_tries).into(),
+            PodAction::MarkUnready { earlier_tries } => {
+                return self.mark_unready(inputs, out, pod, earlier_tries).into();
+            }
             PodAction::Evict(eviction) => return self.evict(inputs, out, pod, eviction).into(),
             PodAction::ProbePdb(eviction) => return self.probe_pdb(inputs, out, pod, eviction),
             PodAction::CheckEviction => return check_eviction(out, pod),
@@ -237,31 +297,56 @@ impl Mover {
         leaving.get_or_insert_default().wait_since = since;
     }
 
-    fn mark_unready(&mut self, inputs: &Inputs, out: &mut Outbox, pod: &Arc<Pod>, earlier_tries: u32) -> Dispatch {
+    fn mark_unready(
+        &mut self,
+        inputs: &Inputs,
+        out: &mut Outbox,
+        pod: &Arc<Pod>,
+        earlier_tries: u32,
+    ) -> Dispatch {
         let dispatch = out.send(Step::MarkUnready(Arc::clone(pod)), Some(&pod.version));
         if dispatch != Dispatch::Sent {
             return dispatch;
         }
-        self.memory.of_mut(pod).leaving_services = Some(LeavingServices { earlier_tries, wait_since: None });
+        self.memory.of_mut(pod).leaving_services = Some(LeavingServices {
+            earlier_tries,
+            wait_since: None,
+        });
         if let Some(pdb) = self.view(inputs, out.requests(), pod).pdbs().pop() {
             let marks = self.memory.uncounted_marks.entry(pdb.key.clone());
-            let marks = marks.or_insert_with(|| UncountedMarks { pdb_version: pdb.version.clone(), pods: HashSet::default() });
+            let marks = marks.or_insert_with(|| UncountedMarks {
+                pdb_version: pdb.version.clone(),
+                pods: HashSet::default(),
+            });
             marks.pods.insert(pod.uid.clone());
         }
         dispatch
     }
 
-    fn evict(&mut self, inputs: &Inputs, out: &mut Outbox, pod: &Arc<Pod>, eviction: Eviction) -> Dispatch {
+    fn evict(
+        &mut self,
+        inputs: &Inputs,
+        out: &mut Outbox,
+        pod: &Arc<Pod>,
+        eviction: Eviction,
+    ) -> Dispatch {
         let is_first_try = out.requests().get(Subject::eviction(&pod.uid)).is_none();
         let dispatch = out.send(Step::Evict(Arc::clone(pod)), eviction.decided_on.as_deref());
         if dispatch != Dispatch::Sent {
             return dispatch;
         }
         if let Some(pdb) = eviction.pdb {
-            self.memory.recent_evictions.entry(pdb).or_default().push(pod.uid.clone());
+            self.memory
+                .recent_evictions
+                .entry(pdb)
+                .or_default()
+                .push(pod.uid.clone());
         }
         if is_first_try && let Some(what) = overridden_protection(pod, inputs.now) {
-            out.note(Note::Overridden { pod: pod.key.clone(), what });
+            out.note(Note::Overridden {
+                pod: pod.key.clone(),
+                what,
+            });
         }
         out.note(Note::Evicting {
             node: pod.node.as_deref().unwrap_or_default().to_owned(),
@@ -271,9 +356,17 @@ impl Mover {
         dispatch
     }
 
-    fn probe_pdb(&mut self, inputs: &Inputs, out: &mut Outbox, pod: &Arc<Pod>, eviction: Eviction) -> Applied {
+    fn probe_pdb(
+        &mut self,
+        inputs: &Inputs,
+        out: &mut Outbox,
+        pod: &Arc<Pod>,
+        eviction: Eviction,
+    ) -> Applied {
         let limit = inputs.tuning.max_in_flight;
-        if self.probes_in_flight >= limit / REQUESTS_PER_PROBE || out.requests().in_flight_to_pods() >= limit {
+        if self.probes_in_flight >= limit / REQUESTS_PER_PROBE
+            || out.requests().in_flight_to_pods() >= limit
+        {
             // There may be room in the next pass, whatever happens in this pod's namespace.
             return Applied::Changed;
         }
@@ -289,12 +382,17 @@ impl Mover {
     pub(crate) fn clean_up(&mut self, inputs: &Inputs, out: &mut Outbox) -> CleanUp {
         let mut is_done = true;
         for pod in inputs.cluster.surged_pods() {
-            let Some(record) = pod.surge_record() else { continue };
+            let Some(record) = pod.surge_record() else {
+                continue;
+            };
             if record.holder != inputs.holder && !inputs.policy.may_patch_pods {
                 continue;
             }
             // Reattaching the pod of a process that is at work would take the app down.
-            if self.view(inputs, out.requests(), pod).is_of_live_other(record) {
+            if self
+                .view(inputs, out.requests(), pod)
+                .is_of_live_other(record)
+            {
                 out.wake_at(record.expires);
                 continue;
             }
@@ -304,20 +402,33 @@ impl Mover {
         CleanUp::done_if(is_done)
     }
 
-    fn clean_up_pod<'c>(&mut self, inputs: &Inputs<'c>, out: &mut Outbox, pod: &'c Arc<Pod>, record: &SurgeRecord) -> CleanUp {
+    fn clean_up_pod<'c>(
+        &mut self,
+        inputs: &Inputs<'c>,
+        out: &mut Outbox,
+        pod: &'c Arc<Pod>,
+        record: &SurgeRecord,
+    ) -> CleanUp {
         let is_moving = self.moving.contains(&pod.uid);
         if record.detached && !self.announced.contains_key(&pod.uid) {
             self.announced.insert(pod.uid.clone(), pod.key.clone());
             if is_moving {
-                out.note(Note::Detached { pod: pod.key.clone() });
+                out.note(Note::Detached {
+                    pod: pod.key.clone(),
+                });
             }
         }
-        match self.view(inputs, out.requests(), pod).aftercare(record, is_moving) {
+        match self
+            .view(inputs, out.requests(), pod)
+            .aftercare(record, is_moving)
+        {
             Aftercare::Nothing => {}
             Aftercare::AwaitEviction => {
                 check_eviction(out, pod);
                 if !is_moving {
-                    out.block_run(Cause::Stopping { pod: pod.key.clone() });
+                    out.block_run(Cause::Stopping {
+                        pod: pod.key.clone(),
+                    });
                 }
             }
             Aftercare::MarkReady => {
@@ -327,7 +438,11 @@ impl Mover {
             }
             Aftercare::Wait { until } => out.wake_at(until),
             Aftercare::AwaitProxies { until } => {
-                let leaving = self.memory.of_mut(pod).leaving_services.get_or_insert_default();
+                let leaving = self
+                    .memory
+                    .of_mut(pod)
+                    .leaving_services
+                    .get_or_insert_default();
                 leaving.wait_since.get_or_insert(inputs.now);
                 self.note_change(pod);
                 out.wake_at(until);
@@ -339,7 +454,9 @@ impl Mover {
 
     fn reattach(&mut self, out: &mut Outbox, pod: &Arc<Pod>) -> CleanUp {
         write_pod(out, pod, Box::new(pod.reattached()));
-        let Some(cause) = out.requests().refusal_of_pod(pod) else { return CleanUp::UnderWay };
+        let Some(cause) = out.requests().refusal_of_pod(pod) else {
+            return CleanUp::UnderWay;
+        };
         if !out.requests().keeps_being_refused(Subject::pod(&pod.uid)) {
             out.block_run(cause);
             return CleanUp::UnderWay;
@@ -348,7 +465,10 @@ impl Mover {
         let memory = self.memory.of_mut(pod);
         if !memory.is_stranded {
             memory.is_stranded = true;
-            out.note(Note::Stranded { pod: pod.key.clone(), cause });
+            out.note(Note::Stranded {
+                pod: pod.key.clone(),
+                cause,
+            });
         }
         CleanUp::Done
     }
@@ -356,7 +476,9 @@ impl Mover {
     fn announce_reattached(&mut self, inputs: &Inputs, out: &mut Outbox) {
         self.announced.retain(|uid, key| {
             let pod = inputs.cluster.pod(key);
-            let Some(pod) = pod.filter(|pod| pod.uid == *uid && pod.deletion.is_none()) else { return false };
+            let Some(pod) = pod.filter(|pod| pod.uid == *uid && pod.deletion.is_none()) else {
+                return false;
+            };
             if !pod.is_detached() {
                 out.note(Note::Reattached { pod: key.clone() });
             }
@@ -366,7 +488,13 @@ impl Mover {
 }
 
 fn write_pod(out: &mut Outbox, before: &Arc<Pod>, after: Box<Pod>) -> Dispatch {
-    out.send(Step::WritePod { before: Arc::clone(before), after }, Some(&before.version))
+    out.send(
+        Step::WritePod {
+            before: Arc::clone(before),
+            after,
+        },
+        Some(&before.version),
+    )
 }
 
 fn mark_ready(out: &mut Outbox, pod: &Arc<Pod>) -> Dispatch {
@@ -403,5 +531,6 @@ fn overridden_protection(pod: &Pod, now: Timestamp) -> Option<&'static str> {
         return None;
     }
     let is_unmanaged = pod.original_controller().is_none();
-    pod.hold_annotation(now).or(is_unmanaged.then_some("no controller"))
+    pod.hold_annotation(now)
+        .or(is_unmanaged.then_some("no controller"))
 }

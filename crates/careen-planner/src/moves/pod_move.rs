@@ -63,10 +63,14 @@ impl<'a, 'cluster> PodMove<'a, 'cluster> {
         // The successor of a dead run takes over its detached pods with no claim, and may evict
         // them at any moment. So pods that another holder has detached are not relied on.
         let is_theirs = |pod: &Pod| {
-            pod.surge_record().is_some_and(|it| it.detached && it.holder != self.inputs.holder)
+            pod.surge_record()
+                .is_some_and(|it| it.detached && it.holder != self.inputs.holder)
         };
         let pods = self.pods_of(surge.app);
-        let theirs = pods.surged.iter().filter(|pod| is_theirs(pod) && self.is_available(surge.app, pod));
+        let theirs = pods
+            .surged
+            .iter()
+            .filter(|pod| is_theirs(pod) && self.is_available(surge.app, pod));
         self.available_without_this_pod(surge.app) >= surge.pods_needed() + theirs.count()
     }
 
@@ -87,7 +91,9 @@ impl<'a, 'cluster> PodMove<'a, 'cluster> {
     }
 
     pub(super) fn replacement_starting(&self) -> Cause {
-        Cause::ReplacementStarting { pod: self.pod.key.clone() }
+        Cause::ReplacementStarting {
+            pod: self.pod.key.clone(),
+        }
     }
 
     /// The pod is to go on serving for now, so a wait for it to leave its Services starts over.
@@ -96,7 +102,9 @@ impl<'a, 'cluster> PodMove<'a, 'cluster> {
     }
 
     pub(super) fn reset_of_endpoint_wait(&self) -> Option<PodAction> {
-        let has_begun = self.leaving_services().is_some_and(|it| it.wait_since.is_some());
+        let has_begun = self
+            .leaving_services()
+            .is_some_and(|it| it.wait_since.is_some());
         (has_begun && self.pod.is_serving()).then_some(PodAction::ResetEndpointWait)
     }
 }

@@ -14,7 +14,10 @@ use super::{
     decision::{Decision, PodAction},
     pod_move::{PodMove, Surge},
 };
-use crate::{Cause, requests::{Request, Subject}};
+use crate::{
+    Cause,
+    requests::{Request, Subject},
+};
 
 /// The kubelet may mark the pod ready again before the wait is over, and the wait then starts over.
 const MOST_TRIES: u32 = 5;
@@ -31,7 +34,8 @@ impl PodMove<'_, '_> {
         if self.pod.is_serving() && self.is_helped_by_marking() {
             return self.mark_unready().after(self.reset_of_endpoint_wait());
         }
-        self.wait_and_evict(surge).after(self.start_of_endpoint_wait())
+        self.wait_and_evict(surge)
+            .after(self.start_of_endpoint_wait())
     }
 
     fn wait_and_evict(&self, surge: Surge) -> Decision {
@@ -41,7 +45,11 @@ impl PodMove<'_, '_> {
         }
         // The replacement may fail during the wait, so the cache must be no older than its end.
         let freshness = self.freshness_at(end, surge.record);
-        let decision = if freshness.is_fresh { self.evict_surged() } else { self.await_proxies() };
+        let decision = if freshness.is_fresh {
+            self.evict_surged()
+        } else {
+            self.await_proxies()
+        };
         decision.after(freshness.renewal)
     }
 
@@ -49,11 +57,15 @@ impl PodMove<'_, '_> {
         let last_try = self.requests.get(Subject::readiness(&self.pod.uid));
         if last_try.is_some_and(Request::keeps_being_refused) {
             let has_begun = self.leaving_services().is_some();
-            return self.evict_surged().after(has_begun.then_some(PodAction::GiveUpMarking));
+            return self
+                .evict_surged()
+                .after(has_begun.then_some(PodAction::GiveUpMarking));
         }
         let is_unconfirmed = self.requests.has_unconfirmed_readiness(self.pod);
         let was_undone = last_try.is_some_and(Request::has_succeeded) && !is_unconfirmed;
-        let earlier_tries = self.leaving_services().map_or(0, |it| it.earlier_tries + u32::from(was_undone));
+        let earlier_tries = self
+            .leaving_services()
+            .map_or(0, |it| it.earlier_tries + u32::from(was_undone));
         if earlier_tries >= MOST_TRIES {
             return self.evict_surged();
         }
@@ -62,17 +74,24 @@ impl PodMove<'_, '_> {
         if let Some(pdb) = self.pdbs().pop() {
             if !pdb.observed || pdb.allowed == 0 {
                 // This sends no eviction yet, but shows the PDB as the blocker.
-                return if is_unconfirmed { self.await_proxies() } else { self.evict_surged() };
+                return if is_unconfirmed {
+                    self.await_proxies()
+                } else {
+                    self.evict_surged()
+                };
             }
             if self.is_pdb_used_up_by_marks() || self.is_being_written(pdb) {
                 return self.await_proxies();
             }
         }
-        self.await_proxies().and(PodAction::MarkUnready { earlier_tries })
+        self.await_proxies()
+            .and(PodAction::MarkUnready { earlier_tries })
     }
 
     fn await_proxies(&self) -> Decision {
-        Decision::wait(Cause::LeavingServices { pod: self.pod.key.clone() })
+        Decision::wait(Cause::LeavingServices {
+            pod: self.pod.key.clone(),
+        })
     }
 
     /// Whether other pods that were marked unready have used up what this pod's PDB still allows.
@@ -80,25 +99,38 @@ impl PodMove<'_, '_> {
         if !self.pod.is_serving() || self.memory.uncounted_marks.is_empty() {
             return false;
         }
-        let Some(pdb) = self.inputs.cluster.pdbs_of(self.pod).pop() else { return false };
-        let Some(marks) = self.memory.uncounted_marks.get(&pdb.key) else { return false };
+        let Some(pdb) = self.inputs.cluster.pdbs_of(self.pod).pop() else {
+            return false;
+        };
+        let Some(marks) = self.memory.uncounted_marks.get(&pdb.key) else {
+            return false;
+        };
         let others = marks.pods.iter().filter(|uid| **uid != self.pod.uid);
         let remembered = others.filter_map(|uid| self.memory.of(uid));
-        remembered.filter(|it| it.leaving_services.is_some()).count() >= pdb.allowed.max(1) as usize
+        remembered
+            .filter(|it| it.leaving_services.is_some())
+            .count()
+            >= pdb.allowed.max(1) as usize
     }
 
     pub(super) fn needs_endpoint_wait(&self) -> bool {
-        !self.inputs.policy.endpoint_wait.is_zero() && !self.inputs.cluster.services_of(self.pod).is_empty()
+        !self.inputs.policy.endpoint_wait.is_zero()
+            && !self.inputs.cluster.services_of(self.pod).is_empty()
     }
 
     /// When the wait ends. One that has not begun is taken to begin now.
     pub(super) fn endpoint_wait_end(&self) -> Timestamp {
         let since = self.leaving_services().and_then(|it| it.wait_since);
-        after(since.unwrap_or(self.inputs.now), self.inputs.policy.endpoint_wait)
+        after(
+            since.unwrap_or(self.inputs.now),
+            self.inputs.policy.endpoint_wait,
+        )
     }
 
     pub(super) fn start_of_endpoint_wait(&self) -> Option<PodAction> {
-        let has_begun = self.leaving_services().is_some_and(|it| it.wait_since.is_some());
+        let has_begun = self
+            .leaving_services()
+            .is_some_and(|it| it.wait_since.is_some());
         (!has_begun).then_some(PodAction::StartEndpointWait)
     }
 
@@ -119,6 +151,9 @@ impl PodMove<'_, '_> {
 
     /// Whether careen has marked the pod unready, and can take that back.
     pub(super) fn may_mark_ready(&self) -> bool {
-        self.pod.is_marked_unready && !self.requests.keeps_being_refused(Subject::readiness(&self.pod.uid))
+        self.pod.is_marked_unready
+            && !self
+                .requests
+                .keeps_being_refused(Subject::readiness(&self.pod.uid))
     }
 }

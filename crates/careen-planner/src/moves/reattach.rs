@@ -16,10 +16,14 @@ pub(super) enum Aftercare {
     /// Its move goes on.
     Nothing,
     /// It is to be reattached, but not yet.
-    Wait { until: Option<Timestamp> },
+    Wait {
+        until: Option<Timestamp>,
+    },
     /// Its ReplicaSet will stop an unready pod as soon as it has it back, so the proxies first get
     /// their time to forget it. Who marked it does not matter, because that process may be gone.
-    AwaitProxies { until: Timestamp },
+    AwaitProxies {
+        until: Timestamp,
+    },
     Reattach,
 }
 
@@ -29,7 +33,9 @@ impl PodMove<'_, '_> {
             return Aftercare::AwaitEviction;
         }
         let app = || self.inputs.cluster.app_of(self.pod);
-        if self.may_mark_ready() && !app().is_some_and(|app| self.is_replaced(Surge { app, record })) {
+        if self.may_mark_ready()
+            && !app().is_some_and(|app| self.is_replaced(Surge { app, record }))
+        {
             return Aftercare::MarkReady;
         }
         if is_moving {
@@ -60,7 +66,9 @@ impl PodMove<'_, '_> {
         }
         let live = self.inputs.cluster.pods_of(app).filter(|pod| pod.is_live());
         let available_at = live.filter_map(|pod| Some(after(pod.ready_since?, app.min_ready)));
-        let next = available_at.filter(|time| !self.inputs.is_past(*time)).min()?;
+        let next = available_at
+            .filter(|time| !self.inputs.is_past(*time))
+            .min()?;
         Some(next.min(record.expires))
     }
 }

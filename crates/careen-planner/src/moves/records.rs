@@ -16,8 +16,15 @@ pub(super) fn renewal_time(record: &SurgeRecord) -> Timestamp {
 }
 
 pub(super) fn with_record(pod: &Pod, record: SurgeRecord) -> Pod {
-    let mut pod = Pod { surge: Stored::Valid(Box::new(record)), ..pod.clone() };
-    if pod.labels.get(DETACHED_LABEL).is_none_or(|value| value != "true") {
+    let mut pod = Pod {
+        surge: Stored::Valid(Box::new(record)),
+        ..pod.clone()
+    };
+    if pod
+        .labels
+        .get(DETACHED_LABEL)
+        .is_none_or(|value| value != "true")
+    {
         pod.labels.edit(|labels| {
             labels.insert(DETACHED_LABEL.into(), "true".into());
         });
@@ -27,7 +34,13 @@ pub(super) fn with_record(pod: &Pod, record: SurgeRecord) -> Pod {
 
 /// Without its hash label the pod no longer matches its ReplicaSet, which then creates another.
 pub(super) fn detached(pod: &Pod, app: &Workload, record: SurgeRecord) -> Pod {
-    let mut pod = with_record(pod, SurgeRecord { detached: true, ..record });
+    let mut pod = with_record(
+        pod,
+        SurgeRecord {
+            detached: true,
+            ..record
+        },
+    );
     pod.labels.edit(|labels| {
         labels.remove(HASH_LABEL);
     });
@@ -83,10 +96,16 @@ impl PodMove<'_, '_> {
     /// cache must show that. One write proves it for all the pod's siblings too.
     pub(super) fn freshness_at(&self, time: Timestamp, record: &SurgeRecord) -> Freshness {
         if record.expires >= after(time, LIFETIME) {
-            return Freshness { is_fresh: true, renewal: None };
+            return Freshness {
+                is_fresh: true,
+                renewal: None,
+            };
         }
         // If the write is refused there will be no proof, and the pod must not wait for ever.
         let is_refused = self.requests.refusal_of_pod(self.pod).is_some();
-        Freshness { is_fresh: is_refused, renewal: Some(self.renewal(record)) }
+        Freshness {
+            is_fresh: is_refused,
+            renewal: Some(self.renewal(record)),
+        }
     }
 }

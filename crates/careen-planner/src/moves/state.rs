@@ -45,7 +45,9 @@ impl<'cluster> PodMove<'_, 'cluster> {
             return MoveState::Evicting;
         }
         let Some(record) = pod.surge_record() else {
-            let webhook = awaited_webhook.map(|service| Cause::WebhookBackendFirst { service: service.clone() });
+            let webhook = awaited_webhook.map(|service| Cause::WebhookBackendFirst {
+                service: service.clone(),
+            });
             return match webhook.or_else(|| self.move_in_same_spread()) {
                 Some(cause) => MoveState::HeldBack(cause),
                 None => MoveState::Waiting,
@@ -90,8 +92,11 @@ impl<'cluster> PodMove<'_, 'cluster> {
     }
 
     pub(super) fn is_being_reattached(&self, pod: &Pod) -> bool {
-        let Some(request) = self.requests.get(Subject::pod(&pod.uid)) else { return false };
-        let removes_record = matches!(&request.step, Step::WritePod { after, .. } if after.surge_record().is_none());
+        let Some(request) = self.requests.get(Subject::pod(&pod.uid)) else {
+            return false;
+        };
+        let removes_record =
+            matches!(&request.step, Step::WritePod { after, .. } if after.surge_record().is_none());
         removes_record && request.is_unconfirmed(&pod.version)
     }
 
@@ -104,12 +109,18 @@ impl<'cluster> PodMove<'_, 'cluster> {
         }
         let requests = self.requests;
         let is_moving = |other: &Pod| {
-            other.surge_record().is_some() || requests.is_leaving(other) || requests.has_unconfirmed_write(other)
+            other.surge_record().is_some()
+                || requests.is_leaving(other)
+                || requests.has_unconfirmed_write(other)
         };
-        let other = HardSpread::counting_when_detached(self.inputs.cluster, self.pod).find_map(|spread| {
-            let moving = spread.pods().filter(|other| other.uid != self.pod.uid && is_moving(other));
-            moving.min_by_key(|other| &other.key)
-        })?;
+        let other = HardSpread::counting_when_detached(self.inputs.cluster, self.pod).find_map(
+            |spread| {
+                let moving = spread
+                    .pods()
+                    .filter(|other| other.uid != self.pod.uid && is_moving(other));
+                moving.min_by_key(|other| &other.key)
+            },
+        )?;
         let pod = other.key.clone();
         if requests.is_leaving(other) {
             Some(Cause::Stopping { pod })
@@ -120,12 +131,17 @@ impl<'cluster> PodMove<'_, 'cluster> {
 
     pub(super) fn is_on_probation(&self, app: &Workload) -> bool {
         let pods = self.pods_of(app);
-        self.probation_end(&pods).is_some_and(|end| !self.inputs.is_past(end))
+        self.probation_end(&pods)
+            .is_some_and(|end| !self.inputs.is_past(end))
     }
 
     pub(super) fn probation_end(&self, pods: &super::app_pods::AppPods) -> Option<Timestamp> {
         let has_failed_before = self.remembered().is_some_and(|it| it.was_brought_back);
-        let since = if has_failed_before { pods.last_ready } else { pods.last_ready_after_restart };
+        let since = if has_failed_before {
+            pods.last_ready
+        } else {
+            pods.last_ready_after_restart
+        };
         Some(after(since?, PROBATION))
     }
 }

@@ -32,7 +32,9 @@ impl PodMove<'_, '_> {
             return self.keep_serving(self.replacement_starting());
         }
         if self.may_mark_ready() {
-            return self.keep_serving(self.replacement_starting()).and(PodAction::MarkReady);
+            return self
+                .keep_serving(self.replacement_starting())
+                .and(PodAction::MarkReady);
         }
         let app = match may_surge(self.inputs.cluster, self.inputs.policy, self.pod) {
             Ok(app) => app,
@@ -45,7 +47,9 @@ impl PodMove<'_, '_> {
             return self.claim(app).after([PodAction::RetrySurge]);
         }
         if let Some(cause) = self.lasting_refusal() {
-            return self.after_failed_surge(app, &cause).after([PodAction::GiveUpSurge(cause)]);
+            return self
+                .after_failed_surge(app, &cause)
+                .after([PodAction::GiveUpSurge(cause)]);
         }
         self.claim(app)
     }
@@ -57,7 +61,9 @@ impl PodMove<'_, '_> {
             (NoSurge::Spread, Some(app)) if !self.may_do_without_pod(app) => {
                 let mut spreads = HardSpread::counting_when_detached(cluster, self.pod);
                 if spreads.any(|spread| spread.is_unsettled(app)) {
-                    return self.keep_serving(Cause::SpreadUnsettled { pod: self.pod.key.clone() });
+                    return self.keep_serving(Cause::SpreadUnsettled {
+                        pod: self.pod.key.clone(),
+                    });
                 }
                 self.evict_plainly(why)
             }
@@ -68,11 +74,17 @@ impl PodMove<'_, '_> {
     /// The rollout will most likely replace the pod by itself, without a gap.
     fn await_rollout(&self, app: &Workload) -> Decision {
         let since = self.remembered().and_then(|it| it.rollout_since);
-        let end = after(since.unwrap_or(self.inputs.now), self.inputs.policy.surge_timeout);
+        let end = after(
+            since.unwrap_or(self.inputs.now),
+            self.inputs.policy.surge_timeout,
+        );
         let decision = if self.inputs.is_past(end) && self.may_do_without_pod(app) {
             self.evict_plainly(NoSurge::RollingOut)
         } else {
-            self.keep_serving(Cause::RollingOut { pod: self.pod.key.clone(), app: app.key.clone() })
+            self.keep_serving(Cause::RollingOut {
+                pod: self.pod.key.clone(),
+                app: app.key.clone(),
+            })
         };
         decision.after(since.is_none().then_some(PodAction::StartRolloutWait))
     }
@@ -88,14 +100,22 @@ impl PodMove<'_, '_> {
     fn claim(&self, app: &Workload) -> Decision {
         let pods = self.pods_of(app);
         if let Some(other) = self.records_of_others(&pods).next() {
-            return self.keep_serving(Cause::SurgedByOther { app: app.key.clone(), holder: other.holder.clone() });
+            return self.keep_serving(Cause::SurgedByOther {
+                app: app.key.clone(),
+                holder: other.holder.clone(),
+            });
         }
         let max_surge = app.max_surge_pods().unwrap_or(0);
         if pods.extra >= max_surge {
-            return self.keep_serving(Cause::SurgeLimit { app: app.key.clone(), max_surge });
+            return self.keep_serving(Cause::SurgeLimit {
+                app: app.key.clone(),
+                max_surge,
+            });
         }
         let waiting = self.keep_serving(self.replacement_starting());
-        let Some(record) = self.new_record(app, &pods) else { return waiting };
+        let Some(record) = self.new_record(app, &pods) else {
+            return waiting;
+        };
         if self.has_claimed(&pods) {
             waiting.and(PodAction::Write(Box::new(detached(self.pod, app, record))))
         } else if pods.has_unconfirmed_record {
@@ -108,12 +128,17 @@ impl PodMove<'_, '_> {
     /// Whether a record of ours on another pod keeps other runs away from the app already.
     fn has_claimed(&self, pods: &AppPods) -> bool {
         pods.surged.iter().any(|other| {
-            let is_ours = other.surge_record().is_some_and(|it| it.holder == self.inputs.holder);
+            let is_ours = other
+                .surge_record()
+                .is_some_and(|it| it.holder == self.inputs.holder);
             is_ours && !self.requests.is_leaving(other) && !self.is_being_reattached(other)
         })
     }
 
-    pub(super) fn records_of_others<'p>(&self, pods: &'p AppPods) -> impl Iterator<Item = &'p SurgeRecord> {
+    pub(super) fn records_of_others<'p>(
+        &self,
+        pods: &'p AppPods,
+    ) -> impl Iterator<Item = &'p SurgeRecord> {
         let records = pods.surged.iter().filter_map(|pod| pod.surge_record());
         records.filter(|record| self.is_of_live_other(record))
     }
@@ -135,7 +160,10 @@ impl PodMove<'_, '_> {
         let pods = self.pods_of(app);
         let others: Vec<_> = self.records_of_others(&pods).collect();
         // When two claims cross, the holder that sorts first waits and the other one backs off.
-        if others.iter().any(|other| other.detached || other.holder < record.holder) {
+        if others
+            .iter()
+            .any(|other| other.detached || other.holder < record.holder)
+        {
             return self.reattach();
         }
         if !others.is_empty() {
@@ -148,7 +176,10 @@ impl PodMove<'_, '_> {
         if let Some(cause) = self.lasting_refusal() {
             return self.give_up(cause);
         }
-        let record = SurgeRecord { since: self.inputs.now, ..record.clone() };
+        let record = SurgeRecord {
+            since: self.inputs.now,
+            ..record.clone()
+        };
         let write = PodAction::Write(Box::new(detached(self.pod, app, record)));
         self.keep_serving(self.replacement_starting()).and(write)
     }
@@ -156,7 +187,10 @@ impl PodMove<'_, '_> {
     /// When `--surge-timeout` runs out. While the API server is away the controllers and the
     /// scheduler can do nothing either, so an outage starts it over.
     pub(super) fn surge_deadline(&self, record: &SurgeRecord) -> Timestamp {
-        after(record.since.max(self.inputs.last_outage), self.inputs.policy.surge_timeout)
+        after(
+            record.since.max(self.inputs.last_outage),
+            self.inputs.policy.surge_timeout,
+        )
     }
 
     pub(super) fn await_replacement(&self, surge: Surge) -> Decision {
@@ -173,12 +207,17 @@ impl PodMove<'_, '_> {
     /// The youngest unavailable pods, as many as there are surges to explain them. Pods that were
     /// unready before are nobody's replacement.
     fn likely_replacements<'p>(&self, surge: Surge, pods: &'p AppPods) -> Vec<&'p Arc<Pod>> {
-        let still_serves = |pod: &Pod| pod.is_detached() && pod.is_serving() && !self.requests.is_leaving(pod);
+        let still_serves =
+            |pod: &Pod| pod.is_detached() && pod.is_serving() && !self.requests.is_leaving(pod);
         let detached_pods = pods.surged.iter().filter(|pod| still_serves(pod)).count();
         let available_with_this_pod = self.available_without_this_pod(surge.app) + 1;
         let missing = (surge.pods_needed() + detached_pods).saturating_sub(available_with_this_pod);
 
-        let mut candidates: Vec<_> = pods.unavailable.iter().filter(|pod| !pod.is_detached()).collect();
+        let mut candidates: Vec<_> = pods
+            .unavailable
+            .iter()
+            .filter(|pod| !pod.is_detached())
+            .collect();
         candidates.sort_by_key(|pod| Reverse(pod.created));
         candidates.truncate(missing.max(1));
         candidates
@@ -193,7 +232,10 @@ impl PodMove<'_, '_> {
         if !is_failing {
             return self.keep_serving(self.replacement_starting());
         }
-        self.keep_serving(Cause::ReplacementNeverReady { pod: self.pod.key.clone(), replacement: Unready::of(replacement) })
+        self.keep_serving(Cause::ReplacementNeverReady {
+            pod: self.pod.key.clone(),
+            replacement: Unready::of(replacement),
+        })
     }
 
     /// `pending` is the replacement, which has no node. With `None` it was not even created.
@@ -208,8 +250,15 @@ impl PodMove<'_, '_> {
                 replica_set.and_then(|set| set.failure.clone())
             }
         };
-        let no_room = |detail| Cause::NoRoom { pod: self.pod.key.clone(), detail };
-        let waiting = self.keep_serving(detail.clone().map_or_else(|| self.replacement_starting(), no_room));
+        let no_room = |detail| Cause::NoRoom {
+            pod: self.pod.key.clone(),
+            detail,
+        };
+        let waiting = self.keep_serving(
+            detail
+                .clone()
+                .map_or_else(|| self.replacement_starting(), no_room),
+        );
 
         let deadline = self.surge_deadline(record);
         if !self.inputs.is_past(deadline) || self.is_on_probation(app) {
@@ -233,15 +282,24 @@ impl PodMove<'_, '_> {
 
     /// `None` until the question has been answered.
     fn is_autoscaler_at_work(&self, replacement: &Pod, record: &SurgeRecord) -> Option<bool> {
-        match self.requests.outcome(Subject::autoscaler(&replacement.uid))? {
-            Outcome::Answer(true) => Some(!self.inputs.is_past(after(record.since, AUTOSCALER_PATIENCE))),
+        match self
+            .requests
+            .outcome(Subject::autoscaler(&replacement.uid))?
+        {
+            Outcome::Answer(true) => Some(
+                !self
+                    .inputs
+                    .is_past(after(record.since, AUTOSCALER_PATIENCE)),
+            ),
             Outcome::Answer(false) | Outcome::Failed(_) | Outcome::Stale => Some(false),
             _ => None,
         }
     }
 
     fn give_up(&self, cause: Cause) -> Decision {
-        self.keep_serving(cause.clone()).and(PodAction::GiveUpSurge(cause)).and(PodAction::Reattach)
+        self.keep_serving(cause.clone())
+            .and(PodAction::GiveUpSurge(cause))
+            .and(PodAction::Reattach)
     }
 
     pub(super) fn reattach(&self) -> Decision {
@@ -253,7 +311,10 @@ impl PodMove<'_, '_> {
     }
 
     fn lasting_refusal(&self) -> Option<Cause> {
-        if !self.requests.keeps_being_refused(Subject::pod(&self.pod.uid)) {
+        if !self
+            .requests
+            .keeps_being_refused(Subject::pod(&self.pod.uid))
+        {
             return None;
         }
         self.requests.refusal_of_pod(self.pod)

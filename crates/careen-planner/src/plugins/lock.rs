@@ -29,7 +29,10 @@ pub(super) enum LockState {
 }
 
 pub(super) fn is_held(inputs: &Inputs) -> bool {
-    inputs.cluster.lease(Lease::PLUGINS).is_some_and(|lease| is_ours(inputs, lease))
+    inputs
+        .cluster
+        .lease(Lease::PLUGINS)
+        .is_some_and(|lease| is_ours(inputs, lease))
 }
 
 /// Until when another process has the lock, by the clock alone. That is too little to take the lock
@@ -42,11 +45,18 @@ pub(super) fn held_by_other_until(inputs: &Inputs) -> Option<Timestamp> {
 
 impl PluginLock {
     /// Makes the Lease list these PostDrains, with this process as its holder or with none.
-    pub(super) fn reconcile(&mut self, inputs: &Inputs, out: &mut Outbox, entries: Vec<PendingPostDrain>, wants_lock: bool) -> LockState {
+    pub(super) fn reconcile(
+        &mut self,
+        inputs: &Inputs,
+        out: &mut Outbox,
+        entries: Vec<PendingPostDrain>,
+        wants_lock: bool,
+    ) -> LockState {
         let lease = inputs.cluster.lease(Lease::PLUGINS);
         let version = inputs.cluster.lease_version(Lease::PLUGINS);
         let subject = Subject::lease(Lease::PLUGINS);
-        let is_as_wanted = inputs.cluster.pending_post_drains() == entries && is_held(inputs) == wants_lock;
+        let is_as_wanted =
+            inputs.cluster.pending_post_drains() == entries && is_held(inputs) == wants_lock;
 
         if let Some(lease) = lease
             && let Some(holder) = other_holder(inputs, lease)
@@ -56,14 +66,22 @@ impl PluginLock {
             if !inputs.is_past(expires) && is_as_wanted {
                 return LockState::AsWanted;
             } else if !inputs.is_past(expires) {
-                return LockState::Blocked(Box::new(Cause::PluginsBusy { holder: holder.clone() }));
+                return LockState::Blocked(Box::new(Cause::PluginsBusy {
+                    holder: holder.clone(),
+                }));
             }
         }
 
         // A version that we have tried to replace no longer says who has the lock.
-        let is_outdated = out.requests().get(subject).is_some_and(|it| it.was_decided_on(version));
+        let is_outdated = out
+            .requests()
+            .get(subject)
+            .is_some_and(|it| it.was_decided_on(version));
         let renew_at = lease.map(|lease| after(lease.renewed, Lease::RENEWAL));
-        let step = if let Some(lease) = lease && !wants_lock && entries.is_empty() {
+        let step = if let Some(lease) = lease
+            && !wants_lock
+            && entries.is_empty()
+        {
             Step::DeleteLease(Arc::clone(lease))
         } else if is_as_wanted && !wants_lock {
             if is_outdated && out.requests().is_unconfirmed(subject, version) {

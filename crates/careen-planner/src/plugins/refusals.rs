@@ -31,23 +31,40 @@ impl Refusals {
     pub(super) fn lapse_if_changed(&mut self, pending: &[PendingPostDrain]) {
         let ids: Vec<_> = pending.iter().map(PendingPostDrain::id).collect();
         if ids != self.pending_then {
-            *self = Self { pending_then: ids, ..Self::default() };
+            *self = Self {
+                pending_then: ids,
+                ..Self::default()
+            };
         }
     }
 
     pub(super) fn add(&mut self, node: &str, causes: Vec<Cause>, now: Timestamp) {
         // What was said against every node is outdated by this answer.
-        if self.last.as_ref().is_some_and(|last| !last.causes.is_empty()) {
+        if self
+            .last
+            .as_ref()
+            .is_some_and(|last| !last.causes.is_empty())
+        {
             for refusal in self.by_node.values_mut() {
                 refusal.causes.retain(|cause| !is_against_every_node(cause));
             }
         }
-        let general: Vec<_> = causes.iter().filter(|cause| is_against_every_node(cause)).cloned().collect();
-        let was_refused_before = self.by_node.insert(node.to_owned(), Refusal { time: now, causes }).is_some();
+        let general: Vec<_> = causes
+            .iter()
+            .filter(|cause| is_against_every_node(cause))
+            .cloned()
+            .collect();
+        let was_refused_before = self
+            .by_node
+            .insert(node.to_owned(), Refusal { time: now, causes })
+            .is_some();
         if self.last.is_some() && (was_refused_before || !general.is_empty()) {
             self.repeats += 1;
         }
-        self.last = Some(Refusal { time: now, causes: general });
+        self.last = Some(Refusal {
+            time: now,
+            causes: general,
+        });
     }
 
     /// When the plugins may be asked about this node. `None` if they have refused nothing.
@@ -68,8 +85,13 @@ impl Refusals {
     }
 
     pub(super) fn against(&self, node: &str) -> Vec<Cause> {
-        let own = self.by_node.get(node).filter(|refusal| !refusal.causes.is_empty());
-        own.or(self.last.as_ref()).map(|refusal| refusal.causes.clone()).unwrap_or_default()
+        let own = self
+            .by_node
+            .get(node)
+            .filter(|refusal| !refusal.causes.is_empty());
+        own.or(self.last.as_ref())
+            .map(|refusal| refusal.causes.clone())
+            .unwrap_or_default()
     }
 
     pub(super) fn all(&self) -> impl Iterator<Item = &Cause> {
@@ -78,5 +100,8 @@ impl Refusals {
 }
 
 fn is_against_every_node(cause: &Cause) -> bool {
-    matches!(cause, Cause::PluginVeto { node: None, .. } | Cause::PluginFailed { node: None, .. })
+    matches!(
+        cause,
+        Cause::PluginVeto { node: None, .. } | Cause::PluginFailed { node: None, .. }
+    )
 }

@@ -16,7 +16,11 @@ pub(super) struct Retry {
 impl Retry {
     /// `last` is the hook's failure before this one.
     pub(super) fn after(last: Option<&Self>, cause: Cause, now: Timestamp) -> Self {
-        Self { cause, failed_at: now, repeats: last.map_or(0, |last| last.repeats + 1) }
+        Self {
+            cause,
+            failed_at: now,
+            repeats: last.map_or(0, |last| last.repeats + 1),
+        }
     }
 
     pub(super) fn due_at(&self) -> Timestamp {

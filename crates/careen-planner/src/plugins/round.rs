@@ -38,20 +38,37 @@ enum Stance {
 
 impl Round {
     pub(super) fn new(candidate: Candidate, plugins: Vec<String>, now: Timestamp) -> Self {
-        let plugins = plugins.into_iter().map(|id| (id, Stance::ToAsk(Call::IsSupported))).collect();
-        Self { candidate, began: now, plugins, failed_pre_drain: None }
+        let plugins = plugins
+            .into_iter()
+            .map(|id| (id, Stance::ToAsk(Call::IsSupported)))
+            .collect();
+        Self {
+            candidate,
+            began: now,
+            plugins,
+            failed_pre_drain: None,
+        }
     }
 
     pub(super) fn node(&self) -> &str {
         &self.candidate.node
     }
 
-    pub(super) fn note_answer(&mut self, PluginCall { plugin, call, node }: PluginCall, outcome: Outcome, now: Timestamp) {
-        let Some((_, stance)) = self.plugins.iter_mut().find(|(id, _)| *id == plugin) else { return };
+    pub(super) fn note_answer(
+        &mut self,
+        PluginCall { plugin, call, node }: PluginCall,
+        outcome: Outcome,
+        now: Timestamp,
+    ) {
+        let Some((_, stance)) = self.plugins.iter_mut().find(|(id, _)| *id == plugin) else {
+            return;
+        };
         let node = call.names_a_node().then_some(node);
         *stance = match (call, outcome) {
             // If the application is unhealthy, that is most likely because this very node is out.
-            (Call::IsSupported, Outcome::Done) if self.candidate.is_out_of_service => Stance::ToAsk(Call::IsDrainOk),
+            (Call::IsSupported, Outcome::Done) if self.candidate.is_out_of_service => {
+                Stance::ToAsk(Call::IsDrainOk)
+            }
             (Call::IsSupported, Outcome::Done) => Stance::ToAsk(Call::IsHealthy),
             (Call::IsSupported, Outcome::Veto(_)) => Stance::Unsupported,
             (Call::IsHealthy, Outcome::Done) => Stance::ToAsk(Call::IsDrainOk),
@@ -61,12 +78,27 @@ impl Round {
                 Stance::Prepared
             }
             (Call::PreDrain, outcome) => {
-                let cause = Cause::PluginFailed { plugin, call, node, detail: outcome.to_string() };
-                self.failed_pre_drain = Some(Retry::after(self.failed_pre_drain.as_ref(), cause, now));
+                let cause = Cause::PluginFailed {
+                    plugin,
+                    call,
+                    node,
+                    detail: outcome.to_string(),
+                };
+                self.failed_pre_drain =
+                    Some(Retry::after(self.failed_pre_drain.as_ref(), cause, now));
                 return;
             }
-            (_, Outcome::Veto(detail)) => Stance::Refuses(Cause::PluginVeto { plugin, node, detail }),
-            (_, outcome) => Stance::Refuses(Cause::PluginFailed { plugin, call, node, detail: outcome.to_string() }),
+            (_, Outcome::Veto(detail)) => Stance::Refuses(Cause::PluginVeto {
+                plugin,
+                node,
+                detail,
+            }),
+            (_, outcome) => Stance::Refuses(Cause::PluginFailed {
+                plugin,
+                call,
+                node,
+                detail: outcome.to_string(),
+            }),
         };
     }
 
@@ -88,12 +120,15 @@ impl Round {
     }
 
     pub(super) fn is_agreed(&self) -> bool {
-        !self.stances().any(|stance| matches!(stance, Stance::ToAsk(_) | Stance::Refuses(_)))
+        !self
+            .stances()
+            .any(|stance| matches!(stance, Stance::ToAsk(_) | Stance::Refuses(_)))
     }
 
     /// Whether no call is left to make.
     pub(super) fn is_over(&self) -> bool {
-        self.stances().all(|stance| matches!(stance, Stance::Unsupported | Stance::Prepared))
+        self.stances()
+            .all(|stance| matches!(stance, Stance::Unsupported | Stance::Prepared))
     }
 
     fn may_prepare(&self) -> bool {
@@ -102,7 +137,9 @@ impl Round {
 
     pub(super) fn unsupported(&self) -> impl Iterator<Item = &String> {
         let plugins = self.plugins.iter();
-        plugins.filter(|(_, stance)| *stance == Stance::Unsupported).map(|(id, _)| id)
+        plugins
+            .filter(|(_, stance)| *stance == Stance::Unsupported)
+            .map(|(id, _)| id)
     }
 
     pub(super) fn failed_pre_drain(&self) -> Option<&Retry> {
@@ -114,26 +151,41 @@ impl Round {
         if !self.may_prepare() {
             return Vec::new();
         }
-        let stage = if self.is_over() { HookStage::Prepared } else { HookStage::Preparing };
-        let concerned = self.plugins.iter().filter(|(_, stance)| *stance != Stance::Unsupported);
-        concerned.map(|(plugin, _)| PendingPostDrain {
-            node: self.candidate.node.clone(),
-            plugin: plugin.clone(),
-            since: self.began,
-            stage,
-            slot: self.candidate.slot.clone(),
-            failure: None,
-        }).collect()
+        let stage = if self.is_over() {
+            HookStage::Prepared
+        } else {
+            HookStage::Preparing
+        };
+        let concerned = self
+            .plugins
+            .iter()
+            .filter(|(_, stance)| *stance != Stance::Unsupported);
+        concerned
+            .map(|(plugin, _)| PendingPostDrain {
+                node: self.candidate.node.clone(),
+                plugin: plugin.clone(),
+                since: self.began,
+                stage,
+                slot: self.candidate.slot.clone(),
+                failure: None,
+            })
+            .collect()
     }
 
     pub(super) fn next_call(&self, now: Timestamp) -> Option<PluginCall> {
-        let is_backing_off = self.failed_pre_drain().is_some_and(|retry| retry.due_at() > now);
+        let is_backing_off = self
+            .failed_pre_drain()
+            .is_some_and(|retry| retry.due_at() > now);
         let may_prepare = self.may_prepare() && !is_backing_off;
         let (plugin, call) = self.plugins.iter().find_map(|(id, stance)| match stance {
             Stance::ToAsk(question) => Some((id, *question)),
             Stance::Agrees if may_prepare => Some((id, Call::PreDrain)),
             _ => None,
         })?;
-        Some(PluginCall { plugin: plugin.clone(), call, node: self.candidate.node.clone() })
+        Some(PluginCall {
+            plugin: plugin.clone(),
+            call,
+            node: self.candidate.node.clone(),
+        })
     }
 }

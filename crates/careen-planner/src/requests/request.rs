@@ -43,7 +43,12 @@ pub(crate) struct UnconfirmedWrite {
 
 impl Request {
     /// A step that has just been sent. `last` is the request before it about the same subject.
-    pub(super) fn sent(step: Step, decided_on: Option<&str>, now: Timestamp, last: Option<Self>) -> Self {
+    pub(super) fn sent(
+        step: Step,
+        decided_on: Option<&str>,
+        now: Timestamp,
+        last: Option<Self>,
+    ) -> Self {
         let mut request = Self {
             step,
             decided_on: decided_on.map(String::from),
@@ -56,7 +61,10 @@ impl Request {
         let Some(last) = last else { return request };
         // This only asks about the last write, which stays on record.
         if matches!(request.step, Step::IsCurrent(_)) {
-            return Self { in_flight: true, ..last };
+            return Self {
+                in_flight: true,
+                ..last
+            };
         }
         if last.decided_on == request.decided_on {
             request.unconfirmed = last.unconfirmed;
@@ -116,7 +124,8 @@ impl Request {
     /// When it may be sent again, now that its object has this version. `None` is at once.
     pub(crate) fn next_try(&self, version: Option<&str>) -> Option<Timestamp> {
         let (outcome, answered) = self.answer.as_ref()?;
-        let awaits_a_new_version = matches!(outcome, Outcome::Done | Outcome::Stale | Outcome::Pdb(_));
+        let awaits_a_new_version =
+            matches!(outcome, Outcome::Done | Outcome::Stale | Outcome::Pdb(_));
         if awaits_a_new_version && self.decided_on.as_deref() != version {
             return None;
         }
@@ -133,7 +142,11 @@ impl Request {
         self.in_flight = false;
         let is_done = matches!(outcome, Outcome::Done);
         let is_repeat = self.outcome().map(discriminant) == Some(discriminant(&outcome));
-        self.repeats = if is_repeat && !is_done { self.repeats + 1 } else { 0 };
+        self.repeats = if is_repeat && !is_done {
+            self.repeats + 1
+        } else {
+            0
+        };
         match outcome {
             Outcome::Done | Outcome::Unavailable { .. } => {
                 self.unconfirmed = Some(UnconfirmedWrite {
@@ -153,7 +166,9 @@ impl Request {
     /// Takes the answer to [`Step::IsCurrent`].
     pub(super) fn note_whether_current(&mut self, outcome: &Outcome, now: Timestamp) {
         self.in_flight = false;
-        let Some(write) = &mut self.unconfirmed else { return };
+        let Some(write) = &mut self.unconfirmed else {
+            return;
+        };
         write.ask_at = after(now, backoff(outcome, write.times_asked));
         write.times_asked += 1;
         match outcome {
@@ -178,13 +193,16 @@ impl Request {
 
 fn backoff(outcome: &Outcome, repeats: u32) -> Duration {
     let doubling = |first_millis: u64, most_seconds: u64| {
-        Duration::from_millis(first_millis << repeats.min(10)).min(Duration::from_secs(most_seconds))
+        Duration::from_millis(first_millis << repeats.min(10))
+            .min(Duration::from_secs(most_seconds))
     };
     match outcome {
         // Both mean that a new version is on its way to the cache. The timer is for a stalled watch.
         Outcome::Done | Outcome::Stale => doubling(5_000, 30),
         Outcome::Pods(_) | Outcome::Answer(_) => doubling(1_000, 10),
-        Outcome::Unavailable { retry_after, .. } => doubling(250, 5).max(retry_after.unwrap_or_default()),
+        Outcome::Unavailable { retry_after, .. } => {
+            doubling(250, 5).max(retry_after.unwrap_or_default())
+        }
         Outcome::Heartbeat(_) => Duration::from_secs(1),
         Outcome::Pdb(_) => doubling(10_000, 120),
         Outcome::Webhook(_) | Outcome::Veto(_) | Outcome::Failed(_) => doubling(2_000, 20),

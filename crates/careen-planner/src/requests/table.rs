@@ -51,13 +51,17 @@ impl Requests {
 
     /// Whether a write may have changed an object that the cache has at `version`.
     pub(crate) fn is_unconfirmed(&self, subject: Subject, version: &str) -> bool {
-        self.get(subject).is_some_and(|request| request.is_unconfirmed(version))
+        self.get(subject)
+            .is_some_and(|request| request.is_unconfirmed(version))
     }
 
     /// The blocker to show if the last write about this subject was refused.
     pub(crate) fn refusal(&self, subject: Subject, object: fmt::Arguments) -> Option<Cause> {
         let detail = self.get(subject)?.refusal()?.clone();
-        Some(Cause::WriteRefused { object: object.to_string(), detail })
+        Some(Cause::WriteRefused {
+            object: object.to_string(),
+            detail,
+        })
     }
 
     pub(crate) fn refusal_of_node(&self, name: &str) -> Option<Cause> {
@@ -98,7 +102,9 @@ impl Requests {
         if pod.deletion.is_some() {
             return true;
         }
-        let Some(request) = self.get(Subject::eviction(&pod.uid)) else { return false };
+        let Some(request) = self.get(Subject::eviction(&pod.uid)) else {
+            return false;
+        };
         if request.is_in_flight() {
             return true;
         }
@@ -117,29 +123,50 @@ impl Requests {
 
     /// Whether a pod that the cache shows as ready may have been marked unready already.
     pub(crate) fn has_unconfirmed_readiness(&self, pod: &Pod) -> bool {
-        self.get(Subject::readiness(&pod.uid)).is_some_and(|request| {
-            let may_have_landed = request.is_in_flight() || request.refusal().is_none();
-            may_have_landed && request.was_decided_on(&pod.version)
-        })
+        self.get(Subject::readiness(&pod.uid))
+            .is_some_and(|request| {
+                let may_have_landed = request.is_in_flight() || request.refusal().is_none();
+                may_have_landed && request.was_decided_on(&pod.version)
+            })
     }
 
     /// The blocker for an eviction from this node that the server has yet to answer.
     pub(crate) fn eviction_in_flight(&self, cluster: &ClusterState, node: &str) -> Option<Cause> {
-        let is_in_flight = |request: &Request| request.is_in_flight() && matches!(request.step, Step::Evict(_));
+        let is_in_flight =
+            |request: &Request| request.is_in_flight() && matches!(request.step, Step::Evict(_));
         let mut pods = cluster.pods_on(node);
-        let pod = pods.find(|pod| self.get(Subject::eviction(&pod.uid)).is_some_and(is_in_flight))?;
-        Some(Cause::Stopping { pod: pod.key.clone() })
+        let pod = pods.find(|pod| {
+            self.get(Subject::eviction(&pod.uid))
+                .is_some_and(is_in_flight)
+        })?;
+        Some(Cause::Stopping {
+            pod: pod.key.clone(),
+        })
     }
 
     /// The nodes and pods that have an unconfirmed write, each with the version that the cache has.
-    pub(crate) fn unconfirmed_writes<'c>(&self, cluster: &'c ClusterState) -> Vec<(Subject<'c>, &'c str)> {
-        let to_nodes = self.named.get(&Topic::Node).into_iter().flat_map(HashMap::values);
-        let to_pods = self.of_pods.values().filter_map(|it| it[PodTopic::Write as usize].as_deref());
+    pub(crate) fn unconfirmed_writes<'c>(
+        &self,
+        cluster: &'c ClusterState,
+    ) -> Vec<(Subject<'c>, &'c str)> {
+        let to_nodes = self
+            .named
+            .get(&Topic::Node)
+            .into_iter()
+            .flat_map(HashMap::values);
+        let to_pods = self
+            .of_pods
+            .values()
+            .filter_map(|it| it[PodTopic::Write as usize].as_deref());
         let mut found = Vec::new();
         for request in to_nodes.chain(to_pods).filter(|it| it.may_be_unconfirmed()) {
             let cached = match &request.step {
-                Step::WriteNode { before, .. } => cluster.node(&before.name).map(|node| (Subject::node(&node.name), &*node.version)),
-                Step::WritePod { before, .. } => cluster.current(before).map(|pod| (Subject::pod(&pod.uid), &*pod.version)),
+                Step::WriteNode { before, .. } => cluster
+                    .node(&before.name)
+                    .map(|node| (Subject::node(&node.name), &*node.version)),
+                Step::WritePod { before, .. } => cluster
+                    .current(before)
+                    .map(|pod| (Subject::pod(&pod.uid), &*pod.version)),
                 _ => None,
             };
             found.extend(cached.filter(|(_, version)| request.is_unconfirmed(version)));
@@ -155,7 +182,9 @@ impl Requests {
     }
 
     pub(crate) fn note_answer(&mut self, step: &Step, outcome: Outcome, now: Timestamp) {
-        let Some(mut request) = self.take(Subject::of(step)) else { return };
+        let Some(mut request) = self.take(Subject::of(step)) else {
+            return;
+        };
         match step {
             Step::IsCurrent(_) => request.note_whether_current(&outcome, now),
             _ => request.note_answer(outcome, now),
@@ -178,12 +207,19 @@ impl Requests {
     pub(crate) fn forget_what_is_over(&mut self, cluster: &ClusterState) {
         if let Some(writes) = self.named.get_mut(&Topic::Node) {
             writes.retain(|name, write| {
-                let is_cached = || cluster.node(name).is_none_or(|node| !write.was_decided_on(&node.version));
+                let is_cached = || {
+                    cluster
+                        .node(name)
+                        .is_none_or(|node| !write.was_decided_on(&node.version))
+                };
                 write.is_in_flight() || !write.has_succeeded() || !is_cached()
             });
         }
         self.of_pods.retain(|_, requests| {
-            let pod = requests.iter().flatten().find_map(|request| request.step.pod());
+            let pod = requests
+                .iter()
+                .flatten()
+                .find_map(|request| request.step.pod());
             let Some(pod) = pod.and_then(|pod| cluster.current(pod)) else {
                 let in_flight = requests.iter().flatten().filter(|it| it.is_in_flight());
                 self.in_flight_to_pods -= in_flight.count();
@@ -204,7 +240,10 @@ impl Requests {
                 if topic == Topic::Node {
                     self.in_flight_to_nodes += in_flight;
                 }
-                self.named.entry(topic).or_default().insert(name.to_owned(), request);
+                self.named
+                    .entry(topic)
+                    .or_default()
+                    .insert(name.to_owned(), request);
             }
             Subject::OfPod(topic, uid) => {
                 self.in_flight_to_pods += in_flight;

@@ -44,7 +44,10 @@ impl<'a> Admission<'a> {
     pub(super) fn new(view: RollView<'a>, slots: SlotTable) -> Self {
         let record = view.record;
         let is_out = |node: &Node| {
-            let is_taken = node.record.get().is_some_and(|it| it.phase != Phase::Abandoned);
+            let is_taken = node
+                .record
+                .get()
+                .is_some_and(|it| it.phase != Phase::Abandoned);
             let is_down = !node.ready || node.is_being_removed();
             is_taken
                 || (is_down && !record.down_at_start.contains(&node.name))
@@ -58,7 +61,12 @@ impl<'a> Admission<'a> {
                 nodes_out.insert(node.name.clone());
             }
         }
-        Self { view, slots, nodes_out, reasons: BTreeMap::new() }
+        Self {
+            view,
+            slots,
+            nodes_out,
+            reasons: BTreeMap::new(),
+        }
     }
 
     pub(super) fn slots(&self) -> &SlotTable {
@@ -79,12 +87,17 @@ impl<'a> Admission<'a> {
 
     /// The members that have neither a result nor a slot, in the order in which they are tried.
     pub(super) fn pending(&self, board: &Board) -> impl Iterator<Item = &'a Arc<Node>> {
-        self.view.members.queue().flatten().filter_map(|name| self.if_pending(board, name))
+        self.view
+            .members
+            .queue()
+            .flatten()
+            .filter_map(|name| self.if_pending(board, name))
     }
 
     fn if_pending(&self, board: &Board, name: &str) -> Option<&'a Arc<Node>> {
         let view = &self.view;
-        let has_slot = view.own_slot(view.slots, name).is_some() || view.own_slot(&self.slots, name).is_some();
+        let has_slot =
+            view.own_slot(view.slots, name).is_some() || view.own_slot(&self.slots, name).is_some();
         if has_slot || !view.members.contains(name) || board.has_ended(name) {
             return None;
         }
@@ -93,26 +106,48 @@ impl<'a> Admission<'a> {
     }
 
     /// Gives slots to as many nodes as may have one. `active` are this roll's nodes under way.
-    pub(super) fn admit(&mut self, out: &mut Outbox, drainer: &Drainer, plugins: &Plugins, active: &[&String]) {
-        let RollView { inputs, spec, record, .. } = self.view;
+    pub(super) fn admit(
+        &mut self,
+        out: &mut Outbox,
+        drainer: &Drainer,
+        plugins: &Plugins,
+        active: &[&String],
+    ) {
+        let RollView {
+            inputs,
+            spec,
+            record,
+            ..
+        } = self.view;
         if self.pending(out.board()).next().is_none() {
             return;
         }
         if record.paused {
-            return out.block_run(Cause::Paused { roll: spec.roll.name.clone() });
+            return out.block_run(Cause::Paused {
+                roll: spec.roll.name.clone(),
+            });
         }
         if !inputs.policy.allow_downtime
             && let Some(cause) = drainer.failing_app(inputs, out, spec.delete_local_volumes)
         {
             if active.is_empty() {
                 let pending = self.pending(out.board());
-                self.reasons = pending.map(|node| (node.name.clone(), vec![cause.clone()])).collect();
+                self.reasons = pending
+                    .map(|node| (node.name.clone(), vec![cause.clone()]))
+                    .collect();
             }
             return out.block_run(cause);
         }
 
-        let mut under_way: Vec<_> = active.iter().filter_map(|name| inputs.cluster.node(name)).collect();
-        let most = self.view.canaries_left().unwrap_or(usize::MAX).saturating_sub(active.len());
+        let mut under_way: Vec<_> = active
+            .iter()
+            .filter_map(|name| inputs.cluster.node(name))
+            .collect();
+        let most = self
+            .view
+            .canaries_left()
+            .unwrap_or(usize::MAX)
+            .saturating_sub(active.len());
         for _ in 0..most {
             // A control-plane node goes alone.
             if under_way.iter().any(|node| node.is_control_plane()) {
@@ -123,12 +158,16 @@ impl<'a> Admission<'a> {
             if has_uncordoned_node && plugins.objections().next().is_some() {
                 break;
             }
-            let Some(node) = self.choose(out, plugins, !under_way.is_empty()) else { break };
+            let Some(node) = self.choose(out, plugins, !under_way.is_empty()) else {
+                break;
+            };
             if !plugins.are_ready_for(inputs, &node.name) {
                 out.wake_at(plugins.next_question_at(&node.name));
                 break;
             }
-            self.slots.out.insert(node.name.clone(), self.slot_for(node));
+            self.slots
+                .out
+                .insert(node.name.clone(), self.slot_for(node));
             self.nodes_out.insert(node.name.clone());
             under_way.push(node);
         }
@@ -155,13 +194,24 @@ impl<'a> Admission<'a> {
         }
     }
 
-    fn choose(&mut self, out: &mut Outbox, plugins: &Plugins, is_busy: bool) -> Option<&'a Arc<Node>> {
+    fn choose(
+        &mut self,
+        out: &mut Outbox,
+        plugins: &Plugins,
+        is_busy: bool,
+    ) -> Option<&'a Arc<Node>> {
         let members = self.view.members;
         // A node that someone else has cordoned is out already, so it goes first and at no cost.
         let names_out = self.nodes_out.iter();
-        let mut preferred: Vec<_> = names_out.filter_map(|name| self.if_pending(out.board(), name)).collect();
+        let mut preferred: Vec<_> = names_out
+            .filter_map(|name| self.if_pending(out.board(), name))
+            .collect();
         // In most passes every slot is taken.
-        let is_full = |names: &BTreeSet<String>| names.first().is_none_or(|name| self.nodes_out.len() >= self.own_limit(name));
+        let is_full = |names: &BTreeSet<String>| {
+            names
+                .first()
+                .is_none_or(|name| self.nodes_out.len() >= self.own_limit(name))
+        };
         if is_busy && preferred.is_empty() && members.queue().all(is_full) {
             return None;
         }
@@ -175,9 +225,17 @@ impl<'a> Admission<'a> {
             let rank = members.rank_of(&node.name);
             let is_in_service = !self.nodes_out.contains(&node.name);
             let is_worker = rank.is_some_and(|rank| rank.tier != Tier::ControlPlane);
-            (is_in_service, is_worker, plugins.last_refusal_of(&node.name), rank)
+            (
+                is_in_service,
+                is_worker,
+                plugins.last_refusal_of(&node.name),
+                rank,
+            )
         });
-        let mut search = Search { is_busy, ..Search::default() };
+        let mut search = Search {
+            is_busy,
+            ..Search::default()
+        };
         for node in preferred {
             if self.consider(out, node, &mut search) == Verdict::Starts {
                 return Some(node);
@@ -189,7 +247,9 @@ impl<'a> Admission<'a> {
 
         for names in members.queue() {
             for name in names {
-                let Some(node) = self.if_pending(out.board(), name) else { continue };
+                let Some(node) = self.if_pending(out.board(), name) else {
+                    continue;
+                };
                 if self.nodes_out.contains(name) {
                     continue;
                 }
@@ -210,22 +270,29 @@ impl<'a> Admission<'a> {
         }
         let mut causes = match self.slots.out.get(&node.name) {
             // Its slot shows that another roll has it, even before the cordon does.
-            Some(slot) => vec![Cause::Owned { node: node.name.clone(), roll: slot.roll.clone() }],
+            Some(slot) => vec![Cause::Owned {
+                node: node.name.clone(),
+                roll: slot.roll.clone(),
+            }],
             None => {
-                let found = objections::to_starting(self.view.inputs, node, self.view.spec, &self.slots);
+                let found =
+                    objections::to_starting(self.view.inputs, node, self.view.spec, &self.slots);
                 out.wake_at(found.recheck_at);
                 found.causes
             }
         };
         match &causes[..] {
-            [cause @ Cause::ControlPlane { .. }] => search.control_plane_blocker = Some(cause.clone()),
+            [cause @ Cause::ControlPlane { .. }] => {
+                search.control_plane_blocker = Some(cause.clone())
+            }
             [] if !node.is_control_plane() => causes.extend(search.control_plane_blocker.clone()),
             _ => {}
         }
         if causes.is_empty()
             && let Some(rank) = self.view.members.rank_of(&node.name)
         {
-            let is_next = self.nodes_out.contains(&node.name) || *search.first_tier.get_or_insert(rank.tier) == rank.tier;
+            let is_next = self.nodes_out.contains(&node.name)
+                || *search.first_tier.get_or_insert(rank.tier) == rank.tier;
             if is_next && over_limit.is_none() {
                 return Verdict::Starts;
             }
@@ -236,7 +303,10 @@ impl<'a> Admission<'a> {
     }
 
     fn own_limit(&self, node: &str) -> usize {
-        self.view.record.max_unavailable.of(self.view.members.domain_size(node))
+        self.view
+            .record
+            .max_unavailable
+            .of(self.view.members.domain_size(node))
     }
 
     /// Why this node may not be out beside those that are.
@@ -254,7 +324,10 @@ impl<'a> Admission<'a> {
             }
         }
         if others().count() >= limit {
-            return Some(Cause::NoSlot { limit, out: others().cloned().collect() });
+            return Some(Cause::NoSlot {
+                limit,
+                out: others().cloned().collect(),
+            });
         }
 
         let own_domain = spec.domain_of(node);
@@ -263,7 +336,10 @@ impl<'a> Admission<'a> {
             None if spec.topology_key.is_none() => None,
             None => self.slots.out.get(name)?.domain.clone(),
         };
-        let elsewhere: Vec<_> = others().filter(|name| domain_of(name) != own_domain).cloned().collect();
+        let elsewhere: Vec<_> = others()
+            .filter(|name| domain_of(name) != own_domain)
+            .cloned()
+            .collect();
         (!elsewhere.is_empty()).then_some(Cause::OtherDomain { out: elsewhere })
     }
 
@@ -271,10 +347,16 @@ impl<'a> Admission<'a> {
     pub(super) fn is_hopeless(&self, board: &Board) -> bool {
         let stays_out = |name: &String| board.result(name) == Some(NodeResult::Failed);
         let is_final = |cause: &Cause| match cause {
-            Cause::NoSlot { out, limit } => out.iter().filter(|name| stays_out(name)).count() >= *limit,
+            Cause::NoSlot { out, limit } => {
+                out.iter().filter(|name| stays_out(name)).count() >= *limit
+            }
             Cause::OtherDomain { out } => out.iter().any(stays_out),
             other => other.is_final(),
         };
-        self.pending(board).all(|node| self.reasons.get(&node.name).is_some_and(|causes| causes.iter().any(is_final)))
+        self.pending(board).all(|node| {
+            self.reasons
+                .get(&node.name)
+                .is_some_and(|causes| causes.iter().any(is_final))
+        })
     }
 }

@@ -18,9 +18,19 @@ impl NodeDriver<'_, '_> {
     pub(super) fn act(&mut self, taken: Taken) {
         let (node, name) = (taken.node, &taken.node.name);
         self.out.enter(name, Stage::Acting);
-        let Some(request) = self.out.requests().get(Subject::command(name, Command::Action)) else {
+        let Some(request) = self
+            .out
+            .requests()
+            .get(Subject::command(name, Command::Action))
+        else {
             if self.view.spec.action.runs_command() {
-                self.out.send(Step::Run { node: name.clone(), command: Command::Action }, None);
+                self.out.send(
+                    Step::Run {
+                        node: name.clone(),
+                        command: Command::Action,
+                    },
+                    None,
+                );
             } else {
                 self.write(node, self.view.in_phase(node, Phase::Acted));
             }
@@ -39,7 +49,9 @@ impl NodeDriver<'_, '_> {
     pub(super) fn reboot(&mut self, taken: Taken) {
         let (view, name) = (self.view, &taken.node.name);
         let give_up_at = self.enter_with_health_timeout(name, Stage::Rebooting).1;
-        let Some(pod) = view.spec.action.reboot_pod() else { return self.give_up(taken) };
+        let Some(pod) = view.spec.action.reboot_pod() else {
+            return self.give_up(taken);
+        };
         // The node may be going down at this moment, so an abort leaves it cordoned.
         if view.record.abort {
             return self.give_up(taken);
@@ -50,7 +62,10 @@ impl NodeDriver<'_, '_> {
                 self.fail_if_past(taken, give_up_at);
             }
             RebootState::Failed(detail) => {
-                let cause = Cause::ActionFailed { node: name.clone(), detail: detail.into() };
+                let cause = Cause::ActionFailed {
+                    node: name.clone(),
+                    detail: detail.into(),
+                };
                 self.end(taken, NodeResult::Failed, Some(cause));
             }
         }
@@ -67,7 +82,9 @@ impl NodeDriver<'_, '_> {
                 return;
             }
         }
-        let health = self.recoveries.check(view, self.out, node, taken.record, since);
+        let health = self
+            .recoveries
+            .check(view, self.out, node, taken.record, since);
         match health {
             _ if view.record.abort => self.finish(taken),
             Health::Unhealthy(causes) => {
@@ -112,7 +129,11 @@ impl NodeDriver<'_, '_> {
         if self.allow_remediation(name, slot.machine.as_ref()) == CommandState::Pending {
             return SlotUse::Active;
         }
-        let after_failure = if view.record.abort { SlotUse::Released } else { SlotUse::Parked };
+        let after_failure = if view.record.abort {
+            SlotUse::Released
+        } else {
+            SlotUse::Parked
+        };
         match self.out.board().result(name) {
             Some(NodeResult::Failed) => return after_failure,
             Some(_) => return SlotUse::Released,
@@ -135,11 +156,19 @@ impl NodeDriver<'_, '_> {
                 return SlotUse::Released;
             }
             Some(successor) => {
-                if self.run_gate(name, &successor.name, Command::GateAfter) == CommandState::Succeeded {
-                    self.out.write_node(successor, view.done(successor, Some(name)));
+                if self.run_gate(name, &successor.name, Command::GateAfter)
+                    == CommandState::Succeeded
+                {
+                    self.out
+                        .write_node(successor, view.done(successor, Some(name)));
                 }
             }
-            None => self.out.block_node(name, [Cause::NotReplaced { node: name.to_owned() }]),
+            None => self.out.block_node(
+                name,
+                [Cause::NotReplaced {
+                    node: name.to_owned(),
+                }],
+            ),
         }
         if view.inputs.is_past(give_up_at) {
             self.out.end_node(name, NodeResult::Failed, None);
@@ -151,16 +180,30 @@ impl NodeDriver<'_, '_> {
     /// Removes the skip-remediation annotation from the node's Machine. A refusal counts as
     /// success, because nothing more can be done about it.
     fn allow_remediation(&mut self, node: &str, machine: Option<&Key>) -> CommandState {
-        let Some(machine) = machine else { return CommandState::Succeeded };
-        if let Some(Outcome::Done | Outcome::Failed(_)) = self.out.requests().outcome(Subject::remediation(node)) {
+        let Some(machine) = machine else {
+            return CommandState::Succeeded;
+        };
+        if let Some(Outcome::Done | Outcome::Failed(_)) =
+            self.out.requests().outcome(Subject::remediation(node))
+        {
             return CommandState::Succeeded;
         }
-        self.out.send(Step::AllowRemediation { node: node.to_owned(), machine: machine.clone() }, None);
+        self.out.send(
+            Step::AllowRemediation {
+                node: node.to_owned(),
+                machine: machine.clone(),
+            },
+            None,
+        );
         CommandState::Pending
     }
 
     /// Returns since when the node has been in the stage, and when `--health-timeout` runs out.
-    fn enter_with_health_timeout(&mut self, name: &str, stage: Stage) -> (Timestamp, Option<Timestamp>) {
+    fn enter_with_health_timeout(
+        &mut self,
+        name: &str,
+        stage: Stage,
+    ) -> (Timestamp, Option<Timestamp>) {
         let since = self.out.enter(name, stage);
         let give_up_at = deadline(since, self.view.spec.health_timeout);
         self.out.wake_at(give_up_at);
@@ -175,5 +218,8 @@ impl NodeDriver<'_, '_> {
 }
 
 fn action_failed(node: &str, detail: &str) -> Cause {
-    Cause::ActionFailed { node: node.to_owned(), detail: format!("its action failed: {detail}") }
+    Cause::ActionFailed {
+        node: node.to_owned(),
+        detail: format!("its action failed: {detail}"),
+    }
 }

@@ -29,7 +29,12 @@ impl NodeDriver<'_, '_> {
             return self.end_before_cordon(name, NodeResult::NotNeeded);
         }
         // The run ends, and its report must say what this node was waiting for.
-        let was_sent = |command| self.out.requests().get(Subject::command(name, command)).is_some();
+        let was_sent = |command| {
+            self.out
+                .requests()
+                .get(Subject::command(name, command))
+                .is_some()
+        };
         if view.is_retreating && COMMANDS_BEFORE_CORDON.into_iter().any(was_sent) {
             return self.end_before_cordon(name, NodeResult::LeftOver);
         }
@@ -52,7 +57,8 @@ impl NodeDriver<'_, '_> {
         }
         match self.ask_plugins(node, false) {
             // The write that the cache does not show may be one that gave up this slot.
-            Consent::Given if slots::has_unconfirmed_write(view.inputs.cluster, self.out.requests()) => {}
+            Consent::Given
+                if slots::has_unconfirmed_write(view.inputs.cluster, self.out.requests()) => {}
             Consent::Given => self.write(node, view.cordoned(node)),
             Consent::Pending(causes) => self.out.block_node(name, causes),
             // The one node that must go last would otherwise hold up all the others.
@@ -65,8 +71,12 @@ impl NodeDriver<'_, '_> {
         let view = self.view;
         !view.is_winding_down
             && !view.record.paused
-            && Admission::new(*view, view.slots.clone()).limit_blocker(node).is_none()
-            && objections::to_starting(view.inputs, node, view.spec, view.slots).causes.is_empty()
+            && Admission::new(*view, view.slots.clone())
+                .limit_blocker(node)
+                .is_none()
+            && objections::to_starting(view.inputs, node, view.spec, view.slots)
+                .causes
+                .is_empty()
     }
 
     fn provision(&mut self, name: &str) -> CommandState {
@@ -75,7 +85,10 @@ impl NodeDriver<'_, '_> {
         }
         // The command reports its own progress, so only a failure is a blocker.
         self.run_until_success(name, name, Command::Provision, |failure| {
-            Some(Cause::Provisioning { node: name.to_owned(), detail: failure? })
+            Some(Cause::Provisioning {
+                node: name.to_owned(),
+                detail: failure?,
+            })
         })
     }
 
@@ -88,7 +101,9 @@ impl NodeDriver<'_, '_> {
     fn put_back(&mut self, name: &str) -> SlotUse {
         self.out.board_mut().put_back(name);
         for command in COMMANDS_BEFORE_CORDON {
-            self.out.requests_mut().forget(Subject::command(name, command));
+            self.out
+                .requests_mut()
+                .forget(Subject::command(name, command));
         }
         SlotUse::Released
     }
@@ -99,7 +114,10 @@ impl NodeDriver<'_, '_> {
         let was_acted_on = node.cordoned && node.record.get().is_some_and(|record| record.touched);
         let candidate = Candidate {
             node: node.name.clone(),
-            slot: Some(SlotRef { roll: view.name().clone(), admitted: admitted.unwrap_or_default() }),
+            slot: Some(SlotRef {
+                roll: view.name().clone(),
+                admitted: admitted.unwrap_or_default(),
+            }),
             is_cordoned,
             is_out_of_service: was_acted_on && !view.inputs.has_pods_to_move(&node.name),
         };
@@ -107,9 +125,13 @@ impl NodeDriver<'_, '_> {
     }
 
     pub(super) fn drain(&mut self, taken: Taken) {
-        let Some(since) = self.enter_unless_called_off(taken, Stage::Draining) else { return };
+        let Some(since) = self.enter_unless_called_off(taken, Stage::Draining) else {
+            return;
+        };
         let give_up_at = deadline(since, self.view.spec.node_timeout);
-        let DrainState::Drained = self.move_pods_off(taken, give_up_at) else { return };
+        let DrainState::Drained = self.move_pods_off(taken, give_up_at) else {
+            return;
+        };
         if self.view.spec.lb_wait.is_none() {
             return self.begin_action(taken.node);
         }
@@ -119,11 +141,15 @@ impl NodeDriver<'_, '_> {
     }
 
     pub(super) fn leave_load_balancers(&mut self, taken: Taken, wait: Duration) {
-        let Some(since) = self.enter_unless_called_off(taken, Stage::LeavingLoadBalancers) else { return };
+        let Some(since) = self.enter_unless_called_off(taken, Stage::LeavingLoadBalancers) else {
+            return;
+        };
         let wait_end = after(since, wait);
         if !self.view.inputs.is_past(wait_end) {
             // A pod may arrive meanwhile, so the node's pods are listed again after the wait.
-            self.out.requests_mut().forget(Subject::pod_list(&taken.node.name));
+            self.out
+                .requests_mut()
+                .forget(Subject::pod_list(&taken.node.name));
             return self.out.wake_at(wait_end);
         }
         let give_up_at = deadline(wait_end, self.view.spec.node_timeout);
@@ -183,8 +209,11 @@ impl NodeDriver<'_, '_> {
     }
 
     fn is_being_released(&self, node: &Node) -> bool {
-        let Some(request) = self.out.requests().get(Subject::node(&node.name)) else { return false };
-        let removes_record = matches!(&request.step, Step::WriteNode { after, .. } if after.record.get().is_none());
+        let Some(request) = self.out.requests().get(Subject::node(&node.name)) else {
+            return false;
+        };
+        let removes_record =
+            matches!(&request.step, Step::WriteNode { after, .. } if after.record.get().is_none());
         removes_record && request.is_unconfirmed(&node.version)
     }
 

@@ -17,7 +17,8 @@ use crate::{
 const BATCH: usize = 20;
 
 pub(super) fn outcome(view: &RollView, board: &Board) -> Ending {
-    let unfinished = board.count(NodeResult::LeftOver) + board.failures() + board.pending_post_drains.len();
+    let unfinished =
+        board.count(NodeResult::LeftOver) + board.failures() + board.pending_post_drains.len();
     if view.record.abort {
         Ending::Aborted
     } else if unfinished == 0 {
@@ -32,7 +33,11 @@ pub(super) fn outcome(view: &RollView, board: &Board) -> Ending {
 }
 
 /// Edits the next batch of these nodes. It is done once there are none.
-pub(super) fn edit_nodes<'c>(out: &mut Outbox, nodes: impl Iterator<Item = &'c Arc<Node>>, edit: impl Fn(&mut Node)) -> CleanUp {
+pub(super) fn edit_nodes<'c>(
+    out: &mut Outbox,
+    nodes: impl Iterator<Item = &'c Arc<Node>>,
+    edit: impl Fn(&mut Node),
+) -> CleanUp {
     let mut state = CleanUp::Done;
     for node in nodes.take(BATCH) {
         let mut after = Node::clone(node);
@@ -45,7 +50,12 @@ pub(super) fn edit_nodes<'c>(out: &mut Outbox, nodes: impl Iterator<Item = &'c A
 }
 
 /// Removes what a roll that is over has left. It is done once only the roll's own Lease remains.
-pub(super) fn clean_up(inputs: &Inputs, out: &mut Outbox, spec: &RollSpec, slots: &SlotTable) -> CleanUp {
+pub(super) fn clean_up(
+    inputs: &Inputs,
+    out: &mut Outbox,
+    spec: &RollSpec,
+    slots: &SlotTable,
+) -> CleanUp {
     let (cluster, roll) = (inputs.cluster, &spec.roll);
     let has_done_record = |node: &&Arc<Node>| {
         let done = node.done.get(&roll.name).and_then(Stored::get);
@@ -59,9 +69,15 @@ pub(super) fn clean_up(inputs: &Inputs, out: &mut Outbox, spec: &RollSpec, slots
     }
 
     // A slot that the server has written late may show only now.
-    let is_used = |name: &str| cluster.node(name).is_some_and(|node| node.record_of(roll).is_some());
+    let is_used = |name: &str| {
+        cluster
+            .node(name)
+            .is_some_and(|node| node.record_of(roll).is_some())
+    };
     let mut wanted = slots.clone();
-    wanted.out.retain(|name, slot| slot.roll != roll.name || is_used(name));
+    wanted
+        .out
+        .retain(|name, slot| slot.roll != roll.name || is_used(name));
     if !slots::write(inputs, out, slots, &wanted).is_done() {
         return CleanUp::UnderWay;
     }
@@ -77,7 +93,11 @@ pub(super) fn report(inputs: &Inputs, board: &mut Board, roll: &RollRef, ending:
                 && matches!(record.phase, Phase::Failed | Phase::Abandoned)
                 && !board.has_ended(&node.name)
             {
-                board.record(&node.name, NodeResult::Failed, vec![Blocker::of_failure(&node.name, record)]);
+                board.record(
+                    &node.name,
+                    NodeResult::Failed,
+                    vec![Blocker::of_failure(&node.name, record)],
+                );
             }
         }
     }

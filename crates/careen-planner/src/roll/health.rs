@@ -8,7 +8,10 @@ use std::{
 use careen_model::{ClusterState, Daemon, Expect, Node, NodeRecord, Phase, Pod, Readiness, after};
 use jiff::Timestamp;
 
-use super::{heartbeat::{Heartbeat, Heartbeats}, view::RollView};
+use super::{
+    heartbeat::{Heartbeat, Heartbeats},
+    view::RollView,
+};
 use crate::{Cause, outbox::Outbox};
 
 /// A DaemonSet that has put no pod on a Ready node for this long is gone, or no longer wants the node.
@@ -20,7 +23,9 @@ pub(super) fn ready_daemons(cluster: &ClusterState, node: &Node) -> BTreeSet<Dae
 }
 
 pub(super) fn readiness_of_daemons(cluster: &ClusterState, node: &Node) -> Vec<Readiness> {
-    let daemons = cluster.pods_on(&node.name).filter(|pod| pod.daemon().is_some());
+    let daemons = cluster
+        .pods_on(&node.name)
+        .filter(|pod| pod.daemon().is_some());
     daemons.filter_map(|pod| pod.readiness()).collect()
 }
 
@@ -51,23 +56,35 @@ impl Recoveries {
             && matches!(record.phase, Phase::Acting | Phase::Acted)
             && node.boot_id == record.boot_id
         {
-            self.last_readiness.insert(node.name.clone(), readiness_of_daemons(cluster, node));
+            self.last_readiness
+                .insert(node.name.clone(), readiness_of_daemons(cluster, node));
         }
     }
 
-    pub(super) fn check(&mut self, view: &RollView, out: &mut Outbox, node: &Node, record: &NodeRecord, action_ended: Timestamp) -> Health {
+    pub(super) fn check(
+        &mut self,
+        view: &RollView,
+        out: &mut Outbox,
+        node: &Node,
+        record: &NodeRecord,
+        action_ended: Timestamp,
+    ) -> Health {
         let inputs = view.inputs;
         if let Some(cause) = self.await_node(view, out, node, record, action_ended) {
             self.ready_since.remove(&node.name);
             return Health::Unhealthy(vec![cause]);
         }
-        let since = *self.ready_since.entry(node.name.clone()).or_insert(inputs.now);
+        let since = *self
+            .ready_since
+            .entry(node.name.clone())
+            .or_insert(inputs.now);
         let patience_ends = after(since, DAEMON_PATIENCE);
         let min_ready_ends = after(since, view.spec.min_ready);
         out.wake_at(patience_ends);
         out.wake_at(min_ready_ends);
 
-        let causes = self.missing_daemons(inputs.cluster, node, record, inputs.is_past(patience_ends));
+        let causes =
+            self.missing_daemons(inputs.cluster, node, record, inputs.is_past(patience_ends));
         if causes.is_empty() && inputs.is_past(min_ready_ends) {
             Health::Healthy
         } else {
@@ -77,12 +94,21 @@ impl Recoveries {
 
     /// A node stays Ready for a while after its machine has gone down. So that condition proves
     /// nothing until the expected change shows.
-    fn await_node(&mut self, view: &RollView, out: &mut Outbox, node: &Node, record: &NodeRecord, action_ended: Timestamp) -> Option<Cause> {
+    fn await_node(
+        &mut self,
+        view: &RollView,
+        out: &mut Outbox,
+        node: &Node,
+        record: &NodeRecord,
+        action_ended: Timestamp,
+    ) -> Option<Cause> {
         let name = node.name.clone();
         let has_old_boot_id = node.boot_id == record.boot_id;
         match view.spec.action.expect() {
             Some(Expect::Replacement) => return Some(Cause::NotReplaced { node: name }),
-            Some(Expect::Reboot) if has_old_boot_id => return Some(Cause::NotRebooted { node: name }),
+            Some(Expect::Reboot) if has_old_boot_id => {
+                return Some(Cause::NotRebooted { node: name });
+            }
             _ => {}
         }
         if !node.ready {
@@ -98,10 +124,21 @@ impl Recoveries {
     }
 
     /// A blocker for each daemon that was ready before the cordon and is not now.
-    fn missing_daemons(&self, cluster: &ClusterState, node: &Node, record: &NodeRecord, is_patience_over: bool) -> Vec<Cause> {
+    fn missing_daemons(
+        &self,
+        cluster: &ClusterState,
+        node: &Node,
+        record: &NodeRecord,
+        is_patience_over: bool,
+    ) -> Vec<Cause> {
         let pods = || cluster.pods_on(&node.name);
-        let is_ready = |pod: &Pod| pod.is_serving() && !self.is_left_from_last_boot(pod, node, record, is_patience_over);
-        let ready: BTreeSet<_> = pods().filter(|pod| is_ready(pod)).filter_map(|pod| pod.daemon()).collect();
+        let is_ready = |pod: &Pod| {
+            pod.is_serving() && !self.is_left_from_last_boot(pod, node, record, is_patience_over)
+        };
+        let ready: BTreeSet<_> = pods()
+            .filter(|pod| is_ready(pod))
+            .filter_map(|pod| pod.daemon())
+            .collect();
         let mut causes = Vec::new();
         for daemon in record.daemons.difference(&ready) {
             let pod = pods().find(|pod| pod.daemon().as_ref() == Some(daemon));
@@ -110,20 +147,34 @@ impl Recoveries {
                 (None, Daemon::DaemonSet(_)) if is_patience_over => continue,
                 (None, Daemon::DaemonSet(key) | Daemon::StaticPod(key)) => key,
             };
-            causes.push(Cause::DaemonNotReady { node: node.name.clone(), daemon: key.clone() });
+            causes.push(Cause::DaemonNotReady {
+                node: node.name.clone(),
+                daemon: key.clone(),
+            });
         }
         causes
     }
 
     /// A pod's status outlasts a reboot, and the kubelet may report the node before its pods.
-    fn is_left_from_last_boot(&self, pod: &Pod, node: &Node, record: &NodeRecord, is_patience_over: bool) -> bool {
-        let Some(readiness) = pod.readiness() else { return false };
+    fn is_left_from_last_boot(
+        &self,
+        pod: &Pod,
+        node: &Node,
+        record: &NodeRecord,
+        is_patience_over: bool,
+    ) -> bool {
+        let Some(readiness) = pod.readiness() else {
+            return false;
+        };
         if node.boot_id == record.boot_id {
             return false;
         }
         // The kubelet may also report a pod first. So what showed under the old boot ID is
         // distrusted only until the kubelet has had time to correct it.
-        let was_seen_before = self.last_readiness.get(&node.name).is_some_and(|last| last.contains(&readiness));
+        let was_seen_before = self
+            .last_readiness
+            .get(&node.name)
+            .is_some_and(|last| last.contains(&readiness));
         record.ready_before.contains(&readiness) || (was_seen_before && !is_patience_over)
     }
 }

@@ -28,7 +28,12 @@ pub(super) struct Heartbeats(BTreeMap<String, Timestamp>);
 
 impl Heartbeats {
     /// Reads the node's Lease again and again until it has been renewed since the action.
-    pub(super) fn poll(&mut self, out: &mut Outbox, node: &str, action_ended: Timestamp) -> Heartbeat {
+    pub(super) fn poll(
+        &mut self,
+        out: &mut Outbox,
+        node: &str,
+        action_ended: Timestamp,
+    ) -> Heartbeat {
         if let Some(request) = out.requests().answered(Subject::heartbeat(node)) {
             match request.outcome() {
                 Some(Outcome::Heartbeat(Some(renewed))) => {
@@ -44,7 +49,12 @@ impl Heartbeats {
                 _ => {}
             }
         }
-        out.send(Step::ReadHeartbeat { node: node.to_owned() }, None);
+        out.send(
+            Step::ReadHeartbeat {
+                node: node.to_owned(),
+            },
+            None,
+        );
         Heartbeat::Awaited
     }
 }

@@ -43,7 +43,10 @@ pub(super) struct Takeover {
 
 impl RollLease {
     pub(super) fn to_abort() -> Self {
-        Self { aborts: true, ..Self::default() }
+        Self {
+            aborts: true,
+            ..Self::default()
+        }
     }
 
     pub(super) fn takeover(&self) -> Option<&Takeover> {
@@ -57,21 +60,34 @@ impl RollLease {
         }
     }
 
-    pub(super) fn acquire_or_renew<'a>(&mut self, inputs: &Inputs<'a>, out: &mut Outbox, spec: &RollSpec) -> Result<Standing<'a>, Halt> {
+    pub(super) fn acquire_or_renew<'a>(
+        &mut self,
+        inputs: &Inputs<'a>,
+        out: &mut Outbox,
+        spec: &RollSpec,
+    ) -> Result<Standing<'a>, Halt> {
         match inputs.cluster.roll_lease(&spec.roll.name) {
             Some(lease) if is_ours(inputs, lease) => self.renew(inputs, out, lease),
             other => self.acquire(inputs, out, spec, other),
         }
     }
 
-    fn renew<'a>(&mut self, inputs: &Inputs, out: &mut Outbox, lease: &'a Arc<Lease>) -> Result<Standing<'a>, Halt> {
+    fn renew<'a>(
+        &mut self,
+        inputs: &Inputs,
+        out: &mut Outbox,
+        lease: &'a Arc<Lease>,
+    ) -> Result<Standing<'a>, Halt> {
         self.has_seen_lease = true;
         let record = lease.readable_roll()?;
         self.has_held = true;
         let renew_at = after(lease.renewed, Lease::RENEWAL);
         out.wake_at(renew_at);
         if inputs.is_past(renew_at) {
-            let record = RollRecord { waiting: published_blockers(out.board()), ..record.clone() };
+            let record = RollRecord {
+                waiting: published_blockers(out.board()),
+                ..record.clone()
+            };
             write(inputs, out, lease, Some(inputs.holder), record);
             out.block_run_on(out.requests().refusal_of_lease(&lease.name));
         }
@@ -82,8 +98,16 @@ impl RollLease {
         Ok(Standing::Holding(lease, record))
     }
 
-    fn acquire(&mut self, inputs: &Inputs, out: &mut Outbox, spec: &RollSpec, lease: Option<&Arc<Lease>>) -> Result<Standing<'static>, Halt> {
-        let superseded = || Halt::Superseded { roll: spec.roll.name.clone() };
+    fn acquire(
+        &mut self,
+        inputs: &Inputs,
+        out: &mut Outbox,
+        spec: &RollSpec,
+        lease: Option<&Arc<Lease>>,
+    ) -> Result<Standing<'static>, Halt> {
+        let superseded = || Halt::Superseded {
+            roll: spec.roll.name.clone(),
+        };
         let name = Lease::name_for(&spec.roll.name);
         let subject = Subject::lease(&name);
         if let Some(ending) = self.leaving {
@@ -113,14 +137,29 @@ impl RollLease {
             None if should_exist && self.aborts => return Ok(Standing::Ended(Ending::Aborted)),
             None if should_exist => return Err(superseded()),
             None => {
-                let lease = Lease { name, ..Lease::default() };
-                write(inputs, out, &lease, Some(inputs.holder), self.first_record(inputs, spec));
+                let lease = Lease {
+                    name,
+                    ..Lease::default()
+                };
+                write(
+                    inputs,
+                    out,
+                    &lease,
+                    Some(inputs.holder),
+                    self.first_record(inputs, spec),
+                );
             }
         }
         Ok(Standing::Waiting)
     }
 
-    fn take_over(&mut self, inputs: &Inputs, out: &mut Outbox, spec: &RollSpec, lease: &Lease) -> Result<(), Halt> {
+    fn take_over(
+        &mut self,
+        inputs: &Inputs,
+        out: &mut Outbox,
+        spec: &RollSpec,
+        lease: &Lease,
+    ) -> Result<(), Halt> {
         let record = lease.readable_roll()?;
         if !self.aborts {
             spec.check_records(inputs.cluster)?;
@@ -133,15 +172,26 @@ impl RollLease {
             }
             if !inputs.is_past(sighting.expires) {
                 if self.aborts && !record.abort {
-                    let roll = Stored::Valid(RollRecord { abort: true, ..record.clone() });
-                    out.send(Step::WriteLease(Box::new(Lease { roll, ..lease.clone() })), Some(&lease.version));
+                    let roll = Stored::Valid(RollRecord {
+                        abort: true,
+                        ..record.clone()
+                    });
+                    out.send(
+                        Step::WriteLease(Box::new(Lease {
+                            roll,
+                            ..lease.clone()
+                        })),
+                        Some(&lease.version),
+                    );
                 }
                 out.wake_at(sighting.expires);
                 out.block_run(Cause::OtherHolder { roll, holder });
                 return Ok(());
             }
         }
-        self.takeover = Some(Takeover { from: lease.holder.clone() });
+        self.takeover = Some(Takeover {
+            from: lease.holder.clone(),
+        });
         let record = RollRecord {
             epoch: record.epoch.saturating_add(1),
             abort: record.abort || self.aborts,
@@ -195,12 +245,26 @@ impl RollLease {
 
     /// Records how the run ended. A roll that is over keeps its holder, who cleans up and calls
     /// [`Self::delete`]. Any other is left for the next run to take over.
-    pub(super) fn conclude(&mut self, inputs: &Inputs, out: &mut Outbox, lease: &Lease, record: &RollRecord, ending: Ending) {
+    pub(super) fn conclude(
+        &mut self,
+        inputs: &Inputs,
+        out: &mut Outbox,
+        lease: &Lease,
+        record: &RollRecord,
+        ending: Ending,
+    ) {
         let holder = is_over(ending).then_some(inputs.holder);
         self.leaving = (!is_over(ending)).then_some(ending);
         let report = out.board().report(ending);
-        let reasons = report.nodes.iter().filter_map(|node| Some(published(Some(&node.name), &node.blockers.first()?.cause)));
-        let record = RollRecord { outcome: Some(ending), waiting: reasons.take(MOST_PUBLISHED).collect(), ..record.clone() };
+        let reasons = report
+            .nodes
+            .iter()
+            .filter_map(|node| Some(published(Some(&node.name), &node.blockers.first()?.cause)));
+        let record = RollRecord {
+            outcome: Some(ending),
+            waiting: reasons.take(MOST_PUBLISHED).collect(),
+            ..record.clone()
+        };
         write(inputs, out, lease, holder, record);
     }
 
@@ -215,15 +279,32 @@ fn is_over(ending: Ending) -> bool {
     matches!(ending, Ending::Finished | Ending::Aborted)
 }
 
-fn write(inputs: &Inputs, out: &mut Outbox, lease: &Lease, holder: Option<&str>, record: RollRecord) {
-    let after = Lease { holder: holder.map(String::from), renewed: inputs.now, roll: Stored::Valid(record), ..lease.clone() };
+fn write(
+    inputs: &Inputs,
+    out: &mut Outbox,
+    lease: &Lease,
+    holder: Option<&str>,
+    record: RollRecord,
+) {
+    let after = Lease {
+        holder: holder.map(String::from),
+        renewed: inputs.now,
+        roll: Stored::Valid(record),
+        ..lease.clone()
+    };
     out.send(Step::WriteLease(Box::new(after)), Some(&lease.version));
 }
 
 fn published_blockers(board: &Board) -> Vec<Waiting> {
     let progress = board.progress();
-    let of_run = progress.blockers.iter().map(|blocker| published(None, &blocker.cause));
-    let of_nodes = progress.under_way.iter().filter_map(|row| Some(published(Some(&row.node), &row.blockers.first()?.cause)));
+    let of_run = progress
+        .blockers
+        .iter()
+        .map(|blocker| published(None, &blocker.cause));
+    let of_nodes = progress
+        .under_way
+        .iter()
+        .filter_map(|row| Some(published(Some(&row.node), &row.blockers.first()?.cause)));
     of_run.chain(of_nodes).take(MOST_PUBLISHED).collect()
 }
 

@@ -5,7 +5,10 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use careen_model::{Ending, HashMap, HashSet, Node, Phase, Pod, RollRecord, RollSpec};
 
-use crate::{Blocker, Cause, Disposition, NodeResult, board::Board, inputs::Inputs, may_surge, outbox::Outbox};
+use crate::{
+    Blocker, Cause, Disposition, NodeResult, board::Board, inputs::Inputs, may_surge,
+    outbox::Outbox,
+};
 
 #[derive(Default)]
 pub(super) struct Members {
@@ -47,7 +50,12 @@ pub(super) enum Tier {
 
 impl Members {
     /// The members that need nothing more get their result at once.
-    pub(super) fn enlist(inputs: &Inputs, board: &mut Board, spec: &RollSpec, record: &RollRecord) -> Self {
+    pub(super) fn enlist(
+        inputs: &Inputs,
+        board: &mut Board,
+        spec: &RollSpec,
+        record: &RollRecord,
+    ) -> Self {
         let mut members = Self::default();
         for node in inputs.cluster.nodes() {
             let is_member = node.is_done_in(&spec.roll.name, record)
@@ -59,7 +67,13 @@ impl Members {
             if let Some((result, blocker)) = result_at_start(node, spec, record) {
                 board.record(&node.name, result, Vec::from_iter(blocker));
             }
-            members.add(node, Rank { tier: tier_of(inputs, node), domain: spec.domain_of(node) });
+            members.add(
+                node,
+                Rank {
+                    tier: tier_of(inputs, node),
+                    domain: spec.domain_of(node),
+                },
+            );
         }
         board.total = members.by_name.len();
         members
@@ -67,8 +81,17 @@ impl Members {
 
     fn add(&mut self, node: &Node, rank: Rank) {
         *self.domain_sizes.entry(rank.domain.clone()).or_default() += 1;
-        self.queue.entry(rank.clone()).or_default().insert(node.name.clone());
-        self.by_name.insert(node.name.clone(), Member { uid: node.uid.clone(), rank });
+        self.queue
+            .entry(rank.clone())
+            .or_default()
+            .insert(node.name.clone());
+        self.by_name.insert(
+            node.name.clone(),
+            Member {
+                uid: node.uid.clone(),
+                rank,
+            },
+        );
     }
 
     pub(super) fn contains(&self, name: &str) -> bool {
@@ -81,7 +104,9 @@ impl Members {
 
     /// How many members are in this node's failure domain, the node included.
     pub(super) fn domain_size(&self, name: &str) -> usize {
-        let size = self.rank_of(name).and_then(|rank| self.domain_sizes.get(&rank.domain));
+        let size = self
+            .rank_of(name)
+            .and_then(|rank| self.domain_sizes.get(&rank.domain));
         size.copied().unwrap_or(1)
     }
 
@@ -96,14 +121,26 @@ impl Members {
 
     /// Ends the members that are done, and the pending ones that were deleted. `taken` are the
     /// nodes that have a slot or a record. Returns how many are newly done.
-    pub(super) fn note_departures(&mut self, inputs: &Inputs, out: &mut Outbox, spec: &RollSpec, record: &RollRecord, taken: &[String]) -> usize {
+    pub(super) fn note_departures(
+        &mut self,
+        inputs: &Inputs,
+        out: &mut Outbox,
+        spec: &RollSpec,
+        record: &RollRecord,
+        taken: &[String],
+    ) -> usize {
         let mut newly_done = 0;
         for name in self.follow_changed_nodes(inputs, spec, record) {
-            let Some(member) = self.by_name.get(&name) else { continue };
+            let Some(member) = self.by_name.get(&name) else {
+                continue;
+            };
             if out.board().has_ended(&name) {
                 continue;
             }
-            let exists = inputs.cluster.node(&name).is_some_and(|node| node.uid == member.uid);
+            let exists = inputs
+                .cluster
+                .node(&name)
+                .is_some_and(|node| node.uid == member.uid);
             if (exists && self.done.contains(&name)) || self.replaced.contains(&name) {
                 out.end_node(&name, NodeResult::Done, None);
                 newly_done += 1;
@@ -120,13 +157,20 @@ impl Members {
     }
 
     /// Returns the names of the nodes that are worth another look.
-    fn follow_changed_nodes(&mut self, inputs: &Inputs, spec: &RollSpec, record: &RollRecord) -> BTreeSet<String> {
+    fn follow_changed_nodes(
+        &mut self,
+        inputs: &Inputs,
+        spec: &RollSpec,
+        record: &RollRecord,
+    ) -> BTreeSet<String> {
         let cluster = inputs.cluster;
         let mut names = std::mem::take(&mut self.missing);
         for name in cluster.nodes_changed_since(self.seen_revision) {
             names.insert(name.clone());
             self.done.remove(name);
-            let done = cluster.node(name).and_then(|node| node.done_in(&spec.roll.name, &record.id));
+            let done = cluster
+                .node(name)
+                .and_then(|node| node.done_in(&spec.roll.name, &record.id));
             let Some(done) = done else { continue };
             self.done.insert(name.clone());
             if let Some(predecessor) = &done.replaces {
@@ -150,18 +194,33 @@ impl Members {
     }
 }
 
-fn result_at_start(node: &Node, spec: &RollSpec, roll: &RollRecord) -> Option<(NodeResult, Option<Blocker>)> {
+fn result_at_start(
+    node: &Node,
+    spec: &RollSpec,
+    roll: &RollRecord,
+) -> Option<(NodeResult, Option<Blocker>)> {
     let is_done = node.is_done_in(&spec.roll.name, roll);
     let own_record = node.record_of(&spec.roll);
     if let Some(record) = own_record.filter(|it| it.phase == Phase::Failed && spec.keeps_failures) {
-        Some((NodeResult::Failed, Some(Blocker::of_failure(&node.name, record))))
+        Some((
+            NodeResult::Failed,
+            Some(Blocker::of_failure(&node.name, record)),
+        ))
     } else if !is_done && own_record.is_none() && !spec.wants(node) {
         Some((NodeResult::NotNeeded, None))
     } else if roll.down_at_start.contains(&node.name) && own_record.is_none() {
         // One dead node must not keep the roll unfinished. Every later run of the same command
         // would then try only that node.
-        let cause = Cause::NotReady { node: node.name.clone() };
-        Some((NodeResult::Skipped, Some(Blocker { cause, since: roll.started })))
+        let cause = Cause::NotReady {
+            node: node.name.clone(),
+        };
+        Some((
+            NodeResult::Skipped,
+            Some(Blocker {
+                cause,
+                since: roll.started,
+            }),
+        ))
     } else if is_done || roll.outcome == Some(Ending::Finished) {
         Some((NodeResult::Done, None))
     } else {

@@ -8,8 +8,8 @@
 //! nodes their slots. From then on, `node_state` derives a node's state and `node_driver` advances
 //! it.
 
-mod after_action;
 mod admission;
+mod after_action;
 mod before_action;
 mod ending;
 mod health;

@@ -57,15 +57,25 @@ impl<'a> NodeDriver<'a, '_> {
 
             NodeState::Unconfirmed => {}
             NodeState::Deleted(slot) => return self.await_successor(name, slot),
-            NodeState::RemovingRebootPod(Taken { node, record }) => reboot::remove_pod(self.out, node, record),
+            NodeState::RemovingRebootPod(Taken { node, record }) => {
+                reboot::remove_pod(self.out, node, record)
+            }
             NodeState::Inherited(Taken { node, .. }, phase) => {
                 self.drainer.keep_surges_on(self.view.inputs, name);
                 self.write(node, self.view.in_phase(node, phase));
             }
             NodeState::UncordonedByOther(taken) => {
-                self.end(taken, NodeResult::LeftOver, Some(Cause::Uncordoned { node: name.to_owned() }));
+                self.end(
+                    taken,
+                    NodeResult::LeftOver,
+                    Some(Cause::Uncordoned {
+                        node: name.to_owned(),
+                    }),
+                );
             }
-            NodeState::UnderRepair(taken, cause) => self.end(taken, NodeResult::Failed, Some(cause)),
+            NodeState::UnderRepair(taken, cause) => {
+                self.end(taken, NodeResult::Failed, Some(cause))
+            }
             NodeState::GivingUp(taken) => self.give_up(taken),
             NodeState::Releasing(Taken { node, .. }) => self.write(node, node.released()),
             NodeState::Failed(taken) => return self.keep_cordoned(taken),
@@ -108,7 +118,12 @@ impl<'a> NodeDriver<'a, '_> {
     }
 
     /// Runs the gate about `node` until it succeeds. `shown_on` is the node whose slot this is.
-    pub(super) fn run_gate(&mut self, shown_on: &str, node: &str, command: Command) -> CommandState {
+    pub(super) fn run_gate(
+        &mut self,
+        shown_on: &str,
+        node: &str,
+        command: Command,
+    ) -> CommandState {
         let spec = self.view.spec;
         if !spec.has_gate {
             return CommandState::Succeeded;
@@ -122,26 +137,45 @@ impl<'a> NodeDriver<'a, '_> {
         }
         self.run_until_success(shown_on, node, command, |detail| {
             let is_news = detail.is_some() || !spec.gate_reports_progress;
-            is_news.then(|| Cause::Gate { node: node.to_owned(), detail })
+            is_news.then(|| Cause::Gate {
+                node: node.to_owned(),
+                detail,
+            })
         })
     }
 
     /// `blocker` gets the reason for the command's last failure, if it has had one.
-    pub(super) fn run_until_success(&mut self, shown_on: &str, node: &str, command: Command, blocker: impl FnOnce(Option<String>) -> Option<Cause>) -> CommandState {
+    pub(super) fn run_until_success(
+        &mut self,
+        shown_on: &str,
+        node: &str,
+        command: Command,
+        blocker: impl FnOnce(Option<String>) -> Option<Cause>,
+    ) -> CommandState {
         let failure = match self.out.requests().outcome(Subject::command(node, command)) {
             Some(Outcome::Done) => return CommandState::Succeeded,
             Some(Outcome::Failed(detail)) => Some(detail.clone()),
             _ => None,
         };
         self.out.block_node(shown_on, blocker(failure));
-        self.out.send(Step::Run { node: node.to_owned(), command }, None);
+        self.out.send(
+            Step::Run {
+                node: node.to_owned(),
+                command,
+            },
+            None,
+        );
         CommandState::Pending
     }
 
     pub(super) fn write(&mut self, node: &Arc<Node>, after: Node) {
         let name = &node.name;
         // An eviction that this write overtook would take a pod from a node that is back in service.
-        if let Some(cause) = self.out.requests().eviction_in_flight(self.view.inputs.cluster, name) {
+        if let Some(cause) = self
+            .out
+            .requests()
+            .eviction_in_flight(self.view.inputs.cluster, name)
+        {
             return self.out.block_run(cause);
         }
         // The executor sets the skip-remediation annotation on the node's Machine with each write.

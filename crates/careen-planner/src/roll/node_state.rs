@@ -59,7 +59,13 @@ pub(super) enum NodeState<'a> {
 }
 
 impl<'a> NodeState<'a> {
-    pub(super) fn of(view: &RollView<'a>, requests: &Requests, board: &Board, name: &str, slot: Option<&'a Slot>) -> Self {
+    pub(super) fn of(
+        view: &RollView<'a>,
+        requests: &Requests,
+        board: &Board,
+        name: &str,
+        slot: Option<&'a Slot>,
+    ) -> Self {
         // A new Node of the same name is not the one that the slot is for.
         let node = view.inputs.cluster.node(name);
         let Some(node) = node.filter(|node| slot.is_none_or(|slot| slot.uid == node.uid)) else {
@@ -67,26 +73,39 @@ impl<'a> NodeState<'a> {
         };
         match node.record_of(&view.spec.roll) {
             Some(record) => Self::of_taken(view, requests, board, Taken { node, record }),
-            None if requests.is_unconfirmed(Subject::node(name), &node.version) => Self::Unconfirmed,
+            None if requests.is_unconfirmed(Subject::node(name), &node.version) => {
+                Self::Unconfirmed
+            }
             None if board.has_ended(name) => Self::Done,
             None => Self::Provisioning(node),
         }
     }
 
     /// The first rule that applies decides.
-    pub(super) fn of_taken(view: &RollView, requests: &Requests, board: &Board, taken: Taken<'a>) -> Self {
+    pub(super) fn of_taken(
+        view: &RollView,
+        requests: &Requests,
+        board: &Board,
+        taken: Taken<'a>,
+    ) -> Self {
         let Taken { node, record } = taken;
         let result = board.result(&node.name);
         let is_inherited = record.epoch < view.record.epoch;
         let has_acted = matches!(record.phase, Phase::Acted | Phase::Uncordoned)
-            || requests.get(Subject::command(&node.name, Command::Action)).is_some();
+            || requests
+                .get(Subject::command(&node.name, Command::Action))
+                .is_some();
         let is_about_to_act = record.phase == Phase::Acting && !is_inherited;
         let is_rebooting = node.is_rebooting();
         // While no process held the roll, pods may have come to a node that has yet to reboot.
         let has_refilled = is_rebooting && is_inherited && view.inputs.has_pods_to_move(&node.name);
-        let needs_reboot_pod = is_rebooting && record.phase == Phase::Acted && !has_refilled && result.is_none();
+        let needs_reboot_pod =
+            is_rebooting && record.phase == Phase::Acted && !has_refilled && result.is_none();
 
-        if record.reboots && !needs_reboot_pod && !reboot::is_pod_removed(view.inputs, requests, node, record) {
+        if record.reboots
+            && !needs_reboot_pod
+            && !reboot::is_pod_removed(view.inputs, requests, node, record)
+        {
             Self::RemovingRebootPod(taken)
         } else if result == Some(NodeResult::Failed) {
             Self::Failed(taken)
@@ -104,7 +123,9 @@ impl<'a> NodeState<'a> {
             let phase = match record.phase {
                 _ if has_refilled => Phase::Cordoned,
                 // A node that came back too late is not rebooted again.
-                Phase::Failed if record.reboots && view.spec.action.reboot_pod().is_some() => Phase::Acted,
+                Phase::Failed if record.reboots && view.spec.action.reboot_pod().is_some() => {
+                    Phase::Acted
+                }
                 phase if has_acted => phase,
                 // Whatever else was not finished starts over with the check that the node is drained.
                 _ => Phase::Cordoned,

@@ -12,7 +12,9 @@ impl RollView<'_> {
     pub(super) fn cordoned(&self, node: &Node) -> Node {
         // A node that an aborted roll left cordoned is uncordoned by the roll that succeeds on it.
         let abandoned = node.record.get();
-        let mut undo = abandoned.map(|record| record.undo.clone()).unwrap_or_default();
+        let mut undo = abandoned
+            .map(|record| record.undo.clone())
+            .unwrap_or_default();
         undo.cordon |= !node.cordoned;
         let record = NodeRecord {
             roll: self.spec.roll.clone(),
@@ -27,7 +29,11 @@ impl RollView<'_> {
             ready_before: Vec::new(),
             failure: None,
         };
-        let mut after = Node { cordoned: true, record: Stored::Valid(record), ..node.clone() };
+        let mut after = Node {
+            cordoned: true,
+            record: Stored::Valid(record),
+            ..node.clone()
+        };
         for mark in AUTOSCALER_MARKS {
             after.mark(mark);
         }
@@ -36,7 +42,9 @@ impl RollView<'_> {
 
     pub(super) fn in_phase(&self, node: &Node, phase: Phase) -> Node {
         let mut after = node.clone();
-        let Some(record) = after.record.get_mut() else { return after };
+        let Some(record) = after.record.get_mut() else {
+            return after;
+        };
         let readiness = || health::readiness_of_daemons(self.inputs.cluster, node);
         match phase {
             Phase::Cordoned => record.reboots = false,
@@ -66,14 +74,25 @@ impl RollView<'_> {
     /// An abort leaves the node cordoned too, but lets autoscalers and other rolls have it.
     pub(super) fn failed(&self, node: &Node, failure: Option<String>) -> Node {
         let is_aborted = self.record.abort;
-        let mut after = self.in_phase(node, if is_aborted { Phase::Abandoned } else { Phase::Failed });
+        let mut after = self.in_phase(
+            node,
+            if is_aborted {
+                Phase::Abandoned
+            } else {
+                Phase::Failed
+            },
+        );
         if let Some(record) = after.record.get_mut() {
             record.undo.cordon |= !node.cordoned;
             record.failure = failure;
         }
         after.cordoned = true;
         for mark in AUTOSCALER_MARKS {
-            if is_aborted { after.unmark(mark) } else { after.mark(mark) }
+            if is_aborted {
+                after.unmark(mark)
+            } else {
+                after.mark(mark)
+            }
         }
         after
     }

@@ -2,10 +2,16 @@
 
 use std::sync::Arc;
 
-use careen_model::{ClusterState, Component, Node, Phase, RollSpec, SlotTable, Stored, between, format_duration};
+use careen_model::{
+    ClusterState, Component, Node, Phase, RollSpec, SlotTable, Stored, between, format_duration,
+};
 use jiff::Timestamp;
 
-use crate::{Cause, Disposition, disposition::disposition_deadlines, inputs::{Inputs, NextTime}};
+use crate::{
+    Cause, Disposition,
+    disposition::disposition_deadlines,
+    inputs::{Inputs, NextTime},
+};
 
 #[derive(Default)]
 pub(super) struct Objections {
@@ -15,10 +21,18 @@ pub(super) struct Objections {
 }
 
 /// Why this node may not be cordoned.
-pub(super) fn to_starting(inputs: &Inputs, node: &Node, spec: &RollSpec, slots: &SlotTable) -> Objections {
+pub(super) fn to_starting(
+    inputs: &Inputs,
+    node: &Node,
+    spec: &RollSpec,
+    slots: &SlotTable,
+) -> Objections {
     let cluster = inputs.cluster;
     if let Some(cause) = unavailability(node) {
-        return Objections { causes: vec![cause], recheck_at: None };
+        return Objections {
+            causes: vec![cause],
+            recheck_at: None,
+        };
     }
     // It gets a slot, and then ends at once as not needed.
     if spec.spares(node) {
@@ -36,7 +50,10 @@ pub(super) fn to_starting(inputs: &Inputs, node: &Node, spec: &RollSpec, slots: 
             }
         }
     }
-    Objections { causes, recheck_at: recheck_at.get() }
+    Objections {
+        causes,
+        recheck_at: recheck_at.get(),
+    }
 }
 
 /// Why no roll can take the node now.
@@ -44,15 +61,24 @@ fn unavailability(node: &Node) -> Option<Cause> {
     let name = node.name.clone();
     match &node.record {
         Stored::Unreadable(detail) => Some(unreadable(node, detail)),
-        Stored::Valid(record) if record.phase != Phase::Abandoned => Some(Cause::Owned { node: name, roll: record.roll.name.clone() }),
-        _ if node.is_being_removed() => Some(Cause::BeingRemoved { node: name, taint: node.removal_taint() }),
+        Stored::Valid(record) if record.phase != Phase::Abandoned => Some(Cause::Owned {
+            node: name,
+            roll: record.roll.name.clone(),
+        }),
+        _ if node.is_being_removed() => Some(Cause::BeingRemoved {
+            node: name,
+            taint: node.removal_taint(),
+        }),
         _ if !node.ready => Some(Cause::NotReady { node: name }),
         _ => None,
     }
 }
 
 fn unreadable(node: &Node, detail: &str) -> Cause {
-    Cause::UnreadableRecord { object: format!("node {}", node.name), detail: detail.to_owned() }
+    Cause::UnreadableRecord {
+        object: format!("node {}", node.name),
+        detail: detail.to_owned(),
+    }
 }
 
 fn closing_window(inputs: &Inputs, node: &Node, spec: &RollSpec) -> Option<Cause> {
@@ -61,7 +87,10 @@ fn closing_window(inputs: &Inputs, node: &Node, spec: &RollSpec) -> Option<Cause
     if between(inputs.now, window.closes) >= needed {
         return None;
     }
-    Some(Cause::Window { node: node.name.clone(), needs: format_duration(needed) })
+    Some(Cause::Window {
+        node: node.name.clone(),
+        needs: format_duration(needed),
+    })
 }
 
 /// Why the action must not run on this node. These also end the drain of a node that has started.
@@ -69,7 +98,10 @@ pub(super) fn to_the_action(cluster: &ClusterState, node: &Node, spec: &RollSpec
     let mut causes = Vec::from_iter(maintenance(node, spec));
     if spec.protects_local_volumes() {
         for claim in cluster.local_claims(node) {
-            causes.push(Cause::LocalVolume { node: node.name.clone(), claim: claim.clone() });
+            causes.push(Cause::LocalVolume {
+                node: node.name.clone(),
+                claim: claim.clone(),
+            });
         }
     }
     causes
@@ -78,44 +110,72 @@ pub(super) fn to_the_action(cluster: &ClusterState, node: &Node, spec: &RollSpec
 pub(super) fn maintenance(node: &Node, spec: &RollSpec) -> Option<Cause> {
     let (holder, reason) = match &node.maintenance {
         Stored::Unreadable(detail) => return Some(unreadable(node, detail)),
-        Stored::Valid(record) if !spec.is_for_maintenance => (format!("NodeMaintenance {}", record.name), record.reason.clone()),
+        Stored::Valid(record) if !spec.is_for_maintenance => (
+            format!("NodeMaintenance {}", record.name),
+            record.reason.clone(),
+        ),
         _ => (format!("the taint {}", node.maintenance_taint()?), None),
     };
-    Some(Cause::Maintenance { node: node.name.clone(), holder, reason })
+    Some(Cause::Maintenance {
+        node: node.name.clone(),
+        holder,
+        reason,
+    })
 }
 
 /// Why the other control-plane nodes could not carry the cluster without this one.
-pub(super) fn control_plane_trouble(cluster: &ClusterState, node: &Node, slots: &SlotTable) -> Option<Cause> {
+pub(super) fn control_plane_trouble(
+    cluster: &ClusterState,
+    node: &Node,
+    slots: &SlotTable,
+) -> Option<Cause> {
     if !node.is_control_plane() {
         return None;
     }
-    let members: Vec<_> = cluster.nodes().filter(|node| node.is_control_plane()).collect();
-    members.iter().filter(|other| other.name != node.name).find_map(|other| {
-        let detail = if !other.ready {
-            "is not Ready".to_owned()
-        } else if other.record.get().is_some() || slots.out.contains_key(&other.name) {
-            "is out".to_owned()
-        } else if other.maintenance != Stored::Absent || other.maintenance_taint().is_some() {
-            "is held for maintenance".to_owned()
-        } else if other.is_being_removed() {
-            "is being removed".to_owned()
-        } else {
-            let component = unready_component(cluster, other, &members)?;
-            format!("has no ready {} pod", component.name())
-        };
-        Some(Cause::ControlPlane { node: other.name.clone(), detail })
-    })
+    let members: Vec<_> = cluster
+        .nodes()
+        .filter(|node| node.is_control_plane())
+        .collect();
+    members
+        .iter()
+        .filter(|other| other.name != node.name)
+        .find_map(|other| {
+            let detail = if !other.ready {
+                "is not Ready".to_owned()
+            } else if other.record.get().is_some() || slots.out.contains_key(&other.name) {
+                "is out".to_owned()
+            } else if other.maintenance != Stored::Absent || other.maintenance_taint().is_some() {
+                "is held for maintenance".to_owned()
+            } else if other.is_being_removed() {
+                "is being removed".to_owned()
+            } else {
+                let component = unready_component(cluster, other, &members)?;
+                format!("has no ready {} pod", component.name())
+            };
+            Some(Cause::ControlPlane {
+                node: other.name.clone(),
+                detail,
+            })
+        })
 }
 
-fn unready_component(cluster: &ClusterState, node: &Node, members: &[&Arc<Node>]) -> Option<Component> {
+fn unready_component(
+    cluster: &ClusterState,
+    node: &Node,
+    members: &[&Arc<Node>],
+) -> Option<Component> {
     let has_etcd_nodes = members.iter().any(|member| member.has_etcd_role());
-    [Component::Etcd, Component::ApiServer].into_iter().find(|component| {
-        let pod_on = |member: &Node| cluster.pods_on(&member.name).find(|pod| component.is(pod));
-        if let Some(pod) = pod_on(node) {
-            return !pod.is_serving();
-        }
-        // Some distributions run it outside any pod. But if one member has the pod, every member
-        // of that role should.
-        node.should_run(*component, has_etcd_nodes) && members.iter().any(|member| pod_on(member).is_some())
-    })
+    [Component::Etcd, Component::ApiServer]
+        .into_iter()
+        .find(|component| {
+            let pod_on =
+                |member: &Node| cluster.pods_on(&member.name).find(|pod| component.is(pod));
+            if let Some(pod) = pod_on(node) {
+                return !pod.is_serving();
+            }
+            // Some distributions run it outside any pod. But if one member has the pod, every member
+            // of that role should.
+            node.should_run(*component, has_etcd_nodes)
+                && members.iter().any(|member| pod_on(member).is_some())
+        })
 }

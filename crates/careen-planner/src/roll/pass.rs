@@ -5,8 +5,21 @@ use std::collections::BTreeSet;
 use careen_model::{Ending, PendingPostDrain, Phase, RollSpec, SlotTable, after};
 use jiff::Timestamp;
 
-use super::{admission::Admission, ending, health::Recoveries, node_driver::{NodeDriver, SlotUse}, slots, steering, view::RollView};
-use crate::{Blocker, NodeResult, draining::Drainer, inputs::deadline, outbox::Outbox, plugins::{Plugins, RunEnd}};
+use super::{
+    admission::Admission,
+    ending,
+    health::Recoveries,
+    node_driver::{NodeDriver, SlotUse},
+    slots, steering,
+    view::RollView,
+};
+use crate::{
+    Blocker, NodeResult,
+    draining::Drainer,
+    inputs::deadline,
+    outbox::Outbox,
+    plugins::{Plugins, RunEnd},
+};
 
 /// Only so many reasons are shown for the nodes that cannot start, however many nodes those are.
 const MOST_REASONS: usize = 50;
@@ -55,9 +68,11 @@ impl<'a> Pass<'a, '_> {
         let slots_written = slots::write(inputs, self.out, self.view.slots, admission.slots());
         let is_idle = slots_written.is_done() && active.is_empty();
         if is_idle {
-            self.out.block_run_on(admission.all_reasons().take(MOST_REASONS).cloned());
+            self.out
+                .block_run_on(admission.all_reasons().take(MOST_REASONS).cloned());
         }
-        self.out.block_run_on(self.plugins.objections().take(MOST_PLUGIN_REASONS).cloned());
+        self.out
+            .block_run_on(self.plugins.objections().take(MOST_PLUGIN_REASONS).cloned());
 
         // Last, the run ends if nothing is under way and nothing more will start.
         self.time_plugin_refusals(&active, is_resting);
@@ -65,11 +80,17 @@ impl<'a> Pass<'a, '_> {
         let has_pending = admission.pending(self.out.board()).next().is_some();
         let is_winding_down = self.view.is_winding_down;
         let is_ending = is_idle && (is_winding_down || is_stuck || !has_pending);
-        let taints = steering::steer(&self.view, self.out, &admission, is_winding_down || is_ending);
+        let taints = steering::steer(
+            &self.view,
+            self.out,
+            &admission,
+            is_winding_down || is_ending,
+        );
 
         let roll = self.view.spec.roll.name.as_str();
+        let is_given_up = |pending: &PendingPostDrain| pending.roll() == Some(roll);
         let run_end = is_ending.then_some(RunEnd {
-            is_given_up: &|pending: &PendingPostDrain| pending.roll() == Some(roll),
+            is_given_up: &is_given_up,
             is_in_a_hurry: is_winding_down || (is_stuck && has_pending),
         });
         active.retain(|name| !self.out.board().has_ended(name));
@@ -90,15 +111,26 @@ impl<'a> Pass<'a, '_> {
     }
 
     /// Returns the slot table without the slots that were given up, and the nodes still under way.
-    fn advance_nodes<'n>(&mut self, taken: &'n [String], recoveries: &mut Recoveries) -> (SlotTable, Vec<&'n String>) {
+    fn advance_nodes<'n>(
+        &mut self,
+        taken: &'n [String],
+        recoveries: &mut Recoveries,
+    ) -> (SlotTable, Vec<&'n String>) {
         let draining: Vec<_> = taken.iter().filter(|name| self.may_drain(name)).collect();
-        self.drainer.set_draining_nodes(self.view.inputs, self.out, &draining);
+        self.drainer
+            .set_draining_nodes(self.view.inputs, self.out, &draining);
 
         let mut next_slots = self.view.slots.clone();
         let mut active = Vec::new();
         for name in taken {
             let slot = self.view.own_slot(self.view.slots, name);
-            let mut driver = NodeDriver { view: &self.view, out: self.out, drainer: self.drainer, plugins: self.plugins, recoveries };
+            let mut driver = NodeDriver {
+                view: &self.view,
+                out: self.out,
+                drainer: self.drainer,
+                plugins: self.plugins,
+                recoveries,
+            };
             match driver.advance(name, slot) {
                 SlotUse::Active => active.push(name),
                 SlotUse::Parked => {}
@@ -113,7 +145,10 @@ impl<'a> Pass<'a, '_> {
 
     fn may_drain(&self, name: &str) -> bool {
         let inputs = self.view.inputs;
-        let record = inputs.cluster.node(name).and_then(|node| node.record_of(&self.view.spec.roll));
+        let record = inputs
+            .cluster
+            .node(name)
+            .and_then(|node| node.record_of(&self.view.spec.roll));
         record.is_some_and(|it| matches!(it.phase, Phase::Cordoned | Phase::Drained))
             && !self.out.board().has_ended(name)
             && self.plugins.are_prepared_for(inputs, name)
@@ -121,13 +156,20 @@ impl<'a> Pass<'a, '_> {
 
     /// Sets the timer for `--pause-between`, and returns whether it is running.
     fn rest_between_nodes(&mut self) -> bool {
-        let Some(last_done) = self.timers.last_done else { return false };
+        let Some(last_done) = self.timers.last_done else {
+            return false;
+        };
         let end = after(last_done, self.view.spec.pause_between);
         self.out.wake_at(end);
         !self.view.inputs.is_past(end)
     }
 
-    fn admit(&mut self, next_slots: SlotTable, active: &[&String], is_resting: bool) -> Admission<'a> {
+    fn admit(
+        &mut self,
+        next_slots: SlotTable,
+        active: &[&String],
+        is_resting: bool,
+    ) -> Admission<'a> {
         // Plugins hear of a node that is back before the next one is chosen, because their answers
         // bear on the choice.
         let has_plugins = !self.view.inputs.policy.plugins.is_empty();
@@ -141,9 +183,22 @@ impl<'a> Pass<'a, '_> {
 
     /// Starts or stops the timer after which a roll gives up on plugins that refuse every node.
     fn time_plugin_refusals(&mut self, active: &[&String], is_resting: bool) {
-        let RollView { inputs, spec, record, .. } = self.view;
-        let has_begun = |name: &&String| inputs.cluster.node(name).is_none_or(|node| node.record_of(&spec.roll).is_some());
-        let is_refused = self.plugins.objections().next().is_some() && !is_resting && !record.paused && !active.iter().any(has_begun);
+        let RollView {
+            inputs,
+            spec,
+            record,
+            ..
+        } = self.view;
+        let has_begun = |name: &&String| {
+            inputs
+                .cluster
+                .node(name)
+                .is_none_or(|node| node.record_of(&spec.roll).is_some())
+        };
+        let is_refused = self.plugins.objections().next().is_some()
+            && !is_resting
+            && !record.paused
+            && !active.iter().any(has_begun);
         if is_refused || inputs.is_past(self.timers.refusal_timeout(spec)) {
             self.timers.refused_since.get_or_insert(inputs.now);
         } else {
@@ -154,7 +209,12 @@ impl<'a> Pass<'a, '_> {
     /// Starts or stops the timer for a roll in which no node can start. Returns whether the roll
     /// is to give up.
     fn time_stall(&mut self, admission: &Admission, is_idle: bool, is_resting: bool) -> bool {
-        let RollView { inputs, spec, record, .. } = self.view;
+        let RollView {
+            inputs,
+            spec,
+            record,
+            ..
+        } = self.view;
         if !is_idle || record.paused {
             self.timers.stalled = None;
             return false;
@@ -174,15 +234,26 @@ impl<'a> Pass<'a, '_> {
     }
 
     fn leave_pending_nodes_over(&mut self, admission: &mut Admission) {
-        let since = self.timers.stalled.as_ref().map_or(self.view.inputs.now, |(since, _)| *since);
+        let since = self
+            .timers
+            .stalled
+            .as_ref()
+            .map_or(self.view.inputs.now, |(since, _)| *since);
         let pending: Vec<_> = admission.pending(self.out.board()).collect();
         for node in pending {
             let mut causes = admission.take_reasons(&node.name);
             if causes.is_empty() {
                 causes = self.plugins.objections_to(&node.name);
             }
-            let blockers = causes.into_iter().map(|cause| Blocker { cause, since }).collect();
-            let result = if node.is_being_removed() { NodeResult::Skipped } else { NodeResult::LeftOver };
+            let blockers = causes
+                .into_iter()
+                .map(|cause| Blocker { cause, since })
+                .collect();
+            let result = if node.is_being_removed() {
+                NodeResult::Skipped
+            } else {
+                NodeResult::LeftOver
+            };
             self.out.board_mut().record(&node.name, result, blockers);
         }
     }

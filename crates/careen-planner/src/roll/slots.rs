@@ -12,7 +12,12 @@ use crate::{
 };
 
 /// The nodes that have a slot or a record of this roll. Those that went out first come first.
-pub(super) fn nodes_taken(cluster: &ClusterState, spec: &RollSpec, held: &RollRecord, slots: &SlotTable) -> Result<Vec<String>, Halt> {
+pub(super) fn nodes_taken(
+    cluster: &ClusterState,
+    spec: &RollSpec,
+    held: &RollRecord,
+    slots: &SlotTable,
+) -> Result<Vec<String>, Halt> {
     let mut since = BTreeMap::new();
     for (name, slot) in &slots.out {
         if slot.roll == spec.roll.name {
@@ -20,9 +25,13 @@ pub(super) fn nodes_taken(cluster: &ClusterState, spec: &RollSpec, held: &RollRe
         }
     }
     for node in cluster.unusual_nodes() {
-        let Some(record) = node.record_of(&spec.roll) else { continue };
+        let Some(record) = node.record_of(&spec.roll) else {
+            continue;
+        };
         if record.epoch > held.epoch {
-            return Err(Halt::Superseded { roll: spec.roll.name.clone() });
+            return Err(Halt::Superseded {
+                roll: spec.roll.name.clone(),
+            });
         }
         since.entry(&node.name).or_insert(record.since);
     }
@@ -37,7 +46,12 @@ pub(super) fn has_unconfirmed_write(cluster: &ClusterState, requests: &Requests)
 }
 
 /// A compare-and-swap. It is done once the cache shows the wanted table, and no write is unconfirmed.
-pub(super) fn write(inputs: &Inputs, out: &mut Outbox, stored: &SlotTable, wanted: &SlotTable) -> CleanUp {
+pub(super) fn write(
+    inputs: &Inputs,
+    out: &mut Outbox,
+    stored: &SlotTable,
+    wanted: &SlotTable,
+) -> CleanUp {
     let version = inputs.cluster.lease_version(Lease::SLOT_TABLE);
     if stored == wanted {
         out.check_unconfirmed_write(Subject::lease(Lease::SLOT_TABLE), version);
@@ -56,8 +70,14 @@ pub(super) fn write(inputs: &Inputs, out: &mut Outbox, stored: &SlotTable, wante
 
 /// The last roll to leave takes the shared Lease with it.
 pub(super) fn delete_if_empty(inputs: &Inputs, out: &mut Outbox) -> CleanUp {
-    let Some(lease) = inputs.cluster.lease(Lease::SLOT_TABLE) else { return CleanUp::Done };
-    if !lease.slot_table.get().is_some_and(|table| table.out.is_empty()) {
+    let Some(lease) = inputs.cluster.lease(Lease::SLOT_TABLE) else {
+        return CleanUp::Done;
+    };
+    if !lease
+        .slot_table
+        .get()
+        .is_some_and(|table| table.out.is_empty())
+    {
         return CleanUp::Done;
     }
     out.send(Step::DeleteLease(Arc::clone(lease)), Some(&lease.version));

@@ -21,11 +21,19 @@ pub(super) fn profile_of(cluster: &ClusterState, node: &Node) -> NodeProfile {
 
 /// The node whose done record says that it replaces `name`. Failing that, the oldest new and
 /// healthy node of the same kind that replaces no other.
-pub(super) fn find<'a>(view: &RollView<'a>, out: &mut Outbox, name: &str, slot: &Slot, recoveries: &mut Recoveries) -> Option<&'a Arc<Node>> {
+pub(super) fn find<'a>(
+    view: &RollView<'a>,
+    out: &mut Outbox,
+    name: &str,
+    slot: &Slot,
+    recoveries: &mut Recoveries,
+) -> Option<&'a Arc<Node>> {
     let inputs = view.inputs;
     let done_record = |node: &'a Node| node.done_in(view.name(), &view.record.id);
     let nodes = inputs.cluster.youngest_nodes_first();
-    let new_nodes: Vec<_> = nodes.take_while(|node| node.created > slot.newest_node).collect();
+    let new_nodes: Vec<_> = nodes
+        .take_while(|node| node.created > slot.newest_node)
+        .collect();
     for node in &new_nodes {
         if done_record(node).is_some_and(|done| done.replaces.as_deref() == Some(name)) {
             return Some(node);
@@ -41,10 +49,20 @@ pub(super) fn find<'a>(view: &RollView<'a>, out: &mut Outbox, name: &str, slot: 
             recoveries.successors_fit_since.remove(&node.uid);
             continue;
         }
-        let since = *recoveries.successors_fit_since.entry(node.uid.clone()).or_insert(inputs.now);
+        let since = *recoveries
+            .successors_fit_since
+            .entry(node.uid.clone())
+            .or_insert(inputs.now);
         // A new node has no pods at first, and so no unready ones.
-        let lacks_a_daemon = slot.profile.as_ref().is_some_and(|old| !old.daemons.is_subset(&profile.daemons));
-        let wait = if lacks_a_daemon { view.spec.min_ready.max(DAEMON_PATIENCE) } else { view.spec.min_ready };
+        let lacks_a_daemon = slot
+            .profile
+            .as_ref()
+            .is_some_and(|old| !old.daemons.is_subset(&profile.daemons));
+        let wait = if lacks_a_daemon {
+            view.spec.min_ready.max(DAEMON_PATIENCE)
+        } else {
+            view.spec.min_ready
+        };
         let healthy_at = after(since, wait);
         if inputs.is_past(healthy_at) {
             return Some(node);
@@ -58,7 +76,10 @@ fn is_alike(spec: &RollSpec, slot: &Slot, node: &Node) -> bool {
     let is_selected = matches!(spec.selection, Selection::Names(_)) || spec.selection.matches(node);
     let is_in_same_domain = spec.topology_key.is_none() || spec.domain_of(node) == slot.domain;
     let has_same_owner = slot.machine_owner.is_none() || node.machine_owner == slot.machine_owner;
-    let is_in_same_pool = slot.profile.as_ref().is_none_or(|old| old.labels == node.pool_labels());
+    let is_in_same_pool = slot
+        .profile
+        .as_ref()
+        .is_none_or(|old| old.labels == node.pool_labels());
     is_selected
         && is_in_same_domain
         && has_same_owner
@@ -70,7 +91,16 @@ fn is_alike(spec: &RollSpec, slot: &Slot, node: &Node) -> bool {
 /// Whether the node can take the pods of the one that is gone.
 fn is_fit(cluster: &ClusterState, slot: &Slot, node: &Node, profile: &NodeProfile) -> bool {
     // It may be one that a network driver removes once it runs, or one that reserves the node.
-    let has_new_taint = slot.profile.as_ref().is_some_and(|old| !profile.taints.is_subset(&old.taints));
-    let has_unready_daemon = cluster.pods_on(&node.name).any(|pod| pod.daemon().is_some() && !pod.is_serving());
-    node.ready && !node.cordoned && !node.is_being_removed() && !has_new_taint && !has_unready_daemon
+    let has_new_taint = slot
+        .profile
+        .as_ref()
+        .is_some_and(|old| !profile.taints.is_subset(&old.taints));
+    let has_unready_daemon = cluster
+        .pods_on(&node.name)
+        .any(|pod| pod.daemon().is_some() && !pod.is_serving());
+    node.ready
+        && !node.cordoned
+        && !node.is_being_removed()
+        && !has_new_taint
+        && !has_unready_daemon
 }

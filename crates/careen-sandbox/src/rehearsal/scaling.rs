@@ -2,7 +2,8 @@
 
 use std::time::Duration;
 
-use careen_plan::{Action, Assumptions, PodPolicy, RollSpec};
+use careen_forecast::Assumptions;
+use careen_model::{Action, PodPolicy, RollSpec};
 
 use crate::Delays;
 

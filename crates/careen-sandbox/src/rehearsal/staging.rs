@@ -3,7 +3,7 @@
 use std::{collections::HashMap, time::Duration};
 
 use careen_kube::{Client, EvictionVersion, Resource, Selectors, patiently};
-use careen_plan::some_of;
+use careen_planner::some_of;
 use futures::StreamExt;
 use serde::de::IgnoredAny;
 use serde_json::{Value, json};

@@ -7,8 +7,10 @@ use careen_cluster::{
     Changes, Cluster, Clusters, Draft, Error, Key, LARGEST_SPEC, Problems, Proposal, Secret,
     Strategy,
 };
-use careen_plan::{NodeResult, format_duration, input_name, read_text};
-use careen_roll::PluginSetup;
+use careen_executor::PluginSetup;
+use careen_input::{input_name, read_text};
+use careen_model::format_duration;
+use careen_planner::NodeResult;
 
 use serde_json::json;
 

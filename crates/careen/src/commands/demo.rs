@@ -3,9 +3,11 @@
 use std::time::Duration;
 
 use anyhow::Result;
+use careen_executor::Commands;
+use careen_forecast::{Assumptions, Forecast};
 use careen_kube::ConnectOptions;
-use careen_plan::{Assumptions, Forecast, Limit, PodPolicy, RollRef, RollSpec, Selection, some_of};
-use careen_roll::Commands;
+use careen_model::{Limit, PodPolicy, RollRef, RollSpec, Selection};
+use careen_planner::some_of;
 use careen_sandbox::{App, Delays, Lookup, NodeSpec, Programs, Referee, Sandbox, Verdict};
 use serde_json::json;
 
@@ -42,7 +44,7 @@ impl Invocation<'_> {
         let sandbox = sandbox?;
         let mut options = ConnectOptions::default();
         options.kubeconfig = Some(sandbox.kubeconfig());
-        let session = careen_roll::Session {
+        let session = careen_executor::Session {
             state_namespace: "kube-system".into(),
             ..self.session_for(&options).await?
         };
@@ -75,7 +77,7 @@ impl Invocation<'_> {
         };
         let plain = self
             .foresee(
-                prepared.fleet(),
+                prepared.cluster(),
                 &spec,
                 &as_kubectl,
                 &assumptions,

@@ -1,8 +1,10 @@
 //! `drain`, `cordon` and `uncordon`. Their standard output has kubectl's lines.
 
 use anyhow::{Context, Result};
-use careen_plan::{Debt, NodeResult, PodFate, none_if_zero};
-use careen_roll::{Cordoned, Session};
+use careen_executor::{Cordoned, Session};
+use careen_forecast::PodDisposition;
+use careen_model::{PendingPostDrain, none_if_zero};
+use careen_planner::NodeResult;
 use serde_json::json;
 
 use super::{invocation::Invocation, plugins::IfBroken};
@@ -74,7 +76,7 @@ impl Invocation<'_> {
             session.send_due_post_drains().await?;
             pending = session.pending_post_drains_for(&uncordoned).await?;
         }
-        let blockers: Vec<_> = pending.iter().map(Debt::blocker).collect();
+        let blockers: Vec<_> = pending.iter().map(PendingPostDrain::blocker).collect();
         self.ui.tell(summary::pending_post_drains(&blockers));
         self.ui
             .result(&json!({ "nodes": nodes, "owed": blockers }), Vec::new);
@@ -117,10 +119,17 @@ impl Invocation<'_> {
 
         let forecast = self.interruptibly(drain.dry_run()).await?;
         for node in &forecast.nodes {
-            let is_refused = node.pods.iter().any(|pod| pod.fate == PodFate::Refused)
+            let is_refused = node
+                .pods
+                .iter()
+                .any(|pod| pod.disposition == PodDisposition::Refused)
                 && node.result != NodeResult::Done;
             for pod in node.pods.iter().filter(|pod| {
-                !is_refused && matches!(pod.fate, PodFate::Surged | PodFate::Evicted { .. })
+                !is_refused
+                    && matches!(
+                        pod.disposition,
+                        PodDisposition::Surged | PodDisposition::Evicted { .. }
+                    )
             }) {
                 self.ui.kubectl_line(&format!(
                     "{} pod {}",

@@ -3,9 +3,9 @@
 use std::{cell::RefCell, sync::Arc, time::Duration};
 
 use anyhow::{Context, Result, anyhow};
+use careen_executor::{Adjustment, Machines, Plugins, Session};
 use careen_kube::{Client, ConnectOptions};
-use careen_plan::Pod;
-use careen_roll::{Adjustment, Machines, Plugins, Session};
+use careen_model::Pod;
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
 use crate::{

@@ -15,7 +15,7 @@ mod upkeep;
 use std::cell::RefCell;
 
 use anyhow::Result;
-use careen_roll::Adjustment;
+use careen_executor::Adjustment;
 use clap::CommandFactory;
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
@@ -76,8 +76,8 @@ async fn dispatch(this: &Invocation<'_>, command: Command) -> Result<Exit> {
             let session = this.session_with(&plugins, IfBroken::GoOn).await?;
             let abort = session.abort(roll.name.as_deref()).await?;
             ui.result(&abort, || summary::abort(&abort, session.client.now()));
-            let was_interrupted = abort.report.outcome == careen_plan::Ending::Interrupted;
-            let has_pending_post_drains = !abort.report.owed.is_empty();
+            let was_interrupted = abort.report.outcome == careen_model::Ending::Interrupted;
+            let has_pending_post_drains = !abort.report.pending_post_drains.is_empty();
             let only_found_held_pods = abort.roll.is_none() && !abort.still_held.is_empty();
             if was_interrupted || has_pending_post_drains || only_found_held_pods {
                 return Ok(Exit::Blocked);

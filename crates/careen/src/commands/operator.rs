@@ -4,9 +4,9 @@ use std::{sync::Arc, time::Duration};
 
 use anyhow::{Context, Result, anyhow};
 use careen_cluster::Event;
+use careen_executor::Webhook;
+use careen_model::Reboot;
 use careen_operator::{Sentinel, Settings};
-use careen_plan::Reboot;
-use careen_roll::Webhook;
 use serde_json::json;
 
 use super::invocation::Invocation;

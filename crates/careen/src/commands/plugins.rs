@@ -3,8 +3,8 @@
 use std::{io::Write, path::Path, sync::Arc};
 
 use anyhow::Result;
+use careen_executor::{PluginSetup, Session};
 use careen_plugin::host::{self, Verdict};
-use careen_roll::{PluginSetup, Session};
 use serde_json::json;
 
 use super::invocation::Invocation;

@@ -3,9 +3,11 @@
 use std::{io::BufWriter, path::Path, time::Duration};
 
 use anyhow::{Context, Result};
+use careen_executor::{Actor, Machines, Session, list_for_snapshot};
+use careen_forecast::{Listing, Snapshot};
+use careen_input::TextReader;
 use careen_kube::{ConnectOptions, RateLimit};
-use careen_plan::{Command, Listing, Outcome, Snapshot, TextReader};
-use careen_roll::{Actor, Machines, Session, list_for_snapshot};
+use careen_planner::{Command, Outcome};
 use careen_sandbox::{
     Sandbox,
     rehearsal::{self, ClusterCopy},
@@ -109,7 +111,7 @@ impl Invocation<'_> {
             rehearsal::as_rehearsed(flags.roll.spec("kube-system"), flags.roll.policy(), speed);
         let page = flags.report.prepare()?;
         let source = self.read_source(flags).await?;
-        spec.check_selection(&source.fleet)?;
+        spec.check_selection(&source.cluster)?;
 
         let ui = self.ui.clone();
         let binaries = rehearsal::nearest_binaries(source.kubernetes.as_deref(), move |at| {

@@ -7,11 +7,11 @@ use std::{
 };
 
 use anyhow::{Result, bail};
-use careen_plan::{
-    Answers, Assumptions, Fleet, Forecast, Job, PodPolicy, Report, RollSpec, Snapshot, forecast,
-    input_name,
-};
-use careen_roll::{Commands, PreparedRoll, Session};
+use careen_executor::{Commands, PreparedRoll, Session};
+use careen_forecast::{Answers, Assumptions, Forecast, Snapshot, forecast};
+use careen_input::input_name;
+use careen_model::{ClusterState, PodPolicy, RollSpec};
+use careen_planner::{Operation, Report};
 use jiff::Timestamp;
 use serde::Serialize;
 
@@ -108,7 +108,7 @@ impl Invocation<'_> {
         assumptions: Assumptions,
         asks: bool,
     ) -> Result<()> {
-        let answers = self.ask_plugins(session, spec, prepared.fleet()).await?;
+        let answers = self.ask_plugins(session, spec, prepared.cluster()).await?;
         let assumptions = Assumptions {
             answers,
             requests_a_second: session.client.rate_limit().qps(),
@@ -116,7 +116,7 @@ impl Invocation<'_> {
         };
         let forecast = self
             .foresee(
-                prepared.fleet(),
+                prepared.cluster(),
                 spec,
                 prepared.policy(),
                 &assumptions,
@@ -128,7 +128,7 @@ impl Invocation<'_> {
             ..Plan::new(
                 describe_cluster(session),
                 spec,
-                prepared.fleet(),
+                prepared.cluster(),
                 assumptions,
                 forecast,
             )
@@ -169,9 +169,9 @@ impl Invocation<'_> {
         &self,
         session: &Session,
         spec: &RollSpec,
-        fleet: &Fleet,
+        cluster: &ClusterState,
     ) -> Result<Answers> {
-        let nodes: Vec<_> = fleet
+        let nodes: Vec<_> = cluster
             .nodes()
             .filter(|node| spec.covers(node))
             .map(|node| node.name.clone())
@@ -185,31 +185,32 @@ impl Invocation<'_> {
     /// The forecast runs on a thread of its own, so that Ctrl-C is heard meanwhile.
     pub(super) async fn foresee(
         &self,
-        fleet: &Fleet,
+        cluster: &ClusterState,
         spec: &RollSpec,
         policy: &PodPolicy,
         assumptions: &Assumptions,
         now: Timestamp,
     ) -> Result<Forecast> {
-        let (fleet, job) = (fleet.clone(), Job::Roll(Box::new(spec.clone())));
+        let (cluster, job) = (cluster.clone(), Operation::Roll(Box::new(spec.clone())));
         let (policy, assumptions) = (policy.clone(), assumptions.clone());
-        let work =
-            tokio::task::spawn_blocking(move || forecast(&fleet, job, &policy, &assumptions, now));
+        let work = tokio::task::spawn_blocking(move || {
+            forecast(&cluster, job, &policy, &assumptions, now)
+        });
         self.showing_if_slow("Planning", work).await
     }
 
     pub(super) async fn plan(&self, flags: &RollFlags, files: &[PathBuf]) -> Result<Exit> {
         let (spec, mut policy) = (flags.spec(&self.connection.state_namespace), flags.policy());
         let mut assumptions = flags.assumptions();
-        let (cluster, now, fleet, unchecked) = if files.is_empty() {
+        let (cluster, now, cluster, unchecked) = if files.is_empty() {
             let session = self.session_with(&flags.plugins, IfBroken::Refuse).await?;
-            let fleet = self.interruptibly(session.look(&spec, &mut policy)).await?;
-            assumptions.answers = self.ask_plugins(&session, &spec, &fleet).await?;
+            let cluster = self.interruptibly(session.look(&spec, &mut policy)).await?;
+            assumptions.answers = self.ask_plugins(&session, &spec, &cluster).await?;
             assumptions.requests_a_second = session.client.rate_limit().qps();
             (
                 describe_cluster(&session),
                 session.client.now(),
-                fleet,
+                cluster,
                 Vec::new(),
             )
         } else {
@@ -224,8 +225,8 @@ impl Invocation<'_> {
                     Snapshot::default().with_files(&paths, &namespace)
                 }))
                 .await??;
-            spec.check_selection(&snapshot.fleet)?;
-            spec.check_records(&snapshot.fleet)?;
+            spec.check_selection(&snapshot.cluster)?;
+            spec.check_records(&snapshot.cluster)?;
             assumptions.requests_a_second = self
                 .connection
                 .options()
@@ -236,18 +237,18 @@ impl Invocation<'_> {
             let unchecked = snapshot.unchecked();
             (
                 names.join(", "),
-                snapshot.fleet.last_change(),
-                snapshot.fleet,
+                snapshot.cluster.last_change(),
+                snapshot.cluster,
                 unchecked,
             )
         };
         let forecast = self
-            .foresee(&fleet, &spec, &policy, &assumptions, now)
+            .foresee(&cluster, &spec, &policy, &assumptions, now)
             .await?;
         let plan = Plan {
             unchecked,
             plugins: policy.plugins,
-            ..Plan::new(cluster, &spec, &fleet, assumptions, forecast)
+            ..Plan::new(cluster, &spec, &cluster, assumptions, forecast)
         };
         self.ui.result(&plan, || plan.lines(self.ui.width()));
         Ok(Exit::after(plan.forecast.outcome, std::iter::empty()))

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use anyhow::{Result, anyhow};
 use careen_cluster::{Clusters, Error, Key, Watchers};
-use careen_plan::some_of;
+use careen_planner::some_of;
 use serde_json::json;
 
 use super::invocation::Invocation;

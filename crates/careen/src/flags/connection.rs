@@ -1,7 +1,7 @@
 use std::{ffi::OsString, path::PathBuf, time::Duration};
 
 use careen_kube::{ConnectOptions, RateLimit};
-use careen_plan::parse_duration;
+use careen_model::parse_duration;
 use clap::Args;
 
 // The rarer of kubectl's flags show only in the long help.
@@ -107,7 +107,7 @@ pub(crate) struct Connection {
 }
 
 /// kubectl takes a bare number here as seconds.
-fn request_timeout(text: &str) -> Result<Duration, careen_plan::ParseError> {
+fn request_timeout(text: &str) -> Result<Duration, careen_model::ParseError> {
     text.parse::<u32>()
         .map(|seconds| Duration::from_secs(seconds.into()))
         .or_else(|_| parse_duration(text))
@@ -177,7 +177,7 @@ impl Connection {
         ));
         options.request_timeout = self
             .request_timeout
-            .and_then(careen_plan::none_if_zero)
+            .and_then(careen_model::none_if_zero)
             .unwrap_or(options.request_timeout);
         options.page_size = self.chunk_size;
         options

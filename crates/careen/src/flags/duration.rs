@@ -1,6 +1,6 @@
 use std::{fmt, str::FromStr, time::Duration};
 
-use careen_plan::{ParseError, option_text, parse_duration};
+use careen_model::{ParseError, option_text, parse_duration};
 
 /// A duration that clap can both read and show, so that `--help` has the option's real default.
 #[derive(Clone, Copy)]

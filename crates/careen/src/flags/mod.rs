@@ -10,7 +10,7 @@ mod roll;
 
 use std::{path::PathBuf, time::Duration};
 
-use careen_plan::{Limit, Selection, Selector, parse_duration};
+use careen_model::{Limit, Selection, Selector, parse_duration};
 use clap::{Args, CommandFactory, FromArgMatches, Parser, Subcommand, ValueEnum};
 
 pub(crate) use self::{
@@ -222,11 +222,11 @@ enum DryRun {
 }
 
 impl CordonFlags {
-    pub(crate) fn dry_run(&self) -> Option<careen_roll::DryRun> {
+    pub(crate) fn dry_run(&self) -> Option<careen_executor::DryRun> {
         match self.dry_run {
             DryRun::None => None,
-            DryRun::Client => Some(careen_roll::DryRun::Client),
-            DryRun::Server => Some(careen_roll::DryRun::Server),
+            DryRun::Client => Some(careen_executor::DryRun::Client),
+            DryRun::Server => Some(careen_executor::DryRun::Server),
         }
     }
 }

@@ -1,6 +1,6 @@
 use std::{net::SocketAddr, path::PathBuf, time::Duration};
 
-use careen_plan::parse_duration;
+use careen_model::parse_duration;
 use clap::{Args, Subcommand};
 
 use super::PluginFlags;

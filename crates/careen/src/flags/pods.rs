@@ -1,6 +1,6 @@
 use std::time::Duration;
 
-use careen_plan::{PodOptions, PodPolicy, Selector, parse_duration};
+use careen_model::{PodOptions, PodPolicy, Selector, parse_duration};
 use clap::{Arg, ArgAction, Args, builder::BoolishValueParser};
 
 use super::duration::DurationFlag;

@@ -1,10 +1,11 @@
 use std::{path::PathBuf, time::Duration};
 
-use careen_plan::{
-    Action, ActionOptions, Assumptions, Expect, Limit, PodPolicy, Reboot, RollOptions, RollRef,
-    RollSpec, Selection, Selector, none_if_zero, parse_duration,
+use careen_executor::Commands;
+use careen_forecast::Assumptions;
+use careen_model::{
+    Action, ActionOptions, Expect, Limit, PodPolicy, Reboot, RollOptions, RollRef, RollSpec,
+    Selection, Selector, none_if_zero, parse_duration,
 };
-use careen_roll::Commands;
 use clap::{ArgGroup, Args, ValueEnum, builder::NonEmptyStringValueParser};
 
 use super::{Connection, PluginFlags, PodFlags, duration::DurationFlag};
@@ -41,7 +42,7 @@ pub(crate) struct RollFlags {
     #[arg(short, long)]
     pub(crate) yes: bool,
     /// The roll's name [default: made from the selection and the action]
-    #[arg(long, value_parser = careen_roll::check_name)]
+    #[arg(long, value_parser = careen_executor::check_name)]
     name: Option<String>,
 
     /// Only the nodes that need it, as the operator's agent reports
@@ -213,7 +214,7 @@ impl RollFlags {
         spec.roll.name = self
             .name
             .clone()
-            .unwrap_or_else(|| careen_roll::default_name(&spec, self.exec.as_deref()));
+            .unwrap_or_else(|| careen_executor::default_name(&spec, self.exec.as_deref()));
         spec
     }
 

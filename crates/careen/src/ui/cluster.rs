@@ -6,8 +6,8 @@ use careen_cluster::{
     Changes, Cluster, Event, Health, Key, PoolChange, ProviderName, Provisioning, Role, Status,
     Strategy,
 };
-use careen_plan::{NodeResult, Note, some_of};
-use careen_roll::Update;
+use careen_executor::Update;
+use careen_planner::{NodeResult, Note, some_of};
 use console::style;
 use jiff::Timestamp;
 

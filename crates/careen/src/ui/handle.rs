@@ -8,8 +8,8 @@ use std::{
     time::Duration,
 };
 
-use careen_plan::Forecast;
-use careen_roll::DryRun;
+use careen_executor::DryRun;
+use careen_forecast::Forecast;
 use console::{Term, style};
 use serde::Serialize;
 

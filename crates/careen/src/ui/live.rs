@@ -2,7 +2,9 @@
 
 use std::time::{Duration, Instant};
 
-use careen_plan::{Blocker, Forecast, NodeProgress, Progress, Stage, between, format_duration};
+use careen_forecast::Forecast;
+use careen_model::{between, format_duration};
+use careen_planner::{Blocker, NodeProgress, Progress, Stage};
 use console::{Term, style, truncate_str};
 use jiff::Timestamp;
 
@@ -156,7 +158,7 @@ impl Live {
 
 fn node_lines(node: &NodeProgress, width: usize, now: Timestamp) -> Vec<String> {
     let time = format_duration(between(node.since, now));
-    let left = if node.stage == Stage::Emptying {
+    let left = if node.stage == Stage::Draining {
         format!("  {} left", counted(node.pods_left, "pod"))
     } else {
         String::new()

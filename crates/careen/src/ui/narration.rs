@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use careen_plan::{NodeResult, Note, Stage};
-use careen_roll::Update;
+use careen_executor::Update;
+use careen_planner::{NodeResult, Note, Stage};
 use console::style;
 
 use super::{
@@ -84,7 +84,7 @@ impl Ui {
                     summary::styled_result(node.result)
                 )
             }
-            (Note::GivenBack { pod }, _) => format!("pod {pod} is its ReplicaSet's again"),
+            (Note::Reattached { pod }, _) => format!("pod {pod} is its ReplicaSet's again"),
             // The live view shows the rest.
             _ if is_live => return,
             (Note::Entered { node, stage }, Voice::Roll) if *stage != Stage::Admitted => {

@@ -2,7 +2,8 @@
 
 use std::{collections::BTreeMap, fmt, time::Duration};
 
-use careen_plan::{NodeResult, Report, format_duration};
+use careen_model::format_duration;
+use careen_planner::{NodeResult, Report};
 use maud::{DOCTYPE, Markup, PreEscaped, html};
 
 use super::{summary, text::counted};
@@ -231,7 +232,8 @@ fn duration(seconds: f64) -> String {
 
 #[cfg(test)]
 mod tests {
-    use careen_plan::{App, Key, Stage};
+    use careen_model::{App, Key};
+    use careen_planner::Stage;
 
     use super::*;
     use crate::timeline::Wait;
@@ -252,7 +254,7 @@ mod tests {
             seconds: 10.0,
             nodes: vec![NodeLine {
                 name: odd(),
-                stages: vec![(0.0, Stage::Emptying)],
+                stages: vec![(0.0, Stage::Draining)],
                 end: None,
             }],
             apps: vec![app],

@@ -2,10 +2,11 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
-use careen_plan::{
-    Assumptions, Ending, Fleet, Forecast, Limit, Misfit, NodeForecast, NodeResult, PodFate,
-    RollSpec, Stay, Unchecked, WorkFate, format_duration, some_of,
+use careen_forecast::{
+    Assumptions, Forecast, NodeForecast, PodDisposition, Unchecked, WorkDisposition,
 };
+use careen_model::{ClusterState, Ending, Limit, Misfit, RollSpec, format_duration};
+use careen_planner::{NodeResult, Stay, some_of};
 use console::style;
 use serde::Serialize;
 
@@ -39,9 +40,9 @@ pub(crate) struct LeftOut {
 }
 
 impl LeftOut {
-    fn of(spec: &RollSpec, fleet: &Fleet) -> Self {
+    fn of(spec: &RollSpec, cluster: &ClusterState) -> Self {
         let names = |is_virtual| {
-            spec.left_out(fleet)
+            spec.left_out(cluster)
                 .filter(move |node| node.is_virtual() == is_virtual)
                 .map(|node| node.name.clone())
         };
@@ -67,11 +68,11 @@ impl Plan {
     pub(crate) fn new(
         cluster: String,
         spec: &RollSpec,
-        fleet: &Fleet,
+        cluster: &ClusterState,
         assumptions: Assumptions,
         forecast: Forecast,
     ) -> Self {
-        let earlier = spec.check_records(fleet).ok().flatten();
+        let earlier = spec.check_records(cluster).ok().flatten();
         Self {
             version: 1,
             cluster,
@@ -81,7 +82,7 @@ impl Plan {
                 .max_unavailable
                 .or(earlier.map(|record| record.max_unavailable))
                 .unwrap_or_default(),
-            left_out: LeftOut::of(spec, fleet),
+            left_out: LeftOut::of(spec, cluster),
             plugins: Vec::new(),
             assumptions,
             unchecked: Vec::new(),
@@ -142,7 +143,8 @@ impl Plan {
 
     fn pods_cut_short(&self) -> usize {
         let work = self.forecast.work.iter();
-        work.filter(|work| work.fate == WorkFate::CutShort).count()
+        work.filter(|work| work.disposition == WorkDisposition::CutShort)
+            .count()
     }
 
     fn time(&self, blocked_nodes: usize) -> String {
@@ -222,10 +224,10 @@ pub(crate) fn problems(forecast: &Forecast) -> Vec<String> {
         )
     });
     let work = forecast.work.iter().map(|work| {
-        let disposition = match work.fate {
-            WorkFate::Awaited => "is waited for",
-            WorkFate::GivenTime => "is cut short if it outlasts --finish-wait",
-            WorkFate::CutShort => "is cut short; --finish-wait gives it time",
+        let disposition = match work.disposition {
+            WorkDisposition::Awaited => "is waited for",
+            WorkDisposition::GivenTime => "is cut short if it outlasts --finish-wait",
+            WorkDisposition::CutShort => "is cut short; --finish-wait gives it time",
         };
         format!("  {} on {}: {disposition}", work.pod, work.node)
     });
@@ -241,7 +243,11 @@ pub(crate) fn problems(forecast: &Forecast) -> Vec<String> {
         section("Work that runs to completion", work),
         section(
             "Blockers",
-            [blockers, summary::pending_post_drains(&forecast.owed)].concat(),
+            [
+                blockers,
+                summary::pending_post_drains(&forecast.pending_post_drains),
+            ]
+            .concat(),
         ),
     ]
     .concat()
@@ -250,12 +256,14 @@ pub(crate) fn problems(forecast: &Forecast) -> Vec<String> {
 fn pods(node: &NodeForecast, width: usize) -> Vec<String> {
     let mut groups = BTreeMap::<_, Vec<String>>::new();
     for pod in &node.pods {
-        let group = match &pod.fate {
-            PodFate::Refused => (0, "refused", String::new()),
-            PodFate::Awaited => (0, "awaited", String::new()),
-            PodFate::Surged => (1, "surged", String::new()),
-            PodFate::Evicted { reason } => (2, "evicted", format!("({reason})")),
-            PodFate::Stays { reason } => (3, "stays", format!("({})", describe_stay(*reason))),
+        let group = match &pod.disposition {
+            PodDisposition::Refused => (0, "refused", String::new()),
+            PodDisposition::Awaited => (0, "awaited", String::new()),
+            PodDisposition::Surged => (1, "surged", String::new()),
+            PodDisposition::Evicted { reason } => (2, "evicted", format!("({reason})")),
+            PodDisposition::Stays { reason } => {
+                (3, "stays", format!("({})", describe_stay(*reason)))
+            }
         };
         groups.entry(group).or_default().push(pod.pod.to_string());
     }

@@ -1,7 +1,7 @@
 //! The results of `careen plugin`, as text.
 
+use careen_executor::FoundPlugin;
 use careen_plugin::host::{Finding, Verdict};
-use careen_roll::FoundPlugin;
 use console::style;
 
 pub(crate) fn list(plugins: &[FoundPlugin]) -> Vec<String> {

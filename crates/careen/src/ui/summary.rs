@@ -2,8 +2,11 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
-use careen_plan::{Blocker, Ending, NodeResult, Phase, Report, between, format_duration, some_of};
-use careen_roll::{Abort, DetachedPod, NodeStatus, PostDrainStatus, RollState, RollStatus, Status};
+use careen_executor::{
+    Abort, DetachedPod, NodeStatus, PostDrainStatus, RollState, RollStatus, Status,
+};
+use careen_model::{Ending, Phase, between, format_duration};
+use careen_planner::{Blocker, NodeResult, Report, some_of};
 use console::{StyledObject, style};
 use jiff::Timestamp;
 
@@ -102,7 +105,7 @@ fn unfinished_in(report: &Report) -> Vec<String> {
             .iter()
             .map(|node| (&node.name, node.result, &node.blockers)),
     );
-    [nodes, pending_post_drains(&report.owed)].concat()
+    [nodes, pending_post_drains(&report.pending_post_drains)].concat()
 }
 
 pub(crate) fn rehearsal(report: &Report, seconds: f64) -> Vec<String> {
@@ -174,9 +177,11 @@ pub(crate) fn abort(abort: &Abort, now: Timestamp) -> Vec<String> {
         Some(name) if failed.clone().count() > 0 => {
             format!("Roll {name} was aborted. These nodes stay cordoned:")
         }
-        Some(name) if !abort.report.owed.is_empty() => format!("Roll {name} was aborted, but:"),
+        Some(name) if !abort.report.pending_post_drains.is_empty() => {
+            format!("Roll {name} was aborted, but:")
+        }
         Some(name) => format!("Roll {name} was aborted, and everything is put back."),
-        None if abort.still_held.is_empty() && abort.report.owed.is_empty() => {
+        None if abort.still_held.is_empty() && abort.report.pending_post_drains.is_empty() => {
             "There is no roll. What earlier runs had left is cleaned up.".into()
         }
         None => "There is no roll.".into(),
@@ -185,7 +190,7 @@ pub(crate) fn abort(abort: &Abort, now: Timestamp) -> Vec<String> {
     lines.extend(unfinished(
         failed.map(|node| (&node.name, node.result, &node.blockers)),
     ));
-    lines.extend(pending_post_drains(&abort.report.owed));
+    lines.extend(pending_post_drains(&abort.report.pending_post_drains));
     if !abort.still_held.is_empty() {
         lines.push("Other runs' detached pods are left alone until their holder expires:".into());
         lines.extend(abort.still_held.iter().map(|pod| detached_pod(pod, now)));
@@ -272,11 +277,11 @@ pub(crate) fn roll_status(roll: &RollStatus, now: Timestamp) -> Vec<String> {
 
 fn node_status(node: &NodeStatus, now: Timestamp) -> String {
     let phase = match node.phase {
-        Phase::Closed => "draining",
-        Phase::Emptied => "leaving load balancers",
+        Phase::Cordoned => "draining",
+        Phase::Drained => "leaving load balancers",
         Phase::Acting => "acting",
         Phase::Acted => "recovering",
-        Phase::Opened => "at the gate",
+        Phase::Uncordoned => "at the gate",
         Phase::Failed | Phase::Abandoned => "failed",
     };
     let why = node

@@ -3,8 +3,8 @@
 use std::fmt::Debug;
 
 use careen_kube::{Informers, Resource, Selectors};
-use careen_plan::{
-    Attachment, Budget, Claim, Kind, Lease, Node, Pod, Service, Volume, WatchedKind, Workload,
+use careen_model::{
+    Attachment, Claim, Kind, Lease, Node, Pdb, Pod, Service, Volume, WatchedKind, Workload,
 };
 use careen_sandbox::{App, Lookup};
 use jiff::Timestamp;
@@ -28,7 +28,7 @@ async fn assert_the_same_in_both_formats<T: Kind + PartialEq + Debug>(
 ) {
     let (late, fields) = (
         Informers::new(pool.client.clone()),
-        careen_roll::fields_of(kind_of(&resource)),
+        careen_executor::fields_of(kind_of(&resource)),
     );
     let [watched, listed] = [early, &late]
         .map(|informers| informers.slim_informer::<T>(resource.clone(), selectors.clone(), fields));
@@ -60,7 +60,7 @@ async fn protobuf_gives_the_fleet_just_what_json_does() {
         .slim_informer::<Pod>(
             pods.clone(),
             all.clone(),
-            careen_roll::fields_of(WatchedKind::Pod),
+            careen_executor::fields_of(WatchedKind::Pod),
         )
         .synced()
         .await
@@ -212,7 +212,7 @@ async fn protobuf_gives_the_fleet_just_what_json_does() {
         all.clone(),
     )
     .await;
-    assert_the_same_in_both_formats::<careen_plan::BatchJob>(&pool, &early, jobs, all.clone())
+    assert_the_same_in_both_formats::<careen_model::BatchJob>(&pool, &early, jobs, all.clone())
         .await;
     for name in [volume, "formats-local", "formats-host-path"] {
         assert_the_same_in_both_formats::<Volume>(

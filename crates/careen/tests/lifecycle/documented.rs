@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use careen_cluster::Draft;
-use careen_roll::PluginSetup;
+use careen_executor::PluginSetup;
 use serde_json::{Value, json};
 
 use crate::{

@@ -13,7 +13,8 @@ mod workloads;
 
 use std::collections::BTreeMap;
 
-use careen_plan::{App, Snapshot};
+use careen_forecast::Snapshot;
+use careen_model::App;
 use jiff::Timestamp;
 use serde_json::{Value, json};
 

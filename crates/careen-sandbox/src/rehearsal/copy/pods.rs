@@ -1,6 +1,6 @@
 //! The sandbox's copies of pods.
 
-use careen_plan::{DETACHED_LABEL, Pod, between};
+use careen_model::{DETACHED_LABEL, Pod, between};
 use jiff::{SignedDuration, Timestamp};
 use serde_json::{Value, json};
 

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use careen_plan::{Snapshot, Startups};
+use careen_forecast::{Snapshot, Startups};
 use jiff::Timestamp;
 use serde_json::Value;
 
@@ -25,7 +25,7 @@ impl<'a> Source<'a> {
     pub(super) fn new(snapshot: &'a Snapshot, speed: f64, now: Timestamp) -> Self {
         let mut source = Self {
             objects: snapshot.objects.as_ref().unwrap_or(&NO_OBJECTS),
-            startups: Startups::of(&snapshot.fleet),
+            startups: Startups::of(&snapshot.cluster),
             priority_classes: BTreeSet::new(),
             speed,
             now,

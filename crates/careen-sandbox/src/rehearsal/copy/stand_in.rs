@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use careen_plan::{App, Key};
+use careen_model::{App, Key};
 use serde_json::{Value, json};
 
 use super::{

@@ -1,0 +1,151 @@
+//! Tells a node's story in Kubernetes Events, for `kubectl describe node`.
+
+use std::{sync::Arc, time::Duration};
+
+use careen_kube::{Client, Resource};
+use careen_planner::{NodeResult, Note, Stage};
+use futures::{FutureExt, future::join};
+use jiff::Timestamp;
+use serde::de::IgnoredAny;
+use serde_json::{Value, json};
+use tokio::{
+    sync::Semaphore,
+    task::JoinSet,
+    time::{sleep, timeout},
+};
+
+/// The API server's limit for a message.
+const LONGEST_MESSAGE: usize = 1024;
+/// No more than these are ever ahead of an eviction in the rate limit's queue.
+const LANES: u8 = 8;
+/// Past these, an Event is dropped. Blockers come by the hundred, and must not bury the stages.
+const MOST_STAGES: usize = 2000;
+const MOST_BLOCKERS: usize = 100;
+const TIME_FOR_THE_LAST: Duration = Duration::from_secs(2);
+
+/// An Event is not worth failing or waiting for. Together they take half of the rate limit at most.
+pub(crate) struct Publisher {
+    client: Client,
+    run: String,
+    lanes: Arc<Semaphore>,
+    stages: JoinSet<()>,
+    blockers: JoinSet<()>,
+}
+
+impl Publisher {
+    /// `run` is "drain", or the roll by its name.
+    pub(crate) fn new(client: Client, run: String) -> Self {
+        let lanes = Arc::new(Semaphore::new(LANES.into()));
+        Self {
+            client,
+            run,
+            lanes,
+            stages: JoinSet::new(),
+            blockers: JoinSet::new(),
+        }
+    }
+
+    pub(crate) fn publish(&mut self, note: &Note, now: Timestamp) {
+        let (unsent, most) = match note {
+            Note::Blocked { .. } => (&mut self.blockers, MOST_BLOCKERS),
+            _ => (&mut self.stages, MOST_STAGES),
+        };
+        while unsent.try_join_next().is_some() {}
+        if let Some(event) = event_for(note, &self.run, now).filter(|_| unsent.len() < most) {
+            unsent.spawn(send(self.client.clone(), Arc::clone(&self.lanes), event));
+        }
+    }
+
+    /// No eviction is left to wait behind them, so the rest go at once.
+    pub(crate) async fn finish(self) {
+        self.lanes.close();
+        let _ = timeout(
+            TIME_FOR_THE_LAST,
+            join(self.stages.join_all(), self.blockers.join_all()),
+        )
+        .await;
+    }
+}
+
+async fn send(client: Client, lanes: Arc<Semaphore>, event: Value) {
+    let lane = lanes.acquire_owned().await;
+    let rested = sleep(Duration::from_secs_f64(
+        2.0 * f64::from(LANES) / client.rate_limit().qps(),
+    ));
+    if let Err(error) = client
+        .create::<IgnoredAny>(&Resource::EVENTS.in_namespace("default"), &event)
+        .await
+    {
+        tracing::debug!(%error, "cannot publish an Event");
+    }
+    // Apart from this task, so that the end of a run does not wait for it.
+    tokio::spawn(rested.map(|()| drop(lane)));
+}
+
+fn event_for(note: &Note, run: &str, now: Timestamp) -> Option<Value> {
+    let (node, is_normal, reason, detail) = match note {
+        Note::Entered {
+            node,
+            stage: Stage::Draining,
+        } => (node, true, "Draining", "cordoned; moving its pods".into()),
+        Note::Entered {
+            node,
+            stage: Stage::Acting,
+        } => (
+            node,
+            true,
+            "ActionStarted",
+            "empty; running the action".into(),
+        ),
+        Note::Entered {
+            node,
+            stage: Stage::Recovering,
+        } => (
+            node,
+            true,
+            "ActionFinished",
+            "waiting for it to be healthy".into(),
+        ),
+        Note::Blocked {
+            node: Some(node),
+            blocker,
+        } => (node, false, "Blocked", blocker.cause.to_string()),
+        Note::Ended(report) => {
+            let why = report
+                .blockers
+                .first()
+                .map(|blocker| blocker.cause.to_string());
+            match report.result {
+                NodeResult::Done => (&report.name, true, "Done", "done".into()),
+                NodeResult::LeftOver => (
+                    &report.name,
+                    false,
+                    "GivenUp",
+                    why.unwrap_or("stopped".into()),
+                ),
+                NodeResult::Failed => (
+                    &report.name,
+                    false,
+                    "Failed",
+                    why.unwrap_or("failed".into()),
+                ),
+                NodeResult::Gone | NodeResult::Skipped | NodeResult::NotNeeded => return None,
+            }
+        }
+        _ => return None,
+    };
+    let message = format!("{run}: {detail}");
+    let time = format!("{now:.0}");
+    Some(json!({
+        "metadata": { "generateName": "careen." },
+        // kubelets use the name as the UID, and so that is what every kubectl looks for.
+        "involvedObject": { "kind": "Node", "name": node, "uid": node },
+        "type": if is_normal { "Normal" } else { "Warning" },
+        "reason": reason,
+        "message": message[..message.floor_char_boundary(LONGEST_MESSAGE)],
+        "source": { "component": "careen" },
+        "firstTimestamp": time,
+        "lastTimestamp": time,
+        "count": 1,
+    }))
+}

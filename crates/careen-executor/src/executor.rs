@@ -1,0 +1,138 @@
+//! The loop round the planner: ask, do, feed back.
+
+use std::{pin::pin, time::Duration};
+
+use careen_model::{PodPolicy, between};
+use careen_planner::{LeaseState, Operation, Planner, Report};
+use futures::{StreamExt, stream::FuturesUnordered};
+use tokio::time::{Instant, timeout};
+
+use crate::{
+    Actor, Error, Result, Update, events::Publisher, holder, perform::Performer, view::View,
+    watchdog::Watchdog,
+};
+
+/// Timers do not run while a laptop sleeps, but the planner's clock does.
+const LONGEST_SLEEP: Duration = Duration::from_secs(1);
+/// Changes come in bursts, and one reconcile pass serves all that arrive within this.
+const SHORTEST_SLEEP: Duration = Duration::from_millis(5);
+/// No reconcile pass runs meanwhile, and a pod's mark may have only 45 s left.
+const TIME_TO_WIDEN: Duration = Duration::from_secs(40);
+
+/// The action may be what is to bring the API server back, and then only the user can go on.
+const KEPT_STOPPED: &str = "any running action stays stopped until the API server confirms that careen still holds the roll; \
+    if the server is away because of that action, continue its processes with `kill -CONT`";
+
+/// A job with no nodes. Like every run, it reattaches abandoned pods and sends the PostDrain calls that are due.
+pub(crate) fn clean_up_only() -> Job {
+    Operation::Drain {
+        nodes: Vec::new(),
+        timeout: None,
+    }
+}
+
+pub(crate) struct Executor {
+    pub(crate) view: View,
+    pub(crate) performer: Performer,
+    pub(crate) policy: PodPolicy,
+    pub(crate) publishes_events: bool,
+}
+
+impl Executor {
+    /// The first reconcile pass sees the cluster state as it is now, which is what the user was shown.
+    pub(crate) async fn run(mut self, job: Job, actor: &impl Actor) -> Result<Report> {
+        let (performer, session) = (&self.performer, &self.performer.session);
+        let run = match &job {
+            Operation::Drain { .. } => "drain".to_owned(),
+            Operation::Roll(spec) => format!("roll {}", spec.roll),
+            Operation::Abort(roll) => format!("abort of roll {roll}"),
+        };
+        let _steady = session.client.keep_clock_steady();
+        let mut planner = Planner::new(
+            job,
+            self.policy.clone(),
+            holder::identity(),
+            session.client.now(),
+        );
+        let mut events = Publisher::new(session.client.clone(), run);
+        let client = session.client.clone();
+        let watchdog = &Watchdog::new(move || client.now());
+        let (mut under_way, mut stopping) = (FuturesUnordered::new(), false);
+        // An object that cannot be read ends the run as a signal does, and then as an error.
+        let mut failure = None;
+        let mut was_kept_stopped = false;
+        let end = loop {
+            if !stopping && failure.is_none() {
+                let mut widening = pin!(timeout(
+                    TIME_TO_WIDEN,
+                    self.view.widen(session, &self.policy)
+                ));
+                let widened = loop {
+                    tokio::select! {
+                        biased;
+                        widened = &mut widening => break widened.unwrap_or(Err(Error::LatePod)),
+                        // They may hold the client's credentials, which the new watches need.
+                        Some((step, outcome)) = under_way.next() => planner.feed(&step, outcome, session.client.now()),
+                    }
+                };
+                if let Err(error) = widened {
+                    stopping = true;
+                    if !matches!(error, Error::Interrupted) {
+                        failure = Some(error);
+                    }
+                    planner.stop();
+                }
+            }
+            let were_stopped = watchdog.has_stopped_commands();
+            let now = session.client.now();
+            for (app, serves) in self.view.cluster.take_serving_changes() {
+                (session.observer)(Update::Serving { app: &app, serves });
+            }
+            let decision = planner.reconcile(&self.view.cluster, now);
+            watchdog.follow(decision.lease, were_stopped);
+            let is_kept_stopped =
+                were_stopped && decision.lease == LeaseState::Unconfirmed && !under_way.is_empty();
+            if is_kept_stopped && !was_kept_stopped {
+                (session.observer)(Update::Notice(KEPT_STOPPED));
+            }
+            was_kept_stopped = is_kept_stopped;
+            for note in &decision.notes {
+                (session.observer)(Update::Note(note));
+                if self.publishes_events {
+                    events.publish(note, now);
+                }
+            }
+            (session.observer)(Update::Progress(&planner.progress()));
+            if let Some(end) = decision.end {
+                break end;
+            }
+            under_way.extend(decision.steps.into_iter().map(|step| async move {
+                let outcome = watchdog.oversee(performer.perform(&step, actor)).await;
+                tracing::debug!(%step, %outcome);
+                (step, outcome)
+            }));
+
+            let sleep = decision.wake_at.map_or(LONGEST_SLEEP, |wake| {
+                between(now, wake).clamp(SHORTEST_SLEEP, LONGEST_SLEEP)
+            });
+            let (mut wake, rested) = (Instant::now() + sleep, Instant::now() + SHORTEST_SLEEP);
+            loop {
+                tokio::select! {
+                    biased;
+                    () = tokio::time::sleep_until(wake) => break,
+                    () = session.stop.cancelled(), if !stopping => stopping = true,
+                    Some((step, outcome)) = under_way.next() => planner.feed(&step, outcome, session.client.now()),
+                    changed = self.view.next_change() => failure = failure.or(changed.err()),
+                }
+                wake = wake.min(rested);
+            }
+            failure = failure.or(self.view.catch_up().err());
+            if stopping || failure.is_some() {
+                planner.stop();
+            }
+        };
+        drop(under_way);
+        events.finish().await;
+        failure.map_or(Ok(end?), Err)
+    }
+}
