@@ -470,7 +470,7 @@ fn a_daemon_must_show_readiness_from_the_new_boot() {
         (false, None),
     ] {
         let spec = RollSpec {
-            expect,
+            action: Action::Run { expect },
             health_timeout: Some(Duration::from_secs(60)),
             ..roll("r", "1")
         };
