@@ -6,7 +6,8 @@ use std::{
 };
 
 use anyhow::{Result, ensure};
-use careen_sandbox::{Delays, Lookup, Programs, Sandbox};
+use careen_bootstrap::{Binaries, Lookup};
+use careen_sandbox::{Delays, Sandbox};
 use serde_json::{Value, json};
 
 /// Workers, and the target in seconds.
@@ -14,11 +15,11 @@ const SIZES: [(u32, f64); 2] = [(3, 15.0), (1000, 60.0)];
 
 /// Prints the medians, and returns the targets that were missed.
 pub async fn measure(careen: &Path, runs: u8) -> Result<Vec<String>> {
-    let programs = Programs::find(&Lookup::new(Lookup::DEFAULT_VERSION), |_| {}).await?;
+    let binaries = Binaries::find(&Lookup::new(Lookup::DEFAULT_VERSION), |_| {}).await?;
     let mut times = [(); 3].map(|()| Vec::new());
     for _ in 0..runs {
         let start = Instant::now();
-        let bare = Sandbox::start(programs.clone(), Delays::default()).await?;
+        let bare = Sandbox::start(binaries.clone(), Delays::default()).await?;
         times[0].push(start.elapsed());
         drop(bare);
         for ((workers, _), times) in SIZES.iter().zip(&mut times[1..]) {

@@ -135,7 +135,7 @@ struct Figures {
     deployments_short: f64,
     budgets_broken: f64,
     hit: f64,
-    most_closed: f64,
+    most_cordoned: f64,
     moves: f64,
     requests: f64,
 }
@@ -155,7 +155,7 @@ impl Figures {
             deployments_short: ranked(|run| run.deployments_short, worst),
             budgets_broken: ranked(|run| run.budgets_broken, worst),
             hit: ranked(|run| run.hit, worst),
-            most_closed: ranked(|run| run.most_closed, worst),
+            most_cordoned: ranked(|run| run.most_cordoned, worst),
             moves: ranked(|run| run.moves, median),
             requests: ranked(|run| run.requests, median),
         }
@@ -168,7 +168,7 @@ impl Figures {
             deployments_short,
             budgets_broken,
             hit,
-            most_closed,
+            most_cordoned,
             moves,
             requests,
         } = self;
@@ -176,7 +176,7 @@ impl Figures {
             format!("{:.2}×", peer.seconds / seconds)
         });
         format!(
-            "| {} | {seconds:.1} s | {factor} | {outage:.1} s | {deployments_short} | {budgets_broken} | {hit} | {most_closed} | {moves:.2} | {requests} |",
+            "| {} | {seconds:.1} s | {factor} | {outage:.1} s | {deployments_short} | {budgets_broken} | {hit} | {most_cordoned} | {moves:.2} | {requests} |",
             tool.label()
         )
     }
@@ -203,7 +203,7 @@ impl Figures {
             ),
             (self.budgets_broken == 0.0, "no budget broken".into()),
             (self.hit == 0.0, "no pod or volume hit".into()),
-            (self.most_closed <= 4.0, "at most 4 nodes closed".into()),
+            (self.most_cordoned <= 4.0, "at most 4 nodes cordoned".into()),
             (!surges || self.outage == 0.0, "no outage".into()),
             (
                 !surges || self.deployments_short == 0.0,
@@ -332,7 +332,7 @@ async fn measure(careen: &Path, profile: Profile, tool: Tool) -> Result<Figures>
     let (actions, log) = (home.path().join("actions"), home.path().join("log"));
     let path = format!(
         "{}:{}",
-        sandbox.programs().path("").display(),
+        sandbox.binaries().path("").display(),
         std::env::var("PATH")?
     );
     let mut command = tokio::process::Command::new("sh");
@@ -392,7 +392,7 @@ async fn measure(careen: &Path, profile: Profile, tool: Tool) -> Result<Figures>
             .map(|group| group.fell(&verdict, 1))
             .sum(),
         hit: hit as f64,
-        most_closed: verdict.most_closed() as f64,
+        most_cordoned: verdict.most_cordoned() as f64,
         moves: verdict.moves_per_pod(),
         requests: sandbox.audit_log()?.len() as f64,
     })

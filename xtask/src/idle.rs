@@ -47,7 +47,7 @@ pub async fn measure(careen: &Path) -> Result<Vec<String>> {
         );
         Ok(output.stdout)
     };
-    let (kubectl, put) = (sandbox.programs().path("kubectl"), |text: &[u8]| {
+    let (kubectl, put) = (sandbox.binaries().path("kubectl"), |text: &[u8]| {
         std::fs::write(folder.path().join("it"), text)
     });
     let object = |kind, spec: Value| json!({ "apiVersion": "careen.dev/v1alpha1", "kind": kind, "metadata": { "name": "it" }, "spec": spec });

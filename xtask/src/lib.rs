@@ -11,12 +11,13 @@ pub mod scale;
 pub mod traffic;
 
 use anyhow::Result;
-use careen_sandbox::{Delays, Lookup, Programs, Sandbox};
+use careen_bootstrap::{Binaries, Lookup};
+use careen_sandbox::{Delays, Sandbox};
 
-async fn programs() -> Result<Programs> {
-    Ok(Programs::find(&Lookup::new(Lookup::DEFAULT_VERSION), |_| {}).await?)
+async fn binaries() -> Result<Binaries> {
+    Ok(Binaries::find(&Lookup::new(Lookup::DEFAULT_VERSION), |_| {}).await?)
 }
 
 async fn start_sandbox(delays: Delays) -> Result<Sandbox> {
-    Ok(Sandbox::start(programs().await?, delays).await?)
+    Ok(Sandbox::start(binaries().await?, delays).await?)
 }

@@ -8,7 +8,7 @@ use std::{
 };
 
 use anyhow::{Context, Result, ensure};
-use careen_sandbox::{Lookup, Programs};
+use careen_bootstrap::{Binaries, Lookup};
 use serde_json::{Value, json};
 
 use crate::traffic::{self, Tally, Traffic};
@@ -33,7 +33,7 @@ struct Bench {
 
 /// Prints the figures, and returns the targets that were missed.
 pub async fn measure(careen: &Path, runs: u8) -> Result<Vec<String>> {
-    let kubectl = Programs::find(&Lookup::for_trial_nodes(Lookup::DEFAULT_VERSION), |_| {})
+    let kubectl = Binaries::find(&Lookup::for_test_nodes(Lookup::DEFAULT_VERSION), |_| {})
         .await?
         .path("kubectl");
     let bench = Bench {
@@ -174,7 +174,7 @@ impl Bench {
             .current_dir(&self.folder)
             .env("PATH", path)
             .env("CAREEN_STATE_DIR", "state")
-            .env(Lookup::FOLDER_VARIABLE, Lookup::for_trial_nodes("").cache)
+            .env(Lookup::FOLDER_VARIABLE, Lookup::for_test_nodes("").cache)
             .env("KUBECONFIG", "kubeconfig");
         let output = command.kill_on_drop(true).output().await?;
         ensure!(

@@ -8,7 +8,7 @@ use std::{
 };
 
 use anyhow::{Context, Result, ensure};
-use careen_sandbox::{App, Delays, Foundation, NodeSpec, Referee};
+use careen_sandbox::{ApiServer, App, Delays, NodeSpec, Referee};
 
 type Figures = BTreeMap<String, f64>;
 
@@ -27,14 +27,15 @@ async fn figures_at(nodes: u32, careen: &Path, tool: &Path) -> Result<Figures> {
             .args(["load", etcd])
             .arg(keys)
             .arg(nodes.to_string()));
-        loaded
-            .map(drop)
-            .map_err(|error| careen_sandbox::Error::Program {
-                program: "the loader".into(),
+        loaded.map(drop).map_err(|error| {
+            careen_bootstrap::Error::Process {
+                name: "the loader".into(),
                 log: error.to_string(),
-            })
+            }
+            .into()
+        })
     };
-    let server = Foundation::start_after(crate::programs().await?, &load).await?;
+    let server = ApiServer::start_after(crate::binaries().await?, &load).await?;
     let mut measure = Command::new(tool);
     measure
         .arg("measure")
@@ -165,12 +166,12 @@ pub async fn roll(careen: &Path) -> Result<Vec<String>> {
         "| {seconds:.0} s | {} s | {:.1} s | {} | {:.2} | {} |",
         (start + stop + action).as_secs() * 10,
         verdict.outage().as_secs_f64(),
-        verdict.most_closed(),
+        verdict.most_cordoned(),
         verdict.moves_per_pod(),
         sandbox.audit_log()?.len(),
     );
     Ok(Vec::from_iter(
-        (verdict.most_closed() > 100 || !verdict.outage().is_zero())
+        (verdict.most_cordoned() > 100 || !verdict.outage().is_zero())
             .then(|| "100 nodes out at most, and no outage".into()),
     ))
 }

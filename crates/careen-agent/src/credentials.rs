@@ -3,7 +3,7 @@
 use std::{fs, io, path::Path, time::Duration};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use careen_cluster::{Authority, Identity};
+use careen_bootstrap::{Authority, Identity};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 

@@ -32,7 +32,7 @@ pub(crate) fn status(entry: Option<(usize, &Key)>, error: &Error) -> Status {
         Error::Invalid(_) => (Code::Unknown, "Invalid Input"),
         Error::Checks(_) | Error::WouldBlock(_) => (Code::Unknown, "Invalid Configuration"),
         Error::Unsupported(_) => (Code::Unknown, "Not Supported"),
-        Error::Busy(_) | Error::Deposed(_) => (Code::Unknown, "Pending state"),
+        Error::Busy(_) | Error::OwnershipLost(_) => (Code::Unknown, "Pending state"),
         Error::Deleting(_) => (Code::Unknown, "Delete Pending"),
         Error::Timeout(_) => (Code::Unknown, "Timedout"),
         Error::Interrupted => (Code::Unavailable, "Pending state"),

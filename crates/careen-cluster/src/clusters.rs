@@ -1,4 +1,4 @@
-//! The way in for every front end: the clusters of one store.
+//! The clusters of one store. Every front end starts here.
 
 use std::{
     collections::BTreeMap,
@@ -7,36 +7,30 @@ use std::{
 };
 
 use careen_kube::Client;
-use careen_roll::{Machines, PluginSetup, Session, Update};
+use careen_roll::{Machines, PluginSetup, Session};
 use serde_json::Value;
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
 use crate::{
-    Cluster, Error, Key, Providers, Result, Secret, private_folder,
-    providers::{Provider, Site, only_real},
+    error::{Error, Result},
+    event::{Event, Observer},
+    key::Key,
+    providers::{ClusterContext, Provider, Providers, needs_real_machines},
     record::Record,
+    spec::Secret,
+    state_folder::private_folder,
     store::{KubernetesStore, Scope, SqliteStore, Store},
 };
 
-pub(crate) type Observer = Arc<dyn Fn(Event) + Send + Sync>;
-
-/// What a front end hears while a cluster changes.
-#[derive(Debug)]
-pub enum Event<'a> {
-    Step { cluster: &'a Key, text: &'a str },
-    Fetching(careen_sandbox::Progress<'a>),
-    Roll(Update<'a>),
-}
-
 pub struct Setup {
     pub state_folder: PathBuf,
-    /// A cluster and a namespace in it, for the records. Without one, they are in the state folder.
+    /// The cluster and namespace that hold the records. Without one, they are in the state folder.
     pub management: Option<(Client, String)>,
     pub providers: Providers,
     /// The CRD of the kind `Cluster`, which a pivoted cluster gets.
     pub definition: Value,
     pub observer: Observer,
-    /// Claims are given back on it, so a program waits for it before it ends.
+    /// Claims are released by these tasks, so a program waits for them before it ends.
     pub tasks: TaskTracker,
 }
 
@@ -44,9 +38,10 @@ pub struct Setup {
 pub struct Clusters {
     pub(crate) store: Box<dyn Store>,
     pub providers: Providers,
-    /// Asked whenever a node is drained.
+    /// These plugins are asked whenever a node is drained.
     pub plugins: PluginSetup,
-    /// Variables for Cluster API's providers. A spec's author can read them, so a server leaves this empty.
+    /// Variables for Cluster API's providers. A spec's author can read them, so a server leaves
+    /// this empty.
     pub environment: BTreeMap<String, Secret>,
     pub(crate) observer: Observer,
     pub(crate) definition: Value,
@@ -56,35 +51,27 @@ pub struct Clusters {
 }
 
 impl Clusters {
-    pub fn open(
-        Setup {
-            state_folder,
-            management,
-            providers,
-            definition,
-            observer,
-            tasks,
-        }: Setup,
-    ) -> Result<Self> {
-        let (folder, is_shared) = (private_folder(&state_folder)?, management.is_some());
-        let store: Box<dyn Store> = match management {
+    pub fn open(setup: Setup) -> Result<Self> {
+        let folder = private_folder(&setup.state_folder)?;
+        let is_shared = setup.management.is_some();
+        let store: Box<dyn Store> = match setup.management {
             Some((client, namespace)) => Box::new(KubernetesStore {
                 client,
                 namespace,
                 scope: Scope::Fleet,
                 state_folder: folder.clone(),
-                tasks: tasks.clone(),
+                tasks: setup.tasks.clone(),
             }),
             None => Box::new(SqliteStore::open(&folder)?),
         };
         Ok(Self {
             store,
-            providers,
+            providers: setup.providers,
             plugins: PluginSetup::default(),
             environment: BTreeMap::new(),
-            observer,
-            definition,
-            tasks,
+            observer: setup.observer,
+            definition: setup.definition,
+            tasks: setup.tasks,
             is_shared,
             folder,
         })
@@ -94,15 +81,16 @@ impl Clusters {
         self.store.keys().await
     }
 
-    /// In a store that several agents share: the clusters whose job has lost its process.
+    /// Lists the clusters whose job has lost its process, in a store that several agents share.
     pub async fn abandoned(&self) -> Result<Vec<Key>> {
+        if !self.is_shared {
+            return Ok(Vec::new());
+        }
         let mut abandoned = Vec::new();
-        for key in if self.is_shared {
-            self.store.unfinished().await?
-        } else {
-            Vec::new()
-        } {
-            abandoned.extend((!self.store.is_claimed(&key).await?).then_some(key));
+        for key in self.store.unfinished().await? {
+            if !self.store.is_claimed(&key).await? {
+                abandoned.push(key);
+            }
         }
         Ok(abandoned)
     }
@@ -111,27 +99,12 @@ impl Clusters {
         &self.folder
     }
 
-    /// The spec as it was last accepted, with its secrets, and the cluster's id and revision.
-    pub async fn stored(&self, key: &Key) -> Result<Option<(Cluster, String, u64)>> {
-        let Some(mut record) = self.store.get(key).await? else {
-            return Ok(None);
-        };
-        if !record.home.is_managers() {
-            let inside = self.reach_into(&record).await?.get(key).await?;
-            record = match inside {
-                Some(inside) => inside,
-                None => self.take_existing(key).await?.1,
-            };
-        }
-        Ok(Some((record.cluster, record.id, record.revision)))
-    }
-
-    /// Its id, if the store knows of it. This does not need the cluster, wherever its record is.
+    /// Returns the cluster's id, if the store knows it. The cluster itself need not be up.
     pub async fn id_of(&self, key: &Key) -> Result<Option<String>> {
         Ok(self.store.get(key).await?.map(|record| record.id))
     }
 
-    /// An administrator's.
+    /// Returns an administrator's kubeconfig.
     pub async fn kubeconfig(&self, key: &Key) -> Result<Secret> {
         let kubeconfig = self.record(key).await?.kubeconfig;
         kubeconfig
@@ -149,21 +122,28 @@ impl Clusters {
         (self.observer)(Event::Step { cluster, text });
     }
 
-    /// For a cluster of real machines that has got as far as a control plane.
+    /// Returns the provider of a cluster that has real machines and a control plane. For any other
+    /// cluster, the error says that `purpose` needs those.
     pub(crate) fn real_provider(&self, record: &Record, purpose: &str) -> Result<&dyn Provider> {
-        let (spec, key) = (&record.cluster.spec, record.cluster.key());
-        match self.providers.of(spec).filter(|_| spec.provider.is_real()) {
-            None => Err(only_real(purpose)),
-            Some(_) if record.state.is_deletion() => Err(Error::Deleting(key)),
-            Some(_) if !record.has_booted() => Err(Error::Unsupported(format!(
-                "cluster {key} has no control plane yet"
-            ))),
-            Some(provider) => Ok(provider),
+        let spec = &record.cluster.spec;
+        let key = record.cluster.key();
+        let provider = match self.providers.of(spec) {
+            Some(provider) if spec.provider.is_real() => provider,
+            _ => return Err(needs_real_machines(purpose)),
+        };
+        if record.state.is_deletion() {
+            return Err(Error::Deleting(key));
         }
+        if !record.has_booted() {
+            return Err(Error::Unsupported(format!(
+                "cluster {key} has no control plane yet"
+            )));
+        }
+        Ok(provider)
     }
 
-    pub(crate) fn site(&self, record: &Record) -> Site {
-        Site::new(record, record.folder_in(&self.folder))
+    pub(crate) fn context(&self, record: &Record) -> ClusterContext {
+        ClusterContext::new(record, record.folder_in(&self.folder))
     }
 
     pub(crate) fn session(&self, client: Client, stop: &CancellationToken) -> Session {

@@ -2,7 +2,7 @@ use std::fmt;
 
 use careen_plan::{Forecast, Report};
 
-use crate::{Key, Problems};
+use crate::{key::Key, spec::Problems};
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
@@ -19,7 +19,7 @@ pub enum Error {
     #[error("another process is at work on cluster {0}")]
     Busy(Key),
     #[error("another process may have taken over cluster {0}, so this one has stopped")]
-    Deposed(Key),
+    OwnershipLost(Key),
     #[error("cluster {0} has been moved back to another manager; deleting it here only forgets it")]
     Elsewhere(Key),
     #[error("cluster {0} has changed since that version of it was read")]
@@ -30,9 +30,9 @@ pub enum Error {
     Unsupported(String),
     #[error("nothing was changed, because {}", .0.join("; and "))]
     Checks(Vec<String>),
-    #[error("nothing was changed, because {}; `rollout.skipChecks: [plan]` tries all the same", left_over(.0.nodes.iter().map(|node| (&node.name, &node.blockers)), "would not drain"))]
+    #[error("nothing was changed, because {}; `rollout.skipChecks: [plan]` tries all the same", first_blocker(.0.nodes.iter().map(|node| (&node.name, &node.blockers)), "would not drain"))]
     WouldBlock(Box<Forecast>),
-    #[error("{}; the next apply tries again", left_over(.0.nodes.iter().map(|node| (&node.name, &node.blockers)), "did not get through its roll"))]
+    #[error("{}; the next apply tries again", first_blocker(.0.nodes.iter().map(|node| (&node.name, &node.blockers)), "did not get through its roll"))]
     Blocked(Box<Report>),
     #[error("it was interrupted, and goes on from here when it is asked for again")]
     Interrupted,
@@ -45,7 +45,10 @@ pub enum Error {
     #[error("cannot {doing}: {cause}")]
     Cannot { doing: String, cause: String },
     #[error(transparent)]
-    Sandbox(#[from] careen_sandbox::Error),
+    Bootstrap(#[from] careen_bootstrap::Error),
+    /// The simulated cluster of the `sim` provider has failed.
+    #[error(transparent)]
+    Sim(Box<dyn std::error::Error + Send + Sync>),
     #[error(transparent)]
     Kube(#[from] careen_kube::Error),
     #[error(transparent)]
@@ -54,8 +57,8 @@ pub enum Error {
     Plugin(#[from] careen_roll::PluginError),
 }
 
-/// The first node that has a blocker, with that blocker.
-fn left_over<'a>(
+/// Describes the first node that has a blocker.
+fn first_blocker<'a>(
     mut nodes: impl Iterator<Item = (&'a String, &'a Vec<careen_plan::Blocker>)>,
     what: &str,
 ) -> String {

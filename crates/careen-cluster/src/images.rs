@@ -8,17 +8,21 @@ use std::{
 
 use sha2::{Digest, Sha256};
 
-use crate::{Clusters, Error, Key, Result, error::Doing};
+use crate::{
+    clusters::Clusters,
+    digest::hex,
+    error::{Doing, Error, Result},
+    key::Key,
+};
 
 impl Clusters {
-    /// `archive` is a tar as `docker save` writes it, or an OCI one. Returns how many nodes have it.
+    /// `archive` is a tar as `docker save` writes it, or an OCI one. Returns how many nodes have
+    /// it.
     pub async fn load_images(&self, key: &Key, archive: &Path) -> Result<usize> {
-        let (_custody, record) = self.take_existing(key).await?;
-        let (provider, site) = (
-            self.real_provider(&record, "loading images")?,
-            self.site(&record),
-        );
-        let folder = site.images_folder();
+        let (_ownership, record) = self.take_existing(key).await?;
+        let provider = self.real_provider(&record, "loading images")?;
+        let context = self.context(&record);
+        let folder = context.images_folder();
         let copy = || -> io::Result<_> {
             fs::create_dir_all(&folder)?;
             let mut copy = tempfile::NamedTempFile::new_in(&folder)?;
@@ -32,8 +36,8 @@ impl Clusters {
                 archive.display()
             ))
         })?;
-        provider.open(&site).await?;
-        provider.load_images(&site, copy.path()).await?;
+        provider.open(&context).await?;
+        provider.load_images(&context, copy.path()).await?;
         copy.persist(folder.join(format!("{name}.tar")))
             .doing("keep the archive")?;
         Ok(record
@@ -44,29 +48,21 @@ impl Clusters {
     }
 }
 
-/// It names the images and their tags, so the same ones are kept once.
+/// Hashes the JSON files that name the images and their tags, so that the same images are kept
+/// once. Returns `None` if this is no image archive.
 fn digest_of_index(archive: &Path) -> Option<String> {
-    let (mut archive, mut digest, mut is_found) = (
-        tar::Archive::new(File::open(archive).ok()?),
-        Sha256::new(),
-        false,
-    );
+    let mut archive = tar::Archive::new(File::open(archive).ok()?);
+    let mut digest = Sha256::new();
+    let mut has_index = false;
     for entry in archive.entries_with_seek().ok()? {
         let mut entry = entry.ok()?;
         let path = entry.path().ok()?.into_owned();
         if path.extension().is_some_and(|it| it == "json") && entry.size() < 1 << 20 {
-            is_found |= path.ends_with("manifest.json") || path.ends_with("index.json");
+            has_index |= path.ends_with("manifest.json") || path.ends_with("index.json");
             let mut text = Vec::new();
             io::Read::read_to_end(&mut entry, &mut text).ok()?;
             digest.update(text);
         }
     }
-    is_found.then(|| {
-        digest
-            .finalize()
-            .iter()
-            .take(16)
-            .map(|byte| format!("{byte:02x}"))
-            .collect()
-    })
+    has_index.then(|| hex(&digest.finalize()[..16]))
 }

@@ -3,8 +3,14 @@
 use std::{collections::BTreeMap, time::Duration};
 
 use crate::{
-    Changes, Cluster, Clusters, Error, NodePool, Problem, Problems, Proposal, Provisioning, Result,
-    Secret, error::Doing, nodes, record::Record, spec::Version,
+    api,
+    clusters::Clusters,
+    error::{Doing, Error, Result},
+    nodes,
+    proposal::Proposal,
+    reconciler::Changes,
+    record::{Provisioning, Record},
+    spec::{Cluster, NodePool, Problem, Problems, Secret, Version},
 };
 
 /// What a cluster says of itself.
@@ -17,7 +23,7 @@ pub struct Discovery {
 
 impl Discovery {
     pub async fn of(kubeconfig: Secret) -> Result<Self> {
-        let client = nodes::connect(&kubeconfig, None, Some(Duration::from_secs(20))).await;
+        let client = api::connect(&kubeconfig, None, Some(Duration::from_secs(20))).await;
         let client =
             client.map_err(|error| Problems(vec![Problem::at("kubeConfig", error.to_string())]))?;
         let reported = client.server_version().await?;
@@ -56,7 +62,7 @@ impl Clusters {
         discovery: Discovery,
     ) -> Result<Proposal<'_>> {
         let key = cluster.key();
-        let (custody, None) = self.take_own_copy(&key).await? else {
+        let (ownership, None) = self.take_own_copy(&key).await? else {
             return Err(Error::Exists(key));
         };
         let record = Record {
@@ -66,7 +72,7 @@ impl Clusters {
         Ok(Proposal::new(
             self,
             record,
-            custody,
+            ownership,
             Changes {
                 creates: true,
                 ..Changes::default()

@@ -1,55 +1,63 @@
 //! A change that is on record, so that it can be taken up again if it is cut off.
 
-use std::{fs, io};
-
 use tokio::sync::Mutex;
 use tokio_util::sync::CancellationToken;
 
 use crate::{
-    Clusters, Error, Key, Provisioning, Result, Strategy, custody::Custody, error::Doing, nodes,
-    providers::Provider, reconciler::Reconciler, record::Record,
+    api,
+    clusters::Clusters,
+    error::{Error, Result},
+    key::Key,
+    ownership::Ownership,
+    providers::Provider,
+    reconciler::Reconciler,
+    record::{Provisioning, Record},
+    spec::Strategy,
 };
 
 pub struct Job<'a> {
     clusters: &'a Clusters,
     pub(crate) record: Record,
-    pub(crate) custody: Custody<'a>,
+    pub(crate) ownership: Ownership<'a>,
     pub(crate) only_forgets: bool,
     pub(crate) publishes: bool,
 }
 
 impl Clusters {
-    /// Takes up a job that was cut off, or wakes a cluster that has none. Nothing happens while another has the cluster.
+    /// Continues a job that was cut off, or starts the processes of a cluster that has no job.
+    /// Nothing happens while another process owns the cluster.
     pub async fn resume(&self, key: &Key, stop: &CancellationToken) -> Result<()> {
-        let (custody, record) = match stop.run_until_cancelled(self.take_existing(key)).await {
+        let (ownership, record) = match stop.run_until_cancelled(self.take_existing(key)).await {
             None | Some(Err(Error::Busy(_) | Error::NotFound(_))) => return Ok(()),
             Some(taken) => taken?,
         };
-        match self.providers.of(&record.cluster.spec) {
-            _ if record.state.is_under_way() => {
-                self.say(key, "going on with a change that was cut off");
-                Job::new(self, record, custody).run_resumably(stop).await
-            }
-            Some(provider) if record.has_booted() && !record.state.is_deletion() => {
-                provider.open(&self.site(&record)).await.map(drop)
-            }
-            _ => Ok(()),
+        if record.state.is_under_way() {
+            self.say(key, "going on with a change that was cut off");
+            return Job::new(self, record, ownership).run_resumably(stop).await;
         }
+        if let Some(provider) = self.providers.of(&record.cluster.spec)
+            && record.has_booted()
+            && !record.state.is_deletion()
+        {
+            provider.open(&self.context(&record)).await?;
+        }
+        Ok(())
     }
 }
 
 impl<'a> Job<'a> {
-    pub(crate) fn new(clusters: &'a Clusters, record: Record, custody: Custody<'a>) -> Self {
+    pub(crate) fn new(clusters: &'a Clusters, record: Record, ownership: Ownership<'a>) -> Self {
         Self {
             clusters,
             record,
-            custody,
+            ownership,
             only_forgets: false,
             publishes: true,
         }
     }
 
-    /// Once `stop` is cancelled it puts back what it can, and leaves the rest for the next proposal.
+    /// Once `stop` is cancelled it puts back what it can, and leaves the rest for the next
+    /// proposal.
     pub async fn run(self, stop: &CancellationToken) -> Result<()> {
         self.work(stop, false).await
     }
@@ -59,41 +67,41 @@ impl<'a> Job<'a> {
         self.work(stop, true).await
     }
 
-    /// For a spec that changes nothing. Real machines may still have lost something, or have an older careen's files.
+    /// Runs for a spec that changes nothing. Real machines may still have lost files, or have those
+    /// of an older careen.
     pub(crate) async fn check_machines(&self) -> Result<()> {
         let Ok(provider) = self.clusters.real_provider(&self.record, "") else {
             return Ok(());
         };
-        let site = self.clusters.site(&self.record);
-        let client = nodes::connect(&provider.open(&site).await?, None, None).await?;
-        for error in provider.refresh(&site).await? {
+        let context = self.clusters.context(&self.record);
+        let client = api::connect(&provider.open(&context).await?, None, None).await?;
+        for error in provider.refresh(&context).await? {
             tracing::warn!("{error}");
         }
-        provider.check_nodes(&site, &client).await
+        provider.check_nodes(&context, &client).await
     }
 
     async fn work(mut self, stop: &CancellationToken, resumes: bool) -> Result<()> {
         let state = self.record.state;
-        let result = match (state, self.clusters.providers.of(&self.record.cluster.spec)) {
-            (Provisioning::Deleting, provider) => {
-                match self.custody.guard(self.end_machines(provider)).await {
-                    Ok(()) => return self.custody.remove().await,
-                    failed if self.only_forgets => return failed,
-                    failed => failed,
-                }
+        let provider = self.clusters.providers.of(&self.record.cluster.spec);
+        let mut result = if state == Provisioning::Deleting {
+            match self.ownership.guard(self.end_machines(provider)).await {
+                Ok(()) => return self.ownership.remove().await,
+                failed if self.only_forgets => return failed,
+                failed => failed,
             }
-            (_, Some(provider)) if state.is_under_way() => self.converge(provider, stop).await,
-            _ => return Ok(()),
+        } else if let Some(provider) = provider
+            && state.is_under_way()
+        {
+            self.converge(provider, stop).await
+        } else {
+            return Ok(());
         };
-        let result = result.map_err(|error| {
-            if stop.is_cancelled() {
-                Error::Interrupted
-            } else {
-                error
-            }
-        });
+        if result.is_err() && stop.is_cancelled() {
+            result = Err(Error::Interrupted);
+        }
         match &result {
-            Err(Error::Deposed(_)) => return result,
+            Err(Error::OwnershipLost(_)) => return result,
             Err(Error::Interrupted) if resumes => return result,
             Err(error) => {
                 self.record.enter(state.failed());
@@ -102,46 +110,36 @@ impl<'a> Job<'a> {
             Ok(()) if state == Provisioning::Creating => self.record.enter(Provisioning::Created),
             Ok(()) => self.record.enter(Provisioning::Updated),
         }
-        result.and(self.custody.put(&self.record).await)
+        let stored = self.ownership.put(&self.record).await;
+        result.and(stored)
     }
 
     async fn converge(&mut self, provider: &dyn Provider, stop: &CancellationToken) -> Result<()> {
         let record = Mutex::new(self.record.clone());
-        let result = self
-            .custody
-            .guard(Reconciler::converge(
-                self.clusters,
-                &self.custody,
-                provider,
-                &record,
-                stop,
-            ))
-            .await;
+        let work = Reconciler::converge(self.clusters, &self.ownership, provider, &record, stop);
+        let result = self.ownership.guard(work).await;
         self.record = record.into_inner();
         result?;
         if self.record.cluster.spec.management_strategy == Strategy::Pivoted {
-            self.custody.move_in(&mut self.record).await?;
+            self.ownership.move_in(&mut self.record).await?;
         }
         if self.publishes {
-            self.custody.publish(&self.record, false).await
-        } else {
-            Ok(())
+            self.ownership.publish(&self.record, false).await?;
         }
+        Ok(())
     }
 
     async fn end_machines(&self, provider: Option<&dyn Provider>) -> Result<()> {
-        let site = self.clusters.site(&self.record);
-        match provider {
-            Some(_) if self.only_forgets && site.spec().provider.runs_in_a_folder() => {
+        let context = self.clusters.context(&self.record);
+        if let Some(provider) = provider {
+            if !self.only_forgets {
+                provider.close(&context).await?;
+            } else if context.spec().provider.runs_in_a_folder() {
+                // The machines go on running in that folder.
                 return Ok(());
             }
-            Some(provider) if !self.only_forgets => provider.close(&site).await?,
-            _ => {}
         }
         tracing::debug!("wrote: the end of the machines");
-        match fs::remove_dir_all(&site.folder) {
-            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
-            removed => removed.doing(format_args!("remove {}", site.folder.display())),
-        }
+        Ok(careen_bootstrap::files::remove_folder(&context.folder)?)
     }
 }

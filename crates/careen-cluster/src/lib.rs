@@ -6,50 +6,56 @@
 //!
 //! This crate serves the `careen` program. Its Rust interface is not stable.
 
+mod api;
 mod backup;
 mod capi;
 mod certificates;
 mod clusters;
-mod custody;
+mod constants;
+mod digest;
 mod error;
+mod event;
+mod health;
 mod images;
 mod import;
+mod installed;
+mod installer;
 mod job;
+mod key;
+mod machine;
 mod manifest;
+mod node_settings;
 mod nodes;
+mod ownership;
 mod proposal;
 mod providers;
 mod reconciler;
 mod record;
 mod spec;
+mod state_folder;
 mod status;
 mod store;
 
 pub use backup::Restoration;
-pub use careen_sandbox::{Authority, Identity};
-pub use clusters::{Clusters, Event, Setup};
-pub use custody::OWN_RECORD;
+pub use clusters::{Clusters, Setup};
 pub use error::{Error, Result};
+pub use event::Event;
+pub use health::Health;
 pub use import::Discovery;
+pub use installed::ContentChanges;
 pub use job::Job;
-pub use manifest::for_each_object;
+pub use key::Key;
+pub use manifest::{StatefulKind, for_each_object};
+pub use ownership::OWN_RECORD;
 pub use proposal::Proposal;
-pub use providers::{Providers, Watchers};
-pub use reconciler::{Changes, ContentChanges, PoolChange};
-pub use record::{Key, Provisioning};
+pub use providers::{Providers, Watchers, supervise};
+pub use reconciler::{Changes, PoolChange};
+pub use record::Provisioning;
 pub use spec::{
-    CapiConfig, Cluster, Draft, Install, LARGEST_SPEC, NodePool, Precious, Problem, Problems,
-    ProviderName, Role, Secret, Size, Spec, Strategy, Version, schema,
+    CapiConfig, Cluster, Install, NodePool, Problem, Problems, ProviderName, Role, Secret, Size,
+    Spec, Strategy, Version,
+    reading::{Draft, LARGEST_SPEC},
+    schema,
 };
-pub use status::{Health, MachineStatus, Status};
-pub use store::{default_state_folder, private_folder};
-
-/// Sixteen hexadecimal digits that stand for a text.
-fn digest(text: impl AsRef<[u8]>) -> String {
-    use sha2::Digest;
-    sha2::Sha256::digest(text)
-        .iter()
-        .take(8)
-        .map(|byte| format!("{byte:02x}"))
-        .collect()
-}
+pub use state_folder::{default_state_folder, private_folder};
+pub use status::{MachineStatus, Status};

@@ -1,23 +1,19 @@
 //! A cluster's Node objects, as far as the reconciler looks at them.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::collections::BTreeMap;
 
-use careen_kube::{Client, ConnectOptions, DeleteOptions, Resource, Selectors, patiently};
+use careen_kube::{Client, Resource, Selectors};
 use careen_roll::APPLY_LABEL;
-use serde::{Deserialize, Serialize};
-
-use serde_json::{Value, json};
+use serde::Deserialize;
+use serde_json::json;
 
 use crate::{
-    NodePool, Result, Role, Secret,
-    record::Machine,
-    spec::{Size, Version},
+    machine::Machine,
+    node_settings::{CONTROL_PLANE, Labels, NodeSettings, OS_LABEL, POOL_LABEL, Taint},
+    spec::{NodePool, Role, Size, Version},
 };
 
-pub(crate) const POOL_LABEL: &str = "careen.dev/pool";
-const CONTROL_PLANE: &str = "node-role.kubernetes.io/control-plane";
 pub(crate) const ARCH_LABEL: &str = "kubernetes.io/arch";
-const OS_LABEL: &str = "kubernetes.io/os";
 const NOT_READY: &str = "node.kubernetes.io/not-ready";
 
 /// Keys that describe one machine, or that some controller sets by itself.
@@ -45,8 +41,6 @@ const NOT_INHERITED: [&str; 22] = [
     "ToBeDeletedByClusterAutoscaler",
     "DeletionCandidateOfClusterAutoscaler",
 ];
-
-type Labels = BTreeMap<String, String>;
 pub(crate) type Nodes = BTreeMap<String, Node>;
 
 #[derive(Debug, Clone, Default, Deserialize)]
@@ -72,14 +66,6 @@ struct NodeSpec {
     taints: Vec<Taint>,
 }
 
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default)]
-pub(crate) struct Taint {
-    key: String,
-    value: String,
-    effect: String,
-}
-
 #[derive(Debug, Clone, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 struct Status {
@@ -102,27 +88,6 @@ struct Info {
     os_image: String,
 }
 
-/// What people have put on a node, for the one that replaces it.
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Inheritance {
-    pub(crate) labels: Labels,
-    pub(crate) annotations: Labels,
-    pub(crate) taints: Vec<Taint>,
-    pub(crate) cordoned: bool,
-}
-
-pub(crate) async fn connect(
-    kubeconfig: &Secret,
-    server: Option<&str>,
-    patience: Option<Duration>,
-) -> Result<Client> {
-    let mut options = ConnectOptions::default();
-    options.kubeconfig_text = Some(kubeconfig.expose().into());
-    options.server = server.map(String::from);
-    options.request_timeout = patience.unwrap_or(options.request_timeout);
-    Ok(Client::connect(&options).await?)
-}
-
 pub(crate) async fn list(client: &Client) -> careen_kube::Result<Nodes> {
     let nodes: Vec<Node> = client.list(&Resource::NODES, &Selectors::default()).await?;
     Ok(nodes
@@ -131,17 +96,8 @@ pub(crate) async fn list(client: &Client) -> careen_kube::Result<Nodes> {
         .collect())
 }
 
-/// One that is gone already is no error.
-pub(crate) async fn delete(client: &Client, resource: &Resource, name: &str) -> Result<()> {
-    let options = DeleteOptions::default();
-    match patiently(|| client.delete(resource, name, &options)).await {
-        Err(error) if !error.is_not_found() => Err(error.into()),
-        _ => Ok(()),
-    }
-}
-
-/// A node of this pool that does not exist yet, for a forecast.
-pub(crate) fn as_it_will_be(
+/// Describes a node of this pool that does not exist yet, for a forecast.
+pub(crate) fn forecast_node(
     pool: &NodePool,
     version: Version,
     name: String,
@@ -149,12 +105,12 @@ pub(crate) fn as_it_will_be(
 ) -> Option<careen_plan::Node> {
     let mut machine = Machine::new(pool, version, &[]);
     machine.inheritance = old.map(|old| old.inheritance(&machine));
-    let Inheritance {
+    let NodeSettings {
         mut labels,
         taints,
         cordoned,
         ..
-    } = machine.marks();
+    } = machine.node_settings();
     labels.insert("kubernetes.io/hostname".into(), name.clone());
     labels.extend(
         old.and_then(|old| old.metadata.labels.get_key_value(ARCH_LABEL))
@@ -166,12 +122,15 @@ pub(crate) fn as_it_will_be(
     let node = json!({
         "metadata": { "name": name, "uid": name, "labels": labels },
         "spec": { "taints": taints, "unschedulable": cordoned },
-        "status": { "conditions": [{ "type": "Ready", "status": "True" }], "allocatable": pool.size.capacity() },
+        "status": {
+            "conditions": [{ "type": "Ready", "status": "True" }],
+            "allocatable": pool.size.capacity(),
+        },
     });
     serde_json::from_value(node).ok()
 }
 
-/// This machine's, as Kubernetes names it.
+/// Returns this machine's architecture, as Kubernetes names it.
 pub(crate) fn architecture() -> &'static str {
     if std::env::consts::ARCH == "aarch64" {
         "arm64"
@@ -181,7 +140,7 @@ pub(crate) fn architecture() -> &'static str {
 }
 
 impl Node {
-    /// Short of disk, memory or process IDs.
+    /// Whether it is short of disk, memory or process IDs.
     pub(crate) fn is_under_pressure(&self) -> bool {
         self.status
             .conditions
@@ -196,12 +155,12 @@ impl Node {
             .any(|condition| condition.r#type == "Ready" && condition.status == "True")
     }
 
-    /// Ready, and the control plane has seen that.
+    /// Whether it is Ready, and the control plane has noticed that.
     pub(crate) fn takes_pods(&self) -> bool {
         self.is_ready() && self.spec.taints.iter().all(|taint| taint.key != NOT_READY)
     }
 
-    /// By a NodeMaintenance.
+    /// Whether a NodeMaintenance holds it.
     pub(crate) fn is_held(&self) -> bool {
         self.metadata
             .annotations
@@ -226,24 +185,27 @@ impl Node {
 
     pub(crate) fn role(&self) -> Role {
         let labels = &self.metadata.labels;
-        match labels.get(OS_LABEL).map(String::as_str) {
-            _ if labels.contains_key(CONTROL_PLANE)
-                || labels.contains_key("node-role.kubernetes.io/master") =>
-            {
-                Role::ControlPlane
-            }
-            Some("windows") => Role::WindowsWorker,
-            _ => Role::LinuxWorker,
+        if labels.contains_key(CONTROL_PLANE)
+            || labels.contains_key("node-role.kubernetes.io/master")
+        {
+            Role::ControlPlane
+        } else if labels.get(OS_LABEL).is_some_and(|os| os == "windows") {
+            Role::WindowsWorker
+        } else {
+            Role::LinuxWorker
         }
     }
 
     pub(crate) fn image(&self) -> &str {
-        Some(self.status.node_info.os_image.as_str())
-            .filter(|image| !image.trim().is_empty())
-            .unwrap_or("unknown")
+        let image = &self.status.node_info.os_image;
+        if image.trim().is_empty() {
+            "unknown"
+        } else {
+            image
+        }
     }
 
-    /// Rounded up, because the kernel keeps some of a machine's memory to itself.
+    /// Rounds up, because the kernel keeps some of a machine's memory to itself.
     pub(crate) fn size(&self) -> Size {
         let amount = |name| {
             self.status
@@ -258,8 +220,9 @@ impl Node {
         )
     }
 
-    pub(crate) fn inheritance(&self, machine: &Machine) -> Inheritance {
-        let own = machine.own_marks();
+    /// Returns what people have put on this node, for the machine that replaces it.
+    pub(crate) fn inheritance(&self, machine: &Machine) -> NodeSettings {
+        let own = machine.base_node_settings();
         let is_custom = |key: &str| {
             !NOT_INHERITED.iter().any(|prefix| key.starts_with(prefix))
                 && !key.ends_with("-pressure")
@@ -276,85 +239,11 @@ impl Node {
             .taints
             .iter()
             .filter(|taint| is_custom(&taint.key) && !own.taints.contains(taint));
-        Inheritance {
+        NodeSettings {
             labels: custom(&self.metadata.labels),
             annotations: custom(&self.metadata.annotations),
             taints: taints.cloned().collect(),
             cordoned: self.spec.unschedulable,
         }
-    }
-}
-
-impl Inheritance {
-    /// Adds these to what a Node has.
-    pub(crate) fn put_on(&self, node: &mut Value) {
-        for (field, marks) in [("labels", &self.labels), ("annotations", &self.annotations)] {
-            marks
-                .iter()
-                .for_each(|(key, value)| node["metadata"][field][key] = json!(value));
-        }
-        let mut taints = node["spec"]["taints"]
-            .as_array()
-            .cloned()
-            .unwrap_or_default();
-        for taint in &self.taints {
-            if !taints
-                .iter()
-                .any(|it| it["key"] == *taint.key && it["effect"] == *taint.effect)
-            {
-                taints.push(json!(taint));
-                node["spec"]["taints"] = json!(taints);
-            }
-        }
-        if self.cordoned {
-            node["spec"]["unschedulable"] = true.into();
-        }
-    }
-}
-
-impl Machine {
-    fn own_marks(&self) -> Inheritance {
-        let os = if self.role == Role::WindowsWorker {
-            "windows"
-        } else {
-            "linux"
-        };
-        let size = self.size.to_string();
-        let labels = [
-            (POOL_LABEL, &*self.pool),
-            (OS_LABEL, os),
-            ("node.kubernetes.io/instance-type", &size),
-        ];
-        let role = (self.role == Role::ControlPlane).then_some((CONTROL_PLANE, ""));
-        let taint = role.or((self.role == Role::WindowsWorker).then_some(("os", "windows")));
-        Inheritance {
-            labels: labels
-                .into_iter()
-                .chain(role)
-                .map(|(key, value)| (key.to_owned(), value.to_owned()))
-                .collect(),
-            taints: Vec::from_iter(taint.map(|(key, value)| Taint {
-                key: key.into(),
-                value: value.into(),
-                effect: "NoSchedule".into(),
-            })),
-            ..Inheritance::default()
-        }
-    }
-
-    /// What its Node must have from the start, before any pod can land on it.
-    pub(crate) fn marks(&self) -> Inheritance {
-        let (mut marks, own) = (
-            self.inheritance.clone().unwrap_or_default(),
-            self.own_marks(),
-        );
-        marks.labels.extend(own.labels);
-        marks.taints.retain(|taint| {
-            own.taints
-                .iter()
-                .all(|ours| (&ours.key, &ours.effect) != (&taint.key, &taint.effect))
-        });
-        marks.taints.extend(own.taints);
-        marks
     }
 }

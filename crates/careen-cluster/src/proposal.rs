@@ -1,46 +1,50 @@
 //! A change is proposed and checked, then accepted and on record, and then run.
 
 use careen_kube::patiently;
+use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
 use crate::{
-    Changes, Cluster, Clusters, Error, Job, Key, Problem, Problems, ProviderName, Provisioning,
-    Result, Role, Strategy,
-    custody::{Custody, TIME_TO_ANSWER},
-    nodes,
-    reconciler::{autoscaler, checks, compare, protection},
-    record::{Home, Record},
+    api,
+    clusters::Clusters,
+    error::{Error, Result},
+    job::Job,
+    key::Key,
+    nodes::{self, Nodes},
+    ownership::{Ownership, TIME_TO_ANSWER},
+    reconciler::{Changes, autoscaler, checks, compare, protection},
+    record::{Provisioning, Record, RecordLocation},
+    spec::{Cluster, Problem, Problems, ProviderName, Role, Spec, Strategy},
 };
 
-/// A change that has passed its checks. Nothing has been changed, and nobody else can change the cluster meanwhile.
+/// A change that has passed its checks. Nothing has been changed, and nobody else can change the
+/// cluster meanwhile.
 pub struct Proposal<'a> {
     pub changes: Changes,
     job: Job<'a>,
 }
 
 impl Clusters {
-    /// With a `revision`, the stored cluster must still have it.
+    /// If a `revision` is given, the stored cluster must still have it.
     pub async fn propose(
         &self,
         mut cluster: Cluster,
         revision: Option<u64>,
     ) -> Result<Proposal<'_>> {
         let key = cluster.key();
-        let (custody, stored) = self.take(&key).await?;
-        if let (None, Some(stored)) = (&cluster.spec.deployment_manifest, &stored) {
-            cluster
-                .spec
-                .deployment_manifest
-                .clone_from(&stored.cluster.spec.deployment_manifest);
+        let (ownership, stored) = self.take(&key).await?;
+        if cluster.spec.deployment_manifest.is_none()
+            && let Some(stored) = &stored
+        {
+            cluster.spec.deployment_manifest = stored.cluster.spec.deployment_manifest.clone();
         }
-        // A request that failed has changed the revision itself, and its client has had no reply to learn that from.
+        // A request that failed has changed the revision itself, and its client has had no reply
+        // to learn that from.
         let is_retry = stored
             .as_ref()
             .is_some_and(|record| record.cluster == cluster && !record.state.is_settled());
-        if revision.is_some()
-            && revision != stored.as_ref().map(|record| record.revision)
-            && !is_retry
-        {
+        let stored_revision = stored.as_ref().map(|record| record.revision);
+        if revision.is_some() && revision != stored_revision && !is_retry {
             return Err(Error::Stale(key));
         }
         let (record, mut changes) = match stored {
@@ -53,11 +57,8 @@ impl Clusters {
                 (record, changes)
             }
             None if cluster.spec.provider == ProviderName::Imported => {
-                return Err(Problems(vec![Problem::at(
-                    "spec.provider",
-                    "only an import makes such a cluster",
-                )])
-                .into());
+                let problem = Problem::at("spec.provider", "only an import makes such a cluster");
+                return Err(Problems(vec![problem]).into());
             }
             None => {
                 let changes = Changes {
@@ -68,31 +69,34 @@ impl Clusters {
                 (Record::new(cluster, Provisioning::Creating), changes)
             }
         };
-        if let Some(provider) = self.providers.of(&record.cluster.spec) {
-            Problems::check(provider.survey(&self.site(&record)).await)?;
-            let spec = &record.cluster.spec;
-            let strategy = if record.home.is_managers() {
+        let spec = &record.cluster.spec;
+        if let Some(provider) = self.providers.of(spec) {
+            Problems::check(provider.check_hosts(&self.context(&record)).await)?;
+            let strategy = if record.home.is_with_manager() {
                 Strategy::Distinct
             } else {
                 Strategy::Pivoted
             };
-            changes.moves_to = Some(spec.management_strategy).filter(|wanted| *wanted != strategy);
+            if spec.management_strategy != strategy {
+                changes.moves_to = Some(spec.management_strategy);
+            }
             changes.contents = record.installed.changes_to(spec)?;
         }
-        changes.recorded_only = self.recorded_only(&record.cluster.spec);
-        Ok(Proposal::new(self, record, custody, changes))
+        changes.recorded_only = self.providers.recorded_only(spec);
+        Ok(Proposal::new(self, record, ownership, changes))
     }
 
-    /// It also marks the machines of `record` that are lost.
+    /// Compares `record` with `stored`, and runs the checks. It also marks the machines of `record`
+    /// that are lost.
     pub(crate) async fn check_change(
         &self,
         record: &mut Record,
         stored: &Record,
     ) -> Result<Changes> {
-        let cluster = record.cluster.clone();
-        let spec = &cluster.spec;
+        let key = record.cluster.key();
+        let spec = &record.cluster.spec.clone();
         if stored.state.is_deletion() {
-            return Err(Error::Deleting(cluster.key()));
+            return Err(Error::Deleting(key));
         }
         let mut changes = Changes {
             fields: spec.differences(&stored.cluster.spec),
@@ -100,166 +104,134 @@ impl Clusters {
             ..Changes::default()
         };
         let Some(provider) = self.providers.of(&stored.cluster.spec) else {
-            return match changes
-                .fields
-                .iter()
-                .find(|field| !matches!(field.as_str(), "tags" | "location"))
-            {
-                Some(field) => Err(Error::Unsupported(format!(
-                    "an imported cluster's machines are not careen's, so its {field} cannot change"
-                ))),
-                None => Ok(changes),
-            };
+            check_imported(&changes)?;
+            return Ok(changes);
         };
-        let members: Vec<_> = stored
-            .control_plane()
-            .map(|machine| machine.version)
-            .collect();
-        let fixed = spec.check_change_from(&stored.cluster.spec);
-        Problems::check(
-            [
-                fixed,
-                checks::versions(spec.version, &members, &nodes::Nodes::new()),
-            ]
-            .concat(),
-        )?;
-        changes.upgrades_from = members
-            .iter()
-            .copied()
-            .min()
-            .filter(|oldest| !spec.version.is_met_by(*oldest));
+
+        let versions: Vec<_> = stored.control_plane().map(|it| it.version).collect();
+        let mut problems = spec.check_change_from(&stored.cluster.spec);
+        problems.extend(checks::versions(spec.version, &versions, &Nodes::new()));
+        Problems::check(problems)?;
+        let oldest = versions.iter().copied().min();
+        changes.upgrades_from = oldest.filter(|oldest| !spec.version.is_met_by(*oldest));
         if !stored.has_booted() {
-            return Ok(Changes {
-                pools: compare(spec, &stored.machines, None),
-                ..changes
-            });
+            changes.pools = compare(spec, &stored.machines, None);
+            return Ok(changes);
         }
 
-        let client = nodes::connect(&provider.open(&self.site(stored)).await?, None, None).await?;
-        let lost = provider
-            .lost(&self.site(record), &nodes::Nodes::new())
-            .await;
-        record
-            .machines
-            .iter_mut()
-            .for_each(|it| it.is_lost = it.role == Role::LoadBalancer && lost.contains(&it.name));
+        // The API may be behind the load balancers, so they are looked at first.
+        let kubeconfig = provider.open(&self.context(stored)).await?;
+        let client = api::connect(&kubeconfig, None, None).await?;
+        let lost = provider.lost(&self.context(record), &Nodes::new()).await;
+        for machine in &mut record.machines {
+            machine.is_lost = machine.role == Role::LoadBalancer && lost.contains(&machine.name);
+        }
         if record.is_cut_off() {
             changes.pools = compare(spec, &record.machines, None);
-            return match changes
-                .pools
-                .iter()
-                .all(|change| change.role == Role::LoadBalancer)
-                || changes.fields.is_empty()
-            {
-                true => Ok(changes),
-                false => Err(Error::Checks(vec![
-                    "no load balancer is left; replace them in a change of its own".into(),
-                ])),
-            };
+            check_without_api(&changes)?;
+            return Ok(changes);
         }
-        let nodes = tokio::time::timeout(TIME_TO_ANSWER, patiently(|| nodes::list(&client))).await;
-        let nodes = nodes.map_err(|_| {
-            Error::Timeout(format!("the API server of {} to answer", cluster.key()))
-        })??;
-        Problems::check(checks::versions(spec.version, &members, &nodes))?;
-        let lost = provider.lost(&self.site(record), &nodes).await;
-        record
-            .machines
-            .iter_mut()
-            .for_each(|machine| machine.is_lost = lost.contains(&machine.name));
-        let site = self.site(record);
-        checks::removals(&client, provider, &site).await?;
+
+        let listed = timeout(TIME_TO_ANSWER, patiently(|| nodes::list(&client))).await;
+        let nodes =
+            listed.map_err(|_| Error::Timeout(format!("the API server of {key} to answer")))??;
+        Problems::check(checks::versions(spec.version, &versions, &nodes))?;
+        let lost = provider.lost(&self.context(record), &nodes).await;
+        for machine in &mut record.machines {
+            machine.is_lost = lost.contains(&machine.name);
+        }
+        let context = self.context(record);
+        checks::removals(&client, provider, &context).await?;
         let session = self.session(client, &CancellationToken::new());
         let machines = protection::look_up(&session, record.machines.clone()).await?;
         changes.pools = compare(spec, &machines, Some(&nodes));
         protection::check(spec, &changes.pools, &machines, &nodes)?;
-        // What only goes on has been checked before, and is half done.
+
+        // A change that is merely resumed has been checked before, and is half done.
         if changes.continues && changes.fields.is_empty() {
             return Ok(changes);
         }
-        if let Some(change) = changes
+        let control_plane = changes
             .pools
             .iter()
-            .find(|change| change.role == Role::ControlPlane)
-        {
-            let is_unsettled = |name: &str| {
+            .find(|it| it.role == Role::ControlPlane);
+        if let Some(change) = control_plane {
+            let is_coming_or_going = |name: &str| {
                 change
                     .remove
                     .iter()
                     .chain(&change.finish)
                     .any(|it| it == name)
             };
-            checks::etcd(provider, &site, is_unsettled).await?;
+            checks::etcd(provider, &context, is_coming_or_going).await?;
         }
         changes.downtime = checks::plan(&session, spec, &changes.pools, &nodes).await?;
         Ok(changes)
     }
 
-    /// The proposal's changes list every machine as one to remove. With `skip_unreachable`, hosts that cannot be reached are
-    /// left as they are, and so is a record in the cluster.
+    /// The proposal's changes list every machine as one to remove. With `skip_unreachable`, hosts
+    /// that cannot be reached are left as they are, and so is a record in the cluster.
     pub async fn propose_deletion(
         &self,
         key: &Key,
         revision: Option<u64>,
         skip_unreachable: bool,
     ) -> Result<Proposal<'_>> {
-        let (mut custody, known) = self.take_own_copy(key).await?;
+        let (mut ownership, known) = self.take_own_copy(key).await?;
         let known = known.ok_or_else(|| Error::NotFound(key.clone()))?;
-        let (provider, has_machines) = (
-            known.cluster.spec.provider,
-            self.check_folder(&known).is_ok(),
-        );
+        let provider = known.cluster.spec.provider;
+        let has_machines = self.check_folder(&known).is_ok();
         // Ending the processes of a folder also ends whoever could hold the record in them.
         let ends_regardless =
-            skip_unreachable || (provider.runs_in_a_folder() && !known.home.is_managers());
-        let (mut record, only_forgets) = match custody.follow(known.clone()).await {
+            skip_unreachable || (provider.runs_in_a_folder() && !known.home.is_with_manager());
+        let (mut record, only_forgets) = match ownership.follow(known.clone()).await {
             Ok(record) => (record, provider == ProviderName::Imported),
             Err(Error::Elsewhere(_)) => (known, true),
-            Err(Error::Unreachable { .. }) if ends_regardless => (
-                Record {
-                    home: Home::Here,
+            Err(Error::Unreachable { .. }) if ends_regardless => {
+                let record = Record {
+                    home: RecordLocation::Here,
                     ..known
-                },
-                !has_machines,
-            ),
+                };
+                (record, !has_machines)
+            }
             Err(error) => return Err(error),
         };
         if revision.is_some_and(|revision| revision != record.revision) {
             return Err(Error::Stale(key.clone()));
         }
         record.enter(Provisioning::Deleting);
-        record
-            .machines
-            .iter_mut()
-            .for_each(|machine| machine.is_lost = skip_unreachable);
-        let nothing = crate::Spec {
+        for machine in &mut record.machines {
+            machine.is_lost = skip_unreachable;
+        }
+        let no_pools = Spec {
             node_pools: Vec::new(),
             ..record.cluster.spec.clone()
         };
         let changes = Changes {
-            pools: compare(&nothing, &record.machines, None),
+            pools: compare(&no_pools, &record.machines, None),
             continues: true,
             ..Changes::default()
         };
-        let mut proposal = Proposal::new(self, record, custody, changes);
+        let mut proposal = Proposal::new(self, record, ownership, changes);
         proposal.job.only_forgets = only_forgets;
         Ok(proposal)
     }
 
-    /// For an apply that did not get to run: an earlier one that was killed may have left the autoscaler paused.
+    /// Call this after an apply that did not get to run. An earlier one that was killed may have
+    /// left the autoscaler paused.
     pub async fn restore_autoscaler(&self, key: &Key) -> Result<()> {
         let is_due = |record: &Record| record.has_booted() && !record.state.is_settled();
         if !self.store.get(key).await?.as_ref().is_some_and(is_due) {
             return Ok(());
         }
-        let (_custody, record) = match self.take(key).await {
+        let (_ownership, record) = match self.take(key).await {
             Err(Error::Busy(_)) => return Ok(()),
             taken => taken?,
         };
         let Some(kubeconfig) = record.filter(is_due).and_then(|record| record.kubeconfig) else {
             return Ok(());
         };
-        let client = nodes::connect(&kubeconfig, None, None).await?;
+        let client = api::connect(&kubeconfig, None, None).await?;
         autoscaler::restore_within(autoscaler::AFTER_FAILURE, &client, &|text| {
             self.say(key, &text)
         })
@@ -267,36 +239,61 @@ impl Clusters {
     }
 }
 
+fn check_imported(changes: &Changes) -> Result<()> {
+    for field in &changes.fields {
+        if field != "tags" && field != "location" {
+            return Err(Error::Unsupported(format!(
+                "an imported cluster's machines are not careen's, so its {field} cannot change"
+            )));
+        }
+    }
+    Ok(())
+}
+
+/// With no load balancer left nothing can be checked, so a new spec may only replace them.
+fn check_without_api(changes: &Changes) -> Result<()> {
+    let only_balancers = changes.pools.iter().all(|it| it.role == Role::LoadBalancer);
+    if only_balancers || changes.fields.is_empty() {
+        return Ok(());
+    }
+    Err(Error::Checks(vec![
+        "no load balancer is left; replace them in a change of its own".into(),
+    ]))
+}
+
 impl<'a> Proposal<'a> {
     pub(crate) fn new(
         clusters: &'a Clusters,
         record: Record,
-        custody: Custody<'a>,
+        ownership: Ownership<'a>,
         changes: Changes,
     ) -> Self {
         Self {
             changes,
-            job: Job::new(clusters, record, custody),
+            job: Job::new(clusters, record, ownership),
         }
     }
 
-    /// In place of accepting a proposal with no changes: mends what real machines have lost, and tries their network.
+    /// Call this in place of accepting a proposal with no changes. It restores the files that real
+    /// machines have lost, and tests their network.
     pub async fn check_machines(self) -> Result<()> {
         self.job.check_machines().await
     }
 
-    /// For a deletion: the cluster is not this store's to end, and keeps running.
+    /// Whether this deletion only removes the record, because the cluster is not this store's to
+    /// end.
     pub fn only_forgets(&self) -> bool {
         self.job.only_forgets
     }
 
-    /// The spec is that of a pivoted cluster's own `Cluster` resource, which is then not written to.
+    /// Says that the spec comes from a pivoted cluster's own `Cluster` resource, which is then not
+    /// written to.
     pub fn from_own_resource(mut self) -> Self {
         self.job.publishes = false;
         self
     }
 
-    /// One with no changes leaves the record as it is.
+    /// Stores the change. A proposal with no changes leaves the record as it is.
     pub async fn accept(self) -> Result<Job<'a>> {
         let mut job = self.job;
         if self.changes.is_empty() || job.only_forgets {
@@ -321,11 +318,11 @@ impl<'a> Proposal<'a> {
         if record.state.is_deletion()
             || record.cluster.spec.management_strategy == Strategy::Distinct
         {
-            job.custody.move_out(record).await?;
+            job.ownership.move_out(record).await?;
         } else if job.publishes {
-            // First, or an operator in the cluster could bring the earlier spec back.
-            job.custody.publish(record, true).await?;
+            // This comes first, or an operator in the cluster could bring the earlier spec back.
+            job.ownership.publish(record, true).await?;
         }
-        job.custody.put(record).await.map(|()| job)
+        job.ownership.put(record).await.map(|()| job)
     }
 }

@@ -1,21 +1,26 @@
-//! How a cluster stands. Its health is looked up each time, never read from the store.
+//! A cluster's status. Its health is looked up each time, never read from the store.
 
 use std::{net::Ipv4Addr, path::PathBuf, time::Duration};
 
 use careen_plan::some_of;
 use futures::future::join_all;
 use jiff::Timestamp;
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 
 use crate::{
-    Cluster, Clusters, Error, Key, Provisioning, Result, Role, Secret, Spec,
+    api,
+    clusters::Clusters,
+    error::{Error, Result},
+    health::Health,
+    key::Key,
+    machine::{Machine, Phase},
     nodes::{self, Nodes},
-    record::{Home, Machine, Phase, Record},
-    spec::{Size, Version},
+    record::{Provisioning, Record, RecordLocation},
+    spec::{Cluster, Role, Secret, Size, Spec, Version},
     store::Store,
 };
 
-const PATIENCE: Duration = Duration::from_secs(10);
+const TIMEOUT: Duration = Duration::from_secs(10);
 
 #[derive(Debug, Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -23,7 +28,7 @@ pub struct Status {
     pub name: String,
     pub group: String,
     pub id: String,
-    /// As text, because JSON's numbers are too short for it.
+    /// This is text, because JSON's numbers are too short for it.
     pub revision: String,
     pub state: Provisioning,
     pub previous_state: Option<Provisioning>,
@@ -41,26 +46,11 @@ pub struct Status {
     pub recorded_only: Vec<String>,
     /// Its secrets are redacted.
     pub spec: Spec,
-    /// With its secrets.
+    /// This has the spec's secrets.
     #[serde(skip)]
     pub cluster: Cluster,
     #[serde(skip)]
     pub kubeconfig: Option<Secret>,
-}
-
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub enum Health {
-    /// It has no control plane yet.
-    #[default]
-    Unknown,
-    Ok,
-    /// A worker is not Ready, or `capiConfig` names no provider repository.
-    Warning,
-    /// A member of the control plane is unwell.
-    Degraded,
-    /// The API does not answer.
-    Critical,
 }
 
 #[derive(Debug, Serialize)]
@@ -78,12 +68,12 @@ pub struct MachineStatus {
     pub server: Option<String>,
     pub address: Option<Ipv4Addr>,
     pub host: Option<String>,
-    /// For a real member: when the first of its certificates does.
+    /// When the first certificate of a real member expires.
     pub certificates_expire: Option<Timestamp>,
 }
 
 impl Clusters {
-    /// Of one group, or of all.
+    /// Lists the clusters of one group, or of all.
     pub async fn list(&self, group: Option<&str>) -> Result<Vec<Status>> {
         let keys = self
             .keys()
@@ -98,85 +88,37 @@ impl Clusters {
     }
 
     pub async fn status(&self, key: &Key) -> Result<Status> {
-        let mut record = as_it_stands(&*self.store, key)
-            .await?
-            .ok_or_else(|| Error::NotFound(key.clone()))?;
-        let mut warning = None;
-        if !record.home.is_managers() {
-            let inside =
-                async { as_it_stands(&self.glance_into(&record, PATIENCE).await?, key).await };
-            match tokio::time::timeout(PATIENCE, inside).await {
-                Ok(Ok(Some(inside))) => record = inside,
-                Ok(Ok(None)) if record.home != Home::Inside => {}
-                Ok(Ok(None)) => {
-                    warning = Some(
-                        "its record is no longer in it, so this is as it was last seen".to_owned(),
-                    )
-                }
-                _ => {
-                    warning = Some(
-                        "its record is in it and out of reach, so this is as it was last seen"
-                            .to_owned(),
-                    )
-                }
+        let (record, warning) = self.freshest_record(key).await?;
+        let mut seen = self.observe(&record).await?;
+        if let Some(warning) = warning.or(record.installed.warning.clone()) {
+            seen.troubles.push(warning);
+            if seen.health == Health::Ok {
+                seen.health = Health::Warning;
             }
         }
-        let (is_imported, mut silent) = (record.state == Provisioning::Imported, Vec::new());
-        let (mut server, mut nodes, mut health) = (None, Nodes::new(), (Health::Unknown, None));
-        if let Some(kubeconfig) = record
-            .kubeconfig
-            .as_ref()
-            .filter(|_| is_imported || record.has_booted())
-        {
-            let client = nodes::connect(kubeconfig, None, Some(PATIENCE)).await?;
-            server = Some(client.server());
-            health = match nodes::list(&client).await {
-                Ok(found) => {
-                    nodes = found;
-                    self.health_of(&record, &nodes, &mut silent).await
-                }
-                Err(error) => (Health::Critical, Some(error.to_string())),
-            };
-        }
-        if let Some(warning) = warning.or(record.installed.warning.clone()) {
-            let trouble = Vec::from_iter(health.1.into_iter().chain([warning])).join("; ");
-            health = (
-                if health.0 == Health::Ok {
-                    Health::Warning
-                } else {
-                    health.0
-                },
-                Some(trouble),
-            );
-        }
+        let nodes = if record.state == Provisioning::Imported {
+            seen.nodes.iter().map(imported_node_status).collect()
+        } else {
+            record
+                .machines
+                .iter()
+                .map(|machine| machine_status(machine, &seen))
+                .collect()
+        };
         Ok(Status {
             name: key.name.clone(),
             group: key.group.clone(),
             revision: record.revision.to_string(),
             state: record.state,
             previous_state: record.previous_state,
-            health: health.0,
-            previous_health: self.store.note_health(key, health.0).await?,
-            trouble: health.1,
-            pivoted: record.home == Home::Inside,
-            folder: self.site(&record).folder,
-            server,
-            nodes: if is_imported {
-                nodes.iter().map(foreign).collect()
-            } else {
-                record
-                    .machines
-                    .iter()
-                    .map(|it| {
-                        own(
-                            it,
-                            &nodes,
-                            health.0 != Health::Critical && !silent.contains(&it.name),
-                        )
-                    })
-                    .collect()
-            },
-            recorded_only: self.recorded_only(&record.cluster.spec),
+            health: seen.health,
+            previous_health: self.store.note_health(key, seen.health).await?,
+            trouble: (!seen.troubles.is_empty()).then(|| seen.troubles.join("; ")),
+            pivoted: record.home == RecordLocation::Inside,
+            folder: self.context(&record).folder,
+            server: seen.server,
+            nodes,
+            recorded_only: self.providers.recorded_only(&record.cluster.spec),
             spec: record.cluster.redacted().spec,
             id: record.id,
             last_error: record.last_error,
@@ -185,124 +127,168 @@ impl Clusters {
         })
     }
 
-    /// Machines that are coming or going do not count. `silent` gets the servers that do not answer.
-    async fn health_of(
-        &self,
-        record: &Record,
-        nodes: &Nodes,
-        silent: &mut Vec<String>,
-    ) -> (Health, Option<String>) {
-        let is_settled = |name: &str| {
-            record
-                .machines
-                .iter()
-                .all(|machine| machine.name != name || machine.phase == Phase::Running)
+    /// Reads a pivoted cluster's record from the cluster. If that fails, it returns the manager's
+    /// copy with a warning.
+    async fn freshest_record(&self, key: &Key) -> Result<(Record, Option<String>)> {
+        let known = current_record(&*self.store, key).await?;
+        let known = known.ok_or_else(|| Error::NotFound(key.clone()))?;
+        if known.home.is_with_manager() {
+            return Ok((known, None));
+        }
+        let inside = async {
+            let store = self.own_store_if_up(&known, TIMEOUT).await?;
+            current_record(&store, key).await
         };
-        let mut members = Vec::new();
-        if let Some(provider) = self.providers.of(&record.cluster.spec) {
-            let site = self.site(record);
-            let is_server = |it: &&Machine| {
-                matches!(it.role, Role::ControlPlane | Role::LoadBalancer)
-                    && it.phase == Phase::Running
+        let found = tokio::time::timeout(TIMEOUT, inside).await;
+        let warning = match found {
+            Ok(Ok(Some(inside))) => return Ok((inside, None)),
+            Ok(Ok(None)) if known.home != RecordLocation::Inside => return Ok((known, None)),
+            Ok(Ok(None)) => "its record is no longer in it, so this is as it was last seen",
+            _ => "its record is in it and out of reach, so this is as it was last seen",
+        };
+        Ok((known, Some(warning.to_owned())))
+    }
+
+    async fn observe(&self, record: &Record) -> Result<Observation> {
+        let mut seen = Observation::default();
+        let has_api = record.state == Provisioning::Imported || record.has_booted();
+        if has_api && let Some(kubeconfig) = &record.kubeconfig {
+            let client = api::connect(kubeconfig, None, Some(TIMEOUT)).await?;
+            seen.server = Some(client.server());
+            let checked = async {
+                seen.nodes = nodes::list(&client).await?;
+                self.check_servers(record, &mut seen).await
             };
-            let servers = record
-                .machines
-                .iter()
-                .filter(is_server)
-                .map(async |machine| {
-                    provider
-                        .ask(&site, machine, "/readyz")
-                        .await
-                        .err()
-                        .map(|_| machine)
-                });
-            let (etcd, servers) = tokio::join!(provider.etcd_members(&site), join_all(servers));
-            match etcd {
-                Ok(found) => members.extend(
-                    found
-                        .into_iter()
-                        .filter(|it| is_settled(&it.name))
-                        .filter_map(|it| Some(format!("etcd on {}: {}", it.name, it.trouble?))),
-                ),
-                Err(error) => return (Health::Critical, Some(error.to_string())),
+            match checked.await {
+                Ok(()) => seen.judge(record),
+                Err(error) => {
+                    seen.health = Health::Critical;
+                    seen.troubles.push(error.to_string());
+                }
             }
-            for machine in servers.into_iter().flatten() {
+        }
+        Ok(seen)
+    }
+
+    /// Notes the etcd members, API servers and load balancers that are not healthy. It fails if
+    /// etcd as a whole does not answer.
+    async fn check_servers(&self, record: &Record, seen: &mut Observation) -> Result<()> {
+        let Some(provider) = self.providers.of(&record.cluster.spec) else {
+            return Ok(());
+        };
+        let context = self.context(record);
+        let is_server = |it: &&Machine| {
+            matches!(it.role, Role::ControlPlane | Role::LoadBalancer) && it.phase == Phase::Running
+        };
+        let probes = record.machines.iter().filter(is_server).map(async |it| {
+            let is_ready = provider.ask(&context, it, "/readyz").await.is_ok();
+            (it, is_ready)
+        });
+        let (etcd, probes) = tokio::join!(provider.etcd_members(&context), join_all(probes));
+        for member in etcd? {
+            if let Some(trouble) = member.trouble
+                && !is_coming_or_going(record, &member.name)
+            {
+                seen.troubles
+                    .push(format!("etcd on {}: {trouble}", member.name));
+            }
+        }
+        for (machine, is_ready) in probes {
+            if !is_ready {
                 let server = if machine.role.is_node() {
                     "API server"
                 } else {
                     "load balancer"
                 };
-                members.push(format!("the {server} on {} is not ready", machine.name));
-                silent.push(machine.name.clone());
+                seen.troubles
+                    .push(format!("the {server} on {} is not ready", machine.name));
+                seen.silent.push(machine.name.clone());
             }
         }
+        Ok(())
+    }
+}
+
+/// What the cluster itself says just now.
+#[derive(Default)]
+struct Observation {
+    server: Option<String>,
+    nodes: Nodes,
+    health: Health,
+    troubles: Vec<String>,
+    /// The members and load balancers that do not answer.
+    silent: Vec<String>,
+}
+
+impl Observation {
+    /// Sets the health, from the servers' troubles and the nodes that are missing or not Ready.
+    fn judge(&mut self, record: &Record) {
         let missing = record
             .machines
             .iter()
-            .filter(|machine| machine.role.is_node() && !nodes.contains_key(&machine.name))
-            .map(|it| (&it.name, it.role));
-        let unready = nodes
+            .filter(|machine| machine.role.is_node() && !self.nodes.contains_key(&machine.name))
+            .map(|machine| (&machine.name, machine.role));
+        let unready = self
+            .nodes
             .iter()
             .filter(|(_, node)| !node.is_ready())
             .map(|(name, node)| (name, node.role()));
         let down: Vec<_> = missing
             .chain(unready)
-            .filter(|(name, _)| is_settled(name))
+            .filter(|(name, _)| !is_coming_or_going(record, name))
             .collect();
-        let not_ready = (!down.is_empty())
-            .then(|| format!("not Ready: {}", some_of(down.iter().map(|(name, _)| name))));
-        match down.iter().any(|(_, role)| *role == Role::ControlPlane) || !members.is_empty() {
-            true => (
-                Health::Degraded,
-                Some(Vec::from_iter(members.into_iter().chain(not_ready)).join("; ")),
-            ),
-            false => (
-                if down.is_empty() {
-                    Health::Ok
-                } else {
-                    Health::Warning
-                },
-                not_ready,
-            ),
-        }
-    }
-
-    pub(crate) fn recorded_only(&self, spec: &Spec) -> Vec<String> {
-        match self.providers.of(spec) {
-            Some(provider) => provider.only_records(spec),
-            None => {
-                let mut fields = spec.differences(&Spec::default());
-                fields.retain(|field| {
-                    !matches!(field.as_str(), "provider" | "group" | "tags" | "location")
-                });
-                fields
-            }
+        let is_member_down = down.iter().any(|(_, role)| *role == Role::ControlPlane);
+        self.health = if is_member_down || !self.troubles.is_empty() {
+            Health::Degraded
+        } else if down.is_empty() {
+            Health::Ok
+        } else {
+            Health::Warning
+        };
+        if !down.is_empty() {
+            let names = some_of(down.iter().map(|(name, _)| name));
+            self.troubles.push(format!("not Ready: {names}"));
         }
     }
 }
 
-/// A job that is under way with nobody at it has failed.
-async fn as_it_stands(store: &dyn Store, key: &Key) -> Result<Option<Record>> {
-    // A job claims the cluster before it writes that it has begun, and writes its end before it lets go.
-    let (was_claimed, record) = (store.is_claimed(key).await?, store.get(key).await?);
-    if was_claimed
-        || record.as_ref().is_none_or(|it| !it.state.is_under_way())
-        || store.is_claimed(key).await?
-    {
+/// Such a machine does not count towards the cluster's health.
+fn is_coming_or_going(record: &Record, name: &str) -> bool {
+    record
+        .machines
+        .iter()
+        .any(|machine| machine.name == name && machine.phase != Phase::Running)
+}
+
+/// Reads a record. If its job is under way but no process has claimed it, the job has failed.
+async fn current_record(store: &dyn Store, key: &Key) -> Result<Option<Record>> {
+    // A job claims the cluster before it writes that it has begun, and writes its end before it
+    // lets go. So the claim is looked at both before and after the record.
+    let was_claimed = store.is_claimed(key).await?;
+    let record = store.get(key).await?;
+    let is_under_way = record.as_ref().is_some_and(|it| it.state.is_under_way());
+    if was_claimed || !is_under_way || store.is_claimed(key).await? {
         return Ok(record);
     }
-    Ok(store.get(key).await?.map(|mut record| {
-        record.last_error = record
-            .state
-            .is_under_way()
-            .then(|| Error::Interrupted.to_string())
-            .or(record.last_error);
+    let mut record = store.get(key).await?;
+    if let Some(record) = &mut record
+        && record.state.is_under_way()
+    {
+        record.last_error = Some(Error::Interrupted.to_string());
         record.enter(record.state.failed());
-        record
-    }))
+    }
+    Ok(record)
 }
 
-fn own(machine: &Machine, nodes: &Nodes, answers: bool) -> MachineStatus {
+fn machine_status(machine: &Machine, seen: &Observation) -> MachineStatus {
+    let answers = seen.health != Health::Critical && !seen.silent.contains(&machine.name);
+    let is_up = match machine.role {
+        Role::LoadBalancer => machine.phase == Phase::Running,
+        _ => seen
+            .nodes
+            .get(&machine.name)
+            .is_some_and(nodes::Node::is_ready),
+    };
     MachineStatus {
         name: machine.name.clone(),
         pool: machine.pool.clone(),
@@ -310,11 +296,7 @@ fn own(machine: &Machine, nodes: &Nodes, answers: bool) -> MachineStatus {
         version: machine.role.is_node().then_some(machine.version),
         image: machine.image.clone(),
         size: machine.size.clone(),
-        ready: answers
-            && match machine.role {
-                Role::LoadBalancer => machine.phase == Phase::Running,
-                _ => nodes.get(&machine.name).is_some_and(nodes::Node::is_ready),
-            },
+        ready: answers && is_up,
         address: machine.place.as_ref().map(|place| place.address),
         host: machine.host().cloned(),
         certificates_expire: machine.certificates_expire,
@@ -322,7 +304,7 @@ fn own(machine: &Machine, nodes: &Nodes, answers: bool) -> MachineStatus {
     }
 }
 
-fn foreign((name, node): (&String, &nodes::Node)) -> MachineStatus {
+fn imported_node_status((name, node): (&String, &nodes::Node)) -> MachineStatus {
     MachineStatus {
         name: name.clone(),
         pool: node.role().pool_name().into(),

@@ -2,16 +2,18 @@
 
 use std::path::Path;
 
+use careen_bootstrap::Doing;
 use serde::Deserialize;
 
-use crate::{Result, control_plane::ADMIN, error::Doing};
+use crate::error::Result;
 
-pub(crate) fn policy() -> String {
+/// Returns an audit policy that logs this user's requests, and no others.
+pub(crate) fn policy(user: &str) -> String {
     let policy = serde_json::json!({
         "apiVersion": "audit.k8s.io/v1",
         "kind": "Policy",
         "omitStages": ["ResponseStarted", "ResponseComplete", "Panic"],
-        "rules": [{ "level": "Metadata", "users": [ADMIN] }],
+        "rules": [{ "level": "Metadata", "users": [user] }],
     });
     policy.to_string()
 }

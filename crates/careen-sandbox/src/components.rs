@@ -1,11 +1,10 @@
 //! The command lines of a control plane on loopback. Each is run in the folder that has the keys.
 
-use std::{
-    net::{Ipv4Addr, TcpListener},
-    process::Command,
-};
+use std::{fs, path::Path, process::Command};
 
-use crate::{Programs, Result, error::Doing};
+use careen_bootstrap::{Authority, Binaries, Doing, signing_keys};
+
+use crate::error::Result;
 
 pub(crate) const ETCD: &str = "etcd";
 pub(crate) const API_SERVER: &str = "kube-apiserver";
@@ -16,23 +15,25 @@ pub(crate) fn url(port: u16) -> String {
     format!("https://127.0.0.1:{port}")
 }
 
-/// Ports below Linux's ephemeral range, so that no outgoing connection takes one during a restart.
-pub(crate) fn free_ports<const N: usize>() -> Result<[u16; N]> {
-    let bind = || TcpListener::bind((Ipv4Addr::LOCALHOST, fastrand::u16(20_000..32_000)));
-    let held = [(); N].map(|()| (0..100).find_map(|_| bind().ok()).map_or_else(bind, Ok));
-    let mut ports = [0; N];
-    for (port, listener) in ports.iter_mut().zip(held) {
-        *port = listener
-            .and_then(|listener| listener.local_addr())
-            .doing("find a free port on loopback")?
-            .port();
+/// Writes the certificates and keys that the command lines below name.
+pub(crate) fn write_keys(authority: &Authority, folder: &Path) -> Result<()> {
+    let server = authority.issue_for_loopback("localhost")?;
+    let [private, public] = signing_keys()?;
+    for (name, text) in [
+        ("ca.crt", authority.certificate().to_owned()),
+        ("server.crt", server.certificate),
+        ("server.key", server.key),
+        ("accounts.key", private),
+        ("accounts.pub", public),
+    ] {
+        fs::write(folder.join(name), text).doing(format_args!("write {name}"))?;
     }
-    Ok(ports)
+    Ok(())
 }
 
 /// The environment is cleared because it could configure etcd, or send loopback traffic to a proxy.
-fn program(programs: &Programs, name: &str) -> Command {
-    let mut command = Command::new(programs.path(name));
+fn command_for(binaries: &Binaries, name: &str) -> Command {
+    let mut command = Command::new(binaries.path(name));
     // Trades some memory for markedly less time in the garbage collector.
     command
         .env_clear()
@@ -41,9 +42,10 @@ fn program(programs: &Programs, name: &str) -> Command {
     command
 }
 
-pub(crate) fn etcd(programs: &Programs, port: u16, peer_port: u16) -> Command {
-    let (url, peer_url) = (url(port), url(peer_port));
-    let mut command = program(programs, ETCD);
+pub(crate) fn etcd(binaries: &Binaries, port: u16, peer_port: u16) -> Command {
+    let peer_url = url(peer_port);
+    let url = url(port);
+    let mut command = command_for(binaries, ETCD);
     command
         .args(["--logger=zap", "--log-level=warn"])
         .args([
@@ -74,12 +76,12 @@ pub(crate) fn etcd(programs: &Programs, port: u16, peer_port: u16) -> Command {
 }
 
 pub(crate) fn api_server(
-    programs: &Programs,
+    binaries: &Binaries,
     etcd_port: u16,
     port: u16,
     service_cidr: &str,
 ) -> Command {
-    let mut command = program(programs, API_SERVER);
+    let mut command = command_for(binaries, API_SERVER);
     command
         .arg(format!("--etcd-servers={}", url(etcd_port)))
         .args([
@@ -107,7 +109,7 @@ pub(crate) fn api_server(
             "--authorization-mode=RBAC",
         ])
         .arg(format!("--service-cluster-ip-range={service_cidr}"))
-        // As kubeadm does. The pods that reboot a node or run a Job on it need that.
+        // kubeadm allows these too. The pods that reboot a node or run a Job on it are privileged.
         .arg("--allow-privileged=true")
         // Simulated pods need no token, so they need not wait for their namespace's account.
         .arg("--disable-admission-plugins=ServiceAccount");
@@ -115,8 +117,8 @@ pub(crate) fn api_server(
 }
 
 /// The controller manager or the scheduler.
-pub(crate) fn controller(programs: &Programs, name: &str, kubeconfig: &str) -> Command {
-    let mut command = program(programs, name);
+pub(crate) fn controller(binaries: &Binaries, name: &str, kubeconfig: &str) -> Command {
+    let mut command = command_for(binaries, name);
     command.arg(format!("--kubeconfig={kubeconfig}"));
     command.args([
         "--secure-port=0",
@@ -127,8 +129,8 @@ pub(crate) fn controller(programs: &Programs, name: &str, kubeconfig: &str) -> C
         // Simulated nodes send no heartbeats: one is down when its Ready condition says so.
         command.arg("--node-monitor-grace-period=8760h");
     }
-    if programs.minor() < 22 {
-        // These still serve plain HTTP on a fixed port of every address.
+    if binaries.minor() < 22 {
+        // Before 1.22, both also serve plain HTTP on a fixed port of every address.
         command.arg("--port=0");
     }
     command

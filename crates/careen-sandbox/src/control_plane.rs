@@ -6,82 +6,82 @@ use std::{
     time::Duration,
 };
 
+use careen_bootstrap::{Authority, Binaries, ProcessGroup, free_ports};
 use careen_kube::{Client, Resource};
 use serde::de::IgnoredAny;
 use tokio::time::{Instant, sleep};
 
 use crate::{
-    Authority, Error, Programs, Result, audit,
-    components::{self, API_SERVER, ETCD, MANAGER, SCHEDULER, free_ports},
-    enclosure::Enclosure,
+    audit,
+    client::connect,
+    components::{self, API_SERVER, ETCD, MANAGER, SCHEDULER},
+    error::{Error, Result},
 };
 
 pub(crate) const ADMIN: &str = "admin";
 pub(crate) const SIMULATOR: &str = "simulator";
 const CONTROLLERS: &str = "controllers";
 
-/// Starting takes seconds; this is for the largest cluster, or a machine that is busy with much else.
+/// Starting takes seconds; this is for the largest cluster, or a machine that is busy with much
+/// else.
 const START_LIMIT: Duration = Duration::from_secs(300);
 
 pub(crate) type Fill<'a> = &'a (dyn Fn(&str, &Path) -> Result<()> + Sync);
 
 pub(crate) struct ControlPlane {
-    enclosure: Enclosure,
+    processes: ProcessGroup,
     api_server: Command,
 }
 
 impl ControlPlane {
-    /// etcd, and after `fill` the API server.
-    pub(crate) async fn start(programs: &Programs, fill: Fill<'_>) -> Result<(Self, Client)> {
+    /// Starts etcd, calls `fill`, and then starts the API server.
+    pub(crate) async fn start(binaries: &Binaries, fill: Fill<'_>) -> Result<(Self, Client)> {
         let mut tries = 0;
         loop {
             tries += 1;
-            match Self::start_once(programs, fill).await {
+            match Self::start_once(binaries, fill).await {
                 // Another process can take a port between our choosing it and its use.
-                Err(Error::Program { log, .. })
+                Err(Error::Bootstrap(careen_bootstrap::Error::Process { log, .. }))
                     if log.contains("address already in use") && tries < 3 => {}
                 result => return result,
             }
         }
     }
 
-    async fn start_once(programs: &Programs, fill: Fill<'_>) -> Result<(Self, Client)> {
-        let mut enclosure = Enclosure::new(&std::env::temp_dir())?;
+    async fn start_once(binaries: &Binaries, fill: Fill<'_>) -> Result<(Self, Client)> {
+        let mut processes = ProcessGroup::new(&std::env::temp_dir())?;
         let [etcd_port, peer_port, port] = free_ports()?;
         let authority = Authority::new("careen sandbox")?;
-        authority.equip(&enclosure.path(""))?;
+        components::write_keys(&authority, &processes.path(""))?;
         for user in [ADMIN, SIMULATOR, CONTROLLERS] {
-            enclosure.write(
-                &format!("{user}.kubeconfig"),
-                authority.kubeconfig("sandbox", user, &components::url(port))?,
-            )?;
+            let kubeconfig =
+                authority.loopback_kubeconfig("sandbox", user, &components::url(port))?;
+            processes.write(&format!("{user}.kubeconfig"), kubeconfig)?;
         }
-        enclosure.write("audit-policy.json", audit::policy())?;
-        enclosure.write("audit.log", "")?;
+        processes.write("audit-policy.json", audit::policy(ADMIN))?;
+        processes.write("audit.log", "")?;
 
-        let mut etcd = components::etcd(programs, etcd_port, peer_port);
+        let mut etcd = components::etcd(binaries, etcd_port, peer_port);
         etcd.args([
             "--data-dir=etcd",
             "--unsafe-no-fsync",
             "--quota-backend-bytes=8000000000",
         ]);
-        enclosure.spawn(
-            ETCD,
-            etcd.arg(format!(
-                "--initial-cluster=default={}",
-                components::url(peer_port)
-            )),
-        )?;
-        let mut api_server = components::api_server(programs, etcd_port, port, "10.96.0.0/16");
+        etcd.arg(format!(
+            "--initial-cluster=default={}",
+            components::url(peer_port)
+        ));
+        processes.spawn(ETCD, &mut etcd)?;
+        let mut api_server = components::api_server(binaries, etcd_port, port, "10.96.0.0/16");
         api_server.args([
             "--audit-policy-file=audit-policy.json",
             "--audit-log-path=audit.log",
         ]);
         let mut this = Self {
-            enclosure,
+            processes,
             api_server,
         };
-        let client = crate::connect(&this.kubeconfig(SIMULATOR), None).await?;
+        let client = connect(&this.kubeconfig(SIMULATOR), None).await?;
         // An API server that finds no etcd backs off for seconds.
         this.wait_for(ETCD, async || {
             tokio::net::TcpStream::connect(("127.0.0.1", etcd_port))
@@ -89,20 +89,20 @@ impl ControlPlane {
                 .is_ok()
         })
         .await?;
-        fill(&components::url(etcd_port), &this.enclosure.path(""))?;
+        fill(&components::url(etcd_port), &this.processes.path(""))?;
         this.start_api_server(&client).await?;
         Ok((this, client))
     }
 
     pub(crate) async fn start_controllers(
         &mut self,
-        programs: &Programs,
+        binaries: &Binaries,
         client: &Client,
     ) -> Result<()> {
         for name in [MANAGER, SCHEDULER] {
             let mut controller =
-                components::controller(programs, name, &format!("{CONTROLLERS}.kubeconfig"));
-            self.enclosure
+                components::controller(binaries, name, &format!("{CONTROLLERS}.kubeconfig"));
+            self.processes
                 .spawn(name, controller.arg("--leader-elect=false"))?;
         }
         let accounts = Resource::SERVICE_ACCOUNTS.in_namespace("default");
@@ -113,11 +113,11 @@ impl ControlPlane {
     }
 
     pub(crate) fn kubeconfig(&self, user: &str) -> PathBuf {
-        self.enclosure.path(&format!("{user}.kubeconfig"))
+        self.processes.path(&format!("{user}.kubeconfig"))
     }
 
     pub(crate) fn audit_log(&self) -> PathBuf {
-        self.enclosure.path("audit.log")
+        self.processes.path("audit.log")
     }
 
     pub(crate) async fn restart_api_server(
@@ -125,22 +125,22 @@ impl ControlPlane {
         client: &Client,
         outage: impl Future<Output = ()>,
     ) -> Result<()> {
-        self.enclosure.kill(API_SERVER);
+        self.processes.kill(API_SERVER);
         outage.await;
         self.start_api_server(client).await
     }
 
     async fn start_api_server(&mut self, client: &Client) -> Result<()> {
-        self.enclosure.spawn(API_SERVER, &mut self.api_server)?;
+        self.processes.spawn(API_SERVER, &mut self.api_server)?;
         self.wait_for(API_SERVER, async || client.is_ready().await)
             .await
     }
 
-    async fn wait_for(&mut self, program: &str, ready: impl AsyncFn() -> bool) -> Result<()> {
+    async fn wait_for(&mut self, name: &str, ready: impl AsyncFn() -> bool) -> Result<()> {
         let start = Instant::now();
         while !ready().await {
-            if !self.enclosure.any_running()? || start.elapsed() > START_LIMIT {
-                return Err(self.enclosure.failure(program));
+            if !self.processes.any_running()? || start.elapsed() > START_LIMIT {
+                return Err(self.processes.failure(name).into());
             }
             sleep(Duration::from_millis(100)).await;
         }

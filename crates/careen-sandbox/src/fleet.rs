@@ -7,7 +7,10 @@ use jiff::Timestamp;
 use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 
-use crate::{Error, Result, simulator::DRIVER};
+use crate::{
+    error::{Error, Result},
+    simulator::DRIVER,
+};
 
 /// Nodes carry their pool under this label. A pool is named after the namespace whose apps run on
 /// it, so that many fleets can share one sandbox without meeting.
@@ -42,7 +45,8 @@ impl NodeSpec {
     pub fn manifest(&self) -> Value {
         let capacity = json!({ "cpu": self.cpus.to_string(), "memory": "64Gi", "pods": "110" });
         let mut status = node_status(true);
-        (status["capacity"], status["allocatable"]) = (capacity.clone(), capacity);
+        status["capacity"] = capacity.clone();
+        status["allocatable"] = capacity;
         json!({
             "apiVersion": "v1",
             "kind": "Node",
@@ -105,14 +109,21 @@ impl App {
     }
 
     fn new(kind: &str, name: &str) -> Self {
-        let container = json!({ "name": "app", "image": "app", "resources": { "requests": { "cpu": "250m" } } });
+        let container = json!({
+            "name": "app",
+            "image": "app",
+            "resources": { "requests": { "cpu": "250m" } },
+        });
         let workload = json!({
             "apiVersion": "apps/v1",
             "kind": kind,
             "metadata": { "name": name },
             "spec": {
                 "selector": { "matchLabels": { "app": name } },
-                "template": { "metadata": { "labels": { "app": name } }, "spec": { "containers": [container] } },
+                "template": {
+                    "metadata": { "labels": { "app": name } },
+                    "spec": { "containers": [container] },
+                },
             },
         });
         Self {
@@ -195,7 +206,12 @@ impl App {
             spec["selector"] = workload["spec"]["selector"].clone();
             let metadata = json!({ "namespace": namespace, "name": name });
             let kind = "PodDisruptionBudget";
-            objects.push(json!({ "apiVersion": "policy/v1", "kind": kind, "metadata": metadata, "spec": spec }));
+            objects.push(json!({
+                "apiVersion": "policy/v1",
+                "kind": kind,
+                "metadata": metadata,
+                "spec": spec,
+            }));
         }
         objects.push(workload);
         objects
@@ -203,7 +219,11 @@ impl App {
 }
 
 fn claim_spec() -> Value {
-    json!({ "accessModes": ["ReadWriteOnce"], "storageClassName": "", "resources": { "requests": { "storage": "1Gi" } } })
+    json!({
+        "accessModes": ["ReadWriteOnce"],
+        "storageClassName": "",
+        "resources": { "requests": { "storage": "1Gi" } },
+    })
 }
 
 fn bound_volume(namespace: &str, claim: &str) -> [Value; 2] {
@@ -218,14 +238,25 @@ fn bound_volume(namespace: &str, claim: &str) -> [Value; 2] {
             "claimRef": reference,
             "csi": { "driver": DRIVER, "volumeHandle": name },
         }}),
-        json!({ "apiVersion": "v1", "kind": "PersistentVolumeClaim", "metadata": reference, "spec": spec }),
+        json!({
+            "apiVersion": "v1",
+            "kind": "PersistentVolumeClaim",
+            "metadata": reference,
+            "spec": spec,
+        }),
     ]
 }
 
 /// The claim `data`, bound to a `local` volume on this node.
 pub fn local_volume(namespace: &str, node: &str) -> [Value; 2] {
     let [mut volume, claim] = bound_volume(namespace, "data");
-    let term = json!({ "matchExpressions": [{ "key": "kubernetes.io/hostname", "operator": "In", "values": [node] }] });
+    let term = json!({
+        "matchExpressions": [{
+            "key": "kubernetes.io/hostname",
+            "operator": "In",
+            "values": [node],
+        }],
+    });
     volume["spec"]["csi"] = Value::Null;
     volume["spec"]["local"] = json!({ "path": "/data" });
     volume["spec"]["nodeAffinity"] = json!({ "required": { "nodeSelectorTerms": [term] } });
@@ -268,7 +299,8 @@ pub fn resource_of(object: &Value) -> Resource {
         })
 }
 
-/// Waits until the pool's nodes take pods, and every workload in its namespace has all its pods available.
+/// Waits until the pool's nodes take pods, and every workload in its namespace has all its pods
+/// available.
 pub async fn wait_until_ready(client: &Client, namespace: &str) -> Result<()> {
     let start = tokio::time::Instant::now();
     while let Some(name) = first_unready(client, namespace).await? {

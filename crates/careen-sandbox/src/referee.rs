@@ -11,7 +11,8 @@ use tokio::sync::oneshot;
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::{
-    Error, POOL_LABEL, Result,
+    error::{Error, Result},
+    fleet::POOL_LABEL,
     simulator::objects::{Attachment, Node, Pod},
 };
 
@@ -20,7 +21,7 @@ pub struct Verdict {
     /// By the pods' `app` label. DaemonSets are left out.
     pub apps: BTreeMap<String, AppVerdict>,
     /// Each set of nodes that were cordoned together, in order.
-    pub closed: Vec<BTreeSet<String>>,
+    pub cordoned: Vec<BTreeSet<String>>,
 }
 
 #[derive(Debug, Clone, Default)]
@@ -38,8 +39,8 @@ pub struct AppVerdict {
 }
 
 impl Verdict {
-    pub fn most_closed(&self) -> usize {
-        self.closed.iter().map(BTreeSet::len).max().unwrap_or(0)
+    pub fn most_cordoned(&self) -> usize {
+        self.cordoned.iter().map(BTreeSet::len).max().unwrap_or(0)
     }
 
     /// Summed over the apps.
@@ -51,6 +52,15 @@ impl Verdict {
         let sum =
             |count: fn(&AppVerdict) -> u32| f64::from(self.apps.values().map(count).sum::<u32>());
         sum(|app| app.pods_created) / sum(|app| app.ready_at_start).max(1.0)
+    }
+
+    /// The pods that were there from the start do not count as created.
+    fn start_counting(&mut self) {
+        for app in self.apps.values_mut() {
+            app.ready_at_start = app.ready;
+            app.fewest_ready = app.ready;
+            app.pods_created = 0;
+        }
     }
 
     fn pod_changed(&mut self, old: Option<&Pod>, new: Option<&Pod>) {
@@ -78,25 +88,24 @@ impl Verdict {
     }
 
     fn node_changed(&mut self, node: &Node, exists: bool) {
-        let mut closed = self.closed.last().cloned().unwrap_or_default();
+        let mut cordoned = self.cordoned.last().cloned().unwrap_or_default();
         let name = &node.metadata.name;
-        if if exists && node.spec.unschedulable {
-            closed.insert(name.clone())
+        let has_changed = if exists && node.spec.unschedulable {
+            cordoned.insert(name.clone())
         } else {
-            closed.remove(name)
-        } {
-            self.closed.push(closed);
+            cordoned.remove(name)
+        };
+        if has_changed {
+            self.cordoned.push(cordoned);
         }
     }
 }
 
 impl AppVerdict {
     fn end_outage(&mut self) {
-        self.outage += self
-            .down_since
-            .take()
-            .map(|since| since.elapsed())
-            .unwrap_or_default();
+        if let Some(since) = self.down_since.take() {
+            self.outage += since.elapsed();
+        }
     }
 }
 
@@ -122,7 +131,8 @@ impl Referee {
             informers.informer::<Pod>(Resource::PODS.in_namespace(namespace), Selectors::default());
         nodes.synced().await?;
         pods.synced().await?;
-        let (mut nodes, mut pods) = (nodes.subscribe(), pods.subscribe());
+        let mut nodes = nodes.subscribe();
+        let mut pods = pods.subscribe();
         let (finish, mut finished) = oneshot::channel();
         let task = tokio::spawn(async move {
             let _keep_watching = informers;
@@ -134,9 +144,7 @@ impl Referee {
                         Event::Added(new) => verdict.pod_changed(None, Some(&new)),
                         Event::Updated { old, new } => verdict.pod_changed(Some(&old), Some(&new)),
                         Event::Deleted(old) => verdict.pod_changed(Some(&old), None),
-                        Event::Synced => verdict.apps.values_mut().for_each(|app| {
-                            (app.ready_at_start, app.fewest_ready, app.pods_created) = (app.ready, app.ready, 0);
-                        }),
+                        Event::Synced => verdict.start_counting(),
                         _ => {}
                     },
                     Some(event) = nodes.next() => match event {
@@ -147,7 +155,9 @@ impl Referee {
                     _ = &mut finished => break,
                 }
             }
-            verdict.apps.values_mut().for_each(AppVerdict::end_outage);
+            for app in verdict.apps.values_mut() {
+                app.end_outage();
+            }
             verdict
         });
         Ok(Self {
@@ -163,7 +173,8 @@ impl Referee {
             .map_err(|_| Error::Timeout("the referee's verdict".into()))
     }
 
-    /// The pods, DaemonSets' aside, and the volumes that an action on this node would hit right now.
+    /// The pods, DaemonSets' aside, and the volumes that an action on this node would hit right
+    /// now.
     pub async fn still_on(client: &Client, node: &str) -> Result<Vec<String>> {
         let pods = client
             .list::<Pod>(&Resource::PODS, &Selectors::on_node(node))

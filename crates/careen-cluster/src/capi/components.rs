@@ -1,8 +1,8 @@
-//! Gives objects the marks by which clusterctl knows them, and makes its inventory.
+//! Gives objects the labels by which clusterctl knows them, and makes its inventory.
 
 use serde_json::{Value, json};
 
-use super::{Bundle, CERT_MANAGER, release::Release};
+use super::release::Release;
 use crate::manifest::{self, CRD, Object};
 
 const GROUP: &str = "clusterctl.cluster.x-k8s.io";
@@ -15,7 +15,8 @@ fn labelled(mut objects: Vec<Object>, key: &str, value: &str) -> Vec<Object> {
         .iter_mut()
         .map(|object| &mut object.body["metadata"]["labels"])
     {
-        (labels[GROUP], labels[key]) = ("".into(), value.into());
+        labels[GROUP] = "".into();
+        labels[key] = value.into();
     }
     objects
 }
@@ -25,7 +26,8 @@ fn object(body: Value) -> Result<Object, String> {
 }
 
 pub(super) fn of_provider(release: &Release, text: &str) -> Result<Bundle, String> {
-    let (mut objects, label) = (manifest::parse(text)?, release.label());
+    let mut objects = manifest::parse(text)?;
+    let label = release.label();
     let namespaces = Vec::from_iter(
         objects
             .iter()
@@ -38,7 +40,7 @@ pub(super) fn of_provider(release: &Release, text: &str) -> Result<Bundle, Strin
             namespaces.len()
         ));
     };
-    // The installer drops it again from those that are in no namespace.
+    // The installer removes the namespace again from cluster-scoped objects.
     for object in objects
         .iter_mut()
         .filter(|it| !matches!(&*it.id.kind, "Namespace" | CRD))
@@ -48,7 +50,11 @@ pub(super) fn of_provider(release: &Release, text: &str) -> Result<Bundle, Strin
     objects.push(object(json!({
         "apiVersion": format!("{GROUP}/{VERSION}"),
         "kind": "Provider",
-        "metadata": { "name": label, "namespace": namespace, "labels": { CORE_LABEL: "inventory" } },
+        "metadata": {
+            "name": label,
+            "namespace": namespace,
+            "labels": { CORE_LABEL: "inventory" },
+        },
         "providerName": release.name,
         "type": release.role.provider_type(),
         "version": release.version,
@@ -89,10 +95,19 @@ pub(super) fn inventory_definition() -> Result<Bundle, String> {
         "spec": {
             "group": GROUP,
             "scope": "Namespaced",
-            "names": { "kind": "Provider", "plural": "providers", "singular": "provider", "categories": ["cluster-api"] },
+            "names": {
+                "kind": "Provider",
+                "plural": "providers",
+                "singular": "provider",
+                "categories": ["cluster-api"],
+            },
             "versions": [{
                 "name": VERSION, "served": true, "storage": true,
-                "additionalPrinterColumns": columns.map(|(name, path)| json!({ "name": name, "type": "string", "jsonPath": path })),
+                "additionalPrinterColumns": columns.map(|(name, path)| json!({
+                    "name": name,
+                    "type": "string",
+                    "jsonPath": path,
+                })),
                 "schema": { "openAPIV3Schema": { "type": "object", "properties": fields } },
             }],
         },
@@ -102,4 +117,15 @@ pub(super) fn inventory_definition() -> Result<Bundle, String> {
         version: VERSION.into(),
         objects: labelled(vec![definition], CORE_LABEL, "inventory"),
     })
+}
+
+pub(crate) const CERT_MANAGER: &str = "cert-manager";
+
+/// One provider's objects, or those of what the providers need.
+#[derive(Debug)]
+pub(crate) struct Bundle {
+    /// The label that clusterctl gives it, such as `bootstrap-kubeadm`.
+    pub(crate) label: String,
+    pub(crate) version: String,
+    pub(crate) objects: Vec<Object>,
 }

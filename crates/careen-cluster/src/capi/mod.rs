@@ -1,6 +1,7 @@
-//! What `clusterctl init` would install, from a provider repository.
+//! Reads what `clusterctl init` would install from a provider repository.
 
 mod components;
+mod naming;
 mod release;
 mod repository;
 #[cfg(test)]
@@ -9,16 +10,17 @@ mod variables;
 
 use std::collections::{BTreeMap, BTreeSet};
 
+pub(crate) use self::components::CERT_MANAGER;
 use self::{
-    release::{Release, Role},
+    components::Bundle,
+    naming::{Role, parse_version},
+    release::Release,
     repository::Repository,
 };
-use crate::{CapiConfig, Secret, manifest::Object};
-
-pub(crate) const CERT_MANAGER: &str = "cert-manager";
+use crate::spec::{CapiConfig, Secret};
 
 #[derive(Debug, PartialEq, thiserror::Error)]
-pub(crate) enum Trouble {
+pub(crate) enum CapiError {
     /// MOC's clients must name an endpoint even if they want no Cluster API, so this fails nothing.
     #[error("{0}")]
     NoRepository(String),
@@ -26,33 +28,25 @@ pub(crate) enum Trouble {
     Fault(String),
 }
 
-/// One provider's objects, or those of what the providers need.
-#[derive(Debug)]
-pub(crate) struct Bundle {
-    /// As clusterctl labels it, such as `bootstrap-kubeadm`.
-    pub(crate) label: String,
-    pub(crate) version: String,
-    pub(crate) objects: Vec<Object>,
-}
-
-/// In the order in which they are installed. All are read and checked before the first is.
+/// Returns the bundles in the order in which they are installed. All are read and checked before
+/// the first is installed.
 pub(crate) async fn bundles(
     config: &CapiConfig,
     environment: &BTreeMap<String, Secret>,
     wants_cert_manager: bool,
-) -> Result<Vec<Bundle>, Trouble> {
+) -> Result<Vec<Bundle>, CapiError> {
     let repository = Repository::open(config.configuration_endpoint.as_deref())
         .await
-        .map_err(Trouble::NoRepository)?;
+        .map_err(CapiError::NoRepository)?;
     let core = Release::core(&repository, config.core_provider_version.as_deref()).await;
     let core = core.map_err(if repository.labels().is_empty() {
-        Trouble::NoRepository
+        CapiError::NoRepository
     } else {
-        Trouble::Fault
+        CapiError::Fault
     })?;
     assemble(&repository, config, environment, core, wants_cert_manager)
         .await
-        .map_err(Trouble::Fault)
+        .map_err(CapiError::Fault)
 }
 
 async fn assemble(
@@ -78,16 +72,19 @@ async fn assemble(
     let value_of = |name: &str| {
         // careen's own variables may hold its secrets, and are no provider's business.
         let inherited = || {
-            environment
-                .get(name)
-                .filter(|_| !name.starts_with("CAREEN_"))
+            if name.starts_with("CAREEN_") {
+                None
+            } else {
+                environment.get(name)
+            }
         };
         let value = config.variables.get(name).or_else(inherited);
         value
             .map(|value| value.expose().to_owned())
             .or_else(|| repository.settings.variable(name))
     };
-    let (mut texts, mut missing) = (Vec::new(), BTreeSet::new());
+    let mut texts = Vec::new();
+    let mut missing = BTreeSet::new();
     for release in &releases {
         let path = release.components();
         let text = variables::substitute(&repository.read(&path).await?, &value_of, &mut missing);
@@ -131,7 +128,7 @@ async fn cert_manager(repository: &Repository, is_needed: bool) -> Result<Option
             Ok(None)
         };
     };
-    release::parse_version(&version)?;
+    parse_version(&version)?;
     let path = format!("{CERT_MANAGER}/{version}/cert-manager.yaml");
     components::of_cert_manager(version, &repository.read(&path).await?)
         .map(Some)

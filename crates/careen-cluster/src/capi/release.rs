@@ -1,60 +1,11 @@
-//! Which provider, in which version, and whether it fits the others.
+//! Chooses a provider's version, and checks that it fits the core provider.
 
 use serde::Deserialize;
 
-use super::repository::Repository;
-
-const CORE: &str = "cluster-api";
-
-#[derive(Clone, Copy, PartialEq)]
-pub(super) enum Role {
-    Core,
-    Bootstrap,
-    ControlPlane,
-    Infrastructure,
-}
-
-impl Role {
-    pub(super) const ALL: [Self; 4] = [
-        Self::Core,
-        Self::Bootstrap,
-        Self::ControlPlane,
-        Self::Infrastructure,
-    ];
-
-    fn word(self) -> &'static str {
-        match self {
-            Self::Core => "core",
-            Self::Bootstrap => "bootstrap",
-            Self::ControlPlane => "control-plane",
-            Self::Infrastructure => "infrastructure",
-        }
-    }
-
-    pub(super) fn provider_type(self) -> &'static str {
-        match self {
-            Self::Core => "CoreProvider",
-            Self::Bootstrap => "BootstrapProvider",
-            Self::ControlPlane => "ControlPlaneProvider",
-            Self::Infrastructure => "InfrastructureProvider",
-        }
-    }
-
-    pub(super) fn label(self, name: &str) -> String {
-        if self == Self::Core {
-            name.into()
-        } else {
-            format!("{}-{name}", self.word())
-        }
-    }
-
-    pub(super) fn name_in(self, label: &str) -> Option<&str> {
-        match self {
-            Self::Core => Some(label).filter(|label| *label == CORE),
-            _ => label.strip_prefix(self.word())?.strip_prefix('-'),
-        }
-    }
-}
+use super::{
+    naming::{CORE, Role, parse_version},
+    repository::Repository,
+};
 
 pub(super) struct Release {
     pub(super) role: Role,
@@ -76,24 +27,15 @@ struct Series {
     contract: String,
 }
 
-/// What passes is also fit to be part of a path.
-pub(super) fn parse_version(text: &str) -> Result<semver::Version, String> {
-    text.strip_prefix('v')
-        .unwrap_or(text)
-        .parse()
-        .map_err(|_| format!("{text:?} is not a version such as v1.9.3"))
-}
-
-/// `VERSION`, `NAME:VERSION` or `NAME`.
+/// Splits `VERSION`, `NAME:VERSION` or `NAME` into the name and the version.
 fn split(choice: Option<&str>) -> (Option<&str>, Option<&str>) {
-    match choice
-        .map(str::trim)
-        .map(|choice| (choice, choice.split_once(':')))
-    {
-        None => (None, None),
-        Some((_, Some((name, version)))) => (Some(name), Some(version)),
-        Some((version, None)) if version.contains('.') => (None, Some(version)),
-        Some((name, None)) => (Some(name), None),
+    let Some(choice) = choice.map(str::trim) else {
+        return (None, None);
+    };
+    match choice.split_once(':') {
+        Some((name, version)) => (Some(name), Some(version)),
+        None if choice.contains('.') => (None, Some(choice)),
+        None => (Some(choice), None),
     }
 }
 
@@ -106,7 +48,7 @@ impl Release {
         Self::read(repository, Role::Core, name.unwrap_or(CORE), version).await
     }
 
-    /// `None` if none is wanted.
+    /// Chooses the provider for one role beside the core. Returns `None` if none is wanted.
     pub(super) async fn beside(
         core: &Self,
         repository: &Repository,

@@ -9,7 +9,7 @@ use std::{
 
 use serde_json::Value;
 
-use super::release::{Role, parse_version};
+use super::naming::{Role, parse_version};
 
 /// The largest providers' components have a few MiB.
 const LARGEST_FILE: u64 = 16 << 20;
@@ -70,8 +70,12 @@ impl Repository {
     async fn fetch(&self, path: &str) -> io::Result<String> {
         let bytes = match &self.root {
             Root::Url(url) => {
-                careen_sandbox::download(format!("{url}/{path}"), LARGEST_FILE + 1, TIME_FOR_A_FILE)
-                    .await?
+                careen_bootstrap::download(
+                    &format!("{url}/{path}"),
+                    LARGEST_FILE + 1,
+                    TIME_FOR_A_FILE,
+                )
+                .await?
             }
             // A pipe would never end.
             Root::Folder(folder) if !fs::metadata(folder.join(path))?.is_file() => {

@@ -53,10 +53,8 @@ fn variables_are_replaced_as_by_clusterctl() {
 }
 
 fn publish(root: &Path, label: &str, version: &str, contract: &str, more: &str) {
-    let (folder, number) = (
-        root.join(label).join(version),
-        release::parse_version(version).unwrap(),
-    );
+    let folder = root.join(label).join(version);
+    let number = naming::parse_version(version).unwrap();
     let word = ["bootstrap", "control-plane", "infrastructure"]
         .into_iter()
         .find(|word| label.starts_with(word));
@@ -150,9 +148,9 @@ async fn providers_are_chosen_and_checked_before_any_is_installed() {
         ("v1.9.0", "../toy:v0.1.0", "is not the name of a provider"),
         ("v1.8.0", "v0.1.0", "cluster-api/v1.8.0/metadata.yaml"),
     ] {
-        let result: Result<_, Trouble> = choose(Some(core), Some(infrastructure)).await;
+        let result: Result<_, CapiError> = choose(Some(core), Some(infrastructure)).await;
         assert!(
-            matches!(&result, Err(Trouble::Fault(why)) if why.contains(expected)),
+            matches!(&result, Err(CapiError::Fault(why)) if why.contains(expected)),
             "{result:?}"
         );
     }
@@ -205,7 +203,7 @@ async fn an_endpoint_that_is_no_repository_is_told_from_a_fault() {
         )
         .await;
         assert!(
-            matches!(&result, Err(Trouble::NoRepository(why)) if why.contains(expected)),
+            matches!(&result, Err(CapiError::NoRepository(why)) if why.contains(expected)),
             "{result:?}"
         );
     }
@@ -214,7 +212,7 @@ async fn an_endpoint_that_is_no_repository_is_told_from_a_fault() {
 #[tokio::test]
 async fn a_download_that_trickles_ends_at_its_deadline() {
     let url = serve("200 OK", b"a", Duration::from_millis(20));
-    let error = careen_sandbox::download(url, 1 << 20, Duration::from_millis(300))
+    let error = careen_bootstrap::download(&url, 1 << 20, Duration::from_millis(300))
         .await
         .unwrap_err();
     assert!(error.to_string().contains("timeout"), "{error}");

@@ -7,7 +7,8 @@ const DEEPEST: usize = 10;
 
 type Values<'a> = &'a dyn Fn(&str) -> Option<String>;
 
-/// Replaces `${NAME}`, `${NAME:=default}` also with `=` or `:-`, and `${NAME/old/new}` also with `//`, `/#` or `/%`.
+/// Replaces `${NAME}`, `${NAME:=default}` also with `=` or `:-`, and `${NAME/old/new}` also with
+/// `//`, `/#` or `/%`.
 /// `$$` is a dollar sign.
 pub(super) fn substitute(
     text: &str,
@@ -62,7 +63,9 @@ fn variable(
     *rest = after.trim_start_matches(' ');
     let value = value_of(name);
     if take(rest, "}") {
-        missing.extend(value.is_none().then(|| name.to_owned()));
+        if value.is_none() {
+            missing.insert(name.to_owned());
+        }
         return Some(value.unwrap_or_default());
     }
     if depth == DEEPEST {
@@ -76,10 +79,8 @@ fn variable(
             .split_once('/')
             .filter(|(old, _)| !old.is_empty() && !old.contains('}'))?;
         *rest = after;
-        let (value, new) = (
-            value.unwrap_or_default(),
-            expand(rest, depth + 1, value_of, missing)?,
-        );
+        let value = value.unwrap_or_default();
+        let new = expand(rest, depth + 1, value_of, missing)?;
         return Some(match sign {
             "//" => value.replace(old, &new),
             "/#" => value
@@ -100,8 +101,11 @@ fn variable(
     }
 }
 
+/// Consumes the prefix, and says whether it was there.
 fn take(rest: &mut &str, prefix: &str) -> bool {
-    rest.strip_prefix(prefix)
-        .map(|after| *rest = after)
-        .is_some()
+    let Some(after) = rest.strip_prefix(prefix) else {
+        return false;
+    };
+    *rest = after;
+    true
 }

@@ -1,20 +1,18 @@
-//! Kubernetes objects that a cluster comes with: reading them, installing them, and removing what is no longer listed.
+//! Reads the Kubernetes objects that a cluster comes with, and works out which are no longer
+//! listed.
 
-mod discovery;
 mod documents;
-mod installer;
-mod readiness;
 
 use std::{collections::BTreeSet, fmt};
 
 use anyhow::{Context, bail, ensure};
 use base64::prelude::{BASE64_STANDARD, Engine};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 pub use self::documents::for_each_object;
-pub(crate) use self::installer::Installer;
-use crate::{custody, spec::Precious};
+use crate::constants::NAMESPACE;
 
 const MOST_OBJECTS: usize = 5000;
 pub(crate) const CRD: &str = "CustomResourceDefinition";
@@ -39,20 +37,20 @@ pub(crate) struct Object {
 /// What is on record of one manifest.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Inventory {
-    /// Of the manifest that is in and available. `None` while one is on its way.
+    /// The digest of the manifest that is installed and available. It is `None` during an install.
     pub(crate) digest: Option<String>,
     /// Each is listed before it is applied, and until it is gone.
     pub(crate) objects: Vec<Id>,
 }
 
-/// In the order in which they are applied.
+/// Objects are applied in waves, in this order.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Wave {
+pub(crate) enum Wave {
     Foundations,
     /// What pods need, or are subject to.
     Settings,
     Workloads,
-    /// They stop the API until their workloads run.
+    /// Webhooks and API services block requests until their workloads run.
     Hooks,
     Custom,
 }
@@ -64,7 +62,7 @@ impl Id {
             .map_or("", |(group, _)| group)
     }
 
-    /// The same for one object in any version.
+    /// Returns what is the same for one object in any API version.
     fn identity(&self) -> [&str; 4] {
         [
             self.group(),
@@ -74,23 +72,23 @@ impl Id {
         ]
     }
 
-    /// While it exists, its backend can refuse other objects.
+    /// Whether its backend can refuse other objects.
     pub(crate) fn is_hook(&self) -> bool {
         self.wave() == Wave::Hooks
     }
 
-    /// Its deletion takes data with it.
-    fn precious(&self) -> Option<Precious> {
+    /// Returns its kind, if deleting it would delete data.
+    fn stateful_kind(&self) -> Option<StatefulKind> {
         match (self.group(), &*self.kind) {
-            ("", "Namespace") => Some(Precious::Namespace),
-            ("", "PersistentVolumeClaim") => Some(Precious::PersistentVolumeClaim),
-            ("", "PersistentVolume") => Some(Precious::PersistentVolume),
-            ("apiextensions.k8s.io", CRD) => Some(Precious::CustomResourceDefinition),
+            ("", "Namespace") => Some(StatefulKind::Namespace),
+            ("", "PersistentVolumeClaim") => Some(StatefulKind::PersistentVolumeClaim),
+            ("", "PersistentVolume") => Some(StatefulKind::PersistentVolume),
+            ("apiextensions.k8s.io", CRD) => Some(StatefulKind::CustomResourceDefinition),
             _ => None,
         }
     }
 
-    fn wave(&self) -> Wave {
+    pub(crate) fn wave(&self) -> Wave {
         match (self.group(), &*self.kind) {
             ("", "Namespace") | ("apiextensions.k8s.io", CRD) => Wave::Foundations,
             ("apps" | "batch" | "autoscaling", _) | ("", "Pod" | "ReplicationController") => {
@@ -115,11 +113,10 @@ impl Id {
 
 impl fmt::Display for Id {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} ", self.kind)?;
-        self.namespace
-            .iter()
-            .try_for_each(|namespace| write!(f, "{namespace}/"))?;
-        f.write_str(&self.name)
+        match &self.namespace {
+            Some(namespace) => write!(f, "{} {namespace}/{}", self.kind, self.name),
+            None => write!(f, "{} {}", self.kind, self.name),
+        }
     }
 }
 
@@ -159,7 +156,8 @@ impl Object {
                 "its metadata.{field} are not keys with values"
             );
         }
-        // They come with the output of `kubectl get`, and are true only of the cluster that it came from.
+        // They come with the output of `kubectl get`, and are true only of the cluster that it came
+        // from.
         for field in [
             "uid",
             "resourceVersion",
@@ -199,7 +197,8 @@ fn encode_string_data(secret: &mut Value) {
     }
 }
 
-/// kubebuilder once wrote a newline where cert-manager is to put the real one. Since 1.31, no such CRD is served.
+/// kubebuilder once wrote a newline where cert-manager is to put the real one. Since 1.31, no such
+/// CRD is served.
 fn drop_placeholder_authority(definition: &mut Value) {
     if let Some(config) = definition
         .pointer_mut("/spec/conversion/webhook/clientConfig")
@@ -211,7 +210,8 @@ fn drop_placeholder_authority(definition: &mut Value) {
 
 /// The error says where the fault is, and quotes nothing of the text but names.
 pub(crate) fn parse(text: &str) -> Result<Vec<Object>, String> {
-    let (mut objects, mut seen) = (Vec::new(), BTreeSet::new());
+    let mut objects = Vec::new();
+    let mut seen = BTreeSet::new();
     let mut add = |body: &Value| {
         if body["kind"] == "List" {
             return Ok(());
@@ -239,17 +239,22 @@ pub(crate) fn parse(text: &str) -> Result<Vec<Object>, String> {
 }
 
 impl Inventory {
-    /// What is on record and not `wanted`: that which is to go, in that order, and that which is spared.
-    pub(crate) fn surplus(&self, wanted: &[Object], may_remove: &[Precious]) -> (Vec<Id>, Vec<Id>) {
-        let is_needed = |id: &Id| match id.precious() {
-            // A pivoted cluster's record is in careen's.
-            Some(Precious::Namespace) => {
-                id.name == custody::NAMESPACE
+    /// Returns the objects that are on record but not `wanted`: those to remove, in that order, and
+    /// those to keep.
+    pub(crate) fn surplus(
+        &self,
+        wanted: &[Object],
+        may_remove: &[StatefulKind],
+    ) -> (Vec<Id>, Vec<Id>) {
+        let is_needed = |id: &Id| match id.stateful_kind() {
+            // A pivoted cluster's record is in careen's namespace.
+            Some(StatefulKind::Namespace) => {
+                id.name == NAMESPACE
                     || wanted
                         .iter()
                         .any(|it| it.id.namespace.as_ref() == Some(&id.name))
             }
-            Some(Precious::CustomResourceDefinition) => wanted.iter().any(|it| {
+            Some(StatefulKind::CustomResourceDefinition) => wanted.iter().any(|it| {
                 id.name
                     .split_once('.')
                     .is_some_and(|(_, group)| group == it.id.group())
@@ -266,11 +271,14 @@ impl Inventory {
         surplus.sort_by_key(|id| std::cmp::Reverse(id.wave()));
 
         surplus.into_iter().partition(|id| {
-            !is_needed(id) && id.precious().is_none_or(|kind| may_remove.contains(&kind))
+            !is_needed(id)
+                && id
+                    .stateful_kind()
+                    .is_none_or(|kind| may_remove.contains(&kind))
         })
     }
 
-    /// With `wanted` and these others in it, and not finished.
+    /// Returns an unfinished inventory of `wanted` and the others.
     pub(crate) fn of(wanted: &[Object], others: impl IntoIterator<Item = Id>) -> Self {
         Self {
             digest: None,
@@ -281,6 +289,14 @@ impl Inventory {
                 .collect(),
         }
     }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum StatefulKind {
+    Namespace,
+    CustomResourceDefinition,
+    PersistentVolumeClaim,
+    PersistentVolume,
 }
 
 #[cfg(test)]
@@ -380,7 +396,8 @@ mod tests {
         .unwrap();
         let wanted = parse(&object("a.example/v2", "Kept", "a, namespace: default")).unwrap();
         let kinds = |ids: Vec<Id>| Vec::from_iter(ids.into_iter().map(|id| id.kind));
-        let (going, spared) = Inventory::of(&before, []).surplus(&wanted, &[Precious::Namespace]);
+        let (going, spared) =
+            Inventory::of(&before, []).surplus(&wanted, &[StatefulKind::Namespace]);
         assert_eq!(kinds(going), ["Thing", "Deployment", "Secret", "Namespace"]);
         assert_eq!(kinds(spared), ["PersistentVolumeClaim"]);
 
@@ -392,7 +409,10 @@ mod tests {
         let wanted = parse(&object("a.example/v1", "Thing", "a, namespace: shop")).unwrap();
         let (going, _) = Inventory::of(&homes, []).surplus(
             &wanted,
-            &[Precious::Namespace, Precious::CustomResourceDefinition],
+            &[
+                StatefulKind::Namespace,
+                StatefulKind::CustomResourceDefinition,
+            ],
         );
         assert_eq!(going, [], "a listed object would go with them");
     }

@@ -7,47 +7,47 @@ use std::{
 };
 
 use async_trait::async_trait;
-use careen_sandbox::{Keeper, Lookup, Network, Yard};
+use careen_bootstrap::{HostSpec, Lookup, NamespaceHosts, Network, Supervisor, base_tree};
 use ipnet::Ipv4Net;
-use sha2::{Digest, Sha256};
 use tokio::process::Command;
 
 use super::{
-    Site,
-    kubeadm::{API_PORT, Endpoint, Host, Supply},
+    context::ClusterContext,
+    kubeadm::{API_PORT, Endpoint, Host, HostSource},
 };
 use crate::{
-    Error, Event, Problem, Result, Spec,
-    clusters::Observer,
-    error::Doing,
-    record::{Machine, Place},
+    digest::digest,
+    error::{Doing, Error, Result},
+    event::{Event, Observer},
+    machine::{Machine, Placement},
+    spec::{Problem, Spec},
 };
 
 const DEFAULT_NETWORK: Ipv4Net = Ipv4Net::new_assert(Ipv4Addr::new(10, 77, 0, 0), 24);
 const DEFAULT_IMAGE: &str = "default";
-/// The addresses before this one in the network are left to the user, and it is the API's by default.
+/// The addresses before this one in the network are left to the user, and it is the API's by
+/// default.
 const FIRST_ADDRESS: usize = 9;
 
 pub(super) struct Local {
-    pub(super) keeper: Keeper,
+    pub(super) supervisor: Supervisor,
 }
 
-fn yard(site: &Site) -> Yard {
-    Yard::at(site.folder.join("local"))
+fn namespaces(context: &ClusterContext) -> NamespaceHosts {
+    NamespaceHosts::at(context.folder.join("local"))
 }
 
 fn range(spec: &Spec) -> Ipv4Net {
     spec.network.control_plane_cidr.unwrap_or(DEFAULT_NETWORK)
 }
 
-/// `10.0.0.254/24` names its gateway. That of `10.0.0.0/24` is its first address.
+/// A range such as `10.0.0.254/24` names its gateway. That of `10.0.0.0/24` is its first address.
 fn gateway(spec: &Spec) -> Ipv4Addr {
     let range = range(spec);
-    range
-        .hosts()
-        .next()
-        .filter(|_| range.addr() == range.network())
-        .unwrap_or(range.addr())
+    if range.addr() != range.network() {
+        return range.addr();
+    }
+    range.hosts().next().unwrap_or(range.addr())
 }
 
 fn api_address(spec: &Spec) -> Ipv4Addr {
@@ -74,161 +74,148 @@ fn is_installed(program: &str) -> bool {
         .any(|folder| Path::new(folder).join(program).exists())
 }
 
-/// One that this machine has already.
+/// Whether the spec names a bridge that this machine has already.
 async fn joins_a_bridge(spec: &Spec) -> bool {
     let Some(name) = &spec.network.virtual_network else {
         return false;
     };
-    let mut ip = Command::new("ip");
-    ip.env("PATH", "/usr/sbin:/usr/bin:/sbin:/bin")
-        .args(["-o", "link", "show", "dev", name, "type", "bridge"]);
-    ip.output()
-        .await
-        .is_ok_and(|output| !output.stdout.is_empty())
+    let output = Command::new("ip")
+        .env("PATH", "/usr/sbin:/usr/bin:/sbin:/bin")
+        .args(["-o", "link", "show", "dev", name, "type", "bridge"])
+        .output()
+        .await;
+    output.is_ok_and(|output| !output.stdout.is_empty())
+}
+
+fn uses_default_image(spec: &Spec) -> bool {
+    spec.node_pools
+        .iter()
+        .any(|pool| pool.image == DEFAULT_IMAGE)
+}
+
+fn review_this_machine(spec: &Spec) -> Vec<Problem> {
+    let mut problems = Vec::new();
+    let mut refuse = |message: &str| problems.push(Problem::at("spec.provider", message));
+    if !cfg!(target_os = "linux") || !rustix::process::geteuid().is_root() {
+        refuse("local needs root on Linux");
+    }
+    if cfg!(target_os = "linux") && !Path::new("/proc/sys/net/bridge").exists() {
+        refuse("local needs the kernel's bridge filter; load it with `modprobe br_netfilter`");
+    }
+    let mut tools = vec!["ip", "unshare", "nsenter"];
+    if uses_default_image(spec) && !cache().join("trees").exists() {
+        tools.push("debootstrap");
+    }
+    for tool in tools {
+        if !is_installed(tool) {
+            refuse(&format!("local needs the program {tool}"));
+        }
+    }
+    problems
+}
+
+fn review_images(spec: &Spec) -> Vec<Problem> {
+    let mut problems = Vec::new();
+    for (index, pool) in spec.node_pools.iter().enumerate() {
+        let tree = Path::new(&pool.image);
+        let is_tree = tree.is_absolute() && tree.join("lib/systemd/systemd").exists();
+        if pool.image != DEFAULT_IMAGE && !is_tree {
+            problems.push(Problem::at(
+                format!("spec.nodePools[{index}].image"),
+                "expected `default`, or the absolute path of a tree with systemd",
+            ));
+        }
+    }
+    problems
+}
+
+async fn review_network(spec: &Spec) -> Vec<Problem> {
+    let mut problems = Vec::new();
+    let mut refuse = |field: &str, message: String| {
+        problems.push(Problem::at(format!("spec.network.{field}"), message));
+    };
+    let network = &spec.network;
+    let range = range(spec);
+    let machines = spec.node_pools.iter().map(|it| it.replicas as usize).sum();
+    if range.prefix_len() < 16 || addresses(spec).nth(machines).is_none() {
+        let message = format!(
+            "{range} must be at most a /16, with room for {machines} machines and 12 more addresses"
+        );
+        refuse("controlPlaneCidr", message);
+    }
+    let is_default_range = network.control_plane_cidr.is_none();
+    let overlaps = |other: Ipv4Net| other.contains(&range) || range.contains(&other);
+    if is_default_range && (overlaps(network.pod_cidr) || overlaps(network.cluster_cidr)) {
+        let message = format!("its default, {range}, overlaps another range");
+        refuse("controlPlaneCidr", message);
+    }
+    if let Some(vip) = network.load_balancer_vip
+        && (!range.contains(&vip) || vip == gateway(spec))
+    {
+        refuse(
+            "loadBalancerVip",
+            format!("expected a free address in {range}"),
+        );
+    }
+    if let Some(name) = &network.virtual_network {
+        let is_allowed = |c: char| c.is_ascii_alphanumeric() || matches!(c, '-' | '_');
+        if name.len() > 15 || !name.chars().all(is_allowed) {
+            let message = "a bridge's name has up to 15 letters, digits, hyphens and underscores";
+            refuse("virtualNetwork", message.into());
+        } else if is_default_range && joins_a_bridge(spec).await {
+            let message = format!(
+                "{name} is a bridge of this machine, so give its address, as in 192.168.5.1/24"
+            );
+            refuse("controlPlaneCidr", message);
+        }
+    }
+    problems
 }
 
 #[async_trait(?Send)]
-impl Supply for Local {
+impl HostSource for Local {
     fn only_records(&self, _: &Spec) -> Vec<String> {
         Vec::new()
     }
 
     async fn review(&self, spec: &Spec) -> Vec<Problem> {
-        let mut problems = Vec::new();
-        let mut refuse = |field: &str, message: String| {
-            problems.push(Problem::at(format!("spec.{field}"), message))
-        };
-        if !cfg!(target_os = "linux") || !rustix::process::geteuid().is_root() {
-            refuse("provider", "local needs root on Linux".into());
-        }
-        if cfg!(target_os = "linux") && !Path::new("/proc/sys/net/bridge").exists() {
-            refuse(
-                "provider",
-                "local needs the kernel's bridge filter; load it with `modprobe br_netfilter`"
-                    .into(),
-            );
-        }
-        let needs_debootstrap = !cache().join("trees").exists()
-            && spec
-                .node_pools
-                .iter()
-                .any(|pool| pool.image == DEFAULT_IMAGE);
-        let programs = ["ip", "unshare", "nsenter"]
-            .into_iter()
-            .chain(needs_debootstrap.then_some("debootstrap"));
-        for program in programs.filter(|program| !is_installed(program)) {
-            refuse("provider", format!("local needs the program {program}"));
-        }
-        for (index, pool) in spec
-            .node_pools
-            .iter()
-            .enumerate()
-            .filter(|(_, pool)| pool.image != DEFAULT_IMAGE)
-        {
-            if !pool.image.starts_with('/')
-                || !Path::new(&pool.image).join("lib/systemd/systemd").exists()
-            {
-                refuse(
-                    &format!("nodePools[{index}].image"),
-                    "expected `default`, or the absolute path of a tree with systemd".into(),
-                );
-            }
-        }
-        let (range, network) = (range(spec), &spec.network);
-        let machines = spec
-            .node_pools
-            .iter()
-            .map(|pool| pool.replicas as usize)
-            .sum();
-        if range.prefix_len() < 16 || addresses(spec).nth(machines).is_none() {
-            refuse(
-                "network.controlPlaneCidr",
-                format!(
-                    "{range} must be at most a /16, with room for {machines} machines and 12 more addresses"
-                ),
-            );
-        }
-        if network.control_plane_cidr.is_none()
-            && [network.pod_cidr, network.cluster_cidr]
-                .iter()
-                .any(|it| it.contains(&range) || range.contains(it))
-        {
-            refuse(
-                "network.controlPlaneCidr",
-                format!("its default, {range}, overlaps another range"),
-            );
-        }
-        if network
-            .load_balancer_vip
-            .is_some_and(|vip| !range.contains(&vip) || vip == gateway(spec))
-        {
-            refuse(
-                "network.loadBalancerVip",
-                format!("expected a free address in {range}"),
-            );
-        }
-        match &network.virtual_network {
-            Some(name)
-                if name.len() > 15
-                    || !name
-                        .chars()
-                        .all(|c| c.is_ascii_alphanumeric() || matches!(c, '-' | '_')) =>
-            {
-                refuse(
-                    "network.virtualNetwork",
-                    "a bridge's name has up to 15 letters, digits, hyphens and underscores".into(),
-                );
-            }
-            Some(name) if network.control_plane_cidr.is_none() && joins_a_bridge(spec).await => {
-                refuse(
-                    "network.controlPlaneCidr",
-                    format!(
-                        "{name} is a bridge of this machine, so give its address, as in 192.168.5.1/24"
-                    ),
-                );
-            }
-            _ => {}
-        }
+        let mut problems = review_this_machine(spec);
+        problems.extend(review_images(spec));
+        problems.extend(review_network(spec).await);
         problems
     }
 
-    /// Clusters on one bridge would otherwise take each other's addresses.
-    async fn survey(&self, site: &Site) -> Vec<Problem> {
-        let (spec, address) = (site.spec(), api_address(site.spec()));
-        let probe = || {
-            tokio::time::timeout(
-                Duration::from_secs(1),
-                tokio::net::TcpStream::connect((address, API_PORT)),
-            )
-        };
-        let is_taken = site.machines().is_empty()
-            && joins_a_bridge(spec).await
-            && matches!(probe().await, Ok(Ok(_)));
-        Vec::from_iter(is_taken.then(|| {
-            Problem::at(
+    /// Looks for another cluster on the same bridge, whose addresses a new one would take.
+    async fn check_hosts(&self, context: &ClusterContext) -> Vec<Problem> {
+        let spec = context.spec();
+        if !context.machines().is_empty() || !joins_a_bridge(spec).await {
+            return Vec::new();
+        }
+        let address = api_address(spec);
+        let connect = tokio::net::TcpStream::connect((address, API_PORT));
+        match tokio::time::timeout(Duration::from_secs(1), connect).await {
+            Ok(Ok(_)) => vec![Problem::at(
                 "spec.network.controlPlaneCidr",
                 format!("another cluster answers at {address}"),
-            )
-        }))
+            )],
+            _ => Vec::new(),
+        }
     }
 
-    async fn is_lost(&self, site: &Site, machine: &Machine, _: bool) -> bool {
-        yard(site).is_powered_off(&machine.name)
+    async fn is_lost(&self, context: &ClusterContext, machine: &Machine, _: bool) -> bool {
+        namespaces(context).is_powered_off(&machine.name)
     }
 
-    async fn obtain(&self, spec: &Spec, observer: &Observer) -> Result<()> {
-        if spec
-            .node_pools
-            .iter()
-            .any(|pool| pool.image == DEFAULT_IMAGE)
-        {
-            careen_sandbox::base_tree(&cache(), |at| observer(Event::Fetching(at))).await?;
+    async fn prepare_images(&self, spec: &Spec, observer: &Observer) -> Result<()> {
+        if uses_default_image(spec) {
+            base_tree(&cache(), |progress| observer(Event::Fetching(progress))).await?;
         }
         Ok(())
     }
 
-    async fn open(&self, site: &Site) -> Result<Endpoint> {
-        let (spec, yard) = (site.spec(), yard(site));
+    async fn open(&self, context: &ClusterContext) -> Result<Endpoint> {
+        let spec = context.spec();
+        let namespaces = namespaces(context);
         let bridge = spec.network.virtual_network.clone();
         let network = Network {
             is_private: !joins_a_bridge(spec).await,
@@ -237,74 +224,67 @@ impl Supply for Local {
             prefix: range(spec).prefix_len(),
             target: SocketAddrV4::new(api_address(spec), API_PORT),
         };
-        yard.open(network, &self.keeper).await?;
+        namespaces.open(network, &self.supervisor).await?;
         Ok(Endpoint {
             address: api_address(spec),
             floats: true,
-            server: format!("https://127.0.0.1:{}", yard.port()?),
+            server: format!("https://127.0.0.1:{}", namespaces.port()?),
         })
     }
 
-    async fn place(&self, site: &Site, _: &Machine, slot: u32) -> Result<Place> {
-        let address = addresses(site.spec())
+    async fn place(&self, context: &ClusterContext, _: &Machine, slot: u32) -> Result<Placement> {
+        let address = addresses(context.spec())
             .nth(slot as usize)
             .ok_or("controlPlaneCidr is full")
             .doing("find an address")?;
-        Ok(Place {
+        Ok(Placement {
             slot,
             address,
             host: None,
         })
     }
 
-    async fn acquire(&self, site: &Site, machine: &Machine) -> Result<()> {
+    async fn acquire(&self, context: &ClusterContext, machine: &Machine) -> Result<()> {
         let tree = match machine.image.as_str() {
-            DEFAULT_IMAGE => careen_sandbox::base_tree(&cache(), |_| {}).await?,
+            DEFAULT_IMAGE => base_tree(&cache(), |_| {}).await?,
             path => path.into(),
         };
-        // Programs and images are uploaded and built once for all machines of a tree.
-        let digest = Sha256::digest(tree.as_os_str().as_encoded_bytes());
-        let shared = cache().join("shared").join(
-            digest
-                .iter()
-                .take(8)
-                .map(|byte| format!("{byte:02x}"))
-                .collect::<String>(),
-        );
-        let (name, size) = (machine.name.clone(), &machine.size);
-        let host = careen_sandbox::Machine {
-            name,
+        // Binaries are uploaded, and images built, once for all machines of a tree.
+        let tree_id = digest(tree.as_os_str().as_encoded_bytes());
+        let shared = cache().join("shared").join(tree_id);
+        let host = HostSpec {
+            name: machine.name.clone(),
             address: machine.place()?.address,
-            cpus: size.cpus,
-            gibibytes: size.gibibytes,
+            cpus: machine.size.cpus,
+            gibibytes: machine.size.gibibytes,
         };
-        Ok(yard(site).boot(&host, &tree, &shared).await?)
+        Ok(namespaces(context).boot(&host, &tree, &shared).await?)
     }
 
-    fn host(&self, site: &Site, machine: &Machine) -> Box<dyn Host> {
-        Box::new(InYard {
-            yard: yard(site),
+    fn host(&self, context: &ClusterContext, machine: &Machine) -> Box<dyn Host> {
+        Box::new(NamespaceHost {
+            namespaces: namespaces(context),
             name: machine.name.clone(),
-            owner: site.owner_of(machine),
+            owner: context.owner_of(machine),
         })
     }
 
-    async fn release(&self, site: &Site, machine: &Machine) -> Result<()> {
-        Ok(yard(site).remove(&machine.name).await?)
+    async fn release(&self, context: &ClusterContext, machine: &Machine) -> Result<()> {
+        Ok(namespaces(context).remove(&machine.name).await?)
     }
 
-    async fn close(&self, site: &Site) -> Result<()> {
-        Ok(yard(site).dissolve().await?)
+    async fn close(&self, context: &ClusterContext) -> Result<()> {
+        Ok(namespaces(context).delete().await?)
     }
 }
 
-struct InYard {
-    yard: Yard,
+struct NamespaceHost {
+    namespaces: NamespaceHosts,
     name: String,
     owner: String,
 }
 
-impl Host for InYard {
+impl Host for NamespaceHost {
     fn name(&self) -> String {
         self.name.clone()
     }
@@ -315,7 +295,7 @@ impl Host for InYard {
 
     fn shell(&self, words: &[&str]) -> Result<Command> {
         let mut shell = self
-            .yard
+            .namespaces
             .shell(&self.name)
             .map_err(|error| Error::Unreachable {
                 host: self.name(),

@@ -8,17 +8,19 @@ use jiff::Timestamp;
 use tokio::process::Command;
 
 use super::{
-    Site,
-    kubeadm::{API_PORT, Endpoint, Facts, Host, Supply, Verb, keys},
+    context::ClusterContext,
+    kubeadm::{API_PORT, Endpoint, Facts, Host, HostCommand, HostSource},
 };
 use crate::{
-    Error, NodePool, Problem, Result, Role, Spec,
-    clusters::Observer,
-    error::Doing,
-    record::{Machine, Place},
+    error::{Doing, Error, Result},
+    event::Observer,
+    machine::{Machine, Placement},
+    spec::{NodePool, Problem, Role, Spec},
+    state_folder::{ADDRESS_FILE, write_privately},
 };
 
-/// Servers drop some of the connections past ten that are being set up, and a jump host gets them all.
+/// By default, sshd drops some connections once ten are being set up, and a jump host gets them
+/// all.
 const AT_ONCE: usize = 8;
 const AS_ROOT: &str = r#"[ "$(id -u)" = 0 ] && exec sh -c "$@"; exec sudo -n sh -c "$@""#;
 
@@ -40,26 +42,23 @@ impl Host for Destination {
 
     fn shell(&self, words: &[&str]) -> Result<Command> {
         let mut ssh = Command::new("ssh");
-        ssh.args(
-            std::env::var_os("CAREEN_SSH_CONFIG")
-                .into_iter()
-                .flat_map(|file| ["-F".into(), file]),
-        );
-        // These go before the user's config, which has the say in all else.
-        let options = [
-            "BatchMode=yes",
-            "StrictHostKeyChecking=yes",
-            "ConnectTimeout=15",
-            "ServerAliveInterval=5",
-            "LogLevel=ERROR",
-        ];
-        ssh.args(options.map(|option| format!("-o{option}")))
-            .args(["-T", "--", &self.host]);
-        let words = ["sh", "-c", AS_ROOT, "sh"]
+        if let Some(config) = std::env::var_os("CAREEN_SSH_CONFIG") {
+            ssh.arg("-F").arg(config);
+        }
+        // These override the user's config, which decides everything else.
+        ssh.args([
+            "-oBatchMode=yes",
+            "-oStrictHostKeyChecking=yes",
+            "-oConnectTimeout=15",
+            "-oServerAliveInterval=5",
+            "-oLogLevel=ERROR",
+        ]);
+        let quoted: Vec<_> = ["sh", "-c", AS_ROOT, "sh"]
             .iter()
             .chain(words)
-            .map(|word| format!("'{}'", word.replace('\'', r"'\''")));
-        ssh.arg(words.collect::<Vec<_>>().join(" "));
+            .map(|word| format!("'{}'", word.replace('\'', r"'\''")))
+            .collect();
+        ssh.args(["-T", "--", &self.host, &quoted.join(" ")]);
         Ok(ssh)
     }
 }
@@ -91,32 +90,123 @@ fn is_on(machine: &Machine, host: &str) -> bool {
     machine.host().is_some_and(|own| own == host)
 }
 
+/// A listed host that a change would take.
+struct Candidate<'a> {
+    /// Its path in the spec.
+    path: String,
+    host: &'a str,
+    role: Role,
+}
+
+/// Also adds a problem for each host that is listed in another pool than its machine is in.
+fn candidates<'a>(
+    spec: &'a Spec,
+    machines: &[Machine],
+    problems: &mut Vec<Problem>,
+) -> Vec<Candidate<'a>> {
+    let mut candidates = Vec::new();
+    for (pool_index, pool) in spec.node_pools.iter().enumerate() {
+        let mut free = Vec::new();
+        for (index, host) in pool.hosts.iter().enumerate() {
+            let path = format!("spec.nodePools[{pool_index}].hosts[{index}]");
+            match machines.iter().find(|machine| is_on(machine, host)) {
+                None => free.push(Candidate {
+                    path,
+                    host,
+                    role: pool.role,
+                }),
+                Some(machine) if machine.pool != pool.name || machine.role != pool.role => {
+                    let message =
+                        "it is in another pool; take it out of that one in a change of its own";
+                    problems.push(Problem::at(path, message));
+                }
+                Some(_) => {}
+            }
+        }
+        let taken = pool.hosts.len() - free.len();
+        free.truncate((pool.replicas as usize).saturating_sub(taken));
+        candidates.extend(free);
+    }
+    candidates
+}
+
+/// Without a virtual address, the cluster's address is that of its one member's host.
+fn check_api_host_stays(spec: &Spec, machines: &[Machine]) -> Option<Problem> {
+    let (index, pool) = control_plane(spec)?;
+    let is_unlisted_member = |machine: &Machine| {
+        machine.role == Role::ControlPlane
+            && machine.place.is_some()
+            && !pool.hosts.iter().any(|host| is_on(machine, host))
+    };
+    if spec.network.load_balancer_vip.is_some() || !machines.iter().any(is_unlisted_member) {
+        return None;
+    }
+    Some(Problem::at(
+        format!("spec.nodePools[{index}].hosts"),
+        "with no loadBalancerVip the cluster has this host's address, so it cannot change",
+    ))
+}
+
+/// The addresses of a cluster's machines, and of the candidates that have been checked so far.
+struct Addresses {
+    /// The machine's name or the candidate's path, by address.
+    users: BTreeMap<Ipv4Addr, String>,
+    /// With the built-in pod network, every host must be in one network with this address.
+    reference: Option<Ipv4Addr>,
+}
+
+impl Addresses {
+    fn of(spec: &Spec, machines: &[Machine]) -> Self {
+        let users: BTreeMap<_, _> = machines
+            .iter()
+            .filter_map(|it| Some((it.place.as_ref()?.address, it.name.clone())))
+            .collect();
+        let lowest = users.keys().next().copied();
+        let reference = spec.network.load_balancer_vip.or(lowest);
+        Self { users, reference }
+    }
+
+    /// Adds a candidate's address, and returns what is wrong with it.
+    fn add(&mut self, spec: &Spec, path: &str, facts: &Facts) -> Vec<String> {
+        let Some(network) = facts.network(spec) else {
+            return Vec::new();
+        };
+        let mut objections = Vec::new();
+        if let Some(other) = self.users.insert(network.addr(), path.to_owned()) {
+            objections.push(format!("it has the same address as {other}"));
+        }
+        let reference = *self.reference.get_or_insert(network.addr());
+        if spec.network.is_built_in() && !network.contains(&reference) {
+            objections.push(format!(
+                "it is not in one network with {reference}, which `cni: bridge` needs"
+            ));
+        }
+        objections
+    }
+}
+
 #[async_trait(?Send)]
-impl Supply for Ssh {
+impl HostSource for Ssh {
     fn only_records(&self, spec: &Spec) -> Vec<String> {
-        let mut fields = Vec::from_iter(
-            spec.network
-                .virtual_network
-                .as_ref()
-                .map(|_| "network.virtualNetwork".to_owned()),
-        );
-        let usual = NodePool::default();
+        let mut fields = Vec::new();
+        if spec.network.virtual_network.is_some() {
+            fields.push("network.virtualNetwork".to_owned());
+        }
+        let default = NodePool::default();
         for (index, pool) in spec.node_pools.iter().enumerate() {
-            let set = [
-                ("image", pool.image != usual.image),
-                ("size", pool.size != usual.size),
-            ];
-            fields.extend(
-                set.into_iter()
-                    .filter(|(_, is_set)| *is_set)
-                    .map(|(field, _)| format!("nodePools[{index}].{field}")),
-            );
+            if pool.image != default.image {
+                fields.push(format!("nodePools[{index}].image"));
+            }
+            if pool.size != default.size {
+                fields.push(format!("nodePools[{index}].size"));
+            }
         }
         fields
     }
 
     async fn review(&self, spec: &Spec) -> Vec<Problem> {
-        let (mut problems, mut seen) = (Vec::new(), Vec::new());
+        let mut problems = Vec::new();
+        let mut seen = Vec::new();
         for (index, pool) in spec.node_pools.iter().enumerate() {
             let path = format!("spec.nodePools[{index}].hosts");
             if pool.hosts.len() < pool.replicas as usize {
@@ -130,14 +220,15 @@ impl Supply for Ssh {
                     && host
                         .chars()
                         .all(|c| c.is_ascii_alphanumeric() || "@.:/_-[]".contains(c));
-                let trouble = if seen.contains(&host) {
-                    Some("it is listed twice")
-                } else {
-                    (!is_plain).then_some("expected HOST, USER@HOST or ssh://USER@HOST:PORT")
-                };
-                problems.extend(
-                    trouble.map(|message| Problem::at(format!("{path}[{index}]"), message)),
-                );
+                let path = format!("{path}[{index}]");
+                if seen.contains(&host) {
+                    problems.push(Problem::at(path, "it is listed twice"));
+                } else if !is_plain {
+                    problems.push(Problem::at(
+                        path,
+                        "expected HOST, USER@HOST or ssh://USER@HOST:PORT",
+                    ));
+                }
                 seen.push(host);
             }
         }
@@ -153,120 +244,59 @@ impl Supply for Ssh {
         problems
     }
 
-    /// Every host that would be taken, all at once.
-    async fn survey(&self, site: &Site) -> Vec<Problem> {
-        let (spec, machines) = (site.spec(), site.machines());
-        let (mut problems, mut wanted) = (Vec::new(), Vec::new());
-        for (index, pool) in spec.node_pools.iter().enumerate() {
-            let user = |host: &str| machines.iter().find(|machine| is_on(machine, host));
-            let listed = pool
-                .hosts
-                .iter()
-                .enumerate()
-                .map(|(at, host)| (format!("spec.nodePools[{index}].hosts[{at}]"), host));
-            let (taken, free): (Vec<_>, Vec<_>) =
-                listed.partition(|(_, host)| user(host).is_some());
-            for (path, _) in taken.iter().filter(|(_, host)| {
-                user(host).is_some_and(|it| (&it.pool, it.role) != (&pool.name, pool.role))
-            }) {
-                problems.push(Problem::at(
-                    path,
-                    "it is in another pool; take it out of that one in a change of its own",
-                ));
-            }
-            let lacking = (pool.replicas as usize).saturating_sub(taken.len());
-            wanted.extend(
-                free.into_iter()
-                    .take(lacking)
-                    .map(|(path, host)| (path, host, pool.role)),
-            );
-        }
-        if let (Some((index, pool)), None) = (control_plane(spec), spec.network.load_balancer_vip)
-            && machines.iter().any(|it| {
-                it.role == Role::ControlPlane
-                    && it.place.is_some()
-                    && !pool.hosts.iter().any(|host| is_on(it, host))
-            })
-        {
-            problems.push(Problem::at(
-                format!("spec.nodePools[{index}].hosts"),
-                "with no loadBalancerVip the cluster has this host's address, so it cannot change",
-            ));
-        }
-        let asked = futures::stream::iter(wanted).map(async |(path, host, role)| {
-            (
-                path,
-                role,
-                Timestamp::now(),
-                facts_of(host).await,
-                Timestamp::now(),
-            )
+    /// Asks every host that would be taken, so that all problems are reported at once.
+    async fn check_hosts(&self, context: &ClusterContext) -> Vec<Problem> {
+        let spec = context.spec();
+        let machines = context.machines();
+        let mut problems = Vec::new();
+        let candidates = candidates(spec, &machines, &mut problems);
+        problems.extend(check_api_host_stays(spec, &machines));
+
+        let questions = futures::stream::iter(candidates).map(async |candidate| {
+            let before = Timestamp::now();
+            let facts = facts_of(candidate.host).await;
+            (candidate, facts, before..=Timestamp::now())
         });
-        let mut addresses = BTreeMap::from_iter(
-            machines
-                .iter()
-                .filter_map(|it| Some((it.place.as_ref()?.address, it.name.clone()))),
-        );
-        let mut anchor = spec
-            .network
-            .load_balancer_vip
-            .or(addresses.keys().next().copied());
-        for (path, role, before, facts, after) in asked.buffered(AT_ONCE).collect::<Vec<_>>().await
-        {
-            let troubles = facts.map_or_else(
-                |error| vec![error.to_string()],
-                |facts| {
-                    let twin = facts
-                        .address(spec)
-                        .and_then(|address| addresses.insert(address, path.clone()));
-                    let twin = twin.map(|other| format!("it has the same address as {other}"));
-                    anchor = anchor.or(facts.address(spec));
-                    let is_afar = |other: &Ipv4Addr| {
-                        spec.network.is_built_in()
-                            && facts.network(spec).is_some_and(|own| !own.contains(other))
-                    };
-                    let afar = anchor.filter(is_afar).map(|other| {
-                        format!("it is not in one network with {other}, which `cni: bridge` needs")
-                    });
-                    facts
-                        .objections(spec, &site.id, role, before..=after)
-                        .into_iter()
-                        .chain(twin)
-                        .chain(afar)
-                        .collect()
-                },
-            );
-            problems.extend(
-                troubles
-                    .into_iter()
-                    .map(|message| Problem::at(&path, message)),
-            );
+        let answers: Vec<_> = questions.buffered(AT_ONCE).collect().await;
+        let mut addresses = Addresses::of(spec, &machines);
+        for (candidate, facts, asked) in answers {
+            let objections = match facts {
+                Ok(facts) => {
+                    let mut objections = facts.objections(spec, &context.id, candidate.role, asked);
+                    objections.extend(addresses.add(spec, &candidate.path, &facts));
+                    objections
+                }
+                Err(error) => vec![error.to_string()],
+            };
+            for message in objections {
+                problems.push(Problem::at(&candidate.path, message));
+            }
         }
         problems
     }
 
-    /// Silence alone proves nothing, so it also takes the user's word: the host is no longer listed.
-    async fn is_lost(&self, site: &Site, machine: &Machine, node_is_ready: bool) -> bool {
-        let is_listed = site
-            .spec()
-            .node_pools
-            .iter()
-            .flat_map(|pool| &pool.hosts)
-            .any(|host| is_on(machine, host));
-        !is_listed
-            && !node_is_ready
-            && matches!(
-                Facts::of(&*self.host(site, machine)).await,
-                Err(Error::Unreachable { .. })
-            )
+    /// Silence alone proves nothing, so the user must also have taken the host off the list.
+    async fn is_lost(
+        &self,
+        context: &ClusterContext,
+        machine: &Machine,
+        node_is_ready: bool,
+    ) -> bool {
+        let mut listed = context.spec().node_pools.iter().flat_map(|it| &it.hosts);
+        if node_is_ready || listed.any(|host| is_on(machine, host)) {
+            return false;
+        }
+        let facts = Facts::of(&*self.host(context, machine)).await;
+        matches!(facts, Err(Error::Unreachable { .. }))
     }
 
-    async fn obtain(&self, _: &Spec, _: &Observer) -> Result<()> {
+    async fn prepare_images(&self, _: &Spec, _: &Observer) -> Result<()> {
         Ok(())
     }
 
-    async fn open(&self, site: &Site) -> Result<Endpoint> {
-        let (spec, file) = (site.spec(), site.folder.join(keys::ADDRESS));
+    async fn open(&self, context: &ClusterContext) -> Result<Endpoint> {
+        let spec = context.spec();
+        let file = context.folder.join(ADDRESS_FILE);
         let known = spec
             .network
             .load_balancer_vip
@@ -278,7 +308,7 @@ impl Supply for Ssh {
                     .and_then(|(_, pool)| pool.hosts.first())
                     .map_or("", String::as_str);
                 let address = address_of(spec, first).await?;
-                keys::write_privately(&file, address.to_string().as_bytes())?;
+                write_privately(&file, address.to_string().as_bytes())?;
                 address
             }
         };
@@ -289,9 +319,14 @@ impl Supply for Ssh {
         })
     }
 
-    async fn place(&self, site: &Site, machine: &Machine, slot: u32) -> Result<Place> {
-        let others = site.machines();
-        let mut hosts = site
+    async fn place(
+        &self,
+        context: &ClusterContext,
+        machine: &Machine,
+        slot: u32,
+    ) -> Result<Placement> {
+        let others = context.machines();
+        let mut hosts = context
             .spec()
             .node_pools
             .iter()
@@ -301,46 +336,42 @@ impl Supply for Ssh {
         let host = host
             .ok_or("all of its pool's are taken")
             .doing(format_args!("find a host for {}", machine.name))?;
-        Ok(Place {
+        Ok(Placement {
             slot,
-            address: address_of(site.spec(), host).await?,
+            address: address_of(context.spec(), host).await?,
             host: Some(host.clone()),
         })
     }
 
-    async fn acquire(&self, _: &Site, _: &Machine) -> Result<()> {
+    async fn acquire(&self, _: &ClusterContext, _: &Machine) -> Result<()> {
         Ok(())
     }
 
-    fn host(&self, site: &Site, machine: &Machine) -> Box<dyn Host> {
+    fn host(&self, context: &ClusterContext, machine: &Machine) -> Box<dyn Host> {
         Box::new(Destination {
             host: machine.host().cloned().unwrap_or_default(),
-            owner: site.owner_of(machine),
+            owner: context.owner_of(machine),
         })
     }
 
-    async fn release(&self, site: &Site, machine: &Machine) -> Result<()> {
-        match self.host(site, machine).run(Verb::Reset).await {
+    async fn release(&self, context: &ClusterContext, machine: &Machine) -> Result<()> {
+        match self.host(context, machine).run(HostCommand::Reset).await {
             Err(error @ Error::Unreachable { .. }) if machine.is_lost => {
                 tracing::warn!("{error}; it is left as it is, so wipe it before it is used again");
                 Ok(())
             }
-            result => result.map(drop),
+            Err(error) => Err(error),
+            Ok(_) => Ok(()),
         }
     }
 
     /// A host that cannot be reached does not keep the others from being reset.
-    async fn close(&self, site: &Site) -> Result<()> {
+    async fn close(&self, context: &ClusterContext) -> Result<()> {
         let mut results = Vec::new();
-        for some in site.machines().chunks(AT_ONCE) {
-            results.extend(
-                join_all(
-                    some.iter()
-                        .filter(|machine| machine.place.is_some())
-                        .map(|machine| self.release(site, machine)),
-                )
-                .await,
-            );
+        for batch in context.machines().chunks(AT_ONCE) {
+            let placed = batch.iter().filter(|machine| machine.place.is_some());
+            let resets = placed.map(|machine| self.release(context, machine));
+            results.extend(join_all(resets).await);
         }
         results.into_iter().collect()
     }

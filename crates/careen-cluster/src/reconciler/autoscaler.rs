@@ -1,4 +1,5 @@
-//! Pauses a cluster autoscaler while nodes are retired: it would remove the new nodes, which are empty.
+//! Pauses a cluster autoscaler while nodes are retired: it would remove the new nodes, which have
+//! no pods yet.
 //!
 //! How to undo that is written on the Deployment in the same request, so any later run can.
 
@@ -8,11 +9,11 @@ use careen_kube::{Client, Resource, Selectors, patiently};
 use serde::{Deserialize, de::IgnoredAny};
 use serde_json::{Value, json};
 
-use crate::{Error, Result};
+use crate::error::{Error, Result};
 
 const PAUSED: &str = "careen.dev/paused";
 const FORMAT_VERSION: u64 = 1;
-/// How long restoring may take when that hides a failure from the user.
+/// The time limit for restoring after a failure, which the user hears of only afterwards.
 pub(crate) const AFTER_FAILURE: Duration = Duration::from_secs(15);
 
 #[derive(Deserialize)]
@@ -50,9 +51,11 @@ impl Deployment {
 
 pub(super) async fn pause(client: &Client, say: &dyn Fn(String)) -> Result<()> {
     edit(client, say, "paused", |found| {
+        if !found.is_autoscaler() || found.spec.replicas == 0 {
+            return Ok(None);
+        }
         let record = json!({ "version": FORMAT_VERSION, "replicas": found.spec.replicas });
-        Ok((found.is_autoscaler() && found.spec.replicas > 0)
-            .then(|| (0, record.to_string().into())))
+        Ok(Some((0, record.to_string().into())))
     })
     .await
 }
@@ -68,7 +71,7 @@ pub(crate) async fn restore_within(
     )))
 }
 
-/// One that someone has scaled meanwhile keeps its replicas.
+/// An autoscaler that someone has scaled meanwhile keeps its replicas.
 async fn restore(client: &Client, say: &dyn Fn(String)) -> Result<()> {
     edit(client, say, "restored", |Deployment { metadata, spec }| {
         let Some(text) = metadata.annotations.get(PAUSED) else {
@@ -103,7 +106,8 @@ async fn edit(
     verb: &str,
     wanted: impl Fn(&Deployment) -> Result<Option<(u64, Value)>>,
 ) -> Result<()> {
-    let (all, everywhere) = (Resource::DEPLOYMENTS, Selectors::default());
+    let all = Resource::DEPLOYMENTS;
+    let everywhere = Selectors::default();
     'look: loop {
         for found in patiently(|| client.list::<Deployment>(&all, &everywhere)).await? {
             let Some((replicas, annotation)) = wanted(&found)? else {
@@ -115,11 +119,12 @@ async fn edit(
                 resource_version,
                 ..
             } = found.metadata;
-            let metadata = json!({ "resourceVersion": resource_version, "annotations": { PAUSED: annotation } });
-            let (here, patch) = (
-                all.in_namespace(&namespace),
-                json!({ "metadata": metadata, "spec": { "replicas": replicas } }),
-            );
+            let metadata = json!({
+                "resourceVersion": resource_version,
+                "annotations": { PAUSED: annotation },
+            });
+            let here = all.in_namespace(&namespace);
+            let patch = json!({ "metadata": metadata, "spec": { "replicas": replicas } });
             match patiently(|| client.patch::<IgnoredAny>(&here, &name, &patch)).await {
                 Err(error) if error.is_conflict() || error.is_not_found() => continue 'look,
                 result => result?,

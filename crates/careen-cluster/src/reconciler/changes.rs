@@ -1,15 +1,14 @@
 //! Compares a spec with what exists, and says what comes next. No I/O.
 
-use std::cmp::Reverse;
+use std::{cmp::Reverse, collections::BTreeSet};
 
 use serde::Serialize;
 
-use super::ContentChanges;
 use crate::{
-    NodePool, ProviderName, Role, Spec, Strategy,
+    installed::ContentChanges,
+    machine::{Machine, Phase},
     nodes::Nodes,
-    record::{Machine, Phase},
-    spec::Version,
+    spec::{NodePool, ProviderName, Role, Spec, Strategy, Version},
 };
 
 /// What an apply would do.
@@ -90,7 +89,8 @@ pub(super) enum Step {
     Renew(PoolChange),
 }
 
-/// The control plane is one pool whatever its name, so that it is never without members. So are the load balancers.
+/// All control plane machines belong to one pool, whatever its name, so that renaming it never
+/// leaves it without members. The same holds for load balancers.
 fn belongs(machine: &Machine, pool: &NodePool) -> bool {
     if [pool.role, machine.role]
         .iter()
@@ -102,7 +102,8 @@ fn belongs(machine: &Machine, pool: &NodePool) -> bool {
     }
 }
 
-/// Each needs the one before it: members join through the load balancer, and no kubelet may be newer than an API server.
+/// Lower tiers change first: members join through the load balancer, and no kubelet may be newer
+/// than an API server.
 fn tier(role: Role) -> u8 {
     match role {
         Role::LoadBalancer => 0,
@@ -111,14 +112,11 @@ fn tier(role: Role) -> u8 {
     }
 }
 
-/// By tier, and last the pools that the spec no longer has. `nodes` is `None` where nobody has looked.
+/// Returns the pools that must change, by tier, and last those that the spec no longer has.
+/// `nodes` is `None` if they have not been listed.
 pub(crate) fn compare(spec: &Spec, machines: &[Machine], nodes: Option<&Nodes>) -> Vec<PoolChange> {
-    let mut pools: Vec<_> = spec
-        .node_pools
-        .iter()
-        .filter(|pool| pool.role.is_node() || spec.provider.is_real())
-        .cloned()
-        .collect();
+    let mut pools = spec.node_pools.clone();
+    pools.retain(|pool| pool.role.is_node() || spec.provider.is_real());
     pools.sort_by_key(|pool| tier(pool.role));
     for machine in machines {
         if !pools.iter().any(|pool| belongs(machine, pool)) {
@@ -128,12 +126,43 @@ pub(crate) fn compare(spec: &Spec, machines: &[Machine], nodes: Option<&Nodes>) 
             });
         }
     }
-    let changes = pools
+    pools
         .iter()
-        .map(|pool| compare_pool(spec, pool, machines, nodes));
-    changes
+        .map(|pool| compare_pool(spec, pool, machines, nodes))
         .filter(|change| change.grows() || change.draining().next().is_some())
         .collect()
+}
+
+fn has_version(spec: &Spec, pool: &NodePool, machine: &Machine) -> bool {
+    spec.version.is_met_by(machine.version) || !pool.role.is_node()
+}
+
+/// Whether the machine can stay. A real one can get another version in place.
+fn is_current(spec: &Spec, pool: &NodePool, machine: &Machine) -> bool {
+    if machine.pool != pool.name || machine.role != pool.role {
+        return false;
+    }
+    if spec.provider == ProviderName::Ssh {
+        return machine.host().is_none_or(|host| pool.hosts.contains(host));
+    }
+    machine.image == pool.image
+        && machine.size == pool.size
+        && (spec.provider.is_real() || has_version(spec, pool, machine))
+}
+
+/// Whether the machine goes at once, and does not count towards the pool's replicas.
+fn goes_without_successor(spec: &Spec, pool: &NodePool, machine: &Machine) -> bool {
+    // A load balancer runs no pods, and nor does a real machine that never finished joining.
+    let runs_no_pods =
+        !pool.role.is_node() || (spec.provider.is_real() && machine.phase == Phase::Creating);
+    machine.phase == Phase::Removing
+        || machine.is_lost
+        || (runs_no_pods && !is_current(spec, pool, machine))
+}
+
+fn names_where(machines: &[&Machine], condition: impl Fn(&Machine) -> bool) -> Vec<String> {
+    let matching = machines.iter().filter(|machine| condition(machine));
+    matching.map(|machine| machine.name.clone()).collect()
 }
 
 fn compare_pool(
@@ -142,131 +171,98 @@ fn compare_pool(
     machines: &[Machine],
     nodes: Option<&Nodes>,
 ) -> PoolChange {
-    let nodes = nodes.filter(|_| pool.role.is_node());
-    let has_version =
-        |machine: &Machine| spec.version.is_met_by(machine.version) || !pool.role.is_node();
-    let is_current = |machine: &Machine| {
-        (&machine.pool, machine.role) == (&pool.name, pool.role)
-            && match spec.provider {
-                ProviderName::Ssh => machine.host().is_none_or(|host| pool.hosts.contains(host)),
-                provider => {
-                    (&machine.image, &machine.size) == (&pool.image, &pool.size)
-                        && (provider.is_real() || has_version(machine))
-                }
-            }
-    };
-    let node = |machine: &Machine| nodes?.get(&machine.name);
-    let has_successor = |machine: &Machine| {
-        machines
-            .iter()
-            .any(|other| other.replaces.as_ref() == Some(&machine.name))
-    };
-    // A load balancer has nothing to hand over, and nor has a real machine that never got as far as running.
-    let needs_no_successor = |machine: &Machine| {
-        !pool.role.is_node() || (spec.provider.is_real() && machine.phase == Phase::Creating)
-    };
-    let is_doomed = |machine: &&Machine| {
-        machine.phase == Phase::Removing
-            || machine.is_lost
-            || (needs_no_successor(machine) && !is_current(machine))
-    };
+    let nodes = if pool.role.is_node() { nodes } else { None };
+    let node_of = |machine: &Machine| nodes?.get(&machine.name);
     let (removing, mut staying): (Vec<_>, Vec<_>) = machines
         .iter()
         .filter(|machine| belongs(machine, pool))
-        .partition(is_doomed);
-    // Those that should go first come first, and among equals the newest.
+        .partition(|machine| goes_without_successor(spec, pool, machine));
+
+    // The machines that should go first are sorted to the front, and among equals the newest.
     staying.reverse();
     staying.sort_by_cached_key(|machine| {
-        let is_unwell = nodes.is_some() && node(machine).is_none_or(|node| !node.is_ready());
-        let is_retiring = node(machine).is_some_and(|node| node.roll().is_some());
+        let node = node_of(machine);
+        let is_outdated = !is_current(spec, pool, machine);
+        let has_successor = machines
+            .iter()
+            .any(|other| other.replaces.as_ref() == Some(&machine.name));
         let is_unprotected =
-            machine.local_claims.is_empty() && !node(machine).is_some_and(|node| node.is_held());
+            machine.local_claims.is_empty() && !node.is_some_and(|node| node.is_held());
+        let is_retiring = node.is_some_and(|node| node.roll().is_some());
+        let is_unready = nodes.is_some() && node.is_none_or(|node| !node.is_ready());
         Reverse((
-            !is_current(machine),
-            has_successor(machine),
+            is_outdated,
+            has_successor,
             is_unprotected,
             is_retiring,
-            is_unwell,
+            is_unready,
         ))
     });
     let wanted = pool.replicas as usize;
     let (surplus, kept) = staying.split_at(staying.len().saturating_sub(wanted));
-    let is_unfinished = |machine: &&&Machine| {
-        machine.phase == Phase::Creating || (nodes.is_some() && node(machine).is_none())
+
+    let is_unfinished = |machine: &Machine| {
+        machine.phase == Phase::Creating || (nodes.is_some() && node_of(machine).is_none())
     };
-    let name = |machine: &&Machine| machine.name.clone();
+    let needs_renewal = |machine: &Machine| {
+        is_current(spec, pool, machine)
+            && (machine.renews_certificates || !has_version(spec, pool, machine))
+    };
+    let removed = removing.iter().chain(surplus);
     PoolChange {
         pool: pool.name.clone(),
         role: pool.role,
         add: wanted - kept.len(),
-        finish: kept.iter().filter(is_unfinished).map(name).collect(),
-        replace: kept
-            .iter()
-            .filter(|machine| !is_current(machine))
-            .map(name)
-            .collect(),
-        remove: removing.iter().chain(surplus).map(name).collect(),
-        lost: removing
-            .iter()
-            .filter(|machine| machine.is_lost)
-            .map(name)
-            .collect(),
-        renew: kept
-            .iter()
-            .filter(|it| is_current(it) && (it.renews_certificates || !has_version(it)))
-            .map(name)
-            .collect(),
+        finish: names_where(kept, is_unfinished),
+        replace: names_where(kept, |machine| !is_current(spec, pool, machine)),
+        remove: removed.map(|machine| machine.name.clone()).collect(),
+        lost: names_where(&removing, |machine| machine.is_lost),
+        renew: names_where(kept, needs_renewal),
     }
 }
 
 pub(super) fn next_step(spec: &Spec, machines: &[Machine], nodes: Option<&Nodes>) -> Option<Step> {
-    let changes = compare(spec, machines, nodes);
-    let unwanted: std::collections::BTreeSet<_> =
-        changes.iter().flat_map(|change| &change.remove).collect();
-    let grows = |role| {
-        changes
-            .iter()
-            .any(|change| change.role == role && change.grows())
-    };
-    let has_no_pods = |machine: &&Machine| match machine.role {
-        _ if machine.phase == Phase::Removing || machine.is_lost => true,
-        // What runs there serves, with a Node or without, until its successor does.
-        Role::LoadBalancer | Role::ControlPlane
-            if machine.phase == Phase::Running && grows(machine.role) =>
-        {
-            false
-        }
-        _ => nodes.is_none_or(|nodes| !nodes.contains_key(&machine.name)),
-    };
-    let doomed: Vec<_> = machines
+    let mut changes = compare(spec, machines, nodes);
+    let unwanted: BTreeSet<_> = changes.iter().flat_map(|change| &change.remove).collect();
+    let to_destroy: Vec<_> = machines
         .iter()
         .filter(|machine| unwanted.contains(&machine.name))
-        .filter(has_no_pods)
+        .filter(|machine| needs_no_drain(machine, &changes, nodes))
+        .map(|machine| machine.name.clone())
         .collect();
-    if !doomed.is_empty() {
-        return Some(Step::Destroy(
-            doomed
-                .into_iter()
-                .map(|machine| machine.name.clone())
-                .collect(),
-        ));
+    if !to_destroy.is_empty() {
+        return Some(Step::Destroy(to_destroy));
     }
-    let first = changes.iter().map(|change| tier(change.role)).min();
-    let mut changes: Vec<_> = changes
-        .into_iter()
-        .filter(|change| Some(tier(change.role)) == first)
-        .collect();
+
+    let lowest_tier = changes.iter().map(|change| tier(change.role)).min()?;
+    changes.retain(|change| tier(change.role) == lowest_tier);
     if changes.iter().any(PoolChange::grows) {
         changes.retain(PoolChange::grows);
         return Some(Step::Grow(changes));
     }
-    changes.into_iter().next().map(|change| {
-        if change.retiring().next().is_some() {
-            Step::Retire(change)
-        } else {
-            Step::Renew(change)
-        }
-    })
+    let change = changes.into_iter().next()?;
+    if change.retiring().next().is_some() {
+        Some(Step::Retire(change))
+    } else {
+        Some(Step::Renew(change))
+    }
+}
+
+fn needs_no_drain(machine: &Machine, changes: &[PoolChange], nodes: Option<&Nodes>) -> bool {
+    if machine.phase == Phase::Removing || machine.is_lost {
+        return true;
+    }
+    // A member or a load balancer serves the API, with a Node or without, until its successor does.
+    let serves_api = matches!(machine.role, Role::LoadBalancer | Role::ControlPlane)
+        && machine.phase == Phase::Running;
+    if serves_api
+        && changes
+            .iter()
+            .any(|change| change.role == machine.role && change.grows())
+    {
+        return false;
+    }
+    nodes.is_none_or(|nodes| !nodes.contains_key(&machine.name))
 }
 
 #[cfg(test)]
@@ -275,8 +271,8 @@ mod tests {
 
     use super::*;
 
-    /// Each machine is `POOL-N:MINOR`, with marks: `+` half made, `-` drained, `?` no Node, `!` not ready, `x` lost,
-    /// `d` with a local volume, `o` of another image, `>OLD` a successor.
+    /// Each machine is `POOL-N:MINOR`, with marks: `+` half made, `-` drained, `?` no Node, `!` not
+    /// ready, `x` lost, `d` with a local volume, `o` of another image, `>OLD` a successor.
     fn next(provider: ProviderName, pools: &str, machines: &str) -> String {
         let pool = |name: &str, replicas| NodePool {
             name: name.into(),
@@ -299,7 +295,8 @@ mod tests {
             node_pools: pools.collect(),
             ..Spec::default()
         };
-        let (mut all, mut nodes) = (Vec::new(), Nodes::new());
+        let mut all = Vec::new();
+        let mut nodes = Nodes::new();
         for (name, marks) in machines.split(' ').filter_map(|word| word.split_once(':')) {
             let (marks, old) = marks
                 .split_once('>')
@@ -327,7 +324,10 @@ mod tests {
                 .into(),
                 ..machine
             });
-            let ready = json!({ "type": "Ready", "status": if marks.contains('!') { "False" } else { "True" } });
+            let ready = json!({
+                "type": "Ready",
+                "status": if marks.contains('!') { "False" } else { "True" },
+            });
             let node =
                 serde_json::from_value(json!({ "status": { "conditions": [ready] } })).unwrap();
             nodes.extend((!marks.contains('?')).then(|| (name.to_owned(), node)));
@@ -429,7 +429,8 @@ mod tests {
             ("cp=1 a=2", "cp-1:34 a-1:34 a-2:33", "renew a-2"),
             // What is replaced anyway is not upgraded first.
             ("cp=1 a=1", "cp-1:34 a-1:33o", "remove [], replace [a-1]"),
-            // A dead member leaves before a new one joins, and the quorum is whole before an upgrade.
+            // A dead member leaves before a new one joins, and the quorum is whole before an
+            // upgrade.
             ("cp=3", "cp-1:33 cp-2:33x cp-3:33", "destroy cp-2"),
             ("cp=3", "cp-1:33 cp-3:33", "cp+1"),
             ("cp=1", "cp-1:34+?o", "destroy cp-1"),

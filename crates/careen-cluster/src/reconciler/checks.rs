@@ -14,16 +14,15 @@ use careen_roll::{APPLY_PREFIX, Session};
 use tokio::time::{Instant, sleep};
 
 use super::{
-    PoolChange,
+    changes::PoolChange,
     rolls::{pod_policy, roll_spec},
 };
 use crate::{
-    Error, NodePool, Problem, ProviderName, Result, Role, Size, Spec,
-    error::Doing,
+    error::{Doing, Error, Result},
+    machine::Phase,
     nodes::{self, Nodes},
-    providers::{Provider, Site},
-    record::Phase,
-    spec::{Check, Version},
+    providers::{ClusterContext, Provider},
+    spec::{Check, NodePool, Problem, ProviderName, Role, Size, Spec, Version},
 };
 
 /// The first release without PodSecurityPolicy.
@@ -34,12 +33,12 @@ const TIME_FOR_ETCD: Duration = Duration::from_secs(30);
 
 pub(crate) async fn etcd(
     provider: &dyn Provider,
-    site: &Site,
+    context: &ClusterContext,
     is_excused: impl Fn(&str) -> bool,
 ) -> Result<()> {
     let start = Instant::now();
     loop {
-        let checked = provider.etcd_members(site).await.and_then(|members| {
+        let checked = provider.etcd_members(context).await.and_then(|members| {
             let mut others = members
                 .into_iter()
                 .filter(|member| !is_excused(&member.name));
@@ -89,11 +88,16 @@ pub(crate) fn versions(target: Version, members: &[Version], nodes: &Nodes) -> V
 }
 
 /// Whatever the cluster uses that the spec's version no longer has.
-pub(crate) async fn removals(client: &Client, provider: &dyn Provider, site: &Site) -> Result<()> {
+pub(crate) async fn removals(
+    client: &Client,
+    provider: &dyn Provider,
+    context: &ClusterContext,
+) -> Result<()> {
     let (spec, members) = (
-        site.spec(),
+        context.spec(),
         Vec::from_iter(
-            site.machines()
+            context
+                .machines()
                 .into_iter()
                 .filter(|it| it.role == Role::ControlPlane),
         ),
@@ -127,7 +131,7 @@ pub(crate) async fn removals(client: &Client, provider: &dyn Provider, site: &Si
         .filter(|it| it.phase == Phase::Running && !it.is_lost && is_due(Check::RemovedApis))
     {
         let metrics = provider
-            .ask(site, member, "/metrics")
+            .ask(context, member, "/metrics")
             .await
             .doing(format_args!("ask {} which APIs are in use", member.name))?;
         in_use.extend(removed_apis(&metrics, target));
@@ -217,7 +221,7 @@ pub(crate) async fn plan(
             ..pool.clone()
         };
         let node_for = |name: String, old: Option<&nodes::Node>| {
-            nodes::as_it_will_be(&pool, spec.version, name, old)
+            nodes::forecast_node(&pool, spec.version, name, old)
         };
         (0..change.add)
             .filter_map(|index| node_for(format!("{}-new{index}", pool.name), None))

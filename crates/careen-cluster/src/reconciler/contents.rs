@@ -1,146 +1,66 @@
 //! Installs what a cluster comes with: Cluster API first, whose kinds the manifest may use.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
 use careen_kube::patiently;
-use serde::{Deserialize, Serialize};
-use serde_json::json;
 
-use super::Reconciler;
+use super::state::Reconciler;
 use crate::{
-    CapiConfig, Result, Spec,
-    capi::{self, CERT_MANAGER, Trouble},
-    digest,
-    error::Doing,
-    manifest::{self, Id, Installer, Inventory, Object},
-    spec::Precious,
+    capi::{self, CERT_MANAGER, CapiError},
+    error::{Doing, Result},
+    installed::{Installed, MANIFEST, digest_of, manifest_of},
+    installer::Installer,
+    manifest::{Id, Inventory, Object, StatefulKind},
 };
-
-const MANIFEST: &str = "deploymentManifest";
-
-/// What is on record of that.
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-pub(crate) struct Installed {
-    /// The manifest's, and each provider's by its label.
-    inventories: BTreeMap<String, Inventory>,
-    /// Of the `capiConfig` whose providers are all in.
-    capi_digest: Option<String>,
-    /// Why there is no Cluster API, though that has failed nothing.
-    pub(crate) warning: Option<String>,
-}
-
-/// What an apply would do about it.
-#[derive(Debug, Clone, Default, PartialEq, Serialize)]
-#[serde(rename_all = "camelCase")]
-pub struct ContentChanges {
-    pub installs_cluster_api: bool,
-    /// How many objects of the manifest are applied.
-    pub applies: Option<usize>,
-    /// Objects that the manifest no longer lists. Those that careen made are removed.
-    pub removes: Vec<String>,
-    /// Others like them, which stay because they hold data.
-    pub keeps: Vec<String>,
-}
-
-impl ContentChanges {
-    pub(super) fn is_empty(&self) -> bool {
-        !self.installs_cluster_api && self.applies.is_none() && self.removes.is_empty()
-    }
-}
-
-fn manifest_of(spec: &Spec) -> Result<Option<Vec<Object>>> {
-    spec.deployment_manifest
-        .as_ref()
-        .map(|text| manifest::parse(text.expose()))
-        .transpose()
-        .doing("read the manifest")
-}
-
-fn digest_of(objects: &[Object]) -> String {
-    digest(json!(Vec::from_iter(objects.iter().map(|object| &object.body))).to_string())
-}
-
-impl Installed {
-    pub(crate) fn is_empty(&self) -> bool {
-        *self == Self::default()
-    }
-
-    fn inventory(&self, source: &str) -> Inventory {
-        self.inventories.get(source).cloned().unwrap_or_default()
-    }
-
-    fn lacks<'s>(&self, spec: &'s Spec) -> Option<(&'s CapiConfig, String)> {
-        let wanted = spec
-            .capi_config
-            .as_ref()
-            .map(|config| (config, digest(json!(config).to_string())));
-        wanted.filter(|(_, digest)| Some(digest) != self.capi_digest.as_ref())
-    }
-
-    pub(crate) fn changes_to(&self, spec: &Spec) -> Result<ContentChanges> {
-        let mut changes = ContentChanges {
-            installs_cluster_api: self.lacks(spec).is_some(),
-            ..ContentChanges::default()
-        };
-        if let Some(objects) = manifest_of(spec)? {
-            let inventory = self.inventory(MANIFEST);
-            let (going, spared) = inventory.surplus(&objects, &spec.install.prune);
-            changes.applies =
-                (inventory.digest != Some(digest_of(&objects))).then_some(objects.len());
-            [changes.removes, changes.keeps] =
-                [going, spared].map(|ids| ids.iter().map(Id::to_string).collect());
-        }
-        Ok(changes)
-    }
-}
 
 impl Reconciler<'_> {
     pub(super) async fn install_contents(&self) -> Result<()> {
         let installed = self.record.lock().await.installed.clone();
-        let mut warning = None;
-        if let Some((config, digest)) = installed.lacks(self.spec()) {
-            self.change(|record| record.installed.capi_digest = None)
-                .await?;
-            // One that came by other means is not careen's to upgrade.
-            let wants_cert_manager = installed.inventories.contains_key(CERT_MANAGER)
-                || patiently(|| self.client.group_versions("cert-manager.io"))
-                    .await?
-                    .is_empty();
-            match capi::bundles(config, &self.clusters.environment, wants_cert_manager).await {
-                Err(Trouble::NoRepository(why)) => {
-                    warning = Some(format!("capiConfig names no provider repository: {why}"))
-                }
-                bundles => {
-                    for bundle in bundles.doing("install Cluster API")? {
-                        let title = format!("{} {}", bundle.label, bundle.version);
-                        self.install(&bundle.label, &title, &bundle.objects, &[])
-                            .await?;
-                    }
-                    self.change(|record| record.installed.capi_digest = Some(digest))
-                        .await?;
-                }
-            }
+        let warning = self.install_cluster_api(&installed).await?;
+        if let Some(warning) = &warning {
+            self.say(format!("warning: {warning}"));
         }
-        warning
-            .iter()
-            .for_each(|warning| self.say(format!("warning: {warning}")));
         if warning != installed.warning {
             self.change(|record| record.installed.warning = warning)
                 .await?;
         }
-        match manifest_of(self.spec())? {
-            Some(objects) => {
-                self.install(
-                    MANIFEST,
-                    "the manifest",
-                    &objects,
-                    &self.spec().install.prune,
-                )
-                .await
-            }
-            None => Ok(()),
+        if let Some(objects) = manifest_of(self.spec())? {
+            let may_remove = &self.spec().install.prune;
+            self.install(MANIFEST, "the manifest", &objects, may_remove)
+                .await?;
         }
+        Ok(())
+    }
+
+    /// Returns a warning if the spec asks for Cluster API, but names no repository that has it.
+    async fn install_cluster_api(&self, installed: &Installed) -> Result<Option<String>> {
+        let Some((config, digest)) = installed.pending_capi(self.spec()) else {
+            return Ok(None);
+        };
+        self.change(|record| record.installed.capi_digest = None)
+            .await?;
+        // A cert-manager that someone else has installed is not careen's to upgrade.
+        let wants_cert_manager = installed.inventories.contains_key(CERT_MANAGER)
+            || patiently(|| self.client.group_versions("cert-manager.io"))
+                .await?
+                .is_empty();
+        let bundles =
+            match capi::bundles(config, &self.clusters.environment, wants_cert_manager).await {
+                Err(CapiError::NoRepository(why)) => {
+                    return Ok(Some(format!(
+                        "capiConfig names no provider repository: {why}"
+                    )));
+                }
+                result => result.doing("install Cluster API")?,
+            };
+        for bundle in bundles {
+            let title = format!("{} {}", bundle.label, bundle.version);
+            self.install(&bundle.label, &title, &bundle.objects, &[])
+                .await?;
+        }
+        self.change(|record| record.installed.capi_digest = Some(digest))
+            .await?;
+        Ok(None)
     }
 
     async fn install(
@@ -148,51 +68,64 @@ impl Reconciler<'_> {
         source: &str,
         title: &str,
         objects: &[Object],
-        may_remove: &[Precious],
+        may_remove: &[StatefulKind],
     ) -> Result<()> {
-        let (inventory, digest) = (
-            self.record.lock().await.installed.inventory(source),
-            Some(digest_of(objects)),
-        );
-        let (going, spared) = inventory.surplus(objects, may_remove);
-        if inventory.digest == digest && going.is_empty() {
+        let inventory = self.record.lock().await.installed.inventory(source);
+        let digest = Some(digest_of(objects));
+        let (unwanted, kept) = inventory.surplus(objects, may_remove);
+        if inventory.digest == digest && unwanted.is_empty() {
             return Ok(());
         }
-        let note = |inventory| {
-            self.change(|record| {
-                drop(
-                    record
-                        .installed
-                        .inventories
-                        .insert(source.into(), inventory),
-                )
-            })
-        };
         self.say(format!("installing {title}"));
-        note(Inventory::of(objects, going.iter().chain(&spared).cloned())).await?;
+        let earlier = unwanted.iter().chain(&kept).cloned();
+        self.store_inventory(source, Inventory::of(objects, earlier))
+            .await?;
+
         let installer = Installer::new(&self.client, source, self.spec().install.timeout());
-        let remove = async |ids: Vec<&Id>, applied| {
-            for id in ids {
-                if installer.remove(id, &applied).await? {
-                    self.say(format!("removed {id}"));
-                }
-            }
-            Result::<()>::Ok(())
-        };
-        // A webhook whose backend is down would refuse the very change that drops it. Namesakes are left to the check by UID.
+        // Old webhooks go first, because one whose backend is down would refuse the very change
+        // that drops it. One with a listed name waits until its UID can be compared.
         let is_listed = |id: &Id| {
             objects
                 .iter()
-                .any(|it| (&it.id.kind, &it.id.name) == (&id.kind, &id.name))
+                .any(|it| it.id.kind == id.kind && it.id.name == id.name)
         };
-        let (hooks, others) = going.iter().partition(|id| id.is_hook() && !is_listed(id));
-        remove(hooks, BTreeSet::new()).await?;
-        // Before the wait: a workload may need what its forerunner holds, such as a port.
-        remove(others, installer.apply(objects).await?).await?;
+        let (hooks, others) = unwanted
+            .iter()
+            .partition(|id| id.is_hook() && !is_listed(id));
+        self.remove_objects(&installer, hooks, &BTreeSet::new())
+            .await?;
+        let applied = installer.apply(objects).await?;
+        // A new workload may need what an old one holds, such as a port, so this precedes the wait.
+        self.remove_objects(&installer, others, &applied).await?;
         installer.wait_for(objects).await?;
-        note(Inventory {
+
+        let finished = Inventory {
             digest,
-            ..Inventory::of(objects, spared)
+            ..Inventory::of(objects, kept)
+        };
+        self.store_inventory(source, finished).await
+    }
+
+    async fn remove_objects(
+        &self,
+        installer: &Installer<'_>,
+        ids: Vec<&Id>,
+        applied_uids: &BTreeSet<String>,
+    ) -> Result<()> {
+        for id in ids {
+            if installer.remove(id, applied_uids).await? {
+                self.say(format!("removed {id}"));
+            }
+        }
+        Ok(())
+    }
+
+    async fn store_inventory(&self, source: &str, inventory: Inventory) -> Result<()> {
+        self.change(|record| {
+            record
+                .installed
+                .inventories
+                .insert(source.into(), inventory);
         })
         .await
     }

@@ -10,13 +10,19 @@ use careen_plan::some_of;
 use futures::StreamExt;
 use tokio::time::{Instant, sleep};
 
-use super::{PoolChange, Reconciler, checks, compare};
+use super::{
+    changes::{PoolChange, compare},
+    checks,
+    state::Reconciler,
+};
 use crate::{
-    Error, NodePool, Provisioning, Result, Role,
-    error::Doing,
-    nodes::{self, Node},
-    providers::Made,
-    record::{Machine, Phase, Record},
+    api,
+    error::{Doing, Error, Result},
+    machine::{Machine, Phase},
+    nodes::Node,
+    providers::Provisioned,
+    record::{Provisioning, Record},
+    spec::{NodePool, Role},
 };
 
 const AT_ONCE: usize = 32;
@@ -37,19 +43,22 @@ impl Reconciler<'_> {
             .cloned()
     }
 
-    /// kubeadm has a member join at the version that the others run.
     pub(super) fn new_machine(&self, pool: &NodePool, record: &Record) -> Machine {
-        let members = record
-            .control_plane()
-            .filter(|member| member.phase == Phase::Running)
-            .map(|member| member.version);
-        let running = members
-            .max()
-            .filter(|_| pool.role == Role::ControlPlane && self.spec().provider.is_real());
-        Machine::new(pool, running.unwrap_or(self.version), &record.machines)
+        let mut version = self.version;
+        // kubeadm can only join a member at the version that the others run.
+        if pool.role == Role::ControlPlane && self.spec().provider.is_real() {
+            let running = record
+                .control_plane()
+                .filter(|member| member.phase == Phase::Running);
+            version = running
+                .map(|member| member.version)
+                .max()
+                .unwrap_or(version);
+        }
+        Machine::new(pool, version, &record.machines)
     }
 
-    /// The control plane gets one member, and workers get all that they lack.
+    /// Adds one member to the control plane, or all the machines that other pools lack.
     pub(super) async fn grow(&self, changes: &[PoolChange]) -> Result<()> {
         let most = if changes
             .iter()
@@ -79,10 +88,10 @@ impl Reconciler<'_> {
         self.bring_up(&names).await
     }
 
-    /// It needs no API, which is behind them.
+    /// Replaces lost load balancers without a request to the API, which is behind them.
     pub(super) async fn restore_balancers(&self) -> Result<()> {
         let balancers = || {
-            compare(self.spec(), &self.site.machines(), None)
+            compare(self.spec(), &self.context.machines(), None)
                 .into_iter()
                 .find(|it| it.role == Role::LoadBalancer)
         };
@@ -92,102 +101,111 @@ impl Reconciler<'_> {
         self.grow(balancers().as_slice()).await
     }
 
-    /// Returns once their nodes take pods.
+    /// Creates these machines, and returns once their nodes take pods.
     pub(super) async fn bring_up(&self, names: &[String]) -> Result<()> {
         let names = BTreeSet::from_iter(names);
-        for machine in self
-            .site
-            .machines()
-            .iter()
-            .filter(|machine| names.contains(&machine.name) && machine.place.is_none())
-        {
-            // A provider without places has none for any machine.
-            let Some(place) = self.provider.place(&self.site, machine).await? else {
-                break;
-            };
-            self.change(|record| {
-                record
-                    .machine_mut(&machine.name)
-                    .map(|it| it.place = Some(place))
-            })
-            .await?;
-        }
+        self.choose_hosts(&names).await?;
         let record = self.record.lock().await.clone();
         let machines: Vec<_> = record
             .machines
             .iter()
             .filter(|machine| names.contains(&machine.name))
             .collect();
-        let versions = BTreeSet::from_iter(
-            machines
-                .iter()
-                .filter(|it| it.role.is_node())
-                .map(|it| format!(" ({})", it.version)),
-        );
-        self.say(format!(
-            "adding {}{}",
-            some_of(&names),
-            String::from_iter(versions)
-        ));
-        if let (true, [member]) = (record.has_booted(), &machines[..])
+        let versions: BTreeSet<_> = machines
+            .iter()
+            .filter(|it| it.role.is_node())
+            .map(|it| format!(" ({})", it.version))
+            .collect();
+        let versions = String::from_iter(versions);
+        self.say(format!("adding {}{versions}", some_of(&names)));
+        if let [member] = &machines[..]
             && member.role == Role::ControlPlane
+            && record.has_booted()
         {
             self.require_healthy_etcd(&member.name).await?;
         }
-        self.provider.refresh(&self.site).await?;
-        let creations = futures::stream::iter(&machines).map(async |machine| {
-            (
-                &machine.name,
-                self.provider
-                    .create(&self.site, &self.client, machine)
-                    .await,
-            )
-        });
-        // One host's failure does not cut off the others.
-        let (mut made, mut failure) = (BTreeMap::new(), None);
-        for (name, result) in creations
-            .buffer_unordered(AT_ONCE)
-            .collect::<Vec<_>>()
-            .await
-        {
-            match result {
-                Ok(machine) => drop(made.insert(name, machine)),
-                Err(error) => failure = failure.or(Some(error)),
-            }
-        }
-        let nodes = machines
+        self.provider.refresh(&self.context).await?;
+
+        let (mut created, failure) = self.create_all(&machines).await;
+        let new_nodes = machines
             .iter()
             .copied()
-            .filter(|machine| machine.role.is_node() && made.contains_key(&machine.name));
-        self.until_nodes(nodes, "Ready", |machine, node| {
-            node.takes_pods() || !self.awaits_network(machine, &record)
+            .filter(|machine| machine.role.is_node() && created.contains_key(&machine.name));
+        self.until_nodes(new_nodes, "Ready", |machine, node| {
+            node.takes_pods() || !self.can_become_ready(machine, &record)
         })
         .await?;
         self.change(|record| {
             for machine in &mut record.machines {
-                if let Some(Made {
-                    api,
-                    certificates_expire,
-                }) = made.remove(&machine.name)
-                {
-                    (machine.phase, machine.inheritance) = (Phase::Running, None);
-                    (machine.api, machine.certificates_expire) = (api, certificates_expire);
+                if let Some(provisioned) = created.remove(&machine.name) {
+                    machine.phase = Phase::Running;
+                    machine.inheritance = None;
+                    machine.api = provisioned.api;
+                    machine.certificates_expire = provisioned.certificates_expire;
                 }
             }
         })
         .await?;
-        failure.map_or(Ok(()), Err)
+        match failure {
+            Some(error) => Err(error),
+            None => Ok(()),
+        }
     }
 
-    /// A node is Ready only with a pod network. The user may have yet to install that, or it may need workers to run on.
-    fn awaits_network(&self, machine: &Machine, record: &Record) -> bool {
-        let (spec, has_workers) = (
-            self.spec(),
-            record
-                .machines
-                .iter()
-                .any(|it| it.role == Role::LinuxWorker),
-        );
+    async fn choose_hosts(&self, names: &BTreeSet<&String>) -> Result<()> {
+        for machine in self.context.machines() {
+            if !names.contains(&machine.name) || machine.place.is_some() {
+                continue;
+            }
+            // A provider that has no host for one machine has none for any.
+            let Some(placement) = self.provider.place(&self.context, &machine).await? else {
+                break;
+            };
+            self.change(|record| {
+                if let Some(machine) = record.machine_mut(&machine.name) {
+                    machine.place = Some(placement);
+                }
+            })
+            .await?;
+        }
+        Ok(())
+    }
+
+    /// Returns the machines that were created, by name, and the first failure. One host's failure
+    /// does not stop the others.
+    async fn create_all(
+        &self,
+        machines: &[&Machine],
+    ) -> (BTreeMap<String, Provisioned>, Option<Error>) {
+        let creations = futures::stream::iter(machines).map(async |machine| {
+            let result = self
+                .provider
+                .create(&self.context, &self.client, machine)
+                .await;
+            (machine.name.clone(), result)
+        });
+        let results: Vec<_> = creations.buffer_unordered(AT_ONCE).collect().await;
+        let mut created = BTreeMap::new();
+        let mut failure = None;
+        for (name, result) in results {
+            match result {
+                Ok(provisioned) => {
+                    created.insert(name, provisioned);
+                }
+                Err(error) => failure = failure.or(Some(error)),
+            }
+        }
+        (created, failure)
+    }
+
+    /// A node is Ready only with a pod network. The user may have yet to install that, or it may
+    /// need workers to run on.
+    fn can_become_ready(&self, machine: &Machine, record: &Record) -> bool {
+        let spec = self.spec();
+        let has_workers = record
+            .machines
+            .iter()
+            .any(|it| it.role == Role::LinuxWorker);
         let is_first = record.state == Provisioning::Creating && !has_workers;
         !spec.provider.is_real()
             || spec.network.is_built_in()
@@ -195,97 +213,94 @@ impl Reconciler<'_> {
             || (spec.network.cni != "none" && !is_first)
     }
 
+    /// Waits until `condition` holds for each machine's Node. `state` names it in the error.
     pub(super) async fn until_nodes(
         &self,
         machines: impl Iterator<Item = &Machine>,
         state: &str,
-        is_so: impl Fn(&Machine, &Node) -> bool,
+        condition: impl Fn(&Machine, &Node) -> bool,
     ) -> Result<()> {
-        let (mut late, start): (Vec<_>, _) = (machines.collect(), Instant::now());
+        let mut pending: Vec<_> = machines.collect();
+        let start = Instant::now();
         // Load balancers come before there is an API server to watch.
-        if late.is_empty() {
+        if pending.is_empty() {
             return Ok(());
         }
         let nodes = self.informers.nodes::<Node>();
         loop {
-            late.retain(|machine| {
-                nodes
-                    .get(None, &machine.name)
-                    .is_none_or(|node| !is_so(machine, &node))
+            pending.retain(|machine| {
+                let node = nodes.get(None, &machine.name);
+                node.is_none_or(|node| !condition(machine, &node))
             });
-            match late[..] {
-                [] => return Ok(()),
-                _ if start.elapsed() > TIME_TO_BE_READY => {
-                    return Err(Error::Timeout(format!(
-                        "{} to be {state}",
-                        some_of(late.iter().map(|it| &it.name))
-                    )));
-                }
-                _ => sleep(Duration::from_millis(50)).await,
+            if pending.is_empty() {
+                return Ok(());
             }
+            if start.elapsed() > TIME_TO_BE_READY {
+                let names = some_of(pending.iter().map(|it| &it.name));
+                return Err(Error::Timeout(format!("{names} to be {state}")));
+            }
+            sleep(Duration::from_millis(50)).await;
         }
     }
 
-    /// Every member but the one that is coming or going, and those that are lost.
+    /// Checks every member, except for the one that is coming or going and those that are lost.
     pub(super) async fn require_healthy_etcd(&self, except: &str) -> Result<()> {
         let lost: Vec<_> = self
-            .site
+            .context
             .machines()
             .into_iter()
             .filter(|machine| machine.is_lost)
             .map(|it| it.name)
             .collect();
-        checks::etcd(self.provider, &self.site, |member| {
+        checks::etcd(self.provider, &self.context, |member| {
             member == except || lost.iter().any(|it| it == member)
         })
         .await
     }
 
-    /// Only for a machine whose node has drained, or is gone.
+    /// The machine's node must have drained, or be gone.
     pub(super) async fn destroy(&self, name: &str) -> Result<()> {
         let Some(machine) = self.machine(name).await else {
             return Ok(());
         };
         if machine.role == Role::ControlPlane && machine.phase == Phase::Running {
-            if !self
-                .record
-                .lock()
-                .await
-                .control_plane()
-                .any(|it| it.name != name && it.phase == Phase::Running && !it.is_lost)
-            {
+            if !self.has_other_member(name, Machine::is_serving).await {
                 return Err("it has the only copy of the cluster's data")
                     .doing(format_args!("remove {name}"));
             }
             self.require_healthy_etcd(name).await?;
         }
         self.change(|record| {
-            record
-                .machine_mut(name)
-                .map(|it| it.phase = Phase::Removing)
+            if let Some(machine) = record.machine_mut(name) {
+                machine.phase = Phase::Removing;
+            }
         })
         .await?;
-        self.provider.destroy(&self.site, &machine).await?;
-        // After the machine, whose kubelet would register it again.
-        if machine.role.is_node()
-            && self
-                .record
-                .lock()
-                .await
-                .control_plane()
-                .any(|it| it.name != name && it.phase == Phase::Running)
-        {
-            nodes::delete(&self.client, &Resource::NODES, name).await?;
+        self.provider.destroy(&self.context, &machine).await?;
+        // The Node goes after the machine, whose kubelet would register it again.
+        let has_api = self
+            .has_other_member(name, |member| member.phase == Phase::Running)
+            .await;
+        if machine.role.is_node() && has_api {
+            api::delete(&self.client, &Resource::NODES, name).await?;
         }
         self.change(|record| {
             record.machines.retain(|machine| machine.name != name);
-            record
-                .machines
-                .iter_mut()
-                .for_each(|machine| drop(machine.replaces.take_if(|old| old == name)));
+            for machine in &mut record.machines {
+                if machine.replaces.as_deref() == Some(name) {
+                    machine.replaces = None;
+                }
+            }
         })
         .await?;
         self.say(format!("removed {name}"));
         Ok(())
+    }
+
+    async fn has_other_member(&self, name: &str, counts: impl Fn(&Machine) -> bool) -> bool {
+        let record = self.record.lock().await;
+        record
+            .control_plane()
+            .any(|member| member.name != name && counts(member))
     }
 }

@@ -1,18 +1,20 @@
-//! Keeps a change from destroying a machine that has a local PersistentVolume, or that is held for maintenance.
+//! Keeps a change from destroying a machine that has a local PersistentVolume, or that is held for
+//! maintenance.
 
 use careen_plan::some_of;
 use careen_roll::Session;
 
-use super::PoolChange;
+use super::changes::PoolChange;
 use crate::{
-    Error, Result, Spec,
+    error::{Error, Result},
+    machine::{Machine, Phase},
     nodes::{Node, Nodes},
-    record::{Machine, Phase},
+    spec::Spec,
 };
 
-/// The machines, each with the claims whose data is on it now.
+/// Returns the machines, each with the PersistentVolumeClaims whose data is on it now.
 pub(crate) async fn look_up(session: &Session, mut machines: Vec<Machine>) -> Result<Vec<Machine>> {
-    // One that is half made has no data yet, and for one that is half destroyed it is too late.
+    // A half-made machine has no data yet, and for a half-destroyed one it is too late.
     let running = machines
         .iter()
         .filter(|machine| machine.role.is_node() && machine.phase == Phase::Running);
@@ -57,7 +59,8 @@ pub(crate) fn check(
             ));
     }
 
-    // A roll would leave them alone too, but one that is switched off for its repair goes through no roll.
+    // A roll skips held nodes too, but a machine that is switched off for repair goes through no
+    // roll.
     let is_held = |machine: &&Machine| {
         machine.phase == Phase::Running && nodes.get(&machine.name).is_some_and(Node::is_held)
     };

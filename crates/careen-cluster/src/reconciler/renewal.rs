@@ -4,24 +4,31 @@ use careen_plan::{Command, Outcome, some_of};
 use careen_roll::Actor;
 
 use super::{
-    PoolChange, Reconciler,
+    changes::PoolChange,
     rolls::{Wanted, verdict},
+    state::Reconciler,
 };
-use crate::{Error, Result, Role, Version, nodes::Nodes, providers::Made, record::Machine};
+use crate::{
+    error::{Error, Result},
+    machine::Machine,
+    nodes::Nodes,
+    providers::Provisioned,
+    spec::{Role, Version},
+};
 
 impl Reconciler<'_> {
     pub(super) async fn renew(&self, change: &PoolChange, nodes: &Nodes) -> Result<()> {
         let wanted = Wanted::renewal(&change.pool, &change.renew);
         self.clear_the_way(&wanted, nodes).await?;
         let is_upgrade = self
-            .site
+            .context
             .machines()
             .iter()
             .any(|it| change.renew.contains(&it.name) && it.version != self.version_for(it));
         if is_upgrade && change.role == Role::ControlPlane {
             let say = |text| self.say(text);
             self.interruptibly(self.provider.upgrade_etcd(
-                &self.site,
+                &self.context,
                 &self.client,
                 self.version,
                 &say,
@@ -50,10 +57,10 @@ impl Reconciler<'_> {
 
     async fn renew_machine(&self, machine: &Machine) -> Result<()> {
         let version = self.version_for(machine);
-        let Made {
+        let Provisioned {
             certificates_expire,
             ..
-        } = self.provider.renew(&self.site, machine, version).await?;
+        } = self.provider.renew(&self.context, machine, version).await?;
         // Until its kubelet reports the version, the node's Ready is from before.
         self.until_nodes(
             [machine].into_iter(),

@@ -5,13 +5,15 @@ use careen_plan::{Command, Ending, Outcome, Report, Selection, some_of};
 use careen_roll::{APPLY_LABEL, Actor, Session};
 
 use super::{
-    PoolChange, Reconciler,
+    changes::PoolChange,
     rolls::{Wanted, pod_policy, verdict},
+    state::Reconciler,
 };
 use crate::{
-    Error, Result, Role,
+    error::{Error, Result},
+    machine::Machine,
     nodes::{Node, Nodes},
-    record::Machine,
+    spec::Role,
 };
 
 impl Reconciler<'_> {

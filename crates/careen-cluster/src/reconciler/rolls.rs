@@ -9,8 +9,12 @@ use futures::{StreamExt, TryStreamExt};
 use serde::de::IgnoredAny;
 use serde_json::json;
 
-use super::{Reconciler, autoscaler};
-use crate::{Error, Result, Spec, error::Doing, nodes::Nodes};
+use super::{autoscaler, state::Reconciler};
+use crate::{
+    error::{Doing, Error, Result},
+    nodes::Nodes,
+    spec::Spec,
+};
 
 const LABELS_AT_ONCE: usize = 16;
 
@@ -204,7 +208,7 @@ impl Reconciler<'_> {
             .kubeconfig
             .clone()
             .unwrap_or_default();
-        let mut file = tempfile::NamedTempFile::new_in(&self.site.folder)
+        let mut file = tempfile::NamedTempFile::new_in(&self.context.folder)
             .doing("write a kubeconfig for the plugins")?;
         file.write_all(kubeconfig.expose().as_bytes())
             .doing("write a kubeconfig for the plugins")?;

@@ -1,51 +1,45 @@
 //! The etcd snapshot before machines are replaced.
 
-use std::fs;
+use std::{fs, path::Path};
 
+use careen_bootstrap::files::entries_of;
 use jiff::Timestamp;
 
-use super::Reconciler;
-use crate::{Result, error::Doing};
+use super::state::Reconciler;
+use crate::error::{Doing, Result};
 
 const KEPT: usize = 3;
 
 impl Reconciler<'_> {
-    /// Once for a change, however often that is cut off: it is the state before it that is worth having.
+    /// Takes one snapshot for a change, however often that is resumed. The state from before the
+    /// change is the one worth having.
     pub(super) async fn take_snapshot(&self) -> Result<()> {
         if self.record.lock().await.snapshot.is_some() {
             return Ok(());
         }
-        let folder = self.site.folder.join("snapshots");
-        let (partial, whole) = (
-            folder.join("partial"),
-            folder.join(
-                Timestamp::now()
-                    .strftime("etcd-%Y%m%dT%H%M%SZ.db")
-                    .to_string(),
-            ),
-        );
+        let folder = self.context.folder.join("snapshots");
+        let partial = folder.join("partial");
+        let name = Timestamp::now().strftime("etcd-%Y%m%dT%H%M%SZ.db");
+        let whole = folder.join(name.to_string());
         fs::create_dir_all(&folder).doing(format_args!("make {}", folder.display()))?;
-        self.provider.snapshot_etcd(&self.site, &partial).await?;
+        self.provider.snapshot_etcd(&self.context, &partial).await?;
         fs::rename(&partial, &whole).doing("keep the snapshot")?;
         self.change(|record| record.snapshot = Some(whole.display().to_string()))
             .await?;
         self.say(format!("saved etcd to {}", whole.display()));
-
-        let mut all: Vec<_> = fs::read_dir(&folder)
-            .into_iter()
-            .flatten()
-            .flatten()
-            .map(|entry| entry.path())
-            .collect();
-        all.retain(|path| {
-            path.file_name()
-                .is_some_and(|name| name.as_encoded_bytes().starts_with(b"etcd-"))
-        });
-        all.sort();
-        all.iter()
-            .rev()
-            .skip(KEPT)
-            .try_for_each(fs::remove_file)
-            .doing("remove an old snapshot")
+        remove_old_snapshots(&folder)
     }
+}
+
+fn remove_old_snapshots(folder: &Path) -> Result<()> {
+    let mut snapshots = entries_of(folder);
+    snapshots.retain(|path| {
+        let name = path.file_name().unwrap_or_default();
+        name.as_encoded_bytes().starts_with(b"etcd-")
+    });
+    snapshots.sort();
+    for path in snapshots.iter().rev().skip(KEPT) {
+        fs::remove_file(path).doing("remove an old snapshot")?;
+    }
+    Ok(())
 }

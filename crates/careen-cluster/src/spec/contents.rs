@@ -6,7 +6,8 @@ use careen_plan::parse_duration;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::Secret;
+use super::values::Secret;
+use crate::manifest::StatefulKind;
 
 /// Each version is VERSION, NAME:VERSION or NAME.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -33,15 +34,7 @@ pub struct Install {
     #[schemars(extend("type" = ["string", "integer"], "format" = "time-limit"))]
     timeout: String,
     /// Kinds that hold data, and may be removed all the same once the manifest no longer lists them.
-    pub prune: Vec<Precious>,
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-pub enum Precious {
-    Namespace,
-    CustomResourceDefinition,
-    PersistentVolumeClaim,
-    PersistentVolume,
+    pub prune: Vec<StatefulKind>,
 }
 
 impl Default for Install {

@@ -2,13 +2,14 @@
 
 mod contents;
 mod problem;
-mod reading;
+pub(crate) mod reading;
 mod rules;
 mod size;
 #[cfg(test)]
 mod tests;
 mod tree;
 mod values;
+mod walk;
 
 use std::{collections::BTreeMap, fmt, net::Ipv4Addr, time::Duration};
 
@@ -19,13 +20,12 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 pub use self::{
-    contents::{CapiConfig, Install, Precious},
+    contents::{CapiConfig, Install},
     problem::{Problem, Problems},
-    reading::{Draft, LARGEST_SPEC},
     size::Size,
     values::{Secret, Version},
 };
-use crate::Key;
+use crate::key::Key;
 
 /// The JSON Schema of a spec file.
 pub fn schema() -> Value {
@@ -392,7 +392,7 @@ impl Cluster {
         }
     }
 
-    /// Fit to be shown.
+    /// Returns a copy that is fit to be shown.
     pub(crate) fn redacted(&self) -> Self {
         let mut cluster = self.clone();
         let Spec {
@@ -414,11 +414,13 @@ impl Cluster {
         let variables = capi_config
             .iter_mut()
             .flat_map(|config| config.variables.values_mut());
-        login
+        for secret in login
             .chain(ssh_public_key)
             .chain(manifests)
             .chain(variables)
-            .for_each(|secret| *secret = Secret::REDACTED.into());
+        {
+            *secret = Secret::REDACTED.into();
+        }
         cluster
     }
 }
@@ -432,12 +434,11 @@ impl Spec {
 
     /// The paths, below `spec`, of the fields in which two specs differ.
     pub(crate) fn differences(&self, other: &Self) -> Vec<String> {
-        let (ours, theirs) = (serde_json::json!(self), serde_json::json!(other));
+        let ours = serde_json::json!(self);
+        let theirs = serde_json::json!(other);
         let in_map = |ours: &Value, theirs: &Value| -> Vec<String> {
-            let (ours, theirs) = (
-                ours.as_object().cloned().unwrap_or_default(),
-                theirs.as_object().cloned().unwrap_or_default(),
-            );
+            let ours = ours.as_object().cloned().unwrap_or_default();
+            let theirs = theirs.as_object().cloned().unwrap_or_default();
             let keys = ours
                 .keys()
                 .chain(theirs.keys().filter(|key| !ours.contains_key(*key)));

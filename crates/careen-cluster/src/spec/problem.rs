@@ -11,11 +11,11 @@ pub struct Problem {
     pub message: String,
     /// For a spec from a file.
     #[serde(flatten)]
-    pub place: Option<Place>,
+    pub position: Option<Position>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
-pub struct Place {
+pub struct Position {
     pub line: u64,
     pub column: u64,
 }
@@ -25,24 +25,21 @@ impl Problem {
         Self {
             path: path.into(),
             message: message.into(),
-            place: None,
+            position: None,
         }
     }
 }
 
 impl fmt::Display for Problem {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(
-            f,
-            "{}{}{}",
-            self.path,
-            if self.path.is_empty() { "" } else { ": " },
-            self.message
-        )
+        if !self.path.is_empty() {
+            write!(f, "{}: ", self.path)?;
+        }
+        f.write_str(&self.message)
     }
 }
 
-/// At least one.
+/// One or more problems.
 #[derive(Debug, Clone, PartialEq, thiserror::Error)]
 #[error("{}", .0.iter().map(Problem::to_string).collect::<Vec<_>>().join("; "))]
 pub struct Problems(pub Vec<Problem>);

@@ -1,34 +1,27 @@
-//! Reads a spec by walking it beside its own JSON Schema, so that one pass finds every problem.
-//!
-//! No message repeats a value: one that is in the wrong place may still be a secret.
+//! Reads a spec from a file or a request, and collects all of its problems.
 
-use std::{collections::BTreeMap, net::Ipv4Addr, path::Path};
+use std::path::Path;
 
-use careen_plan::{Limit, parse_duration};
-use ipnet::Ipv4Net;
 use serde_json::{Map, Value};
 
 use super::{
-    Cluster, Problem, Problems, Secret, Size, Version,
-    problem::{Place, suggestion},
+    Cluster,
+    problem::{Problem, Problems},
     rules, schema,
-    tree::{self, Content, Tree},
+    tree::{self, Tree},
+    walk::{Positions, ReadFile, Walk},
 };
 
-/// In bytes, for a file.
+/// The largest spec file, in bytes.
 pub const LARGEST_SPEC: u64 = 4 << 20;
 
 /// A spec as far as it could be read, with its problems.
 pub struct Draft {
-    /// With defaults where there are problems.
+    /// This has defaults in the fields that have problems.
     pub(crate) cluster: Cluster,
     problems: Vec<Problem>,
-    places: Places,
+    positions: Positions,
 }
-
-type Places = BTreeMap<String, Place>;
-/// Gives the text of a file that a spec names.
-type ReadFile<'a> = &'a dyn Fn(&str) -> Result<String, String>;
 
 impl Draft {
     pub fn from_text(text: &str, read_file: ReadFile) -> Self {
@@ -37,14 +30,14 @@ impl Draft {
             Err(problem) => Self {
                 cluster: Cluster::default(),
                 problems: vec![problem],
-                places: Places::new(),
+                positions: Positions::new(),
             },
         }
     }
 
-    /// For a spec from the network, which may name no file and no variable.
+    /// Reads a spec from the network, which may name no file and no variable.
     pub fn from_value(value: Value) -> Self {
-        Self::from_tree(&tree::without_places(value), "", None)
+        Self::from_tree(&tree::without_positions(value), "", None)
     }
 
     fn from_tree(tree: &Tree, text: &str, read_file: Option<ReadFile>) -> Self {
@@ -52,7 +45,7 @@ impl Draft {
             text,
             read_file,
             problems: Vec::new(),
-            places: Places::new(),
+            positions: Positions::new(),
         };
         let mut value = walk
             .value("", tree, &schema())
@@ -66,7 +59,7 @@ impl Draft {
         let mut draft = Self {
             cluster,
             problems: Vec::new(),
-            places: walk.places,
+            positions: walk.positions,
         };
         draft.problems = draft.locate(Problems(walk.problems)).0;
         for pool in draft
@@ -97,7 +90,8 @@ impl Draft {
         }
     }
 
-    /// Whether a field's value is the user's, and not a default that stands in for one with a problem.
+    /// Whether a field's value is the user's, and not a default that stands in for one with a
+    /// problem.
     pub(crate) fn is_sound(&self, path: &str) -> bool {
         // A pool with a wrong type throws off what is said of all pools.
         let spoils = |other: &str| {
@@ -113,313 +107,24 @@ impl Draft {
         self.problems.append(&mut located.0);
     }
 
-    /// Gives each problem the place of its field, or else of the nearest one around it.
+    /// Gives each problem the position of its field, or else of the nearest one around it.
     pub fn locate(&self, mut problems: Problems) -> Problems {
         for problem in problems
             .0
             .iter_mut()
-            .filter(|problem| problem.place.is_none())
+            .filter(|problem| problem.position.is_none())
         {
             let mut around = std::iter::successors(Some(&*problem.path), |path| {
                 Some(&path[..path.rfind(['.', '['])?])
             });
-            problem.place = around.find_map(|path| self.places.get(path).copied());
+            problem.position = around.find_map(|path| self.positions.get(path).copied());
         }
         problems
     }
 
     pub fn cluster(&self) -> Result<Cluster, Problems> {
         let mut problems = self.problems.clone();
-        problems.sort_by_key(|problem| problem.place);
+        problems.sort_by_key(|problem| problem.position);
         Problems::check(problems).map(|()| self.cluster.clone())
-    }
-}
-
-struct Walk<'a> {
-    text: &'a str,
-    read_file: Option<ReadFile<'a>>,
-    problems: Vec<Problem>,
-    places: Places,
-}
-
-fn strings(list: &Value) -> Vec<&str> {
-    list.as_array()
-        .into_iter()
-        .flatten()
-        .chain([list])
-        .filter_map(Value::as_str)
-        .collect()
-}
-
-impl Walk<'_> {
-    fn refuse<T>(&mut self, path: &str, message: impl Into<String>) -> Option<T> {
-        self.problems.push(Problem::at(path, message));
-        None
-    }
-
-    /// Fills in the fields that follow from others.
-    fn complete(&mut self, cluster: &mut Value) {
-        let pools = cluster
-            .pointer_mut("/spec/nodePools")
-            .and_then(Value::as_array_mut)
-            .into_iter()
-            .flatten();
-        for pool in pools.filter_map(Value::as_object_mut) {
-            if let Some(hosts) = pool.get("hosts").and_then(Value::as_array).map(Vec::len) {
-                pool.entry("replicas").or_insert(hosts.into());
-            }
-        }
-        let is_path = |name: &&str| {
-            name.contains('/')
-                || [".yaml", ".yml", ".json"]
-                    .iter()
-                    .any(|end| name.ends_with(end))
-        };
-        for (parent, field) in [("spec.network", "cni"), ("spec", "csi")] {
-            let Some(map) = cluster
-                .pointer_mut(&format!("/{}", parent.replace('.', "/")))
-                .and_then(Value::as_object_mut)
-            else {
-                continue;
-            };
-            let (key, file) = (
-                format!("{field}Manifest"),
-                map.get(field).and_then(Value::as_str).filter(is_path),
-            );
-            if let Some(file) = file.filter(|_| self.read_file.is_some() && !map.contains_key(&key))
-            {
-                let manifest = self.secret(
-                    &format!("{parent}.{field}"),
-                    &Map::from_iter([("file".into(), file.into())]),
-                );
-                map.extend(manifest.map(|manifest| (key, manifest)));
-            }
-        }
-    }
-
-    /// What fits the schema. The rest is left out, and is a problem.
-    fn value(&mut self, path: &str, tree: &Tree, schema: &Value) -> Option<Value> {
-        let types = strings(&schema["type"]);
-        let is = |kind| types.contains(&kind);
-        match &tree.value {
-            Content::Map(entries) if schema["writeOnly"] == true => {
-                let before = self.problems.len();
-                let source = self.map(path, entries, schema);
-                (self.problems.len() == before).then(|| self.secret(path, &source))?
-            }
-            Content::Map(entries) if is("object") => Some(self.map(path, entries, schema).into()),
-            Content::List(items) if is("array") => {
-                let items = items.iter().enumerate().filter_map(|(index, item)| {
-                    let path = format!("{path}[{index}]");
-                    self.places
-                        .extend(tree::place(item.referenced).map(|place| (path.clone(), place)));
-                    // Later items keep their index.
-                    let stand_in = (schema["items"]["type"] == "object").then(|| Map::new().into());
-                    self.value(&path, item, &schema["items"]).or(stand_in)
-                });
-                Some(items.collect())
-            }
-            Content::Scalar(Value::String(text)) if is("string") => self.text(path, text, schema),
-            Content::Scalar(other) if is("string") && !other.is_null() => self.text(
-                path,
-                tree::as_written(self.text, tree).unwrap_or(&other.to_string()),
-                schema,
-            ),
-            Content::Scalar(value @ Value::Bool(_)) if is("boolean") => Some(value.clone()),
-            Content::Scalar(value)
-                if is("integer")
-                    && value
-                        .as_u64()
-                        .is_some_and(|n| Some(n) <= schema["maximum"].as_u64()) =>
-            {
-                Some(value.clone())
-            }
-            _ if is("string") => self.refuse(path, "expected text"),
-            Content::Scalar(Value::String(text))
-                if is("integer") && text.parse::<u64>().is_ok() =>
-            {
-                self.refuse(path, "expected a number, with no quotes around it")
-            }
-            _ if is("integer") => self.refuse(
-                path,
-                format!("expected a whole number from 0 to {}", schema["maximum"]),
-            ),
-            _ if is("boolean") => self.refuse(path, "expected true or false"),
-            _ if is("array") => self.refuse(path, "expected a list"),
-            _ => self.refuse(path, "expected keys with values"),
-        }
-    }
-
-    fn map(
-        &mut self,
-        path: &str,
-        entries: &[(serde_saphyr::Spanned<String>, Tree)],
-        schema: &Value,
-    ) -> Map<String, Value> {
-        let below = |key: &str| {
-            if path.is_empty() {
-                key.to_owned()
-            } else {
-                format!("{path}.{key}")
-            }
-        };
-        let is_given = |tree: &Tree| !matches!(tree.value, Content::Scalar(Value::Null));
-        let known: Vec<_> = schema["properties"]
-            .as_object()
-            .into_iter()
-            .flatten()
-            .map(|(key, _)| key.as_str())
-            .collect();
-        let (mut map, mut meant) = (Map::new(), Vec::new());
-        for (key, value) in entries {
-            // A password with a comma, or with no space before it, is read as a key.
-            let is_odd = path.starts_with("spec.containerRegistry")
-                || !key.value.chars().all(char::is_alphanumeric);
-            let is_hidden =
-                is_odd && schema["additionalProperties"] == false && !known.contains(&&*key.value);
-            let path = below(if is_hidden { "…" } else { &key.value });
-            self.places
-                .extend(tree::place(key.referenced).map(|place| (path.clone(), place)));
-            match schema["properties"]
-                .get(&key.value)
-                .or(schema.get("additionalProperties"))
-                .filter(|it| it.is_object())
-            {
-                Some(schema) if is_given(value) => map.extend(
-                    self.value(&path, value, schema)
-                        .map(|it| (key.value.clone(), it)),
-                ),
-                Some(field) if self.is_unset_on_purpose(value, field) => {}
-                // A template with a missing variable leaves a blank, and the default in its place could remove nodes.
-                Some(_) => {
-                    let is_required = strings(&schema["required"]).contains(&&*key.value);
-                    let remedy = if is_required {
-                        "give it a value"
-                    } else {
-                        "give it a value, or remove the key"
-                    };
-                    self.refuse::<()>(&path, format!("it is blank; {remedy}"));
-                }
-                None => {
-                    let hint = hint_for(&key.value, &known);
-                    self.refuse::<()>(&path, format!("unknown key{hint}"));
-                    meant.push(hint);
-                }
-            }
-        }
-        for key in strings(&schema["required"]) {
-            let is_misspelt = meant
-                .iter()
-                .any(|hint| hint.ends_with(&format!("`{key}`?")));
-            if !is_misspelt && !entries.iter().any(|(found, _)| found.value == key) {
-                self.refuse::<()>(&below(key), "it is missing");
-            }
-        }
-        map
-    }
-
-    /// A field that has no default may be `null`, as it is in a stored spec and in what `cluster get` prints.
-    fn is_unset_on_purpose(&self, null: &Tree, schema: &Value) -> bool {
-        let is_from_file = self.read_file.is_some();
-        let is_spelt_out = !is_from_file || tree::as_written(self.text, null) == Some("null");
-        is_spelt_out && strings(&schema["type"]).contains(&"null")
-    }
-
-    fn text(&mut self, path: &str, text: &str, schema: &Value) -> Option<Value> {
-        let choices = strings(&schema["enum"]);
-        if !choices.is_empty() && !choices.contains(&text) {
-            let one_of = if choices.len() > 2 { "one of " } else { "" };
-            let hint = suggestion(text, choices.iter().copied())
-                .filter(|_| choices.len() > 1)
-                .unwrap_or_default();
-            return self.refuse(
-                path,
-                format!(
-                    "expected {one_of}{}{hint}",
-                    choices.join(if choices.len() > 2 { ", " } else { " or " })
-                ),
-            );
-        }
-        match check_format(schema["format"].as_str().unwrap_or_default(), text) {
-            Err(message) => self.refuse(path, message),
-            Ok(()) if text.trim().is_empty() && !path.starts_with("spec.tags.") => {
-                self.refuse(path, "it is empty")
-            }
-            Ok(()) if text == Secret::REDACTED => {
-                self.refuse(path, "this is the placeholder, not the secret")
-            }
-            Ok(()) => Some(text.into()),
-        }
-    }
-
-    fn secret(&mut self, path: &str, source: &Map<String, Value>) -> Option<Value> {
-        let get = |key| source.get(key).and_then(Value::as_str);
-        let text = match (self.read_file, get("file"), get("env")) {
-            (None, ..) => Err("expected text".into()),
-            (Some(read), Some(file), None) => {
-                read(file).map_err(|cause| format!("cannot read {file}: {cause}"))
-            }
-            (_, None, Some(name)) => {
-                std::env::var(name).map_err(|_| format!("the variable {name} is not set"))
-            }
-            _ => Err("give either `file` or `env`".into()),
-        };
-        match text {
-            Ok(text) => self.text(path, text.trim_end_matches(['\r', '\n']), &Value::Null),
-            Err(message) => self.refuse(path, message),
-        }
-    }
-}
-
-fn hint_for(key: &str, known: &[&str]) -> String {
-    // What other tools, and the gRPC API, call these.
-    const SYNONYMS: [(&str, &str); 9] = [
-        ("servicecidr", "clusterCidr"),
-        ("kubernetesversion", "version"),
-        ("pools", "nodePools"),
-        ("count", "replicas"),
-        ("role", "type"),
-        ("nodetype", "type"),
-        ("vmsize", "size"),
-        ("registry", "containerRegistry"),
-        ("manifest", "deploymentManifest"),
-    ];
-    let synonym = SYNONYMS
-        .iter()
-        .find(|(other, ours)| other.eq_ignore_ascii_case(key) && known.contains(ours));
-    suggestion(synonym.map_or(key, |(_, ours)| ours), known.iter().copied())
-        .unwrap_or_else(|| format!("; here there are {}", known.join(", ")))
-}
-
-fn check_format(format: &str, text: &str) -> Result<(), String> {
-    let expect = |holds: bool, what: &str| {
-        if holds {
-            Ok(())
-        } else {
-            Err(format!("expected {what}"))
-        }
-    };
-    let is_octet = |part: &str| part.len() == 2 && part.chars().all(|c| c.is_ascii_hexdigit());
-    match format {
-        "version" => text.parse::<Version>().map(drop),
-        "size" => Size::try_from(text.to_owned()).map(drop),
-        "cidr" => expect(
-            text.parse::<Ipv4Net>().is_ok(),
-            "an IPv4 range such as 10.244.0.0/16",
-        ),
-        "ipv4" => expect(text.parse::<Ipv4Addr>().is_ok(), "an IPv4 address"),
-        "mac" => expect(
-            text.len() == 17 && text.split([':', '-']).all(is_octet),
-            "an address such as 02:00:00:00:00:01",
-        ),
-        "limit" => expect(
-            text.parse::<Limit>().is_ok(),
-            "a number from 1, or a percentage",
-        ),
-        "time-limit" => expect(
-            parse_duration(text).is_ok(),
-            "a duration such as 90s or 30m",
-        ),
-        _ => Ok(()),
     }
 }

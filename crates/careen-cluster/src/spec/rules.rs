@@ -2,78 +2,72 @@
 
 use ipnet::Ipv4Net;
 
-use super::{Cluster, NodePool, Problem, ProviderName, Role, Secret, Spec, Strategy};
-use crate::{manifest, store::LARGEST_SECRET};
+use super::{
+    Cluster, NodePool, ProviderName, Role, Spec, Strategy, problem::Problem, values::Secret,
+};
+use crate::{constants::LARGEST_SECRET, manifest};
 
-/// What Kubernetes supports.
+/// Kubernetes supports no more.
 const MOST_NODES: u32 = 5000;
 const MOST_POOLS: usize = 100;
 const NODE_PREFIX: u8 = 24;
-/// So that a reply with it fits the 4 MiB that gRPC clients take.
+/// A reply with the manifest must fit the 4 MiB that gRPC clients take.
 const LARGEST_MANIFEST: usize = 3 << 20;
 
 pub(super) fn check(cluster: &Cluster) -> Vec<Problem> {
-    let (spec, mut problems) = (&cluster.spec, Vec::new());
+    let spec = &cluster.spec;
+    let mut problems = Vec::new();
     for (path, name) in [
         ("metadata.name", &cluster.metadata.name),
         ("spec.group", &spec.group),
     ] {
-        let is_plain = name
-            .chars()
-            .all(|c| c.is_ascii_alphanumeric() || matches!(c, '.' | '-' | '_'));
-        if !is_plain || name.len() > 63 || !name.starts_with(|c: char| c.is_ascii_alphanumeric()) {
+        if !is_valid_name(name) {
             let rule = "expected up to 63 letters, digits, dots, hyphens and underscores, the first a letter or a digit";
             problems.push(Problem::at(path, rule));
         }
     }
     check_contents(spec, &mut problems);
-    if spec
-        .ssh_public_key
-        .as_ref()
-        .is_some_and(|key| key.expose().contains("PRIVATE KEY"))
+    if let Some(key) = &spec.ssh_public_key
+        && key.expose().contains("PRIVATE KEY")
     {
         problems.push(Problem::at(
             "spec.sshPublicKey",
             "this is a private key; give the public one",
         ));
     }
-    // An imported cluster is what it is.
+    // An imported cluster's pools and ranges only describe what exists.
     if spec.provider != ProviderName::Imported {
         check_pools(&spec.node_pools, &mut problems);
         check_ranges(spec, &mut problems);
     }
-    for (index, _) in spec
-        .node_pools
-        .iter()
-        .enumerate()
-        .filter(|(_, pool)| !pool.hosts.is_empty() && spec.provider != ProviderName::Ssh)
-    {
+    for (index, pool) in spec.node_pools.iter().enumerate() {
+        if !pool.hosts.is_empty() && spec.provider != ProviderName::Ssh {
+            problems.push(Problem::at(
+                format!("spec.nodePools[{index}].hosts"),
+                "only `provider: ssh` takes hosts",
+            ));
+        }
+    }
+    if spec.network.cni_manifest.is_some() && matches!(&*spec.network.cni, "bridge" | "none") {
         problems.push(Problem::at(
-            format!("spec.nodePools[{index}].hosts"),
-            "only `provider: ssh` takes hosts",
+            "spec.network.cniManifest",
+            "give it a name of its own in spec.network.cni",
         ));
     }
-    for (path, is_void) in [
-        (
-            "spec.network.cniManifest",
-            spec.network.cni_manifest.is_some() && matches!(&*spec.network.cni, "bridge" | "none"),
-        ),
-        (
+    if spec.csi_manifest.is_some() && spec.csi == "none" {
+        problems.push(Problem::at(
             "spec.csiManifest",
-            spec.csi_manifest.is_some() && spec.csi == "none",
-        ),
-    ] {
-        problems.extend(is_void.then(|| {
-            Problem::at(
-                path,
-                format!(
-                    "give it a name of its own in {}",
-                    &path[..path.len() - "Manifest".len()]
-                ),
-            )
-        }));
+            "give it a name of its own in spec.csi",
+        ));
     }
     problems
+}
+
+fn is_valid_name(name: &str) -> bool {
+    let is_allowed = |c: char| c.is_ascii_alphanumeric() || matches!(c, '.' | '-' | '_');
+    name.len() <= 63
+        && name.starts_with(|c: char| c.is_ascii_alphanumeric())
+        && name.chars().all(is_allowed)
 }
 
 fn check_contents(spec: &Spec, problems: &mut Vec<Problem>) {
@@ -142,7 +136,8 @@ fn check_pools(pools: &[NodePool], problems: &mut Vec<Problem>) {
                 message,
             ))
         };
-        let (name, earlier) = (&pool.name, &pools[..index]);
+        let name = &pool.name;
+        let earlier = &pools[..index];
         let is_plain = name
             .chars()
             .all(|c| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '-');
@@ -249,37 +244,29 @@ fn check_ranges(
 }
 
 impl Spec {
-    /// What may not change once the cluster exists.
+    /// Finds the fields that differ from `stored`, but may not change once the cluster exists.
     pub(crate) fn check_change_from(&self, stored: &Self) -> Vec<Problem> {
-        let (network, text) = (&stored.network, |value: Option<String>| {
-            value.unwrap_or("not set".into())
-        });
-        let mut fixed = vec![
+        let network = &stored.network;
+        let mut immutable = vec![
             ("provider", stored.provider.to_string()),
             ("network.podCidr", network.pod_cidr.to_string()),
             ("network.clusterCidr", network.cluster_cidr.to_string()),
         ];
         let mut problems = Vec::new();
         if stored.provider.is_real() {
-            fixed.extend([
+            immutable.extend([
                 (
                     "network.controlPlaneCidr",
-                    text(network.control_plane_cidr.map(|range| range.to_string())),
+                    shown(&network.control_plane_cidr),
                 ),
-                (
-                    "network.loadBalancerVip",
-                    text(network.load_balancer_vip.map(|address| address.to_string())),
-                ),
-                (
-                    "network.virtualNetwork",
-                    text(network.virtual_network.clone()),
-                ),
+                ("network.loadBalancerVip", shown(&network.load_balancer_vip)),
+                ("network.virtualNetwork", shown(&network.virtual_network)),
             ]);
-            // A manifest may change, but the pods' addresses come either from careen or from a plugin.
-            fixed.extend(
-                (network.is_built_in() || self.network.is_built_in())
-                    .then(|| ("network.cni", network.cni.clone())),
-            );
+            // A manifest may change, but the pods' addresses come either from careen or from a
+            // plugin.
+            if network.is_built_in() || self.network.is_built_in() {
+                immutable.push(("network.cni", network.cni.clone()));
+            }
             if self.has_load_balancer() != stored.has_load_balancer() {
                 problems.push(Problem::at(
                     "spec.nodePools",
@@ -288,15 +275,19 @@ impl Spec {
             }
         }
         let changed = self.differences(stored);
-        let fixed = fixed
-            .into_iter()
-            .filter(|(field, _)| changed.iter().any(|it| it == field));
-        problems.extend(fixed.map(|(field, value)| {
-            Problem::at(
-                format!("spec.{field}"),
-                format!("it is {value}, and cannot change"),
-            )
-        }));
+        for (field, value) in immutable {
+            if changed.iter().any(|it| it == field) {
+                let message = format!("it is {value}, and cannot change");
+                problems.push(Problem::at(format!("spec.{field}"), message));
+            }
+        }
         problems
+    }
+}
+
+fn shown(value: &Option<impl ToString>) -> String {
+    match value {
+        Some(value) => value.to_string(),
+        None => "not set".into(),
     }
 }

@@ -47,7 +47,8 @@ impl Default for Size {
 
 impl Size {
     pub(crate) fn custom(cpus: u32, gibibytes: u32) -> Self {
-        let (cpus, gibibytes) = (cpus.clamp(1, 1024), gibibytes.clamp(1, 65536));
+        let cpus = cpus.clamp(1, 1024);
+        let gibibytes = gibibytes.clamp(1, 65536);
         Self {
             name: format!("{cpus}x{gibibytes}"),
             cpus,
@@ -74,7 +75,11 @@ impl Size {
 
     /// As a Node's capacity.
     pub(crate) fn capacity(&self) -> serde_json::Value {
-        let mut capacity = serde_json::json!({ "cpu": self.cpus.to_string(), "memory": format!("{}Gi", self.gibibytes), "pods": "110" });
+        let mut capacity = serde_json::json!({
+            "cpu": self.cpus.to_string(),
+            "memory": format!("{}Gi", self.gibibytes),
+            "pods": "110",
+        });
         if self.gpus > 0 {
             capacity["nvidia.com/gpu"] = self.gpus.to_string().into();
         }

@@ -1,6 +1,6 @@
 use proptest::test_runner::{Config, RngSeed};
 
-use super::*;
+use super::{reading::Draft, *};
 
 const HEAD: &str = "apiVersion: careen.dev/v1alpha1\nkind: Cluster\n";
 
@@ -12,8 +12,12 @@ fn read(text: &str) -> Result<Cluster, Vec<String>> {
             Err("no such file".into())
         }
     };
-    let show =
-        |problem: &Problem| format!("{} {problem}", problem.place.map_or(0, |place| place.line));
+    let show = |problem: &Problem| {
+        format!(
+            "{} {problem}",
+            problem.position.map_or(0, |position| position.line)
+        )
+    };
     Draft::from_text(text, &files)
         .cluster()
         .map_err(|problems| problems.0.iter().map(show).collect())
@@ -186,7 +190,7 @@ fn a_blank_value_is_a_problem_and_not_the_default() {
         ))
     };
     let pools = "nodePools:\n  - type: ControlPlane\n  - ";
-    for (lines, place) in [
+    for (lines, position) in [
         ("nodePools:", "6 spec.nodePools"),
         ("nodePools: null", "6 spec.nodePools"),
         (&format!("{pools}replicas:"), "8 spec.nodePools[1].replicas"),
@@ -212,7 +216,7 @@ fn a_blank_value_is_a_problem_and_not_the_default() {
     ] {
         let problems = with_lines(lines).unwrap_err();
         assert!(
-            matches!(&problems[..], [only] if only.starts_with(&format!("{place}: it is blank"))),
+            matches!(&problems[..], [only] if only.starts_with(&format!("{position}: it is blank"))),
             "{problems:?}"
         );
     }

@@ -1,4 +1,4 @@
-//! A document in which every key and value knows its place.
+//! A document in which every key and value knows its position.
 
 use std::fmt;
 
@@ -9,7 +9,7 @@ use serde::{
 use serde_json::Value;
 use serde_saphyr::{Location, Spanned};
 
-use super::{Problem, problem::Place};
+use super::problem::{Position, Problem};
 
 pub(super) type Tree = Spanned<Content>;
 
@@ -19,8 +19,8 @@ pub(super) enum Content {
     Map(Vec<(Spanned<String>, Tree)>),
 }
 
-pub(super) fn place(location: Location) -> Option<Place> {
-    (location.line() > 0).then(|| Place {
+pub(super) fn position(location: Location) -> Option<Position> {
+    (location.line() > 0).then(|| Position {
         line: location.line(),
         column: location.column(),
     })
@@ -32,7 +32,7 @@ pub(super) fn parse(text: &str) -> Result<Tree, Problem> {
     let options = serde_saphyr::options! { strict_booleans: true, with_snippet: false };
     let mut documents: Vec<Tree> = serde_saphyr::from_multiple_with_options(text, options)
         .map_err(|error| Problem {
-            place: error.location().and_then(place),
+            position: error.location().and_then(position),
             ..Problem::at(
                 "",
                 format!(
@@ -44,7 +44,7 @@ pub(super) fn parse(text: &str) -> Result<Tree, Problem> {
     documents.retain(|document| !matches!(document.value, Content::Scalar(Value::Null)));
     match documents.get(1) {
         Some(second) => Err(Problem {
-            place: place(second.referenced),
+            position: position(second.referenced),
             ..Problem::at(
                 "",
                 "a file holds one cluster, and this is a second document",
@@ -65,15 +65,15 @@ fn no_break_space_hint(text: &str) -> String {
     }
 }
 
-pub(super) fn without_places(value: Value) -> Tree {
+pub(super) fn without_positions(value: Value) -> Tree {
     fn nowhere<T>(value: T) -> Spanned<T> {
         Spanned::new(value, Location::UNKNOWN, Location::UNKNOWN)
     }
     nowhere(match value {
-        Value::Array(items) => Content::List(items.into_iter().map(without_places).collect()),
+        Value::Array(items) => Content::List(items.into_iter().map(without_positions).collect()),
         Value::Object(map) => Content::Map(
             map.into_iter()
-                .map(|(key, value)| (nowhere(key), without_places(value)))
+                .map(|(key, value)| (nowhere(key), without_positions(value)))
                 .collect(),
         ),
         scalar => Content::Scalar(scalar),

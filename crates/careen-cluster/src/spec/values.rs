@@ -133,8 +133,14 @@ impl JsonSchema for Secret {
             "type": ["string", "object"],
             "writeOnly": true,
             "properties": {
-                "file": { "type": "string", "description": "A file that holds it, from the spec file's folder." },
-                "env": { "type": "string", "description": "An environment variable that holds it." },
+                "file": {
+                    "type": "string",
+                    "description": "A file that holds it, from the spec file's folder.",
+                },
+                "env": {
+                    "type": "string",
+                    "description": "An environment variable that holds it.",
+                },
             },
             "additionalProperties": false,
             "minProperties": 1,

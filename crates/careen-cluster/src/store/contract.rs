@@ -3,20 +3,25 @@
 use std::{fs, time::Duration};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
+use careen_bootstrap::{Binaries, Lookup};
 use careen_kube::{DeleteOptions, Resource, Selectors};
-use careen_sandbox::{Delays, Lookup, Programs, Sandbox};
+use careen_sandbox::{Delays, Sandbox};
 use serde_json::Value;
 
 use super::*;
-use crate::{Cluster, Error, ProviderName, Provisioning};
+use crate::{
+    error::Error,
+    health::Health,
+    key::Key,
+    record::{Provisioning, Record},
+    spec::{Cluster, ProviderName},
+};
 
 fn record(group: &str, name: &str, state: Provisioning) -> Record {
     let mut cluster = Cluster::default();
-    (
-        cluster.metadata.name,
-        cluster.spec.group,
-        cluster.spec.provider,
-    ) = (name.into(), group.into(), ProviderName::Ssh);
+    cluster.metadata.name = name.into();
+    cluster.spec.group = group.into();
+    cluster.spec.provider = ProviderName::Ssh;
     Record::new(cluster, state)
 }
 
@@ -25,10 +30,8 @@ async fn claim(store: &dyn Store, record: &Record) -> Box<dyn Claim> {
 }
 
 async fn keeps_the_contract(one: &dyn Store, other: &dyn Store) {
-    let (mut first, second) = (
-        record("g", "My_Cluster", Provisioning::Creating),
-        record("a", "My_Cluster", Provisioning::Created),
-    );
+    let mut first = record("g", "My_Cluster", Provisioning::Creating);
+    let second = record("a", "My_Cluster", Provisioning::Created);
     let keys = [second.cluster.key(), first.cluster.key()];
     let key = &keys[1];
     assert_eq!(
@@ -68,10 +71,8 @@ async fn keeps_the_contract(one: &dyn Store, other: &dyn Store) {
     // The largest manifest, and one that does not shrink.
     let mut noise = vec![0; 9 << 18];
     fastrand::Rng::with_seed(1).fill(&mut noise);
-    (first.cluster.spec.deployment_manifest, first.state) = (
-        Some(BASE64_STANDARD.encode(noise).as_str().into()),
-        Provisioning::Created,
-    );
+    first.cluster.spec.deployment_manifest = Some(BASE64_STANDARD.encode(noise).as_str().into());
+    first.state = Provisioning::Created;
     held.put(&first).await.unwrap();
     assert_eq!(other.unfinished().await.unwrap(), []);
 
@@ -96,13 +97,11 @@ async fn sqlite() {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn kubernetes() {
-    let programs = Programs::find(&Lookup::new(Lookup::DEFAULT_VERSION), |_| {})
+    let binaries = Binaries::find(&Lookup::new(Lookup::DEFAULT_VERSION), |_| {})
         .await
         .unwrap();
-    let (sandbox, folder) = (
-        Sandbox::start(programs, Delays::default()).await.unwrap(),
-        tempfile::tempdir().unwrap(),
-    );
+    let sandbox = Sandbox::start(binaries, Delays::default()).await.unwrap();
+    let folder = tempfile::tempdir().unwrap();
     let client = sandbox.client();
     let [one, other] = ["one", "other"].map(|name| KubernetesStore {
         client: client.clone(),
@@ -127,10 +126,8 @@ async fn kubernetes() {
     fs::create_dir_all(ours.parent().unwrap())
         .and_then(|()| fs::write(&ours, "keys"))
         .unwrap();
-    let (deposed, leases) = (
-        claim(&one, &record).await,
-        Resource::LEASES.in_namespace("fleet"),
-    );
+    let deposed = claim(&one, &record).await;
+    let leases = Resource::LEASES.in_namespace("fleet");
     deposed.put(&record).await.unwrap();
 
     // A holder that has been taken for dead writes nothing more, even before it has heard of that.
@@ -140,11 +137,17 @@ async fn kubernetes() {
         .await
         .unwrap();
     let held = claim(&other, &record).await;
-    assert!(matches!(deposed.put(&record).await, Err(Error::Deposed(_))));
+    assert!(matches!(
+        deposed.put(&record).await,
+        Err(Error::OwnershipLost(_))
+    ));
     tokio::time::timeout(Duration::from_secs(60), deposed.lost())
         .await
         .unwrap();
-    assert!(matches!(deposed.remove().await, Err(Error::Deposed(_))));
+    assert!(matches!(
+        deposed.remove().await,
+        Err(Error::OwnershipLost(_))
+    ));
     assert_eq!(
         (
             held.get().await.unwrap(),
@@ -158,7 +161,10 @@ async fn kubernetes() {
         group: "g".into(),
         name: "left".into(),
     };
-    let left = serde_json::json!({ "metadata": { "name": format!("careen-fleet-{}", key.digest()) }, "spec": { "holderIdentity": "afar" } });
+    let left = serde_json::json!({
+        "metadata": { "name": format!("careen-fleet-{}", key.digest()) },
+        "spec": { "holderIdentity": "afar" },
+    });
     client.create::<Value>(&leases, &left).await.unwrap();
     let start = std::time::Instant::now();
     assert!(one.claim(&key).await.unwrap().is_some() && start.elapsed() > lease::DEADLINE);

@@ -1,5 +1,7 @@
-//! The store in a Kubernetes cluster. One Secret is the head of each record, and every change is one write to that.
-//! A new claimant puts its name on the head before it reads it, so no earlier one's write can follow.
+//! The store in a Kubernetes cluster. One Secret is the head of each record, and every change is
+//! one write to that.
+//! A new claimant puts its name on the head before it reads it, so no earlier one's write can
+//! follow.
 
 use std::{
     cell::Cell,
@@ -16,16 +18,19 @@ use serde_json::{Value, json};
 use tokio_util::task::TaskTracker;
 
 use super::{
-    Claim, Store,
     lease::{self, Lease, Tenure},
     packing::{self, Head, SpecRef},
+    traits::{Claim, Store},
 };
 use crate::{
-    Error, Health, Key, ProviderName, Result, Secret, digest,
-    error::Doing,
-    nodes, private_folder,
-    providers::keys,
-    record::{Home, Record},
+    api,
+    digest::digest,
+    error::{Doing, Error, Result},
+    health::Health,
+    key::Key,
+    record::{Record, RecordLocation},
+    spec::{ProviderName, Secret},
+    state_folder::{IRREPLACEABLE_FILES, private_folder, write_privately},
 };
 
 const TYPE: &str = "careen.dev/record";
@@ -35,7 +40,7 @@ const PART_OF: &str = "careen.dev/spec-of";
 const GROUP: &str = "careen.dev/group";
 const NAME: &str = "careen.dev/name";
 const HOLDER: &str = "careen.dev/holder";
-const DEED: &str = "careen.dev/deed";
+const HANDOFF_TOKEN: &str = "careen.dev/deed";
 const HEALTH: &str = "careen.dev/health";
 const PREVIOUS_HEALTH: &str = "careen.dev/previous-health";
 
@@ -60,15 +65,15 @@ pub(crate) struct KubernetesClaim {
     store: KubernetesStore,
     key: Key,
     tenure: Tenure,
-    /// Then one that is missing was removed by another.
+    /// Whether the head is known to exist. If it is then missing, another process has removed it.
     has_head: Cell<bool>,
 }
 
 pub(crate) enum Entry {
     Absent,
     Record(Box<Record>),
-    /// The record is with the manager that has this deed.
-    Deed(String),
+    /// The record is with the manager that has this handoff token.
+    HandoffToken(String),
 }
 
 #[derive(Default, Deserialize)]
@@ -117,7 +122,8 @@ impl KubernetesStore {
     }
 
     async fn list(&self, labels: String) -> Result<Vec<Stored>> {
-        let (secrets, selectors) = (self.secrets(), Selectors::default().labels(labels));
+        let secrets = self.secrets();
+        let selectors = Selectors::default().labels(labels);
         Ok(patiently(|| self.client.list(&secrets, &selectors)).await?)
     }
 
@@ -150,8 +156,8 @@ impl KubernetesStore {
             let Some(Stored { metadata, data }) = self.find(&self.name_of(key)).await? else {
                 return Ok((Entry::Absent, BTreeMap::new()));
             };
-            if let Some(deed) = metadata.annotations.get(DEED) {
-                return Ok((Entry::Deed(deed.clone()), BTreeMap::new()));
+            if let Some(token) = metadata.annotations.get(HANDOFF_TOKEN) {
+                return Ok((Entry::HandoffToken(token.clone()), BTreeMap::new()));
             }
             let head = data
                 .get("record")
@@ -179,9 +185,9 @@ impl KubernetesStore {
         }
     }
 
-    /// From whoever has it, who can then write no more.
+    /// Takes the claim from whoever has it, who can then write no more.
     pub(crate) async fn seize(&self, key: &Key) -> Result<KubernetesClaim> {
-        nodes::delete(
+        api::delete(
             &self.client,
             &Resource::LEASES.in_namespace(&self.namespace),
             &self.name_of(key),
@@ -193,20 +199,19 @@ impl KubernetesStore {
     }
 
     pub(crate) async fn take(&self, key: &Key) -> Result<Option<KubernetesClaim>> {
-        // A cluster's own API is away while its lone member is upgraded, and then no rival can take over either.
-        let patience = if self.scope == Scope::Own {
+        // A cluster's own API is away while its lone member is upgraded, and then no rival can take
+        // over either.
+        let timeout = if self.scope == Scope::Own {
             Duration::from_secs(10 * 60)
         } else {
             lease::DEADLINE
         };
-        let Some(tenure) = self.lease(key).take(patience, &self.tasks).await? else {
+        let Some(tenure) = self.lease(key).take(timeout, &self.tasks).await? else {
             return Ok(None);
         };
-        let (secrets, name, fence) = (
-            self.secrets(),
-            self.name_of(key),
-            json!({ "metadata": { "annotations": { HOLDER: tenure.holder } } }),
-        );
+        let secrets = self.secrets();
+        let name = self.name_of(key);
+        let fence = json!({ "metadata": { "annotations": { HOLDER: tenure.holder } } });
         let has_head =
             match patiently(|| self.client.patch::<IgnoredAny>(&secrets, &name, &fence)).await {
                 Err(error) if error.is_not_found() => false,
@@ -266,7 +271,12 @@ impl Store for KubernetesStore {
         if last != json!(health) {
             previous = last;
             let annotations = json!({ HEALTH: health, PREVIOUS_HEALTH: previous });
-            let patch = json!({ "metadata": { "resourceVersion": metadata.resource_version, "annotations": annotations } });
+            let patch = json!({
+                "metadata": {
+                    "resourceVersion": metadata.resource_version,
+                    "annotations": annotations,
+                },
+            });
             // Whoever may only read gets a status too, and the next look makes up for a conflict.
             let _ = self
                 .client
@@ -277,13 +287,13 @@ impl Store for KubernetesStore {
     }
 }
 
-fn kept_files(folder: &Path) -> Result<BTreeMap<String, Secret>> {
+fn irreplaceable_files(folder: &Path) -> Result<BTreeMap<String, Secret>> {
     let read = |name: &str| {
         let text = fs::read_to_string(folder.join(name))
             .doing(format_args!("read {}", folder.join(name).display()))?;
         Ok((name.to_owned(), text.as_str().into()))
     };
-    keys::KEPT_FILES
+    IRREPLACEABLE_FILES
         .into_iter()
         .filter(|name| folder.join(name).exists())
         .map(read)
@@ -301,19 +311,25 @@ impl KubernetesClaim {
             && record.cluster.spec.provider == ProviderName::Ssh
         {
             let folder = private_folder(&record.folder_in(&self.store.state_folder))?;
-            for (name, text) in keys::KEPT_FILES
+            for (name, text) in IRREPLACEABLE_FILES
                 .into_iter()
                 .filter_map(|name| Some((name, files.get(name)?)))
             {
-                keys::write_privately(&folder.join(name), text.expose().as_bytes())?;
+                write_privately(&folder.join(name), text.expose().as_bytes())?;
             }
         }
         Ok(entry)
     }
 
-    /// Leaves a deed in place of the record.
-    pub(crate) async fn hand_over(&self, deed: &str) -> Result<()> {
-        let handed = json!({ "metadata": { "labels": { SCOPE: null, UNDER_WAY: null }, "annotations": { DEED: deed } }, "data": null });
+    /// Leaves a handoff token in place of the record.
+    pub(crate) async fn hand_off(&self, token: &str) -> Result<()> {
+        let handed = json!({
+            "metadata": {
+                "labels": { SCOPE: null, UNDER_WAY: null },
+                "annotations": { HANDOFF_TOKEN: token },
+            },
+            "data": null,
+        });
         let parts = self.parts().await?;
         while !self
             .swap(self.head().await?.as_ref(), Some(handed.clone()))
@@ -330,17 +346,16 @@ impl KubernetesClaim {
         if is_ours && !self.tenure.lost.is_cancelled() {
             Ok(head)
         } else {
-            Err(Error::Deposed(self.key.clone()))
+            Err(Error::OwnershipLost(self.key.clone()))
         }
     }
 
-    /// Patches the head, or deletes it. False if it has changed since it was read, if only by a write whose reply was lost.
+    /// Patches the head, or deletes it. False if it has changed since it was read, if only by a
+    /// write whose reply was lost.
     async fn swap(&self, head: Option<&Stored>, patch: Option<Value>) -> Result<bool> {
-        let (client, secrets, name) = (
-            self.client(),
-            self.store.secrets(),
-            self.store.name_of(&self.key),
-        );
+        let client = self.client();
+        let secrets = self.store.secrets();
+        let name = self.store.name_of(&self.key);
         let mut options = DeleteOptions::default();
         options.resource_version = head.map(|head| head.metadata.resource_version.clone());
         let has_head = patch.is_some();
@@ -354,12 +369,12 @@ impl KubernetesClaim {
             }
             Some(mut new) => {
                 for marks in ["labels", "annotations"] {
-                    new["metadata"][marks]
-                        .as_object_mut()
-                        .into_iter()
-                        .for_each(|it| it.retain(|_, value| !value.is_null()));
+                    if let Some(entries) = new["metadata"][marks].as_object_mut() {
+                        entries.retain(|_, value| !value.is_null());
+                    }
                 }
-                (new["type"], new["metadata"]["name"]) = (TYPE.into(), json!(name));
+                new["type"] = TYPE.into();
+                new["metadata"]["name"] = json!(name);
                 new["metadata"]["annotations"][HOLDER] = json!(self.tenure.holder);
                 patiently(|| client.create(&secrets, &new))
                     .await
@@ -374,7 +389,8 @@ impl KubernetesClaim {
         Ok(true)
     }
 
-    /// They are listed before the write that ends their use, so that none is a later claimant's.
+    /// Lists the spec's parts. Call it before the write that ends their use, so that none is a
+    /// later claimant's.
     async fn parts(&self) -> Result<Vec<Stored>> {
         self.store
             .list(format!("{PART_OF}={}", self.store.name_of(&self.key)))
@@ -400,20 +416,23 @@ impl KubernetesClaim {
 
     async fn discard(&self, parts: Vec<Stored>) -> Result<()> {
         for part in parts {
-            nodes::delete(self.client(), &self.store.secrets(), &part.metadata.name).await?;
+            api::delete(self.client(), &self.store.secrets(), &part.metadata.name).await?;
         }
         Ok(())
     }
 
     async fn put_spec(&self, record: &Record, digest: String) -> Result<SpecRef> {
-        let (secrets, head, mut parts) = (
-            self.store.secrets(),
-            self.store.name_of(&self.key),
-            Vec::new(),
-        );
+        let secrets = self.store.secrets();
+        let head = self.store.name_of(&self.key);
+        let mut parts = Vec::new();
         for part in packing::spec_parts(record).doing("encode a spec")? {
             let name = format!("{head}-{:016x}", fastrand::u64(..));
-            let secret = json!({ "metadata": { "name": name, "labels": { PART_OF: head } }, "type": TYPE, "immutable": true, "data": { "part": part } });
+            let secret = json!({
+                "metadata": { "name": name, "labels": { PART_OF: head } },
+                "type": TYPE,
+                "immutable": true,
+                "data": { "part": part },
+            });
             match patiently(|| self.client().create::<IgnoredAny>(&secrets, &secret)).await {
                 Err(error) if !error.is_conflict() => return Err(error.into()),
                 _ => parts.push(name),
@@ -431,11 +450,11 @@ impl Claim for KubernetesClaim {
 
     async fn put(&self, record: &Record) -> Result<()> {
         let folder = record.folder_in(&self.store.state_folder);
-        let is_pointer = self.store.scope == Scope::Fleet && record.home == Home::Inside;
+        let is_pointer = self.store.scope == Scope::Fleet && record.home == RecordLocation::Inside;
         let files = if is_pointer {
             BTreeMap::new()
         } else {
-            kept_files(&folder)?
+            irreplaceable_files(&folder)?
         };
         let record = &Record {
             folder: record
@@ -447,10 +466,8 @@ impl Claim for KubernetesClaim {
             ..record.clone()
         };
 
-        let (mut head, digest) = (
-            self.head().await?,
-            digest(json!(record.cluster).to_string()),
-        );
+        let mut head = self.head().await?;
+        let digest = digest(json!(record.cluster).to_string());
         let stored = head
             .as_ref()
             .and_then(|head| Head::decode(head.data.get("record")?));
@@ -461,8 +478,12 @@ impl Claim for KubernetesClaim {
             Some(spec) => (Vec::new(), spec),
             None => (self.parts().await?, self.put_spec(record, digest).await?),
         };
-        let labels = json!({ SCOPE: self.store.word(), UNDER_WAY: record.state.is_under_way().then_some("true") });
-        let annotations = json!({ GROUP: self.key.group, NAME: self.key.name, DEED: null });
+        let labels = json!({
+            SCOPE: self.store.word(),
+            UNDER_WAY: record.state.is_under_way().then_some("true"),
+        });
+        let annotations =
+            json!({ GROUP: self.key.group, NAME: self.key.name, HANDOFF_TOKEN: null });
         let data = json!({ "record": Head::encode(record, spec, files).doing("encode a record")? });
         let patch =
             json!({ "metadata": { "labels": labels, "annotations": annotations }, "data": data });

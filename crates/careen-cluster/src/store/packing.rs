@@ -1,5 +1,5 @@
-//! A record as the data of Secrets: gzipped JSON. The spec is apart, in as many parts as it takes, because it may be
-//! larger than a Secret and changes far less often than the rest. No I/O.
+//! A record as the data of Secrets: gzipped JSON. The spec is apart, in as many parts as it takes,
+//! because it may be larger than a Secret and changes far less often than the rest. No I/O.
 
 use std::{
     collections::BTreeMap,
@@ -14,10 +14,8 @@ use flate2::{
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_json::{Value, json};
 
-use crate::{Secret, record::Record};
+use crate::{constants::LARGEST_SECRET, record::Record, spec::Secret};
 
-/// The limit is 1 MiB, keys included.
-pub(crate) const LARGEST_SECRET: usize = 1_000_000;
 const LARGEST_UNPACKED: u64 = 64 << 20;
 const FORMAT_VERSION: u64 = 1;
 
@@ -100,7 +98,8 @@ impl Head {
 mod tests {
     use super::*;
 
-    /// Clusters hold such records. They must open in every later release, so add files like it but edit none.
+    /// Clusters hold such records. They must open in every later release, so add files like it but
+    /// edit none.
     #[test]
     fn format_1_opens_whole_and_a_newer_one_or_a_foreign_folder_does_not() {
         let stored: Value = include_str!("secrets_version_1.json").parse().unwrap();

@@ -11,10 +11,17 @@ use std::{
 use async_trait::async_trait;
 use rusqlite::{Connection, OptionalExtension, TransactionBehavior, params};
 
-use super::{Claim, Store, lock::Lock};
-use crate::{Error, Health, Key, Result, error::Doing, record::Record};
-
-pub(super) const FILE: &str = "clusters.db";
+use super::{
+    lock::Lock,
+    traits::{Claim, Store},
+};
+use crate::{
+    error::{Doing, Error, Result},
+    health::Health,
+    key::Key,
+    record::Record,
+    state_folder::DATABASE,
+};
 
 /// Each takes the schema one version further, and the records in it. Add to them, but edit none.
 const MIGRATIONS: [&str; 1] = ["
@@ -42,7 +49,7 @@ struct SqliteClaim {
 
 impl SqliteStore {
     pub(crate) fn open(folder: &Path) -> Result<Self> {
-        let path = folder.join(FILE);
+        let path = folder.join(DATABASE);
         let connection =
             open(&path, &MIGRATIONS).doing(format_args!("open the store {}", path.display()))?;
         remove_abandoned_locks(folder);
@@ -59,7 +66,7 @@ impl SqliteStore {
             .unwrap_or_else(PoisonError::into_inner);
         work(&connection).doing(format_args!(
             "use the store {}",
-            self.folder.join(FILE).display()
+            self.folder.join(DATABASE).display()
         ))
     }
 
@@ -83,7 +90,8 @@ impl SqliteStore {
 }
 
 fn open(path: &Path, migrations: &[&str]) -> Result<Connection, Box<dyn std::error::Error>> {
-    // Made here for its mode. One that exists is not opened: closing it would drop SQLite's locks on it.
+    // The file is created here to set its mode. An existing one is not opened, because closing it
+    // would drop SQLite's locks on it.
     if !path.exists() {
         File::options()
             .append(true)
@@ -236,13 +244,14 @@ mod tests {
     }
 
     fn store_of_version_1(folder: &Path) {
-        Connection::open(folder.join(FILE))
+        Connection::open(folder.join(DATABASE))
             .unwrap()
             .execute_batch(include_str!("version_1.sql"))
             .unwrap();
     }
 
-    /// Users hold such stores. They must open in every later release, so add files like it but edit none.
+    /// Users hold such stores. They must open in every later release, so add files like it but edit
+    /// none.
     #[tokio::test]
     async fn schema_1_opens_whole() {
         let folder = tempfile::tempdir().unwrap();
@@ -283,10 +292,8 @@ mod tests {
     fn a_migration_happens_whole_or_not_at_all_and_a_newer_store_is_refused() {
         let folder = tempfile::tempdir().unwrap();
         store_of_version_1(folder.path());
-        let (path, add) = (
-            folder.path().join(FILE),
-            "ALTER TABLE clusters ADD COLUMN extra TEXT",
-        );
+        let path = folder.path().join(DATABASE);
+        let add = "ALTER TABLE clusters ADD COLUMN extra TEXT";
         assert!(open(&path, &[MIGRATIONS[0], add, "not SQL"]).is_err());
         let migrated = open(&path, &[MIGRATIONS[0], add]).unwrap();
         assert_eq!(

@@ -7,9 +7,8 @@ use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 
 use super::{
-    DRIVER, STOP_ANNOTATION, World,
     objects::{Attachment, Volume},
-    pursue, take_time,
+    shared::{DRIVER, STOP_ANNOTATION, Shared, annotated_delay, run_per_object},
 };
 
 #[derive(Clone, Copy, PartialEq)]
@@ -18,28 +17,28 @@ enum Goal {
     Detached,
 }
 
-pub(super) async fn run(world: Arc<World>) {
+pub(super) async fn run(shared: Arc<Shared>) {
     let goal = |attachment: &Attachment| match attachment.metadata.deletion_timestamp {
         Some(_) => Some(Goal::Detached),
         None => (!attachment.is_attached()).then_some(Goal::Attached),
     };
-    pursue(
-        world.informers.volume_attachments(),
+    run_per_object(
+        shared.informers.volume_attachments(),
         goal,
-        |attachment, goal| reach(Arc::clone(&world), attachment, goal),
+        |attachment, goal| reach(Arc::clone(&shared), attachment, goal),
     )
     .await;
 }
 
-async fn reach(world: Arc<World>, attachment: Arc<Attachment>, goal: Goal) -> Result<()> {
+async fn reach(shared: Arc<Shared>, attachment: Arc<Attachment>, goal: Goal) -> Result<()> {
     let patch = async |resource: Resource, patch: Value| {
         patiently(|| {
-            world
+            shared
                 .client
                 .patch::<IgnoredAny>(&resource, &attachment.metadata.name, &patch)
         })
-        .await
-        .map(drop)
+        .await?;
+        Ok(())
     };
     let attachments = Resource::VOLUME_ATTACHMENTS;
     if goal == Goal::Attached {
@@ -48,19 +47,19 @@ async fn reach(world: Arc<World>, attachment: Arc<Attachment>, goal: Goal) -> Re
             json!({ "metadata": { "finalizers": [format!("{DRIVER}/attacher")] } }),
         )
         .await?;
-        tokio::time::sleep(world.delays.attach).await;
+        tokio::time::sleep(shared.delays.attach).await;
         return patch(
             attachments.subresource("status"),
             json!({ "status": { "attached": true } }),
         )
         .await;
     }
-    let volume = world
+    let volume = shared
         .informers
         .persistent_volumes::<Volume>()
         .get(None, &attachment.spec.source.persistent_volume_name);
     if let Some(volume) = volume {
-        take_time(&volume.metadata, STOP_ANNOTATION, world.delays.detach).await;
+        annotated_delay(&volume.metadata, STOP_ANNOTATION, shared.delays.detach).await;
     }
     patch(attachments, json!({ "metadata": { "finalizers": null } })).await
 }

@@ -8,9 +8,8 @@ use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 
 use super::{
-    START_ANNOTATION, STOP_ANNOTATION, World,
     objects::{Attachment, Claim, Node, Pod, Volume},
-    pursue, take_time, until,
+    shared::{START_ANNOTATION, STOP_ANNOTATION, Shared, annotated_delay, run_per_object, until},
 };
 
 /// How often a kubelet puts right a status that someone else has written.
@@ -24,28 +23,28 @@ enum Goal {
     Stopped,
 }
 
-pub(super) async fn run(world: Arc<World>) {
+pub(super) async fn run(shared: Arc<Shared>) {
     // Started now, so that the first pod need not wait for them.
-    let informers = &world.informers;
+    let informers = &shared.informers;
     let _ = (
         informers.nodes::<Node>(),
         informers.claims::<Claim>(),
         informers.persistent_volumes::<Volume>(),
     );
-    pursue(informers.pods(), goal, |pod, goal| {
-        reach(Arc::clone(&world), pod, goal)
+    run_per_object(informers.pods(), goal, |pod, goal| {
+        reach(Arc::clone(&shared), pod, goal)
     })
     .await;
 }
 
 /// After a reboot, the pods of the node start again.
-pub(super) async fn follow_reboots(world: Arc<World>) {
-    let mut events = world.informers.nodes::<Node>().subscribe();
+pub(super) async fn follow_reboots(shared: Arc<Shared>) {
+    let mut events = shared.informers.nodes::<Node>().subscribe();
     while let Some(event) = events.next().await {
         if let Event::Updated { old, new } = event
             && old.boot_id() != new.boot_id()
         {
-            for pod in world
+            for pod in shared
                 .informers
                 .pods::<Pod>()
                 .on_node(&new.metadata.name)
@@ -55,7 +54,7 @@ pub(super) async fn follow_reboots(world: Arc<World>) {
                 let mut status = running(pod, Goal::NeverReady);
                 status["containerStatuses"] =
                     container_statuses(pod.restarts() + 1, json!({ "running": {} }));
-                write_status(&world, pod, status)
+                write_status(&shared, pod, status)
                     .await
                     .unwrap_or_else(|error| tracing::debug!(%error, "a pod did not restart"));
             }
@@ -85,8 +84,8 @@ fn goal(pod: &Pod) -> Option<Goal> {
     }
 }
 
-async fn reach(world: Arc<World>, pod: Arc<Pod>, goal: Goal) -> Result<()> {
-    let nodes = world.informers.nodes::<Node>();
+async fn reach(shared: Arc<Shared>, pod: Arc<Pod>, goal: Goal) -> Result<()> {
+    let nodes = shared.informers.nodes::<Node>();
     until(|| {
         nodes
             .get(None, &pod.spec.node_name)
@@ -95,10 +94,10 @@ async fn reach(world: Arc<World>, pod: Arc<Pod>, goal: Goal) -> Result<()> {
     .await;
     let metadata = &pod.metadata;
     if goal == Goal::Stopped {
-        take_time(metadata, STOP_ANNOTATION, world.delays.pod_stop).await;
+        annotated_delay(metadata, STOP_ANNOTATION, shared.delays.pod_stop).await;
         // The Job controller keeps its finalizer on a pod until the pod has ended.
         if !metadata.finalizers.is_empty() && !has_ended(&pod) {
-            write_status(&world, &pod, json!({ "phase": "Failed" })).await?;
+            write_status(&shared, &pod, json!({ "phase": "Failed" })).await?;
         }
         let id = PodId {
             namespace: metadata.namespace.clone(),
@@ -107,39 +106,39 @@ async fn reach(world: Arc<World>, pod: Arc<Pod>, goal: Goal) -> Result<()> {
         };
         let mut at_once = DeleteOptions::default();
         at_once.grace_period_seconds = Some(0);
-        return patiently(|| world.client.delete_pod(&id, &at_once)).await;
+        return patiently(|| shared.client.delete_pod(&id, &at_once)).await;
     }
     until(|| {
         pod.spec
             .claims()
-            .all(|claim| is_mounted(&world, &pod, claim))
+            .all(|claim| is_mounted(&shared, &pod, claim))
     })
     .await;
     if goal == Goal::Ready && pod.is_withdrawn() {
         tokio::time::sleep(STATUS_PERIOD).await;
     } else if goal == Goal::Ready {
-        take_time(metadata, START_ANNOTATION, world.delays.pod_start).await;
+        annotated_delay(metadata, START_ANNOTATION, shared.delays.pod_start).await;
     }
-    write_status(&world, &pod, running(&pod, goal)).await
+    write_status(&shared, &pod, running(&pod, goal)).await
 }
 
-async fn write_status(world: &World, pod: &Pod, status: Value) -> Result<()> {
+async fn write_status(shared: &Shared, pod: &Pod, status: Value) -> Result<()> {
     let metadata = &pod.metadata;
     let statuses = Resource::PODS
         .subresource("status")
         .in_namespace(&metadata.namespace);
     let patch = json!({ "metadata": { "uid": metadata.uid }, "status": status });
     patiently(|| {
-        world
+        shared
             .client
             .patch::<IgnoredAny>(&statuses, &metadata.name, &patch)
     })
-    .await
-    .map(drop)
+    .await?;
+    Ok(())
 }
 
-fn is_mounted(world: &World, pod: &Pod, claim: &str) -> bool {
-    let informers = &world.informers;
+fn is_mounted(shared: &Shared, pod: &Pod, claim: &str) -> bool {
+    let informers = &shared.informers;
     let claim = informers
         .claims::<Claim>()
         .get(Some(&pod.metadata.namespace), claim);
@@ -160,7 +159,8 @@ fn is_mounted(world: &World, pod: &Pod, claim: &str) -> bool {
 }
 
 fn running(pod: &Pod, goal: Goal) -> Value {
-    let (now, ready) = (Timestamp::now(), goal == Goal::Ready);
+    let now = Timestamp::now();
+    let ready = goal == Goal::Ready;
     let scheduled = pod.scheduled().unwrap_or(now);
     let condition = |kind: &str, holds: bool, since: Timestamp| {
         let status = if holds { "True" } else { "False" };
@@ -179,5 +179,12 @@ fn running(pod: &Pod, goal: Goal) -> Value {
 }
 
 fn container_statuses(restarts: u32, state: Value) -> Value {
-    json!([{ "name": "app", "image": "app", "imageID": "", "ready": false, "restartCount": restarts, "state": state }])
+    json!([{
+        "name": "app",
+        "image": "app",
+        "imageID": "",
+        "ready": false,
+        "restartCount": restarts,
+        "state": state,
+    }])
 }

@@ -1,4 +1,5 @@
-//! The few fields that the simulator and the referee read. They share nothing with careen's own model.
+//! The few fields that the simulator and the referee read. They share nothing with careen's own
+//! model.
 
 use std::collections::BTreeMap;
 

@@ -124,7 +124,7 @@ impl Invocation<'_> {
             ClusterCommand::Schema => self.ui.out(&format!("{:#}", careen_cluster::schema())),
             ClusterCommand::Keep { folder } => {
                 self.stop
-                    .run_until_cancelled(careen_sandbox::keep(folder))
+                    .run_until_cancelled(careen_cluster::supervise(&folder))
                     .await
                     .transpose()?;
             }
@@ -249,11 +249,11 @@ impl Invocation<'_> {
 
     fn refuse(&self, file: &Path, Problems(problems): &Problems) -> Exit {
         self.ui.tell(problems.iter().map(|problem| {
-            let place = problem
-                .place
+            let position = problem
+                .position
                 .map(|at| format!(":{}:{}", at.line, at.column))
                 .unwrap_or_default();
-            format!("{}{place}: {problem}", name_of(file))
+            format!("{}{position}: {problem}", name_of(file))
         }));
         self.ui.result(&json!({ "problems": problems }), Vec::new);
         self.ui.error(&format!(

@@ -3,10 +3,11 @@
 use std::time::Duration;
 
 use anyhow::Result;
+use careen_bootstrap::{Binaries, Lookup};
 use careen_kube::ConnectOptions;
 use careen_plan::{Assumptions, Forecast, Limit, PodPolicy, RollRef, RollSpec, Selection, some_of};
 use careen_roll::Commands;
-use careen_sandbox::{App, Delays, Lookup, NodeSpec, Programs, Referee, Sandbox, Verdict};
+use careen_sandbox::{App, Delays, NodeSpec, Referee, Sandbox, Verdict};
 use serde_json::json;
 
 use super::Invocation;
@@ -102,7 +103,7 @@ impl Invocation<'_> {
                 .collect()
         });
         if flags.keep {
-            let kubectl = sandbox.programs().path("kubectl");
+            let kubectl = sandbox.binaries().path("kubectl");
             self.ui.tell([format!(
                 "The cluster runs until Ctrl-C. A kubectl is at {}.",
                 kubectl.display()
@@ -118,7 +119,7 @@ impl Invocation<'_> {
             folder: flags.programs.clone(),
             ..Lookup::new(&flags.kubernetes)
         };
-        let programs = Programs::find(&lookup, move |at| {
+        let binaries = Binaries::find(&lookup, move |at| {
             ui.busy(&format!("Fetching {}", at.what), at.done, at.total)
         })
         .await?;
@@ -127,7 +128,7 @@ impl Invocation<'_> {
             0,
             None,
         );
-        let sandbox = Sandbox::start(programs, DELAYS).await?;
+        let sandbox = Sandbox::start(binaries, DELAYS).await?;
 
         self.ui
             .busy("Adding six simulated nodes and a shop's apps", 0, None);

@@ -3,10 +3,11 @@
 use std::{io::BufWriter, path::Path, time::Duration};
 
 use anyhow::{Context, Result};
+use careen_bootstrap::Lookup;
 use careen_kube::{ConnectOptions, RateLimit};
 use careen_plan::{Command, Outcome, PodPolicy, RollSpec};
 use careen_roll::{Actor, Machines, Session};
-use careen_sandbox::{Delays, Lookup};
+use careen_sandbox::Delays;
 use jiff::Timestamp;
 use serde_json::json;
 

@@ -3,9 +3,9 @@
 use std::{path::PathBuf, sync::Arc, time::Duration};
 
 use anyhow::{Context, Result};
+use careen_bootstrap::Supervisor;
 use careen_cluster::{Clusters, Event, Key, Providers, Setup};
 use careen_kube::Client;
-use careen_sandbox::Keeper;
 
 use super::Invocation;
 use crate::flags::{StateFlag, StoreKind};
@@ -17,7 +17,7 @@ type Observer = Arc<dyn Fn(Event) + Send + Sync>;
 
 pub(super) fn providers() -> Result<Providers> {
     let careen = std::env::current_exe().context("cannot find careen's own program")?;
-    Ok(Providers::new(Keeper {
+    Ok(Providers::new(Supervisor {
         program: careen,
         arguments: vec!["cluster".into(), "keep".into()],
     }))

@@ -258,10 +258,10 @@ pub(crate) struct DemoFlags {
     #[arg(long)]
     pub(crate) keep: bool,
     /// The version to run
-    #[arg(long, value_name = "VERSION", default_value = careen_sandbox::Lookup::DEFAULT_VERSION)]
+    #[arg(long, value_name = "VERSION", default_value = careen_bootstrap::Lookup::DEFAULT_VERSION)]
     pub(crate) kubernetes: String,
-    /// A folder with etcd, kubectl and the control plane's programs
-    #[arg(long, value_name = "DIR", env = careen_sandbox::Lookup::FOLDER_VARIABLE)]
+    /// A folder with etcd, kubectl and the control plane's binaries
+    #[arg(long, value_name = "DIR", env = careen_bootstrap::Lookup::FOLDER_VARIABLE)]
     pub(crate) programs: Option<PathBuf>,
 }
 

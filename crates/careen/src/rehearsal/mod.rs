@@ -5,9 +5,10 @@ mod likeness;
 use std::{collections::HashMap, time::Duration};
 
 use anyhow::{Result, bail};
+use careen_bootstrap::{Binaries, Lookup, Progress};
 use careen_kube::{Client, Resource, Selectors, patiently};
 use careen_plan::some_of;
-use careen_sandbox::{Delays, Foundation, Lookup, Programs, Progress, Sandbox, resource_of};
+use careen_sandbox::{ApiServer, Delays, Sandbox, resource_of};
 use futures::StreamExt;
 use serde::de::IgnoredAny;
 use serde_json::{Value, json};
@@ -24,7 +25,7 @@ const FARTHEST: u32 = 6;
 pub(crate) async fn programs(
     version: &str,
     report: impl Fn(Progress) + Clone + Send + Sync + 'static,
-) -> Result<Programs> {
+) -> Result<Binaries> {
     let minor = version
         .trim_start_matches('v')
         .strip_prefix("1.")
@@ -40,22 +41,22 @@ pub(crate) async fn programs(
     });
     for candidate in [minor].into_iter().chain(nearest) {
         let lookup = Lookup::new(&format!("1.{candidate}"));
-        if lookup.check().await.is_ok() {
-            return Ok(Programs::find(&lookup, report).await?);
+        if Binaries::check(&lookup).await.is_ok() {
+            return Ok(Binaries::find(&lookup, report).await?);
         }
     }
-    Ok(Programs::find(&Lookup::new(Lookup::DEFAULT_VERSION), report).await?)
+    Ok(Binaries::find(&Lookup::new(Lookup::DEFAULT_VERSION), report).await?)
 }
 
 /// `warn` hears of all in which the copy falls short.
 pub(crate) async fn stage(
-    programs: Programs,
+    programs: Binaries,
     likeness: Likeness,
     delays: Delays,
     warn: impl Fn(String),
 ) -> Result<Sandbox> {
-    let foundation = Foundation::start(programs).await?;
-    let (client, mut uids, mut refusals) = (foundation.client(), HashMap::new(), Vec::new());
+    let api_server = ApiServer::start(programs).await?;
+    let (client, mut uids, mut refusals) = (api_server.client(), HashMap::new(), Vec::new());
     let budgets = format!(
         "policy/{}",
         client
@@ -98,7 +99,7 @@ pub(crate) async fn stage(
             some_of(&refusals)
         ));
     }
-    let (sandbox, start) = (foundation.animate(delays).await?, Instant::now());
+    let (sandbox, start) = (api_server.start_controllers(delays).await?, Instant::now());
     while let Some(what) = unsettled(sandbox.client(), &budgets, likeness.attachments).await? {
         if start.elapsed() > TIME_TO_SETTLE {
             warn(format!(

@@ -3,7 +3,8 @@
 use std::{ffi::OsStr, fs, path::Path};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use careen_sandbox::{Foundation, Lookup, Programs};
+use careen_bootstrap::{Binaries, Lookup};
+use careen_sandbox::ApiServer;
 use serde_json::{Value, json};
 
 use crate::harness::{CAREEN, Pool, Running, STARTING, Tunnel, eventually, on_path, or_skip};
@@ -222,10 +223,10 @@ async fn v1_client_certificates_with_each_kind_of_key_and_a_pinned_server_certif
     };
     let server = {
         let _alone = STARTING.lock().await;
-        let programs = Programs::find(&Lookup::new(Lookup::DEFAULT_VERSION), |_| {})
+        let binaries = Binaries::find(&Lookup::new(Lookup::DEFAULT_VERSION), |_| {})
             .await
             .unwrap();
-        Foundation::start_after(programs, &trust_our_clients)
+        ApiServer::start_after(binaries, &trust_our_clients)
             .await
             .unwrap()
     };

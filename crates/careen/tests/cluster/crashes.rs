@@ -94,7 +94,7 @@ async fn sweep(lane: usize, aborts: bool) {
         let app = &verdict.apps["single"];
         // An abort may come before any node is closed, or any pod is surged.
         let (most, least) = (
-            (verdict.most_closed(), app.most_pods),
+            (verdict.most_cordoned(), app.most_pods),
             if aborts { (0, 1) } else { (1, 2) },
         );
         assert!(

@@ -1,7 +1,8 @@
 //! Beside Cluster API. The test stands in for its Machine controller.
 
+use careen_bootstrap::Lookup;
 use careen_kube::{Client, Resource};
-use careen_sandbox::{App, Lookup, NodeSpec};
+use careen_sandbox::{App, NodeSpec};
 use serde_json::{Value, json};
 
 use crate::harness::{Pool, eventually, new_sandbox, shared_sandbox};

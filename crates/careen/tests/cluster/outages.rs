@@ -1,7 +1,8 @@
 //! An API server that restarts, throttles or misbehaves is waited out.
 
+use careen_bootstrap::Lookup;
 use careen_kube::{Informers, Resource};
-use careen_sandbox::{App, Lookup};
+use careen_sandbox::App;
 use futures::future::join_all;
 use rustix::process::Signal;
 
@@ -214,7 +215,7 @@ async fn a_roll_keeps_its_promises_through_every_kind_of_fault() {
     let verdict = referee.finish().await.unwrap();
     assert_eq!(
         (
-            verdict.most_closed(),
+            verdict.most_cordoned(),
             ["single", "web", "db"].map(|app| verdict.apps[app].fewest_ready)
         ),
         (1, [1, 3, 2])

@@ -1,4 +1,5 @@
-use careen_sandbox::{App, Lookup};
+use careen_bootstrap::Lookup;
+use careen_sandbox::App;
 use serde_json::{Value, json};
 
 use crate::harness::{CAREEN, Pool, Running, items, never, new_sandbox, shared_sandbox};

@@ -100,7 +100,7 @@ async fn a_plugin_that_allows_one_node_out_never_gets_two() {
             .all(|pair| pair[0].replace("Pre", "Post") == pair[1] && pair[0] != pair[1]),
         "{hooks:?}"
     );
-    assert_eq!(referee.finish().await.unwrap().most_closed(), 1);
+    assert_eq!(referee.finish().await.unwrap().most_cordoned(), 1);
     pool.assert_as_new().await;
 }
 

@@ -77,7 +77,7 @@ fn start_demo(pool: &Pool, flags: &[&str]) -> Running {
         .arg("demo")
         .args(flags)
         .env("TMPDIR", pool.path("tmp"));
-    Running::start(command.env("CAREEN_PROGRAMS", shared_sandbox().programs().path("")))
+    Running::start(command.env("CAREEN_PROGRAMS", shared_sandbox().binaries().path("")))
 }
 
 /// The sandbox's folders, and the processes that work in them.

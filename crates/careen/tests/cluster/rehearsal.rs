@@ -1,6 +1,7 @@
 //! `snapshot`, `rehearse` and `--report`. A snapshot is of a whole cluster, so this has one of its own.
 
-use careen_sandbox::{App, Lookup};
+use careen_bootstrap::Lookup;
+use careen_sandbox::App;
 use serde_json::{Value, json};
 
 use crate::harness::{

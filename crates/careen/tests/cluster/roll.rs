@@ -45,7 +45,7 @@ async fn a_percentage_of_one_zone_is_out_at_a_time_and_each_node_is_empty_for_it
             .count()
     };
     let shapes: BTreeSet<_> = verdict
-        .closed
+        .cordoned
         .iter()
         .map(|closed| (of_zone(closed, 0), of_zone(closed, 1)))
         .collect();
@@ -201,7 +201,7 @@ async fn a_node_that_looks_blocked_goes_last_is_opened_again_and_alone_is_tried_
         .finish()
         .await
         .unwrap()
-        .closed
+        .cordoned
         .into_iter()
         .flatten()
         .collect();
@@ -239,7 +239,15 @@ async fn a_node_with_a_refused_or_held_pod_is_never_closed() {
         .says("--ignore-holds");
     assert_eq!(first.results(), ["leftOver", "leftOver", "done"]);
     assert_eq!(
-        Vec::from_iter(referee.finish().await.unwrap().closed.into_iter().flatten()),
+        Vec::from_iter(
+            referee
+                .finish()
+                .await
+                .unwrap()
+                .cordoned
+                .into_iter()
+                .flatten()
+        ),
         [pool.node(2)]
     );
     pool.roll("POOL --force --ignore-holds", Pool::NOTE)
@@ -286,7 +294,10 @@ async fn control_plane_nodes_go_only_when_asked_alone_and_while_the_others_are_h
     .await
     .exits(0);
     assert_eq!(
-        (pool.acted(), referee.finish().await.unwrap().most_closed()),
+        (
+            pool.acted(),
+            referee.finish().await.unwrap().most_cordoned()
+        ),
         (vec![0, 1, 1, 2, 0], 1)
     );
 }
@@ -331,7 +342,7 @@ async fn a_node_opens_only_with_a_new_boot_id_and_its_daemons_ready() {
 #[tokio::test]
 async fn a_replaced_node_keeps_its_place_until_a_successor_is_ready() {
     // Any new node may be a successor, so this one needs a cluster to itself.
-    let sandbox = crate::harness::new_sandbox(careen_sandbox::Lookup::DEFAULT_VERSION).await;
+    let sandbox = crate::harness::new_sandbox(careen_bootstrap::Lookup::DEFAULT_VERSION).await;
     let pool = Pool::on(&sandbox, "replace", "aa").await;
     let action = r#"echo "$CAREEN_NODE" >> acted; kubectl delete node "$CAREEN_NODE""#;
     let mut killed = pool.start_roll("N0 N1 --expect replacement", action);
@@ -435,7 +446,7 @@ async fn two_rolls_that_race_share_one_limit() {
     assert_eq!(
         (
             pool.acted().len(),
-            referee.finish().await.unwrap().most_closed()
+            referee.finish().await.unwrap().most_cordoned()
         ),
         (10, 2)
     );

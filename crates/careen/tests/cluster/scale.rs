@@ -2,9 +2,10 @@
 
 use std::fmt::Debug;
 
+use careen_bootstrap::Lookup;
 use careen_kube::{Informers, Resource, Selectors};
 use careen_plan::{Attachment, Budget, Claim, Kind, Lease, Node, Pod, Service, Volume, Workload};
-use careen_sandbox::{App, Lookup};
+use careen_sandbox::App;
 use jiff::Timestamp;
 use serde_json::json;
 

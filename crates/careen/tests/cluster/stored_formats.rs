@@ -2,8 +2,9 @@
 
 use std::process::Command;
 
+use careen_bootstrap::Lookup;
 use careen_kube::{Resource, Selectors};
-use careen_sandbox::{App, Lookup, Sandbox};
+use careen_sandbox::{App, Sandbox};
 use serde_json::{Value, json};
 
 use crate::harness::{CAREEN, Pool, Running, eventually, items, name_of, new_sandbox};

@@ -398,7 +398,7 @@ async fn the_deployment_is_scaled_down_meanwhile() {
 #[tokio::test]
 async fn after_kill_9_status_lists_the_pod_and_any_command_that_writes_reattaches_it() {
     // Every run settles the pods of the dead, wherever they are, so this one needs a cluster to itself.
-    let sandbox = crate::harness::new_sandbox(careen_sandbox::Lookup::DEFAULT_VERSION).await;
+    let sandbox = crate::harness::new_sandbox(careen_bootstrap::Lookup::DEFAULT_VERSION).await;
     let pool = Pool::on(&sandbox, "killed", "aa").await;
     releasing(&pool, pool.deploy_on(0, [slow(App::deployment("web", 1))])).await;
     let (original, referee) = (pool.pods().await.remove(0), pool.referee().await);

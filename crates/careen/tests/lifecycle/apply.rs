@@ -295,12 +295,12 @@ async fn a_node_that_does_not_drain_is_never_deleted() {
     );
 
     // As after a power cut: the next apply wakes it, with its data.
-    let (keeper, _) = place
+    let (supervisor, _) = place
         .processes()
         .into_iter()
         .find(|(_, line)| line.contains("cluster keep"))
         .unwrap();
-    kill_process(keeper, Signal::KILL).unwrap();
+    kill_process(supervisor, Signal::KILL).unwrap();
     eventually("its processes are gone", async || {
         place.processes().is_empty()
     })

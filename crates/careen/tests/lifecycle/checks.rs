@@ -15,7 +15,7 @@ async fn a_bad_spec_gets_all_its_problems_with_their_places_and_nothing_is_made(
     let refusal = place.run("cluster apply -f bad.yaml").await.exits(1);
     let refusal = refusal
         .says("bad.yaml:4:3: metadata.name: ")
-        .says("bad.yaml:6:3: spec.version: cannot get the programs of Kubernetes 1.90");
+        .says("bad.yaml:6:3: spec.version: cannot get the binaries of Kubernetes 1.90");
     let refusal = refusal
         .says("bad.yaml:7:3: spec.nodePols: unknown key; did you mean `nodePools`?")
         .says("has 4 problems");

@@ -273,7 +273,7 @@ async fn a_move_that_is_killed_at_any_write_leaves_one_owner_and_goes_on() {
                 .kubectl("get clusters,secrets,leases -n careen -o name")
                 .await
                 .stdout;
-            // The resource, its two Secrets, the head and the spec; or else only the deed.
+            // The resource, its two Secrets, the head and the spec; or else only the handoff token.
             assert_eq!(
                 (inside.lines().count(), has_password(&place, "state")),
                 (if is_pivoted { 5 } else { 1 }, !is_pivoted),

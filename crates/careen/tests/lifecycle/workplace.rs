@@ -5,8 +5,9 @@ use std::{
     process::Command,
 };
 
+use careen_bootstrap::{Binaries, Lookup};
 use careen_kube::{Client, ConnectOptions};
-use careen_sandbox::{App, Lookup, Programs, Referee};
+use careen_sandbox::{App, Referee};
 use serde_json::{Value, json};
 
 use crate::{
@@ -20,17 +21,17 @@ pub(crate) struct Workplace {
     kubectl: PathBuf,
     /// A network namespace for all its commands to run in.
     pub(crate) network: Option<PathBuf>,
-    /// The user's own folder of programs.
+    /// The user's own folder of binaries.
     pub(crate) programs: Option<PathBuf>,
 }
 
 impl Workplace {
-    /// With these versions' programs in the cache.
+    /// With these versions' binaries in the cache.
     pub(crate) async fn new(versions: &[&str]) -> Self {
         static FETCHING: tokio::sync::Mutex<()> = tokio::sync::Mutex::const_new(());
         let (_alone, mut kubectl) = (FETCHING.lock().await, PathBuf::new());
         for version in versions {
-            kubectl = Programs::find(&Lookup::new(version), |_| {})
+            kubectl = Binaries::find(&Lookup::new(version), |_| {})
                 .await
                 .unwrap()
                 .path("kubectl");

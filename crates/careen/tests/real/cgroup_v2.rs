@@ -4,7 +4,7 @@
 
 use std::{env, fs, net::SocketAddrV4, path::Path, process::Command};
 
-use careen_sandbox::{Keeper, Lookup, Machine, Network, Programs, Yard};
+use careen_bootstrap::{Binaries, HostSpec, Lookup, NamespaceHosts, Network, Supervisor};
 use serde_json::json;
 
 use crate::{
@@ -47,7 +47,7 @@ async fn boot_the_guest() {
         return;
     };
     let Some(bay) = Bay::take().await else { return };
-    let kubelet = Programs::find(&Lookup::for_trial_nodes(Lookup::DEFAULT_VERSION), |_| {})
+    let kubelet = Binaries::find(&Lookup::for_test_nodes(Lookup::DEFAULT_VERSION), |_| {})
         .await
         .unwrap()
         .path("kubelet");
@@ -90,33 +90,37 @@ async fn in_the_guest() {
         !before.contains("cpuset"),
         "stock systemd leaves cpuset off:\n{before}"
     );
-    let yard = open_yard().await;
-    assert_missing_controllers_are_named(&yard).await;
+    let namespaces = open_namespaces().await;
+    assert_missing_controllers_are_named(&namespaces).await;
 
-    boot(&yard).await.unwrap();
-    assert_controllers_and_limits(&yard).await;
+    boot(&namespaces).await.unwrap();
+    assert_controllers_and_limits(&namespaces).await;
     let boot_id = async || {
-        on(&yard, NODE, "cat /proc/sys/kernel/random/boot_id")
+        on(&namespaces, NODE, "cat /proc/sys/kernel/random/boot_id")
             .await
             .exits(0)
             .stdout
     };
     let first_boot = boot_id().await;
-    start_kubelet(&yard).await;
+    start_kubelet(&namespaces).await;
 
-    on(&yard, NODE, "install -D /bin/busybox /srv/image/busybox")
-        .await
-        .exits(0);
+    on(
+        &namespaces,
+        NODE,
+        "install -D /bin/busybox /srv/image/busybox",
+    )
+    .await
+    .exits(0);
     let sleeper = format!(
         "{RUN_CONTAINER} --detach --cgroup pods.slice:test:sleeper /srv/image sleeper /busybox sleep inf"
     );
-    on(&yard, NODE, &sleeper).await.exits(0);
-    assert_container_runs(&yard).await;
+    on(&namespaces, NODE, &sleeper).await.exits(0);
+    assert_container_runs(&namespaces).await;
 
     // Unless a unit is delegated, systemd stops all of it when the kernel kills one process for memory.
     let glutton = "/srv/image glutton /busybox dd if=/dev/zero of=/dev/null bs=64M count=1";
     on(
-        &yard,
+        &namespaces,
         NODE,
         &format!("{RUN_CONTAINER} --rm --cgroup pods.slice:test:glutton {glutton}"),
     )
@@ -125,34 +129,37 @@ async fn in_the_guest() {
 
     // A reload, and then the start of any unit, has systemd write its own view of the controllers again.
     outside("systemctl daemon-reload && systemd-run --quiet --scope true").await;
-    assert_controllers_and_limits(&yard).await;
-    assert_container_runs(&yard).await;
-    on(&yard, NODE, "systemctl is-active kubelet")
+    assert_controllers_and_limits(&namespaces).await;
+    assert_container_runs(&namespaces).await;
+    on(&namespaces, NODE, "systemctl is-active kubelet")
         .await
         .exits(0);
     assert_eq!(boot_id().await, first_boot);
 
-    let pid = || fs::read_to_string("/yard/machines/node/pid").ok();
+    let pid = || fs::read_to_string("/namespaces/machines/node/pid").ok();
     let first_pid = pid();
-    on(&yard, NODE, "systemctl reboot --force --force").await;
+    on(&namespaces, NODE, "systemctl reboot --force --force").await;
     eventually("it boots again", async || {
         assert!(
-            !yard.is_powered_off(NODE),
+            !namespaces.is_powered_off(NODE),
             "{:?}",
-            fs::read_to_string("/yard/machines/node/boot.log")
+            fs::read_to_string("/namespaces/machines/node/boot.log")
         );
         pid().is_some() && pid() != first_pid
     })
     .await;
-    boot(&yard).await.unwrap();
-    assert_controllers_and_limits(&yard).await;
+    boot(&namespaces).await.unwrap();
+    assert_controllers_and_limits(&namespaces).await;
 
-    yard.dissolve().await.unwrap();
+    namespaces.delete().await.unwrap();
     assert_eq!(cgroups_and_units().await, before);
 }
 
-async fn open_yard() -> Yard {
-    let (yard, gateway) = (Yard::at("/yard".into()), [10, 77, 0, 1].into());
+async fn open_namespaces() -> NamespaceHosts {
+    let (namespaces, gateway) = (
+        NamespaceHosts::at("/namespaces".into()),
+        [10, 77, 0, 1].into(),
+    );
     let target = SocketAddrV4::new(gateway, 1);
     let network = Network {
         bridge: "nodes".into(),
@@ -161,22 +168,23 @@ async fn open_yard() -> Yard {
         prefix: 24,
         target,
     };
-    let keeper = Keeper {
+    let supervisor = Supervisor {
         program: "/usr/local/bin/careen".into(),
         arguments: vec!["cluster".into(), "keep".into()],
     };
-    yard.open(network, &keeper).await.unwrap();
-    yard
+    namespaces.open(network, &supervisor).await.unwrap();
+    namespaces
 }
 
-async fn boot(yard: &Yard) -> careen_sandbox::Result<()> {
-    let machine = Machine {
+async fn boot(namespaces: &NamespaceHosts) -> careen_bootstrap::Result<()> {
+    let machine = HostSpec {
         name: NODE.into(),
         address: [10, 77, 0, 11].into(),
         cpus: 2,
         gibibytes: 1,
     };
-    yard.boot(&machine, Path::new("/tree"), Path::new("/shared"))
+    namespaces
+        .boot(&machine, Path::new("/tree"), Path::new("/shared"))
         .await
 }
 
@@ -195,19 +203,19 @@ async fn cgroups_and_units() -> String {
 }
 
 /// With no systemd to ask, nobody turns cpuset on. Programs tell by this folder whether systemd runs.
-async fn assert_missing_controllers_are_named(yard: &Yard) {
+async fn assert_missing_controllers_are_named(namespaces: &NamespaceHosts) {
     outside("mv /run/systemd/system /run/systemd/hidden").await;
-    let error = boot(yard).await.unwrap_err().to_string();
+    let error = boot(namespaces).await.unwrap_err().to_string();
     assert!(
         error.contains("cgroup.subtree_control lacks") && error.contains("cpuset"),
         "{error}"
     );
-    yard.remove(NODE).await.unwrap();
+    namespaces.remove(NODE).await.unwrap();
     outside("mv /run/systemd/hidden /run/systemd/system").await;
 }
 
 /// With no API server. It makes the groups of the QoS classes only after it has found all the controllers that it needs.
-async fn start_kubelet(yard: &Yard) {
+async fn start_kubelet(namespaces: &NamespaceHosts) {
     let config = json!({
         "apiVersion": "kubelet.config.k8s.io/v1beta1", "kind": "KubeletConfiguration", "cgroupDriver": "systemd",
         "enableServer": false, "authentication": { "webhook": { "enabled": false } },
@@ -215,17 +223,17 @@ async fn start_kubelet(yard: &Yard) {
     });
     fs::write("/shared/kubelet.json", config.to_string()).unwrap();
     let start = "systemd-run --unit=kubelet /var/cache/careen/kubelet --config /var/cache/careen/kubelet.json";
-    on(yard, NODE, start).await.exits(0);
+    on(namespaces, NODE, start).await.exits(0);
     eventually("the kubelet has made its control groups", async || {
         on(
-            yard,
+            namespaces,
             NODE,
             "systemctl is-active kubelet || { journalctl --unit=kubelet; exit 1; }",
         )
         .await
         .exits(0);
         on(
-            yard,
+            namespaces,
             NODE,
             "test -d /sys/fs/cgroup/kubepods.slice/kubepods-besteffort.slice",
         )
@@ -236,9 +244,9 @@ async fn start_kubelet(yard: &Yard) {
     .await;
 }
 
-async fn assert_controllers_and_limits(yard: &Yard) {
+async fn assert_controllers_and_limits(namespaces: &NamespaceHosts) {
     let root = on(
-        yard,
+        namespaces,
         NODE,
         "cd /sys/fs/cgroup && cat cgroup.controllers cpu.max memory.max",
     )
@@ -254,20 +262,20 @@ async fn assert_controllers_and_limits(yard: &Yard) {
             .stdout,
         "max\n"
     );
-    on(yard, NODE, "systemctl is-active containerd")
+    on(namespaces, NODE, "systemctl is-active containerd")
         .await
         .exits(0);
 }
 
-async fn assert_container_runs(yard: &Yard) {
-    on(yard, NODE, "ctr tasks list")
+async fn assert_container_runs(namespaces: &NamespaceHosts) {
+    on(namespaces, NODE, "ctr tasks list")
         .await
         .exits(0)
         .says("RUNNING");
     let script =
         "cd /sys/fs/cgroup/pods.slice/test-sleeper.scope && cat cgroup.controllers memory.max";
     assert_eq!(
-        on(yard, NODE, script).await.exits(0).stdout,
+        on(namespaces, NODE, script).await.exits(0).stdout,
         format!("cpuset cpu io memory pids\n{}\n", 32 << 20)
     );
 }

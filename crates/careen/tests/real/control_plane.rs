@@ -42,8 +42,8 @@ async fn a_member_and_a_load_balancer_lose_power_and_are_replaced() {
     let pools = json!([{ "type": "LoadBalancer", "replicas": 2 }, { "type": "ControlPlane", "replicas": 3 }]);
     let spec = json!({ "version": "1.34", "provider": "local", "network": { "loadBalancerVip": VIP, "loadBalancerMac": MAC }, "nodePools": pools });
     rig.create(&spec).await;
-    let (yard, members, balancers) = (
-        rig.yard().await,
+    let (namespaces, members, balancers) = (
+        rig.namespaces().await,
         rig.names("control-plane").await,
         rig.names("load-balancer").await,
     );
@@ -61,7 +61,7 @@ async fn a_member_and_a_load_balancer_lose_power_and_are_replaced() {
             .stdout
             .contains(VIP),
     );
-    power_off(&yard, &balancers[holder]).await;
+    power_off(&namespaces, &balancers[holder]).await;
     eventually("the other one has taken over", async || {
         can_write(&rig).await
     })
@@ -70,7 +70,7 @@ async fn a_member_and_a_load_balancer_lose_power_and_are_replaced() {
         .await
         .says(VIP);
 
-    power_off(&yard, &members[0]).await;
+    power_off(&namespaces, &members[0]).await;
     eventually("the two that are left answer", async || {
         can_write(&rig).await
     })
@@ -104,11 +104,11 @@ async fn a_member_and_a_load_balancer_lose_power_and_are_replaced() {
 
     // The last resorts: no load balancer is left, and then no quorum.
     for balancer in rig.names("load-balancer").await {
-        power_off(&yard, &balancer).await;
+        power_off(&namespaces, &balancer).await;
     }
     rig.apply(&spec).await.exits(0);
     for member in &now[1..] {
-        power_off(&yard, member).await;
+        power_off(&namespaces, member).await;
     }
     rig.run("cluster restore dev backup.tar --yes")
         .await

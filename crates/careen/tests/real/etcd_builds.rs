@@ -7,7 +7,7 @@ use std::{
     process::Command,
 };
 
-use careen_sandbox::Lookup;
+use careen_bootstrap::Lookup;
 
 use crate::programs::{on_path, or_skip};
 
@@ -49,11 +49,11 @@ fn build(version: &str) -> PathBuf {
     folder
 }
 
-/// Fills a folder of programs: 1.33 with conda-forge's etcd 3.4, 1.34 with etcd 3.6, and the 3.5 that lies between.
+/// Fills a folder of binaries: 1.33 with conda-forge's etcd 3.4, 1.34 with etcd 3.6, and the 3.5 that lies between.
 /// `None` without Go.
 pub(crate) fn programs_with_etcd_3_6(folder: &Path) -> Option<PathBuf> {
     or_skip("go", on_path("go"))?;
-    let (conda, newest) = (Lookup::for_trial_nodes("").cache, build("3.6.18"));
+    let (conda, newest) = (Lookup::for_test_nodes("").cache, build("3.6.18"));
     fs::create_dir_all(folder.join("1.34")).unwrap();
     symlink(conda.join("1.33"), folder.join("1.33")).unwrap();
     symlink(build("3.5.37"), folder.join("etcd-3.5")).unwrap();

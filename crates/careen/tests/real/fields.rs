@@ -59,7 +59,7 @@ async fn beside_the_nodes(rig: &Rig, program: impl AsRef<std::ffi::OsStr>) -> Co
     command
         .arg(format!(
             "--net={}",
-            rig.yard().await.network_namespace().display()
+            rig.namespaces().await.network_namespace().display()
         ))
         .arg(program);
     command
@@ -211,7 +211,7 @@ async fn networks_keys_images_and_drivers_take_effect_in_two_clusters_side_by_si
 
     // To the second cluster, the first one's network is the machine's own, with a bridge to join.
     let mut second = bay.rig(&["1.34"]).await;
-    second.network = Some(rig.yard().await.network_namespace());
+    second.network = Some(rig.namespaces().await.network_namespace());
     Running::start(
         second
             .command("ip")

@@ -2,7 +2,7 @@
 
 use std::{net::SocketAddrV4, path::PathBuf};
 
-use careen_sandbox::{Keeper, Machine, Network, Yard};
+use careen_bootstrap::{HostSpec, NamespaceHosts, Network, Supervisor};
 
 use crate::{
     eventually,
@@ -15,7 +15,7 @@ pub(crate) const HOSTS: [&str; 4] = ["one", "two", "three", "four"];
 /// Hosts with a user who may sudo. The way to `two` is through `one`.
 pub(crate) struct Hosts {
     pub(crate) rig: Rig,
-    pub(crate) yard: Yard,
+    pub(crate) namespaces: NamespaceHosts,
     folder: tempfile::TempDir,
 }
 
@@ -27,14 +27,19 @@ impl Drop for Hosts {
                 .build()
                 .unwrap()
         };
-        std::thread::scope(|scope| drop(scope.spawn(|| runtime().block_on(self.yard.dissolve()))));
+        std::thread::scope(|scope| {
+            drop(scope.spawn(|| runtime().block_on(self.namespaces.delete())))
+        });
     }
 }
 
 impl Hosts {
     pub(crate) async fn boot(bay: &Bay, versions: &[&str], count: usize) -> Self {
         let (mut rig, folder) = (bay.rig(versions).await, tempfile::tempdir().unwrap());
-        let (yard, gateway) = (Yard::at(folder.path().join("hosts")), [10, 66, 0, 1].into());
+        let (namespaces, gateway) = (
+            NamespaceHosts::at(folder.path().join("hosts")),
+            [10, 66, 0, 1].into(),
+        );
         let network = Network {
             bridge: "lan".into(),
             is_private: true,
@@ -42,22 +47,29 @@ impl Hosts {
             prefix: 24,
             target: SocketAddrV4::new(gateway, 1),
         };
-        let keeper = Keeper {
+        let supervisor = Supervisor {
             program: PathBuf::from(CAREEN),
             arguments: vec!["cluster".into(), "keep".into()],
         };
-        yard.open(network, &keeper).await.unwrap();
-        rig.network = Some(yard.network_namespace());
-        let (key, this) = (make_key(&rig, "key"), Self { rig, yard, folder });
+        namespaces.open(network, &supervisor).await.unwrap();
+        rig.network = Some(namespaces.network_namespace());
+        let (key, this) = (
+            make_key(&rig, "key"),
+            Self {
+                rig,
+                namespaces,
+                folder,
+            },
+        );
         let (mut config, mut known) = (String::from("Host two\nProxyJump one\n"), String::new());
         for (name, number) in HOSTS.into_iter().zip(11..).take(count) {
-            let machine = Machine {
+            let machine = HostSpec {
                 name: name.into(),
                 address: [10, 66, 0, number].into(),
                 cpus: 2,
                 gibibytes: 4,
             };
-            this.yard
+            this.namespaces
                 .boot(&machine, &bay.tree, &this.folder.path().join(name))
                 .await
                 .unwrap();
@@ -82,7 +94,7 @@ impl Hosts {
     }
 
     pub(crate) async fn on(&self, host: &str, script: &str) -> Finished {
-        on(&self.yard, host, script).await
+        on(&self.namespaces, host, script).await
     }
 
     /// Boots a host that has lost power.
@@ -102,7 +114,7 @@ impl Hosts {
     }
 
     pub(crate) async fn succeeds(&self, host: &str, script: &str) -> bool {
-        let Ok(mut shell) = self.yard.shell(host) else {
+        let Ok(mut shell) = self.namespaces.shell(host) else {
             return false;
         };
         shell

@@ -41,8 +41,8 @@ async fn workers_reboot_once_and_no_request_is_lost() {
     let spec = json!({ "version": "1.34", "provider": "local", "nodePools": [{ "type": "ControlPlane" }, { "replicas": 2, "size": "1x2" }] });
     rig.create(&spec).await;
     rig.apply(&spec).await.exits(0).says("is as its spec says");
-    let (yard, workers, status) = (
-        rig.yard().await,
+    let (namespaces, workers, status) = (
+        rig.namespaces().await,
         rig.names("linux").await,
         rig.status().await,
     );
@@ -66,7 +66,10 @@ async fn workers_reboot_once_and_no_request_is_lost() {
     // The gateway is all that lies beyond the nodes, and it leads nowhere.
     let mut routes = rig.command("nsenter");
     routes
-        .arg(format!("--net={}", yard.network_namespace().display()))
+        .arg(format!(
+            "--net={}",
+            namespaces.network_namespace().display()
+        ))
         .args(["ip", "route"]);
     assert_eq!(
         String::from_utf8(routes.output().unwrap().stdout)
@@ -116,7 +119,7 @@ async fn workers_reboot_once_and_no_request_is_lost() {
     );
     for worker in &workers {
         assert_eq!(
-            on(&yard, worker, "cat /reboots").await.stdout,
+            on(&namespaces, worker, "cat /reboots").await.stdout,
             "$$ $(HOME)\n"
         );
     }
@@ -144,7 +147,7 @@ async fn workers_reboot_once_and_no_request_is_lost() {
     assert_eq!(
         workers
             .iter()
-            .filter(|worker| yard.is_powered_off(worker))
+            .filter(|worker| namespaces.is_powered_off(worker))
             .count(),
         1
     );

@@ -5,7 +5,7 @@ use std::{
     process::Command,
 };
 
-use careen_sandbox::{Lookup, Programs, Yard};
+use careen_bootstrap::{Binaries, Lookup, NamespaceHosts};
 use serde_json::{Value, json};
 use tokio::sync::{Mutex, MutexGuard};
 use xtask::traffic::{self, Traffic};
@@ -34,23 +34,23 @@ impl Bay {
         )?;
         let _alone = ALONE.lock().await;
         let tree =
-            careen_sandbox::base_tree(&Lookup::new("").cache.with_file_name("local"), |_| {})
+            careen_bootstrap::base_tree(&Lookup::new("").cache.with_file_name("local"), |_| {})
                 .await
                 .unwrap();
         Some(Self { tree, _alone })
     }
 
-    /// With these versions' programs in the cache.
+    /// With these versions' binaries in the cache.
     pub(crate) async fn rig(&self, versions: &[&str]) -> Rig {
         let mut kubectl = PathBuf::new();
         for version in versions {
-            kubectl = Programs::find(&Lookup::for_trial_nodes(version), |_| {})
+            kubectl = Binaries::find(&Lookup::for_test_nodes(version), |_| {})
                 .await
                 .unwrap()
                 .path("kubectl");
         }
         let mut workplace = Workplace::with_kubectl(kubectl);
-        workplace.programs = Some(Lookup::for_trial_nodes("").cache);
+        workplace.programs = Some(Lookup::for_test_nodes("").cache);
         Rig(workplace)
     }
 }
@@ -82,16 +82,16 @@ impl Drop for Rig {
 }
 
 impl Rig {
-    pub(crate) async fn yard(&self) -> Yard {
+    pub(crate) async fn namespaces(&self) -> NamespaceHosts {
         let mut folders = fs::read_dir(self.path("state"))
             .unwrap()
             .map(|entry| entry.unwrap().path().join("local"));
-        Yard::at(folders.find(|folder| folder.exists()).unwrap())
+        NamespaceHosts::at(folders.find(|folder| folder.exists()).unwrap())
     }
 
     /// Runs a script on a machine of `local`.
     pub(crate) async fn on(&self, machine: &str, script: &str) -> Finished {
-        on(&self.yard().await, machine, script).await
+        on(&self.namespaces().await, machine, script).await
     }
 
     pub(crate) async fn machines(&self, pool: &str) -> Vec<Value> {
@@ -180,16 +180,16 @@ impl Rig {
     }
 }
 
-pub(crate) async fn on(yard: &Yard, machine: &str, script: &str) -> Finished {
-    Running::start(yard.shell(machine).unwrap().arg(script).as_std_mut())
+pub(crate) async fn on(namespaces: &NamespaceHosts, machine: &str, script: &str) -> Finished {
+    Running::start(namespaces.shell(machine).unwrap().arg(script).as_std_mut())
         .finish()
         .await
 }
 
 /// As a user would, and with no orderly shutdown.
-pub(crate) async fn power_off(yard: &Yard, machine: &str) {
-    on(yard, machine, "systemctl poweroff --force --force").await;
-    crate::eventually("it is off", async || yard.is_powered_off(machine)).await;
+pub(crate) async fn power_off(namespaces: &NamespaceHosts, machine: &str) {
+    on(namespaces, machine, "systemctl poweroff --force --force").await;
+    crate::eventually("it is off", async || namespaces.is_powered_off(machine)).await;
 }
 
 #[track_caller]

@@ -207,7 +207,7 @@ async fn members_that_a_restore_left_out_do_not_serve_when_they_return() {
     hosts.on("two", "mv /etcdctl /usr/local/bin").await.exits(0);
 
     for host in ["two", "three"] {
-        power_off(&hosts.yard, host).await;
+        power_off(&hosts.namespaces, host).await;
     }
     rig.run("cluster restore dev backup.tar --yes --skip-unreachable")
         .await

@@ -118,7 +118,7 @@ async fn a_cluster_on_used_hosts_works_and_comes_back_from_a_power_cut() {
         )
         .await
         .exits(0);
-    power_off(&hosts.yard, "one").await;
+    power_off(&hosts.namespaces, "one").await;
     hosts.power_on("one").await;
     eventually("its API is back", async || {
         rig.try_kubectl("get --raw /readyz").await.status == Some(0)

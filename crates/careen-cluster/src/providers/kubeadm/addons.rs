@@ -1,13 +1,19 @@
-//! What careen keeps inside the cluster: DNS and kube-proxy, kubeadm's ConfigMap, and the manifests of `cni` and `csi`.
+//! What careen keeps inside the cluster: DNS and kube-proxy, kubeadm's ConfigMap, and the manifests
+//! of `cni` and `csi`.
 
 use careen_kube::{Client, DeleteOptions, Resource, Selectors, patiently};
 use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 
-use super::{Host, Verb, config::COREFILE, images::REPOSITORY, software::programs_of};
-use crate::{Problem, Result, Secret, Spec, Version, error::Doing};
+use super::{
+    command::HostCommand, config::COREFILE, host::Host, images::REPOSITORY, software::binaries_of,
+};
+use crate::{
+    error::{Doing, Result},
+    spec::{Problem, Secret, Spec, Version},
+};
 
-/// A member fetches these itself.
+/// The field, name and URL of each manifest that a spec can name. A member downloads it.
 const KNOWN: [(&str, &str, &str); 3] = [
     (
         "network.cni",
@@ -76,29 +82,27 @@ pub(super) fn review(spec: &Spec) -> Vec<Problem> {
 
 pub(super) async fn apply(spec: &Spec, member: &dyn Host, server: &str) -> Result<()> {
     for (field, name, manifest) in wanted(spec) {
-        let verb = match manifest {
-            Some(manifest) => Verb::ApplyManifest {
+        let command = match manifest {
+            Some(manifest) => HostCommand::ApplyManifest {
                 server,
                 text: manifest.expose(),
             },
-            None => Verb::ApplyUrl {
+            None => HostCommand::ApplyUrl {
                 server,
                 url: url_of(field, name).unwrap_or_default(),
             },
         };
-        member.run(verb).await?;
+        member.run(command).await?;
     }
     Ok(())
 }
 
 pub(super) async fn set_up_dns(api: &Client) -> Result<()> {
-    let (maps, pods) = (
-        Resource::CONFIG_MAPS.in_namespace("kube-system"),
-        Resource::PODS.in_namespace("kube-system"),
-    );
+    let maps = Resource::CONFIG_MAPS.in_namespace("kube-system");
+    let pods = Resource::PODS.in_namespace("kube-system");
     let patch = json!({ "data": { "Corefile": COREFILE } });
     patiently(|| api.patch::<IgnoredAny>(&maps, "coredns", &patch)).await?;
-    // One that has started already would crash on the old text until the kubelet brought the new.
+    // A pod that has started already would crash on the old Corefile until the kubelet updates it.
     for pod in api
         .list::<Value>(&pods, &Selectors::default().labels("k8s-app=kube-dns"))
         .await?
@@ -114,18 +118,16 @@ pub(super) async fn set_up_dns(api: &Client) -> Result<()> {
     Ok(())
 }
 
-/// Brings kube-proxy, CoreDNS and kubeadm's ConfigMap to the members' version. A restore can take them back to an
-/// earlier one, whose images the nodes no longer have.
+/// Brings kube-proxy, CoreDNS and kubeadm's ConfigMap to the members' version. A restore can take
+/// them back to an earlier one, whose images the nodes no longer have.
 pub(super) async fn follow(api: &Client, version: Version) -> Result<()> {
-    let tags = programs_of(version).await?.image_tags()?;
+    let tags = binaries_of(version).await?.image_tags()?;
     for (resource, name) in [
         (Resource::DAEMON_SETS, "kube-proxy"),
         (Resource::DEPLOYMENTS, "coredns"),
     ] {
-        let (resource, ours) = (
-            resource.in_namespace("kube-system"),
-            format!("{REPOSITORY}/{name}:"),
-        );
+        let resource = resource.in_namespace("kube-system");
+        let ours = format!("{REPOSITORY}/{name}:");
         // The user may have removed it, or given it another image.
         let (Some(tag), Some(_)) = (
             tags.get(name),
@@ -143,15 +145,13 @@ pub(super) async fn follow(api: &Client, version: Version) -> Result<()> {
         };
         patiently(|| api.update(&resource, name, set_image)).await?;
     }
-    tell_kubeadm(api, "/kubernetesVersion", &version.to_string()).await
+    set_kubeadm_config(api, "/kubernetesVersion", &version.to_string()).await
 }
 
 /// Sets a field of the configuration from which kubeadm makes a new member's manifests.
-pub(super) async fn tell_kubeadm(api: &Client, pointer: &str, value: &str) -> Result<()> {
-    let (maps, name) = (
-        Resource::CONFIG_MAPS.in_namespace("kube-system"),
-        "kubeadm-config",
-    );
+pub(super) async fn set_kubeadm_config(api: &Client, pointer: &str, value: &str) -> Result<()> {
+    let maps = Resource::CONFIG_MAPS.in_namespace("kube-system");
+    let name = "kubeadm-config";
     let map: Value = patiently(|| api.get(&maps, name)).await?;
     let text = map["data"]["ClusterConfiguration"]
         .as_str()
@@ -167,7 +167,6 @@ pub(super) async fn tell_kubeadm(api: &Client, pointer: &str, value: &str) -> Re
     *field = value.into();
     let text = serde_saphyr::to_string(&config).doing("write kubeadm's ConfigMap")?;
     let patch = json!({ "data": { "ClusterConfiguration": text } });
-    Ok(patiently(|| api.patch::<IgnoredAny>(&maps, name, &patch))
-        .await
-        .map(drop)?)
+    patiently(|| api.patch::<IgnoredAny>(&maps, name, &patch)).await?;
+    Ok(())
 }

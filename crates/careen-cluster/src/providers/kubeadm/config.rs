@@ -4,14 +4,24 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use semver::Version as EtcdVersion;
 use serde_json::{Value, json};
 
-use super::{API_PORT, Endpoint, Facts, files::File, images::REPOSITORY, software::etcd_tag};
-use crate::{ProviderName, Result, Role, Spec, Version, record::Machine};
+use super::{
+    archive::File,
+    endpoint::{API_PORT, Endpoint},
+    facts::Facts,
+    images::REPOSITORY,
+    software::etcd_tag,
+};
+use crate::{
+    error::Result,
+    machine::Machine,
+    spec::{ProviderName, Role, Spec, Version},
+};
 
 const KUBEADM: &str = "kubeadm.k8s.io/v1beta4";
 const PATCHES: &str = "/etc/careen/patches";
 const DISCOVERY: &str = "/etc/careen/discovery.yaml";
 
-/// kubeadm's own has options that an older CoreDNS refuses.
+/// kubeadm's own Corefile has options that an older CoreDNS refuses.
 pub(super) const COREFILE: &str = ".:53 {
     errors
     health {
@@ -30,8 +40,8 @@ pub(super) const COREFILE: &str = ".:53 {
 }
 ";
 
-/// kubeadm probes `/livez` and `/readyz`, which an older etcd lacks. Its plain `/health` fails on a full quota or a lost
-/// quorum, so as a liveness probe it would have etcd killed during the repair.
+/// kubeadm probes `/livez` and `/readyz`, which an older etcd lacks. Its plain `/health` fails on a
+/// full quota or a lost quorum, so as a liveness probe it would have etcd killed during the repair.
 fn etcd_patch(version: &EtcdVersion) -> Value {
     let alive = match (version.minor, version.patch) {
         (4, 29..) | (5, 11..) | (6.., _) => return json!({}),
@@ -40,7 +50,12 @@ fn etcd_patch(version: &EtcdVersion) -> Value {
         _ => json!({ "httpGet": null, "tcpSocket": { "host": "127.0.0.1", "port": 2381 } }),
     };
     let ready = json!({ "httpGet": { "path": "/health?exclude=NOSPACE" } });
-    let etcd = json!({ "name": "etcd", "livenessProbe": alive, "startupProbe": alive, "readinessProbe": ready });
+    let etcd = json!({
+        "name": "etcd",
+        "livenessProbe": alive,
+        "startupProbe": alive,
+        "readinessProbe": ready,
+    });
     json!({ "spec": { "containers": [etcd] } })
 }
 
@@ -75,10 +90,13 @@ fn registration(spec: &Spec, machine: &Machine, facts: &Facts) -> Result<Value> 
     Ok(json!({
         "name": machine.name,
         "criSocket": "unix:///run/containerd/containerd.sock",
-        "taints": machine.marks().taints,
+        "taints": machine.node_settings().taints,
         "imagePullPolicy": "Never",
         "ignorePreflightErrors": ignored,
-        "kubeletExtraArgs": Vec::from_iter(flags.into_iter().map(|(name, value)| json!({ "name": name, "value": value }))),
+        "kubeletExtraArgs": Vec::from_iter(flags.into_iter().map(|(name, value)| json!({
+            "name": name,
+            "value": value,
+        }))),
     }))
 }
 
@@ -104,17 +122,37 @@ pub(super) fn init(
         "controlPlaneEndpoint": format!("{}:{API_PORT}", endpoint.address),
         "encryptionAlgorithm": "ECDSA-P256",
         "apiServer": { "certSANs": ["127.0.0.1", "localhost"] },
-        // With the built-in network careen gives out the ranges, so that the routes are there before the node is.
-        "controllerManager": { "extraArgs": [{ "name": "allocate-node-cidrs", "value": (!network.is_built_in()).to_string() }] },
+        // With the built-in network careen gives out the ranges, so that the routes are there
+        // before the node is.
+        "controllerManager": {
+            "extraArgs": [{
+                "name": "allocate-node-cidrs",
+                "value": (!network.is_built_in()).to_string(),
+            }],
+        },
         "etcd": { "local": { "imageTag": etcd_tag(etcd) } },
-        "networking": { "podSubnet": network.pod_cidr.trunc(), "serviceSubnet": network.cluster_cidr.trunc() },
+        "networking": {
+            "podSubnet": network.pod_cidr.trunc(),
+            "serviceSubnet": network.cluster_cidr.trunc(),
+        },
     });
-    let mut kubelet = json!({ "apiVersion": "kubelet.config.k8s.io/v1beta1", "kind": "KubeletConfiguration", "cgroupDriver": "systemd" });
-    let mut proxy = json!({ "apiVersion": "kubeproxy.config.k8s.io/v1alpha1", "kind": "KubeProxyConfiguration" });
+    let mut kubelet = json!({
+        "apiVersion": "kubelet.config.k8s.io/v1beta1",
+        "kind": "KubeletConfiguration",
+        "cgroupDriver": "systemd",
+    });
+    let mut proxy = json!({
+        "apiVersion": "kubeproxy.config.k8s.io/v1alpha1",
+        "kind": "KubeProxyConfiguration",
+    });
     if spec.provider == ProviderName::Local {
         // The disk is the whole machine's.
         kubelet["imageGCHighThresholdPercent"] = 100.into();
-        kubelet["evictionHard"] = json!({ "nodefs.available": "0%", "nodefs.inodesFree": "0%", "imagefs.available": "0%" });
+        kubelet["evictionHard"] = json!({
+            "nodefs.available": "0%",
+            "nodefs.inodesFree": "0%",
+            "imagefs.available": "0%",
+        });
     }
     if facts.is_in_container() {
         proxy["conntrack"] = json!({ "maxPerCore": 0 });
@@ -142,15 +180,23 @@ pub(super) fn join(
             json!({ "localAPIEndpoint": { "advertiseAddress": machine.place()?.address } });
     }
     let server = format!("https://{}:{API_PORT}", endpoint.address);
-    let cluster = json!({ "server": server, "certificate-authority-data": BASE64_STANDARD.encode(authority) });
-    let discovery = json!({ "apiVersion": "v1", "kind": "Config", "clusters": [{ "name": "", "cluster": cluster }] });
+    let cluster = json!({
+        "server": server,
+        "certificate-authority-data": BASE64_STANDARD.encode(authority),
+    });
+    let discovery = json!({
+        "apiVersion": "v1",
+        "kind": "Config",
+        "clusters": [{ "name": "", "cluster": cluster }],
+    });
     Ok(documents(&[join], etcd)
         .into_iter()
         .chain([File::new(DISCOVERY, discovery)])
         .collect())
 }
 
-/// etcd has been upgraded already. The job that kubeadm would try needs a node that is open, and the reconciler has checked more.
+/// etcd has been upgraded already. The job that kubeadm would try needs a node that is open, and
+/// the reconciler has checked more.
 pub(super) fn upgrade(version: Version) -> String {
     let node = json!({
         "etcdUpgrade": false, "imagePullPolicy": "Never", "patches": { "directory": PATCHES },

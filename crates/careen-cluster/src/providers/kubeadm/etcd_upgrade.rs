@@ -1,17 +1,27 @@
-//! Which etcd the members run, and their way to a newer one.
+//! Finds out which etcd the members run, and upgrades it.
 
+use careen_bootstrap::Etcd;
 use careen_kube::Client;
-use careen_sandbox::Etcd;
 use futures::future::try_join_all;
 use semver::Version as EtcdVersion;
 use serde::Deserialize;
 
 use super::{
-    Crew, Facts, Verb, addons, config, files, persist,
+    addons,
+    archive::pack,
+    bootstrapper::Bootstrapper,
+    command::HostCommand,
+    config,
+    facts::Facts,
     releases::{Release, etcd_steps},
-    software::{Software, etcd_tag, find_etcd, programs_of},
+    retry::retry,
+    software::{Software, binaries_of, etcd_tag, find_etcd},
 };
-use crate::{Error, Result, Version, error::Doing, record::Machine};
+use crate::{
+    error::{Doing, Error, Result},
+    machine::Machine,
+    spec::Version,
+};
 
 /// What a member answers at `/version`.
 #[derive(Deserialize)]
@@ -21,20 +31,20 @@ struct Versions {
     etcdcluster: String,
 }
 
-/// Whether its tag is true, and no probe is the plain `/health`.
-fn is_sound(manifest: &str, running: &EtcdVersion) -> bool {
+/// Whether the image tag names the running version, and no probe is the plain `/health`.
+fn is_manifest_current(manifest: &str, running: &EtcdVersion) -> bool {
     let tag = format!("/etcd:{}", etcd_tag(running));
     manifest.lines().any(|line| line.ends_with(&tag))
         && !manifest.lines().any(|line| line.trim() == "path: /health")
 }
 
-impl Crew<'_> {
+impl Bootstrapper<'_> {
     async fn versions_of(&self, member: &Machine) -> Result<Versions> {
-        serde_json::from_str(&self.host(member).run(Verb::EtcdVersion).await?)
+        serde_json::from_str(&self.host(member).run(HostCommand::EtcdVersion).await?)
             .doing("read etcd's version")
     }
 
-    /// It is asked of etcd itself, because an image's tag proves nothing.
+    /// Asks etcd itself, because an image's tag proves nothing.
     pub(super) async fn etcd_version_of(&self, member: &Machine) -> Result<EtcdVersion> {
         self.versions_of(member)
             .await?
@@ -43,16 +53,17 @@ impl Crew<'_> {
             .doing("read etcd's version")
     }
 
-    /// The oldest of the members', or `None` before there are any.
+    /// Returns the oldest version among the members, or `None` before there are any.
     pub(super) async fn running_etcd(&self) -> Result<Option<EtcdVersion>> {
         let members = self.members();
         let versions = members
             .iter()
-            .map(|member| persist(async || self.etcd_version_of(member).await));
+            .map(|member| retry(async || self.etcd_version_of(member).await));
         Ok(try_join_all(versions).await?.into_iter().min())
     }
 
-    /// To the etcd that comes with `version`. This goes before Kubernetes, which may need it.
+    /// Upgrades to the etcd that comes with `version`. This precedes the upgrade of Kubernetes,
+    /// which may need it.
     pub(super) async fn upgrade_etcd(
         &self,
         api: &Client,
@@ -62,9 +73,9 @@ impl Crew<'_> {
         let Some(running) = self.running_etcd().await? else {
             return Ok(());
         };
-        // No member is touched until the whole way is known to be open.
+        // No member is touched until every step is known to be possible.
         let mut steps = Vec::new();
-        for step in etcd_steps(&running, &programs_of(version).await?.etcd()?.version) {
+        for step in etcd_steps(&running, &binaries_of(version).await?.etcd()?.version) {
             for member in self.members() {
                 Release::of(member.version)
                     .and_then(|release| release.check_etcd(&step))
@@ -74,8 +85,8 @@ impl Crew<'_> {
         }
         for etcd in &steps {
             for member in self.members() {
-                if persist(async || self.etcd_version_of(&member).await).await? < etcd.version {
-                    persist(async || self.check_ready_for(&etcd.version).await).await?;
+                if retry(async || self.etcd_version_of(&member).await).await? < etcd.version {
+                    retry(async || self.check_ready_for(&etcd.version).await).await?;
                     say(format!(
                         "upgrading etcd on {} to {}",
                         member.name, etcd.version
@@ -85,19 +96,22 @@ impl Crew<'_> {
             }
         }
         for member in self.members() {
-            let version = persist(async || self.etcd_version_of(&member).await).await?;
-            if !is_sound(&self.host(&member).run(Verb::EtcdManifest).await?, &version) {
-                persist(async || self.check_ready_for(&version).await).await?;
+            let version = retry(async || self.etcd_version_of(&member).await).await?;
+            if !is_manifest_current(
+                &self.host(&member).run(HostCommand::EtcdManifest).await?,
+                &version,
+            ) {
+                retry(async || self.check_ready_for(&version).await).await?;
                 say(format!("renewing the manifest of etcd on {}", member.name));
                 self.upgrade_etcd_on(&member, &find_etcd(&version).await?)
                     .await?;
             }
         }
         let reached = steps.last().map_or(&running, |etcd| &etcd.version);
-        addons::tell_kubeadm(api, "/etcd/local/imageTag", &etcd_tag(reached)).await
+        addons::set_kubeadm_config(api, "/etcd/local/imageTag", &etcd_tag(reached)).await
     }
 
-    /// Every member is well, and they have all noticed the last step.
+    /// Checks that every member is healthy, and has noticed the previous upgrade.
     async fn check_ready_for(&self, next: &EtcdVersion) -> Result<()> {
         for member in self.etcd_members().await? {
             if let Some(trouble) = member.trouble {
@@ -119,27 +133,24 @@ impl Crew<'_> {
     }
 
     async fn upgrade_etcd_on(&self, member: &Machine, etcd: &Etcd) -> Result<()> {
-        let (host, software, endpoint) = (
-            self.host(member),
-            Software::etcd(etcd),
-            self.supply.open(self.site).await?,
-        );
+        let host = self.host(member);
+        let software = Software::etcd(etcd);
+        let endpoint = self.source.open(self.context).await?;
         software.deliver(&*host).await?;
         let config = config::init(
-            self.site.spec(),
+            self.context.spec(),
             &endpoint,
             member,
             &Facts::of(&*host).await?,
             &etcd.version,
         )?;
-        host.run(Verb::UpgradeEtcd {
+        host.run(HostCommand::UpgradeEtcd {
             version: &etcd.version,
-            files: &files::pack(&config)?,
+            files: &pack(&config)?,
         })
         .await?;
         software.install(&*host).await?;
-        persist(async || self.ask(member, "/readyz").await)
-            .await
-            .map(drop)
+        retry(async || self.ask(member, "/readyz").await).await?;
+        Ok(())
     }
 }

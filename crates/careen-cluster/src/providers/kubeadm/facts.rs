@@ -5,20 +5,23 @@ use std::{net::Ipv4Addr, ops::RangeInclusive};
 use ipnet::Ipv4Net;
 use jiff::Timestamp;
 
-use super::{API_PORT, Host, Verb, releases::Release};
-use crate::{Result, Role, Spec, Version};
+use super::{command::HostCommand, endpoint::API_PORT, host::Host, releases::Release};
+use crate::{
+    error::Result,
+    spec::{Role, Spec, Version},
+};
 
 /// Certificates that are made on one host must be valid on the next.
 const LARGEST_SKEW_SECONDS: i64 = 60;
 const KUBELET_PORT: u16 = 10250;
 const MEMBER_PORTS: [u16; 6] = [API_PORT, 2379, 2380, KUBELET_PORT, 10257, 10259];
 
-/// Lines of `KEY VALUE`.
+/// The output of the `facts` command, in lines of `KEY VALUE`.
 pub(in crate::providers) struct Facts(String);
 
 impl Facts {
     pub(in crate::providers) async fn of(host: &dyn Host) -> Result<Self> {
-        host.run(Verb::Facts).await.map(Self)
+        host.run(HostCommand::Facts).await.map(Self)
     }
 
     fn all<'a>(&'a self, key: &'a str) -> impl Iterator<Item = &'a str> {
@@ -43,24 +46,21 @@ impl Facts {
         !self.get("container").is_empty()
     }
 
-    /// Its address, with its prefix: in `controlPlaneCidr`, or else on the way of its default route.
-    pub(in crate::providers) fn network(&self, Spec { network, .. }: &Spec) -> Option<Ipv4Net> {
-        let addresses = self
-            .all("address")
-            .filter_map(|text| text.parse::<Ipv4Net>().ok());
-        let mut own = addresses.filter(|it| Some(it.addr()) != network.load_balancer_vip);
-        own.find(|it| {
-            network
-                .control_plane_cidr
-                .is_none_or(|range| range.contains(&it.addr()))
-        })
+    /// Returns its address with its prefix: the one in `controlPlaneCidr`, or else the one that its
+    /// default route uses.
+    pub(in crate::providers) fn network(&self, spec: &Spec) -> Option<Ipv4Net> {
+        let range = spec.network.control_plane_cidr;
+        self.all("address")
+            .filter_map(|text| text.parse::<Ipv4Net>().ok())
+            .filter(|it| Some(it.addr()) != spec.network.load_balancer_vip)
+            .find(|it| range.is_none_or(|range| range.contains(&it.addr())))
     }
 
     pub(in crate::providers) fn address(&self, spec: &Spec) -> Option<Ipv4Addr> {
         self.network(spec).map(|own| own.addr())
     }
 
-    /// Why this release's kubelet would not run here.
+    /// Says why this release's kubelet would not run here.
     pub(super) fn objections_to(&self, version: Version) -> Vec<String> {
         let Ok(release) = Release::of(version) else {
             return Vec::new();
@@ -69,7 +69,8 @@ impl Facts {
         if release.needs_cgroup_v2 && self.get("cgroup") == "v1" {
             objections.push(format!("it has cgroup v1, and {version} needs cgroup v2"));
         }
-        // Such as `v2.1.4`, or Debian's `1.6.20~ds1`. A host whose package lists are empty does not know yet.
+        // Such as `v2.1.4`, or Debian's `1.6.20~ds1`. A host whose package lists are empty does not
+        // know yet.
         let containerd = self.get("containerd");
         let mut numbers = containerd
             .trim_start_matches('v')
@@ -88,7 +89,8 @@ impl Facts {
         objections
     }
 
-    /// `asked` is when the facts were gathered, by this machine's clock.
+    /// Says why the host cannot become a machine of cluster `id`. `asked` is when the facts were
+    /// gathered, by this computer's clock.
     pub(in crate::providers) fn objections(
         &self,
         spec: &Spec,
@@ -96,9 +98,81 @@ impl Facts {
         role: Role,
         asked: RangeInclusive<Timestamp>,
     ) -> Vec<String> {
-        let (distribution, architecture) = (self.get("distribution"), self.get("architecture"));
+        let mut objections = self.objections_to_system(role, asked);
+        let owner = self.get("owner");
+        if owner.is_empty() {
+            objections.extend(self.signs_of_other_use(spec, role));
+        } else if owner != id {
+            objections.push("it is part of another cluster".into());
+        }
+        if role == Role::ControlPlane && (self.cpus() < 2 || self.kibibytes() < 1700 << 10) {
+            objections.push("a member needs 2 CPUs and 1700 MiB".into());
+        }
+        let ranges = [spec.network.pod_cidr, spec.network.cluster_cidr];
+        match self.address(spec) {
+            None => objections.push("it has no IPv4 address in the nodes' network".into()),
+            Some(address) if ranges.iter().any(|range| range.contains(&address)) => {
+                objections.push("its address lies in podCidr or clusterCidr".into());
+            }
+            Some(_) => {}
+        }
+        if role.is_node() {
+            objections.extend(self.objections_to(spec.version));
+        }
+        objections
+    }
+
+    fn objections_to_system(&self, role: Role, asked: RangeInclusive<Timestamp>) -> Vec<String> {
+        let mut objections = Vec::new();
+        let distribution = self.get("distribution");
+        if !distribution.split(' ').any(|id| id == "debian") {
+            objections.push(format!(
+                "it runs {distribution}, and careen supports Debian and its kin"
+            ));
+        }
+        if self.get("systemd").is_empty() {
+            objections.push("it does not run systemd".into());
+        }
+        let architecture = self.get("architecture");
+        let ours = std::env::consts::ARCH;
+        if architecture != ours {
+            objections.push(format!(
+                "it is {architecture}, and the binaries that careen uploads are {ours}"
+            ));
+        }
+        let swap = self.get("swap");
+        if role.is_node() && !swap.is_empty() {
+            objections.push(format!("it swaps to {swap}; turn that off"));
+        }
         let time = self.get("time").parse::<i64>().unwrap_or(0);
         let skew = (asked.start().as_second() - time).max(time - asked.end().as_second());
+        if skew > LARGEST_SKEW_SECONDS {
+            objections.push(format!("its clock is off by {skew} s"));
+        }
+        objections
+    }
+
+    /// Finds what another cluster has left on the host, or what careen would disturb there.
+    fn signs_of_other_use(&self, spec: &Spec, role: Role) -> Vec<String> {
+        let mut objections = Vec::new();
+        let trace = self.get("trace");
+        if !trace.is_empty() {
+            objections.push(format!(
+                "it is part of another cluster, or was: it has {trace}"
+            ));
+        }
+        let is_in_the_way = |service: &&str| match *service {
+            "haproxy" => role == Role::LoadBalancer,
+            "keepalived" => spec.network.load_balancer_vip.is_some() && role != Role::LinuxWorker,
+            _ => role.is_node(),
+        };
+        let services: Vec<_> = self.all("service").filter(is_in_the_way).collect();
+        if !services.is_empty() {
+            let services = services.join(" and ");
+            objections.push(format!(
+                "it runs {services}, which careen would disturb; stop that"
+            ));
+        }
         let ports: &[u16] = match role {
             Role::ControlPlane => &MEMBER_PORTS,
             Role::LoadBalancer => &[API_PORT],
@@ -109,84 +183,8 @@ impl Facts {
                 .any(|hex| u16::from_str_radix(hex, 16) == Ok(**port))
         };
         let taken: Vec<_> = ports.iter().filter(is_taken).map(u16::to_string).collect();
-        let in_range = |address| {
-            [spec.network.pod_cidr, spec.network.cluster_cidr]
-                .iter()
-                .any(|range| range.contains(&address))
-        };
-        let is_owned = !self.get("owner").is_empty();
-        let is_in_the_way = |service: &&str| match *service {
-            "haproxy" => role == Role::LoadBalancer,
-            "keepalived" => spec.network.load_balancer_vip.is_some() && role != Role::LinuxWorker,
-            _ => role.is_node(),
-        };
-        let services: Vec<_> = self.all("service").filter(is_in_the_way).collect();
-        let checks = [
-            (
-                !distribution.split(' ').any(|id| id == "debian"),
-                format!("it runs {distribution}, and careen supports Debian and its kin"),
-            ),
-            (
-                self.get("systemd").is_empty(),
-                "it does not run systemd".into(),
-            ),
-            (
-                architecture != std::env::consts::ARCH,
-                format!(
-                    "it is {architecture}, and the programs that careen uploads are {}",
-                    std::env::consts::ARCH
-                ),
-            ),
-            (
-                role.is_node() && !self.get("swap").is_empty(),
-                format!("it swaps to {}; turn that off", self.get("swap")),
-            ),
-            (
-                skew > LARGEST_SKEW_SECONDS,
-                format!("its clock is off by {skew} s"),
-            ),
-            (
-                is_owned && self.get("owner") != id,
-                "it is part of another cluster".into(),
-            ),
-            (
-                !is_owned && !self.get("trace").is_empty(),
-                format!(
-                    "it is part of another cluster, or was: it has {}",
-                    self.get("trace")
-                ),
-            ),
-            (
-                !is_owned && !services.is_empty(),
-                format!(
-                    "it runs {}, which careen would disturb; stop that",
-                    services.join(" and ")
-                ),
-            ),
-            (
-                !is_owned && !taken.is_empty(),
-                format!("something listens on port {}", taken.join(", ")),
-            ),
-            (
-                role == Role::ControlPlane && (self.cpus() < 2 || self.kibibytes() < 1700 << 10),
-                "a member needs 2 CPUs and 1700 MiB".into(),
-            ),
-            (
-                self.address(spec).is_none(),
-                "it has no IPv4 address in the nodes' network".into(),
-            ),
-            (
-                self.address(spec).is_some_and(in_range),
-                "its address lies in podCidr or clusterCidr".into(),
-            ),
-        ];
-        let mut objections = Vec::from_iter(
-            checks
-                .into_iter()
-                .filter_map(|(is_so, message)| is_so.then_some(message)),
-        );
-        if role.is_node() {
-            objections.extend(self.objections_to(spec.version));
+        if !taken.is_empty() {
+            objections.push(format!("something listens on port {}", taken.join(", ")));
         }
         objections
     }

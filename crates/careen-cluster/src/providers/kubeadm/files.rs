@@ -4,11 +4,15 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use ipnet::Ipv4Net;
 use serde_json::json;
 
-use super::{API_PORT, Endpoint, images::SANDBOX};
+use super::{
+    archive::File,
+    endpoint::{API_PORT, Endpoint},
+    images::SANDBOX,
+};
 use crate::{
-    Result, Role, Spec,
-    error::Doing,
-    record::{Machine, Phase, Place},
+    error::{Doing, Result},
+    machine::{Machine, Phase, Placement},
+    spec::{Role, Spec},
 };
 
 const KUBELET_UNIT: &str = "[Unit]
@@ -26,8 +30,9 @@ RestartSec=1
 WantedBy=multi-user.target
 ";
 
-/// The command is in a drop-in, so that it comes after the one that kubeadm's package leaves behind. Swap that was only
-/// turned off is back after a reboot: the kubelet then starts all the same.
+/// The command is in a drop-in, so that it comes after the one that kubeadm's package leaves
+/// behind. Swap that was only turned off is back after a reboot: the kubelet then starts all the
+/// same.
 const KUBELET_DROP_IN: &str = "[Unit]
 ConditionPathExists=!/etc/careen/fenced
 
@@ -84,45 +89,7 @@ RestartSec=5
 WantedBy=multi-user.target
 ";
 
-pub(super) struct File {
-    path: String,
-    text: String,
-    mode: u32,
-}
-
-impl File {
-    pub(super) fn new(path: impl Into<String>, text: impl ToString) -> Self {
-        Self {
-            path: path.into(),
-            text: text.to_string(),
-            mode: 0o644,
-        }
-    }
-
-    pub(super) fn secret(path: impl Into<String>, text: impl ToString) -> Self {
-        Self {
-            mode: 0o600,
-            ..Self::new(path, text)
-        }
-    }
-}
-
-pub(super) fn pack(files: &[File]) -> Result<Vec<u8>> {
-    let mut archive = tar::Builder::new(Vec::new());
-    for File { path, text, mode } in files {
-        let mut header = tar::Header::new_gnu();
-        header.set_size(text.len() as u64);
-        header.set_mode(*mode);
-        header.set_uid(0);
-        header.set_gid(0);
-        archive
-            .append_data(&mut header, path.trim_start_matches('/'), text.as_bytes())
-            .doing("pack a host's files")?;
-    }
-    archive.into_inner().doing("pack a host's files")
-}
-
-fn pod_range(spec: &Spec, place: &Place) -> Option<Ipv4Net> {
+fn pod_range(spec: &Spec, place: &Placement) -> Option<Ipv4Net> {
     spec.network
         .pod_cidr
         .trunc()
@@ -133,13 +100,12 @@ fn pod_range(spec: &Spec, place: &Place) -> Option<Ipv4Net> {
 
 /// The load balancers hold the API's address if there are any, and otherwise the members do.
 pub(super) fn holds_address(spec: &Spec, endpoint: &Endpoint, role: Role) -> bool {
-    endpoint.floats
-        && role
-            == if spec.has_load_balancer() {
-                Role::LoadBalancer
-            } else {
-                Role::ControlPlane
-            }
+    let holders = if spec.has_load_balancer() {
+        Role::LoadBalancer
+    } else {
+        Role::ControlPlane
+    };
+    endpoint.floats && role == holders
 }
 
 pub(super) fn for_host(
@@ -173,10 +139,7 @@ pub(super) fn for_host(
                 ),
             }
         );
-        files.push(File {
-            mode: 0o755,
-            ..File::new("/etc/careen/is-serving", probe)
-        });
+        files.push(File::script("/etc/careen/is-serving", probe));
     }
     if machine.role == Role::LoadBalancer {
         files.push(File::new("/etc/careen/haproxy.cfg", haproxy(machines)));
@@ -342,14 +305,16 @@ listen kubernetes
 }
 
 fn keepalived(spec: &Spec, endpoint: &Endpoint) -> String {
-    let (address, [.., last]) = (endpoint.address, endpoint.address.octets());
+    let address = endpoint.address;
+    let [.., last] = endpoint.address.octets();
     let mac = spec.network.load_balancer_mac.as_ref().map(|mac| {
         format!(
             "use_vmac careen-vip {}\n    vmac_xmit_base",
             mac.replace('-', ":")
         )
     });
-    // A failing probe only lowers the priority: the first member needs the address before it serves.
+    // A failing probe only lowers the priority: the first member needs the address before it
+    // serves.
     format!(
         "global_defs {{
     vrrp_version 3

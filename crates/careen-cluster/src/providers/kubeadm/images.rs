@@ -1,8 +1,9 @@
-//! The images that careen makes: one layer, which the host builds around a program, and the JSON that describes it. No I/O.
+//! The images that careen makes: one layer, which the host builds around a binary, and the JSON
+//! that describes it. No I/O.
 
 use serde_json::json;
 
-use super::files::File;
+use super::archive::File;
 
 pub(super) const REPOSITORY: &str = "localhost/careen";
 pub(super) const BUSYBOX: &str = "localhost/careen/busybox:latest";
@@ -15,16 +16,17 @@ const PATH: &str = "PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin
 pub(super) struct Image {
     pub(super) name: &'static str,
     pub(super) tag: String,
-    /// Its program's folder in the host's cache.
+    /// Its binary's folder in the host's cache.
     pub(super) folder: String,
 }
 
 impl Image {
-    pub(super) fn program(&self) -> String {
+    pub(super) fn binary(&self) -> String {
         format!("{}/{}", self.folder, self.name)
     }
 
-    /// Its folder among the host's images. Another layer makes another folder, so none ever changes.
+    /// Its folder among the host's images. Another layer makes another folder, so none ever
+    /// changes.
     pub(super) fn id(&self, layer_digest: &str) -> String {
         format!("{}-{}-{layer_digest:.12}", self.name, self.tag)
     }
@@ -35,11 +37,11 @@ impl Image {
         if self.name == "pause" {
             references.extend([SANDBOX.into(), BUSYBOX.into()]);
         }
-        // The others' manifests give a command.
+        // The other images get their command from their pods' manifests.
         let entrypoint =
             matches!(self.name, "pause" | "coredns").then(|| [format!("/{}", self.name)]);
         let config = json!({
-            "architecture": careen_sandbox::architecture(), "os": "linux",
+            "architecture": careen_bootstrap::architecture(), "os": "linux",
             "config": { "Entrypoint": entrypoint, "Env": [PATH] },
             "rootfs": { "type": "layers", "diff_ids": [format!("sha256:{layer_digest}")] },
         });

@@ -1,23 +1,19 @@
-//! A cluster's root keys. careen makes them, so it can add a member, or let itself in, whichever hosts are left.
+//! A cluster's root keys. careen makes them, so it can add a member, or let itself in, whichever
+//! hosts are left.
 
-use std::{
-    fs,
-    io::{self, Write},
-    path::Path,
-    time::Duration,
-};
+use std::{fs, io, path::Path, time::Duration};
 
-use careen_sandbox::Authority;
+use careen_bootstrap::Authority;
 use serde::{Deserialize, Serialize};
 
-use super::files::File;
-use crate::{Result, Secret, error::Doing, providers::Site};
+use super::archive::File;
+use crate::{
+    error::{Doing, Result},
+    providers::context::ClusterContext,
+    spec::Secret,
+    state_folder::{KEYS_FILE, write_privately},
+};
 
-const FILE: &str = "keys.json";
-/// Of the API, for a cluster whose spec does not say.
-pub(in crate::providers) const ADDRESS: &str = "address";
-/// What a site's folder has that cannot be made again.
-pub(crate) const KEPT_FILES: [&str; 2] = [FILE, ADDRESS];
 const FORMAT_VERSION: u64 = 1;
 const KUBECONFIG: &str = "admin.kubeconfig";
 const KUBECONFIG_LIFE: Duration = Duration::from_hours(365 * 24);
@@ -34,19 +30,16 @@ pub(super) struct Keys {
 }
 
 impl Keys {
-    /// They are made only for a cluster that has no machine yet.
-    pub(super) fn of(site: &Site) -> Result<Self> {
-        let path = site.folder.join(FILE);
-        if !path.exists() && site.machines().is_empty() {
-            let [cluster, front_proxy, etcd] =
-                ["kubernetes", "front-proxy-ca", "etcd-ca"].map(Authority::new);
-            let (cluster, front_proxy, etcd) = (cluster?, front_proxy?, etcd?);
+    /// Reads the keys. They are made only for a cluster that has no machine yet.
+    pub(super) fn of(context: &ClusterContext) -> Result<Self> {
+        let path = context.folder.join(KEYS_FILE);
+        if !path.exists() && context.machines().is_empty() {
             let keys = Self {
                 version: FORMAT_VERSION,
-                cluster,
-                front_proxy,
-                etcd,
-                service_accounts: careen_sandbox::signing_keys()?,
+                cluster: Authority::new("kubernetes")?,
+                front_proxy: Authority::new("front-proxy-ca")?,
+                etcd: Authority::new("etcd-ca")?,
+                service_accounts: careen_bootstrap::signing_keys()?,
             };
             write_privately(&path, serde_json::json!(keys).to_string().as_bytes())?;
         }
@@ -60,42 +53,37 @@ impl Keys {
         keys.ok_or(io::Error::other("it is damaged, or from a newer careen"))
     }
 
-    /// As kubeadm looks for them on a member.
+    /// Returns the keys as files, where kubeadm looks for them on a member.
     pub(super) fn files(&self) -> Vec<File> {
-        let secret =
-            |name: &str, text: &str| File::secret(format!("/etc/kubernetes/pki/{name}"), text);
-        let authorities = [
+        const PKI: &str = "/etc/kubernetes/pki";
+        let mut files = Vec::new();
+        for (name, authority) in [
             ("ca", &self.cluster),
             ("front-proxy-ca", &self.front_proxy),
             ("etcd/ca", &self.etcd),
-        ];
-        let authorities = authorities.into_iter().flat_map(|(name, authority)| {
-            [
-                File::new(
-                    format!("/etc/kubernetes/pki/{name}.crt"),
-                    authority.certificate(),
-                ),
-                secret(&format!("{name}.key"), authority.key()),
-            ]
-        });
-        authorities
-            .chain([
-                secret("sa.key", &self.service_accounts[0]),
-                secret("sa.pub", &self.service_accounts[1]),
-            ])
-            .collect()
+        ] {
+            files.push(File::new(
+                format!("{PKI}/{name}.crt"),
+                authority.certificate(),
+            ));
+            files.push(File::secret(format!("{PKI}/{name}.key"), authority.key()));
+        }
+        let [private, public] = &self.service_accounts;
+        files.push(File::secret(format!("{PKI}/sa.key"), private));
+        files.push(File::secret(format!("{PKI}/sa.pub"), public));
+        files
     }
 
-    /// The same one for a month, and then a new one. Each is valid for a year.
-    pub(super) fn kubeconfig(&self, site: &Site, server: &str) -> Result<Secret> {
-        let path = site.folder.join(KUBECONFIG);
+    /// Returns the same kubeconfig for a month, and then a new one. Each is valid for a year.
+    pub(super) fn kubeconfig(&self, context: &ClusterContext, server: &str) -> Result<Secret> {
+        let path = context.folder.join(KUBECONFIG);
         let age = fs::metadata(&path)
             .and_then(|file| file.modified())
             .ok()
             .and_then(|time| time.elapsed().ok());
         if age.is_none_or(|age| age > KUBECONFIG_RENEWAL) {
             let kubeconfig = self.cluster.admin_kubeconfig(
-                &site.cluster.key().to_string(),
+                &context.cluster.key().to_string(),
                 server,
                 KUBECONFIG_LIFE,
             )?;
@@ -109,15 +97,6 @@ impl Keys {
 }
 
 pub(crate) fn check(folder: &Path) -> io::Result<()> {
-    Keys::read(&folder.join(FILE)).map(drop)
-}
-
-pub(crate) fn write_privately(path: &Path, bytes: &[u8]) -> Result<()> {
-    let write = || {
-        let mut file = tempfile::NamedTempFile::new_in(path.parent().unwrap_or(path))?;
-        file.write_all(bytes)
-            .and_then(|()| file.as_file().sync_all())?;
-        file.persist(path).map(drop).map_err(|error| error.error)
-    };
-    write().doing(format_args!("write {}", path.display()))
+    Keys::read(&folder.join(KEYS_FILE))?;
+    Ok(())
 }

@@ -1,4 +1,5 @@
-//! Proves that pods on two nodes reach each other, and DNS. Nodes are Ready, and look well, without either.
+//! Proves that pods on two nodes reach each other, and DNS. Nodes are Ready, and look well, without
+//! either.
 
 use std::time::Duration;
 
@@ -7,11 +8,11 @@ use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 use tokio::time::{Instant, sleep};
 
-use super::images::BUSYBOX;
+use super::{images::BUSYBOX, retry::retry};
 use crate::{
-    Error, Result,
-    error::Doing,
-    nodes::{self, delete},
+    api::delete,
+    error::{Doing, Error, Result},
+    nodes,
 };
 
 const SERVER: &str = "careen-probe-server";
@@ -36,18 +37,30 @@ within 120 nslookup -type=a kubernetes.default.svc.cluster.local || exit {NO_DNS
 
 fn pod(name: &str, node: &str, script: &str) -> Value {
     let security = json!({
-        "runAsNonRoot": true, "runAsUser": 65534, "allowPrivilegeEscalation": false, "capabilities": { "drop": ["ALL"] },
+        "runAsNonRoot": true,
+        "runAsUser": 65534,
+        "allowPrivilegeEscalation": false,
+        "capabilities": { "drop": ["ALL"] },
         "seccompProfile": { "type": "RuntimeDefault" },
     });
     let container = json!({
-        "name": "probe", "image": BUSYBOX, "imagePullPolicy": "Never", "command": ["sh", "-c", script], "securityContext": security,
+        "name": "probe",
+        "image": BUSYBOX,
+        "imagePullPolicy": "Never",
+        "command": ["sh", "-c", script],
+        "securityContext": security,
     });
     json!({
         // If careen is killed, it holds up no drain, and it ends by itself.
         "metadata": { "name": name, "labels": { "cluster.x-k8s.io/drain": "skip" } },
         "spec": {
-            "nodeName": node, "containers": [container], "restartPolicy": "Never", "tolerations": [{ "operator": "Exists" }],
-            "activeDeadlineSeconds": LONGEST.as_secs(), "terminationGracePeriodSeconds": 0, "automountServiceAccountToken": false,
+            "nodeName": node,
+            "containers": [container],
+            "restartPolicy": "Never",
+            "tolerations": [{ "operator": "Exists" }],
+            "activeDeadlineSeconds": LONGEST.as_secs(),
+            "terminationGracePeriodSeconds": 0,
+            "automountServiceAccountToken": false,
         },
     })
 }
@@ -56,7 +69,8 @@ fn pods() -> Resource {
     Resource::PODS.in_namespace("kube-system")
 }
 
-/// `machines` are names, the oldest first. It takes the first and the last of them whose kubelets admit pods.
+/// `machines` are names, the oldest first. It takes the first and the last of them whose kubelets
+/// admit pods.
 pub(super) async fn check_network(api: &Client, machines: &[String]) -> Result<()> {
     let nodes = patiently(|| nodes::list(api)).await?;
     let admits_pods = |node: &nodes::Node| node.is_ready() && !node.is_under_pressure();
@@ -104,7 +118,7 @@ async fn probe(api: &Client, first: &str, last: &str) -> Result<()> {
 
 async fn start(api: &Client, pod: &Value) -> Result<()> {
     // A new cluster has no service accounts at first.
-    super::persist(
+    retry(
         async || match api.create::<IgnoredAny>(&pods(), pod).await {
             Err(error) if !error.is_conflict() => Err(error.into()),
             _ => Ok(()),
@@ -119,16 +133,16 @@ async fn wait_for<T>(
     node: &str,
     find: impl Fn(&Value) -> Option<T>,
 ) -> Result<T> {
-    let (pods, start) = (pods(), Instant::now());
+    let pods = pods();
+    let start = Instant::now();
     loop {
         let pod: Value = patiently(|| api.get(&pods, name)).await?;
         if let Some(found) = find(&pod["status"]) {
             return Ok(found);
         }
-        if let (true, Some(why)) = (
-            pod["status"]["phase"] == "Failed",
-            pod["status"]["message"].as_str(),
-        ) {
+        if pod["status"]["phase"] == "Failed"
+            && let Some(why) = pod["status"]["message"].as_str()
+        {
             return Err(why).doing(format_args!("run a pod on {node}"));
         }
         if start.elapsed() > LONGEST {

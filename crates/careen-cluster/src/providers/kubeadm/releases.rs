@@ -1,10 +1,11 @@
-//! What each release of Kubernetes needs of etcd and of a host, and the way from one etcd to another. No I/O.
+//! What each release of Kubernetes needs of etcd and of a host, and the steps from one etcd
+//! to another. No I/O.
 
 use std::ops::RangeInclusive;
 
 use semver::Version as EtcdVersion;
 
-use crate::Version;
+use crate::spec::Version;
 
 pub(super) struct Release {
     minor: u32,
@@ -16,7 +17,8 @@ pub(super) struct Release {
     pub(super) needs_cgroup_v2: bool,
 }
 
-/// 1.31 is the first whose kubeadm reads `v1beta4`. A new row takes its facts from that release's kubeadm and kubelet.
+/// 1.31 is the first whose kubeadm reads `v1beta4`. A new row takes its facts from that release's
+/// kubeadm and kubelet.
 static RELEASES: [Release; 7] = [
     Release {
         minor: 31,
@@ -77,48 +79,52 @@ impl Release {
         if etcd.major == 3 && self.etcd.contains(&etcd.minor) {
             return Ok(());
         }
-        let (minor, oldest, newest) = (self.minor, self.etcd.start(), self.etcd.end());
+        let minor = self.minor;
+        let oldest = self.etcd.start();
+        let newest = self.etcd.end();
         Err(format!(
             "Kubernetes 1.{minor} needs etcd 3.{oldest} to 3.{newest}, and not {etcd}"
         ))
     }
 }
 
-/// A minor version of etcd 3 on the way to the next.
-struct Stop {
+/// A minor version of etcd 3 that an upgrade to a later one must go through.
+struct Intermediate {
     minor: u64,
-    /// etcd's upgrade guide asks for at least this patch first. After an older 3.5, 3.6 can revive removed members.
+    /// etcd's upgrade guide asks for at least this patch first. After an older 3.5, 3.6 can revive
+    /// removed members.
     oldest_patch: u64,
-    /// What a cluster gets that is not there yet.
+    /// The patch release that a cluster gets if it has an older one than that.
     patch: u64,
 }
 
-const STOPS: [Stop; 2] = [
-    Stop {
+const INTERMEDIATES: [Intermediate; 2] = [
+    Intermediate {
         minor: 5,
         oldest_patch: 32,
         patch: 37,
     },
-    Stop {
+    Intermediate {
         minor: 6,
         oldest_patch: 11,
         patch: 18,
     },
 ];
 
-/// The versions that every member runs in turn. etcd is never downgraded, and skips no minor version.
+/// The versions that every member runs in turn. etcd is never downgraded, and skips no minor
+/// version.
 pub(super) fn etcd_steps(from: &EtcdVersion, to: &EtcdVersion) -> Vec<EtcdVersion> {
     if from >= to {
         return Vec::new();
     }
-    let is_needed = |stop: &&Stop| {
-        stop.minor < to.minor && *from < EtcdVersion::new(3, stop.minor, stop.oldest_patch)
+    let is_needed = |step: &&Intermediate| {
+        step.minor < to.minor && *from < EtcdVersion::new(3, step.minor, step.oldest_patch)
     };
-    let stops = STOPS
+    let steps = INTERMEDIATES
         .iter()
         .filter(is_needed)
-        .map(|stop| EtcdVersion::new(3, stop.minor, stop.patch));
-    stops.chain([to.clone()]).collect()
+        .map(|step| EtcdVersion::new(3, step.minor, step.patch));
+    steps.chain([to.clone()]).collect()
 }
 
 #[cfg(test)]

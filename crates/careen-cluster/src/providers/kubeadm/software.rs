@@ -1,27 +1,30 @@
-//! Puts packages, programs and images on a host.
+//! Puts packages, binaries and images on a host.
 
 use std::{
     fs,
     path::{Path, PathBuf},
 };
 
-use careen_sandbox::{Etcd, Lookup, Programs};
+use careen_bootstrap::{Binaries, Etcd, Lookup};
 
-use super::{Host, Verb, files, images::Image};
-use crate::{Result, Role, Version, error::Doing};
+use super::{archive::pack, command::HostCommand, files, host::Host, images::Image};
+use crate::{
+    error::{Doing, Result},
+    spec::{Role, Version},
+};
 
-/// Programs, and the images that are made of some of them.
+/// Binaries, and the images that are made of some of them.
 #[derive(Clone, Default)]
 pub(super) struct Software {
     /// Each is a path in the host's cache, and a file here.
     uploads: Vec<(String, PathBuf)>,
     /// Those of the uploads that run on the host itself.
-    programs: Vec<String>,
+    binaries: Vec<String>,
     images: Vec<Image>,
 }
 
-pub(super) async fn programs_of(version: Version) -> Result<Programs> {
-    Ok(Programs::find(&Lookup::for_nodes(&version.to_string()), |_| {}).await?)
+pub(super) async fn binaries_of(version: Version) -> Result<Binaries> {
+    Ok(Binaries::find(&Lookup::for_nodes(&version.to_string()), |_| {}).await?)
 }
 
 pub(super) async fn find_etcd(version: &semver::Version) -> Result<Etcd> {
@@ -30,32 +33,28 @@ pub(super) async fn find_etcd(version: &semver::Version) -> Result<Etcd> {
         .doing(format_args!("get etcd {version}"))
 }
 
-/// As kubeadm writes it.
+/// Returns the image tag as kubeadm writes it.
 pub(super) fn etcd_tag(version: &semver::Version) -> String {
     format!("{version}-0")
 }
 
 impl Software {
     pub(super) async fn kubernetes(version: Version, role: Role) -> Result<Self> {
-        let (here, folder, mut this) = (
-            programs_of(version).await?,
-            version.to_string(),
-            Self::default(),
-        );
-        let (mut programs, mut images) = (
-            vec!["kubeadm", "kubelet"],
-            vec!["pause", "kube-proxy", "coredns"],
-        );
+        let here = binaries_of(version).await?;
+        let folder = version.to_string();
+        let mut this = Self::default();
+        let mut binaries = vec!["kubeadm", "kubelet"];
+        let mut images = vec!["pause", "kube-proxy", "coredns"];
         if role == Role::ControlPlane {
-            programs.push("kubectl");
+            binaries.push("kubectl");
             images.extend([
                 "kube-apiserver",
                 "kube-controller-manager",
                 "kube-scheduler",
             ]);
         }
-        for name in programs {
-            this.add_program(format!("{folder}/{name}"), here.path(name));
+        for name in binaries {
+            this.add_binary(format!("{folder}/{name}"), here.path(name));
         }
         let tags = here.image_tags()?;
         for name in images {
@@ -73,9 +72,9 @@ impl Software {
                 tag: tag.clone(),
                 folder,
             };
-            // The host makes that one of its own busybox.
+            // The host builds the pause image from its own busybox.
             if name != "pause" {
-                this.uploads.push((image.program(), here.path(name)));
+                this.uploads.push((image.binary(), here.path(name)));
             }
             this.images.push(image);
         }
@@ -83,11 +82,12 @@ impl Software {
     }
 
     pub(super) fn etcd(etcd: &Etcd) -> Self {
-        let (folder, mut this) = (format!("etcd-{}", etcd.version), Self::default());
-        for (name, path) in etcd.programs() {
+        let folder = format!("etcd-{}", etcd.version);
+        let mut this = Self::default();
+        for (name, path) in etcd.binaries() {
             match name {
                 "etcd" => this.uploads.push((format!("{folder}/{name}"), path)),
-                _ => this.add_program(format!("{folder}/{name}"), path),
+                _ => this.add_binary(format!("{folder}/{name}"), path),
             }
         }
         this.images.push(Image {
@@ -98,41 +98,45 @@ impl Software {
         this
     }
 
-    fn add_program(&mut self, on_host: String, here: PathBuf) {
+    fn add_binary(&mut self, on_host: String, here: PathBuf) {
         self.uploads.push((on_host.clone(), here));
-        self.programs.push(on_host);
+        self.binaries.push(on_host);
     }
 
-    /// Uploads what the host lacks, and gives containerd the images. Returns the names of the folders that this takes.
+    /// Uploads what the host lacks, and gives containerd the images. Returns the names of the
+    /// folders that this takes.
     pub(super) async fn deliver(&self, host: &dyn Host) -> Result<Vec<String>> {
         upload(host, &self.uploads).await?;
-        let programs = Vec::from_iter(self.images.iter().map(Image::program));
-        let printed = host.run(Verb::BuildLayers(&words(&programs))).await?;
+        let binaries = Vec::from_iter(self.images.iter().map(Image::binary));
+        let printed = host
+            .run(HostCommand::BuildLayers(&words(&binaries)))
+            .await?;
         let digests = Vec::from_iter(printed.split_whitespace());
         if digests.len() != self.images.len() {
             return Err(format!("it printed {printed:?}"))
                 .doing(format_args!("build images on {}", host.name()));
         }
-        let (mut arguments, mut files, mut folders) =
-            (Vec::new(), vec![files::images_script()], Vec::new());
+        let mut arguments = Vec::new();
+        let mut files = vec![files::images_script()];
+        let mut folders = Vec::new();
         for (image, digest) in self.images.iter().zip(digests) {
-            arguments.extend([image.id(digest), image.program()]);
+            arguments.extend([image.id(digest), image.binary()]);
             files.extend(image.files(digest));
             folders.extend([image.id(digest), image.folder.clone()]);
         }
-        host.run(Verb::AddImages {
-            names_and_programs: &words(&arguments),
-            files: &files::pack(&files)?,
+        host.run(HostCommand::AddImages {
+            names_and_binaries: &words(&arguments),
+            files: &pack(&files)?,
         })
         .await?;
         Ok(folders)
     }
 
-    /// Makes the delivered programs the ones that the host runs.
+    /// Makes the delivered binaries the ones that the host runs.
     pub(super) async fn install(&self, host: &dyn Host) -> Result<()> {
-        host.run(Verb::InstallPrograms(&words(&self.programs)))
-            .await
-            .map(drop)
+        host.run(HostCommand::InstallBinaries(&words(&self.binaries)))
+            .await?;
+        Ok(())
     }
 }
 
@@ -142,7 +146,7 @@ pub(super) fn words(texts: &[String]) -> Vec<&str> {
 
 async fn upload(host: &dyn Host, files: &[(String, impl AsRef<Path>)]) -> Result<()> {
     let paths = Vec::from_iter(files.iter().map(|(path, _)| path.as_str()));
-    let missing = host.run(Verb::MissingFiles(&paths)).await?;
+    let missing = host.run(HostCommand::MissingFiles(&paths)).await?;
     for (path, from) in files
         .iter()
         .filter(|(path, _)| missing.lines().any(|line| line == path))
@@ -151,14 +155,19 @@ async fn upload(host: &dyn Host, files: &[(String, impl AsRef<Path>)]) -> Result
         let size = fs::metadata(from)
             .doing(format_args!("read {}", from.display()))?
             .len();
-        host.run(Verb::Upload { path, size, from }).await?;
+        host.run(HostCommand::Upload { path, size, from }).await?;
     }
     Ok(())
 }
 
-/// For a host with no way to its distribution, the user puts the packages into a folder.
+/// Installs those that are missing. For a host that cannot reach its distribution, the user can put
+/// the packages into a folder.
 pub(super) async fn install_packages(host: &dyn Host, packages: &[&str]) -> Result<()> {
-    if host.run(Verb::MissingPackages(packages)).await?.is_empty() {
+    if host
+        .run(HostCommand::MissingPackages(packages))
+        .await?
+        .is_empty()
+    {
         return Ok(());
     }
     if let Some(folder) = std::env::var_os("CAREEN_PACKAGES") {
@@ -177,5 +186,6 @@ pub(super) async fn install_packages(host: &dyn Host, packages: &[&str]) -> Resu
         )
         .await?;
     }
-    host.run(Verb::InstallPackages(packages)).await.map(drop)
+    host.run(HostCommand::InstallPackages(packages)).await?;
+    Ok(())
 }

@@ -1,22 +1,30 @@
-//! Keeps each node's programs and images at what the cluster runs, and no more.
+//! Keeps each node's binaries and images at what the cluster runs, and no more.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use careen_kube::Client;
 
 use super::{
-    Crew, Host, Verb, addons,
+    addons,
+    bootstrapper::Bootstrapper,
+    command::HostCommand,
+    host::Host,
     software::{Software, find_etcd, words},
 };
-use crate::{Error, Result, Role, Version, record::Machine};
+use crate::{
+    error::{Error, Result},
+    machine::Machine,
+    spec::{Role, Version},
+};
 
-/// By version, and by whether it is for a member.
+/// The software of each version, for a member (`true`) or for a worker.
 type Releases = BTreeMap<(Version, bool), Software>;
 
-impl Crew<'_> {
-    /// A host that cannot be reached is passed over.
-    pub(super) async fn keep_up(&self) -> Result<()> {
-        let (mut releases, nodes) = (Releases::new(), self.nodes());
+impl Bootstrapper<'_> {
+    /// Skips a host that cannot be reached.
+    pub(super) async fn sync_software(&self) -> Result<()> {
+        let mut releases = Releases::new();
+        let nodes = self.nodes();
         for (version, is_member) in
             BTreeSet::from_iter(nodes.iter().flat_map(|node| self.releases_for(node)))
         {
@@ -31,7 +39,7 @@ impl Crew<'_> {
             );
         }
         self.on_each_node(async |machine, host| {
-            match self.keep_up_on(machine, host, &releases).await {
+            match self.sync_software_on(machine, host, &releases).await {
                 Err(Error::Unreachable { .. }) => Ok(()),
                 result => result,
             }
@@ -39,37 +47,35 @@ impl Crew<'_> {
         .await
     }
 
-    /// While the members are at several versions, kubeadm has yet to move the add-ons.
+    /// Does nothing while the members are at several versions, because kubeadm has yet to move the
+    /// add-ons.
     pub(super) async fn align_addons(&self, api: &Client) -> Result<()> {
-        match Vec::from_iter(BTreeSet::from_iter(
-            self.members().iter().map(|member| member.version),
-        ))[..]
-        {
-            [version] => addons::follow(api, version).await,
+        let versions: BTreeSet<_> = self.members().iter().map(|it| it.version).collect();
+        match versions.first() {
+            Some(version) if versions.len() == 1 => addons::follow(api, *version).await,
             _ => Ok(()),
         }
     }
 
-    /// Its own, and the members', whose version kube-proxy and CoreDNS have.
+    /// A node needs its own version, and the members' too, which kube-proxy and CoreDNS have.
     fn releases_for(&self, machine: &Machine) -> BTreeSet<(Version, bool)> {
-        let others = self
-            .members()
-            .into_iter()
-            .map(|member| member.version)
-            .filter(|it| *it != machine.version);
-        others
-            .map(|version| (version, false))
-            .chain([(machine.version, machine.role == Role::ControlPlane)])
-            .collect()
+        let mut releases = BTreeSet::from([(machine.version, machine.role == Role::ControlPlane)]);
+        for member in self.members() {
+            if member.version != machine.version {
+                releases.insert((member.version, false));
+            }
+        }
+        releases
     }
 
-    async fn keep_up_on(
+    async fn sync_software_on(
         &self,
         machine: &Machine,
         host: &dyn Host,
         releases: &Releases,
     ) -> Result<()> {
-        let (needed, mut folders) = (self.releases_for(machine), Vec::new());
+        let needed = self.releases_for(machine);
+        let mut folders = Vec::new();
         for ((version, _), software) in releases.iter().filter(|(key, _)| needed.contains(key)) {
             folders.extend(software.deliver(host).await?);
             if *version == machine.version {
@@ -85,6 +91,7 @@ impl Crew<'_> {
             folders.extend(software.deliver(host).await?);
             software.install(host).await?;
         }
-        host.run(Verb::KeepOnly(&words(&folders))).await.map(drop)
+        host.run(HostCommand::KeepOnly(&words(&folders))).await?;
+        Ok(())
     }
 }

@@ -1,8 +1,8 @@
-//! The membership, health and snapshots of a standing cluster's etcd.
+//! The membership, health and snapshots of a persistent cluster's etcd.
 
 use std::{fs::File, io::Write, path::Path, time::Duration};
 
-use careen_sandbox::{Member, StandingCluster};
+use careen_sandbox::{Member, PersistentCluster};
 use futures::future::{join_all, select_ok};
 use sha2::{Digest, Sha256};
 use tonic::{
@@ -14,7 +14,7 @@ use self::wire::{
     MemberId, Nothing, cluster_client::ClusterClient, kv_client::KvClient,
     maintenance_client::MaintenanceClient,
 };
-use crate::providers::EtcdMember;
+use crate::providers::provider::EtcdMember;
 
 #[allow(unreachable_pub, dead_code, reason = "it is generated")]
 mod wire {
@@ -32,7 +32,7 @@ fn text(status: Status) -> String {
 }
 
 impl Etcd {
-    pub(super) fn of(cluster: &StandingCluster) -> Result<Self> {
+    pub(super) fn of(cluster: &PersistentCluster) -> Result<Self> {
         let (authority, identity) = cluster
             .etcd_credentials()
             .map_err(|error| error.to_string())?;
@@ -55,8 +55,8 @@ impl Etcd {
         members.collect::<Result<_>>().map(Self)
     }
 
-    /// A member that stays and has a quorum behind it, and the membership as it has it.
-    async fn roster(&self) -> Result<(Channel, Vec<wire::Member>)> {
+    /// Finds a serving member that has a quorum, and returns its channel with its member list.
+    async fn membership(&self) -> Result<(Channel, Vec<wire::Member>)> {
         let asked = self
             .0
             .iter()
@@ -78,7 +78,7 @@ impl Etcd {
         }
         select_ok(asked)
             .await
-            .map(|(roster, _)| roster)
+            .map(|(membership, _)| membership)
             .map_err(|cause: String| format!("no member has a quorum: {cause}"))
     }
 
@@ -97,8 +97,8 @@ impl Etcd {
 
     /// Returns `NAME=URL` for every member, which the new one needs in order to start.
     pub(super) async fn add_learner(&self, member: &Member) -> Result<Vec<String>> {
-        let (channel, mut roster) = self.roster().await?;
-        if entry(&roster, member).is_none() {
+        let (channel, mut membership) = self.membership().await?;
+        if entry(&membership, member).is_none() {
             let learner = wire::NewMember {
                 peer_urls: vec![member.peer_url()],
                 is_learner: true,
@@ -107,9 +107,9 @@ impl Etcd {
                 .member_add(learner)
                 .await
                 .map_err(text)?;
-            roster = self.roster().await?.1;
+            membership = self.membership().await?.1;
         }
-        Ok(roster
+        Ok(membership
             .iter()
             .map(|listed| format!("{}={}", self.name_of(listed), listed.peer_urls.concat()))
             .collect())
@@ -117,20 +117,20 @@ impl Etcd {
 
     /// Fails until it has caught up.
     pub(super) async fn promote(&self, member: &Member) -> Result<()> {
-        let (channel, roster) = self.roster().await?;
-        match entry(&roster, member).ok_or("etcd does not know it")? {
-            listed if listed.is_learner => ClusterClient::new(channel)
+        let (channel, membership) = self.membership().await?;
+        let listed = entry(&membership, member).ok_or("etcd does not know it")?;
+        if listed.is_learner {
+            ClusterClient::new(channel)
                 .member_promote(MemberId { id: listed.id })
                 .await
-                .map(drop)
-                .map_err(text),
-            _ => Ok(()),
+                .map_err(text)?;
         }
+        Ok(())
     }
 
     pub(super) async fn remove(&self, member: &Member) -> Result<()> {
-        let (channel, roster) = self.roster().await?;
-        let Some(listed) = entry(&roster, member) else {
+        let (channel, membership) = self.membership().await?;
+        let Some(listed) = entry(&membership, member) else {
             return Ok(());
         };
         let leader = MaintenanceClient::new(channel.clone())
@@ -139,29 +139,33 @@ impl Etcd {
             .map_err(text)?
             .into_inner()
             .leader;
-        // Handing over takes an instant, and an election a second or more. The newest member stays longest.
-        let heir = self
+        // Handing over takes an instant, and an election a second or more. The newest member stays
+        // longest.
+        let successor = self
             .0
             .iter()
             .rev()
             .filter(|(other, _)| other.serves)
-            .find_map(|(other, _)| entry(&roster, other));
-        if let (true, Some(heir), Some((_, own))) = (leader == listed.id, heir, self.find(listed)) {
+            .find_map(|(other, _)| entry(&membership, other));
+        if leader == listed.id
+            && let Some(successor) = successor
+            && let Some((_, own)) = self.find(listed)
+        {
             MaintenanceClient::new(own.clone())
-                .move_leader(MemberId { id: heir.id })
+                .move_leader(MemberId { id: successor.id })
                 .await
                 .map_err(text)?;
         }
         ClusterClient::new(channel)
             .member_remove(MemberId { id: listed.id })
             .await
-            .map(drop)
-            .map_err(text)
+            .map_err(text)?;
+        Ok(())
     }
 
     pub(super) async fn health(&self) -> Result<Vec<EtcdMember>> {
-        let (_, roster) = self.roster().await?;
-        let checks = roster
+        let (_, membership) = self.membership().await?;
+        let checks = membership
             .iter()
             .filter(|listed| !listed.is_learner)
             .map(async |listed| {
@@ -184,16 +188,17 @@ impl Etcd {
         Ok(join_all(checks).await)
     }
 
-    /// In the form that `etcdutl snapshot restore` takes: the database, and then its SHA-256.
+    /// Writes the form that `etcdutl snapshot restore` takes: the database, and then its SHA-256.
     pub(super) async fn snapshot(&self, path: &Path) -> Result<()> {
-        let (channel, _) = self.roster().await?;
+        let (channel, _) = self.membership().await?;
         let mut pieces = MaintenanceClient::new(channel)
             .snapshot(Nothing {})
             .await
             .map_err(text)?
             .into_inner();
         let mut file = File::create(path).map_err(|error| error.to_string())?;
-        let (mut digest, mut last) = (Sha256::new(), Vec::new());
+        let mut digest = Sha256::new();
+        let mut last = Vec::new();
         while let Some(piece) = tokio::time::timeout(DEADLINE * 6, pieces.message())
             .await
             .map_err(|_| "it stalled")?
@@ -212,8 +217,8 @@ impl Etcd {
     }
 }
 
-fn entry<'r>(roster: &'r [wire::Member], member: &Member) -> Option<&'r wire::Member> {
-    roster
+fn entry<'r>(membership: &'r [wire::Member], member: &Member) -> Option<&'r wire::Member> {
+    membership
         .iter()
         .find(|listed| listed.peer_urls.contains(&member.peer_url()))
 }
@@ -224,6 +229,6 @@ async fn read_through_quorum(channel: &Channel) -> Result<()> {
             key: "health".into(),
         })
         .await
-        .map(drop)
-        .map_err(text)
+        .map_err(text)?;
+    Ok(())
 }

@@ -5,21 +5,30 @@ mod etcd;
 use std::{path::Path, time::Duration};
 
 use async_trait::async_trait;
+use careen_bootstrap::{Binaries, Lookup, Supervisor};
 use careen_kube::{Client, Resource, patiently};
-use careen_sandbox::{Keeper, Lookup, Member, NodeSpec, Programs, StandingCluster};
+use careen_sandbox::{Member, NodeSpec, PersistentCluster};
 use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 use tokio::time::{Instant, sleep};
 
 use self::etcd::Etcd;
-use super::{EtcdMember, Made, Provider, Site};
 use crate::{
-    Error, Problem, Result, Role, Secret, Spec, clusters::Observer, error::Doing, nodes,
-    record::Machine, spec::Version,
+    api,
+    error::{Doing, Error, Result},
+    event::Observer,
+    machine::Machine,
+    nodes,
+    providers::{
+        binaries::{check_available, fetch},
+        context::ClusterContext,
+        provider::{EtcdMember, Provider, Provisioned},
+    },
+    spec::{Problem, Role, Secret, Spec, Version},
 };
 
-/// Each wait takes seconds; this is for a machine that is busy with much else.
-const PATIENCE: Duration = Duration::from_secs(120);
+/// Each wait takes seconds. This limit is for a machine that is busy with much else.
+const TIMEOUT: Duration = Duration::from_secs(120);
 const TIME_TO_ANSWER: Duration = Duration::from_secs(10);
 const TAKES_EFFECT: [&str; 13] = [
     "version",
@@ -38,11 +47,22 @@ const TAKES_EFFECT: [&str; 13] = [
 ];
 
 pub(super) struct Sim {
-    pub(super) keeper: Keeper,
+    pub(super) supervisor: Supervisor,
 }
 
-fn standing(site: &Site) -> StandingCluster {
-    StandingCluster::at(site.folder.join("sim"))
+impl From<careen_sandbox::Error> for Error {
+    fn from(error: careen_sandbox::Error) -> Self {
+        Self::Sim(Box::new(error))
+    }
+}
+
+/// Runs the `sim` cluster in this folder until it is deleted.
+pub(super) async fn supervise(folder: &Path) -> Result<()> {
+    Ok(careen_sandbox::supervise_cluster(folder).await?)
+}
+
+fn persistent(context: &ClusterContext) -> PersistentCluster {
+    PersistentCluster::at(context.folder.join("sim"))
 }
 
 #[async_trait(?Send)]
@@ -50,154 +70,125 @@ impl Provider for Sim {
     fn only_records(&self, spec: &Spec) -> Vec<String> {
         let mut fields = spec.differences(&Spec::default());
         fields.retain(|field| !TAKES_EFFECT.contains(&field.as_str()));
-        fields.extend(
-            spec.node_pools
-                .iter()
-                .position(|pool| !pool.role.is_node())
-                .map(|index| format!("nodePools[{index}]")),
-        );
+        if let Some(index) = spec.node_pools.iter().position(|it| !it.role.is_node()) {
+            fields.push(format!("nodePools[{index}]"));
+        }
         fields
     }
 
     async fn review(&self, spec: &Spec) -> Vec<Problem> {
-        Vec::from_iter(super::unobtainable(&Lookup::new(&spec.version.to_string())).await)
+        Vec::from_iter(check_available(&Lookup::new(&spec.version.to_string())).await)
     }
 
-    async fn obtain(&self, _: &Spec, version: Version, observer: &Observer) -> Result<Version> {
-        super::fetch(&Lookup::new(&version.to_string()), observer).await
+    async fn fetch_binaries(
+        &self,
+        _: &Spec,
+        version: Version,
+        observer: &Observer,
+    ) -> Result<Version> {
+        fetch(&Lookup::new(&version.to_string()), observer).await
     }
 
-    async fn open(&self, site: &Site) -> Result<Secret> {
-        let (cluster, network) = (standing(site), &site.cluster.spec.network);
+    async fn open(&self, context: &ClusterContext) -> Result<Secret> {
+        let cluster = persistent(context);
+        let network = &context.cluster.spec.network;
         let [pods, services] =
             [network.pod_cidr, network.cluster_cidr].map(|range| range.trunc().to_string());
-        cluster.found(&site.cluster.key().to_string(), pods, services)?;
-        cluster.wake(&self.keeper).await?;
+        cluster.create(&context.cluster.key().to_string(), pods, services)?;
+        cluster.ensure_running(&self.supervisor).await?;
         Ok(cluster.kubeconfig()?.as_str().into())
     }
 
-    async fn create(&self, site: &Site, api: &Client, machine: &Machine) -> Result<Made> {
+    async fn create(
+        &self,
+        context: &ClusterContext,
+        api: &Client,
+        machine: &Machine,
+    ) -> Result<Provisioned> {
         let url = match machine.role {
-            Role::ControlPlane => Some(start_member(&standing(site), machine).await?),
+            Role::ControlPlane => Some(start_member(&persistent(context), machine).await?),
             _ => None,
         };
-        let (nodes, node) = (Resource::NODES, node_for(machine));
+        let nodes = Resource::NODES;
+        let node = node_for(machine);
         match patiently(|| api.create::<IgnoredAny>(&nodes, &node)).await {
             Err(error) if !error.is_conflict() => Err(error.into()),
-            _ => Ok(Made {
+            _ => Ok(Provisioned {
                 api: url,
-                ..Made::default()
+                ..Provisioned::default()
             }),
         }
     }
 
-    async fn destroy(&self, site: &Site, machine: &Machine) -> Result<()> {
+    async fn destroy(&self, context: &ClusterContext, machine: &Machine) -> Result<()> {
         if machine.role != Role::ControlPlane {
             return Ok(());
         }
-        let cluster = standing(site);
-        if let Some(mut member) = cluster
-            .members()?
-            .into_iter()
-            .find(|member| member.name == machine.name)
-        {
-            member.serves = false;
-            cluster.put(&member)?;
-            // An API server that has lost its etcd would leave its clients hanging.
-            let api = nodes::connect(
-                &cluster.kubeconfig()?.as_str().into(),
-                Some(&member.api_url()),
-                None,
-            )
-            .await?;
-            let has_stopped = async || {
-                if api.is_ready().await {
-                    Err("it still answers".into())
-                } else {
-                    Ok(())
-                }
-            };
-            until(&cluster, &member, "stop", has_stopped).await?;
-            until(&cluster, &member, "leave etcd", async || {
-                Etcd::of(&cluster)?.remove(&member).await
-            })
-            .await?;
+        let cluster = persistent(context);
+        let members = cluster.members()?;
+        if let Some(member) = members.into_iter().find(|it| it.name == machine.name) {
+            stop_member(&cluster, member).await?;
         }
         Ok(cluster.remove(&machine.name).await?)
     }
 
-    async fn ask(&self, site: &Site, member: &Machine, path: &str) -> Result<String> {
-        let kubeconfig = standing(site).kubeconfig()?.as_str().into();
-        Ok(
-            nodes::connect(&kubeconfig, member.api.as_deref(), Some(TIME_TO_ANSWER))
-                .await?
-                .get_text(path)
-                .await?,
-        )
+    async fn ask(&self, context: &ClusterContext, member: &Machine, path: &str) -> Result<String> {
+        let kubeconfig = persistent(context).kubeconfig()?.as_str().into();
+        let client = api::connect(&kubeconfig, member.api.as_deref(), Some(TIME_TO_ANSWER)).await?;
+        Ok(client.get_text(path).await?)
     }
 
-    async fn etcd_members(&self, site: &Site) -> Result<Vec<EtcdMember>> {
-        async { Etcd::of(&standing(site))?.health().await }
+    async fn etcd_members(&self, context: &ClusterContext) -> Result<Vec<EtcdMember>> {
+        async { Etcd::of(&persistent(context))?.health().await }
             .await
             .map_err(Error::Etcd)
     }
 
-    async fn snapshot_etcd(&self, site: &Site, file: &Path) -> Result<()> {
-        async { Etcd::of(&standing(site))?.snapshot(file).await }
+    async fn snapshot_etcd(&self, context: &ClusterContext, file: &Path) -> Result<()> {
+        async { Etcd::of(&persistent(context))?.snapshot(file).await }
             .await
             .doing("take a snapshot of etcd")
     }
 
-    async fn close(&self, site: &Site) -> Result<()> {
-        Ok(standing(site).dissolve().await?)
+    async fn close(&self, context: &ClusterContext) -> Result<()> {
+        Ok(persistent(context).delete().await?)
     }
 }
 
-/// Its etcd joins as a learner, which has no vote until it has caught up, so the quorum is never at risk.
-async fn start_member(cluster: &StandingCluster, machine: &Machine) -> Result<String> {
-    let (own, others): (Vec<_>, Vec<_>) = cluster
-        .members()?
-        .into_iter()
-        .partition(|member| member.name == machine.name);
-    let mut member = match own.into_iter().next() {
+/// Returns the URL of its API server. Its etcd joins as a learner, which has no vote until it has
+/// caught up, so the quorum is never at risk.
+async fn start_member(cluster: &PersistentCluster, machine: &Machine) -> Result<String> {
+    let members = cluster.members()?;
+    let is_first = members.iter().all(|member| member.name == machine.name);
+    let mut member = match members.into_iter().find(|it| it.name == machine.name) {
         Some(member) => member,
-        None => Member::new(
-            &machine.name,
-            Programs::find(&Lookup::new(&machine.version.to_string()), |_| {}).await?,
-        )?,
+        None => {
+            let lookup = Lookup::new(&machine.version.to_string());
+            Member::new(&machine.name, Binaries::find(&lookup, |_| {}).await?)?
+        }
     };
     if member.etcd_peers.is_empty() {
         // Its ports are on record before etcd hears of them.
         cluster.put(&member)?;
-        member.etcd_peers = match others.is_empty() {
-            true => vec![format!("{}={}", member.name, member.peer_url())],
-            false => {
-                until(cluster, &member, "join etcd", async || {
-                    Etcd::of(cluster)?.add_learner(&member).await
-                })
-                .await?
-            }
+        member.etcd_peers = if is_first {
+            vec![format!("{}={}", member.name, member.peer_url())]
+        } else {
+            let join = async || Etcd::of(cluster)?.add_learner(&member).await;
+            until(cluster, &member, "join etcd", join).await?
         };
         cluster.put(&member)?;
     }
     if !member.serves {
-        if !others.is_empty() {
-            until(cluster, &member, "catch up with etcd", async || {
-                Etcd::of(cluster)?.promote(&member).await
-            })
-            .await?;
+        if !is_first {
+            let promote = async || Etcd::of(cluster)?.promote(&member).await;
+            until(cluster, &member, "catch up with etcd", promote).await?;
         }
         member.serves = true;
         cluster.put(&member)?;
     }
-    let api = nodes::connect(
-        &cluster.kubeconfig()?.as_str().into(),
-        Some(&member.api_url()),
-        None,
-    )
-    .await?;
+    let client = connect_to(cluster, &member).await?;
     let is_ready = async || {
-        if api.is_ready().await {
+        if client.is_ready().await {
             Ok(())
         } else {
             Err("its API server is not ready".into())
@@ -207,8 +198,30 @@ async fn start_member(cluster: &StandingCluster, machine: &Machine) -> Result<St
     Ok(member.api_url())
 }
 
+/// Stops the API server before etcd, because one that has lost its etcd leaves its clients hanging.
+async fn stop_member(cluster: &PersistentCluster, mut member: Member) -> Result<()> {
+    member.serves = false;
+    cluster.put(&member)?;
+    let client = connect_to(cluster, &member).await?;
+    let has_stopped = async || {
+        if client.is_ready().await {
+            Err("it still answers".into())
+        } else {
+            Ok(())
+        }
+    };
+    until(cluster, &member, "stop", has_stopped).await?;
+    let leave = async || Etcd::of(cluster)?.remove(&member).await;
+    until(cluster, &member, "leave etcd", leave).await
+}
+
+async fn connect_to(cluster: &PersistentCluster, member: &Member) -> Result<Client> {
+    let kubeconfig = cluster.kubeconfig()?.as_str().into();
+    api::connect(&kubeconfig, Some(&member.api_url()), None).await
+}
+
 async fn until<T>(
-    cluster: &StandingCluster,
+    cluster: &PersistentCluster,
     member: &Member,
     what: &str,
     attempt: impl AsyncFn() -> Result<T, String>,
@@ -217,11 +230,11 @@ async fn until<T>(
     loop {
         match attempt().await {
             Ok(value) => return Ok(value),
-            Err(cause) if start.elapsed() > PATIENCE || !cluster.is_kept() => {
-                let cause = if cluster.is_kept() {
+            Err(cause) if start.elapsed() > TIMEOUT || !cluster.is_supervised() => {
+                let cause = if cluster.is_supervised() {
                     cluster.last_failure(&member.name).unwrap_or(cause)
                 } else {
-                    "the cluster's keeper has ended".into()
+                    "the cluster's supervisor has ended".into()
                 };
                 return Err(Error::Cannot {
                     doing: format!("get {} to {what}", member.name),
@@ -233,32 +246,30 @@ async fn until<T>(
     }
 }
 
-/// What a kubelet would register.
+/// Returns the Node that a kubelet would register.
 fn node_for(machine: &Machine) -> Value {
-    let marks = machine.marks();
-    let mut labels = marks.labels;
-    let arch = nodes::architecture();
-    labels.extend([
-        ("kubernetes.io/hostname".into(), machine.name.clone()),
-        (nodes::ARCH_LABEL.into(), arch.into()),
-    ]);
+    let settings = machine.node_settings();
+    let architecture = nodes::architecture();
+    let mut labels = settings.labels;
+    labels.insert("kubernetes.io/hostname".into(), machine.name.clone());
+    labels.insert(nodes::ARCH_LABEL.into(), architecture.into());
     let os = labels.get("kubernetes.io/os").cloned();
-    let mut node = NodeSpec {
+    let spec = NodeSpec {
         name: machine.name.clone(),
         cpus: machine.size.cpus,
         labels,
+    };
+    let mut node = spec.manifest();
+    for (key, value) in settings.annotations {
+        node["metadata"]["annotations"][key] = value.into();
     }
-    .manifest();
-    marks
-        .annotations
-        .into_iter()
-        .for_each(|(key, value)| node["metadata"]["annotations"][key] = value.into());
-    node["spec"] = json!({ "taints": marks.taints, "unschedulable": marks.cordoned });
-    let status = &mut node["status"];
-    (status["capacity"], status["allocatable"]) =
-        (machine.size.capacity(), machine.size.capacity());
-    let info = &mut status["nodeInfo"];
-    (info["kubeletVersion"], info["osImage"]) = (json!(machine.version), json!(machine.image));
-    (info["operatingSystem"], info["architecture"]) = (json!(os), json!(arch));
+    node["spec"] = json!({ "taints": settings.taints, "unschedulable": settings.cordoned });
+    node["status"]["capacity"] = machine.size.capacity();
+    node["status"]["allocatable"] = machine.size.capacity();
+    let info = &mut node["status"]["nodeInfo"];
+    info["kubeletVersion"] = json!(machine.version);
+    info["osImage"] = json!(machine.image);
+    info["operatingSystem"] = json!(os);
+    info["architecture"] = json!(architecture);
     node
 }

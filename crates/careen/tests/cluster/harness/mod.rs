@@ -14,7 +14,8 @@ use std::{
     time::{Duration, Instant},
 };
 
-use careen_sandbox::{Delays, Lookup, Programs, Sandbox};
+use careen_bootstrap::{Binaries, Lookup};
+use careen_sandbox::{Delays, Sandbox};
 pub(crate) use peers::{example_plugin, go_program};
 pub(crate) use pool::Pool;
 pub(crate) use process::{CAREEN, Finished, Running, is_alive, is_stopped};
@@ -39,8 +40,8 @@ pub(crate) static STARTING: tokio::sync::Mutex<()> = tokio::sync::Mutex::const_n
 
 pub(crate) async fn new_sandbox(version: &str) -> Sandbox {
     let _alone = STARTING.lock().await;
-    let programs = Programs::find(&Lookup::new(version), |_| {}).await.unwrap();
-    Sandbox::start(programs, DELAYS).await.unwrap()
+    let binaries = Binaries::find(&Lookup::new(version), |_| {}).await.unwrap();
+    Sandbox::start(binaries, DELAYS).await.unwrap()
 }
 
 /// Its simulator has a runtime of its own, because each test's ends with the test.

@@ -32,7 +32,7 @@ impl Pool {
             name: name.to_owned(),
             client: sandbox.new_client().await.unwrap(),
             kubeconfig: sandbox.kubeconfig(),
-            kubectl: sandbox.programs().path("kubectl"),
+            kubectl: sandbox.binaries().path("kubectl"),
             folder: tempfile::tempdir().unwrap(),
         };
         careen_sandbox::create_namespace(&pool.client, name)

@@ -1,6 +1,6 @@
 //! Only the deletion of a `Cluster` itself deletes its cluster.
 
-use careen_sandbox::Lookup;
+use careen_bootstrap::Lookup;
 use serde_json::json;
 
 use super::{ACCOUNT, DEPLOY, Installation};

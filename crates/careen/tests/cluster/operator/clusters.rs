@@ -1,5 +1,5 @@
 use base64::prelude::{BASE64_STANDARD, Engine};
-use careen_sandbox::Lookup;
+use careen_bootstrap::Lookup;
 use serde_json::json;
 
 use super::Installation;

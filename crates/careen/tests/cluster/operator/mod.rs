@@ -13,8 +13,9 @@ mod rolls;
 
 use std::{ops::Deref, path::PathBuf, process::Command};
 
+use careen_bootstrap::Lookup;
 use careen_kube::{Resource, Selectors};
-use careen_sandbox::{Lookup, Sandbox};
+use careen_sandbox::Sandbox;
 use serde_json::{Value, json};
 use tokio::sync::{Mutex, MutexGuard};
 
