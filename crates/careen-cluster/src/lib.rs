@@ -45,7 +45,7 @@ pub use import::Discovery;
 pub use installed::ContentChanges;
 pub use job::Job;
 pub use key::Key;
-pub use manifest::{StatefulKind, for_each_object};
+pub use manifest::StatefulKind;
 pub use ownership::OWN_RECORD;
 pub use proposal::Proposal;
 pub use providers::{Providers, Watchers, supervise};

@@ -31,6 +31,7 @@ mod client;
 mod clock;
 mod config;
 mod credentials;
+mod delete_options;
 mod error;
 mod eviction;
 mod informer;
@@ -40,6 +41,7 @@ mod pages;
 mod protobuf;
 mod proxy;
 mod rate_limit;
+mod refusal;
 mod resource;
 mod retry;
 mod tls;
@@ -48,13 +50,16 @@ mod verbs;
 
 pub use client::Client;
 pub use config::ConnectOptions;
+pub use delete_options::DeleteOptions;
 pub use error::{Error, Result, Status};
-pub use eviction::{DeleteOptions, EvictionVersion, PodId};
+pub use eviction::{EvictionVersion, PodId};
 pub use informer::{Event, Informer, Informers, Subscription};
 pub use k8s_openapi;
 pub use operations::NodeLister;
 #[doc(hidden)]
 pub use protobuf::{Field, Shape};
+#[doc(hidden)]
+pub use proxy::proxy_from_environment;
 pub use rate_limit::RateLimit;
 pub use resource::{Resource, Selectors};
 pub use retry::patiently;

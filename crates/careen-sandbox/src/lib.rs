@@ -16,6 +16,7 @@ mod error;
 mod fleet;
 mod persistent;
 mod referee;
+pub mod rehearsal;
 mod sandbox;
 mod simulator;
 

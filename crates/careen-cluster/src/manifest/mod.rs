@@ -1,17 +1,15 @@
 //! Reads the Kubernetes objects that a cluster comes with, and works out which are no longer
 //! listed.
 
-mod documents;
-
 use std::{collections::BTreeSet, fmt};
 
 use anyhow::{Context, bail, ensure};
 use base64::prelude::{BASE64_STANDARD, Engine};
+use careen_plan::{DocumentError, TextReader, for_each_object};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-pub use self::documents::for_each_object;
 use crate::constants::NAMESPACE;
 
 const MOST_OBJECTS: usize = 5000;
@@ -212,11 +210,11 @@ fn drop_placeholder_authority(definition: &mut Value) {
 pub(crate) fn parse(text: &str) -> Result<Vec<Object>, String> {
     let mut objects = Vec::new();
     let mut seen = BTreeSet::new();
-    let mut add = |body: &Value| {
+    let add = |body: Value| {
         if body["kind"] == "List" {
             return Ok(());
         }
-        let object = Object::new(body.clone())?;
+        let object = Object::new(body)?;
         ensure!(
             seen.insert(object.id.identity().map(String::from)),
             "{} is listed twice",
@@ -229,13 +227,15 @@ pub(crate) fn parse(text: &str) -> Result<Vec<Object>, String> {
         objects.push(object);
         Ok(())
     };
-    let documents = documents::documents(text.trim_start_matches('\u{feff}'))
-        .map_err(|error| error.to_string())?;
-    for (number, (line, document)) in (1..).zip(&documents) {
-        documents::unpack(document, &mut add)
-            .map_err(|error| format!("document {number}, at line {line}: {error:#}"))?;
+    match for_each_object(TextReader::of_str(text), add) {
+        Ok(_) => Ok(objects),
+        Err(DocumentError::Content {
+            number,
+            line,
+            error,
+        }) => Err(format!("document {number}, at line {line}: {error}")),
+        Err(error) => Err(error.to_string()),
     }
-    Ok(objects)
 }
 
 impl Inventory {
