@@ -46,7 +46,7 @@ impl Clusters {
             Result::<_>::Ok((member.name, renewed.certificates_expire))
         });
         let renewed = try_join_all(renewals).await?;
-        // Only now can a pivoted cluster give its record.
+        // A pivoted cluster holds its own record, which can be read only now.
         let mut record = ownership.follow(known).await?;
         record.kubeconfig = Some(kubeconfig);
         for (name, expiry) in renewed {

@@ -64,5 +64,8 @@ fn digest_of_index(archive: &Path) -> Option<String> {
             digest.update(text);
         }
     }
-    has_index.then(|| hex(&digest.finalize()[..16]))
+    if !has_index {
+        return None;
+    }
+    Some(hex(&digest.finalize()[..16]))
 }

@@ -151,17 +151,14 @@ impl Clusters {
         if changes.continues && changes.fields.is_empty() {
             return Ok(changes);
         }
-        let control_plane = changes
+        if let Some(change) = changes
             .pools
             .iter()
-            .find(|it| it.role == Role::ControlPlane);
-        if let Some(change) = control_plane {
+            .find(|pool| pool.role == Role::ControlPlane)
+        {
             let is_coming_or_going = |name: &str| {
-                change
-                    .remove
-                    .iter()
-                    .chain(&change.finish)
-                    .any(|it| it == name)
+                let mut members = change.remove.iter().chain(&change.finish);
+                members.any(|member| member == name)
             };
             checks::etcd(provider, &context, is_coming_or_going).await?;
         }

@@ -281,7 +281,7 @@ pub async fn apply(client: &Client, objects: impl IntoIterator<Item = Value>) ->
     Ok(())
 }
 
-/// Its kind's plural must follow the rules of English.
+/// Guesses the object's resource from its kind, so the kind must have a regular English plural.
 pub fn resource_of(object: &Value) -> Resource {
     let api_version = object["apiVersion"].as_str().unwrap_or_default();
     let (group, version) = api_version.split_once('/').unwrap_or(("", api_version));

@@ -18,7 +18,7 @@ use crate::{
 
 #[derive(Debug, Clone, Default)]
 pub struct Verdict {
-    /// By the pods' `app` label. DaemonSets are left out.
+    /// Apps are keyed by their pods' `app` label. DaemonSets are left out.
     pub apps: BTreeMap<String, AppVerdict>,
     /// Each set of nodes that were cordoned together, in order.
     pub cordoned: Vec<BTreeSet<String>>,

@@ -168,7 +168,7 @@ impl Restoration<'_> {
         let watchers = provider
             .stage_restore(&clusters.context(&self.record), &snapshot)
             .await?;
-        // From here on, nothing makes members of these again.
+        // Marking the left-out machines keeps a later apply from joining them to etcd again.
         for machine in &mut self.record.machines {
             if is_left_out(machine) {
                 machine.phase = Phase::Removing;

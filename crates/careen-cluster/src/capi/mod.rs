@@ -70,18 +70,16 @@ async fn assemble(
     releases.insert(0, core);
 
     let value_of = |name: &str| {
-        // careen's own variables may hold its secrets, and are no provider's business.
-        let inherited = || {
-            if name.starts_with("CAREEN_") {
-                None
-            } else {
-                environment.get(name)
-            }
-        };
-        let value = config.variables.get(name).or_else(inherited);
-        value
-            .map(|value| value.expose().to_owned())
-            .or_else(|| repository.settings.variable(name))
+        if let Some(value) = config.variables.get(name) {
+            return Some(value.expose().to_owned());
+        }
+        // careen's own variables may hold its secrets, so no provider gets them.
+        if !name.starts_with("CAREEN_")
+            && let Some(value) = environment.get(name)
+        {
+            return Some(value.expose().to_owned());
+        }
+        repository.settings.variable(name)
     };
     let mut texts = Vec::new();
     let mut missing = BTreeSet::new();

@@ -151,7 +151,8 @@ impl Settings {
     pub(super) fn variable(&self, name: &str) -> Option<String> {
         match self.0.get(name)? {
             Value::String(text) => Some(text.clone()),
-            other => (other.is_boolean() || other.is_number()).then(|| other.to_string()),
+            scalar @ (Value::Bool(_) | Value::Number(_)) => Some(scalar.to_string()),
+            _ => None,
         }
     }
 

@@ -34,7 +34,11 @@ fn expand(
     let mut expanded = String::new();
     loop {
         let Some(at) = rest.find(|c| c == '$' || (depth > 0 && c == '}')) else {
-            return (depth == 0).then(|| expanded + rest);
+            let lacks_closing_brace = depth > 0;
+            if lacks_closing_brace {
+                return None;
+            }
+            return Some(expanded + rest);
         };
         expanded.push_str(&rest[..at]);
         *rest = &rest[at..];
@@ -48,6 +52,7 @@ fn expand(
     }
 }
 
+/// Reads and expands what follows a `${`. Returns `None` if that is malformed.
 fn variable(
     rest: &mut &str,
     depth: usize,
@@ -55,11 +60,11 @@ fn variable(
     missing: &mut BTreeSet<String>,
 ) -> Option<String> {
     let start = rest.trim_start_matches(' ');
-    let (name, after) = start.split_at(
-        start
-            .find(|c: char| !c.is_ascii_alphanumeric() && c != '_')
-            .filter(|end| *end > 0)?,
-    );
+    let name_length = start.find(|c: char| !c.is_ascii_alphanumeric() && c != '_')?;
+    if name_length == 0 {
+        return None;
+    }
+    let (name, after) = start.split_at(name_length);
     *rest = after.trim_start_matches(' ');
     let value = value_of(name);
     if take(rest, "}") {
@@ -81,23 +86,34 @@ fn variable(
         *rest = after;
         let value = value.unwrap_or_default();
         let new = expand(rest, depth + 1, value_of, missing)?;
-        return Some(match sign {
-            "//" => value.replace(old, &new),
-            "/#" => value
-                .strip_prefix(old)
-                .map_or(value.clone(), |end| new + end),
-            "/%" => value
-                .strip_suffix(old)
-                .map_or(value.clone(), |start| format!("{start}{new}")),
-            _ => value.replacen(old, &new, 1),
-        });
+        return Some(replace(&value, sign, old, &new));
     }
     if ![":=", ":-", "="].iter().any(|sign| take(rest, sign)) {
         return None;
     }
     match value.filter(|value| !value.is_empty()) {
-        Some(value) => expand(rest, depth + 1, value_of, &mut BTreeSet::new()).and(Some(value)),
+        Some(value) => {
+            // The default is only read past, so its own variables need no values.
+            expand(rest, depth + 1, value_of, &mut BTreeSet::new())?;
+            Some(value)
+        }
         None => expand(rest, depth + 1, value_of, missing),
+    }
+}
+
+/// As in Bash, `//` replaces every match, `/#` a prefix, `/%` a suffix, and `/` the first match.
+fn replace(value: &str, sign: &str, old: &str, new: &str) -> String {
+    match sign {
+        "//" => value.replace(old, new),
+        "/#" => match value.strip_prefix(old) {
+            Some(end) => format!("{new}{end}"),
+            None => value.to_owned(),
+        },
+        "/%" => match value.strip_suffix(old) {
+            Some(start) => format!("{start}{new}"),
+            None => value.to_owned(),
+        },
+        _ => value.replacen(old, new, 1),
     }
 }
 

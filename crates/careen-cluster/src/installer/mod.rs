@@ -111,7 +111,7 @@ impl<'a> Installer<'a> {
             let members = Vec::from_iter(objects.iter().filter(|object| object.id.wave() == wave));
             let mut pending = members.clone();
             let start = Instant::now();
-            // In rounds, because a webhook that one object waits for may itself wait for a later
+            // Objects are tried in rounds, because one may wait for a webhook that needs a later
             // one.
             while !pending.is_empty() {
                 for object in std::mem::take(&mut pending) {
@@ -239,14 +239,11 @@ impl<'a> Installer<'a> {
         let Some(collection) = self.discovery.locate(id).await? else {
             return Ok(None);
         };
-        Ok(
-            match self.client.find(&collection.resource, &id.name).await? {
-                Some(found) => why_not_ready(&found),
-                // A Job may be gone as soon as it has completed.
-                None => {
-                    (id.kind != "Job").then(|| NotReady::Failed("something has deleted it".into()))
-                }
-            },
-        )
+        match self.client.find(&collection.resource, &id.name).await? {
+            Some(found) => Ok(why_not_ready(&found)),
+            // A Job may be gone as soon as it has completed.
+            None if id.kind == "Job" => Ok(None),
+            None => Ok(Some(NotReady::Failed("something has deleted it".into()))),
+        }
     }
 }

@@ -13,6 +13,14 @@ use serde_json::Value;
 use crate::constants::NAMESPACE;
 
 const MOST_OBJECTS: usize = 5000;
+/// These come with the output of `kubectl get`, and are true only of the cluster that it came from.
+const SERVER_SET_METADATA: [&str; 5] = [
+    "uid",
+    "resourceVersion",
+    "creationTimestamp",
+    "generation",
+    "managedFields",
+];
 pub(crate) const CRD: &str = "CustomResourceDefinition";
 
 /// An object as a manifest names it.
@@ -136,15 +144,8 @@ impl Object {
             namespace: text("metadata.namespace")?,
             name: needed("metadata.name")?,
         };
-        // It becomes part of a URL.
-        let is_plain = |part: &str| {
-            part.starts_with(|c: char| c.is_ascii_alphanumeric())
-                && part
-                    .chars()
-                    .all(|c| c.is_ascii_alphanumeric() || matches!(c, '.' | '-'))
-        };
         ensure!(
-            id.api_version.splitn(2, '/').all(is_plain),
+            id.api_version.splitn(2, '/').all(is_safe_in_url),
             "expected an apiVersion such as v1 or apps/v1"
         );
         for field in ["labels", "annotations"] {
@@ -154,18 +155,10 @@ impl Object {
                 "its metadata.{field} are not keys with values"
             );
         }
-        // They come with the output of `kubectl get`, and are true only of the cluster that it came
-        // from.
-        for field in [
-            "uid",
-            "resourceVersion",
-            "creationTimestamp",
-            "generation",
-            "managedFields",
-        ] {
-            body["metadata"]
-                .as_object_mut()
-                .and_then(|metadata| metadata.remove(field));
+        if let Some(metadata) = body["metadata"].as_object_mut() {
+            for field in SERVER_SET_METADATA {
+                metadata.remove(field);
+            }
         }
         match (id.group(), &*id.kind) {
             ("", "Secret") => encode_string_data(&mut body),
@@ -174,6 +167,11 @@ impl Object {
         }
         Ok(Self { id, body })
     }
+}
+
+fn is_safe_in_url(segment: &str) -> bool {
+    let is_allowed = |c: char| c.is_ascii_alphanumeric() || matches!(c, '.' | '-');
+    segment.starts_with(|c: char| c.is_ascii_alphanumeric()) && segment.chars().all(is_allowed)
 }
 
 /// The server keeps no record of who gave a key as `stringData`, so it would never remove one.

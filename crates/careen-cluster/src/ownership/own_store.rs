@@ -102,7 +102,7 @@ impl Clusters {
         let Some(folder) = record.folder.as_ref().filter(|folder| !folder.exists()) else {
             return Ok(());
         };
-        // Its folder is made after its record, and removed before it.
+        // A cluster's folder is made after its record, and removed before it.
         let may_lack_it = record.kubeconfig.is_none() || record.state.is_deletion();
         if may_lack_it && folder.parent().is_some_and(|parent| parent.exists()) {
             return Ok(());

@@ -92,7 +92,7 @@ fn is_on(machine: &Machine, host: &str) -> bool {
 
 /// A listed host that a change would take.
 struct Candidate<'a> {
-    /// Its path in the spec.
+    /// The path of the host's entry in the spec.
     path: String,
     host: &'a str,
     role: Role,

@@ -38,7 +38,7 @@ struct Spec {
 }
 
 impl Deployment {
-    /// Its chart puts the cloud's name in front, as in `aws-cluster-autoscaler`.
+    /// The autoscaler's Helm chart puts the cloud's name in front, as in `aws-cluster-autoscaler`.
     fn is_autoscaler(&self) -> bool {
         let labels = ["app", "k8s-app", "app.kubernetes.io/name"]
             .into_iter()

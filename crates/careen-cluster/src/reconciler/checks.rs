@@ -19,7 +19,7 @@ use super::{
 };
 use crate::{
     error::{Doing, Error, Result},
-    machine::Phase,
+    machine::{Machine, Phase},
     nodes::{self, Nodes},
     providers::{ClusterContext, Provider},
     spec::{Check, NodePool, Problem, ProviderName, Role, Size, Spec, Version},
@@ -39,12 +39,14 @@ pub(crate) async fn etcd(
     let start = Instant::now();
     loop {
         let checked = provider.etcd_members(context).await.and_then(|members| {
-            let mut others = members
-                .into_iter()
-                .filter(|member| !is_excused(&member.name));
-            let trouble =
-                others.find_map(|member| Some(format!("{}: {}", member.name, member.trouble?)));
-            trouble.map_or(Ok(()), |trouble| Err(Error::Etcd(trouble)))
+            for member in members {
+                if !is_excused(&member.name)
+                    && let Some(trouble) = member.trouble
+                {
+                    return Err(Error::Etcd(format!("{}: {trouble}", member.name)));
+                }
+            }
+            Ok(())
         });
         match checked {
             Err(_) if start.elapsed() < TIME_FOR_ETCD => sleep(Duration::from_millis(500)).await,
@@ -53,92 +55,84 @@ pub(crate) async fn etcd(
     }
 }
 
-/// Kubernetes' rules on version skew. `members` are the versions of the control plane's.
+/// Applies Kubernetes' rules on version skew. `members` are the control plane's versions.
 pub(crate) fn versions(target: Version, members: &[Version], nodes: &Nodes) -> Vec<Problem> {
     let (Some(oldest), Some(newest)) = (members.iter().min(), members.iter().max()) else {
         return Vec::new();
     };
+    let refuse = |message: String| vec![Problem::at("spec.version", message)];
     let is_downgrade = target.minor < newest.minor || (target.patch.is_some() && target < *newest);
-    let trouble = if is_downgrade {
-        Some(format!(
+    if is_downgrade {
+        return refuse(format!(
             "the control plane runs {newest}, and cannot be downgraded"
-        ))
-    } else if target.minor > oldest.minor + 1 {
-        Some(format!(
+        ));
+    }
+    if target.minor > oldest.minor + 1 {
+        return refuse(format!(
             "the control plane runs {oldest}, and no minor version can be skipped; go to v1.{} first",
             oldest.minor + 1
-        ))
-    } else {
-        // A kubelet may be three minor versions behind, or two if it is older than 1.25.
-        let is_too_old = |kubelet: Version| {
-            kubelet.minor + if kubelet.minor < 25 { 2 } else { 3 } < target.minor
-        };
-        let behind = nodes.iter().filter(|(_, node)| {
-            target.minor > oldest.minor && node.version().is_some_and(is_too_old)
-        });
-        let behind: Vec<_> = behind.map(|(name, _)| name).collect();
-        (!behind.is_empty()).then(|| {
-            format!(
-                "the kubelet of {} would be too far behind; upgrade that first",
-                some_of(behind)
-            )
-        })
+        ));
+    }
+    let is_too_old = |kubelet: Version| {
+        let allowed_skew = if kubelet.minor < 25 { 2 } else { 3 };
+        kubelet.minor + allowed_skew < target.minor
     };
-    Vec::from_iter(trouble.map(|message| Problem::at("spec.version", message)))
+    let behind: Vec<_> = nodes
+        .iter()
+        .filter(|(_, node)| node.version().is_some_and(is_too_old))
+        .map(|(name, _)| name)
+        .collect();
+    if target.minor > oldest.minor && !behind.is_empty() {
+        return refuse(format!(
+            "the kubelet of {} would be too far behind; upgrade that first",
+            some_of(behind)
+        ));
+    }
+    Vec::new()
 }
 
-/// Whatever the cluster uses that the spec's version no longer has.
+/// Fails if the cluster uses an API that the spec's version no longer has.
 pub(crate) async fn removals(
     client: &Client,
     provider: &dyn Provider,
     context: &ClusterContext,
 ) -> Result<()> {
-    let (spec, members) = (
-        context.spec(),
-        Vec::from_iter(
-            context
-                .machines()
-                .into_iter()
-                .filter(|it| it.role == Role::ControlPlane),
-        ),
-    );
-    let (target, mut findings) = (spec.version.minor, Vec::new());
-    let Some(running) = members
-        .iter()
-        .map(|machine| machine.version.minor)
-        .max()
-        .filter(|minor| *minor < target)
-    else {
+    let spec = context.spec();
+    let target = spec.version.minor;
+    let mut members = context.machines();
+    members.retain(|machine| machine.role == Role::ControlPlane);
+    let Some(running) = members.iter().map(|member| member.version.minor).max() else {
         return Ok(());
     };
+    if running >= target {
+        return Ok(());
+    }
+
     let is_due = |check| !spec.rollout.skip_checks.contains(&check);
-    if is_due(Check::PodSecurityPolicies)
-        && (running + 1..=target).contains(&NO_POD_SECURITY_POLICY)
-    {
+    let mut findings = Vec::new();
+    let loses_policies = (running + 1..=target).contains(&NO_POD_SECURITY_POLICY);
+    if loses_policies && is_due(Check::PodSecurityPolicies) {
         let policies = patiently(|| client.list_pod_security_policies()).await?;
         let names: Vec<_> = policies
             .into_iter()
             .filter_map(|(metadata, _)| metadata.name)
             .collect();
-        findings.extend((!names.is_empty()).then(|| {
-            format!("v1.25 has no PodSecurityPolicy, so {} would protect nothing: move to Pod Security admission and delete them, or skip the check podSecurityPolicies", some_of(names))
-        }));
+        if !names.is_empty() {
+            findings.push(format!(
+                "v1.25 has no PodSecurityPolicy, so {} would protect nothing: move to Pod Security admission and delete them, or skip the check podSecurityPolicies",
+                some_of(names)
+            ));
+        }
     }
-    let mut in_use = BTreeSet::new();
-    // Each API server knows only of the requests that it has served.
-    for member in members
-        .iter()
-        .filter(|it| it.phase == Phase::Running && !it.is_lost && is_due(Check::RemovedApis))
-    {
-        let metrics = provider
-            .ask(context, member, "/metrics")
-            .await
-            .doing(format_args!("ask {} which APIs are in use", member.name))?;
-        in_use.extend(removed_apis(&metrics, target));
+    if is_due(Check::RemovedApis) {
+        let in_use = removed_apis_in_use(provider, context, &members, target).await?;
+        if !in_use.is_empty() {
+            findings.push(format!(
+                "v1.{target} removes {}, which clients have used since the API servers started: update them, and then skip the check removedApis",
+                some_of(in_use)
+            ));
+        }
     }
-    findings.extend((!in_use.is_empty()).then(|| {
-        format!("v1.{target} removes {}, which clients have used since the API servers started: update them, and then skip the check removedApis", some_of(in_use))
-    }));
     if findings.is_empty() {
         Ok(())
     } else {
@@ -146,29 +140,50 @@ pub(crate) async fn removals(
     }
 }
 
+/// Asks every member, because an API server knows only of the requests that it has served.
+async fn removed_apis_in_use(
+    provider: &dyn Provider,
+    context: &ClusterContext,
+    members: &[Machine],
+    target: u32,
+) -> Result<BTreeSet<String>> {
+    let mut in_use = BTreeSet::new();
+    for member in members {
+        if member.phase != Phase::Running || member.is_lost {
+            continue;
+        }
+        let metrics = provider
+            .ask(context, member, "/metrics")
+            .await
+            .doing(format_args!("ask {} which APIs are in use", member.name))?;
+        in_use.extend(removed_apis(&metrics, target));
+    }
+    Ok(in_use)
+}
+
 fn removed_apis(metrics: &str, target: u32) -> impl Iterator<Item = String> {
-    let series = metrics.lines().filter_map(|line| {
-        line.strip_prefix("apiserver_requested_deprecated_apis{")?
-            .split_once('}')
-    });
-    series.filter_map(move |(labels, _)| {
-        let labels: BTreeMap<_, _> = labels
-            .split(',')
-            .filter_map(|label| label.split_once('='))
-            .collect();
-        let label = |name| labels.get(name).map_or("", |value| value.trim_matches('"'));
-        // The controller manager itself watches those policies, and they have a check of their own.
-        let counts = label("removed_release").parse::<Version>().ok()?.minor <= target
-            && label("resource") != "podsecuritypolicies";
-        let version = format!("{}/{}", label("group"), label("version"));
-        counts.then(|| {
-            format!(
-                "{} in {}",
-                label("resource"),
-                version.trim_start_matches('/')
-            )
-        })
-    })
+    metrics
+        .lines()
+        .filter_map(move |line| removed_api(line, target))
+}
+
+/// Names the API that a line of metrics reports as used, if the minor version `target` lacks it.
+fn removed_api(line: &str, target: u32) -> Option<String> {
+    let series = line.strip_prefix("apiserver_requested_deprecated_apis{")?;
+    let (labels, _) = series.split_once('}')?;
+    let labels: BTreeMap<_, _> = labels
+        .split(',')
+        .filter_map(|label| label.split_once('='))
+        .collect();
+    let label = |name| labels.get(name).map_or("", |value| value.trim_matches('"'));
+    let removed_in: Version = label("removed_release").parse().ok()?;
+    let resource = label("resource");
+    // The controller manager itself watches those policies, and they have a check of their own.
+    if removed_in.minor > target || resource == "podsecuritypolicies" {
+        return None;
+    }
+    let version = format!("{}/{}", label("group"), label("version"));
+    Some(format!("{resource} in {}", version.trim_start_matches('/')))
 }
 
 /// Forecasts the rolls as one, with every new node in its place. Returns the apps that will be down for a while.

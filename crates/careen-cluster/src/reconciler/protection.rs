@@ -42,21 +42,17 @@ pub(crate) fn check(
     };
     let mut findings = Vec::new();
 
-    let with_data = machines
-        .iter()
-        .filter(|machine| !machine.local_claims.is_empty())
-        .filter(is_retiring);
-    let losses = Vec::from_iter(with_data.flat_map(|machine| {
-        machine
-            .local_claims
-            .iter()
-            .map(|claim| format!("{claim} on {}", machine.name))
-    }));
+    let mut losses = Vec::new();
+    for machine in machines.iter().filter(is_retiring) {
+        for claim in &machine.local_claims {
+            losses.push(format!("{claim} on {}", machine.name));
+        }
+    }
     if !losses.is_empty() && !spec.rollout.delete_local_volumes {
         findings.push(format!(
-                "the data of these claims would be destroyed with their machines: {}; move the data and delete the claims, or set `rollout.deleteLocalVolumes: true`",
-                some_of(losses)
-            ));
+            "the data of these claims would be destroyed with their machines: {}; move the data and delete the claims, or set `rollout.deleteLocalVolumes: true`",
+            some_of(losses)
+        ));
     }
 
     // A roll skips held nodes too, but a machine that is switched off for repair goes through no

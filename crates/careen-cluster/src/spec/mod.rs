@@ -148,12 +148,12 @@ pub enum ProviderName {
 }
 
 impl ProviderName {
-    /// Its machines are processes of one computer, with their data in a state folder.
+    /// Whether machines are processes of one computer, with their data in a state folder.
     pub(crate) fn runs_in_a_folder(self) -> bool {
         matches!(self, Self::Sim | Self::Local)
     }
 
-    /// Its machines run a kubelet, and are upgraded in place.
+    /// Whether machines run a kubelet, and are upgraded in place.
     pub(crate) fn is_real(self) -> bool {
         matches!(self, Self::Local | Self::Ssh)
     }
@@ -246,7 +246,7 @@ impl Default for NodePool {
 }
 
 impl NodePool {
-    /// For a pool that comes with no name.
+    /// Chooses an unused name for a pool that comes with none.
     pub fn free_name(role: Role, others: &[Self]) -> String {
         let names = [role.pool_name().to_owned()]
             .into_iter()

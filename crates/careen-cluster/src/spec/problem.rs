@@ -9,7 +9,7 @@ pub struct Problem {
     /// Such as `spec.nodePools[1].replicas`.
     pub path: String,
     pub message: String,
-    /// For a spec from a file.
+    /// Only a spec that was read from a file has positions.
     #[serde(flatten)]
     pub position: Option<Position>,
 }

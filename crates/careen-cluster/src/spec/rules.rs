@@ -176,71 +176,62 @@ fn check_pools(pools: &[NodePool], problems: &mut Vec<Problem>) {
     }
 }
 
-fn check_ranges(
-    Spec {
-        network,
-        node_pools,
-        ..
-    }: &Spec,
-    problems: &mut Vec<Problem>,
-) {
+fn check_ranges(spec: &Spec, problems: &mut Vec<Problem>) {
+    let network = &spec.network;
     let mut refuse = |field: &str, message: String| {
         problems.push(Problem::at(format!("spec.network.{field}"), message))
     };
-    let ranges = [
-        ("podCidr", Some(network.pod_cidr)),
-        ("clusterCidr", Some(network.cluster_cidr)),
-        ("controlPlaneCidr", network.control_plane_cidr),
+    let mut ranges = vec![
+        ("podCidr", network.pod_cidr),
+        ("clusterCidr", network.cluster_cidr),
     ];
-    let ranges: Vec<(_, Ipv4Net)> = ranges
-        .into_iter()
-        .filter_map(|(field, range)| Some((field, range?)))
-        .collect();
+    if let Some(range) = network.control_plane_cidr {
+        ranges.push(("controlPlaneCidr", range));
+    }
     for (index, (field, range)) in ranges.iter().enumerate() {
-        for (other, its_range) in ranges[..index]
-            .iter()
-            .filter(|(_, it)| it.contains(range) || range.contains(it))
-        {
-            refuse(
-                field,
-                format!("{range} overlaps {other}, which is {its_range}"),
-            );
+        for (other, its_range) in &ranges[..index] {
+            if its_range.contains(range) || range.contains(its_range) {
+                refuse(
+                    field,
+                    format!("{range} overlaps {other}, which is {its_range}"),
+                );
+            }
         }
-        if index < 2
-            && network
-                .load_balancer_vip
-                .is_some_and(|address| range.contains(&address))
-        {
+        let has_vip = network
+            .load_balancer_vip
+            .is_some_and(|address| range.contains(&address));
+        if has_vip && *field != "controlPlaneCidr" {
             refuse(
                 "loadBalancerVip",
                 format!("it lies in {field}, which is {range}"),
             );
         }
     }
-    // The bounds are those of the API server and the controller manager.
+    // The bounds are those of the API server.
     if !(12..=28).contains(&network.cluster_cidr.prefix_len()) {
         refuse("clusterCidr", "expected a range from /12 to /28".into());
     }
-    let nodes = node_count(node_pools);
-    match NODE_PREFIX
-        .checked_sub(network.pod_cidr.prefix_len())
-        .filter(|bits| (1..=16).contains(bits))
-    {
-        None => refuse("podCidr", "expected a range from /8 to /23".into()),
-        // A replacement joins before the node that it replaces has gone.
-        Some(bits) if nodes >= 1 << bits && nodes <= MOST_NODES => {
-            let wanted = u32::from(NODE_PREFIX) - (nodes + 1).next_power_of_two().ilog2();
-            let room = (1 << bits) - 1;
-            refuse(
-                "podCidr",
-                format!(
-                    "{} has room for {room} nodes and a spare; {nodes} need a /{wanted}",
-                    network.pod_cidr
-                ),
-            );
-        }
-        Some(_) => {}
+    if let Err(message) = check_pod_range(network.pod_cidr, node_count(&spec.node_pools)) {
+        refuse("podCidr", message);
     }
+}
+
+/// Each node takes a subnet of the pods' range.
+fn check_pod_range(range: Ipv4Net, nodes: u32) -> Result<(), String> {
+    let node_bits = NODE_PREFIX.saturating_sub(range.prefix_len());
+    // The bounds are those of the controller manager.
+    if !(1..=16).contains(&node_bits) {
+        return Err("expected a range from /8 to /23".into());
+    }
+    // One subnet stays spare, because a replacement joins before the old node has gone.
+    let room = (1 << node_bits) - 1;
+    if nodes > room && nodes <= MOST_NODES {
+        let wanted = u32::from(NODE_PREFIX) - (nodes + 1).next_power_of_two().ilog2();
+        return Err(format!(
+            "{range} has room for {room} nodes and a spare; {nodes} need a /{wanted}"
+        ));
+    }
+    Ok(())
 }
 
 impl Spec {

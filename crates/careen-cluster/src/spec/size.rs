@@ -73,7 +73,7 @@ impl Size {
             .chain(with_cards)
     }
 
-    /// As a Node's capacity.
+    /// Returns the size in the form of a Node's `status.capacity`.
     pub(crate) fn capacity(&self) -> serde_json::Value {
         let mut capacity = serde_json::json!({
             "cpu": self.cpus.to_string(),

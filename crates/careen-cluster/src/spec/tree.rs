@@ -20,7 +20,10 @@ pub(super) enum Content {
 }
 
 pub(super) fn position(location: Location) -> Option<Position> {
-    (location.line() > 0).then(|| Position {
+    if location.line() == 0 {
+        return None;
+    }
+    Some(Position {
         line: location.line(),
         column: location.column(),
     })

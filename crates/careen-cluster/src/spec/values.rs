@@ -6,7 +6,7 @@ use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use secrecy::{ExposeSecret, SecretString};
 use serde::{Deserialize, Serialize, Serializer};
 
-/// Of Kubernetes 1.
+/// A version of Kubernetes. The major version is always 1.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(try_from = "String", into = "String")]
 pub struct Version {
@@ -24,7 +24,7 @@ impl Version {
         self.minor == exact.minor && self.patch.is_none_or(|patch| Some(patch) == exact.patch)
     }
 
-    /// As a server reports it, perhaps with a distribution's suffix.
+    /// Parses the version that a server reports, which may have a distribution's suffix.
     pub(crate) fn reported(text: &str) -> Option<Self> {
         text.split(['-', '+']).next()?.parse().ok()
     }

@@ -96,16 +96,7 @@ impl Walk<'_> {
             }
             Content::Map(entries) if is("object") => Some(self.map(path, entries, schema).into()),
             Content::List(items) if is("array") => {
-                let items = items.iter().enumerate().filter_map(|(index, item)| {
-                    let path = format!("{path}[{index}]");
-                    self.positions.extend(
-                        tree::position(item.referenced).map(|position| (path.clone(), position)),
-                    );
-                    // Later items keep their index.
-                    let stand_in = (schema["items"]["type"] == "object").then(|| Map::new().into());
-                    self.value(&path, item, &schema["items"]).or(stand_in)
-                });
-                Some(items.collect())
+                Some(self.list(path, items, &schema["items"]).into())
             }
             Content::Scalar(Value::String(text)) if is("string") => self.text(path, text, schema),
             Content::Scalar(other) if is("string") && !other.is_null() => self.text(
@@ -138,74 +129,79 @@ impl Walk<'_> {
         }
     }
 
+    fn list(&mut self, path: &str, items: &[Tree], item_schema: &Value) -> Vec<Value> {
+        let mut list = Vec::new();
+        for (index, item) in items.iter().enumerate() {
+            let path = format!("{path}[{index}]");
+            self.note_position(&path, item.referenced);
+            match self.value(&path, item, item_schema) {
+                Some(value) => list.push(value),
+                // An empty object stands in for a faulty one, so that later items keep their index.
+                None if item_schema["type"] == "object" => list.push(Map::new().into()),
+                None => {}
+            }
+        }
+        list
+    }
+
     fn map(
         &mut self,
         path: &str,
         entries: &[(serde_saphyr::Spanned<String>, Tree)],
         schema: &Value,
     ) -> Map<String, Value> {
-        let below = |key: &str| {
-            if path.is_empty() {
-                key.to_owned()
-            } else {
-                format!("{path}.{key}")
-            }
+        let required = strings(&schema["required"]);
+        let known: Vec<_> = match schema["properties"].as_object() {
+            Some(properties) => properties.keys().map(String::as_str).collect(),
+            None => Vec::new(),
         };
-        let is_given = |tree: &Tree| !matches!(tree.value, Content::Scalar(Value::Null));
-        let known: Vec<_> = schema["properties"]
-            .as_object()
-            .into_iter()
-            .flatten()
-            .map(|(key, _)| key.as_str())
-            .collect();
         let mut map = Map::new();
-        let mut meant = Vec::new();
+        let mut hints = Vec::new();
         for (key, value) in entries {
-            // A password with a comma, or with no space before it, is read as a key.
-            let is_odd = path.starts_with("spec.containerRegistry")
-                || !key.value.chars().all(char::is_alphanumeric);
-            let is_hidden =
-                is_odd && schema["additionalProperties"] == false && !known.contains(&&*key.value);
-            let path = below(if is_hidden { "…" } else { &key.value });
-            self.positions
-                .extend(tree::position(key.referenced).map(|position| (path.clone(), position)));
-            match schema["properties"]
-                .get(&key.value)
-                .or(schema.get("additionalProperties"))
-                .filter(|it| it.is_object())
-            {
-                Some(schema) if is_given(value) => map.extend(
-                    self.value(&path, value, schema)
-                        .map(|it| (key.value.clone(), it)),
-                ),
-                Some(field) if self.is_unset_on_purpose(value, field) => {}
+            let name = key.value.as_str();
+            let is_unknown = schema["additionalProperties"] == false && !known.contains(&name);
+            let is_hidden = is_unknown && may_be_a_password(path, name);
+            let path = child_path(path, if is_hidden { "…" } else { name });
+            self.note_position(&path, key.referenced);
+
+            let Some(field) = field_schema(schema, name) else {
+                let hint = hint_for(name, &known);
+                self.refuse::<()>(&path, format!("unknown key{hint}"));
+                hints.push(hint);
+                continue;
+            };
+            let is_null = matches!(value.value, Content::Scalar(Value::Null));
+            if !is_null {
+                if let Some(value) = self.value(&path, value, field) {
+                    map.insert(name.to_owned(), value);
+                }
+            } else if !self.is_unset_on_purpose(value, field) {
                 // A template with a missing variable leaves a blank, and the default in its place
                 // could remove nodes.
-                Some(_) => {
-                    let is_required = strings(&schema["required"]).contains(&&*key.value);
-                    let remedy = if is_required {
-                        "give it a value"
-                    } else {
-                        "give it a value, or remove the key"
-                    };
-                    self.refuse::<()>(&path, format!("it is blank; {remedy}"));
-                }
-                None => {
-                    let hint = hint_for(&key.value, &known);
-                    self.refuse::<()>(&path, format!("unknown key{hint}"));
-                    meant.push(hint);
-                }
+                let remedy = if required.contains(&name) {
+                    "give it a value"
+                } else {
+                    "give it a value, or remove the key"
+                };
+                self.refuse::<()>(&path, format!("it is blank; {remedy}"));
             }
         }
-        for key in strings(&schema["required"]) {
-            let is_misspelt = meant
+        for key in required {
+            let is_given = entries.iter().any(|(found, _)| found.value == key);
+            let is_misspelt = hints
                 .iter()
                 .any(|hint| hint.ends_with(&format!("`{key}`?")));
-            if !is_misspelt && !entries.iter().any(|(found, _)| found.value == key) {
-                self.refuse::<()>(&below(key), "it is missing");
+            if !is_given && !is_misspelt {
+                self.refuse::<()>(&child_path(path, key), "it is missing");
             }
         }
         map
+    }
+
+    fn note_position(&mut self, path: &str, location: serde_saphyr::Location) {
+        if let Some(position) = tree::position(location) {
+            self.positions.insert(path.to_owned(), position);
+        }
     }
 
     /// A field that has no default may be `null`, as it is in a stored spec and in what `cluster
@@ -314,4 +310,25 @@ fn check_format(format: &str, text: &str) -> Result<(), String> {
         ),
         _ => Ok(()),
     }
+}
+
+fn child_path(parent: &str, key: &str) -> String {
+    if parent.is_empty() {
+        key.to_owned()
+    } else {
+        format!("{parent}.{key}")
+    }
+}
+
+/// Returns `None` if the object's schema allows no such key.
+fn field_schema<'a>(object: &'a Value, key: &str) -> Option<&'a Value> {
+    let field = object["properties"]
+        .get(key)
+        .or(object.get("additionalProperties"));
+    field.filter(|field| field.is_object())
+}
+
+/// YAML reads a password as a key if it has a comma, or no space before it.
+fn may_be_a_password(parent: &str, key: &str) -> bool {
+    parent.starts_with("spec.containerRegistry") || !key.chars().all(char::is_alphanumeric)
 }

@@ -456,13 +456,9 @@ impl Claim for KubernetesClaim {
         } else {
             irreplaceable_files(&folder)?
         };
+        let runs_in_a_folder = record.cluster.spec.provider.runs_in_a_folder();
         let record = &Record {
-            folder: record
-                .cluster
-                .spec
-                .provider
-                .runs_in_a_folder()
-                .then_some(folder),
+            folder: if runs_in_a_folder { Some(folder) } else { None },
             ..record.clone()
         };
 

@@ -22,7 +22,10 @@ impl Lock {
         // Its last holder may have removed the file since we opened it.
         let inode = file.metadata()?.ino();
         let is_current = fs::metadata(path).is_ok_and(|found| found.ino() == inode);
-        Ok(is_current.then(|| Self {
+        if !is_current {
+            return Ok(None);
+        }
+        Ok(Some(Self {
             path: path.to_owned(),
             _file: file,
         }))

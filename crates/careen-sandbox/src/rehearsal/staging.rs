@@ -152,7 +152,10 @@ async fn unsettled(
     let resource = Resource::VOLUME_ATTACHMENTS;
     let objects: Vec<Value> = client.list(&resource, &all).await?;
     let attached = objects.iter().filter(|it| it["status"]["attached"] == true);
-    Ok((attached.count() < attachments).then_some(resource))
+    if attached.count() < attachments {
+        return Ok(Some(resource));
+    }
+    Ok(None)
 }
 
 fn is_observed(object: &Value) -> bool {

@@ -20,7 +20,8 @@ enum Goal {
 pub(super) async fn run(shared: Arc<Shared>) {
     let goal = |attachment: &Attachment| match attachment.metadata.deletion_timestamp {
         Some(_) => Some(Goal::Detached),
-        None => (!attachment.is_attached()).then_some(Goal::Attached),
+        None if attachment.is_attached() => None,
+        None => Some(Goal::Attached),
     };
     run_per_object(
         shared.informers.volume_attachments(),

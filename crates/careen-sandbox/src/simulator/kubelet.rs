@@ -69,18 +69,21 @@ fn has_ended(pod: &Pod) -> bool {
 }
 
 fn goal(pod: &Pod) -> Option<Goal> {
-    match pod
-        .metadata
-        .annotations
-        .get(START_ANNOTATION)
-        .map(String::as_str)
-    {
-        _ if pod.spec.node_name.is_empty() => None,
-        _ if pod.metadata.deletion_timestamp.is_some() => Some(Goal::Stopped),
-        _ if has_ended(pod) => None,
+    if pod.spec.node_name.is_empty() {
+        return None;
+    }
+    if pod.metadata.deletion_timestamp.is_some() {
+        return Some(Goal::Stopped);
+    }
+    if has_ended(pod) {
+        return None;
+    }
+    let start = pod.metadata.annotations.get(START_ANNOTATION);
+    match start.map(String::as_str) {
         Some("never") => Some(Goal::NeverReady),
         Some("crash") => Some(Goal::Crashing),
-        _ => (!pod.is_ready()).then_some(Goal::Ready),
+        _ if pod.is_ready() => None,
+        _ => Some(Goal::Ready),
     }
 }
 

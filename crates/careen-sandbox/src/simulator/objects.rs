@@ -42,9 +42,9 @@ pub(crate) type Attachment = Object<AttachmentSpec, AttachmentStatus>;
 pub(crate) struct Conditions {
     pub(crate) phase: String,
     conditions: Vec<Condition>,
-    /// Of a node.
+    /// Only a Node has this field.
     node_info: NodeInfo,
-    /// Of a pod.
+    /// Only a Pod has this field.
     container_statuses: Vec<ContainerStatus>,
 }
 

@@ -107,8 +107,9 @@ impl<S: HostSource> Provider for Kubeadm<S> {
     async fn lost(&self, context: &ClusterContext, nodes: &Nodes) -> Vec<String> {
         let checks = futures::stream::iter(context.machines()).map(async |machine| {
             let is_ready = nodes.get(&machine.name).is_some_and(Node::is_ready);
-            (machine.place.is_some() && self.0.is_lost(context, &machine, is_ready).await)
-                .then_some(machine.name)
+            let is_lost =
+                machine.place.is_some() && self.0.is_lost(context, &machine, is_ready).await;
+            if is_lost { Some(machine.name) } else { None }
         });
         checks
             .buffered(AT_ONCE)

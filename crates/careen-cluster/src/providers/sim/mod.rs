@@ -168,7 +168,7 @@ async fn start_member(cluster: &PersistentCluster, machine: &Machine) -> Result<
         }
     };
     if member.etcd_peers.is_empty() {
-        // Its ports are on record before etcd hears of them.
+        // The member's ports are recorded before etcd is told of them.
         cluster.put(&member)?;
         member.etcd_peers = if is_first {
             vec![format!("{}={}", member.name, member.peer_url())]

@@ -11,7 +11,7 @@ use super::json::{controller_of, text};
 static NO_OBJECTS: BTreeMap<String, Value> = BTreeMap::new();
 
 pub(super) struct Source<'a> {
-    /// By UID.
+    /// The objects are keyed by UID.
     objects: &'a BTreeMap<String, Value>,
     startups: Startups,
     priority_classes: BTreeSet<&'a str>,
@@ -67,7 +67,8 @@ impl<'a> Source<'a> {
         !owner.is_null() && owner["kind"] != "Node" && !self.has_owner(owner)
     }
 
-    /// Its controller is a Job, an operator, or something else that the sandbox will not have.
+    /// A pod needs a stand-in if its controller will not be in the sandbox, as with a Job or an
+    /// operator.
     pub(super) fn needs_stand_in(&self, pod: &Value) -> bool {
         self.lacks_controller(pod) && controller_of(pod)["kind"] != "DaemonSet"
     }
