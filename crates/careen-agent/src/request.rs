@@ -198,15 +198,17 @@ fn pair<'s>(
 ) -> Vec<Option<&'s NodePool>> {
     let mut unmatched = stored.clone();
     let mut matches = vec![None; sent.len()];
-    let mut match_by = |unmatched: &mut Vec<&'s NodePool>, is_like: fn(&_, &_) -> bool| {
-        for (pool, found) in sent.iter().zip(&mut matches) {
-            if found.is_none()
-                && let Some(index) = unmatched.iter().position(|known| is_like(pool, known))
-            {
-                *found = Some(unmatched.remove(index));
+    let mut match_by =
+        |unmatched: &mut Vec<&'s NodePool>,
+         is_like: fn(&NodePoolConfiguration, &NodePool) -> bool| {
+            for (pool, found) in sent.iter().zip(&mut matches) {
+                if found.is_none()
+                    && let Some(index) = unmatched.iter().position(|known| is_like(pool, known))
+                {
+                    *found = Some(unmatched.remove(index));
+                }
             }
-        }
-    };
+        };
     match_by(&mut unmatched, is_unchanged);
     if sent.len() == stored.len() && !unmatched.is_empty() {
         return stored.into_iter().map(Some).collect();
