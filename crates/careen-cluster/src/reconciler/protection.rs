@@ -1,18 +1,20 @@
-//! Keeps a change from destroying a machine that has a local PersistentVolume, or that is held for maintenance.
+//! Keeps a change from destroying a machine that has a local PersistentVolume, or that is held for
+//! maintenance.
 
 use careen_executor::Session;
 use careen_planner::some_of;
 
-use super::PoolChange;
+use super::changes::PoolChange;
 use crate::{
-    Error, Result, Spec,
+    error::{Error, Result},
+    machine::{Machine, Phase},
     nodes::{Node, Nodes},
-    record::{Machine, Phase},
+    spec::Spec,
 };
 
-/// The machines, each with the claims whose data is on it now.
+/// Returns the machines, each with the PersistentVolumeClaims whose data is on it now.
 pub(crate) async fn look_up(session: &Session, mut machines: Vec<Machine>) -> Result<Vec<Machine>> {
-    // One that is half made has no data yet, and for one that is half destroyed it is too late.
+    // A half-made machine has no data yet, and for a half-destroyed one it is too late.
     let running = machines
         .iter()
         .filter(|machine| machine.role.is_node() && machine.phase == Phase::Running);
@@ -40,24 +42,21 @@ pub(crate) fn check(
     };
     let mut findings = Vec::new();
 
-    let with_data = machines
-        .iter()
-        .filter(|machine| !machine.local_claims.is_empty())
-        .filter(is_retiring);
-    let losses = Vec::from_iter(with_data.flat_map(|machine| {
-        machine
-            .local_claims
-            .iter()
-            .map(|claim| format!("{claim} on {}", machine.name))
-    }));
+    let mut losses = Vec::new();
+    for machine in machines.iter().filter(is_retiring) {
+        for claim in &machine.local_claims {
+            losses.push(format!("{claim} on {}", machine.name));
+        }
+    }
     if !losses.is_empty() && !spec.rollout.delete_local_volumes {
         findings.push(format!(
-                "the data of these claims would be destroyed with their machines: {}; move the data and delete the claims, or set `rollout.deleteLocalVolumes: true`",
-                some_of(losses)
-            ));
+            "the data of these claims would be destroyed with their machines: {}; move the data and delete the claims, or set `rollout.deleteLocalVolumes: true`",
+            some_of(losses)
+        ));
     }
 
-    // A roll would leave them alone too, but one that is switched off for its repair goes through no roll.
+    // A roll skips held nodes too, but a machine that is switched off for repair goes through no
+    // roll.
     let is_held = |machine: &&Machine| {
         machine.phase == Phase::Running && nodes.get(&machine.name).is_some_and(Node::is_held)
     };

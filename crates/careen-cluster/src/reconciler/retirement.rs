@@ -6,13 +6,15 @@ use careen_model::{Ending, Selection};
 use careen_planner::{Command, Outcome, Report, some_of};
 
 use super::{
-    PoolChange, Reconciler,
+    changes::PoolChange,
     rolls::{Wanted, pod_policy, verdict},
+    state::Reconciler,
 };
 use crate::{
-    Error, Result, Role,
+    error::{Error, Result},
+    machine::Machine,
     nodes::{Node, Nodes},
-    record::Machine,
+    spec::Role,
 };
 
 impl Reconciler<'_> {

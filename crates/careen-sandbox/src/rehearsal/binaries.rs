@@ -1,6 +1,8 @@
 //! Chooses the version of Kubernetes that a rehearsal runs.
 
-use crate::{Error, Lookup, Programs, Progress, Result};
+use careen_bootstrap::{Binaries, Lookup, Progress};
+
+use crate::error::{Error, Result};
 
 /// How many minor versions the sandbox may be from the cluster.
 const MAX_MINOR_DISTANCE: u32 = 6;
@@ -9,7 +11,7 @@ const MAX_MINOR_DISTANCE: u32 = 6;
 pub async fn nearest_binaries(
     cluster_version: Option<&str>,
     report: impl Fn(Progress) + Clone + Send + Sync + 'static,
-) -> Result<Programs> {
+) -> Result<Binaries> {
     let version = cluster_version.unwrap_or(Lookup::DEFAULT_VERSION);
     let minor = minor_of(version).ok_or_else(|| Error::ClusterVersion(version.into()))?;
     let mut candidates = vec![minor];
@@ -19,11 +21,11 @@ pub async fn nearest_binaries(
     }
     for candidate in candidates {
         let lookup = Lookup::new(&format!("1.{candidate}"));
-        if lookup.check().await.is_ok() {
-            return Programs::find(&lookup, report).await;
+        if Binaries::check(&lookup).await.is_ok() {
+            return Ok(Binaries::find(&lookup, report).await?);
         }
     }
-    Programs::find(&Lookup::new(Lookup::DEFAULT_VERSION), report).await
+    Ok(Binaries::find(&Lookup::new(Lookup::DEFAULT_VERSION), report).await?)
 }
 
 /// Distributions add suffixes of their own, as in `v1.31.4-eks-2d5f260`.

@@ -5,7 +5,7 @@ use std::time::Duration;
 use careen_forecast::Assumptions;
 use careen_model::{Action, PodPolicy, RollSpec};
 
-use crate::Delays;
+use crate::simulator::Delays;
 
 /// Nothing of the user's is left to run: no gate, no reboot and no deletion of machines.
 pub fn as_rehearsed(spec: RollSpec, policy: PodPolicy, speed: f64) -> (RollSpec, PodPolicy) {

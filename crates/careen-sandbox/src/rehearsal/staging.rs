@@ -2,6 +2,7 @@
 
 use std::{collections::HashMap, time::Duration};
 
+use careen_bootstrap::Binaries;
 use careen_kube::{Client, EvictionVersion, Resource, Selectors, patiently};
 use careen_planner::some_of;
 use futures::StreamExt;
@@ -10,20 +11,25 @@ use serde_json::{Value, json};
 use tokio::time::{Instant, sleep};
 
 use super::copy::ClusterCopy;
-use crate::{Delays, Foundation, Programs, Result, Sandbox, resource_of};
+use crate::{
+    cluster::resource_of,
+    error::Result,
+    sandbox::{ApiServer, Sandbox},
+    simulator::Delays,
+};
 
 const CONCURRENT_REQUESTS: usize = 16;
 const TIME_TO_SETTLE: Duration = Duration::from_secs(180);
 
 /// `warn` is told of each way in which the sandbox falls short of the copy.
 pub async fn stage(
-    programs: Programs,
+    binaries: Binaries,
     copy: ClusterCopy,
     delays: Delays,
     warn: impl Fn(String),
 ) -> Result<Sandbox> {
-    let foundation = Foundation::start(programs).await?;
-    let client = foundation.client();
+    let api_server = ApiServer::start(binaries).await?;
+    let client = api_server.client();
     let policy_version = client
         .eviction_version()
         .await?
@@ -36,7 +42,7 @@ pub async fn stage(
         ));
     }
 
-    let sandbox = foundation.animate(delays).await?;
+    let sandbox = api_server.start_controllers(delays).await?;
     let start = Instant::now();
     while let Some(what) = unsettled(sandbox.client(), policy_version, copy.attachments).await? {
         if start.elapsed() > TIME_TO_SETTLE {
@@ -146,7 +152,10 @@ async fn unsettled(
     let resource = Resource::VOLUME_ATTACHMENTS;
     let objects: Vec<Value> = client.list(&resource, &all).await?;
     let attached = objects.iter().filter(|it| it["status"]["attached"] == true);
-    Ok((attached.count() < attachments).then_some(resource))
+    if attached.count() < attachments {
+        return Ok(Some(resource));
+    }
+    Ok(None)
 }
 
 fn is_observed(object: &Value) -> bool {

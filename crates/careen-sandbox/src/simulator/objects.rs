@@ -1,4 +1,5 @@
-//! The few fields that the simulator and the referee read. They share nothing with careen's own model.
+//! The few fields that the simulator and the referee read. They share nothing with careen's own
+//! model.
 
 use std::collections::BTreeMap;
 
@@ -41,9 +42,9 @@ pub(crate) type Attachment = Object<AttachmentSpec, AttachmentStatus>;
 pub(crate) struct Conditions {
     pub(crate) phase: String,
     conditions: Vec<Condition>,
-    /// Of a node.
+    /// Only a Node has this field.
     node_info: NodeInfo,
-    /// Of a pod.
+    /// Only a Pod has this field.
     container_statuses: Vec<ContainerStatus>,
 }
 

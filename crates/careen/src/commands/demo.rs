@@ -3,12 +3,13 @@
 use std::time::Duration;
 
 use anyhow::Result;
+use careen_bootstrap::{Binaries, Lookup};
 use careen_executor::Commands;
 use careen_forecast::{Assumptions, Forecast};
 use careen_kube::ConnectOptions;
 use careen_model::{Limit, PodPolicy, RollRef, RollSpec, Selection};
 use careen_planner::some_of;
-use careen_sandbox::{App, Delays, Lookup, NodeSpec, Programs, Referee, Sandbox, Verdict};
+use careen_sandbox::{App, Delays, NodeSpec, Referee, Sandbox, Verdict};
 use serde_json::json;
 
 use super::invocation::Invocation;
@@ -104,7 +105,7 @@ impl Invocation<'_> {
                 .collect()
         });
         if flags.keep {
-            let kubectl = sandbox.programs().path("kubectl");
+            let kubectl = sandbox.binaries().path("kubectl");
             self.ui.tell([format!(
                 "The cluster runs until Ctrl-C. A kubectl is at {}.",
                 kubectl.display()
@@ -120,7 +121,7 @@ impl Invocation<'_> {
             folder: flags.programs.clone(),
             ..Lookup::new(&flags.kubernetes)
         };
-        let binaries = Programs::find(&lookup, move |at| {
+        let binaries = Binaries::find(&lookup, move |at| {
             ui.busy(&format!("Fetching {}", at.what), at.done, at.total)
         })
         .await?;

@@ -2,11 +2,12 @@
 
 use std::fmt::Debug;
 
+use careen_bootstrap::Lookup;
 use careen_kube::{Informers, Resource, Selectors};
 use careen_model::{
     Attachment, Claim, Kind, Lease, Node, Pdb, Pod, Service, Volume, WatchedKind, Workload,
 };
-use careen_sandbox::{App, Lookup};
+use careen_sandbox::App;
 use jiff::Timestamp;
 use serde_json::json;
 

@@ -10,7 +10,7 @@ use super::{
     stand_in::StandIn,
     template::{copy_template, without_merged_keys},
 };
-use crate::START_ANNOTATION;
+use crate::simulator::START_ANNOTATION;
 
 /// Pods that have ended are left out, and so are those that a surge has detached.
 pub(super) fn is_copied(pod: &Value) -> bool {

@@ -10,7 +10,7 @@ use super::{
     source::Source,
     template::{copy_template, without_merged_keys},
 };
-use crate::START_ANNOTATION;
+use crate::simulator::START_ANNOTATION;
 
 const STAND_IN_LABEL: &str = "rehearsal.careen.dev/stands-in-for";
 

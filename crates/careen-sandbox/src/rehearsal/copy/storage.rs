@@ -8,7 +8,7 @@ use super::{
     json::{elements, merged, pick, text, with_spec},
     source::Source,
 };
-use crate::DRIVER;
+use crate::simulator::DRIVER;
 
 pub(super) struct BoundVolume<'a> {
     volume: &'a Value,

@@ -9,7 +9,7 @@ use super::{
     source::Source,
     template::copy_template,
 };
-use crate::START_ANNOTATION;
+use crate::simulator::START_ANNOTATION;
 
 /// A Deployment's pods start as slowly as those of its current ReplicaSet.
 pub(super) fn copy_deployments(source: &Source, replica_sets: &[&Value]) -> Vec<Value> {
