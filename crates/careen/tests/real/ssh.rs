@@ -94,8 +94,7 @@ async fn members_that_a_restore_left_out_do_not_serve_when_they_return() {
     let (rig, pools) = (&hosts.rig, json!([{ "type": "ControlPlane", "hosts": HOSTS[..3] }]));
     let spec = json!({ "version": "1.34", "provider": "ssh", "network": { "loadBalancerVip": "10.66.0.200" }, "nodePools": pools });
     rig.create(&spec).await;
-    let status =
-        "cd /etc/kubernetes/pki/etcd; etcdctl --cacert ca.crt --cert peer.crt --key peer.key member list -w json";
+    let status = "cd /etc/kubernetes/pki/etcd; /usr/local/bin/etcdctl --cacert ca.crt --cert peer.crt --key peer.key member list -w json";
     let ids = async || {
         let header = &hosts.on("one", status).await.exits(0).json()["header"];
         [header["cluster_id"].clone(), header["member_id"].clone()]
