@@ -7,7 +7,6 @@ use std::{
 };
 
 use careen_executor::{Machines, PluginSetup, Session};
-use careen_executor::{Machines, PluginSetup, Session, Update};
 use careen_kube::Client;
 use serde_json::Value;
 use tokio_util::{sync::CancellationToken, task::TaskTracker};

@@ -7,7 +7,7 @@ use careen_model::{
     ClusterState, DETACHED_LABEL, Lease, Limit, Node, PendingPostDrain, Pod, PodPolicy, RollRef,
     Stored, WatchedKind,
 };
-use careen_planner::{Operation, Report};
+use careen_planner::{Blocker, Operation, Report};
 use serde::{Serialize, de::IgnoredAny};
 
 use crate::{
@@ -178,7 +178,7 @@ impl Session {
             .pending_post_drains()
             .iter()
             .filter(is_left)
-            .map(PendingPostDrain::blocker)
+            .map(Blocker::from)
             .collect();
         let still_held = self.status(None).await?.detached_pods;
         Ok(Abort {

@@ -5,7 +5,7 @@ use std::{collections::BTreeSet, sync::Arc, time::Duration};
 use careen_forecast::{Assumptions, Forecast, NodeForecast, PodDisposition, forecast};
 use careen_kube::{Resource, Selectors};
 use careen_model::{ClusterState, Ending, Node, PendingPostDrain, Pod, PodPolicy, Selection};
-use careen_planner::{Blocker, Cause, NodeResult, Operation, Outcome, Report, Step};
+use careen_planner::{Blocker, Cause, NodeResult, Operation, Outcome, Report, Step, is_left_alone};
 use futures::future::join_all;
 
 use crate::{
@@ -89,7 +89,7 @@ impl Session {
                 .await?;
             let leaving = pods
                 .into_iter()
-                .filter(|pod| !policy.leaves_alone(pod, self.client.now()));
+                .filter(|pod| !is_left_alone(policy, pod, self.client.now()));
             namespaces.extend(leaving.map(|pod| pod.key.namespace));
         }
         let rights: Vec<_> = namespaces
@@ -147,7 +147,9 @@ impl Drain {
         self.session.send_due_post_drains().await?;
         match self.pending_post_drain().await? {
             None => Ok(()),
-            Some(call) => Err(Error::PostDrainPending(Box::new(call.blocker().cause))),
+            Some(call) => Err(Error::PostDrainPending(Box::new(
+                Blocker::from(&call).cause,
+            ))),
         }
     }
 
@@ -295,7 +297,7 @@ impl Drain {
             for pod in self.session.list::<Pod>(&Resource::PODS, &on_it).await? {
                 neighbourhood.add(
                     &pod,
-                    !self.policy.leaves_alone(&pod, self.session.client.now()),
+                    !is_left_alone(&self.policy, &pod, self.session.client.now()),
                 );
             }
         }

@@ -23,8 +23,8 @@ const TIME_TO_WIDEN: Duration = Duration::from_secs(40);
 const KEPT_STOPPED: &str = "any running action stays stopped until the API server confirms that careen still holds the roll; \
     if the server is away because of that action, continue its processes with `kill -CONT`";
 
-/// A job with no nodes. Like every run, it reattaches abandoned pods and sends the PostDrain calls that are due.
-pub(crate) fn clean_up_only() -> Job {
+/// An operation with no nodes. Like every run, it reattaches abandoned pods and sends the PostDrain calls that are due.
+pub(crate) fn clean_up_only() -> Operation {
     Operation::Drain {
         nodes: Vec::new(),
         timeout: None,
@@ -40,16 +40,16 @@ pub(crate) struct Executor {
 
 impl Executor {
     /// The first reconcile pass sees the cluster state as it is now, which is what the user was shown.
-    pub(crate) async fn run(mut self, job: Job, actor: &impl Actor) -> Result<Report> {
+    pub(crate) async fn run(mut self, operation: Operation, actor: &impl Actor) -> Result<Report> {
         let (performer, session) = (&self.performer, &self.performer.session);
-        let run = match &job {
+        let run = match &operation {
             Operation::Drain { .. } => "drain".to_owned(),
             Operation::Roll(spec) => format!("roll {}", spec.roll),
             Operation::Abort(roll) => format!("abort of roll {roll}"),
         };
         let _steady = session.client.keep_clock_steady();
         let mut planner = Planner::new(
-            job,
+            operation,
             self.policy.clone(),
             holder::identity(),
             session.client.now(),

@@ -58,7 +58,7 @@ impl Machines {
         let found = found.filter(|machine| machine["status"]["nodeRef"]["name"] == node);
         Ok(found.map(|mut machine| Machine {
             resource,
-            name: key.name.clone(),
+            name: key.name.to_string(),
             metadata: machine["metadata"].take(),
         }))
     }

@@ -70,11 +70,11 @@ impl Performer {
                     .map(|()| Outcome::Done)
             }
             Step::MarkUnready(pod) => self
-                .write_status(pod, Pod::withdrawal)
+                .write_status(pod, Pod::patch_to_mark_unready)
                 .await
                 .map(|()| Outcome::Done),
             Step::MarkReady(pod) => self
-                .write_status(pod, Pod::restoration)
+                .write_status(pod, Pod::patch_to_mark_ready)
                 .await
                 .map(|()| Outcome::Done),
             Step::Evict(pod) => return self.evict(pod).await,
@@ -138,15 +138,17 @@ impl Performer {
     async fn is_current(&self, cached: &Cached) -> careen_kube::Result<bool> {
         let client = &self.session.client;
         let (client, resource, name) = match cached {
-            Cached::Node(node) => (client.clone(), Resource::NODES, &node.name),
+            Cached::Node(node) => (client.clone(), Resource::NODES, node.name.as_str()),
             Cached::Pod(pod) => (
                 client.clone(),
                 Resource::PODS.in_namespace(&pod.key.namespace),
-                &pod.key.name,
+                pod.key.name.as_str(),
             ),
-            Cached::Lease { name, .. } => {
-                (client.past_the_rate_limit(), self.session.leases(), name)
-            }
+            Cached::Lease { name, .. } => (
+                client.past_the_rate_limit(),
+                self.session.leases(),
+                name.as_str(),
+            ),
         };
         let found: Vec<Versioned> = client.list(&resource, &Selectors::named(name)).await?;
         Ok(found.first().map_or("", |it| &it.metadata.resource_version) == cached.version())
@@ -185,9 +187,9 @@ impl Performer {
 
     async fn evict(&self, pod: &Pod) -> Outcome {
         let id = PodId {
-            namespace: pod.key.namespace.clone(),
-            name: pod.key.name.clone(),
-            uid: pod.uid.clone(),
+            namespace: pod.key.namespace.to_string(),
+            name: pod.key.name.to_string(),
+            uid: pod.uid.to_string(),
         };
         let mut options = self.delete_options.clone();
         options.resource_version = pod.version_to_evict().map(String::from);

@@ -109,7 +109,7 @@ impl Session {
             options.resource_version = Some(lease.version.clone());
             return patiently(|| self.client.delete(&leases, Lease::PLUGINS, &options)).await;
         }
-        lease.pending_post_drains = Stored::Valid(PendingPostDrains { owed: pending });
+        lease.pending_post_drains = Stored::Valid(PendingPostDrains { entries: pending });
         let patch = lease.manifest();
         let IgnoredAny = patiently(|| self.client.patch(&leases, Lease::PLUGINS, &patch)).await?;
         Ok(())
@@ -118,7 +118,7 @@ impl Session {
 
 fn pending_in(lease: &Lease) -> Vec<PendingPostDrain> {
     match lease.pending_post_drains.get() {
-        Some(record) => record.pending_post_drains.clone(),
+        Some(record) => record.entries.clone(),
         None => Vec::new(),
     }
 }

@@ -134,7 +134,7 @@ impl Session {
             let expired = record.expires <= now || holder::is_dead(&record.holder);
             Some(DetachedPod {
                 pod: pod.key.clone(),
-                node: pod.node.clone(),
+                node: pod.node.as_ref().map(String::from),
                 holder: record.holder.clone(),
                 since: record.since,
                 expired,

@@ -113,6 +113,12 @@ macro_rules! interned_string {
             }
         }
 
+        impl From<&$type> for String {
+            fn from(interned: &$type) -> Self {
+                interned.as_str().to_owned()
+            }
+        }
+
         impl fmt::Display for $type {
             fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
                 fmt::Display::fmt(self.as_str(), f)

@@ -8,6 +8,7 @@ use careen_kube::{Client, Event, Informers, Resource, Selectors, patiently};
 use careen_model::{
     ApiResource, ClusterState, Kind, KindVisitor, Lease, PodPolicy, Scope, WatchedKind,
 };
+use careen_planner::is_left_alone;
 use futures::{
     FutureExt, StreamExt,
     future::{BoxFuture, try_join_all},
@@ -220,7 +221,7 @@ impl View {
                 .iter()
                 .flat_map(|node| self.cluster.pods_on(node))
             {
-                neighbourhood.add(pod, !policy.leaves_alone(pod, session.client.now()));
+                neighbourhood.add(pod, !is_left_alone(policy, pod, session.client.now()));
             }
             if neighbourhood == narrowing.neighbourhood {
                 break;

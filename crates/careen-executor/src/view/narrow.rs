@@ -19,13 +19,13 @@ pub(crate) struct Neighbourhood {
 impl Neighbourhood {
     pub(crate) fn add(&mut self, pod: &Pod, leaves: bool) {
         self.with_claims
-            .extend(pod.claims().map(|claim| claim.namespace));
+            .extend(pod.claims().map(|claim| claim.namespace.to_string()));
         // A pod that a killed run has detached is reattached, whether or not it is to leave.
         if leaves || pod.surge_record().is_some() {
             self.needs_all_nodes |= pod.has_hard_spread();
             let controllers = self
                 .namespaces
-                .entry(pod.key.namespace.clone())
+                .entry(pod.key.namespace.to_string())
                 .or_default();
             if let Some(kind @ ("ReplicaSet" | "StatefulSet" | "Job")) = pod.controller_kind() {
                 controllers.insert(kind.into());

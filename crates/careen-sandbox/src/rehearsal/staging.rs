@@ -12,8 +12,8 @@ use tokio::time::{Instant, sleep};
 
 use super::copy::ClusterCopy;
 use crate::{
-    cluster::resource_of,
     error::Result,
+    fleet::resource_of,
     sandbox::{ApiServer, Sandbox},
     simulator::Delays,
 };

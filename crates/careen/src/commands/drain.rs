@@ -3,8 +3,8 @@
 use anyhow::{Context, Result};
 use careen_executor::{Cordoned, Session};
 use careen_forecast::PodDisposition;
-use careen_model::{PendingPostDrain, none_if_zero};
-use careen_planner::NodeResult;
+use careen_model::none_if_zero;
+use careen_planner::{Blocker, NodeResult};
 use serde_json::json;
 
 use super::{invocation::Invocation, plugins::IfBroken};
@@ -34,7 +34,7 @@ impl Invocation<'_> {
                 let is_uncordoned = !cordoned
                     && nodes
                         .iter()
-                        .any(|node| pod.node.as_ref() == Some(&node.name));
+                        .any(|node| pod.node.as_deref() == Some(&node.name));
                 if let Some(record) = pod.surge_record().filter(|_| is_uncordoned) {
                     self.ui.notice(&format!(
                         "{} is detached by {}; if that run has died, `careen abort` reattaches the pod from {:.0} on",
@@ -76,7 +76,7 @@ impl Invocation<'_> {
             session.send_due_post_drains().await?;
             pending = session.pending_post_drains_for(&uncordoned).await?;
         }
-        let blockers: Vec<_> = pending.iter().map(PendingPostDrain::blocker).collect();
+        let blockers: Vec<_> = pending.iter().map(Blocker::from).collect();
         self.ui.tell(summary::pending_post_drains(&blockers));
         self.ui
             .result(&json!({ "nodes": nodes, "owed": blockers }), Vec::new);

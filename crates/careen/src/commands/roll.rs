@@ -202,7 +202,7 @@ impl Invocation<'_> {
     pub(super) async fn plan(&self, flags: &RollFlags, files: &[PathBuf]) -> Result<Exit> {
         let (spec, mut policy) = (flags.spec(&self.connection.state_namespace), flags.policy());
         let mut assumptions = flags.assumptions();
-        let (cluster, now, cluster, unchecked) = if files.is_empty() {
+        let (source, now, cluster, unchecked) = if files.is_empty() {
             let session = self.session_with(&flags.plugins, IfBroken::Refuse).await?;
             let cluster = self.interruptibly(session.look(&spec, &mut policy)).await?;
             assumptions.answers = self.ask_plugins(&session, &spec, &cluster).await?;
@@ -248,7 +248,7 @@ impl Invocation<'_> {
         let plan = Plan {
             unchecked,
             plugins: policy.plugins,
-            ..Plan::new(cluster, &spec, &cluster, assumptions, forecast)
+            ..Plan::new(source, &spec, &cluster, assumptions, forecast)
         };
         self.ui.result(&plan, || plan.lines(self.ui.width()));
         Ok(Exit::after(plan.forecast.outcome, std::iter::empty()))

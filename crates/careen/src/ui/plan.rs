@@ -66,7 +66,7 @@ impl LeftOut {
 
 impl Plan {
     pub(crate) fn new(
-        cluster: String,
+        source: String,
         spec: &RollSpec,
         cluster: &ClusterState,
         assumptions: Assumptions,
@@ -75,7 +75,7 @@ impl Plan {
         let earlier = spec.check_records(cluster).ok().flatten();
         Self {
             version: 1,
-            cluster,
+            cluster: source,
             roll: spec.roll.name.clone(),
             continues: earlier.is_some(),
             max_unavailable: spec
@@ -334,7 +334,7 @@ fn timeline(forecast: &Forecast, width: usize) -> Vec<String> {
     let mut lines: Vec<_> = started()
         .map(|(node, start, end)| {
             let first = column(start).min(columns - 1);
-            let middle = column(node.empty.unwrap_or(end)).max(first + 1);
+            let middle = column(node.drained.unwrap_or(end)).max(first + 1);
             let bar = match node.result {
                 NodeResult::Done => {
                     let acting = "█".repeat(column(end).saturating_sub(middle).max(1));

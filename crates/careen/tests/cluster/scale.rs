@@ -5,7 +5,8 @@ use std::fmt::Debug;
 use careen_bootstrap::Lookup;
 use careen_kube::{Informers, Resource, Selectors};
 use careen_model::{
-    Attachment, Claim, Kind, Lease, Node, Pdb, Pod, Service, Volume, WatchedKind, Workload,
+    Attachment, Claim, Deployment, Kind, Lease, Node, Pdb, Pod, ReplicaSet, Service, StatefulSet,
+    Volume, WatchedKind,
 };
 use careen_sandbox::App;
 use jiff::Timestamp;
@@ -179,20 +180,13 @@ async fn protobuf_gives_the_fleet_just_what_json_does() {
         all.clone().labels(pool.selector()),
     )
     .await;
-    for resource in [
-        Resource::DEPLOYMENTS,
-        Resource::REPLICA_SETS,
-        Resource::STATEFUL_SETS,
-    ] {
-        assert_the_same_in_both_formats::<Workload>(
-            &pool,
-            &early,
-            pool.here(resource),
-            all.clone(),
-        )
-        .await;
-    }
-    assert_the_same_in_both_formats::<Budget>(
+    let deployments = pool.here(Resource::DEPLOYMENTS);
+    assert_the_same_in_both_formats::<Deployment>(&pool, &early, deployments, all.clone()).await;
+    let replica_sets = pool.here(Resource::REPLICA_SETS);
+    assert_the_same_in_both_formats::<ReplicaSet>(&pool, &early, replica_sets, all.clone()).await;
+    let stateful_sets = pool.here(Resource::STATEFUL_SETS);
+    assert_the_same_in_both_formats::<StatefulSet>(&pool, &early, stateful_sets, all.clone()).await;
+    assert_the_same_in_both_formats::<Pdb>(
         &pool,
         &early,
         pool.here(Resource::new("policy", "v1", "poddisruptionbudgets")),

@@ -75,7 +75,7 @@ impl<'a> Source<'a> {
 
     /// How many seconds a pod of the controller with this UID is to take to start.
     pub(super) fn startup_of(&self, controller: &Value) -> String {
-        let measured = self.startups.of_controller(text(controller));
+        let measured = self.startups.of_controller(&text(controller).into());
         format!("{:.3}", measured.as_secs_f64() / self.speed)
     }
 }
