@@ -20,4 +20,4 @@ tests:
         exp_alerts:
           - exp_labels: {severity: warning}
             exp_annotations:
-              summary: A pod cannot be given back to its ReplicaSet, and would serve old code after a deploy; see `careen status`
+              summary: A pod cannot be reattached to its ReplicaSet, and would serve old code after a deploy; see `careen status`

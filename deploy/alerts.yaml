@@ -18,7 +18,7 @@ groups:
         for: 5m
         labels: {severity: warning}
         annotations:
-          summary: A pod cannot be given back to its ReplicaSet, and would serve old code after a deploy; see `careen status`
+          summary: A pod cannot be reattached to its ReplicaSet, and would serve old code after a deploy; see `careen status`
       - alert: CareenHasNoLeader
         expr: absent(careen_leader == 1)
         for: 10m

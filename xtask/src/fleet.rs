@@ -243,7 +243,7 @@ pub async fn compare(
         .collect();
     let peer = summary.get(&Tool::Kubectl);
     println!(
-        "| | time | faster | outage | Deployments below replicas | budgets broken | pods or volumes hit | most closed | moves a pod | requests |"
+        "| | time | faster | outage | Deployments below replicas | budgets broken | pods or volumes hit | most cordoned | moves a pod | requests |"
     );
     println!("|---|---|---|---|---|---|---|---|---|---|");
     summary

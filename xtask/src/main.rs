@@ -111,7 +111,7 @@ fn cargo() -> Command {
 
 fn simulate(seeds: u32) -> Result<Vec<String>> {
     let status = cargo()
-        .args("test --release --locked --package careen-plan --lib promises".split(' '))
+        .args("test --release --locked --package careen-forecast --lib promises".split(' '))
         .env("CAREEN_SEEDS", seeds.to_string())
         .status()?;
     Ok(Vec::from_iter(

@@ -202,7 +202,7 @@ pub async fn roll(careen: &Path) -> Result<Vec<String>> {
     );
     let (seconds, verdict) = (began.elapsed().as_secs_f64(), referee.finish().await?);
     println!(
-        "| time | floor | outage | most cordoned | moves a pod | requests |\n|---|---|---|---|---|---|"
+        "| time | lower bound | outage | most cordoned | moves a pod | requests |\n|---|---|---|---|---|---|"
     );
     println!(
         "| {seconds:.0} s | {} s | {:.1} s | {} | {:.2} | {} |",

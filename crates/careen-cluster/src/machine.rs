@@ -100,7 +100,7 @@ impl Machine {
         self.phase == Phase::Running && !self.is_lost
     }
 
-    pub(crate) fn place(&self) -> Result<&Placement> {
+    pub(crate) fn placement(&self) -> Result<&Placement> {
         self.place
             .as_ref()
             .ok_or("it has none yet")

@@ -51,7 +51,7 @@ impl Publisher {
             _ => (&mut self.stages, MOST_STAGES),
         };
         while unsent.try_join_next().is_some() {}
-        if let Some(event) = event_for(note, &self.run, now).filter(|_| unsent.len() < most) {
+        if unsent.len() < most && let Some(event) = event_for(note, &self.run, now) {
             unsent.spawn(send(self.client.clone(), Arc::clone(&self.lanes), event));
         }
     }

@@ -64,7 +64,7 @@ impl Machines {
     }
 
     /// False if there is no such Machine.
-    async fn shield(&self, node: &str, key: &Key, is_wanted: bool) -> careen_kube::Result<bool> {
+    async fn set_skip_remediation(&self, node: &str, key: &Key, is_wanted: bool) -> careen_kube::Result<bool> {
         loop {
             let Some(Machine {
                 resource,
@@ -174,34 +174,34 @@ impl Machines {
 }
 
 impl Session {
-    /// Keeps the Machine's shield within the time for which the node's record exists, so no crash leaves one behind.
+    /// The Machine has its skip-remediation annotation only while the node has its record, so no crash leaves one behind.
     /// Every write from the cordon to the fence makes sure of it, so none lets an action start without one.
     pub(crate) async fn write_node(&self, before: &Node, after: &Node) -> careen_kube::Result<()> {
         if before.skips_remediation() {
-            self.shield(before, after.skips_remediation()).await?;
+            self.set_skip_remediation(before, after.skips_remediation()).await?;
         }
         self.client
             .patch::<IgnoredAny>(&Resource::NODES, &before.name, &before.patch_to(after))
             .await?;
         if after.skips_remediation()
             && !before.skips_remediation()
-            && let Err(error) = self.shield(after, true).await
+            && let Err(error) = self.set_skip_remediation(after, true).await
         {
-            tracing::debug!("the Machine of {} is shielded later: {error}", after.name);
+            tracing::debug!("the Machine of {} is annotated later: {error}", after.name);
         }
         Ok(())
     }
 
     /// For a node that is gone or going, whose Machine may well be gone too.
     pub(crate) async fn unshield(&self, node: &str, machine: &Key) -> careen_kube::Result<()> {
-        self.machines.shield(node, machine, false).await.map(drop)
+        self.machines.set_skip_remediation(node, machine, false).await.map(drop)
     }
 
-    async fn shield(&self, node: &Node, is_wanted: bool) -> careen_kube::Result<()> {
+    async fn set_skip_remediation(&self, node: &Node, is_wanted: bool) -> careen_kube::Result<()> {
         let Some(key) = &node.machine else {
             return Ok(());
         };
-        let why = match self.machines.shield(&node.name, key, is_wanted).await {
+        let why = match self.machines.set_skip_remediation(&node.name, key, is_wanted).await {
             Ok(true) => return Ok(()),
             Ok(false) => format!("it is not to be found; {ELSEWHERE}"),
             Err(error) if error.is_forbidden() => error.to_string(),

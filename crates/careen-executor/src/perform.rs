@@ -37,7 +37,7 @@ impl Performer {
         delete_options.grace_period_seconds = policy
             .grace_period
             .and_then(|period| period.as_secs().try_into().ok());
-        let eviction = eviction.filter(|_| !policy.disable_eviction);
+        let eviction = if policy.disable_eviction { None } else { eviction };
         Self {
             session: session.clone(),
             eviction,

@@ -215,11 +215,10 @@ impl Session {
         now: Timestamp,
     ) -> RollStatus {
         let is_alive = lease.is_fresh(now) && !lease.holder.as_deref().is_some_and(holder::is_dead);
-        let stopped_pid = lease
-            .holder
-            .as_deref()
-            .filter(|_| record.outcome.is_none())
-            .and_then(holder::stopped_process);
+        let stopped_pid = match (&lease.holder, record.outcome) {
+    (Some(name), None) => holder::stopped_process(name),
+    _ => None,
+};
         let state = match record.outcome {
             Some(ending) => RollState::Ended(ending),
             None if stopped_pid.is_some() => RollState::Stopped,

@@ -204,9 +204,8 @@ fn select(files: &Kubeconfig, options: &ConnectOptions) -> Result<Settings> {
     config.tls_server_name = cluster.tls_server_name;
     config.auth_info = user;
     // With another cluster in its place, the context's name would point at the wrong one.
-    let context = name
-        .filter(|_| options.cluster.is_none() && options.server.is_none())
-        .cloned();
+    let is_overridden = options.cluster.is_some() || options.server.is_some();
+let context = if is_overridden { None } else { name.cloned() };
     Ok(Settings {
         config,
         proxy,

@@ -37,7 +37,7 @@ pub struct PodPolicy {
     /// How long, on each node, the other pods that run to completion get to finish.
     pub finish_wait: Option<Duration>,
     pub surge: bool,
-    /// Without this right, pods that another run left detached cannot be given back.
+    /// Without this right, pods that another run left detached cannot be reattached.
     pub may_patch_pods: bool,
     /// How long a replacement may look for room.
     pub surge_timeout: Duration,
@@ -64,8 +64,8 @@ impl PodPolicy {
 
     /// The annotation by which the pod asks not to be disrupted, if that counts.
     pub fn heeded_hold(&self, pod: &Pod, now: Timestamp) -> Option<&'static str> {
-        pod.hold_annotation(now)
-            .filter(|_| !self.ignore_holds && !self.ignore_do_not_disrupt)
+        if self.ignore_holds || self.ignore_do_not_disrupt { return None; }
+pod.hold_annotation(now)
     }
 }
 
@@ -97,7 +97,7 @@ pub struct RollSpec {
     /// The roll is a NodeMaintenance's own, so that hold does not keep it away.
     pub is_for_maintenance: bool,
 
-    /// With a set, those nodes get no turn either, and nor does any that is or comes under maintenance.
+    /// If this is set, the roll spares these nodes, and any node that is under maintenance.
     pub exempt: Option<BTreeSet<String>>,
     /// The roll must exist already: one that has ended does not begin again.
     pub continues_only: bool,
@@ -125,7 +125,7 @@ impl RollSpec {
         self.action.destroys_machines() && !self.delete_local_volumes
     }
 
-    /// Whether it is covered, and is to have a turn.
+    /// Whether the roll covers the node and does not spare it.
     pub fn wants(&self, node: &Node) -> bool {
         self.covers(node) && !self.spares(node)
     }

@@ -27,7 +27,7 @@ impl fmt::Display for Stage {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.pad(match self {
             Self::Admitted => "admitted",
-            Self::Draining => "emptying",
+            Self::Draining => "draining",
             Self::LeavingLoadBalancers => "leaving load balancers",
             Self::Acting => "acting",
             Self::Rebooting => "rebooting",

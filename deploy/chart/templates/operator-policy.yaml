@@ -27,7 +27,7 @@ matchConditions:
 
 {{- if not .Values.disableOperatorPolicies }}
 {{- $policies := list "careen-reboot-pods" "careen-pod-updates" }}
-{{- /* The script and the default images are those of crates/careen-roll/src/reboot.rs. */}}
+{{- /* The script and the default images are those of crates/careen-executor/src/reboot.rs. */}}
 {{- $script := `nsenter -t 1 -m -u -i -- sh -c 'read -r id </proc/sys/kernel/random/boot_id && { [ "$id" != "$0" ] || exec sh -c "$1"; }' "$0" "$1" || { sleep 10; exit 99; }` }}
 {{- $images := list "docker.io/library/busybox:1.37" "localhost/careen/busybox:latest" }}
 {{- with .Values.reboot.image }}

@@ -254,7 +254,7 @@ impl HostSource for Local {
         let shared = cache().join("shared").join(tree_id);
         let host = HostSpec {
             name: machine.name.clone(),
-            address: machine.place()?.address,
+            address: machine.placement()?.address,
             cpus: machine.size.cpus,
             gibibytes: machine.size.gibibytes,
         };

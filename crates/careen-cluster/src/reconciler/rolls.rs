@@ -147,7 +147,7 @@ impl Reconciler<'_> {
                 if abort.report.outcome == Ending::Interrupted {
                     return Err(Error::Interrupted);
                 }
-                // An abort leaves a node closed once its action has begun. One whose machine still runs was not touched.
+                // An abort leaves a node cordoned once its action has begun. One whose machine still runs was not touched.
                 for node in abort
                     .report
                     .nodes

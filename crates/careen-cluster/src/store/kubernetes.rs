@@ -18,7 +18,7 @@ use serde_json::{Value, json};
 use tokio_util::task::TaskTracker;
 
 use super::{
-    lease::{self, Lease, Tenure},
+    lease::{self, Lease, LeaseGuard},
     packing::{self, Head, SpecRef},
     traits::{Claim, Store},
 };
@@ -64,7 +64,7 @@ pub(crate) struct KubernetesStore {
 pub(crate) struct KubernetesClaim {
     store: KubernetesStore,
     key: Key,
-    tenure: Tenure,
+    lease: LeaseGuard,
     /// Whether the head is known to exist. If it is then missing, another process has removed it.
     has_head: Cell<bool>,
 }
@@ -96,7 +96,7 @@ impl KubernetesStore {
         Resource::SECRETS.in_namespace(&self.namespace)
     }
 
-    fn word(&self) -> &'static str {
+    fn scope_name(&self) -> &'static str {
         if self.scope == Scope::Own {
             "own"
         } else {
@@ -105,7 +105,7 @@ impl KubernetesStore {
     }
 
     fn name_of(&self, key: &Key) -> String {
-        format!("careen-{}-{}", self.word(), key.digest())
+        format!("careen-{}-{}", self.scope_name(), key.digest())
     }
 
     fn lease(&self, key: &Key) -> Lease {
@@ -137,7 +137,7 @@ impl KubernetesStore {
             })
         };
         let mut keys = Vec::from_iter(
-            self.list(format!("{SCOPE}={}{more_labels}", self.word()))
+            self.list(format!("{SCOPE}={}{more_labels}", self.scope_name()))
                 .await?
                 .iter()
                 .filter_map(key_of),
@@ -206,12 +206,12 @@ impl KubernetesStore {
         } else {
             lease::DEADLINE
         };
-        let Some(tenure) = self.lease(key).take(timeout, &self.tasks).await? else {
+        let Some(lease) = self.lease(key).take(timeout, &self.tasks).await? else {
             return Ok(None);
         };
         let secrets = self.secrets();
         let name = self.name_of(key);
-        let fence = json!({ "metadata": { "annotations": { HOLDER: tenure.holder } } });
+        let fence = json!({ "metadata": { "annotations": { HOLDER: lease.holder } } });
         let has_head =
             match patiently(|| self.client.patch::<IgnoredAny>(&secrets, &name, &fence)).await {
                 Err(error) if error.is_not_found() => false,
@@ -220,7 +220,7 @@ impl KubernetesStore {
         let claim = KubernetesClaim {
             store: self.clone(),
             key: key.clone(),
-            tenure,
+            lease,
             has_head: has_head.into(),
         };
         if has_head {
@@ -341,9 +341,9 @@ impl KubernetesClaim {
     async fn head(&self) -> Result<Option<Stored>> {
         let head = self.store.find(&self.store.name_of(&self.key)).await?;
         let is_ours = head.as_ref().map_or(!self.has_head.get(), |it| {
-            it.metadata.annotations.get(HOLDER) == Some(&self.tenure.holder)
+            it.metadata.annotations.get(HOLDER) == Some(&self.lease.holder)
         });
-        if is_ours && !self.tenure.lost.is_cancelled() {
+        if is_ours && !self.lease.lost.is_cancelled() {
             Ok(head)
         } else {
             Err(Error::OwnershipLost(self.key.clone()))
@@ -375,7 +375,7 @@ impl KubernetesClaim {
                 }
                 new["type"] = TYPE.into();
                 new["metadata"]["name"] = json!(name);
-                new["metadata"]["annotations"][HOLDER] = json!(self.tenure.holder);
+                new["metadata"]["annotations"][HOLDER] = json!(self.lease.holder);
                 patiently(|| client.create(&secrets, &new))
                     .await
                     .map(|IgnoredAny| ())
@@ -498,6 +498,6 @@ impl Claim for KubernetesClaim {
     }
 
     async fn lost(&self) {
-        self.tenure.lost.cancelled().await
+        self.lease.lost.cancelled().await
     }
 }

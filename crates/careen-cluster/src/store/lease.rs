@@ -23,7 +23,7 @@ pub(super) struct Lease {
 }
 
 /// The Lease is renewed until this is dropped, and then deleted.
-pub(super) struct Tenure {
+pub(super) struct LeaseGuard {
     pub(super) holder: String,
     pub(super) lost: CancellationToken,
     _release: DropGuard,
@@ -52,13 +52,13 @@ impl Lease {
         self,
         renew_deadline: Duration,
         tasks: &TaskTracker,
-    ) -> Result<Option<Tenure>> {
+    ) -> Result<Option<LeaseGuard>> {
         let lock = self.lock(renew_deadline);
         let Some(held) = patiently(|| self.try_acquire(&lock)).await? else {
             return Ok(None);
         };
         let (lost, release) = (CancellationToken::new(), CancellationToken::new());
-        let guard = Tenure {
+        let guard = LeaseGuard {
             holder: held.identity().to_owned(),
             lost: lost.clone(),
             _release: release.clone().drop_guard(),

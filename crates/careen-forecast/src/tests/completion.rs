@@ -129,7 +129,7 @@ fn runner(annotations: Value) -> Value {
 /// The first node's pods complete after 20 s. Returns the report, and the pods that are left.
 fn run_while_it_completes(
     world: World,
-    job: Operation,
+    operation: Operation,
     policy: PodPolicy,
 ) -> (Report, Vec<String>) {
     let complete = |model: &mut Model| {

@@ -35,7 +35,7 @@ fn requests_of_runs_with_faults() {
 pub(super) struct Scenario {
     rng: Rng,
     world: World,
-    job: Operation,
+    operation: Operation,
     policy: PodPolicy,
 }
 

@@ -18,22 +18,22 @@ use crate::{model::Model, *};
 /// Runs one process until it ends, with `serve` in place of the model where it answers.
 pub(super) fn run(
     world: World,
-    job: Operation,
+    operation: Operation,
     serve: impl FnMut(&mut Model, &Step) -> Option<Outcome>,
 ) -> (Report, Model) {
-    run_with(world, job, PodPolicy::default(), |_| {}, serve)
+    run_with(world, operation, PodPolicy::default(), |_| {}, serve)
 }
 
 /// `meanwhile` changes the cluster after each tick.
 pub(super) fn run_with(
     world: World,
-    job: Operation,
+    operation: Operation,
     policy: PodPolicy,
     mut meanwhile: impl FnMut(&mut Model),
     mut serve: impl FnMut(&mut Model, &Step) -> Option<Outcome>,
 ) -> (Report, Model) {
     let mut model = Model::new(world.cluster, Assumptions::default(), start());
-    let mut process = Process::new(job, policy, "me".into(), &model);
+    let mut process = Process::new(operation, policy, "me".into(), &model);
     while process.end.is_none() {
         process.pass(&mut model, Lag::default(), |model, step| {
             (
@@ -75,7 +75,7 @@ pub(super) struct Process {
     /// It decides on every pod in every pass, and must come to the same as the planner.
     oracle: Planner,
     pub(super) end: Option<Result<Report, Halt>>,
-    /// How many ticks the requests of its next turn take to reach the server.
+    /// How many ticks the requests of its next pass take to reach the server.
     pub(super) latency: u32,
     interrupted: bool,
     pub(super) cache: ClusterState,
@@ -138,12 +138,12 @@ impl<K: Ord, T: Kind> Watch<K, T> {
 }
 
 impl Process {
-    pub(super) fn new(job: Operation, policy: PodPolicy, holder: String, model: &Model) -> Self {
+    pub(super) fn new(operation: Operation, policy: PodPolicy, holder: String, model: &Model) -> Self {
         let cluster = &model.cluster;
-        let mut oracle = Planner::new(job.clone(), policy.clone(), holder.clone(), model.now);
+        let mut oracle = Planner::new(operation.clone(), policy.clone(), holder.clone(), model.now);
         oracle.tuning.skips_unchanged_pods = false;
         Self {
-            planner: Planner::new(job, policy, holder.clone(), model.now),
+            planner: Planner::new(operation, policy, holder.clone(), model.now),
             oracle,
             holder,
             end: None,
@@ -152,7 +152,7 @@ impl Process {
             cache: cluster.clone(),
             watches: Watches {
                 pods: Watch::from(cluster.pods(), |pod| pod.key.clone()),
-                jobs: Watch::from(cluster.jobs(), |job| job.key.clone()),
+                jobs: Watch::from(cluster.jobs(), |operation| operation.key.clone()),
                 nodes: Watch::from(cluster.nodes(), |node| node.name.clone()),
                 leases: Watch::from(cluster.leases(), |lease| lease.name.clone()),
                 pdbs: Watch::from(cluster.pdbs(), |pdb| pdb.key.clone()),
@@ -175,7 +175,7 @@ impl Process {
             && matches!(&self.end, Some(Ok(report)) if report.outcome != Ending::Finished)
     }
 
-    /// One turn. `serve` answers each step that reaches the server, and says after how many ticks.
+    /// One reconcile pass. `serve` answers each step that reaches the server, and says after how many ticks.
     pub(super) fn pass(
         &mut self,
         model: &mut Model,

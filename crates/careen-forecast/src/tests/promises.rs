@@ -1,4 +1,4 @@
-//! Random fleets, rolled by one or two processes that lag, lose replies, crash and are interrupted.
+//! Random clusters, rolled by one or two processes that lag, lose replies, crash and are interrupted.
 //! The design's promises are checked after every request.
 
 use std::{
@@ -183,7 +183,7 @@ impl Simulation {
             },
             self.workloads.clone().unwrap(),
         );
-        let (job, policy) = (
+        let (operation, policy) = (
             Operation::Roll(Box::new(self.specs[0].clone())),
             PodPolicy {
                 surge: false,
@@ -192,7 +192,7 @@ impl Simulation {
         );
         let (_, mut plain) = run_with(
             world,
-            job,
+            operation,
             policy,
             |model| workloads.tick(model),
             |_, _| None,
@@ -219,15 +219,15 @@ impl Simulation {
         }
     }
 
-    fn spawn(&mut self, job: Operation) -> Process {
+    fn spawn(&mut self, operation: Operation) -> Process {
         self.processes_started += 1;
         let mut process = Process::new(
-            job,
+            operation,
             self.policy.clone(),
             format!("process{}", self.processes_started),
             &self.model,
         );
-        // Far fewer than in earnest, so that small fleets meet the limit too.
+        // Far fewer than in earnest, so that small clusters meet the limit too.
         process.planner.tuning.max_in_flight = [64, 1, 2][self.processes_started % 3];
         if self.transcript.is_some() {
             process.transcript = Some(Default::default());
@@ -476,7 +476,7 @@ impl Referee {
                 let is_on_record = cluster
                     .pending_post_drains()
                     .iter()
-                    .any(|debt| debt.node == *node && debt.plugin == *plugin);
+                    .any(|pending| pending.node == *node && pending.plugin == *plugin);
                 assert!(
                     is_on_record && cluster.node(node).unwrap().cordoned,
                     "PreDrain for {node} is too early"
@@ -529,16 +529,16 @@ impl Referee {
         );
         assert_eq!(self.reboot_pods, BTreeSet::new());
         // A PostDrain that has failed to the last stays on record, and nothing else does.
-        let is_owed = |plugin, node| {
+        let is_pending = |plugin, node| {
             cluster
                 .pending_post_drains()
                 .iter()
-                .any(|debt| (&debt.plugin, &debt.node) == (plugin, node))
+                .any(|pending| (&pending.plugin, &pending.node) == (plugin, node))
         };
         assert!(
             self.plugins
                 .iter()
-                .all(|(plugin, out)| out.iter().all(|node| is_owed(plugin, node))),
+                .all(|(plugin, out)| out.iter().all(|node| is_pending(plugin, node))),
             "{:?}",
             self.plugins
         );
@@ -546,7 +546,7 @@ impl Referee {
             cluster
                 .pending_post_drains()
                 .iter()
-                .all(|debt| aborted && debt.failure.is_some()),
+                .all(|pending| aborted && pending.failure.is_some()),
             "{:?}",
             cluster.pending_post_drains()
         );
@@ -564,12 +564,12 @@ impl Referee {
             [""; 0]
         );
         for node in cluster.nodes() {
-            let stays_closed = aborted
+            let stays_cordoned = aborted
                 && node
                     .record
                     .get()
                     .is_some_and(|record| record.phase == Phase::Abandoned && record.touched);
-            let node = if stays_closed {
+            let node = if stays_cordoned {
                 node.set_by_hand(false)
             } else {
                 Node::clone(node)
@@ -579,7 +579,7 @@ impl Referee {
                 Node {
                     version: before.version.clone(),
                     boot_id: before.boot_id.clone(),
-                    cordoned: node.cordoned || (stays_closed && before.cordoned),
+                    cordoned: node.cordoned || (stays_cordoned && before.cordoned),
                     ..node
                 },
                 **before

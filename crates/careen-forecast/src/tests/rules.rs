@@ -574,7 +574,7 @@ fn a_plan_lets_what_is_in_motion_come_to_rest() {
 
 #[test]
 fn a_scheduler_that_has_not_seen_the_cordon_is_waited_out() {
-    // The planner sees the node closed throughout; the model's scheduler sees it open for 40 s.
+    // The planner sees the node cordoned throughout; the model's scheduler sees it uncordoned for 40 s.
     let mut model = Model::new(
         World::new("a").with_stateful_set("db", &[0]).cluster,
         Assumptions::default(),

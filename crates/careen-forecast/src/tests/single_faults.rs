@@ -1,4 +1,4 @@
-//! One mishap at a time, at the worst moment.
+//! One fault at a time, at the worst moment.
 
 use std::{sync::Arc, time::Duration};
 
@@ -52,7 +52,7 @@ fn away() -> Outcome {
 
 impl Scene {
     /// With two pods, one of them on that node.
-    fn new(job: Operation, has_service: bool) -> Self {
+    fn new(operation: Operation, has_service: bool) -> Self {
         let mut world = World::new("aaa").with_web("web", &[0, 1]);
         if has_service {
             world = world.with_service("web", json!({}));
@@ -60,7 +60,7 @@ impl Scene {
         Self::of(world, job)
     }
 
-    fn of(world: World, job: Operation) -> Self {
+    fn of(world: World, operation: Operation) -> Self {
         let model = Model::new(
             world.with_node(0, |node| node.cordoned = true).cluster,
             Assumptions::default(),
@@ -75,8 +75,8 @@ impl Scene {
         }
     }
 
-    /// Its requests take a turn to arrive, so a test can hold one up.
-    fn with_plugin(world: World, job: Operation) -> Self {
+    /// Its requests take a pass to arrive, so a test can hold one up.
+    fn with_plugin(world: World, operation: Operation) -> Self {
         let mut scene = Self::of(world, job.clone());
         let policy = PodPolicy {
             plugins: vec!["it".into()],
@@ -87,10 +87,10 @@ impl Scene {
         scene
     }
 
-    /// `mishap` may answer a step in the server's place.
-    fn pass(&mut self, lag: usize, mut mishap: impl FnMut(&Step) -> Option<Outcome>) {
+    /// `fault` may answer a step in the server's place.
+    fn pass(&mut self, lag: usize, mut fault: impl FnMut(&Step) -> Option<Outcome>) {
         self.serve(Lag::of(lag), |model, step| {
-            mishap(step)
+            fault(step)
                 .or_else(|| model.apply(step))
                 .unwrap_or(Outcome::Done)
         });
@@ -156,7 +156,7 @@ impl Scene {
         self.until(|pod| pod.is_none())
     }
 
-    fn take_over(&mut self, job: Operation) {
+    fn take_over(&mut self, operation: Operation) {
         self.model.cluster.dead_holders.insert("first".into());
         self.process = Process::new(job, PodPolicy::default(), "second".into(), &self.model);
     }
@@ -172,7 +172,7 @@ fn a_successor_goes_on_with_the_surge_and_waits_for_the_proxies() {
             scene.until(|pod| {
                 assert!(
                     pod.is_some_and(|pod| pod.is_detached()),
-                    "it was given back"
+                    "it was reattached"
                 );
                 pod.is_some_and(|pod| {
                     !pod.is_serving() && pod.surge_record().unwrap().holder == "second"
@@ -439,7 +439,7 @@ fn a_pod_is_not_evicted_as_unready_once_it_is_ready() {
 fn a_pod_that_is_being_given_back_is_not_evicted() {
     let mut scene = Scene::new(drain(), false);
     scene.until_detached();
-    // For one turn the app is scaled to zero, and the write that answers this is slow.
+    // For one pass the app is scaled to zero, and the write that answers this is slow.
     let app = scene.model.cluster.workload(&"web".into()).unwrap().clone();
     scene
         .process
@@ -502,7 +502,7 @@ fn two_runs_do_not_count_on_the_same_replacement() {
         .with_node(1, |node| node.cordoned = true);
     let mut scene = Scene::of(world, drain());
     scene.until_detached();
-    // The first run's pod cannot be given back, and its successor could evict it at any moment.
+    // The first run's pod cannot be reattached, and its successor could evict it at any moment.
     scene.take_over(drain_of("n1"));
     while scene
         .model
@@ -717,7 +717,7 @@ fn a_node_is_not_closed_on_a_place_that_may_have_been_given_up() {
             .cluster
             .slot_table()
             .get()
-            .is_some_and(|ledger| ledger.out.contains_key("n0"))
+            .is_some_and(|slots| slots.out.contains_key("n0"))
     };
     let set_paused = |model: &mut Model, paused| {
         let mut lease = Lease::clone(model.cluster.roll_lease("one").unwrap());
@@ -781,7 +781,7 @@ fn an_eviction_arrives_before_its_node_is_opened_or_plugins_hear_that_it_is() {
             .cluster
             .insert(scene.model.cluster.node("n0").unwrap().set_by_hand(false))
     };
-    for (job, mishap, expected) in [
+    for (job, fault, expected) in [
         (
             drain(),
             interrupt,
@@ -808,7 +808,7 @@ fn an_eviction_arrives_before_its_node_is_opened_or_plugins_hear_that_it_is() {
         };
         // Longer than a run that must end repeats a PostDrain.
         *arrival += Duration::from_secs(6);
-        mishap(&mut scene);
+        fault(&mut scene);
         scene.pass(0, |_| None);
         let progress = format!("{:?}", scene.process.planner.progress());
         assert!(progress.contains("Stopping"), "{progress}");

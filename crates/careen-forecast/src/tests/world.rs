@@ -1,4 +1,4 @@
-//! Builds fleets from the JSON that a server would send, and drives planners over them.
+//! Builds clusters from the JSON that a server would send, and drives planners over them.
 
 use std::time::Duration;
 

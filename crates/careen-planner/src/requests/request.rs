@@ -105,7 +105,7 @@ impl Request {
 
     /// `version` is the one that the cache has.
     pub(crate) fn unconfirmed_at(&self, version: &str) -> Option<UnconfirmedWrite> {
-        self.unconfirmed.filter(|_| self.was_decided_on(version))
+        if self.was_decided_on(version) { self.unconfirmed } else { None }
     }
 
     /// Whether an object that the cache has at `version` may have been changed by this request.

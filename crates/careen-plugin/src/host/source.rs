@@ -126,15 +126,13 @@ impl fmt::Display for Source {
 
 impl Address {
     pub(super) fn tcp(text: &str) -> Result<Self, &'static str> {
-        let uri = text
-            .trim_end_matches('/')
-            .parse::<Uri>()
-            .ok()
-            .filter(|_| !text.contains('@'));
-        let parts = uri.and_then(|uri| Some((uri.host()?.to_owned(), uri.port_u16()?)));
-        parts
-            .map(|(host, port)| Self::Tcp { host, port })
-            .ok_or("an address has a host and a port, and nothing else")
+        const EXPECTED: &str = "an address has a host and a port, and nothing else";
+let uri: Uri = text.trim_end_matches('/').parse().map_err(|_| EXPECTED)?;
+let has_user = text.contains('@');
+match (uri.host(), uri.port_u16()) {
+    (Some(host), Some(port)) if !has_user => Ok(Self::Tcp { host: host.to_owned(), port }),
+    _ => Err(EXPECTED),
+}
     }
 
     pub(super) fn is_local(&self) -> bool {

@@ -146,7 +146,7 @@ impl Hosted {
         match &mut self.state {
             State::Down { failure, .. } => Err(failure.clone()),
             State::Up(life) => {
-                // Other hosts begin with this, and a plugin may count on it. A hook that is owed follows regardless.
+                // Other hosts begin with this, and a plugin may count on it. A pending hook follows regardless.
                 if !std::mem::replace(&mut life.has_been_called, true) && call != Call::IsSupported
                 {
                     life.connection.call(Call::IsSupported).await?;

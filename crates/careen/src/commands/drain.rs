@@ -35,7 +35,7 @@ impl Invocation<'_> {
                     && nodes
                         .iter()
                         .any(|node| pod.node.as_deref() == Some(&node.name));
-                if let Some(record) = pod.surge_record().filter(|_| is_uncordoned) {
+                if is_uncordoned && let Some(record) = pod.surge_record() {
                     self.ui.notice(&format!(
                         "{} is detached by {}; if that run has died, `careen abort` reattaches the pod from {:.0} on",
                         pod.key, record.holder, record.expires

@@ -62,7 +62,7 @@ pub(crate) enum Command {
     Drain(DrainFlags),
     /// Mark nodes as unschedulable
     Cordon(CordonFlags),
-    /// Mark nodes as schedulable, tell the plugins, and give back a node that failed in a roll
+    /// Mark nodes as schedulable, tell the plugins, and return a node that failed in a roll to service
     Uncordon {
         #[command(flatten)]
         cordon: CordonFlags,

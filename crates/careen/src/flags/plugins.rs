@@ -44,7 +44,7 @@ pub(crate) enum PluginCommand {
         #[command(flatten)]
         config: ConfigFlag,
     },
-    /// Drop the PostDrain calls that are owed to a plugin which is gone for good
+    /// Drop the PostDrain calls that are pending for a plugin which is gone for good
     Forget {
         /// The plugin's id
         id: String,

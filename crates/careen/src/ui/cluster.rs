@@ -91,20 +91,13 @@ pub(crate) fn changes(cluster: &Cluster, changes: &Changes) -> Vec<String> {
     } in &changes.pools
     {
         let wanted = spec.node_pools.iter().find(|wanted| wanted.name == *pool);
-        let kind = wanted
-            .filter(|_| spec.provider != ProviderName::Ssh)
-            .map(|it| match &*it.image {
-                "default" => format!(" of size {}", it.size),
-                image => format!(" of size {}, image {image}", it.size),
-            });
-        let (kind, noun) = (
-            kind.unwrap_or_default(),
-            if *role == Role::LoadBalancer {
-                "machine"
-            } else {
-                "node"
-            },
-        );
+        let kind = match wanted {
+    None => String::new(),
+    Some(_) if spec.provider == ProviderName::Ssh => String::new(),
+    Some(pool) if pool.image == "default" => format!(" of size {}", pool.size),
+    Some(pool) => format!(" of size {}, image {}", pool.size, pool.image),
+};
+let noun = if *role == Role::LoadBalancer { "machine" } else { "node" };
         let drained: Vec<_> = remove.iter().filter(|name| !lost.contains(name)).collect();
         let rows = [
             (

@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, fmt, time::Duration};
 
 use careen_model::format_duration;
-use careen_planner::{NodeResult, Report};
+use careen_planner::{NodeResult, Report, Stage};
 use maud::{DOCTYPE, Markup, PreEscaped, html};
 
 use super::{summary, text::counted};
@@ -97,7 +97,7 @@ impl Page<'_> {
             h2 { "Nodes" }
             p.key {
                 @for stage in stages_in_order.values() {
-                    i class=(format!("{stage:?}")) {}
+                    i class=(class_of(*stage)) {}
                     (stage)
                 }
             }
@@ -128,7 +128,7 @@ impl Page<'_> {
                         @for ((from, stage), to) in node.stages.iter().zip(stage_ends) {
                             @let left = self.percent(*from);
                             @let width = self.percent(to - from);
-                            i class=(format!("{stage:?}"))
+                            i class=(class_of(*stage))
                                 style=(format!("left:{left:.2}%;width:{width:.2}%"))
                                 title=(format!("{stage}: {:.1}s", to - from)) {}
                         }
@@ -230,10 +230,23 @@ fn duration(seconds: f64) -> String {
     format_duration(Duration::try_from_secs_f64(seconds).unwrap_or_default())
 }
 
+/// The class in `page.css` that gives a stage its colour.
+fn class_of(stage: Stage) -> &'static str {
+    match stage {
+        Stage::Admitted => "admitted",
+        Stage::Draining => "draining",
+        Stage::LeavingLoadBalancers => "leaving-load-balancers",
+        Stage::Acting => "acting",
+        Stage::Rebooting => "rebooting",
+        Stage::Recovering => "recovering",
+        Stage::Verifying => "verifying",
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use careen_model::{App, Key};
-    use careen_planner::Stage;
+    
 
     use super::*;
     use crate::timeline::Wait;
@@ -280,5 +293,6 @@ mod tests {
             (false, 10)
         );
         assert!(page.contains("0 of 1, down 3.5s"));
+assert!(page.contains(r#"class="draining""#) && page.contains(".draining {"));
     }
 }

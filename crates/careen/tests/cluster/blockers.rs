@@ -49,7 +49,7 @@ async fn a_budget_with_its_counts_and_the_unready_pod_that_keeps_it_shut() {
     assert_eq!(
         proxy.count("/eviction"),
         1,
-        "a budget that is known to be shut is not pestered"
+        "a budget that is known to allow no disruption is not pestered"
     );
 
     // The crashing pod itself may go, on the condition that it has not changed.

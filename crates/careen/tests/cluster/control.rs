@@ -61,7 +61,7 @@ async fn a_roll_under_way(name: &str) -> (Pool, crate::harness::Running) {
     }
     let roll = pool.start_roll("POOL --max-unavailable 2", Pool::HOLD);
     pool.until_acted(1).await;
-    eventually("two nodes are closed", async || {
+    eventually("two nodes are cordoned", async || {
         pool.cordons().await == [true, true, false]
     })
     .await;
@@ -72,7 +72,7 @@ async fn a_roll_under_way(name: &str) -> (Pool, crate::harness::Running) {
 async fn abort_lets_a_running_action_end_and_puts_everything_back() {
     let (pool, roll) = a_roll_under_way("abort").await;
     let mut abort = pool.start("abort");
-    eventually("the node that was emptying is open", async || {
+    eventually("the node that was draining is uncordoned", async || {
         pool.cordons().await == [true, false, false]
     })
     .await;
@@ -114,7 +114,7 @@ async fn a_signal_opens_what_was_not_acted_on_and_lets_the_action_end() {
     for (name, signal) in [("sigint", Signal::INT), ("sigterm", Signal::TERM)] {
         let (pool, roll) = a_roll_under_way(name).await;
         roll.signal(signal);
-        eventually("the node that was emptying is open", async || {
+        eventually("the node that was draining is uncordoned", async || {
             pool.cordons().await == [true, false, false]
         })
         .await;

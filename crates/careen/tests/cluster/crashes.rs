@@ -92,7 +92,7 @@ async fn sweep(lane: usize, aborts: bool) {
         pool.settle().await;
         let verdict = referee.finish().await.unwrap();
         let app = &verdict.apps["single"];
-        // An abort may come before any node is closed, or any pod is surged.
+        // An abort may come before any node is cordoned, or any pod is surged.
         let (most, least) = (
             (verdict.most_cordoned(), app.most_pods),
             if aborts { (0, 1) } else { (1, 2) },
@@ -138,7 +138,7 @@ async fn a_frozen_process_cannot_act_once_another_has_taken_over() {
             .args(pool.words("roll N0 --yes --exec"))
             .arg(Pool::NOTE),
     );
-    frozen.says("frozen-n0: emptying").await;
+    frozen.says("frozen-n0: draining").await;
     frozen.signal(Signal::STOP);
 
     pool.delete(

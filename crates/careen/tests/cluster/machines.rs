@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use crate::harness::{Pool, eventually, new_sandbox, shared_sandbox};
 
-const SHIELD: &str = "cluster.x-k8s.io/skip-remediation";
+const SKIP_REMEDIATION: &str = "cluster.x-k8s.io/skip-remediation";
 
 struct Controller<'a> {
     pool: &'a Pool,
@@ -93,8 +93,8 @@ impl<'a> Controller<'a> {
         self.metadata(index).await["deletionTimestamp"].is_string()
     }
 
-    async fn shield(&self, index: usize) -> Value {
-        self.metadata(index).await["annotations"][SHIELD].take()
+    async fn skip_remediation(&self, index: usize) -> Value {
+        self.metadata(index).await["annotations"][SKIP_REMEDIATION].take()
     }
 }
 
@@ -159,7 +159,7 @@ async fn a_node_is_drained_and_its_machine_deleted_and_the_next_waits_for_its_su
         drop(killed);
         let index = going.unwrap();
         assert_eq!(
-            (pool.pods_on(index).await, controller.shield(index).await),
+            (pool.pods_on(index).await, controller.skip_remediation(index).await),
             (vec![], json!("careen"))
         );
         let mut again = pool.start(&roll);
@@ -194,30 +194,30 @@ async fn health_checks_are_held_off_for_as_long_as_a_node_is_out() {
     controller.adopt(0).await;
     controller.adopt(1).await;
     controller
-        .edit(1, json!({ "annotations": { SHIELD: "" } }))
+        .edit(1, json!({ "annotations": { SKIP_REMEDIATION: "" } }))
         .await;
-    let shields = async || [controller.shield(0).await, controller.shield(1).await];
+    let annotations = async || [controller.skip_remediation(0).await, controller.skip_remediation(1).await];
 
     let killed = pool.start_roll("POOL --max-unavailable 2", Pool::HOLD);
     pool.until_acted(2).await;
     drop(killed);
-    assert_eq!(shields().await, ["careen", ""]);
+    assert_eq!(annotations().await, ["careen", ""]);
     pool.touch("go");
     pool.roll("POOL --max-unavailable 2", Pool::HOLD)
         .await
         .exits(0);
-    assert_eq!(shields().await, [Value::Null, json!("")]);
+    assert_eq!(annotations().await, [Value::Null, json!("")]);
 
     for way_back in ["uncordon N0", "abort"] {
         pool.roll("N0", "false").await.exits(1);
-        assert_eq!(controller.shield(0).await, "careen");
+        assert_eq!(controller.skip_remediation(0).await, "careen");
         pool.run(way_back).await.exits(0);
-        assert_eq!(controller.shield(0).await, Value::Null);
+        assert_eq!(controller.skip_remediation(0).await, Value::Null);
     }
 
     // A Machine that has lost its Node is for the health check to replace.
     pool.roll("N0", r#"kubectl delete node "$CAREEN_NODE""#)
         .await
         .exits(0);
-    assert_eq!(controller.shield(0).await, Value::Null);
+    assert_eq!(controller.skip_remediation(0).await, Value::Null);
 }

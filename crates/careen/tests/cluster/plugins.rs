@@ -202,9 +202,9 @@ async fn a_post_drain_that_cannot_be_delivered_stays_on_record() {
         (pool.acted(), pool.cordons().await),
         (vec![0], vec![false; 2])
     );
-    let debt = pool.run("status -o json").await.json()["owed"][0].clone();
+    let pending = pool.run("status -o json").await.json()["owed"][0].clone();
     assert_eq!(
-        [&debt["node"], &debt["due"], &debt["failure"]],
+        [&pending["node"], &pending["due"], &pending["failure"]],
         [
             &json!("owing-n0"),
             &json!(true),

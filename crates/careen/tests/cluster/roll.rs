@@ -419,7 +419,7 @@ async fn careen_lets_go_of_a_node_that_someone_uncordons() {
     pool.deploy_on(0, [App::stateful_set("db", 1).with_budget(never())])
         .await;
     let mut roll = pool.start_roll("N0", Pool::NOTE);
-    roll.says("letgo-n0: emptying").await;
+    roll.says("letgo-n0: draining").await;
     pool.run_kubectl("uncordon N0").await.exits(0);
     roll.finish()
         .await

@@ -125,7 +125,7 @@ async fn workers_reboot_once_and_no_request_is_lost() {
     }
     rig.assert_no_trace_of_a_roll().await;
 
-    // A node that does not come back halts the roll, and stays closed.
+    // A node that does not come back halts the roll, and stays cordoned.
     let mut halting = rig.command(crate::process::CAREEN);
     halting
         .args("roll --all --reboot --yes -o json --health-timeout 20s --reboot-command".split(' '))

@@ -100,7 +100,7 @@ impl Bootstrapper<'_> {
             &machines,
         )?)?;
         let command = HostCommand::Configure {
-            address: machine.place()?.address,
+            address: machine.placement()?.address,
             files: &files,
         };
         self.host(machine).run(command).await?;

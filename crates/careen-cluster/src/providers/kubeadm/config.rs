@@ -73,7 +73,7 @@ fn documents(documents: &[Value], etcd: Option<&EtcdVersion>) -> Vec<File> {
 }
 
 fn registration(spec: &Spec, machine: &Machine, facts: &Facts) -> Result<Value> {
-    let mut flags = vec![("node-ip", machine.place()?.address.to_string())];
+    let mut flags = vec![("node-ip", machine.placement()?.address.to_string())];
     let mut ignored = Vec::new();
     if spec.provider == ProviderName::Local {
         // A kubelet sees the whole machine, so what lies beyond the node's limits is set aside.
@@ -111,7 +111,7 @@ pub(super) fn init(
     let init = json!({
         "apiVersion": KUBEADM, "kind": "InitConfiguration",
         "bootstrapTokens": [{ "ttl": "1m" }],
-        "localAPIEndpoint": { "advertiseAddress": machine.place()?.address },
+        "localAPIEndpoint": { "advertiseAddress": machine.placement()?.address },
         "nodeRegistration": registration(spec, machine, facts)?,
         "patches": { "directory": PATCHES },
     });
@@ -177,7 +177,7 @@ pub(super) fn join(
     });
     if machine.role == Role::ControlPlane {
         join["controlPlane"] =
-            json!({ "localAPIEndpoint": { "advertiseAddress": machine.place()?.address } });
+            json!({ "localAPIEndpoint": { "advertiseAddress": machine.placement()?.address } });
     }
     let server = format!("https://{}:{API_PORT}", endpoint.address);
     let cluster = json!({

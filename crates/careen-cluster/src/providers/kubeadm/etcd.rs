@@ -28,7 +28,7 @@ struct Listed {
 }
 
 pub(super) fn peer_url(machine: &Machine) -> Result<String> {
-    Ok(format!("https://{}:2380", machine.place()?.address))
+    Ok(format!("https://{}:2380", machine.placement()?.address))
 }
 
 impl Bootstrapper<'_> {

@@ -135,7 +135,7 @@ pub(super) fn for_host(
                 Role::LoadBalancer => "systemctl is-active --quiet haproxy".to_owned(),
                 _ => format!(
                     "/usr/local/bin/kubectl --kubeconfig /etc/kubernetes/admin.conf --server https://{}:{API_PORT} get --raw /readyz",
-                    machine.place()?.address
+                    machine.placement()?.address
                 ),
             }
         );
@@ -203,7 +203,7 @@ fn network(spec: &Spec, machine: &Machine, machines: &[Machine]) -> Result<Vec<F
     let routes = others
         .filter_map(|other| other.place.as_ref())
         .filter_map(|it| Some(format!("{} {}\n", pod_range(spec, it)?, it.address)));
-    let range = pod_range(spec, machine.place()?)
+    let range = pod_range(spec, machine.placement()?)
         .ok_or("podCidr is full")
         .doing("find a range for a node's pods")?;
     let bridge = json!({

@@ -157,7 +157,7 @@ async fn a_node_goes_through_each_state_and_is_given_back() {
             .iter()
             .any(|node| node["metadata"]["annotations"]["careen.dev/maintenance"].is_string())
     };
-    eventually("both are given back", async || !is_held().await).await;
+    eventually("both are back in service", async || !is_held().await).await;
     assert_eq!(it.cordons().await, [false, true, false]);
 
     // A command is killed with a pod detached, and its mark runs out.
@@ -188,7 +188,7 @@ async fn a_node_goes_through_each_state_and_is_given_back() {
         json!({ "metadata": { "annotations": { "careen.dev/detached": record.to_string() } } }),
     )
     .await;
-    eventually("it is settled", async || {
+    eventually("it is cleaned up", async || {
         it.pods_with("careen.dev/detached").await.is_empty()
     })
     .await;

@@ -151,7 +151,7 @@ async fn a_roll_outlives_its_leader_and_obeys_the_commands() {
     spec["attempt"] = 1.into();
     it.put("Roll", "patch", spec.clone()).await;
     it.end_job(1, "Succeeded").await;
-    // A node that is deleted frees its place.
+    // A node that is deleted frees its slot.
     it.pod_on(2, "careen.dev/job-of").await;
     it.client
         .delete(&Resource::NODES, &it.node(2), &Default::default())
