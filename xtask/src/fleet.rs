@@ -148,7 +148,8 @@ impl Figures {
             values.sort_by(f64::total_cmp);
             values[rank]
         };
-        let (median, worst) = (runs.len() / 2, runs.len() - 1);
+        let median = runs.len() / 2;
+        let worst = runs.len() - 1;
         Self {
             seconds: ranked(|run| run.seconds, median),
             outage: ranked(|run| run.outage, worst),
@@ -280,7 +281,8 @@ async fn build(profile: Profile) -> Result<Sandbox> {
 
 /// Rehearses the standard fleet's roll from a snapshot, and then runs it.
 pub async fn rehearse(careen: &Path) -> Result<Vec<String>> {
-    let (sandbox, folder) = (build(Profile::Standard).await?, tempfile::tempdir()?);
+    let sandbox = build(Profile::Standard).await?;
+    let folder = tempfile::tempdir()?;
     let run = async |line: &str, action: &[&str]| {
         let mut command = tokio::process::Command::new(careen);
         command
@@ -304,10 +306,8 @@ pub async fn rehearse(careen: &Path) -> Result<Vec<String>> {
     run("snapshot fleet.json", &[]).await?;
     let rehearsal =
         "rehearse --from fleet.json --all --max-unavailable 4 --action-time 3s --detach-time 1.5s";
-    let (rehearsed, hastened) = (
-        run(rehearsal, &[]).await?,
-        run(rehearsal, &["--speed", "2"]).await?,
-    );
+    let rehearsed = run(rehearsal, &[]).await?;
+    let hastened = run(rehearsal, &["--speed", "2"]).await?;
     let real = run(
         "roll --all --yes --no-plugins --max-unavailable 4 --exec",
         &["sleep 3"],
@@ -329,7 +329,8 @@ pub async fn rehearse(careen: &Path) -> Result<Vec<String>> {
 async fn measure(careen: &Path, profile: Profile, tool: Tool) -> Result<Figures> {
     let sandbox = build(profile).await?;
     let home = tempfile::tempdir()?;
-    let (actions, log) = (home.path().join("actions"), home.path().join("log"));
+    let actions = home.path().join("actions");
+    let log = home.path().join("log");
     let path = format!(
         "{}:{}",
         sandbox.binaries().path("").display(),
@@ -352,8 +353,10 @@ async fn measure(careen: &Path, profile: Profile, tool: Tool) -> Result<Figures>
         .kill_on_drop(true);
 
     let referee = Referee::start(sandbox.client(), NAMESPACE).await?;
-    let (start, mut child) = (Instant::now(), command.spawn()?);
-    let (mut acted_on, mut hit) = (0, 0);
+    let start = Instant::now();
+    let mut child = command.spawn()?;
+    let mut acted_on = 0;
+    let mut hit = 0;
     let status = loop {
         for node in std::fs::read_to_string(&actions)
             .unwrap_or_default()

@@ -37,7 +37,8 @@ pub struct Trial {
 
 /// Builds the seed's fleet in a pool of its own, plans it and rolls it.
 pub async fn trial(sandbox: &Sandbox, careen: &Path, seed: u64) -> Result<Trial> {
-    let (pool, client) = (format!("seed{seed}"), &sandbox.new_client().await?);
+    let pool = format!("seed{seed}");
+    let client = &sandbox.new_client().await?;
     let fleet = random_fleet::generate(seed, &pool);
     careen_sandbox::create_namespace(client, &pool).await?;
     let (daemons, others): (Vec<_>, Vec<_>) = fleet

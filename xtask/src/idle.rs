@@ -13,10 +13,8 @@ const IDLE: Duration = Duration::from_secs(120);
 
 /// Prints the figures, and returns the targets that were missed.
 pub async fn measure(careen: &Path) -> Result<Vec<String>> {
-    let (sandbox, folder) = (
-        crate::start_sandbox(Delays::default()).await?,
-        tempfile::tempdir()?,
-    );
+    let sandbox = crate::start_sandbox(Delays::default()).await?;
+    let folder = tempfile::tempdir()?;
     careen_sandbox::create_namespace(sandbox.client(), POOL).await?;
     let nodes = (0..100).map(|index| {
         let mut node = NodeSpec::new(POOL, format!("n{index}"), "a").manifest();
@@ -47,9 +45,8 @@ pub async fn measure(careen: &Path) -> Result<Vec<String>> {
         );
         Ok(output.stdout)
     };
-    let (kubectl, put) = (sandbox.binaries().path("kubectl"), |text: &[u8]| {
-        std::fs::write(folder.path().join("it"), text)
-    });
+    let kubectl = sandbox.binaries().path("kubectl");
+    let put = |text: &[u8]| std::fs::write(folder.path().join("it"), text);
     let object = |kind, spec: Value| json!({ "apiVersion": "careen.dev/v1alpha1", "kind": kind, "metadata": { "name": "it" }, "spec": spec });
     put(&run(careen, "operator crds").await?)?;
     run(&kubectl, "create -f it").await?;
@@ -87,10 +84,8 @@ pub async fn measure(careen: &Path) -> Result<Vec<String>> {
             .filter(|it| it.uri.ends_with("/leases/careen-operator"))
             .count();
         let watches = requests.iter().filter(|it| it.verb == "watch").count();
-        let (others, memory) = (
-            requests.len() - renewals - watches,
-            resident_megabytes(operator.id().context("it has ended")?)?,
-        );
+        let others = requests.len() - renewals - watches;
+        let memory = resident_megabytes(operator.id().context("it has ended")?)?;
         println!("| {name} | {memory} MB | {renewals} | {watches} | {others} |");
         misses.extend(
             (memory >= MOST_MEGABYTES || others > 0)

@@ -37,7 +37,8 @@ pub(crate) struct RandomFleet {
 
 pub(crate) fn generate(seed: u64, pool: &str) -> RandomFleet {
     let mut rng = Rng::with_seed(seed);
-    let (blocks, goes_down) = (seed.is_multiple_of(3), seed % 3 == 1);
+    let blocks = seed.is_multiple_of(3);
+    let goes_down = seed % 3 == 1;
     let (pin, rule) = PINS[(seed / 3 + seed % 3 * 3) as usize % PINS.len()];
     let pin = (blocks || goes_down || pin == Pin::Spread).then_some(pin);
 

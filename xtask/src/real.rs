@@ -54,7 +54,8 @@ pub async fn measure(careen: &Path, runs: u8) -> Result<Vec<String>> {
         ("careen `--endpoint-wait 0`", Some(" --endpoint-wait 0")),
         ("careen", Some("")),
     ];
-    let (mut creations, mut results) = (Vec::new(), tools.map(|_| Vec::new()));
+    let mut creations = Vec::new();
+    let mut results = tools.map(|_| Vec::new());
     for run in 0..usize::from(runs) * tools.len() {
         let measured = bench.once(tools[run % tools.len()].1).await;
         bench.careen("cluster delete bench --yes").await?;
@@ -69,10 +70,8 @@ pub async fn measure(careen: &Path, runs: u8) -> Result<Vec<String>> {
     let mut misses =
         Vec::from_iter((creation > TARGET).then(|| format!("1 + 2 real nodes within {TARGET:?}")));
     for ((name, flags), results) in tools.into_iter().zip(results) {
-        let (time, sent) = (
-            median(results.iter().map(|it| it.0).collect()),
-            results.iter().map(|it| it.1.sent).sum::<usize>(),
-        );
+        let time = median(results.iter().map(|it| it.0).collect());
+        let sent = results.iter().map(|it| it.1.sent).sum::<usize>();
         let [single, triple] = [0, 1].map(|app| {
             results
                 .iter()

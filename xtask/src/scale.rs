@@ -66,10 +66,8 @@ async fn figures_at(nodes: u32, careen: &Path, tool: &Path) -> Result<Figures> {
 /// Prints a table, and returns the targets that are missed.
 pub async fn measure(careen: &Path, sizes: &[u32]) -> Result<Vec<String>> {
     let folder = tempfile::tempdir()?;
-    let (tool, source) = (
-        folder.path().join("scale"),
-        concat!(env!("CARGO_MANIFEST_DIR"), "/scale"),
-    );
+    let tool = folder.path().join("scale");
+    let source = concat!(env!("CARGO_MANIFEST_DIR"), "/scale");
     run(Command::new("go")
         .args(["build", "-buildvcs=false", "-o"])
         .arg(&tool)
@@ -115,7 +113,8 @@ fn missed_targets(sizes: &[u32], all: &[Figures]) -> Vec<String> {
             missed.push(target.to_owned());
         }
     };
-    let (small, large) = (&all[0], &all[all.len() - 1]);
+    let small = &all[0];
+    let large = &all[all.len() - 1];
     require(
         large["memory"] <= large["peerMemory"] / 8.0 && large["memory"] < 300.0,
         "an eighth of client-go's memory, and under 300 MB",
@@ -163,11 +162,9 @@ fn missed_targets(sizes: &[u32], all: &[Figures]) -> Vec<String> {
 pub async fn roll(careen: &Path) -> Result<Vec<String>> {
     const POOL: &str = "large";
     const NODES: u32 = 1000;
-    let (start, stop, action) = (
-        Duration::from_secs(2),
-        Duration::from_secs(1),
-        Duration::from_secs(3),
-    );
+    let start = Duration::from_secs(2);
+    let stop = Duration::from_secs(1);
+    let action = Duration::from_secs(3);
     let sandbox = crate::start_sandbox(Delays {
         pod_start: start,
         pod_stop: stop,
@@ -186,7 +183,8 @@ pub async fn roll(careen: &Path) -> Result<Vec<String>> {
     .await?;
     careen_sandbox::wait_until_ready(client, POOL).await?;
 
-    let (referee, began) = (Referee::start(client, POOL).await?, Instant::now());
+    let referee = Referee::start(client, POOL).await?;
+    let began = Instant::now();
     let mut roll = tokio::process::Command::new(careen);
     roll.args("roll --all --yes --no-plugins --max-unavailable 10% --exec".split(' '))
         .arg(format!("sleep {}", action.as_secs()));
@@ -200,7 +198,8 @@ pub async fn roll(careen: &Path) -> Result<Vec<String>> {
         "the roll failed: {}",
         String::from_utf8_lossy(&output.stderr)
     );
-    let (seconds, verdict) = (began.elapsed().as_secs_f64(), referee.finish().await?);
+    let seconds = began.elapsed().as_secs_f64();
+    let verdict = referee.finish().await?;
     println!(
         "| time | lower bound | outage | most cordoned | moves a pod | requests |\n|---|---|---|---|---|---|"
     );

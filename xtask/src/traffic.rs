@@ -22,7 +22,8 @@ const SERVER: &str = "echo hello >/tmp/index.html; httpd -f -p 8080 -h /tmp & tr
 
 pub fn manifests() -> Value {
     let objects = APPS.into_iter().flat_map(|(name, replicas, address)| {
-  let (metadata, labels) = (json!({ "name": name }), json!({ "app": name }));
+let metadata = json!({ "name": name });
+let labels = json!({ "app": name });
   let container = json!({
    "name": "web", "image": "localhost/careen/busybox", "imagePullPolicy": "Never", "command": ["sh", "-c", SERVER],
    "readinessProbe": { "httpGet": { "port": 8080 }, "periodSeconds": 1, "timeoutSeconds": 3 },
@@ -55,11 +56,9 @@ pub struct Traffic {
 impl Traffic {
     /// From a node's network namespace. It returns once both apps answer steadily.
     pub async fn start(namespace: &Path) -> Result<Self> {
-        let (namespace, (stop, stopped), (start, started)) = (
-            File::open(namespace)?,
-            oneshot::channel(),
-            oneshot::channel(),
-        );
+        let namespace = File::open(namespace)?;
+        let (stop, stopped) = oneshot::channel();
+        let (start, started) = oneshot::channel();
         let thread = std::thread::spawn(move || {
             enter(&namespace)?;
             tokio::runtime::Builder::new_current_thread()
@@ -101,10 +100,8 @@ fn enter(_: &File) -> io::Result<()> {
 
 async fn request(app: usize) -> Result<()> {
     let exchange = async {
-        let (mut stream, mut reply) = (
-            TcpStream::connect(SocketAddr::new(APPS[app].2.parse()?, 8080)).await?,
-            String::new(),
-        );
+        let mut stream = TcpStream::connect(SocketAddr::new(APPS[app].2.parse()?, 8080)).await?;
+        let mut reply = String::new();
         stream.write_all(b"GET / HTTP/1.0\r\n\r\n").await?;
         stream.read_to_string(&mut reply).await?;
         ensure!(reply.ends_with("hello\n"), "the reply is {reply:?}");
@@ -114,7 +111,8 @@ async fn request(app: usize) -> Result<()> {
 }
 
 async fn until_steady() -> Result<()> {
-    let (start, mut in_a_row) = (std::time::Instant::now(), 0);
+    let start = std::time::Instant::now();
+    let mut in_a_row = 0;
     while in_a_row < 50 {
         match request(in_a_row % APPS.len()).await {
             Ok(()) => in_a_row += 1,
@@ -129,11 +127,9 @@ async fn until_steady() -> Result<()> {
 }
 
 async fn send_until(mut stopped: oneshot::Receiver<()>) -> Result<Tally> {
-    let (mut tally, mut requests, mut ticks) = (
-        Tally::default(),
-        JoinSet::new(),
-        tokio::time::interval(INTERVAL),
-    );
+    let mut tally = Tally::default();
+    let mut requests = JoinSet::new();
+    let mut ticks = tokio::time::interval(INTERVAL);
     let start = ticks.tick().await;
     // A burst after a stall of this client's own would overrun the servers' short queues.
     ticks.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Skip);

@@ -30,14 +30,10 @@ fn with_every_field() -> Cluster {
 
 /// What MOC's Go client sends back of an entry that it has read. It panics where that client would, or would refuse.
 fn through_the_go_client(entry: Kubernetes) -> Kubernetes {
-    let (network, compute) = (
-        entry.network.clone().unwrap(),
-        entry.compute.clone().unwrap(),
-    );
-    let (capi, registry) = (
-        entry.capi_config.clone().unwrap(),
-        entry.container_registry.clone().unwrap(),
-    );
+    let network = entry.network.clone().unwrap();
+    let compute = entry.compute.clone().unwrap();
+    let capi = entry.capi_config.clone().unwrap();
+    let registry = entry.container_registry.clone().unwrap();
     let mut required = vec![
         &network.cni,
         &network.pod_cidr,

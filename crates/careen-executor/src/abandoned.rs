@@ -39,7 +39,8 @@ impl Session {
             .require(&rights::to(&["watch", "patch"], &[Resource::PODS]), None)
             .await?;
 
-        let (mut view, policy) = (View::new(&self.client), PodPolicy::default());
+        let mut view = View::new(&self.client);
+        let policy = PodPolicy::default();
         view.watch(WatchedKind::Pod, marked);
         view.sync(self).await?;
         let executor = Executor {

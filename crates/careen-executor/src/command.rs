@@ -158,7 +158,8 @@ pub(crate) async fn guarded(
         .ok_or(io::ErrorKind::NotFound)?;
     let mut killer = KillOnDrop(Some(group));
 
-    let (command, mut shell) = (command.as_std(), tokio::process::Command::new("sh"));
+    let command = command.as_std();
+    let mut shell = tokio::process::Command::new("sh");
     shell
         .args(["-c", START_ON_REQUEST, "sh"])
         .arg(command.get_program())
@@ -184,7 +185,8 @@ pub(crate) async fn guarded(
         .write_all(b"\n")
         .await?;
 
-    let (stdout, stderr) = (child.stdout.take(), child.stderr.take());
+    let stdout = child.stdout.take();
+    let stderr = child.stderr.take();
     let run = async {
         let _lifeline = lifeline;
         let status = tokio::select! {
@@ -201,7 +203,8 @@ pub(crate) async fn guarded(
         killer.disarm();
         drop(watched);
         guard.start_kill()?;
-        let (status, has_prompted) = (status?, !guard.wait_with_output().await?.stdout.is_empty());
+        let status = status?;
+        let has_prompted = !guard.wait_with_output().await?.stdout.is_empty();
         Ok(if has_prompted && !status.success() {
             End::Prompted
         } else {

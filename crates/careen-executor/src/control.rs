@@ -57,7 +57,8 @@ impl Session {
         access.require(&[("list", Resource::NODES)], None).await?;
         // The nodes come after the write: while they are listed, a renewal could outdate the Lease every time.
         let (name, lease) = self.write_adjustment(&access, name, adjustment).await?;
-        let (now, cluster) = (self.client.now(), self.read_records().await?);
+        let now = self.client.now();
+        let cluster = self.read_records().await?;
         Ok(self.roll_status(&cluster, &name, &lease, lease.readable_roll()?, now))
     }
 

@@ -117,7 +117,8 @@ impl Drain {
                 }
                 view => view?,
             };
-            let (performer, policy) = (self.performer(), self.policy.clone());
+            let performer = self.performer();
+            let policy = self.policy.clone();
             let executor = Executor {
                 view,
                 performer,
@@ -184,11 +185,9 @@ impl Drain {
                 requests_a_second,
                 ..Assumptions::default()
             };
-            let (seen, policy, now) = (
-                cluster.clone(),
-                self.policy.clone(),
-                self.session.client.now(),
-            );
+            let seen = cluster.clone();
+            let policy = self.policy.clone();
+            let now = self.session.client.now();
             // On a thread of its own, so that Ctrl-C is heard meanwhile.
             let work = tokio::task::spawn_blocking(move || {
                 forecast(&seen, job, &policy, &assumptions, now)
@@ -264,7 +263,8 @@ impl Drain {
         if !self.abilities.watch {
             nodes.iter().for_each(|node| view.watch_node(node));
         } else if !for_forecast && let Some(neighbourhood) = self.neighbourhood().await? {
-            let (access, abilities) = (self.access.clone(), self.abilities);
+            let access = self.access.clone();
+            let abilities = self.abilities;
             view.watch_around(Narrowing {
                 nodes: nodes.to_vec(),
                 neighbourhood,

@@ -51,7 +51,9 @@ impl Publisher {
             _ => (&mut self.stages, MOST_STAGES),
         };
         while unsent.try_join_next().is_some() {}
-        if unsent.len() < most && let Some(event) = event_for(note, &self.run, now) {
+        if unsent.len() < most
+            && let Some(event) = event_for(note, &self.run, now)
+        {
             unsent.spawn(send(self.client.clone(), Arc::clone(&self.lanes), event));
         }
     }

@@ -41,7 +41,8 @@ pub(crate) struct Executor {
 impl Executor {
     /// The first reconcile pass sees the cluster state as it is now, which is what the user was shown.
     pub(crate) async fn run(mut self, operation: Operation, actor: &impl Actor) -> Result<Report> {
-        let (performer, session) = (&self.performer, &self.performer.session);
+        let performer = &self.performer;
+        let session = &self.performer.session;
         let run = match &operation {
             Operation::Drain { .. } => "drain".to_owned(),
             Operation::Roll(spec) => format!("roll {}", spec.roll),
@@ -57,7 +58,8 @@ impl Executor {
         let mut events = Publisher::new(session.client.clone(), run);
         let client = session.client.clone();
         let watchdog = &Watchdog::new(move || client.now());
-        let (mut under_way, mut stopping) = (FuturesUnordered::new(), false);
+        let mut under_way = FuturesUnordered::new();
+        let mut stopping = false;
         // An object that cannot be read ends the run as a signal does, and then as an error.
         let mut failure = None;
         let mut was_kept_stopped = false;
@@ -115,7 +117,8 @@ impl Executor {
             let sleep = decision.wake_at.map_or(LONGEST_SLEEP, |wake| {
                 between(now, wake).clamp(SHORTEST_SLEEP, LONGEST_SLEEP)
             });
-            let (mut wake, rested) = (Instant::now() + sleep, Instant::now() + SHORTEST_SLEEP);
+            let mut wake = Instant::now() + sleep;
+            let rested = Instant::now() + SHORTEST_SLEEP;
             loop {
                 tokio::select! {
                     biased;

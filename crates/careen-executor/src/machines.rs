@@ -64,7 +64,12 @@ impl Machines {
     }
 
     /// False if there is no such Machine.
-    async fn set_skip_remediation(&self, node: &str, key: &Key, is_wanted: bool) -> careen_kube::Result<bool> {
+    async fn set_skip_remediation(
+        &self,
+        node: &str,
+        key: &Key,
+        is_wanted: bool,
+    ) -> careen_kube::Result<bool> {
         loop {
             let Some(Machine {
                 resource,
@@ -134,10 +139,8 @@ impl Machines {
     /// Without the right to read the Cluster, it is taken to be at work.
     async fn is_paused(&self, namespace: &str, machine: &Value) -> bool {
         let cluster = async {
-            let (version, name) = (
-                self.version.get()?.as_ref()?,
-                machine["labels"]["cluster.x-k8s.io/cluster-name"].as_str()?,
-            );
+            let version = self.version.get()?.as_ref()?;
+            let name = machine["labels"]["cluster.x-k8s.io/cluster-name"].as_str()?;
             self.client
                 .get::<Value>(
                     &Resource::new(GROUP, version, "clusters").in_namespace(namespace),
@@ -178,7 +181,8 @@ impl Session {
     /// Every write from the cordon to the fence makes sure of it, so none lets an action start without one.
     pub(crate) async fn write_node(&self, before: &Node, after: &Node) -> careen_kube::Result<()> {
         if before.skips_remediation() {
-            self.set_skip_remediation(before, after.skips_remediation()).await?;
+            self.set_skip_remediation(before, after.skips_remediation())
+                .await?;
         }
         self.client
             .patch::<IgnoredAny>(&Resource::NODES, &before.name, &before.patch_to(after))
@@ -194,14 +198,21 @@ impl Session {
 
     /// For a node that is gone or going, whose Machine may well be gone too.
     pub(crate) async fn unshield(&self, node: &str, machine: &Key) -> careen_kube::Result<()> {
-        self.machines.set_skip_remediation(node, machine, false).await.map(drop)
+        self.machines
+            .set_skip_remediation(node, machine, false)
+            .await
+            .map(drop)
     }
 
     async fn set_skip_remediation(&self, node: &Node, is_wanted: bool) -> careen_kube::Result<()> {
         let Some(key) = &node.machine else {
             return Ok(());
         };
-        let why = match self.machines.set_skip_remediation(&node.name, key, is_wanted).await {
+        let why = match self
+            .machines
+            .set_skip_remediation(&node.name, key, is_wanted)
+            .await
+        {
             Ok(true) => return Ok(()),
             Ok(false) => format!("it is not to be found; {ELSEWHERE}"),
             Err(error) if error.is_forbidden() => error.to_string(),

@@ -37,7 +37,11 @@ impl Performer {
         delete_options.grace_period_seconds = policy
             .grace_period
             .and_then(|period| period.as_secs().try_into().ok());
-        let eviction = if policy.disable_eviction { None } else { eviction };
+        let eviction = if policy.disable_eviction {
+            None
+        } else {
+            eviction
+        };
         Self {
             session: session.clone(),
             eviction,
@@ -79,10 +83,8 @@ impl Performer {
                 .map(|()| Outcome::Done),
             Step::Evict(pod) => return self.evict(pod).await,
             Step::GetPod(pod) => {
-                let (pods, named) = (
-                    Resource::PODS.in_namespace(&pod.key.namespace),
-                    Selectors::named(&pod.key.name),
-                );
+                let pods = Resource::PODS.in_namespace(&pod.key.namespace);
+                let named = Selectors::named(&pod.key.name);
                 let found = client.list::<Pod>(&pods, &named).await;
                 found.map(|found| {
                     Outcome::of_get_pod(found.iter().find(|other| other.uid == pod.uid))
@@ -169,10 +171,8 @@ impl Performer {
     }
 
     async fn write_lease(&self, leases: &Resource, lease: &Lease) -> Outcome {
-        let (client, is_new) = (
-            self.session.client.past_the_rate_limit(),
-            lease.version.is_empty(),
-        );
+        let client = self.session.client.past_the_rate_limit();
+        let is_new = lease.version.is_empty();
         let result = match is_new {
             true => client.create(leases, &lease.manifest()).await,
             false => client.patch(leases, &lease.name, &lease.manifest()).await,

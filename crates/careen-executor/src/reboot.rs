@@ -76,7 +76,9 @@ pub(crate) fn check_hosts(cluster: &ClusterState, spec: &RollSpec) -> Result<()>
                 "{name} does not run Linux; leave it out with -l kubernetes.io/os=linux"
             )));
         }
-        if spec.wants(node) && let Some(system) = node.system_without_a_shell() {
+        if spec.wants(node)
+            && let Some(system) = node.system_without_a_shell()
+        {
             return Err(Error::CannotReboot(format!(
                 "{name} runs {system}, which has no shell; reboot it through its API, with --exec and --expect reboot"
             )));

@@ -195,7 +195,8 @@ impl Session {
                 .record
                 .get()
                 .filter(|record| record.roll.namespace == self.state_namespace)?;
-            let (roll, failure) = (record.roll.name.clone(), record.failure.clone());
+            let roll = record.roll.name.clone();
+            let failure = record.failure.clone();
             Some(NodeStatus {
                 name: node.name.clone(),
                 roll,
@@ -216,9 +217,9 @@ impl Session {
     ) -> RollStatus {
         let is_alive = lease.is_fresh(now) && !lease.holder.as_deref().is_some_and(holder::is_dead);
         let stopped_pid = match (&lease.holder, record.outcome) {
-    (Some(name), None) => holder::stopped_process(name),
-    _ => None,
-};
+            (Some(name), None) => holder::stopped_process(name),
+            _ => None,
+        };
         let state = match record.outcome {
             Some(ending) => RollState::Ended(ending),
             None if stopped_pid.is_some() => RollState::Stopped,

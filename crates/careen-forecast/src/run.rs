@@ -131,7 +131,8 @@ impl Run<'_> {
 
     /// Nobody can tell how long such a pod will run, so the forecast lists it and leaves its time out.
     fn finish_awaited_work(&mut self, node: &str) {
-        let (cluster, now) = (&self.model.cluster, self.model.now);
+        let cluster = &self.model.cluster;
+        let now = self.model.now;
         let work = cluster.pods_on(node).filter(|pod| pod.runs_to_completion);
         let awaited = work.filter(|pod| {
             matches!(

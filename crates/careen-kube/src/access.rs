@@ -28,10 +28,8 @@ impl Client {
             Err(error) if error.is_not_found() => return Ok(Vec::new()),
             found => found?,
         };
-        let (preferred, all) = (
-            &found["preferredVersion"],
-            found["versions"].as_array().into_iter().flatten(),
-        );
+        let preferred = &found["preferredVersion"];
+        let all = found["versions"].as_array().into_iter().flatten();
         let versions = [preferred]
             .into_iter()
             .chain(all.filter(|version| *version != preferred));

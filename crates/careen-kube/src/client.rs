@@ -362,10 +362,8 @@ fn server_of(config: &kube::Config) -> String {
         .port()
         .map(|port| format!(":{port}"))
         .unwrap_or_default();
-    let (scheme, host) = (
-        url.scheme_str().unwrap_or("https"),
-        url.host().unwrap_or_default(),
-    );
+    let scheme = url.scheme_str().unwrap_or("https");
+    let host = url.host().unwrap_or_default();
     format!(
         "{scheme}://{host}{port}{}",
         url.path().trim_end_matches('/')

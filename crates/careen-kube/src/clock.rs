@@ -240,7 +240,8 @@ mod tests {
         for other in [3 * SECOND, -3 * SECOND, 2 * MINUTE, -2 * MINUTE] {
             let mut clock = started(0);
             for second in 1..600 {
-                let (uptime, server) = (second * SECOND, if second % 3 == 0 { 0 } else { other });
+                let uptime = second * SECOND;
+                let server = if second % 3 == 0 { 0 } else { other };
                 let before = offset(&clock, uptime - SECOND);
                 clock.follow(&reply(uptime, server, HOUR), false);
                 assert!(

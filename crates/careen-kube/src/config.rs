@@ -205,7 +205,7 @@ fn select(files: &Kubeconfig, options: &ConnectOptions) -> Result<Settings> {
     config.auth_info = user;
     // With another cluster in its place, the context's name would point at the wrong one.
     let is_overridden = options.cluster.is_some() || options.server.is_some();
-let context = if is_overridden { None } else { name.cloned() };
+    let context = if is_overridden { None } else { name.cloned() };
     Ok(Settings {
         config,
         proxy,

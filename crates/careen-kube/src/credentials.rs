@@ -29,7 +29,7 @@ struct Issued {
 /// Replaces the user's plugin, if there is one, by what it issues. Returns when that expires.
 pub(crate) async fn resolve(user: &mut AuthInfo) -> Result<Option<Timestamp>> {
     // As in kubectl, a token wins over the plugin.
-let (Some(plugin), None) = (user.exec.take(), &user.token) else {
+    let (Some(plugin), None) = (user.exec.take(), &user.token) else {
         return Ok(None);
     };
     let command = plugin.command.clone().unwrap_or_default();

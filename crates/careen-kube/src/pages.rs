@@ -42,7 +42,9 @@ impl Client {
         prefers_protobuf: bool,
         mut decode: impl FnMut(Item) -> Result<T>,
     ) -> Result<(Vec<T>, String)> {
-        let (mut items, mut next, mut limit) = (Vec::new(), String::new(), self.page_size());
+        let mut items = Vec::new();
+        let mut next = String::new();
+        let mut limit = self.page_size();
         loop {
             // A cache answers in one piece, whatever the limit.
             let version = if selectors.from_cache && next.is_empty() {
@@ -88,7 +90,8 @@ impl Client {
         request: Request,
         mut visit: impl FnMut(Item) -> Result<()>,
     ) -> Result<PageMetadata> {
-        let (mut body, mut start) = (self.open_in_turn(request).await?, Vec::new());
+        let mut body = self.open_in_turn(request).await?;
+        let mut start = Vec::new();
         while !start.starts_with(MAGIC) {
             let Some(bytes) = self.read_on(&mut body).await? else {
                 let page: Page =
@@ -101,7 +104,8 @@ impl Client {
             };
             start.extend_from_slice(&bytes);
         }
-        let (mut list, mut next) = (ListItems::default(), Some(bytes::Bytes::from(start)));
+        let mut list = ListItems::default();
+        let mut next = Some(bytes::Bytes::from(start));
         while let Some(bytes) = next {
             list.push(&bytes, |item| visit(Item::Protobuf(item)))?;
             next = self.read_on(&mut body).await?;

@@ -213,7 +213,9 @@ mod tests {
 
     #[test]
     fn a_server_may_show_a_root_itself_if_that_has_its_name_and_has_not_expired() {
-        let (valid, expired, unlisted) = (self_signed(3000), self_signed(2000), self_signed(3000));
+        let valid = self_signed(3000);
+        let expired = self_signed(2000);
+        let unlisted = self_signed(3000);
         install_provider();
         let provider = Arc::clone(CryptoProvider::get_default().unwrap());
         let verifier = Verifier::new(&[valid.to_vec(), expired.to_vec()], provider).unwrap();

@@ -64,8 +64,10 @@ impl PodPolicy {
 
     /// The annotation by which the pod asks not to be disrupted, if that counts.
     pub fn heeded_hold(&self, pod: &Pod, now: Timestamp) -> Option<&'static str> {
-        if self.ignore_holds || self.ignore_do_not_disrupt { return None; }
-pod.hold_annotation(now)
+        if self.ignore_holds || self.ignore_do_not_disrupt {
+            return None;
+        }
+        pod.hold_annotation(now)
     }
 }
 

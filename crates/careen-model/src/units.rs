@@ -23,7 +23,8 @@ pub fn parse_duration(text: &str) -> Result<Duration, ParseError> {
         return Ok(Duration::ZERO);
     }
     let is_numeric = |c: char| c.is_ascii_digit() || c == '.';
-    let (mut rest, mut seconds) = (text, 0.0);
+    let mut rest = text;
+    let mut seconds = 0.0;
     loop {
         let (number, tail) = rest.split_at(rest.find(|c| !is_numeric(c)).ok_or_else(bad)?);
         let (unit, tail) = tail.split_at(tail.find(is_numeric).unwrap_or(tail.len()));

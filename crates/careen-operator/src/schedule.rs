@@ -169,31 +169,30 @@ mod tests {
     }
 
     proptest::proptest! {
-        #![proptest_config(Config { cases: 300, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() })]
+            #![proptest_config(Config { cases: 300, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() })]
 
-        #[test]
-        fn any_window_is_refused_or_closes_after_it_opens(
-            times in proptest::array::uniform2(r"[0-2][0-9]:[0-6][05](:60)?|\PC{0,5}"),
-            day in "Mon|Sat|Sun",
-            zone in "UTC|Europe/Berlin|Australia/Lord_Howe|Pacific/Apia|\\.\\./x",
-            blackout in "(0000|2026|9999)-(02|12)-(01|29|31)",
-            second in proptest::prop_oneof![0..4_000_000_000_i64, 253_402_000_000..253_402_207_200_i64],
-        ) {
-            let spec = json!({ "timeZone": zone, "windows": [{ "days": [day], "start": times[0], "end": times[1] }], "blackouts": [{ "from": blackout }] });
-            let (schedule, now) = (Schedule::of(&serde_json::from_value(spec).unwrap()), Timestamp::from_second(second).unwrap());
-            if let Some(Opening { opens, closes: Some(closes) }) = schedule.ok().and_then(|schedule| schedule.around(now)) {
-                proptest::prop_assert!(opens < closes && now < closes);
+            #[test]
+            fn any_window_is_refused_or_closes_after_it_opens(
+                times in proptest::array::uniform2(r"[0-2][0-9]:[0-6][05](:60)?|\PC{0,5}"),
+                day in "Mon|Sat|Sun",
+                zone in "UTC|Europe/Berlin|Australia/Lord_Howe|Pacific/Apia|\\.\\./x",
+                blackout in "(0000|2026|9999)-(02|12)-(01|29|31)",
+                second in proptest::prop_oneof![0..4_000_000_000_i64, 253_402_000_000..253_402_207_200_i64],
+            ) {
+                let spec = json!({ "timeZone": zone, "windows": [{ "days": [day], "start": times[0], "end": times[1] }], "blackouts": [{ "from": blackout }] });
+    let schedule = Schedule::of(&serde_json::from_value(spec).unwrap());
+    let now = Timestamp::from_second(second).unwrap();
+                if let Some(Opening { opens, closes: Some(closes) }) = schedule.ok().and_then(|schedule| schedule.around(now)) {
+                    proptest::prop_assert!(opens < closes && now < closes);
+                }
             }
         }
-    }
 
     #[test]
     fn windows_follow_the_zones_clocks() {
         let berlin = |days: &[&str], start, end| json!({ "timeZone": "Europe/Berlin", "windows": [{ "days": days, "start": start, "end": end }] });
-        let (night, small_hours) = (
-            berlin(&["Sat"], "22:00", "04:00"),
-            berlin(&[], "02:00", "03:00"),
-        );
+        let night = berlin(&["Sat"], "22:00", "04:00");
+        let small_hours = berlin(&[], "02:00", "03:00");
         let mut spared = night.clone();
         spared["blackouts"] =
             json!([{ "from": "2026-01-04" }, { "from": "2026-01-10", "to": "2026-01-17" }]);

@@ -104,7 +104,8 @@ impl Planner {
             out.block_run(Cause::ApiServer { detail });
         }
 
-        let (drainer, plugins) = (&mut self.drainer, &mut self.plugins);
+        let drainer = &mut self.drainer;
+        let plugins = &mut self.plugins;
         let mut lease = LeaseState::Held;
         let mut end = None;
         match &mut self.work {

@@ -23,10 +23,8 @@ impl Signals {
             .enable_io()
             .build()?;
         let _context = runtime.enter();
-        let (mut interrupt, mut terminate) = (
-            signal(SignalKind::interrupt())?,
-            signal(SignalKind::terminate())?,
-        );
+        let mut interrupt = signal(SignalKind::interrupt())?;
+        let mut terminate = signal(SignalKind::terminate())?;
         // `nohup` asks that a hang-up be ignored, and a handler would undo that.
         let mut hangup = if ignores_hangup() {
             None
@@ -35,7 +33,8 @@ impl Signals {
         };
 
         let signals = Self::default();
-        let (Self { first, second }, ui) = (signals.clone(), ui.clone());
+        let Self { first, second } = signals.clone();
+        let ui = ui.clone();
         let listen = async move {
             while !second.is_cancelled() {
                 let is_insistent = tokio::select! {

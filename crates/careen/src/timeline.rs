@@ -76,7 +76,8 @@ impl Recorder {
             aliases,
             blockers,
         })));
-        let (listener, observer) = (this.clone(), Arc::clone(&session.observer));
+        let listener = this.clone();
+        let observer = Arc::clone(&session.observer);
         session.observer = Arc::new(move |update| {
             listener.lock().hear(&update);
             observer(update);

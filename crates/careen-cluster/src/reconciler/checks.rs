@@ -202,15 +202,13 @@ pub(crate) async fn plan(
     if drained.is_empty() {
         return Ok(Vec::new());
     }
-    let (mut roll, mut policy) = (
-        roll_spec(
-            session,
-            spec,
-            &format!("{APPLY_PREFIX}all"),
-            Selection::Names(drained),
-        ),
-        pod_policy(spec),
+    let mut roll = roll_spec(
+        session,
+        spec,
+        &format!("{APPLY_PREFIX}all"),
+        Selection::Names(drained),
     );
+    let mut policy = pod_policy(spec);
     roll.action = Action::Retire;
     // Local volumes have a check of their own, which knows the nodes that are only renewed.
     roll.delete_local_volumes = true;
@@ -363,16 +361,14 @@ mod tests {
             (ProviderName::Ssh, Size::custom(2, 8), "2x8"),
             (ProviderName::Sim, Size::default(), "Default"),
         ] {
-            let (spec, pool) = (
-                Spec {
-                    provider,
-                    ..Spec::default()
-                },
-                NodePool {
-                    size,
-                    ..NodePool::default()
-                },
-            );
+            let spec = Spec {
+                provider,
+                ..Spec::default()
+            };
+            let pool = NodePool {
+                size,
+                ..NodePool::default()
+            };
             assert_eq!(expected_size(&spec, &pool, &nodes).to_string(), expected);
         }
     }

@@ -63,7 +63,8 @@ impl Retirer<'_> {
         name: &str,
         was_cordoned: bool,
     ) -> Result<Report> {
-        let (this, selection) = (self.reconciler, Selection::Names([name.to_owned()].into()));
+        let this = self.reconciler;
+        let selection = Selection::Names([name.to_owned()].into());
         this.interruptibly(self.make_way(name)).await?;
         this.interruptibly(self.check_etcd(name)).await?;
         let drain = session.prepare_drain(

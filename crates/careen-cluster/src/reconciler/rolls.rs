@@ -170,10 +170,8 @@ impl Reconciler<'_> {
     }
 
     async fn label(&self, nodes: impl Iterator<Item = &String>, roll: Option<&str>) -> Result<()> {
-        let (resource, patch) = (
-            Resource::NODES,
-            json!({ "metadata": { "labels": { APPLY_LABEL: roll } } }),
-        );
+        let resource = Resource::NODES;
+        let patch = json!({ "metadata": { "labels": { APPLY_LABEL: roll } } });
         let writes = futures::stream::iter(nodes)
             .map(|name| patiently(|| self.client.patch::<IgnoredAny>(&resource, name, &patch)));
         self.interruptibly(async {
@@ -190,10 +188,8 @@ impl Reconciler<'_> {
         &self,
         work: impl AsyncFnOnce(&Session) -> Result<T>,
     ) -> Result<T> {
-        let (mut session, mut setup) = (
-            self.clusters.session(self.client.clone(), &self.stop),
-            self.clusters.plugins.clone(),
-        );
+        let mut session = self.clusters.session(self.client.clone(), &self.stop);
+        let mut setup = self.clusters.plugins.clone();
         if setup.is_empty() {
             return work(&session).await;
         }

@@ -347,7 +347,8 @@ pub struct Rollout {
 
 impl Default for Rollout {
     fn default() -> Self {
-        let (roll, pods) = (RollOptions::default(), PodOptions::default());
+        let roll = RollOptions::default();
+        let pods = PodOptions::default();
         Self {
             max_unavailable: Limit::default(),
             node_timeout: option_text(roll.node_timeout),

@@ -475,7 +475,7 @@ impl Claim for KubernetesClaim {
             None => (self.parts().await?, self.put_spec(record, digest).await?),
         };
         let labels = json!({
-            SCOPE: self.store.word(),
+            SCOPE: self.store.scope_name(),
             UNDER_WAY: record.state.is_under_way().then_some("true"),
         });
         let annotations =

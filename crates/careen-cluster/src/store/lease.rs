@@ -57,7 +57,8 @@ impl Lease {
         let Some(held) = patiently(|| self.try_acquire(&lock)).await? else {
             return Ok(None);
         };
-        let (lost, release) = (CancellationToken::new(), CancellationToken::new());
+        let lost = CancellationToken::new();
+        let release = CancellationToken::new();
         let guard = LeaseGuard {
             holder: held.identity().to_owned(),
             lost: lost.clone(),

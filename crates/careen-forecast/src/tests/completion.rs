@@ -140,7 +140,7 @@ fn run_while_it_completes(
             }
         }
     };
-    let (report, model) = run_with(world, job, policy, complete, |_, _| None);
+    let (report, model) = run_with(world, operation, policy, complete, |_, _| None);
     (
         report,
         model

@@ -58,7 +58,7 @@ impl Scenario {
         if one_in(&mut rng, 4) {
             world = world.with_taint(1, "dedicated");
         }
-        let job = if one_in(&mut rng, 4) {
+        let operation = if one_in(&mut rng, 4) {
             world = world.with_node(0, |node| node.cordoned = true);
             Operation::Drain {
                 nodes: vec!["n0".into()],
@@ -78,7 +78,7 @@ impl Scenario {
         Self {
             rng,
             world,
-            job,
+            operation,
             policy,
         }
     }
@@ -88,7 +88,7 @@ impl Scenario {
         let assumptions = Assumptions::default();
         let plan = forecast(
             &self.world.cluster,
-            self.job,
+            self.operation,
             &self.policy,
             &assumptions,
             start(),
@@ -108,12 +108,12 @@ impl Scenario {
         let Self {
             mut rng,
             world,
-            job,
+            operation,
             policy,
         } = self;
         let mut model = Model::new(world.cluster, Assumptions::default(), start());
         let spawn = |holder: &str, model: &Model| {
-            let mut process = Process::new(job.clone(), policy.clone(), holder.into(), model);
+            let mut process = Process::new(operation.clone(), policy.clone(), holder.into(), model);
             process.transcript = Some(Transcript::default());
             process
         };
@@ -129,7 +129,7 @@ impl Scenario {
                 let outcome = if is_refused || one_in(&mut rng, odds_of_failure) {
                     fail(model, step, &mut rng)
                 } else {
-                    serve(model, step, &job)
+                    serve(model, step, &operation)
                 };
                 (rng.u32(..2), outcome)
             });
@@ -226,8 +226,8 @@ fn add_random_app(mut world: World, name: &str, rng: &mut Rng) -> World {
     }
 }
 
-fn serve(model: &mut Model, step: &Step, job: &Operation) -> Outcome {
-    if let Operation::Roll(spec) = job {
+fn serve(model: &mut Model, step: &Step, operation: &Operation) -> Outcome {
+    if let Operation::Roll(spec) = operation {
         model.expect = match spec.action {
             Action::Reboot { .. } => None,
             _ => spec.action.expect(),

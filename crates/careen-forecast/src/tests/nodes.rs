@@ -299,11 +299,9 @@ fn a_node_with_a_local_volume_is_not_destroyed() {
     let with = |source: Value, affinity: Value| {
         World::new("ab").with_volume("data", merged(source, &affinity))
     };
-    let (local, host_path, csi) = (
-        json!({ "local": {} }),
-        json!({ "hostPath": {} }),
-        json!({ "csi": {} }),
-    );
+    let local = json!({ "local": {} });
+    let host_path = json!({ "hostPath": {} });
+    let csi = json!({ "csi": {} });
     let on_the_host = || only_on("kubernetes.io/hostname", &["n1"]);
     let claim = |metadata: Value| {
         let metadata = merged(json!({ "namespace": "ns", "name": "data" }), &metadata);

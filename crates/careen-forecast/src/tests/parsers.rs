@@ -35,7 +35,8 @@ fn odd_values() -> Vec<Value> {
 
 /// With one field set to an odd value.
 fn spoiled(record: &str, field: usize, value: usize) -> String {
-    let (mut record, values) = (record.parse::<Value>().unwrap(), odd_values());
+    let mut record = record.parse::<Value>().unwrap();
+    let values = odd_values();
     let fields = record.as_object_mut().unwrap();
     let at = field % (fields.len() + 1);
     fields

@@ -122,7 +122,8 @@ impl<K: Ord, T: Kind> Watch<K, T> {
     ) {
         self.push(latest);
         while self.states.len() > lag + 1 {
-            let (old, new) = (self.states.pop_front().unwrap(), &self.states[0]);
+            let old = self.states.pop_front().unwrap();
+            let new = &self.states[0];
             for (key, object) in &old {
                 if !new.contains_key(key) {
                     Arc::clone(object).store(cache, false);
@@ -138,7 +139,12 @@ impl<K: Ord, T: Kind> Watch<K, T> {
 }
 
 impl Process {
-    pub(super) fn new(operation: Operation, policy: PodPolicy, holder: String, model: &Model) -> Self {
+    pub(super) fn new(
+        operation: Operation,
+        policy: PodPolicy,
+        holder: String,
+        model: &Model,
+    ) -> Self {
         let cluster = &model.cluster;
         let mut oracle = Planner::new(operation.clone(), policy.clone(), holder.clone(), model.now);
         oracle.tuning.skips_unchanged_pods = false;
@@ -236,7 +242,8 @@ impl Process {
     }
 
     pub(super) fn watch(&mut self, cluster: &ClusterState, lag: Lag) {
-        let (cache, watches) = (&mut self.cache, &mut self.watches);
+        let cache = &mut self.cache;
+        let watches = &mut self.watches;
         watches.pods.deliver(cluster.pods(), lag.pods, cache);
         watches.jobs.deliver(cluster.jobs(), lag.pods, cache);
         watches.nodes.deliver(cluster.nodes(), lag.nodes, cache);

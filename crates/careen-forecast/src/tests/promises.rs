@@ -80,13 +80,12 @@ struct Referee {
 impl Simulation {
     fn new(seed: u64) -> Self {
         let mut rng = Rng::with_seed(seed);
-        let (limit, count) = (rng.usize(1..=3), rng.usize(5..=7));
+        let limit = rng.usize(1..=3);
+        let count = rng.usize(5..=7);
         let mut world = World::new(&String::from_iter((0..count).map(|_| rng.char('a'..='b'))));
         for index in 0..rng.usize(1..=4) {
-            let (name, nodes) = (
-                format!("app{index}"),
-                Vec::from_iter((0..rng.usize(1..=6)).map(|_| rng.usize(1..count))),
-            );
+            let name = format!("app{index}");
+            let nodes = Vec::from_iter((0..rng.usize(1..=6)).map(|_| rng.usize(1..count)));
             let deployment = json!({ "spec": { "minReadySeconds": rng.u8(..3) } });
             world = if rng.u8(..3) == 0 {
                 world.with_stateful_set(&name, &nodes)
@@ -177,19 +176,15 @@ impl Simulation {
     }
 
     fn run_beside_plain_evictions(mut self) {
-        let (world, mut workloads) = (
-            World {
-                cluster: self.model.cluster.clone(),
-            },
-            self.workloads.clone().unwrap(),
-        );
-        let (operation, policy) = (
-            Operation::Roll(Box::new(self.specs[0].clone())),
-            PodPolicy {
-                surge: false,
-                ..PodPolicy::default()
-            },
-        );
+        let world = World {
+            cluster: self.model.cluster.clone(),
+        };
+        let mut workloads = self.workloads.clone().unwrap();
+        let operation = Operation::Roll(Box::new(self.specs[0].clone()));
+        let policy = PodPolicy {
+            surge: false,
+            ..PodPolicy::default()
+        };
         let (_, mut plain) = run_with(
             world,
             operation,
@@ -273,13 +268,12 @@ impl Simulation {
                 Vec::from_iter(processes.iter().map(|p| p.planner.progress()))
             );
             for index in 0..self.specs.len() {
-                let (roll, has_begun) = (
-                    self.specs[index].roll.clone(),
-                    self.referee
-                        .acted
-                        .iter()
-                        .any(|(r, _)| *r == self.specs[index].roll.name),
-                );
+                let roll = self.specs[index].roll.clone();
+                let has_begun = self
+                    .referee
+                    .acted
+                    .iter()
+                    .any(|(r, _)| *r == self.specs[index].roll.name);
                 let is_over = has_begun && self.model.cluster.roll_lease(&roll.name).is_none();
                 match (
                     &processes[index].end,
@@ -323,7 +317,8 @@ impl Simulation {
     }
 
     fn pass(&mut self, process: &mut Process) {
-        let (rng, referee) = (&mut self.rng, &mut self.referee);
+        let rng = &mut self.rng;
+        let referee = &mut self.referee;
         let faults = self
             .faults
             .entry(process.holder.clone())

@@ -99,7 +99,8 @@ fn nodes_are_admitted_in_this_order() {
 #[test]
 fn waits_that_the_user_asked_for_add_up() {
     let seconds = |spec| World::new("aa").forecast(spec).duration.as_secs();
-    let (base, minute) = (seconds(roll("r", "1")), Duration::from_secs(60));
+    let base = seconds(roll("r", "1"));
+    let minute = Duration::from_secs(60);
     assert_eq!(
         seconds(RollSpec {
             pause_between: minute,

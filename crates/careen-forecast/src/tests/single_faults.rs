@@ -57,7 +57,7 @@ impl Scene {
         if has_service {
             world = world.with_service("web", json!({}));
         }
-        Self::of(world, job)
+        Self::of(world, operation)
     }
 
     fn of(world: World, operation: Operation) -> Self {
@@ -66,7 +66,7 @@ impl Scene {
             Assumptions::default(),
             start(),
         );
-        let process = Process::new(job, PodPolicy::default(), "first".into(), &model);
+        let process = Process::new(operation, PodPolicy::default(), "first".into(), &model);
         Self {
             process,
             model,
@@ -77,12 +77,12 @@ impl Scene {
 
     /// Its requests take a pass to arrive, so a test can hold one up.
     fn with_plugin(world: World, operation: Operation) -> Self {
-        let mut scene = Self::of(world, job.clone());
+        let mut scene = Self::of(world, operation.clone());
         let policy = PodPolicy {
             plugins: vec!["it".into()],
             ..PodPolicy::default()
         };
-        scene.process = Process::new(job, policy, "first".into(), &scene.model);
+        scene.process = Process::new(operation, policy, "first".into(), &scene.model);
         scene.process.latency = 1;
         scene
     }
@@ -158,17 +158,22 @@ impl Scene {
 
     fn take_over(&mut self, operation: Operation) {
         self.model.cluster.dead_holders.insert("first".into());
-        self.process = Process::new(job, PodPolicy::default(), "second".into(), &self.model);
+        self.process = Process::new(
+            operation,
+            PodPolicy::default(),
+            "second".into(),
+            &self.model,
+        );
     }
 }
 
 #[test]
 fn a_successor_goes_on_with_the_surge_and_waits_for_the_proxies() {
-    for job in [drain(), roll_of_the_first_node("one")] {
+    for operation in [drain(), roll_of_the_first_node("one")] {
         for moment in [Scene::until_detached, Scene::until_withdrawn] {
-            let mut scene = Scene::new(job.clone(), true);
+            let mut scene = Scene::new(operation.clone(), true);
             moment(&mut scene);
-            scene.take_over(job.clone());
+            scene.take_over(operation.clone());
             scene.until(|pod| {
                 assert!(
                     pod.is_some_and(|pod| pod.is_detached()),
@@ -278,10 +283,8 @@ fn an_interrupt_keeps_a_marked_pod_whose_replacement_has_failed() {
 
 #[test]
 fn one_refusal_ends_no_surge() {
-    let (mut scene, mut refusal) = (
-        Scene::new(drain(), false),
-        Some(Outcome::Webhook("it timed out".into())),
-    );
+    let mut scene = Scene::new(drain(), false);
+    let mut refusal = Some(Outcome::Webhook("it timed out".into()));
     while refusal.is_some() {
         scene.pass(0, |_| refusal.take());
     }
@@ -291,7 +294,8 @@ fn one_refusal_ends_no_surge() {
 
 #[test]
 fn an_eviction_that_did_not_arrive_is_decided_on_again() {
-    let (mut scene, mut outage) = (Scene::new(drain(), false), Some(away()));
+    let mut scene = Scene::new(drain(), false);
+    let mut outage = Some(away());
     while outage.is_some() {
         scene.pass(0, |step| outage.take_if(|_| matches!(step, Step::Evict(_))));
     }
@@ -536,19 +540,17 @@ fn a_roll_does_not_take_the_place_of_another() {
 
 #[test]
 fn a_node_that_may_be_open_again_is_not_emptied_when_a_plugin_changes_its_mind() {
-    let (job, policy) = (
-        roll_of_the_first_node("one"),
-        PodPolicy {
-            plugins: vec!["it".into()],
-            ..PodPolicy::default()
-        },
-    );
-    let mut scene = Scene::new(job.clone(), false);
+    let operation = roll_of_the_first_node("one");
+    let policy = PodPolicy {
+        plugins: vec!["it".into()],
+        ..PodPolicy::default()
+    };
+    let mut scene = Scene::new(operation.clone(), false);
     scene.lose_the_reply_to(
         |step| matches!(step, Step::WriteNode { after, .. } if after.record.get().is_some()),
     );
     scene.model.cluster.dead_holders.insert("first".into());
-    scene.process = Process::new(job, policy, "second".into(), &scene.model);
+    scene.process = Process::new(operation, policy, "second".into(), &scene.model);
     let is_call = |step: &Step, call| matches!(step, Step::CallPlugin(it) if it.call == call);
     let is_closed = |model: &Model| model.cluster.node("n0").unwrap().record.get().is_some();
     while is_closed(&scene.model) {
@@ -597,10 +599,8 @@ fn a_run_that_waits_for_its_watch_says_so() {
 #[test]
 fn one_refused_look_up_ends_no_doubt() {
     for is_it in DETACHMENT_AND_EVICTION {
-        let (mut scene, mut refusal) = (
-            Scene::new(drain(), false),
-            Some(Outcome::Failed("forbidden".into())),
-        );
+        let mut scene = Scene::new(drain(), false);
+        let mut refusal = Some(Outcome::Failed("forbidden".into()));
         scene.lose_the_reply_to(is_it);
         scene.process.interrupt();
         for lag in 1..80 {
@@ -622,7 +622,8 @@ fn no_number_of_refused_look_ups_undoes_what_the_server_has_confirmed() {
         .into_iter()
         .flat_map(|it| [(it, false), (it, true)])
     {
-        let (mut scene, mut is_sent) = (Scene::new(drain(), false), false);
+        let mut scene = Scene::new(drain(), false);
+        let mut is_sent = false;
         while !is_sent {
             scene.serve(Lag::default(), |model, step| {
                 is_sent |= is_it(step);
@@ -665,7 +666,8 @@ fn no_number_of_refused_look_ups_undoes_what_the_server_has_confirmed() {
 
 #[test]
 fn a_pod_that_outlives_a_granted_eviction_is_given_back() {
-    let (mut scene, mut grant) = (Scene::new(drain(), false), Some(Outcome::Done));
+    let mut scene = Scene::new(drain(), false);
+    let mut grant = Some(Outcome::Done);
     while grant.is_some() {
         scene.pass(0, |step| grant.take_if(|_| matches!(step, Step::Evict(_))));
     }
@@ -683,7 +685,8 @@ fn a_pod_that_outlives_a_granted_eviction_is_given_back() {
 #[test]
 fn a_place_that_is_written_late_does_not_outlive_its_roll() {
     let RollSpec { roll, .. } = roll("one", "1");
-    let (mut scene, mut late) = (Scene::new(roll_of_the_first_node("one"), false), None);
+    let mut scene = Scene::new(roll_of_the_first_node("one"), false);
+    let mut late = None;
     while late.is_none() {
         scene.pass(0, |step| {
             let is_place =
@@ -781,7 +784,7 @@ fn an_eviction_arrives_before_its_node_is_opened_or_plugins_hear_that_it_is() {
             .cluster
             .insert(scene.model.cluster.node("n0").unwrap().set_by_hand(false))
     };
-    for (job, fault, expected) in [
+    for (operation, fault, expected) in [
         (
             drain(),
             interrupt,
@@ -794,7 +797,8 @@ fn an_eviction_arrives_before_its_node_is_opened_or_plugins_hear_that_it_is() {
             &["eviction", "opening", "PostDrain", "PostDrain"],
         ),
     ] {
-        let mut scene = Scene::with_plugin(World::new("aaa").with_stateful_set("db", &[0]), job);
+        let mut scene =
+            Scene::with_plugin(World::new("aaa").with_stateful_set("db", &[0]), operation);
         let arrival = loop {
             scene.pass(0, |_| None);
             if let Some((due, _)) = scene
@@ -832,15 +836,16 @@ fn an_eviction_arrives_before_its_node_is_opened_or_plugins_hear_that_it_is() {
 
 #[test]
 fn a_post_drain_that_waits_for_an_eviction_still_comes_before_the_next_node() {
-    let job = Operation::Drain {
+    let operation = Operation::Drain {
         nodes: vec!["n0".into(), "n1".into()],
         timeout: None,
     };
     let world = World::new("aaa")
         .with_stateful_set("db", &[0])
         .with_node(1, |node| node.cordoned = true);
-    let mut scene = Scene::with_plugin(world, job);
-    let (mut is_evicting, mut has_just_refused) = (false, false);
+    let mut scene = Scene::with_plugin(world, operation);
+    let mut is_evicting = false;
+    let mut has_just_refused = false;
     while !(is_evicting && has_just_refused) {
         has_just_refused = false;
         scene.pass(0, |step| {

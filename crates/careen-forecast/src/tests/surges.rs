@@ -14,10 +14,8 @@ use crate::model::Model;
 #[test]
 fn a_detached_pod_has_its_deployment_as_controller_and_gets_its_replica_set_back() {
     let world = cordoned("a").with_web("web", &[0]);
-    let (original, mut controllers) = (
-        world.cluster.pod(&Key::new("ns", "web-0")).unwrap().clone(),
-        Vec::new(),
-    );
+    let original = world.cluster.pod(&Key::new("ns", "web-0")).unwrap().clone();
+    let mut controllers = Vec::new();
     let (_, model) = run(world, drain(5), |_, step| {
         if let Step::WritePod { after, .. } = step {
             controllers.extend(

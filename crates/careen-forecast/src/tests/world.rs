@@ -203,10 +203,8 @@ impl World {
                 .pods()
                 .filter(|pod| pod.labels.get("app").is_some_and(|label| label == app))
         };
-        let (expected, healthy) = (
-            pods().count() as u32,
-            pods().filter(|pod| pod.is_serving()).count() as u32,
-        );
+        let expected = pods().count() as u32;
+        let healthy = pods().filter(|pod| pod.is_serving()).count() as u32;
         let share = |field: &str| {
             serde_json::from_value::<Share>(spec[field].clone())
                 .ok()

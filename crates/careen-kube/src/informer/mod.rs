@@ -74,11 +74,9 @@ impl Informers {
         }
         let store = Arc::new(Store::new());
         started.insert(key, Box::new(Informer(Arc::clone(&store))));
-        let (client, stop, informer) = (
-            self.client.clone(),
-            self.stop.clone(),
-            Informer(Arc::clone(&store)),
-        );
+        let client = self.client.clone();
+        let stop = self.stop.clone();
+        let informer = Informer(Arc::clone(&store));
         tokio::spawn(async move {
             stop.run_until_cancelled(reflector::run(
                 &client, &resource, &selectors, fields, &store,

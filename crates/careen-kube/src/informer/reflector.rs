@@ -131,7 +131,8 @@ async fn watch<T: DeserializeOwned>(
     ];
     let request =
         Request::get(selectors.url(resource, &parameters)).preferring_protobuf(!fields.is_empty());
-    let (mut body, mut events) = (client.open(request).await?, Events::default());
+    let mut body = client.open(request).await?;
+    let mut events = Events::default();
     loop {
         let frame = match timeout(LONGEST_SILENCE, body.frame()).await {
             Ok(Some(frame)) => {

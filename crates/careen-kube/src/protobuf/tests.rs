@@ -84,7 +84,8 @@ fn a_list_is_read_in_any_pieces_and_is_an_error_if_cut_anywhere() {
     .concat();
     let body = [MAGIC.to_vec(), field(1, "kind"), field(2, list)].concat();
     for size in 1..body.len() {
-        let (mut items, mut found) = (ListItems::default(), Vec::new());
+        let mut items = ListItems::default();
+        let mut found = Vec::new();
         for piece in body.chunks(size) {
             assert!(items.finish().is_err());
             let keep = |item: &[u8]| {

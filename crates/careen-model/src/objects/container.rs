@@ -93,7 +93,8 @@ pub(super) fn requests_of_pod(
     overhead: &Resources,
 ) -> Resources {
     // Init containers start in order. Each runs beside the sidecars before it, and only sidecars stay.
-    let (mut total, mut peak_while_starting) = (Resources::default(), Resources::default());
+    let mut total = Resources::default();
+    let mut peak_while_starting = Resources::default();
     for container in init {
         let mut running = total.clone();
         running.merge(&container.resources.requests, u64::saturating_add);

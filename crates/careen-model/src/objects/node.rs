@@ -335,10 +335,8 @@ impl From<Wire<Spec, Status>> for Node {
         }: Wire<Spec, Status>,
     ) -> Self {
         let mut annotations = metadata.annotations;
-        let (record, report) = (
-            Stored::read(annotations.get(RECORD)),
-            Stored::read(annotations.get(REPORT)),
-        );
+        let record = Stored::read(annotations.get(RECORD));
+        let report = Stored::read(annotations.get(REPORT));
         let [namespace, machine] = MACHINE.map(|key| annotations.get(key));
         let machine = namespace
             .zip(machine)

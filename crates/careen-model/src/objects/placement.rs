@@ -107,8 +107,13 @@ impl NodeSelector {
     /// The labels and fields that it requires to have one certain value, with that value.
     pub fn required_values(&self) -> impl Iterator<Item = (&String, &String)> {
         // Terms are alternatives, so of several none is required.
-        let only_term = match &self.node_selector_terms[..] { [term] => Some(term), _ => None };
-let rules = only_term.into_iter().flat_map(|term| term.match_expressions.iter().chain(&term.match_fields));
+        let only_term = match &self.node_selector_terms[..] {
+            [term] => Some(term),
+            _ => None,
+        };
+        let rules = only_term
+            .into_iter()
+            .flat_map(|term| term.match_expressions.iter().chain(&term.match_fields));
         rules.filter_map(|rule| Some((&rule.key, rule.only_value()?)))
     }
 }

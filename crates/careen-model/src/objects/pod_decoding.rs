@@ -225,8 +225,9 @@ fn decode(
         status,
     }: Wire<Spec, Status>,
 ) -> Pod {
-    let (mut empty_dirs, mut shared_claims, mut ephemeral_claims) =
-        (Vec::new(), Vec::new(), Vec::new());
+    let mut empty_dirs = Vec::new();
+    let mut shared_claims = Vec::new();
+    let mut ephemeral_claims = Vec::new();
     for volume in &spec.volumes {
         if volume
             .empty_dir

@@ -56,7 +56,8 @@ impl Storage {
     }
 
     pub(super) fn store_attachment(&mut self, attachment: Arc<Attachment>, exists: bool) {
-        let (node, name) = (attachment.node.clone(), attachment.name.clone());
+        let node = attachment.node.clone();
+        let name = attachment.name.clone();
         if let Some(volume) = &attachment.volume {
             let entry = (node.clone(), name.clone());
             if exists {

@@ -129,14 +129,13 @@ mod tests {
 
     #[test]
     fn what_comes_next() {
-        let (node, now) = ("n".to_owned(), Timestamp::from_second(100).unwrap());
-        let (open, later) = (
-            Opening {
-                opens: now,
-                closes: None,
-            },
-            Timestamp::from_second(200).unwrap(),
-        );
+        let node = "n".to_owned();
+        let now = Timestamp::from_second(100).unwrap();
+        let open = Opening {
+            opens: now,
+            closes: None,
+        };
+        let later = Timestamp::from_second(200).unwrap();
         let closed = Some(Opening {
             opens: later,
             closes: None,

@@ -208,7 +208,8 @@ mod tests {
 
     #[test]
     fn descriptions_name_the_real_defaults() {
-        let (roll, pods) = (RollOptions::default(), PodOptions::default());
+        let roll = RollOptions::default();
+        let pods = PodOptions::default();
         for (schema, field, default) in [
             (schema_for!(RollFields), "nodeTimeout", roll.node_timeout),
             (

@@ -74,7 +74,8 @@ impl DisplacedApps {
         pod: &Pod,
         count_serving: impl Fn(&'c Workload) -> u32,
     ) -> Option<Cause> {
-        let (cluster, policy) = (inputs.cluster, inputs.policy);
+        let cluster = inputs.cluster;
+        let policy = inputs.policy;
         let is_exempt = policy.allow_downtime || policy.disable_eviction || !pod.is_serving();
         if is_exempt || !cluster.pdbs_of(pod).is_empty() {
             return None;
@@ -120,7 +121,8 @@ impl DisplacedApps {
             suspects.insert(workload.deployment().unwrap_or(&workload.uid));
         }
         suspects.into_iter().find_map(|uid| {
-            let (app, expected) = (cluster.workload(uid)?, self.expected.get(uid)?);
+            let app = cluster.workload(uid)?;
+            let expected = self.expected.get(uid)?;
             if serving_pods(inputs, requests, app) >= app.replicas.min(*expected) {
                 return None;
             }

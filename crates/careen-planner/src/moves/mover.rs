@@ -518,7 +518,8 @@ fn check_eviction(out: &mut Outbox, pod: &Pod) -> Applied {
             Applied::Changed
         }
         (Step::Evict(sent) | Step::GetPod(sent), _) => {
-            let (step, decided_on) = (Step::GetPod(Arc::clone(sent)), request.decided_on.clone());
+            let step = Step::GetPod(Arc::clone(sent));
+            let decided_on = request.decided_on.clone();
             out.send(step, decided_on.as_deref()).into()
         }
         _ => Applied::Nothing { until: None },

@@ -105,7 +105,11 @@ impl Request {
 
     /// `version` is the one that the cache has.
     pub(crate) fn unconfirmed_at(&self, version: &str) -> Option<UnconfirmedWrite> {
-        if self.was_decided_on(version) { self.unconfirmed } else { None }
+        if self.was_decided_on(version) {
+            self.unconfirmed
+        } else {
+            None
+        }
     }
 
     /// Whether an object that the cache has at `version` may have been changed by this request.

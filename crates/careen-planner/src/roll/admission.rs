@@ -311,7 +311,8 @@ impl<'a> Admission<'a> {
 
     /// Why this node may not be out beside those that are.
     pub(super) fn limit_blocker(&self, node: &Node) -> Option<Cause> {
-        let (spec, cluster) = (self.view.spec, self.view.inputs.cluster);
+        let spec = self.view.spec;
+        let cluster = self.view.inputs.cluster;
         let others = || self.nodes_out.iter().filter(|name| **name != node.name);
 
         // The strictest limit among the rolls under way holds for all of them.

@@ -16,7 +16,8 @@ use crate::{
 
 impl NodeDriver<'_, '_> {
     pub(super) fn act(&mut self, taken: Taken) {
-        let (node, name) = (taken.node, &taken.node.name);
+        let node = taken.node;
+        let name = &taken.node.name;
         self.out.enter(name, Stage::Acting);
         let Some(request) = self
             .out
@@ -47,7 +48,8 @@ impl NodeDriver<'_, '_> {
     }
 
     pub(super) fn reboot(&mut self, taken: Taken) {
-        let (view, name) = (self.view, &taken.node.name);
+        let view = self.view;
+        let name = &taken.node.name;
         let give_up_at = self.enter_with_health_timeout(name, Stage::Rebooting).1;
         let Some(pod) = view.spec.action.reboot_pod() else {
             return self.give_up(taken);
@@ -72,7 +74,8 @@ impl NodeDriver<'_, '_> {
     }
 
     pub(super) fn recover(&mut self, taken: Taken) {
-        let (view, node) = (self.view, taken.node);
+        let view = self.view;
+        let node = taken.node;
         let (since, give_up_at) = self.enter_with_health_timeout(&node.name, Stage::Recovering);
         // A MachineHealthCheck may be just what is to replace the node.
         let action = &view.spec.action;

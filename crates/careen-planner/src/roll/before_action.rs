@@ -23,7 +23,8 @@ const COMMANDS_BEFORE_CORDON: [Command; 2] = [Command::Provision, Command::GateB
 
 impl NodeDriver<'_, '_> {
     pub(super) fn provision_and_cordon(&mut self, node: &Arc<Node>) -> SlotUse {
-        let (view, name) = (self.view, &node.name);
+        let view = self.view;
+        let name = &node.name;
         // It may have been rebooted by other means while it waited, or have come under maintenance.
         if view.spec.spares(node) {
             return self.end_before_cordon(name, NodeResult::NotNeeded);
@@ -161,7 +162,8 @@ impl NodeDriver<'_, '_> {
     /// Ends the node if its action is no longer needed or allowed. Otherwise returns since when it
     /// has been in the stage.
     fn enter_unless_called_off(&mut self, taken: Taken, stage: Stage) -> Option<Timestamp> {
-        let (node, spec) = (taken.node, self.view.spec);
+        let node = taken.node;
+        let spec = self.view.spec;
         if spec.spares(node) && !taken.record.touched {
             self.end(taken, NodeResult::NotNeeded, None);
             return None;
@@ -178,7 +180,8 @@ impl NodeDriver<'_, '_> {
 
     /// Gives the node up if that is stuck.
     fn move_pods_off(&mut self, taken: Taken, give_up_at: Option<Timestamp>) -> DrainState {
-        let (node, inputs) = (taken.node, self.view.inputs);
+        let node = taken.node;
+        let inputs = self.view.inputs;
         self.out.wake_at(give_up_at);
         if inputs.is_past(give_up_at) {
             self.give_up(taken);

@@ -56,7 +56,8 @@ pub(super) fn clean_up(
     spec: &RollSpec,
     slots: &SlotTable,
 ) -> CleanUp {
-    let (cluster, roll) = (inputs.cluster, &spec.roll);
+    let cluster = inputs.cluster;
+    let roll = &spec.roll;
     let has_done_record = |node: &&Arc<Node>| {
         let done = node.done.get(&roll.name).and_then(Stored::get);
         done.is_some_and(|done| done.namespace == roll.namespace)

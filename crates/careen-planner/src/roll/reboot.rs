@@ -40,7 +40,8 @@ pub(super) fn pursue(
     record: &NodeRecord,
     reboot: &Reboot,
 ) -> RebootState {
-    let (name, key) = (node.name.clone(), pod_key(node, record));
+    let name = node.name.clone();
+    let key = pod_key(node, record);
     let Some(pod) = inputs
         .cluster
         .pod(&key)
@@ -124,7 +125,8 @@ pub(super) fn is_pod_removed(
 }
 
 pub(super) fn remove_pod(out: &mut Outbox, node: &Node, record: &NodeRecord) {
-    let (subject, key) = (Subject::reboot_pod(&node.name), pod_key(node, record));
+    let subject = Subject::reboot_pod(&node.name);
+    let key = pod_key(node, record);
     // A refusal to create the pod must not pass for a refusal to delete it.
     if out
         .requests()

@@ -132,7 +132,8 @@ pub async fn check(
 }
 
 async fn ask(connection: &mut Connection, findings: &mut Findings, node: Option<&str>) -> bool {
-    let (mut agrees, mut is_supported) = (true, true);
+    let mut agrees = true;
+    let mut is_supported = true;
     for call in [
         Call::IsSupported,
         Call::IsHealthy,

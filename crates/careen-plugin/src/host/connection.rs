@@ -70,7 +70,8 @@ impl Connection {
             }
             Source::Service(address, tls) => (None, address.clone(), tls.as_ref()),
         };
-        let (dials, limit) = (Arc::default(), launch.deadlines.question);
+        let dials = Arc::default();
+        let limit = launch.deadlines.question;
         let dialled = timeout(limit, dial(address, tls, Arc::clone(&dials))).await;
         let channel = dialled
             .map_err(|_| Failure::Hung(limit))?
@@ -125,10 +126,8 @@ impl Connection {
                 .map_err(|error| Failure::Start(error.to_string()))?,
             false => config.to_string(),
         };
-        let (mut client, limit) = (
-            DrainServiceClient::new(self.channel.clone()),
-            self.deadlines.question,
-        );
+        let mut client = DrainServiceClient::new(self.channel.clone());
+        let limit = self.deadlines.question;
         let reply = self
             .finish(
                 limit,
@@ -146,10 +145,8 @@ impl Connection {
     }
 
     pub(super) async fn call(&mut self, call: Call<'_>) -> Result<Answer, Failure> {
-        let (mut client, limit) = (
-            DrainServiceClient::new(self.channel.clone()),
-            self.deadlines.of(call),
-        );
+        let mut client = DrainServiceClient::new(self.channel.clone());
+        let limit = self.deadlines.of(call);
         let node_name = call.node().map(String::from);
         let reply = async {
             Ok(match call {
@@ -189,10 +186,8 @@ impl Connection {
     }
 
     pub(super) async fn check_health(&mut self) -> Result<(), Failure> {
-        let (mut client, limit) = (
-            HealthClient::new(self.channel.clone()),
-            self.deadlines.question,
-        );
+        let mut client = HealthClient::new(self.channel.clone());
+        let limit = self.deadlines.question;
         let service = wire::HEALTH_SERVICE.to_owned();
         self.finish(
             limit,
@@ -279,7 +274,8 @@ async fn dial(
         }
     };
     let connector = tower::service_fn(move |_| {
-        let (address, is_first) = (address.clone(), dials.fetch_add(1, Ordering::Relaxed) == 0);
+        let address = address.clone();
+        let is_first = dials.fetch_add(1, Ordering::Relaxed) == 0;
         async move {
             Ok::<_, io::Error>(TokioIo::new(match address {
                 _ if !is_first => return Err(io::Error::other("the connection was closed")),

@@ -45,7 +45,8 @@ impl Log {
     }
 
     pub(super) async fn follow(&self, mut stream: impl AsyncRead + Unpin) {
-        let (mut partial, mut buffer) = (Partial::default(), vec![0; 1 << 16]);
+        let mut partial = Partial::default();
+        let mut buffer = vec![0; 1 << 16];
         while let Ok(length @ 1..) = stream.read(&mut buffer).await {
             self.take(&mut partial, &buffer[..length]);
         }
@@ -150,7 +151,8 @@ mod tests {
 
     #[test]
     fn a_line_with_no_end_is_not_kept() {
-        let (log, mut partial) = (Log::new(String::new()), Partial::default());
+        let log = Log::new(String::new());
+        let mut partial = Partial::default();
         (0..100).for_each(|_| log.take(&mut partial, &[b'x'; 5000]));
         assert_eq!(partial.0.len(), LONGEST_LINE);
     }

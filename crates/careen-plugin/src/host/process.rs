@@ -45,12 +45,14 @@ impl Process {
     ) -> Result<(Self, Address), Failure> {
         let mut process = Self::spawn(program, launch)
             .map_err(|error| Failure::Start(explain(program, &error)))?;
-        let (stdout, stderr) = (process.child.stdout.take(), process.child.stderr.take());
+        let stdout = process.child.stdout.take();
+        let stderr = process.child.stderr.take();
         let (mut stdout, stderr) = stdout
             .map(BufReader::new)
             .zip(stderr)
             .ok_or(Failure::Start("it has no pipes".into()))?;
-        let (for_stdout, for_stderr) = (Arc::clone(log), Arc::clone(log));
+        let for_stdout = Arc::clone(log);
+        let for_stderr = Arc::clone(log);
         process
             .readers
             .spawn(async move { for_stderr.follow(stderr).await });

@@ -127,12 +127,15 @@ impl fmt::Display for Source {
 impl Address {
     pub(super) fn tcp(text: &str) -> Result<Self, &'static str> {
         const EXPECTED: &str = "an address has a host and a port, and nothing else";
-let uri: Uri = text.trim_end_matches('/').parse().map_err(|_| EXPECTED)?;
-let has_user = text.contains('@');
-match (uri.host(), uri.port_u16()) {
-    (Some(host), Some(port)) if !has_user => Ok(Self::Tcp { host: host.to_owned(), port }),
-    _ => Err(EXPECTED),
-}
+        let uri: Uri = text.trim_end_matches('/').parse().map_err(|_| EXPECTED)?;
+        let has_user = text.contains('@');
+        match (uri.host(), uri.port_u16()) {
+            (Some(host), Some(port)) if !has_user => Ok(Self::Tcp {
+                host: host.to_owned(),
+                port,
+            }),
+            _ => Err(EXPECTED),
+        }
     }
 
     pub(super) fn is_local(&self) -> bool {

@@ -156,10 +156,8 @@ impl Invocation<'_> {
             Ok(cluster) => cluster,
             Err(problems) => return Ok(self.refuse(file, &problems)),
         };
-        let (key, is_pivoted) = (
-            cluster.key(),
-            cluster.spec.management_strategy == Strategy::Pivoted,
-        );
+        let key = cluster.key();
+        let is_pivoted = cluster.spec.management_strategy == Strategy::Pivoted;
         let mut clusters = self.clusters_with(&key, state, is_pivoted).await?;
         let Some((yes, plugins)) = go_on else {
             return self.change(&clusters, (file, &draft), cluster, None).await;
@@ -188,7 +186,8 @@ impl Invocation<'_> {
         cluster: Cluster,
         yes: Option<bool>,
     ) -> Result<Exit> {
-        let (key, start) = (cluster.key(), Instant::now());
+        let key = cluster.key();
+        let start = Instant::now();
         let proposed = self.showing_if_slow("Checking the cluster", async {
             anyhow::Ok(clusters.propose(cluster.clone(), None).await)
         });
@@ -241,7 +240,8 @@ impl Invocation<'_> {
             read_text(&home(name).unwrap_or(beside(name)), LARGEST_SPEC)
                 .map_err(|error| error.to_string())
         };
-        let (mut draft, providers) = (Draft::from_text(&source, &read_file), providers()?);
+        let mut draft = Draft::from_text(&source, &read_file);
+        let providers = providers()?;
         draft.anchor_in(&beside("."));
         let review = async {
             providers.review(&mut draft).await;

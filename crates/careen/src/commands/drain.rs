@@ -25,7 +25,8 @@ impl Invocation<'_> {
             dry_run: flags.dry_run(),
             deletes: false,
         });
-        let (session, selection) = (self.session().await?, flags.nodes.selection());
+        let session = self.session().await?;
+        let selection = flags.nodes.selection();
         let nodes = self
             .interruptibly(session.set_cordon(&selection, cordoned, flags.dry_run()))
             .await?;
@@ -88,13 +89,12 @@ impl Invocation<'_> {
     }
 
     pub(super) async fn drain(&self, flags: &DrainFlags) -> Result<Exit> {
-        let (policy, dry_run) = (flags.pods.policy().for_a_drain(), flags.cordon.dry_run());
+        let policy = flags.pods.policy().for_a_drain();
+        let dry_run = flags.cordon.dry_run();
         let deletes = policy.disable_eviction;
         self.ui.speak(Voice::Kubectl { dry_run, deletes });
-        let (session, selection) = (
-            self.session_with(&flags.plugins, IfBroken::Refuse).await?,
-            flags.cordon.nodes.selection(),
-        );
+        let session = self.session_with(&flags.plugins, IfBroken::Refuse).await?;
+        let selection = flags.cordon.nodes.selection();
         let drain = self
             .interruptibly(session.prepare_drain(
                 &selection,

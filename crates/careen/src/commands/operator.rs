@@ -42,10 +42,8 @@ impl Invocation<'_> {
             .sentinel_command
             .clone()
             .map_or_else(|| Sentinel::File(flags.sentinel.clone()), Sentinel::Command);
-        let (client, period) = (
-            self.session().await?.client,
-            flags.period.max(Duration::from_secs(1)),
-        );
+        let client = self.session().await?.client;
+        let period = flags.period.max(Duration::from_secs(1));
         self.stop
             .run_until_cancelled(careen_operator::report(
                 &client,
@@ -59,7 +57,8 @@ impl Invocation<'_> {
     }
 
     async fn operate(&self, flags: OperatorFlags) -> Result<()> {
-        let (session, for_election) = (self.session().await?, self.session().await?.client);
+        let session = self.session().await?;
+        let for_election = self.session().await?.client;
         let mut plugins = self.checked_plugins(&flags.plugins).await?;
         self.point_at_cluster(&mut plugins, Some(&session))?;
         let url = std::env::var(WEBHOOK).ok().filter(|url| !url.is_empty());

@@ -82,13 +82,11 @@ impl Invocation<'_> {
             .await?;
         self.ui.result(&rolled, || rolled.lines());
         if let Some((file, recorder)) = page.zip(recorder) {
-            let (title, subtitle) = (
-                format!("Roll {}", spec.roll),
-                format!(
-                    "On {}, until {:.0}.",
-                    session.client.context(),
-                    session.client.now()
-                ),
+            let title = format!("Roll {}", spec.roll);
+            let subtitle = format!(
+                "On {}, until {:.0}.",
+                session.client.context(),
+                session.client.now()
             );
             file.write(Page {
                 title: &title,
@@ -191,8 +189,10 @@ impl Invocation<'_> {
         assumptions: &Assumptions,
         now: Timestamp,
     ) -> Result<Forecast> {
-        let (cluster, job) = (cluster.clone(), Operation::Roll(Box::new(spec.clone())));
-        let (policy, assumptions) = (policy.clone(), assumptions.clone());
+        let cluster = cluster.clone();
+        let job = Operation::Roll(Box::new(spec.clone()));
+        let policy = policy.clone();
+        let assumptions = assumptions.clone();
         let work = tokio::task::spawn_blocking(move || {
             forecast(&cluster, job, &policy, &assumptions, now)
         });
@@ -200,7 +200,8 @@ impl Invocation<'_> {
     }
 
     pub(super) async fn plan(&self, flags: &RollFlags, files: &[PathBuf]) -> Result<Exit> {
-        let (spec, mut policy) = (flags.spec(&self.connection.state_namespace), flags.policy());
+        let spec = flags.spec(&self.connection.state_namespace);
+        let mut policy = flags.policy();
         let mut assumptions = flags.assumptions();
         let (source, now, cluster, unchecked) = if files.is_empty() {
             let session = self.session_with(&flags.plugins, IfBroken::Refuse).await?;
@@ -219,7 +220,8 @@ impl Invocation<'_> {
                     "plugins speak of a running cluster, so a plan from files does not ask them",
                 );
             }
-            let (paths, namespace) = (files.to_vec(), spec.roll.namespace.clone());
+            let paths = files.to_vec();
+            let namespace = spec.roll.namespace.clone();
             let snapshot = self
                 .interruptibly(tokio::task::spawn_blocking(move || {
                     Snapshot::default().with_files(&paths, &namespace)

@@ -30,7 +30,8 @@ impl Invocation<'_> {
         management: Option<(Client, String)>,
         observer: Observer,
     ) -> Result<Clusters> {
-        let (definition, tasks) = (careen_operator::cluster_crd(), self.tasks.clone());
+        let definition = careen_operator::cluster_crd();
+        let tasks = self.tasks.clone();
         Ok(Clusters::open(Setup {
             state_folder,
             management,

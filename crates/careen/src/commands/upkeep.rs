@@ -139,7 +139,8 @@ impl Invocation<'_> {
         let mut restoration = self
             .interruptibly(clusters.prepare_restoration(key, file))
             .await?;
-        let (taken, when) = (restoration.taken, restoration.taken.strftime("%F %T UTC"));
+        let taken = restoration.taken;
+        let when = restoration.taken.strftime("%F %T UTC");
         if skip_unreachable {
             let skipped = self
                 .interruptibly(restoration.skip_unreachable_members())

@@ -47,7 +47,8 @@ impl Ui {
 }
 
 pub(crate) fn changes(cluster: &Cluster, changes: &Changes) -> Vec<String> {
-    let (key, spec) = (style(cluster.key()).bold(), &cluster.spec);
+    let key = style(cluster.key()).bold();
+    let spec = &cluster.spec;
     let mut lines = vec![match changes {
         Changes { creates: true, .. } => {
             format!(
@@ -92,12 +93,16 @@ pub(crate) fn changes(cluster: &Cluster, changes: &Changes) -> Vec<String> {
     {
         let wanted = spec.node_pools.iter().find(|wanted| wanted.name == *pool);
         let kind = match wanted {
-    None => String::new(),
-    Some(_) if spec.provider == ProviderName::Ssh => String::new(),
-    Some(pool) if pool.image == "default" => format!(" of size {}", pool.size),
-    Some(pool) => format!(" of size {}, image {}", pool.size, pool.image),
-};
-let noun = if *role == Role::LoadBalancer { "machine" } else { "node" };
+            None => String::new(),
+            Some(_) if spec.provider == ProviderName::Ssh => String::new(),
+            Some(pool) if pool.image == "default" => format!(" of size {}", pool.size),
+            Some(pool) => format!(" of size {}, image {}", pool.size, pool.image),
+        };
+        let noun = if *role == Role::LoadBalancer {
+            "machine"
+        } else {
+            "node"
+        };
         let drained: Vec<_> = remove.iter().filter(|name| !lost.contains(name)).collect();
         let rows = [
             (
@@ -141,7 +146,8 @@ let noun = if *role == Role::LoadBalancer { "machine" } else { "node" };
                 .map(|(_, sign, text)| format!("  {sign} {pool}: {text}")),
         );
     }
-    let (contents, change) = (&changes.contents, style("~").yellow());
+    let contents = &changes.contents;
+    let change = style("~").yellow();
     lines.extend(
         contents
             .installs_cluster_api
@@ -308,10 +314,8 @@ pub(crate) fn status(status: &Status) -> Vec<String> {
     lines.extend(recorded_only(&status.cluster, &status.recorded_only));
     lines.push(String::new());
     let rows = status.nodes.iter().map(|node| {
-        let (version, ready) = (
-            node.version.map(String::from).unwrap_or_default(),
-            if node.ready { "yes" } else { "no" },
-        );
+        let version = node.version.map(String::from).unwrap_or_default();
+        let ready = if node.ready { "yes" } else { "no" };
         [
             node.name.clone(),
             version,

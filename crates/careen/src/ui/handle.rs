@@ -260,6 +260,7 @@ fn gap_as_text(lines: usize) -> String {
 }
 
 fn gap_as_json(lines: usize) -> String {
-    let (timestamp, message) = (jiff::Timestamp::now(), describe_gap(lines));
+    let timestamp = jiff::Timestamp::now();
+    let message = describe_gap(lines);
     serde_json::json!({ "timestamp": timestamp, "level": "WARN", "message": message, "dropped": lines }).to_string()
 }

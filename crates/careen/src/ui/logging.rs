@@ -14,7 +14,8 @@ use tracing_subscriber::{
 use super::handle::Ui;
 
 pub(crate) fn install_logging(ui: &Ui, verbosity: u8) {
-    let (is_service, progress) = (ui.is_service, ui.progress.clone());
+    let is_service = ui.is_service;
+    let progress = ui.progress.clone();
     // Only our own crates are heard, because those below them log replies and headers.
     let usual = if is_service { Level::INFO } else { Level::WARN };
     let (ours, plugins) = if verbosity > 0 {
@@ -46,7 +47,8 @@ struct PlainLines(Ui);
 impl<S: Subscriber> Layer<S> for PlainLines {
     fn on_event(&self, event: &Event, _: Context<S>) {
         let ui = &self.0;
-        let (mut line, mut plugin) = (String::new(), None);
+        let mut line = String::new();
+        let mut plugin = None;
         event.record(&mut |field: &Field, value: &dyn std::fmt::Debug| {
             let _ = match field.name() {
                 "message" => write!(line, " {value:?}"),

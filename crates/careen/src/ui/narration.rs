@@ -13,7 +13,8 @@ use super::{
 
 impl Ui {
     pub(crate) fn observer(&self) -> Arc<dyn Fn(Update) + Send + Sync> {
-        let (ui, for_commands) = (self.clone(), self.for_command_output());
+        let ui = self.clone();
+        let for_commands = self.for_command_output();
         Arc::new(move |update| match update {
             Update::Output { .. } => for_commands.narrate(update),
             _ => ui.narrate(update),

@@ -97,7 +97,7 @@ impl Page<'_> {
             h2 { "Nodes" }
             p.key {
                 @for stage in stages_in_order.values() {
-                    i class=(class_of(*stage)) {}
+                    i class=(class_of(**stage)) {}
                     (stage)
                 }
             }
@@ -246,7 +246,6 @@ fn class_of(stage: Stage) -> &'static str {
 #[cfg(test)]
 mod tests {
     use careen_model::{App, Key};
-    
 
     use super::*;
     use crate::timeline::Wait;
@@ -293,6 +292,6 @@ mod tests {
             (false, 10)
         );
         assert!(page.contains("0 of 1, down 3.5s"));
-assert!(page.contains(r#"class="draining""#) && page.contains(".draining {"));
+        assert!(page.contains(r#"class="draining""#) && page.contains(".draining {"));
     }
 }

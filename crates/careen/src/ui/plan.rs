@@ -106,7 +106,9 @@ impl Plan {
     }
 
     fn verdict(&self) -> Vec<String> {
-        let (mut done_before, mut to_do, mut blocked) = (0, 0, 0);
+        let mut done_before = 0;
+        let mut to_do = 0;
+        let mut blocked = 0;
         for node in &self.forecast.nodes {
             match node.result {
                 NodeResult::Done if node.start.is_none() => done_before += 1,

@@ -117,7 +117,8 @@ impl Printer {
                 .has_work
                 .wait_while(self.queue(), |queue| !queue.has_work());
             let mut queue = waited.unwrap_or_else(PoisonError::into_inner);
-            let (frame, batch) = (queue.frame.clone(), queue.take_batch(describe_gap));
+            let frame = queue.frame.clone();
+            let batch = queue.take_batch(describe_gap);
             (queue.is_frame_new, queue.is_writing) = (false, true);
             drop(queue);
 
@@ -214,7 +215,8 @@ mod tests {
     #[test]
     fn a_full_queue_counts_what_it_drops_and_keeps_results_in_order() {
         let mut queue = Queue::default();
-        let (long_line, sent) = ("x".repeat(1023) + "\n", 20_000);
+        let long_line = "x".repeat(1023) + "\n";
+        let sent = 20_000;
         (0..sent).for_each(|_| queue.push(Kind::CommandOutput, long_line.clone()));
         queue.push(Kind::Result, "first\n".into());
         queue.push(Kind::Progress, "a warning\n".into());

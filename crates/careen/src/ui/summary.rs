@@ -109,10 +109,8 @@ fn unfinished_in(report: &Report) -> Vec<String> {
 }
 
 pub(crate) fn rehearsal(report: &Report, seconds: f64) -> Vec<String> {
-    let (done, all) = (
-        report.count(NodeResult::Done),
-        counted(report.nodes.len(), "node"),
-    );
+    let done = report.count(NodeResult::Done);
+    let all = counted(report.nodes.len(), "node");
     let heading = format!(
         "The rehearsal got through {done} of {all} in {}.",
         format_duration(Duration::from_secs_f64(seconds))
@@ -143,12 +141,10 @@ fn describe_ending(ending: Ending) -> &'static str {
 }
 
 pub(crate) fn roll(name: &str, report: &Report, took: Duration) -> Vec<String> {
-    let (done, total) = (
-        report.count(NodeResult::Done),
-        counted(
-            report.nodes.len() - report.count(NodeResult::NotNeeded),
-            "node",
-        ),
+    let done = report.count(NodeResult::Done);
+    let total = counted(
+        report.nodes.len() - report.count(NodeResult::NotNeeded),
+        "node",
     );
     let mut lines = vec![format!(
         "Roll {name} {} after {}: {done} of {total} done.",

@@ -20,7 +20,8 @@ pub(crate) async fn connect(kubeconfig: &std::path::Path, page_size: u32) -> Cli
 async fn nodes_are_listed_in_pages_read_updated_and_deleted() {
     let pool = Pool::new("client-nodes", "aaabb").await;
     let proxy = Proxy::start(&pool).await;
-    let (client, node) = (connect(&proxy.kubeconfig, 2).await, pool.node(0));
+    let client = connect(&proxy.kubeconfig, 2).await;
+    let node = pool.node(0);
     let ours = Selectors::default().labels(pool.selector());
     assert_eq!(client.list_nodes_by(&ours).await.unwrap().len(), 5);
     assert!(proxy.count("continue=") >= 2);
@@ -67,7 +68,8 @@ async fn nodes_are_listed_in_pages_read_updated_and_deleted() {
 #[tokio::test]
 async fn workloads_accounts_and_roles() {
     let pool = Pool::new("client-kinds", "a").await;
-    let (client, namespace) = (&pool.client, pool.name.as_str());
+    let client = &pool.client;
+    let namespace = pool.name.as_str();
     pool.deploy([App::daemon_set("agent"), App::deployment("web", 1)])
         .await;
     assert_eq!(
@@ -163,7 +165,8 @@ async fn workloads_accounts_and_roles() {
 #[tokio::test]
 async fn pods_are_evicted_or_deleted_and_waited_for() {
     let pool = Pool::new("client-pods", "a").await;
-    let (client, options) = (&pool.client, &DeleteOptions::default());
+    let client = &pool.client;
+    let options = &DeleteOptions::default();
     pool.deploy([App::stateful_set("guarded", 1).with_budget(never())])
         .await;
     pool.add_pod("plain", json!({})).await;

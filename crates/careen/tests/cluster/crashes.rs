@@ -93,10 +93,8 @@ async fn sweep(lane: usize, aborts: bool) {
         let verdict = referee.finish().await.unwrap();
         let app = &verdict.apps["single"];
         // An abort may come before any node is cordoned, or any pod is surged.
-        let (most, least) = (
-            (verdict.most_cordoned(), app.most_pods),
-            if aborts { (0, 1) } else { (1, 2) },
-        );
+        let most = (verdict.most_cordoned(), app.most_pods);
+        let least = if aborts { (0, 1) } else { (1, 2) };
         assert!(
             (least.0..=1).contains(&most.0) && (least.1..=2).contains(&most.1),
             "after write {write}: {verdict:?}"

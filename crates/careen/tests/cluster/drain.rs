@@ -19,7 +19,8 @@ async fn nodes_are_cordoned_first_emptied_side_by_side_and_left_cordoned() {
     .await;
     pool.deploy_on(1, [App::deployment("web", 3).with_budget(one_at_a_time())])
         .await;
-    let (proxy, referee) = (Proxy::start(&pool).await, pool.referee().await);
+    let proxy = Proxy::start(&pool).await;
+    let referee = pool.referee().await;
 
     let drain = pool
         .run(&format!(

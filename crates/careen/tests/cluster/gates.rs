@@ -82,14 +82,13 @@ async fn http_posts_each_call() {
         "http://me:hunter2@{}/gate?key=hunter2",
         listener.local_addr().unwrap()
     );
-    let (heard, reply) = (
-        Arc::new(Mutex::new(Vec::new())),
-        Arc::new(Mutex::new(json!({ "ok": false, "message": "backup" }))),
-    );
+    let heard = Arc::new(Mutex::new(Vec::new()));
+    let reply = Arc::new(Mutex::new(json!({ "ok": false, "message": "backup" })));
     let state = (Arc::clone(&heard), Arc::clone(&reply));
     tokio::spawn(async move {
         while let Ok((stream, _)) = listener.accept().await {
-            let (mut stream, mut head) = (BufReader::new(stream), String::new());
+            let mut stream = BufReader::new(stream);
+            let mut head = String::new();
             while stream.read_line(&mut head).await.unwrap() > 2 {}
             assert!(
                 head.starts_with("POST /gate?key=hunter2 ")

@@ -60,10 +60,8 @@ async fn subscribers_share_one_lazy_watch_and_a_slow_one_stalls_nobody() {
 
     let informer = informers.config_maps::<Slim>(&pool.name);
     assert!(!informer.is_synced());
-    let (mut quick, mut slow) = (
-        informer.subscribe(),
-        informers.config_maps::<Slim>(&pool.name).subscribe(),
-    );
+    let mut quick = informer.subscribe();
+    let mut slow = informers.config_maps::<Slim>(&pool.name).subscribe();
     informer.synced().await.unwrap();
     assert_eq!(
         informer.get(Some(&pool.name), "first").unwrap().data["v"],
@@ -119,10 +117,8 @@ async fn every_built_in_kind_syncs_and_pods_are_indexed_by_node() {
                 .any(|object| object.metadata.name == name)
         );
     }
-    let (pods, attachments) = (
-        informers.pods::<Slim>(),
-        informers.volume_attachments::<Slim>(),
-    );
+    let pods = informers.pods::<Slim>();
+    let attachments = informers.volume_attachments::<Slim>();
     attachments.synced().await.unwrap();
     assert_eq!(
         [0, 1].map(|index| pods.on_node(&pool.node(index)).len()),

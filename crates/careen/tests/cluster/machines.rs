@@ -105,12 +105,10 @@ async fn a_node_is_drained_and_its_machine_deleted_and_the_next_waits_for_its_su
     let pool = Pool::on(&sandbox, "capi", "aa").await;
     let controller = Controller::start(&pool, shared_sandbox().client()).await;
     pool.deploy_on(0, [App::deployment("single", 1)]).await;
-    let (referee, roll) = (
-        pool.referee().await,
-        format!(
-            "roll POOL --replace --yes --management-kubeconfig {}",
-            shared_sandbox().kubeconfig().display()
-        ),
+    let referee = pool.referee().await;
+    let roll = format!(
+        "roll POOL --replace --yes --management-kubeconfig {}",
+        shared_sandbox().kubeconfig().display()
     );
 
     controller.adopt(0).await;
@@ -141,7 +139,8 @@ async fn a_node_is_drained_and_its_machine_deleted_and_the_next_waits_for_its_su
     pool.assert_as_new().await;
 
     for turn in 0..2 {
-        let (killed, mut going) = (pool.start(&roll), None);
+        let killed = pool.start(&roll);
+        let mut going = None;
         eventually("a Machine is deleted", async || {
             for index in [0, 1] {
                 let found = controller
@@ -159,7 +158,10 @@ async fn a_node_is_drained_and_its_machine_deleted_and_the_next_waits_for_its_su
         drop(killed);
         let index = going.unwrap();
         assert_eq!(
-            (pool.pods_on(index).await, controller.skip_remediation(index).await),
+            (
+                pool.pods_on(index).await,
+                controller.skip_remediation(index).await
+            ),
             (vec![], json!("careen"))
         );
         let mut again = pool.start(&roll);
@@ -196,7 +198,12 @@ async fn health_checks_are_held_off_for_as_long_as_a_node_is_out() {
     controller
         .edit(1, json!({ "annotations": { SKIP_REMEDIATION: "" } }))
         .await;
-    let annotations = async || [controller.skip_remediation(0).await, controller.skip_remediation(1).await];
+    let annotations = async || {
+        [
+            controller.skip_remediation(0).await,
+            controller.skip_remediation(1).await,
+        ]
+    };
 
     let killed = pool.start_roll("POOL --max-unavailable 2", Pool::HOLD);
     pool.until_acted(2).await;

@@ -104,10 +104,8 @@ async fn a_machine_with_a_local_volume_is_not_destroyed_even_if_no_pod_uses_it()
         .says(loss);
     pool.run("abort").await.exits(0);
 
-    let (read, write) = (
-        &["list", "watch"][..],
-        &["list", "watch", "create", "patch", "delete"][..],
-    );
+    let read = &["list", "watch"][..];
+    let write = &["list", "watch", "create", "patch", "delete"][..];
     pool.grant(&[
         ("", "nodes", write),
         ("", "pods", read),

@@ -65,7 +65,8 @@ async fn throttling_and_cut_watches_are_waited_out() {
 async fn rejected_credentials_are_no_reason_to_give_up_a_surge() {
     let pool = Pool::new("rejected", "aa").await;
     pool.deploy_on(0, [App::deployment("web", 2)]).await;
-    let (proxy, referee) = (Proxy::start(&pool).await, pool.referee().await);
+    let proxy = Proxy::start(&pool).await;
+    let referee = pool.referee().await;
     proxy.state().script = vec![
         (
             "PATCH /api/v1/namespaces/rejected/pods/",
@@ -116,10 +117,8 @@ async fn an_interrupt_undoes_a_write_that_neither_its_reply_nor_a_watch_has_show
     join_all(WRITTEN_KINDS.map(async |kind| {
         let pool = Pool::new(&format!("unseen{}", &kind[1..]), "aa").await;
         pool.deploy_on(0, [App::deployment("web", 1)]).await;
-        let (proxy, (write, look_up)) = (
-            Proxy::start(&pool).await,
-            write_and_look_up(&pool.name, kind),
-        );
+        let proxy = Proxy::start(&pool).await;
+        let (write, look_up) = write_and_look_up(&pool.name, kind);
         proxy.state().script = vec![(write, Fault::LostReply)];
         proxy.state().delay = Some(write);
         let mut roll = pool.start_roll(&format!("N0 {}", proxy.flag()), Pool::NOTE);
@@ -158,10 +157,8 @@ async fn an_interrupt_does_not_wait_for_a_write_that_never_arrived() {
     join_all(WRITTEN_KINDS.map(async |kind| {
         let pool = Pool::new(&format!("unarrived{}", &kind[1..]), "aa").await;
         pool.deploy_on(0, [App::deployment("web", 1)]).await;
-        let (proxy, (write, look_up)) = (
-            Proxy::start(&pool).await,
-            write_and_look_up(&pool.name, kind),
-        );
+        let proxy = Proxy::start(&pool).await;
+        let (write, look_up) = write_and_look_up(&pool.name, kind);
         proxy.state().script = vec![(write, Fault::Refusal(503)); 1000];
         let roll = pool.start_roll(&format!("N0 --name unarrived {}", proxy.flag()), Pool::NOTE);
         eventually("the write is sent", async || proxy.count(write) > 0).await;
@@ -186,7 +183,8 @@ async fn a_roll_keeps_its_promises_through_every_kind_of_fault() {
         App::stateful_set("db", 3).with_budget(one_at_a_time()),
     ];
     pool.deploy(apps).await;
-    let (proxy, referee) = (Proxy::start(&pool).await, pool.referee().await);
+    let proxy = Proxy::start(&pool).await;
+    let referee = pool.referee().await;
     let action = r#"kubectl get pods -n faults -o name --field-selector spec.nodeName="$CAREEN_NODE" >> hit; echo "$CAREEN_NODE" >> acted"#;
     let mut roll = pool.command(crate::harness::CAREEN);
     roll.args(pool.words(&format!("roll POOL --yes {} --exec", proxy.flag())))
@@ -199,7 +197,8 @@ async fn a_roll_keeps_its_promises_through_every_kind_of_fault() {
     proxy.state().dice = Some(fastrand::Rng::with_seed(1));
     proxy.cut_watches();
     // The faults go on for one node's whole way, and until the next is empty.
-    let (mut cuts, start) = (0, std::time::Instant::now());
+    let mut cuts = 0;
+    let start = std::time::Instant::now();
     eventually("two nodes are empty", async || {
         if start.elapsed().as_secs() / 5 > cuts {
             cuts += 1;

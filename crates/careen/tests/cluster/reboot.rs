@@ -125,10 +125,8 @@ async fn a_command_that_fails_halts_the_roll_at_once() {
         "docker.io/library/busybox:1.37"
     );
     let ended = json!({ "name": "reboot", "image": "it", "imageID": "", "state": { "terminated": { "exitCode": 99 } } });
-    let (statuses, status) = (
-        Resource::PODS.subresource("status"),
-        json!({ "status": { "containerStatuses": [ended] } }),
-    );
+    let statuses = Resource::PODS.subresource("status");
+    let status = json!({ "status": { "containerStatuses": [ended] } });
     pool.client
         .patch::<Value>(
             &statuses.in_namespace(pod["metadata"]["namespace"].as_str().unwrap()),
@@ -166,10 +164,8 @@ async fn a_namespace_that_refuses_the_pod_is_found_before_any_node_is_closed() {
         .patch::<Value>(&Resource::NAMESPACES, &pool.name, &label)
         .await
         .unwrap();
-    let (pods, pod) = (
-        pool.here(Resource::PODS),
-        json!({ "metadata": { "name": "p" }, "spec": { "hostPID": true, "containers": [{ "name": "c", "image": "i" }] } }),
-    );
+    let pods = pool.here(Resource::PODS);
+    let pod = json!({ "metadata": { "name": "p" }, "spec": { "hostPID": true, "containers": [{ "name": "c", "image": "i" }] } });
     eventually("the label counts", async || {
         pool.client.create_dry_run(&pods, &pod).await.is_err()
     })

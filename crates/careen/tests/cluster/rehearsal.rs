@@ -9,7 +9,8 @@ use crate::harness::{
 };
 
 async fn rehearse(pool: &Pool, flags: &str) -> Finished {
-    let (_alone, mut command) = (STARTING.lock().await, pool.command(CAREEN));
+    let _alone = STARTING.lock().await;
+    let mut command = pool.command(CAREEN);
     command
         .env(
             "XDG_CACHE_HOME",

@@ -309,7 +309,8 @@ async fn a_node_opens_only_with_a_new_boot_id_and_its_daemons_ready() {
     let mut roll = pool.start_roll("POOL --expect reboot --min-ready 200ms", Pool::NOTE);
     roll.says("reboot-n0 still has its old boot ID").await;
 
-    let (pods, agent) = (pool.here(Resource::PODS), pool.pods_on(0).await.remove(0));
+    let pods = pool.here(Resource::PODS);
+    let agent = pool.pods_on(0).await.remove(0);
     let start = async |how: &str| {
         pool.patch(
             pods.clone(),

@@ -28,10 +28,8 @@ async fn assert_the_same_in_both_formats<T: Kind + PartialEq + Debug>(
     resource: Resource,
     selectors: Selectors,
 ) {
-    let (late, fields) = (
-        Informers::new(pool.client.clone()),
-        careen_executor::fields_of(kind_of(&resource)),
-    );
+    let late = Informers::new(pool.client.clone());
+    let fields = careen_executor::fields_of(kind_of(&resource));
     let [watched, listed] = [early, &late]
         .map(|informers| informers.slim_informer::<T>(resource.clone(), selectors.clone(), fields));
     let start = std::time::Instant::now();
@@ -56,7 +54,8 @@ async fn assert_the_same_in_both_formats<T: Kind + PartialEq + Debug>(
 #[tokio::test]
 async fn protobuf_gives_the_fleet_just_what_json_does() {
     let pool = Pool::new("formats", "ab").await;
-    let (early, all) = (Informers::new(pool.client.clone()), Selectors::default());
+    let early = Informers::new(pool.client.clone());
+    let all = Selectors::default();
     let pods = pool.here(Resource::PODS);
     early
         .slim_informer::<Pod>(
@@ -73,7 +72,8 @@ async fn protobuf_gives_the_fleet_just_what_json_does() {
     let nodes = json!({ "nodeSelectorTerms": [{ "matchExpressions": [{ "key": "a", "operator": "Exists" }], "matchFields": [{ "key": "metadata.name", "operator": "In", "values": ["n"] }] }] });
     let required = |what| json!({ "requiredDuringSchedulingIgnoredDuringExecution": what });
     let container = |name: &str| json!({ "name": name, "image": "i", "resources": { "requests": { "cpu": "250m", "memory": "1Gi" } } });
-    let (mut sidecar, mut main) = (container("side"), container("main"));
+    let mut sidecar = container("side");
+    let mut main = container("main");
     (sidecar["restartPolicy"], main["ports"]) = (
         "Always".into(),
         json!([{ "containerPort": 1, "hostPort": 2, "protocol": "UDP" }]),
@@ -226,7 +226,8 @@ async fn protobuf_gives_the_fleet_just_what_json_does() {
 async fn a_drain_of_one_node_reads_its_pods_namespaces_and_not_the_cluster() {
     let pool = Pool::new("narrow", "aa").await;
     pool.deploy_on(0, [App::deployment("single", 1)]).await;
-    let (proxy, referee) = (Proxy::start(&pool).await, pool.referee().await);
+    let proxy = Proxy::start(&pool).await;
+    let referee = pool.referee().await;
     pool.run(&format!("drain N0 --ignore-daemonsets {}", proxy.flag()))
         .await
         .exits(0)
@@ -263,10 +264,8 @@ async fn a_drain_of_one_node_reads_its_pods_namespaces_and_not_the_cluster() {
 
 #[tokio::test]
 async fn a_drain_sees_the_app_of_a_pod_that_arrives_late_from_another_namespace() {
-    let (pool, other) = (
-        Pool::new("latecomer", "a").await,
-        Pool::new("latecomer-app", "").await,
-    );
+    let pool = Pool::new("latecomer", "a").await;
+    let other = Pool::new("latecomer-app", "").await;
     pool.add_pod(
         "awaited",
         json!({ "metadata": { "labels": { "cluster.x-k8s.io/drain": "wait-completed" } } }),

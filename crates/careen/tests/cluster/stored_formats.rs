@@ -61,10 +61,8 @@ async fn killed_roll_for(pool: &Pool) -> Vec<Value> {
                     .clone()
             }
             "ReplicaSet" => {
-                let (live, hash) = (
-                    only(Resource::REPLICA_SETS).await,
-                    "/metadata/labels/pod-template-hash",
-                );
+                let live = only(Resource::REPLICA_SETS).await;
+                let hash = "/metadata/labels/pod-template-hash";
                 list = list.replace(&text(&stored, hash), &text(&live, hash));
                 live
             }

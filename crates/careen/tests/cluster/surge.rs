@@ -152,10 +152,8 @@ pub(crate) async fn until_out_of_service(pool: &Pool, pod: &str) {
 async fn a_pod_leaves_its_service_before_it_is_evicted_and_its_budget_holds() {
     let pool = Pool::new("surge-service", "aa").await;
     let old = deploy_behind_a_service(&pool).await;
-    let (referee, drain) = (
-        pool.referee().await,
-        pool.start("drain N0 --endpoint-wait 4s"),
-    );
+    let referee = pool.referee().await;
+    let drain = pool.start("drain N0 --endpoint-wait 4s");
     until_out_of_service(&pool, &old).await;
     drain.finish().await.exits(0);
     let verdict = referee.finish().await.unwrap();
@@ -333,10 +331,8 @@ async fn a_replacement_that_never_becomes_ready_is_a_blocker_and_ctrl_c_gives_th
         .get::<Value>(&pool.here(Resource::PODS), &name_of(&original))
         .await
         .unwrap();
-    let (labels, owners) = (
-        &pod["metadata"]["labels"],
-        items(&pod["metadata"]["ownerReferences"]),
-    );
+    let labels = &pod["metadata"]["labels"];
+    let owners = items(&pod["metadata"]["ownerReferences"]);
     assert_eq!(
         *labels,
         json!({ "app": "web", "careen.dev/detached": "true" })
@@ -376,7 +372,8 @@ async fn a_timeout_or_sigterm_gives_the_pod_back() {
 async fn the_deployment_is_scaled_down_meanwhile() {
     let pool = Pool::new("shrunk", "aa").await;
     releasing(&pool, pool.deploy_on(0, [slow(App::deployment("web", 3))])).await;
-    let (referee, drain) = (pool.referee().await, pool.start("drain N0"));
+    let referee = pool.referee().await;
+    let drain = pool.start("drain N0");
     eventually("a replacement is placed", async || {
         pool.pods_on(1).await.len() == 1
     })
@@ -401,7 +398,8 @@ async fn after_kill_9_status_lists_the_pod_and_any_command_that_writes_reattache
     let sandbox = crate::harness::new_sandbox(careen_bootstrap::Lookup::DEFAULT_VERSION).await;
     let pool = Pool::on(&sandbox, "killed", "aa").await;
     releasing(&pool, pool.deploy_on(0, [slow(App::deployment("web", 1))])).await;
-    let (original, referee) = (pool.pods().await.remove(0), pool.referee().await);
+    let original = pool.pods().await.remove(0);
+    let referee = pool.referee().await;
     let crash = async || {
         let mut drain = pool.start("drain N0");
         drain.says("starting a replacement").await;
@@ -538,10 +536,8 @@ async fn the_last_backend_of_a_webhook_moves_first_on_its_own() {
         ),
     )
     .await;
-    let (metadata, spec) = (
-        json!({ "namespace": pool.name, "name": "hook" }),
-        json!({ "selector": { "app": "hook" }, "ports": [{ "port": 443 }] }),
-    );
+    let metadata = json!({ "namespace": pool.name, "name": "hook" });
+    let spec = json!({ "selector": { "app": "hook" }, "ports": [{ "port": 443 }] });
     // It guards a kind that nobody creates here: simulated pods could not answer for it.
     let configuration =
         Webhook::configuration(&pool, json!({ "service": metadata }), "podtemplates");

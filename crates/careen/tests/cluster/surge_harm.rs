@@ -27,7 +27,8 @@ async fn no_other_controller_adopts_a_detached_pod_and_its_budget_still_knows_th
         daemon_set_that_selects("web"),
     ];
     releasing(&pool, pool.deploy_on(0, apps)).await;
-    let (referee, drain) = (pool.referee().await, pool.start("drain N0"));
+    let referee = pool.referee().await;
+    let drain = pool.start("drain N0");
     eventually("a replacement is placed", async || {
         pool.pods_on(1).await.len() == 1
     })

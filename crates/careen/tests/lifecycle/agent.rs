@@ -356,7 +356,8 @@ async fn of_two_agents_on_one_management_cluster_the_second_finishes_what_the_fi
     let Some(grpcurl) = find_or_fetch("grpcurl") else {
         return;
     };
-    let (management, place) = (Workplace::new(&["1.34"]).await, Workplace::new(&[]).await);
+    let management = Workplace::new(&["1.34"]).await;
+    let place = Workplace::new(&[]).await;
     management
         .create(&json!({ "version": "1.34", "nodePools": [{ "type": "ControlPlane" }] }))
         .await;

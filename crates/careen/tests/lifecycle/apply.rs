@@ -46,10 +46,8 @@ async fn a_cluster_is_created_scaled_upgraded_through_a_kill_and_deleted() {
         ],
         [&json!("created"), &json!("ok"), &json!(["network.cni"])]
     );
-    let (web, windows) = (
-        place.nodes("web").await.remove(0),
-        place.nodes("windows").await.remove(0),
-    );
+    let web = place.nodes("web").await.remove(0);
+    let windows = place.nodes("windows").await.remove(0);
     assert_eq!(
         web["status"]["allocatable"],
         json!({ "cpu": "4", "memory": "16Gi", "pods": "110" })

@@ -34,10 +34,8 @@ fn workload(app: App, namespace: &str) -> Value {
 }
 
 fn definition(group: &str, kind: &str) -> Value {
-    let (plural, schema) = (
-        format!("{}s", kind.to_lowercase()),
-        json!({ "openAPIV3Schema": { "type": "object" } }),
-    );
+    let plural = format!("{}s", kind.to_lowercase());
+    let schema = json!({ "openAPIV3Schema": { "type": "object" } });
     let versions = json!([{ "name": "v1", "served": true, "storage": true, "schema": schema }]);
     let spec = json!({ "group": group, "scope": "Namespaced", "names": { "kind": kind, "plural": plural }, "versions": versions });
     with(
@@ -78,7 +76,8 @@ impl Workplace {
 
 #[tokio::test]
 async fn a_manifest_is_applied_in_order_changed_and_pruned() {
-    let (place, mut spec) = (Workplace::new(&["1.34"]).await, small_cluster());
+    let place = Workplace::new(&["1.34"]).await;
+    let mut spec = small_cluster();
     spec["deploymentManifest"] = json!({ "file": "objects.yaml" });
     place.write("objects.yaml", "kind: List\n---\nkind: Pod\n  oops: [\n");
     place
@@ -257,10 +256,8 @@ pub(crate) fn publish(
     contract: &str,
     more: &[Value],
 ) {
-    let (folder, namespace) = (
-        format!("providers/{label}/{version}"),
-        format!("{label}-system"),
-    );
+    let folder = format!("providers/{label}/{version}");
+    let namespace = format!("{label}-system");
     fs::create_dir_all(place.path(&folder)).unwrap();
     let numbers: Vec<u32> = version[1..]
         .split('.')
@@ -315,15 +312,14 @@ fn serve(folder: PathBuf) -> String {
 
 #[tokio::test]
 async fn cluster_api_is_installed_and_upgraded_as_by_clusterctl() {
-    let (place, mut spec) = (Workplace::new(&["1.34"]).await, small_cluster());
+    let place = Workplace::new(&["1.34"]).await;
+    let mut spec = small_cluster();
     for label in ["cluster-api", "bootstrap-kubeadm", "control-plane-kubeadm"] {
         publish(&place, label, "v1.9.0", "v1beta1", &[]);
     }
     let login = secret_from_variable();
-    let (machines, role) = (
-        definition("toy.example", "ToyMachine"),
-        object("rbac.authorization.k8s.io/v1", "ClusterRole", "toy"),
-    );
+    let machines = definition("toy.example", "ToyMachine");
+    let role = object("rbac.authorization.k8s.io/v1", "ClusterRole", "toy");
     publish(
         &place,
         "infrastructure-toy",

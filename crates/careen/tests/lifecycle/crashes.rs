@@ -24,7 +24,9 @@ async fn kill_after(place: &Workplace, line: &str, writes: usize) -> bool {
         .stdin(Stdio::null())
         .stdout(Stdio::null())
         .stderr(Stdio::piped());
-    let (mut child, mut said, mut seen) = (command.spawn().unwrap(), String::new(), 0);
+    let mut child = command.spawn().unwrap();
+    let mut said = String::new();
+    let mut seen = 0;
     let watch = move || {
         for line in BufReader::new(child.stderr.take().unwrap())
             .lines()
@@ -62,10 +64,8 @@ fn spec(version: &str) -> Value {
 }
 
 async fn assert_whole(place: &Workplace, version: &str) {
-    let (status, nodes) = (
-        place.status().await,
-        place.kubectl("get nodes -o json").await.json(),
-    );
+    let status = place.status().await;
+    let nodes = place.kubectl("get nodes -o json").await.json();
     assert_eq!(
         (
             &status["health"],

@@ -67,10 +67,8 @@ async fn whoever_has_the_kubeconfig_manages_a_pivoted_cluster_and_so_does_an_ope
     place
         .kubectl("wait crd --all --for=condition=Established")
         .await;
-    let (revision, operator) = (
-        place.status().await["revision"].take(),
-        place.start("operator --listen 127.0.0.1:0 --clusters inside"),
-    );
+    let revision = place.status().await["revision"].take();
+    let operator = place.start("operator --listen 127.0.0.1:0 --clusters inside");
     let reaches = async |reason: &str| {
         let is_so = |it: Value| {
             it["status"]["observedGeneration"] == it["metadata"]["generation"]
@@ -157,11 +155,9 @@ struct Turnstile {
 
 impl Turnstile {
     async fn install(place: &Workplace) -> Self {
-        let (client, left, (sender, held)) = (
-            place.client().await,
-            Arc::new(AtomicI32::new(-1)),
-            mpsc::unbounded_channel(),
-        );
+        let client = place.client().await;
+        let left = Arc::new(AtomicI32::new(-1));
+        let (sender, held) = mpsc::unbounded_channel();
         let counter = Arc::clone(&left);
         let config = admission::serve("turnstile", move |request| {
             let (verdict, wait) = oneshot::channel();
@@ -197,7 +193,8 @@ impl Turnstile {
     /// Kills an apply just before a write, or just after it and before the reply. False if it has fewer writes.
     async fn kill_at(&mut self, place: &Workplace, write: i32, lands: bool) -> bool {
         self.left.store(write, SeqCst);
-        let (mut apply, mut held) = (place.start(APPLY), None);
+        let mut apply = place.start(APPLY);
+        let mut held = None;
         eventually("it ends or is held up", async || {
             held = self.held.try_recv().ok();
             held.is_some() || apply.has_ended()
@@ -212,10 +209,8 @@ impl Turnstile {
         verdict.send(lands).unwrap();
         let [group, version, plural] = ["group", "version", "resource"]
             .map(|part| request["resource"][part].as_str().unwrap());
-        let (resource, name) = (
-            Resource::new(group, version, plural).in_namespace("careen"),
-            request["name"].as_str().unwrap(),
-        );
+        let resource = Resource::new(group, version, plural).in_namespace("careen");
+        let name = request["name"].as_str().unwrap();
         let version_of = |object: &Value| object["metadata"]["resourceVersion"].clone();
         let now = async || {
             version_of(
@@ -239,10 +234,8 @@ impl Turnstile {
 async fn a_move_that_is_killed_at_any_write_leaves_one_owner_and_goes_on() {
     let place = Workplace::new(&["1.34"]).await;
     place.create(&spec("Distinct", 0)).await;
-    let (id, mut turnstile) = (
-        place.status().await["id"].take(),
-        Turnstile::install(&place).await,
-    );
+    let id = place.status().await["id"].take();
+    let mut turnstile = Turnstile::install(&place).await;
     let mut seen = std::collections::BTreeSet::new();
     for (write, lands) in (0..).flat_map(|write| [(write, false), (write, true)]) {
         let mut kills = 0;
@@ -264,7 +257,8 @@ async fn a_move_that_is_killed_at_any_write_leaves_one_owner_and_goes_on() {
                 seen.insert((strategy, is_inside));
                 place.run(APPLY).await.exits(0);
             }
-            let (status, is_pivoted) = (place.status().await, strategy == "Pivoted");
+            let status = place.status().await;
+            let is_pivoted = strategy == "Pivoted";
             assert_eq!(
                 [&status["id"], &status["state"], &status["pivoted"]],
                 [&id, &json!("updated"), &json!(is_pivoted)]

@@ -29,7 +29,8 @@ impl Workplace {
     /// With these versions' binaries in the cache.
     pub(crate) async fn new(versions: &[&str]) -> Self {
         static FETCHING: tokio::sync::Mutex<()> = tokio::sync::Mutex::const_new(());
-        let (_alone, mut kubectl) = (FETCHING.lock().await, PathBuf::new());
+        let _alone = FETCHING.lock().await;
+        let mut kubectl = PathBuf::new();
         for version in versions {
             kubectl = Binaries::find(&Lookup::new(version), |_| {})
                 .await

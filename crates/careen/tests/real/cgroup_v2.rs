@@ -156,10 +156,8 @@ async fn in_the_guest() {
 }
 
 async fn open_namespaces() -> NamespaceHosts {
-    let (namespaces, gateway) = (
-        NamespaceHosts::at("/namespaces".into()),
-        [10, 77, 0, 1].into(),
-    );
+    let namespaces = NamespaceHosts::at("/namespaces".into());
+    let gateway = [10, 77, 0, 1].into();
     let target = SocketAddrV4::new(gateway, 1);
     let network = Network {
         bridge: "nodes".into(),

@@ -42,11 +42,9 @@ async fn a_member_and_a_load_balancer_lose_power_and_are_replaced() {
     let pools = json!([{ "type": "LoadBalancer", "replicas": 2 }, { "type": "ControlPlane", "replicas": 3 }]);
     let spec = json!({ "version": "1.34", "provider": "local", "network": { "loadBalancerVip": VIP, "loadBalancerMac": MAC }, "nodePools": pools });
     rig.create(&spec).await;
-    let (namespaces, members, balancers) = (
-        rig.namespaces().await,
-        rig.names("control-plane").await,
-        rig.names("load-balancer").await,
-    );
+    let namespaces = rig.namespaces().await;
+    let members = rig.names("control-plane").await;
+    let balancers = rig.names("load-balancer").await;
     assert_eq!(backends(&rig, &balancers[0]).await, members);
     rig.on(&balancers[0], "pgrep --euid haproxy haproxy")
         .await
@@ -179,10 +177,8 @@ async fn restore_after_loss(rig: &Rig) {
 
 /// When the certificate that the API server presents expires.
 async fn presented_expiry(rig: &Rig) -> String {
-    let (server, member) = (
-        text(&rig.machines("control-plane").await[0]["address"]),
-        rig.names("control-plane").await.remove(0),
-    );
+    let server = text(&rig.machines("control-plane").await[0]["address"]);
+    let member = rig.names("control-plane").await.remove(0);
     let script = format!(
         "openssl s_client -connect {server}:6443 </dev/null | openssl x509 -noout -enddate"
     );
@@ -197,7 +193,8 @@ async fn certificates_are_renewed_and_lost_data_is_restored() {
     let spec = json!({ "version": "1.34", "provider": "local", "managementStrategy": "Pivoted", "nodePools": [{ "type": "ControlPlane" }, {}] });
     rig.create(&spec).await;
     let on_record = async || text(&rig.machines("control-plane").await[0]["certificatesExpire"]);
-    let (before, presented) = (on_record().await, presented_expiry(&rig).await);
+    let before = on_record().await;
+    let presented = presented_expiry(&rig).await;
     rig.run("cluster get dev")
         .await
         .says(&format!("certificates expire: {}", &before[..10]));
@@ -217,10 +214,8 @@ async fn certificates_are_renewed_and_lost_data_is_restored() {
     rig.assert_no_trace_of_a_roll().await;
 
     // This way needs no API.
-    let (member, renewed) = (
-        rig.names("control-plane").await.remove(0),
-        on_record().await,
-    );
+    let member = rig.names("control-plane").await.remove(0);
+    let renewed = on_record().await;
     rig.on(
         &member,
         "mv /etc/kubernetes/manifests/kube-apiserver.yaml /etc/careen/stopped && kill -9 $(pidof kube-apiserver)",

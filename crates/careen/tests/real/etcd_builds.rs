@@ -53,7 +53,8 @@ fn build(version: &str) -> PathBuf {
 /// `None` without Go.
 pub(crate) fn programs_with_etcd_3_6(folder: &Path) -> Option<PathBuf> {
     or_skip("go", on_path("go"))?;
-    let (conda, newest) = (Lookup::for_test_nodes("").cache, build("3.6.18"));
+    let conda = Lookup::for_test_nodes("").cache;
+    let newest = build("3.6.18");
     fs::create_dir_all(folder.join("1.34")).unwrap();
     symlink(conda.join("1.33"), folder.join("1.33")).unwrap();
     symlink(build("3.5.37"), folder.join("etcd-3.5")).unwrap();

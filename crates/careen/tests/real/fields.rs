@@ -109,10 +109,8 @@ async fn networks_keys_images_and_drivers_take_effect_in_two_clusters_side_by_si
         "nodePools": [{ "type": "ControlPlane" }, { "replicas": 1 }],
     });
     rig.create(&spec).await;
-    let (member, worker) = (
-        rig.machines("control-plane").await.remove(0),
-        rig.machines("linux").await.remove(0),
-    );
+    let member = rig.machines("control-plane").await.remove(0);
+    let worker = rig.machines("linux").await.remove(0);
     assert_eq!(
         [&member["address"], &worker["address"]],
         ["10.88.0.11", "10.88.0.12"]
@@ -145,7 +143,8 @@ async fn networks_keys_images_and_drivers_take_effect_in_two_clusters_side_by_si
             .args(["serve", "registry.json"]),
     );
     registry.says("listening on").await;
-    let (name, private) = (text(&member["name"]), format!("{REGISTRY}/private:1"));
+    let name = text(&member["name"]);
+    let private = format!("{REGISTRY}/private:1");
     let push = format!("ctr -n k8s.io images push --plain-http {private} {BUSYBOX}:latest");
     rig.on(&name, &format!("{push} </dev/null")).await.exits(1);
     rig.on(&name, &push.replace("push", "push --user me:hunter2"))

@@ -35,11 +35,10 @@ impl Drop for Hosts {
 
 impl Hosts {
     pub(crate) async fn boot(bay: &Bay, versions: &[&str], count: usize) -> Self {
-        let (mut rig, folder) = (bay.rig(versions).await, tempfile::tempdir().unwrap());
-        let (namespaces, gateway) = (
-            NamespaceHosts::at(folder.path().join("hosts")),
-            [10, 66, 0, 1].into(),
-        );
+        let mut rig = bay.rig(versions).await;
+        let folder = tempfile::tempdir().unwrap();
+        let namespaces = NamespaceHosts::at(folder.path().join("hosts"));
+        let gateway = [10, 66, 0, 1].into();
         let network = Network {
             bridge: "lan".into(),
             is_private: true,
@@ -53,15 +52,14 @@ impl Hosts {
         };
         namespaces.open(network, &supervisor).await.unwrap();
         rig.network = Some(namespaces.network_namespace());
-        let (key, this) = (
-            make_key(&rig, "key"),
-            Self {
-                rig,
-                namespaces,
-                folder,
-            },
-        );
-        let (mut config, mut known) = (String::from("Host two\nProxyJump one\n"), String::new());
+        let key = make_key(&rig, "key");
+        let this = Self {
+            rig,
+            namespaces,
+            folder,
+        };
+        let mut config = String::from("Host two\nProxyJump one\n");
+        let mut known = String::new();
         for (name, number) in HOSTS.into_iter().zip(11..).take(count) {
             let machine = HostSpec {
                 name: name.into(),

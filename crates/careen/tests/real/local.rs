@@ -37,15 +37,14 @@ fn limit_of(groups: &[&str], files: [&str; 2]) -> String {
 #[tokio::test]
 async fn workers_reboot_once_and_no_request_is_lost() {
     let Some(bay) = Bay::take().await else { return };
-    let (rig, before) = (bay.rig(&["1.34"]).await, machine_state());
+    let rig = bay.rig(&["1.34"]).await;
+    let before = machine_state();
     let spec = json!({ "version": "1.34", "provider": "local", "nodePools": [{ "type": "ControlPlane" }, { "replicas": 2, "size": "1x2" }] });
     rig.create(&spec).await;
     rig.apply(&spec).await.exits(0).says("is as its spec says");
-    let (namespaces, workers, status) = (
-        rig.namespaces().await,
-        rig.names("linux").await,
-        rig.status().await,
-    );
+    let namespaces = rig.namespaces().await;
+    let workers = rig.names("linux").await;
+    let status = rig.status().await;
     assert_eq!(machine_state(), before);
 
     let groups = fs::read_to_string(
@@ -79,10 +78,8 @@ async fn workers_reboot_once_and_no_request_is_lost() {
         1
     );
 
-    let (traffic, boots) = (
-        rig.start_traffic().await,
-        rig.node_info("linux", "bootID").await,
-    );
+    let traffic = rig.start_traffic().await;
+    let boots = rig.node_info("linux", "bootID").await;
     let start_roll = || {
         let mut command = rig.command(crate::process::CAREEN);
         command.args([
@@ -205,7 +202,8 @@ async fn an_upgrade_loses_no_request() {
     let rig = bay.rig(&["1.33", "1.34"]).await;
     rig.create(&json!({ "version": "1.33", "provider": "local" }))
         .await;
-    let (traffic, names) = (rig.start_traffic().await, rig.names("linux").await);
+    let traffic = rig.start_traffic().await;
+    let names = rig.names("linux").await;
 
     let member = rig.names("control-plane").await.remove(0);
     rig.on(&member, AS_FIRST_RELEASED).await.exits(0);

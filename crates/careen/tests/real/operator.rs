@@ -56,7 +56,8 @@ async fn it_reboots_the_two_nodes_with_a_sentinel_its_own_among_them() {
     rig.kubectl("wait maintenancepolicy/patch --for=condition=Ready --timeout=2m")
         .await;
 
-    let (traffic, workers) = (rig.start_traffic().await, rig.nodes("linux").await);
+    let traffic = rig.start_traffic().await;
+    let workers = rig.nodes("linux").await;
     let leader = async || {
         rig.kubectl("get lease -n kube-system careen-operator -o jsonpath={.spec.holderIdentity}")
             .await

@@ -179,10 +179,8 @@ async fn hosts_are_checked_joined_rebooted_and_reset() {
 async fn members_that_a_restore_left_out_do_not_serve_when_they_return() {
     let Some(bay) = Bay::take().await else { return };
     let hosts = Hosts::boot(&bay, &["1.34"], 3).await;
-    let (rig, pools) = (
-        &hosts.rig,
-        json!([{ "type": "ControlPlane", "hosts": HOSTS[..3] }]),
-    );
+    let rig = &hosts.rig;
+    let pools = json!([{ "type": "ControlPlane", "hosts": HOSTS[..3] }]);
     let spec = json!({ "version": "1.34", "provider": "ssh", "network": { "loadBalancerVip": "10.66.0.200" }, "nodePools": pools });
     rig.create(&spec).await;
     let status = "cd /etc/kubernetes/pki/etcd; /usr/local/bin/etcdctl --cacert ca.crt --cert peer.crt --key peer.key member list -w json";
@@ -190,7 +188,8 @@ async fn members_that_a_restore_left_out_do_not_serve_when_they_return() {
         let header = &hosts.on("one", status).await.exits(0).json()["header"];
         [header["cluster_id"].clone(), header["member_id"].clone()]
     };
-    let (before, etcd) = (ids().await, hosts.on("one", "pidof etcd").await.stdout);
+    let before = ids().await;
+    let etcd = hosts.on("one", "pidof etcd").await.stdout;
     rig.run("cluster backup dev backup.tar").await.exits(0);
     rig.kubectl("create configmap later").await;
 
@@ -212,7 +211,8 @@ async fn members_that_a_restore_left_out_do_not_serve_when_they_return() {
     rig.run("cluster restore dev backup.tar --yes --skip-unreachable")
         .await
         .exits(0);
-    let (after, etcd) = (ids().await, hosts.on("one", "pidof etcd").await.stdout);
+    let after = ids().await;
+    let etcd = hosts.on("one", "pidof etcd").await.stdout;
     assert!(before[0] != after[0] && before[1] != after[1]);
     assert_eq!(rig.names("control-plane").await.len(), 1);
 
@@ -261,10 +261,8 @@ async fn three_members_and_a_worker_are_upgraded_in_place() {
         return;
     };
     hosts.rig.programs = Some(programs);
-    let (rig, pools) = (
-        &hosts.rig,
-        json!([{ "type": "ControlPlane", "hosts": HOSTS[..3] }, { "hosts": ["four"] }]),
-    );
+    let rig = &hosts.rig;
+    let pools = json!([{ "type": "ControlPlane", "hosts": HOSTS[..3] }, { "hosts": ["four"] }]);
     let mut spec = json!({ "version": "1.33", "provider": "ssh", "network": { "loadBalancerVip": "10.66.0.200" }, "nodePools": pools });
     spec["managementStrategy"] = "Pivoted".into();
     rig.create(&spec).await;

@@ -55,10 +55,8 @@ async fn a_cluster_on_used_hosts_works_and_comes_back_from_a_power_cut() {
     let pools = json!([{ "type": "ControlPlane", "hosts": ["one"] }, { "hosts": ["two"] }]);
     let mut spec = json!({ "version": "1.34", "provider": "ssh", "nodePools": pools });
     rig.create(&spec).await;
-    let (member, worker) = (
-        rig.names("control-plane").await.remove(0),
-        rig.names("linux").await.remove(0),
-    );
+    let member = rig.names("control-plane").await.remove(0);
+    let worker = rig.names("linux").await.remove(0);
     assert_eq!(
         rig.kubectl("get pods -n kube-system -l cluster.x-k8s.io/drain -o name")
             .await

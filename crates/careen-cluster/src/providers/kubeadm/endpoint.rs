@@ -18,5 +18,8 @@ pub(in crate::providers) struct Endpoint {
 
 /// The URL of a member's own API server.
 pub(super) fn server_of(member: &Machine) -> Result<String> {
-    Ok(format!("https://{}:{API_PORT}", member.placement()?.address))
+    Ok(format!(
+        "https://{}:{API_PORT}",
+        member.placement()?.address
+    ))
 }

@@ -142,7 +142,8 @@ impl Cluster {
             .annotations
             .get("cnpg.io/hibernation")
             .is_some_and(|value| value == "on");
-        let (ready, wanted) = (status.ready_instances, spec.instances.unwrap_or(1));
+        let ready = status.ready_instances;
+        let wanted = spec.instances.unwrap_or(1);
         let trouble = match status.phase.as_deref() {
             _ if is_hibernated || metadata.deletion_timestamp.is_some() => return None,
             None => "has no status yet".to_owned(),

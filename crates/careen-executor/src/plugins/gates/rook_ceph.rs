@@ -270,7 +270,8 @@ mod tests {
 
     #[test]
     fn health_counts_only_if_it_is_newer_than_every_disruption() {
-        let (before, noon) = ("2026-01-01T11:00:00Z", "2026-01-01T12:00:00Z");
+        let before = "2026-01-01T11:00:00Z";
+        let noon = "2026-01-01T12:00:00Z";
         let ceph = |health, checked, check: &str| json!({ "health": health, "lastChecked": checked, "details": { check: { "message": "m" } } });
         let ok = || ceph("HEALTH_OK", noon, "");
         let osd = |changed| json!({ "metadata": { "name": "osd" }, "spec": { "nodeName": "n1" }, "status": { "conditions": [{ "lastTransitionTime": changed }] } });

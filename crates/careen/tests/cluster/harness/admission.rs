@@ -49,10 +49,8 @@ fn answer(
     ) {}
     let review: Value =
         serde::Deserialize::deserialize(&mut serde_json::Deserializer::from_reader(&mut stream))?;
-    let (request, status) = (
-        &review["request"],
-        json!({ "code": 500, "message": message }),
-    );
+    let request = &review["request"];
+    let status = json!({ "code": 500, "message": message });
     let response = json!({ "uid": request["uid"], "allowed": allows(request), "status": status });
     let body =
         json!({ "apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "response": response }).to_string();

@@ -49,7 +49,8 @@ pub(crate) fn examples(sort: Sort) -> Vec<Example> {
 
 /// Each with the line of its opening fence.
 fn yaml_blocks(page: &str) -> Vec<(usize, String)> {
-    let (mut lines, mut blocks) = ((1..).zip(page.lines()), Vec::new());
+    let mut lines = (1..).zip(page.lines());
+    let mut blocks = Vec::new();
     while let Some((number, line)) = lines.next() {
         let Some(language) = line.trim().strip_prefix("```") else {
             continue;

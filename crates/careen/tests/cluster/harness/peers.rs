@@ -24,10 +24,8 @@ fn build(command: &mut Command) {
 pub(crate) fn go_program(name: &str) -> Option<PathBuf> {
     static BUILT: OnceLock<PathBuf> = OnceLock::new();
     let folder = || {
-        let (source, folder) = (
-            concat!(env!("CARGO_MANIFEST_DIR"), "/tests/go"),
-            concat!(env!("CARGO_TARGET_TMPDIR"), "/go/"),
-        );
+        let source = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/go");
+        let folder = concat!(env!("CARGO_TARGET_TMPDIR"), "/go/");
         build(
             Command::new("go")
                 .args(["build", "-buildvcs=false", "-o", folder, "./..."])

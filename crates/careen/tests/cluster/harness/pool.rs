@@ -349,7 +349,8 @@ impl Pool {
             .iter()
             .map(|(group, kind, verbs)| json!({ "apiGroups": [group], "resources": [kind], "verbs": verbs }))
             .collect();
-        let (api, metadata) = ("rbac.authorization.k8s.io/v1", json!({ "name": self.name }));
+        let api = "rbac.authorization.k8s.io/v1";
+        let metadata = json!({ "name": self.name });
         self.apply([
             json!({ "apiVersion": api, "kind": "ClusterRole", "metadata": metadata, "rules": rules }),
             json!({

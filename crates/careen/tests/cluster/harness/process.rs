@@ -51,7 +51,8 @@ impl Running {
     }
 
     fn read(&self, stream: usize) -> String {
-        let (mut file, mut bytes) = (self.streams[stream].as_file(), Vec::new());
+        let mut file = self.streams[stream].as_file();
+        let mut bytes = Vec::new();
         file.rewind()
             .and_then(|()| file.read_to_end(&mut bytes))
             .unwrap();

@@ -30,10 +30,8 @@ pub(crate) fn libfaketime() -> Option<String> {
 fn from_package(package: &str, name: &str) -> Option<PathBuf> {
     static FETCHING: Mutex<()> = Mutex::new(());
     let fetch = || {
-        let (_alone, prefix) = (
-            FETCHING.lock(),
-            PathBuf::from(env!("CARGO_TARGET_TMPDIR")).join(name),
-        );
+        let _alone = FETCHING.lock();
+        let prefix = PathBuf::from(env!("CARGO_TARGET_TMPDIR")).join(name);
         let program = prefix.join("bin").join(name);
         if !program.exists() {
             let mut command = Command::new(on_path("micromamba")?);

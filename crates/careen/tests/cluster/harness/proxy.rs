@@ -198,8 +198,12 @@ async fn relay(
 ) -> std::io::Result<()> {
     let mut server = TcpStream::connect(upstream).await?;
     client.set_nodelay(true).and(server.set_nodelay(true))?;
-    let (mut up, mut down, mut is_last_write) = (vec![0; 1 << 16], vec![0; 1 << 16], false);
-    let (mut request, mut suffered, mut watch) = (String::new(), None, None::<CancellationToken>);
+    let mut up = vec![0; 1 << 16];
+    let mut down = vec![0; 1 << 16];
+    let mut is_last_write = false;
+    let mut request = String::new();
+    let mut suffered = None;
+    let mut watch = None::<CancellationToken>;
     loop {
         tokio::select! {
             Some(()) = OptionFuture::from(watch.clone().map(CancellationToken::cancelled_owned)) => return Ok(()),

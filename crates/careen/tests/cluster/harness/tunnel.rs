@@ -21,7 +21,8 @@ pub(crate) struct Tunnel {
 impl Tunnel {
     pub(crate) async fn to(port: u16) -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
-        let (address, logins) = (listener.local_addr().unwrap().to_string(), Arc::default());
+        let address = listener.local_addr().unwrap().to_string();
+        let logins = Arc::default();
         let shared = Arc::clone(&logins);
         let accepting = tokio::spawn(async move {
             while let Ok((client, _)) = listener.accept().await {
@@ -61,7 +62,8 @@ async fn serve(
 }
 
 async fn accept_connect(client: &mut BufReader<TcpStream>) -> io::Result<String> {
-    let (mut lines, mut login) = (client.lines(), Vec::new());
+    let mut lines = client.lines();
+    let mut login = Vec::new();
     while let Some(line) = lines.next_line().await?.filter(|line| !line.is_empty()) {
         if let Some(encoded) = line.strip_prefix("Proxy-Authorization: Basic ") {
             login = BASE64_STANDARD.decode(encoded).unwrap();
@@ -83,7 +85,8 @@ async fn accept_socks(client: &mut BufReader<TcpStream>) -> io::Result<String> {
     } else {
         client.write_all(&[SOCKS5, NO_LOGIN]).await?;
     }
-    let (_name, _port) = (read_field(client, 4).await?, client.read_u16().await?);
+    let _name = read_field(client, 4).await?;
+    let _port = client.read_u16().await?;
     client
         .write_all(&[SOCKS5, 0, 0, 1, 0, 0, 0, 0, 0, 0])
         .await?;

@@ -42,10 +42,8 @@ fn with(object: &Value, pointer: &str, value: Value) -> Value {
 
 /// Changes to a pod's spec that neither a reboot pod nor a Job may have, each with its refusal.
 fn forbidden_in_any_pod(spec: &Value) -> Vec<(&'static str, Value, &'static str)> {
-    let (other, exec) = (
-        json!({ "name": "other", "image": "other" }),
-        json!({ "exec": { "command": ["id"] } }),
-    );
+    let other = json!({ "name": "other", "image": "other" });
+    let exec = json!({ "exec": { "command": ["id"] } });
     let from_secret = json!({ "secretKeyRef": { "name": "keys", "key": "key" } });
     vec![
         (

@@ -66,7 +66,8 @@ async fn the_api_server_refuses_bad_objects_and_an_agent_that_oversteps() {
     let Some(it) = Installation::new("aa", plugin).await else {
         return;
     };
-    let (all, reboot) = (json!({}), json!({}));
+    let all = json!({});
+    let reboot = json!({});
     it.put(
         "Roll",
         "fixed",

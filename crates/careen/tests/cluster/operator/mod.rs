@@ -45,7 +45,8 @@ impl Deref for Installation {
 impl Installation {
     async fn new(zones: &str, values: &str) -> Option<Self> {
         static TURN: Mutex<()> = Mutex::const_new(());
-        let (helm, _turn) = (helm()?, TURN.lock().await);
+        let helm = helm()?;
+        let _turn = TURN.lock().await;
         let sandbox = new_sandbox(Lookup::DEFAULT_VERSION).await;
         let this = Self {
             pool: Pool::on(&sandbox, "op", zones).await,
@@ -257,10 +258,8 @@ fn http_get(operator: &Running, path: &str) -> String {
         .iter()
         .find_map(|line| line["address"].as_str().map(String::from))
         .unwrap();
-    let (mut stream, mut reply) = (
-        std::net::TcpStream::connect(address).unwrap(),
-        String::new(),
-    );
+    let mut stream = std::net::TcpStream::connect(address).unwrap();
+    let mut reply = String::new();
     write!(stream, "GET {path} HTTP/1.0\r\n\r\n")
         .and_then(|()| stream.read_to_string(&mut reply))
         .unwrap();

@@ -13,14 +13,10 @@ use crate::harness::{Running, eventually, items};
 
 /// Returns its URL, and the messages that it gets.
 fn webhook() -> (String, Arc<Mutex<Vec<Value>>>) {
-    let (listener, messages) = (
-        TcpListener::bind("127.0.0.1:0").unwrap(),
-        Arc::new(Mutex::new(Vec::new())),
-    );
-    let (url, inbox) = (
-        format!("http://{}/hunter2", listener.local_addr().unwrap()),
-        Arc::clone(&messages),
-    );
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let messages = Arc::new(Mutex::new(Vec::new()));
+    let url = format!("http://{}/hunter2", listener.local_addr().unwrap());
+    let inbox = Arc::clone(&messages);
     std::thread::spawn(move || {
         for stream in listener.incoming().flatten() {
             let mut reader = BufReader::new(&stream);
