@@ -33,6 +33,8 @@ impl Clusters {
     ) -> Result<Proposal<'_>> {
         let key = cluster.key();
         let (ownership, stored) = self.take(&key).await?;
+        // A copy of the spec that lacks the manifest, as on a second computer, must not empty the
+        // cluster.
         if cluster.spec.deployment_manifest.is_none()
             && let Some(stored) = &stored
         {

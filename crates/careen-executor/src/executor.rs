@@ -90,31 +90,31 @@ impl Executor {
             for (app, serves) in self.view.cluster.take_serving_changes() {
                 (session.observer)(Update::Serving { app: &app, serves });
             }
-            let decision = planner.reconcile(&self.view.cluster, now);
-            watchdog.follow(decision.lease, were_stopped);
+            let effects = planner.reconcile(&self.view.cluster, now);
+            watchdog.follow(effects.lease, were_stopped);
             let is_kept_stopped =
-                were_stopped && decision.lease == LeaseState::Unconfirmed && !under_way.is_empty();
+                were_stopped && effects.lease == LeaseState::Unconfirmed && !under_way.is_empty();
             if is_kept_stopped && !was_kept_stopped {
                 (session.observer)(Update::Notice(KEPT_STOPPED));
             }
             was_kept_stopped = is_kept_stopped;
-            for note in &decision.notes {
+            for note in &effects.notes {
                 (session.observer)(Update::Note(note));
                 if self.publishes_events {
                     events.publish(note, now);
                 }
             }
             (session.observer)(Update::Progress(&planner.progress()));
-            if let Some(end) = decision.end {
+            if let Some(end) = effects.end {
                 break end;
             }
-            under_way.extend(decision.steps.into_iter().map(|step| async move {
+            under_way.extend(effects.steps.into_iter().map(|step| async move {
                 let outcome = watchdog.oversee(performer.perform(&step, actor)).await;
                 tracing::debug!(%step, %outcome);
                 (step, outcome)
             }));
 
-            let sleep = decision.wake_at.map_or(LONGEST_SLEEP, |wake| {
+            let sleep = effects.wake_at.map_or(LONGEST_SLEEP, |wake| {
                 between(now, wake).clamp(SHORTEST_SLEEP, LONGEST_SLEEP)
             });
             let mut wake = Instant::now() + sleep;

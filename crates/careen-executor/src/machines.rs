@@ -1,4 +1,5 @@
-//! Cluster API's Machines: shielding one from health checks while its node is out, and deleting one for `--replace`.
+//! Cluster API's Machines. One has the skip-remediation annotation while its node is out, and is
+//! deleted for `--replace`.
 
 use std::sync::atomic::{AtomicBool, Ordering};
 

@@ -40,7 +40,8 @@ pub(crate) fn to_remove_pods(policy: &PodPolicy) -> Right {
 pub(crate) struct Abilities {
     /// To watch nodes, pods and PDBs all over the cluster.
     pub(crate) watch: bool,
-    /// Not a right: the cluster is large, so its pods and workloads are first listed from the API server's cache.
+    /// This is not a right. In a large cluster, pods and workloads are first listed from the API
+    /// server's cache. A small one costs little to read exactly.
     pub(crate) is_large: bool,
     pub(crate) volumes: bool,
     pub(crate) workloads: bool,
@@ -49,7 +50,7 @@ pub(crate) struct Abilities {
     /// To read all that decides whether a pod may be surged.
     pub(crate) judge_surge: bool,
     pub(crate) patch_pods: bool,
-    pub(crate) withdraw: bool,
+    pub(crate) mark_unready: bool,
     /// To read claims and their PersistentVolumes.
     pub(crate) persistent_volumes: bool,
     pub(crate) events: bool,
@@ -157,7 +158,7 @@ impl Access {
             webhooks: services && may_read(&webhook_configurations).await?,
             judge_surge: workloads && services && claims && may_read(&[K::NetworkPolicy]).await?,
             patch_pods: self.has(&[("patch", Resource::PODS)]).await?,
-            withdraw: self
+            mark_unready: self
                 .has(&[("patch", Resource::PODS.subresource("status"))])
                 .await?,
             jobs: may_read(&[K::Job]).await?,
@@ -191,7 +192,7 @@ impl Abilities {
             (!self.watch, "polls and goes node by node"),
             (policy.surge && !can_surge, "skips surge"),
             (
-                policy.surge && can_surge && !self.withdraw && !policy.endpoint_wait.is_zero(),
+                policy.surge && can_surge && !self.mark_unready && !policy.endpoint_wait.is_zero(),
                 "evicts pods that are still in their Services",
             ),
             (!self.volumes, "does not wait for volumes to detach"),
@@ -217,7 +218,7 @@ impl Abilities {
         }
         policy.surge &= can_surge;
         policy.may_patch_pods = self.patch_pods;
-        if !self.withdraw {
+        if !self.mark_unready {
             policy.endpoint_wait = std::time::Duration::ZERO;
         }
     }

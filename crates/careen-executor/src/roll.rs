@@ -159,7 +159,7 @@ impl Session {
         // Someone else may run the roll, so only what cannot be read is left out.
         let abilities = rights::Abilities {
             patch_pods: true,
-            withdraw: true,
+            mark_unready: true,
             ..access.abilities(&["list"]).await?
         };
         abilities.restrict(policy, self);
@@ -211,7 +211,7 @@ impl Session {
         view.check_daemon_sets(&self.client, &nodes).await
     }
 
-    /// What it takes to hold a roll, and to close and open its nodes.
+    /// What it takes to hold a roll, and to cordon and uncordon its nodes.
     pub(crate) fn rights_to_drive(&self) -> Vec<Right> {
         let mut needed = rights::to(&["list", "watch", "patch"], &[Resource::NODES]);
         needed.extend(self.rights_to_leases());
@@ -247,10 +247,10 @@ impl PreparedRoll {
             session: self.executor.performer.session.clone(),
             gate: actor,
         });
-        let job = Operation::Roll(Box::new(self.spec));
+        let operation = Operation::Roll(Box::new(self.spec));
         match replacer {
-            Some(replacer) => self.executor.run(job, &replacer).await,
-            None => self.executor.run(job, actor).await,
+            Some(replacer) => self.executor.run(operation, &replacer).await,
+            None => self.executor.run(operation, actor).await,
         }
     }
 }

@@ -171,7 +171,8 @@ pub struct MaintenanceRecord {
     pub reason: Option<String>,
 }
 
-/// On a node that a roll has finished, until that roll ends.
+/// A node has this from when a roll has finished it until that roll ends. It is not part of the
+/// [`NodeRecord`], because two rolls over one node would then overwrite each other's progress.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct DoneRecord {

@@ -18,7 +18,8 @@ pub struct Settings {
     pub plugins: PluginSetup,
     /// The cluster that has Cluster API's Machines.
     pub management: Client,
-    /// Shell commands, by the name that a spec gives.
+    /// Shell commands, by the name that a spec gives. A spec cannot hold a command itself, because
+    /// that would run with the operator's rights.
     pub gates: BTreeMap<String, String>,
     pub reboot: Reboot,
     pub allows_jobs: bool,

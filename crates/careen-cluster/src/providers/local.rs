@@ -1,4 +1,7 @@
 //! `local`: hosts in namespaces on this machine.
+//!
+//! They reach the outside only through a bridge of the user's, because routing or masquerading for
+//! them would change the whole machine.
 
 use std::{
     net::{Ipv4Addr, SocketAddrV4},

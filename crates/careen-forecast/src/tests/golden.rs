@@ -31,6 +31,18 @@ fn requests_of_runs_with_faults() {
     }
 }
 
+/// Two rolls side by side, with crashes and aborts.
+#[test]
+fn requests_of_simulations() {
+    // These seeds give a short run of each kind of simulation.
+    for seed in [0, 3, 6, 9] {
+        insta::assert_snapshot!(
+            format!("simulation-{seed}"),
+            super::promises::transcript_of(seed)
+        );
+    }
+}
+
 /// A small cluster with something of everything, and what is to be done to it.
 pub(super) struct Scenario {
     rng: Rng,

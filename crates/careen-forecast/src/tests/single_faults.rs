@@ -148,7 +148,7 @@ impl Scene {
         self.until(|pod| pod.is_some_and(|pod| pod.is_detached()));
     }
 
-    fn until_withdrawn(&mut self) {
+    fn until_marked_unready(&mut self) {
         self.until(|pod| pod.is_some_and(|pod| !pod.is_serving()));
     }
 
@@ -170,7 +170,7 @@ impl Scene {
 #[test]
 fn a_successor_goes_on_with_the_surge_and_waits_for_the_proxies() {
     for operation in [drain(), roll_of_the_first_node("one")] {
-        for moment in [Scene::until_detached, Scene::until_withdrawn] {
+        for moment in [Scene::until_detached, Scene::until_marked_unready] {
             let mut scene = Scene::new(operation.clone(), true);
             moment(&mut scene);
             scene.take_over(operation.clone());
@@ -191,7 +191,7 @@ fn a_successor_goes_on_with_the_surge_and_waits_for_the_proxies() {
 #[test]
 fn an_interrupt_also_waits_for_the_proxies() {
     let mut scene = Scene::new(drain(), true);
-    scene.until_withdrawn();
+    scene.until_marked_unready();
     scene.process.interrupt();
     assert!(scene.until_stopping() >= PodPolicy::default().endpoint_wait);
 }
@@ -229,7 +229,7 @@ fn a_cache_that_stalls_past_the_surge_timeout_ends_no_surge() {
 #[test]
 fn a_replacement_that_fails_behind_a_stalled_watch_is_found_before_the_eviction() {
     let mut scene = Scene::new(drain(), true);
-    scene.until_withdrawn();
+    scene.until_marked_unready();
     scene.pass(0, |_| None);
     let replacement = scene
         .model
@@ -259,7 +259,7 @@ fn a_replacement_that_fails_behind_a_stalled_watch_is_found_before_the_eviction(
 #[test]
 fn an_interrupt_keeps_a_marked_pod_whose_replacement_has_failed() {
     let mut scene = Scene::new(drain(), true);
-    scene.until_withdrawn();
+    scene.until_marked_unready();
     let replacement = scene
         .model
         .cluster

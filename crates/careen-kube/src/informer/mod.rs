@@ -1,4 +1,7 @@
 //! Shared, cached watches.
+//!
+//! They are not built on `kube-runtime`, because they need an index, the deletions that a relist
+//! has missed, a poll for users who may not watch, and protobuf.
 
 mod event;
 mod reflector;

@@ -309,51 +309,51 @@ impl Cause {
     fn about(&self) -> About<'_> {
         use Cause::*;
         match self {
-            Budget { budget, .. } | BudgetNotComputed { budget, .. } => About::Key(budget),
-            ImpliedBudget { app, .. } | SurgeLimit { app, .. } | SurgedByOther { app, .. } => {
-                About::Key(app)
-            }
-            RollingOut { app, .. } | DisplacedFailing { app, .. } => About::Key(app),
-            Unmanaged { pod } | EmptyDir { pod, .. } | DaemonSetPod { pod } | Held { pod, .. } => {
-                About::Key(pod)
-            }
-            WaitCompleted { pod }
+            Unmanaged { pod }
+            | EmptyDir { pod, .. }
+            | DaemonSetPod { pod }
+            | Held { pod, .. }
+            | WaitCompleted { pod }
+            | JobWouldFail { pod, .. }
+            | Finishing { pod }
             | ComesBack { pod }
             | TwoBudgets { pod, .. }
-            | Webhook { pod, .. } => About::Key(pod),
-            EvictionRefused { pod, .. } | ReplacementStarting { pod } | NoRoom { pod, .. } => {
-                About::Key(pod)
-            }
-            ReplacementNeverReady { pod, .. } | Stopping { pod } | Overdue { pod } => {
-                About::Key(pod)
-            }
-            JobWouldFail { pod, .. } | Finishing { pod } | SpreadUnsettled { pod } => {
-                About::Key(pod)
-            }
-            LocalVolume { claim, .. } => About::Key(claim),
-            Maintenance { node, .. } | BeingRemoved { node, .. } | NoHeartbeat { node } => {
-                About::Name(node)
-            }
-            LeavingServices { pod }
-            | RebootPod { pod, .. }
+            | Webhook { pod, .. }
+            | EvictionRefused { pod, .. }
+            | ReplacementStarting { pod }
+            | ReplacementNeverReady { pod, .. }
+            | NoRoom { pod, .. }
+            | SpreadUnsettled { pod }
+            | LeavingServices { pod }
+            | Stopping { pod }
+            | Overdue { pod }
             | Finalizer { pod, .. }
-            | DeadKubelet { pod, .. } => About::Key(pod),
-            WebhookBackendFirst { service: key } | DaemonNotReady { daemon: key, .. } => {
-                About::Key(key)
-            }
-            Window { node, .. }
+            | DeadKubelet { pod, .. }
+            | RebootPod { pod, .. } => About::Key(pod),
+            ImpliedBudget { app, .. }
+            | SurgeLimit { app, .. }
+            | SurgedByOther { app, .. }
+            | RollingOut { app, .. }
+            | DisplacedFailing { app, .. } => About::Key(app),
+            Budget { budget, .. } | BudgetNotComputed { budget, .. } => About::Key(budget),
+            LocalVolume { claim, .. } => About::Key(claim),
+            WebhookBackendFirst { service } => About::Key(service),
+            DaemonNotReady { daemon, .. } => About::Key(daemon),
+            Maintenance { node, .. }
+            | BeingRemoved { node, .. }
+            | Window { node, .. }
             | Owned { node, .. }
             | ControlPlane { node, .. }
             | Provisioning { node, .. }
             | Gate { node, .. }
-            | NotReady { node } => About::Name(node),
-            NotRebooted { node }
+            | NotReady { node }
+            | NoHeartbeat { node }
+            | NotRebooted { node }
             | NotReplaced { node }
             | ActionFailed { node, .. }
             | Uncordoned { node } => About::Name(node),
-            UnreadableRecord { object, .. }
-            | WriteRefused { object, .. }
-            | Volume { volume: object, .. } => About::Name(object),
+            UnreadableRecord { object, .. } | WriteRefused { object, .. } => About::Name(object),
+            Volume { volume, .. } => About::Name(volume),
             PluginVeto { plugin, node, .. } | PluginFailed { plugin, node, .. } => {
                 About::Call(plugin, node.as_deref().unwrap_or_default())
             }
@@ -369,7 +369,7 @@ impl Cause {
         }
     }
 
-    /// Part of every healthy drain, and worth a word only when it lasts.
+    /// Whether it is part of every healthy drain, and so is shown only when it lasts.
     pub fn is_routine(&self) -> bool {
         use Cause::*;
         matches!(
@@ -378,13 +378,16 @@ impl Cause {
                 | ReplacementStarting { .. }
                 | SurgeLimit { .. }
                 | Volume { detail: None, .. }
-        ) || matches!(
-            self,
-            LeavingServices { .. } | PluginWorking(_) | PluginsBusy { .. } | RateLimit
-        ) || matches!(self, Gate { detail: None, .. } | NoHeartbeat { .. })
+                | LeavingServices { .. }
+                | PluginWorking(_)
+                | PluginsBusy { .. }
+                | RateLimit
+                | Gate { detail: None, .. }
+                | NoHeartbeat { .. }
+        )
     }
 
-    /// Waiting will not clear it: a person must act, or give another flag.
+    /// Whether only a person or another flag can clear it, so that waiting is of no use.
     pub(crate) fn is_final(&self) -> bool {
         use Cause::*;
         matches!(

@@ -117,7 +117,7 @@ async fn reach(shared: Arc<Shared>, pod: Arc<Pod>, goal: Goal) -> Result<()> {
             .all(|claim| is_mounted(&shared, &pod, claim))
     })
     .await;
-    if goal == Goal::Ready && pod.is_withdrawn() {
+    if goal == Goal::Ready && pod.is_marked_unready() {
         tokio::time::sleep(STATUS_PERIOD).await;
     } else if goal == Goal::Ready {
         annotated_delay(metadata, START_ANNOTATION, shared.delays.pod_start).await;

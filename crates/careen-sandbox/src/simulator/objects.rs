@@ -93,7 +93,7 @@ impl<Spec> Object<Spec, Conditions> {
         self.holding("Ready").is_some()
     }
 
-    pub(crate) fn is_withdrawn(&self) -> bool {
+    pub(crate) fn is_marked_unready(&self) -> bool {
         self.status
             .iter()
             .flat_map(|status| &status.conditions)

@@ -19,6 +19,8 @@ pub(in crate::providers) trait HostSource: Send + Sync {
     async fn check_hosts(&self, _: &ClusterContext) -> Vec<Problem> {
         Vec::new()
     }
+    /// Whether the machine is surely dead. To drop a node that still runs could start a
+    /// StatefulSet's pod twice.
     async fn is_lost(
         &self,
         context: &ClusterContext,
