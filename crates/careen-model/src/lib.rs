@@ -42,7 +42,7 @@ pub use record::{
 };
 pub use scheduling::{HardSpread, Misfit, Scheduler};
 pub use selector::{Labels, Selector};
-pub use state::{App, ClusterState, Kind, SelectorOnHash, Whereabouts};
+pub use state::{App, ClusterState, Kind, SelectorOnHash, SplitPods, Whereabouts};
 pub use units::{
     Limit, ParseError, Share, after, between, format_duration, parse_duration, parse_quantity,
 };

@@ -29,16 +29,17 @@ pub struct Tuning {
     /// The client's rate limit is a queue, and in a long one a surge would time out before its
     /// requests were sent.
     pub max_in_flight: usize,
-    /// Whether a pod's last decision is reused while its inputs and timers are unchanged. The
-    /// simulation runs a second planner without this, and checks that both decide the same.
-    pub skips_unchanged_pods: bool,
+    /// Whether a pod's last decision is reused while its inputs and timers are unchanged, and steady
+    /// pods are only counted. The simulation runs a second planner without these shortcuts, and
+    /// checks that both decide the same.
+    pub takes_shortcuts: bool,
 }
 
 impl Default for Tuning {
     fn default() -> Self {
         Self {
             max_in_flight: 64,
-            skips_unchanged_pods: true,
+            takes_shortcuts: true,
         }
     }
 }

@@ -36,10 +36,10 @@ spec:
     name: v1alpha1
     schema:
       openAPIV3Schema:
-        description: The state that one node is to be in. Deleting this gives the node back.
+        description: The state that one node is to be in. Deleting this uncordons the node.
         properties:
           spec:
-            description: The state that one node is to be in. Deleting this gives the node back.
+            description: The state that one node is to be in. Deleting this uncordons the node.
             properties:
               nodeName:
                 maxLength: 253
@@ -298,7 +298,7 @@ spec:
                 description: Also roll control-plane nodes, first and one at a time.
                 type: boolean
               job:
-                description: A privileged Job on each empty node, with the node's files under /host.
+                description: A privileged Job on each drained node, with the node's files under /host.
                 properties:
                   command:
                     items:
@@ -496,7 +496,7 @@ spec:
                     type: string
                 type: object
               reboot:
-                description: Reboots each empty node, after the job if there is one.
+                description: Reboots each drained node, after the job if there is one.
                 properties:
                   command:
                     description: In place of the operator's own. This is allowed only where Jobs are.
@@ -509,7 +509,7 @@ spec:
                     type: string
                 type: object
               replace:
-                description: Delete each empty node's Cluster API Machine, and wait for its successor.
+                description: Delete each drained node's Cluster API Machine, and wait for its successor.
                 type: boolean
               steer:
                 description: Taint pending nodes PreferNoSchedule, so that fewer pods move twice.
@@ -663,10 +663,10 @@ spec:
     name: v1alpha1
     schema:
       openAPIV3Schema:
-        description: "Standing orders: reboot the nodes that need it."
+        description: Reboots nodes whenever they report that they need it.
         properties:
           spec:
-            description: "Standing orders: reboot the nodes that need it."
+            description: Reboots nodes whenever they report that they need it.
             properties:
               anyDomain:
                 description: Let nodes of different failure domains be out together.

@@ -109,7 +109,8 @@ impl Model {
     fn shortfall(&self, controller: &Uid) -> i64 {
         match self.cluster.workload(controller) {
             Some(workload) => {
-                i64::from(workload.replicas) - self.attached(controller).count() as i64
+                let attached = self.cluster.split_pods_of_controller(controller).attached();
+                i64::from(workload.replicas) - attached as i64
             }
             None => 1,
         }

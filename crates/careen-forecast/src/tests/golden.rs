@@ -12,7 +12,8 @@ use super::{
     process::{Lag, Process},
     transcript::Transcript,
     world::{
-        World, command_and_reboot, expecting, owned_by, pod, roll, spread_over_zones, start, tick,
+        World, command_and_reboot, expecting, owned_by, pod, roll, sorted_pods, spread_over_zones,
+        start, tick,
     },
 };
 use crate::{model::Model, *};
@@ -273,12 +274,8 @@ fn fail(model: &mut Model, step: &Step, rng: &mut Rng) -> Outcome {
 /// Someone uncordons or deletes a node, a node goes down or comes back, or a pod stops being ready.
 fn interfere(model: &mut Model, rng: &mut Rng) {
     let nodes: Vec<_> = model.cluster.nodes().cloned().collect();
-    let pods: Vec<_> = model
-        .cluster
-        .pods()
-        .filter(|pod| pod.is_serving())
-        .cloned()
-        .collect();
+    let mut pods = sorted_pods(&model.cluster);
+    pods.retain(|pod| pod.is_serving());
     match (rng.u8(..8), rng.choice(nodes), rng.choice(pods)) {
         (0, Some(node), _) => model.put_node(node.set_by_hand(false)),
         (1, Some(node), _) => model.put_node(Node {

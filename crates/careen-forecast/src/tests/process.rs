@@ -147,7 +147,7 @@ impl Process {
     ) -> Self {
         let cluster = &model.cluster;
         let mut oracle = Planner::new(operation.clone(), policy.clone(), holder.clone(), model.now);
-        oracle.tuning.skips_unchanged_pods = false;
+        oracle.tuning.takes_shortcuts = false;
         Self {
             planner: Planner::new(operation, policy, holder.clone(), model.now),
             oracle,

@@ -244,7 +244,7 @@ fn requests_are_summed_as_the_scheduler_does() {
     ] {
         let pod: Pod = serde_json::from_value(pod("p", "n0", &json!({ "spec": spec }))).unwrap();
         assert_eq!(
-            ["cpu", "memory"].map(|name| pod.placement.requests.get(name) / 1000),
+            ["cpu", "memory"].map(|name| pod.placement.requests.get(&name.into()) / 1000),
             expected,
             "{spec}"
         );

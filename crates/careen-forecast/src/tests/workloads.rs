@@ -67,7 +67,10 @@ impl Workloads {
 
     pub(super) fn tick(&mut self, model: &mut Model) {
         let now = model.now;
-        for pod in Vec::from_iter(model.cluster.pods().filter(|pod| pod.is_live()).cloned()) {
+        for pod in super::world::sorted_pods(&model.cluster)
+            .into_iter()
+            .filter(|pod| pod.is_live())
+        {
             match pod.labels["app"].as_str() {
                 CRASHING if pod.created > start() => crash_loop(model, &pod),
                 // It adopts the pod, and then has one too many.

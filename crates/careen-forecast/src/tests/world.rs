@@ -299,3 +299,10 @@ pub(super) fn tick(model: &mut Model) {
     }
     model.events.clear();
 }
+
+/// The cluster's state keeps its pods in no order, and a seed must give the same run each time.
+pub(super) fn sorted_pods(cluster: &ClusterState) -> Vec<std::sync::Arc<Pod>> {
+    let mut pods = Vec::from_iter(cluster.pods().cloned());
+    pods.sort_by(|a, b| a.key.cmp(&b.key));
+    pods
+}

@@ -5,7 +5,7 @@ use std::time::Duration;
 use serde::Deserialize;
 
 use super::resources::{Port, Resources};
-use crate::{parse_duration, units::Quantity};
+use crate::parse_duration;
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
@@ -108,8 +108,8 @@ pub(super) fn requests_of_pod(
     }
     total.merge(&peak_while_starting, u64::max);
     // What the pod as a whole requests takes the place of its containers' sum.
-    total.0.extend(of_pod.0.clone());
+    total.merge(of_pod, |_, of_pod| of_pod);
     total.merge(overhead, u64::saturating_add);
-    total.0.insert("pods".to_owned(), Quantity(1000));
+    total.set(&"pods".into(), 1000);
     total
 }

@@ -38,6 +38,10 @@ impl Placement {
             .filter(|spread| spread.when_unsatisfiable == "DoNotSchedule")
     }
 
+    pub(crate) fn selects_every_node(&self) -> bool {
+        self.node_selector.is_empty() && self.affinity.node_affinity.required.is_none()
+    }
+
     /// Whether its node selector and required node affinity allow this node.
     pub fn selects(&self, node: &Node) -> bool {
         self.node_selector

@@ -211,6 +211,12 @@ impl Pod {
         self.surge.get().map(|record| &**record)
     }
 
+    /// Whether it serves, has never restarted, and is not being surged. Nearly all pods of a large
+    /// app are steady, so they are counted and not looked at one by one.
+    pub fn is_steady(&self) -> bool {
+        self.is_serving() && self.restarts == 0 && self.surge_record().is_none()
+    }
+
     pub fn is_detached(&self) -> bool {
         self.surge_record().is_some_and(|surge| surge.detached)
     }

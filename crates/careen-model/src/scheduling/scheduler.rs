@@ -1,6 +1,9 @@
 //! Chooses a node for a pod by the scheduler's hard rules, and roughly by its preferences.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{
+    collections::BTreeMap,
+    sync::{Arc, LazyLock},
+};
 
 use super::{
     affinity::{AntiAffinities, Domains, term_matches},
@@ -8,7 +11,7 @@ use super::{
     spread::{DomainCounts, HardSpread},
 };
 use crate::{
-    ClusterState, HashMap, Name, Node, NodeSelector, Pod, Taint,
+    ClusterState, HashMap, Name, Node, NodeSelector, Pod, Taint, Uid,
     objects::{PodTerm, Resources, ZONE_LABEL},
 };
 
@@ -17,14 +20,30 @@ use crate::{
 const SMALL_CLUSTER: usize = 100;
 const ENOUGH_NODES: usize = 8;
 
+static CPU: LazyLock<Name> = LazyLock::new(|| "cpu".into());
+static PODS: LazyLock<Name> = LazyLock::new(|| "pods".into());
+
 /// The scheduler's own view of what is placed where. [`Self::account`] keeps it current.
 #[derive(Default)]
 pub struct Scheduler {
-    /// What the pods on each node request.
-    used: HashMap<String, Resources>,
+    loads: HashMap<String, Load>,
     anti_affinities: AntiAffinities,
     /// The node at which the next search of a large cluster begins.
     next_node: String,
+}
+
+/// What the pods on one node amount to.
+struct Load {
+    requested: Resources,
+    /// The controller of each live pod.
+    controllers: Vec<Uid>,
+}
+
+impl Load {
+    const NONE: Self = Self {
+        requested: Resources::NONE,
+        controllers: Vec::new(),
+    };
 }
 
 impl Scheduler {
@@ -38,24 +57,45 @@ impl Scheduler {
 
     /// Follows the change of one pod from `old` to `new`.
     pub fn account(&mut self, old: Option<&Arc<Pod>>, new: Option<&Arc<Pod>>) {
-        let old = old.and_then(|pod| Some((pod, occupied_node(pod)?)));
-        let new = new.and_then(|pod| Some((pod, occupied_node(pod)?)));
-        if let (Some((old, old_node)), Some((new, new_node))) = (old, new)
-            && old_node == new_node
+        if let (Some(old), Some(new)) = (old, new)
+            && occupied_node(old) == occupied_node(new)
             && old.placement == new.placement
+            && controller_if_live(old) == controller_if_live(new)
         {
             return;
         }
-        if let Some((pod, node)) = old {
-            let used = self.used.entry(node.to_string()).or_default();
-            used.merge(&pod.placement.requests, u64::saturating_sub);
-            self.anti_affinities.remove(pod);
+        if let Some(pod) = old {
+            self.remove(pod);
         }
-        if let Some((pod, node)) = new {
-            let used = self.used.entry(node.to_string()).or_default();
-            used.merge(&pod.placement.requests, u64::saturating_add);
-            self.anti_affinities.insert(pod);
+        if let Some(pod) = new {
+            self.add(pod);
         }
+    }
+
+    fn add(&mut self, pod: &Arc<Pod>) {
+        let Some(node) = occupied_node(pod) else {
+            return;
+        };
+        let load = self.loads.entry(node.to_string()).or_insert(Load::NONE);
+        load.requested
+            .merge(&pod.placement.requests, u64::saturating_add);
+        load.controllers.extend(controller_if_live(pod).cloned());
+        self.anti_affinities.insert(pod);
+    }
+
+    fn remove(&mut self, pod: &Pod) {
+        let Some(load) = occupied_node(pod).and_then(|node| self.loads.get_mut(node.as_str()))
+        else {
+            return;
+        };
+        load.requested
+            .merge(&pod.placement.requests, u64::saturating_sub);
+        if let Some(controller) = controller_if_live(pod)
+            && let Some(position) = load.controllers.iter().position(|it| it == controller)
+        {
+            load.controllers.swap_remove(position);
+        }
+        self.anti_affinities.remove(pod);
     }
 
     /// The best node for the pod. If none fits, how many nodes each rule excludes.
@@ -64,63 +104,74 @@ impl Scheduler {
         cluster: &ClusterState,
         pod: &Pod,
     ) -> Result<Name, BTreeMap<Misfit, usize>> {
+        static NO_LOAD: Load = Load::NONE;
         let filter = Filter::new(cluster, pod, &self.anti_affinities);
         let is_large = cluster.nodes().len() > SMALL_CLUSTER;
         let mut misfits = BTreeMap::new();
-        let mut fitting = Vec::new();
+        let mut fitting = Vec::with_capacity(ENOUGH_NODES);
         for node in cluster.nodes_from(&std::mem::take(&mut self.next_node)) {
             if is_large && fitting.len() == ENOUGH_NODES {
                 self.next_node.clone_from(&node.name);
                 break;
             }
-            match filter.misfit(node, self.used_on(node)) {
+            let load = self.loads.get(&node.name).unwrap_or(&NO_LOAD);
+            match filter.misfit(node, &load.requested) {
                 Some(misfit) => *misfits.entry(misfit).or_default() += 1,
-                None => fitting.push(&**node),
+                None => fitting.push((&**node, load)),
             }
         }
-        self.best(cluster, pod, fitting).ok_or(misfits)
+        best(cluster, pod, fitting).ok_or(misfits)
     }
+}
 
-    /// Prefers a node without a soft taint, then one with few of the pod's siblings on it and in
-    /// its zone, and then one with spare CPU.
-    fn best(&self, cluster: &ClusterState, pod: &Pod, nodes: Vec<&Node>) -> Option<Name> {
-        let controller = pod.original_controller().into_iter();
-        let siblings = controller.flat_map(|owner| cluster.pods_of_controller(&owner.uid));
-        let live_siblings = siblings.filter(|sibling| sibling.is_live());
-        let sibling_nodes: Vec<&Name> = live_siblings.filter_map(|it| it.node.as_ref()).collect();
-
-        // Among the few nodes that are weighed in a large cluster, zones would decide little.
-        let mut siblings_by_zone = BTreeMap::<_, usize>::new();
-        if cluster.nodes().len() <= SMALL_CLUSTER {
-            for node in sibling_nodes.iter().filter_map(|name| cluster.node(name)) {
-                *siblings_by_zone
-                    .entry(node.labels.get(ZONE_LABEL))
-                    .or_default() += 1;
-            }
+/// Prefers a node without a soft taint, then one with few of the pod's siblings on it and in its
+/// zone, and then one with spare CPU.
+fn best(cluster: &ClusterState, pod: &Pod, nodes: Vec<(&Node, &Load)>) -> Option<Name> {
+    let controller = pod.original_controller().map(|owner| &owner.uid);
+    // Among the few nodes that are weighed in a large cluster, zones would decide little.
+    let mut siblings_by_zone = BTreeMap::<_, usize>::new();
+    if cluster.nodes().len() <= SMALL_CLUSTER
+        && let Some(controller) = controller
+    {
+        let siblings = cluster
+            .pods_of_controller(controller)
+            .filter(|it| it.is_live());
+        for node in siblings.filter_map(|sibling| cluster.node_of(sibling)) {
+            *siblings_by_zone
+                .entry(node.labels.get(ZONE_LABEL))
+                .or_default() += 1;
         }
-
-        let best = nodes.into_iter().min_by_key(|node| {
-            let mut soft_taints = node
-                .taints
-                .iter()
-                .filter(|it| it.effect == "PreferNoSchedule");
-            let is_avoided = soft_taints.any(|taint| !pod.placement.tolerates(taint));
-            let name = Name::from(&node.name);
-            let on_node = sibling_nodes.iter().filter(|it| ***it == name).count();
-            let in_zone = siblings_by_zone
-                .get(&node.labels.get(ZONE_LABEL))
-                .unwrap_or(&0);
-            let used = self.used_on(node);
-            let load = used.get("cpu").saturating_mul(1000) / node.allocatable.get("cpu").max(1);
-            (is_avoided, 2 * on_node + in_zone, load, used.get("pods"))
-        });
-        best.map(|node| Name::from(&node.name))
     }
+    let siblings_in_zone = |node: &Node| {
+        if siblings_by_zone.is_empty() {
+            return 0;
+        }
+        siblings_by_zone
+            .get(&node.labels.get(ZONE_LABEL))
+            .copied()
+            .unwrap_or(0)
+    };
 
-    fn used_on(&self, node: &Node) -> &Resources {
-        static NOTHING: Resources = Resources(BTreeMap::new());
-        self.used.get(&node.name).unwrap_or(&NOTHING)
+    let best = nodes.into_iter().min_by_key(|(node, load)| {
+        let mut soft_taints = node
+            .taints
+            .iter()
+            .filter(|it| it.effect == "PreferNoSchedule");
+        let is_avoided = soft_taints.any(|taint| !pod.placement.tolerates(taint));
+        let siblings = load.controllers.iter().filter(|it| Some(*it) == controller);
+        let crowding = 2 * siblings.count() + siblings_in_zone(node);
+        let cpu_share =
+            load.requested.get(&CPU).saturating_mul(1000) / node.allocatable.get(&CPU).max(1);
+        (is_avoided, crowding, cpu_share, load.requested.get(&PODS))
+    });
+    best.map(|(node, _)| Name::from(&node.name))
+}
+
+fn controller_if_live(pod: &Pod) -> Option<&Uid> {
+    if !pod.is_live() {
+        return None;
     }
+    Some(&pod.original_controller()?.uid)
 }
 
 /// The node on which the pod takes up room. A finished pod takes up none.
@@ -194,11 +245,10 @@ impl<'a> Filter<'a> {
         self.pod
             .placement
             .requests
-            .0
             .iter()
             .all(|(resource, request)| {
-                let total = used.get(resource).saturating_add(request.0);
-                request.0 == 0 || total <= node.allocatable.get(resource)
+                let total = used.get(resource).saturating_add(request);
+                request == 0 || total <= node.allocatable.get(resource)
             })
     }
 

@@ -2,7 +2,10 @@
 
 use std::sync::Arc;
 
-use crate::{ClusterState, HASH_LABEL, HashMap, Labels, Node, Pod, Workload, objects::Spread};
+use crate::{
+    ClusterState, HASH_LABEL, HashMap, Labels, Name, Node, Pod, Workload, objects::Spread,
+    state::Topology,
+};
 
 /// One `DoNotSchedule` constraint of one pod.
 #[derive(Clone, Copy)]
@@ -10,6 +13,9 @@ pub struct HardSpread<'a> {
     cluster: &'a ClusterState,
     pod: &'a Pod,
     constraint: &'a Spread,
+    topology: Option<&'a Topology>,
+    /// Whether every node takes part, so that none needs to be looked at.
+    includes_every_node: bool,
 }
 
 impl<'a> HardSpread<'a> {
@@ -19,6 +25,9 @@ impl<'a> HardSpread<'a> {
             cluster,
             pod,
             constraint,
+            topology: cluster.topology(&constraint.topology_key),
+            includes_every_node: !honours_taints(constraint)
+                && (ignores_affinity(constraint) || pod.placement.selects_every_node()),
         })
     }
 
@@ -73,28 +82,40 @@ impl<'a> HardSpread<'a> {
     /// constraint honours taints.
     fn includes(&self, node: &Node) -> bool {
         let placement = &self.pod.placement;
-        let ignores_affinity = self.constraint.node_affinity_policy == "Ignore";
-        let honours_taints = self.constraint.node_taints_policy == "Honor";
-        (ignores_affinity || placement.selects(node))
-            && (!honours_taints || (!node.cordoned && placement.tolerates_taints(node)))
+        (ignores_affinity(self.constraint) || placement.selects(node))
+            && (!honours_taints(self.constraint)
+                || (!node.cordoned && placement.tolerates_taints(node)))
     }
 
-    fn domain_of(&self, node: &'a Node) -> Option<&'a String> {
-        if !self.includes(node) {
-            return None;
-        }
-        node.labels.get(&self.constraint.topology_key)
+    fn includes_node_named(&self, name: &Name) -> bool {
+        self.includes_every_node
+            || self
+                .cluster
+                .node(name)
+                .is_some_and(|node| self.includes(node))
     }
 
-    fn domain_of_pod(&self, pod: &Pod) -> Option<&'a String> {
-        self.domain_of(self.cluster.node_of(pod)?)
+    fn domain_of_pod(&self, pod: &Pod) -> Option<&'a Name> {
+        let node = pod.node.as_ref()?;
+        let domain = self.topology?.domain_by_node.get(node)?;
+        self.includes_node_named(node).then_some(domain)
     }
 
-    fn is_eligible(&self, domain: &str) -> bool {
-        let mut nodes = self
-            .cluster
-            .nodes_with_label(&self.constraint.topology_key, domain);
-        nodes.any(|node| self.includes(node))
+    /// The domains that have a node that takes part, in no order.
+    fn eligible_domains(self) -> impl Iterator<Item = &'a Name> {
+        let domains = self
+            .topology
+            .into_iter()
+            .flat_map(|it| it.nodes_by_domain.keys());
+        domains.filter(move |domain| self.is_eligible(domain))
+    }
+
+    fn is_eligible(&self, domain: &Name) -> bool {
+        let nodes = self.topology.and_then(|it| it.nodes_by_domain.get(domain));
+        nodes
+            .into_iter()
+            .flatten()
+            .any(|node| self.includes_node_named(node))
     }
 
     pub(super) fn count_pods(self) -> DomainCounts<'a> {
@@ -103,15 +124,9 @@ impl<'a> HardSpread<'a> {
             *occupied.entry(domain).or_default() += 1;
         }
         // A spread over hosts has thousands of domains, so these searches stop as soon as they can.
-        let domains = || {
-            self.cluster
-                .node_label_values(&self.constraint.topology_key)
-        };
-        let has_empty_domain =
-            domains().any(|it| !occupied.contains_key(it) && self.is_eligible(it));
+        let has_empty_domain = self.eligible_domains().any(|it| !occupied.contains_key(it));
         let min_domains = self.constraint.min_domains;
-        let eligible = domains().filter(|domain| self.is_eligible(domain));
-        let has_too_few_domains = eligible.take(min_domains).count() < min_domains;
+        let has_too_few_domains = self.eligible_domains().take(min_domains).count() < min_domains;
 
         let least = if has_empty_domain || has_too_few_domains {
             0
@@ -144,14 +159,17 @@ impl<'a> HardSpread<'a> {
     /// Whether pods are still to be created or scheduled, so that nobody can tell where a
     /// replacement would go.
     pub fn is_unsettled(self, app: &Workload) -> bool {
-        let pods_of_app = || self.cluster.pods_of(app);
-        let attached = pods_of_app().filter(|pod| pod.is_live() && !pod.is_detached());
-        if attached.count() < app.replicas as usize {
+        if self.cluster.split_pods_of(app).attached() < app.replicas as usize {
             return true;
         }
         // Pods that the scheduler has given up on must not keep an app's last pod from being surged.
-        let is_last = pods_of_app().all(|other| other.uid == self.pod.uid || !other.is_serving());
-        let mut unscheduled = self.pods().filter(|other| other.node.is_none());
+        let is_last = self
+            .cluster
+            .pods_of(app)
+            .all(|other| other.uid == self.pod.uid || !other.is_serving());
+        let unready = self.cluster.unready_pods_in(&self.pod.key.namespace);
+        let mut unscheduled =
+            unready.filter(|other| other.node.is_none() && self.selects(&other.labels));
         unscheduled.any(|other| !(is_last && other.is_unschedulable()))
     }
 
@@ -174,11 +192,19 @@ impl<'a> HardSpread<'a> {
     }
 }
 
+fn ignores_affinity(constraint: &Spread) -> bool {
+    constraint.node_affinity_policy == "Ignore"
+}
+
+fn honours_taints(constraint: &Spread) -> bool {
+    constraint.node_taints_policy == "Honor"
+}
+
 /// How the pods of one constraint are spread now.
 pub(super) struct DomainCounts<'a> {
     spread: HardSpread<'a>,
     /// How many pods each domain has, for the domains that have any.
-    occupied: HashMap<&'a String, usize>,
+    occupied: HashMap<&'a Name, usize>,
     /// The count from which skew is measured, which Kubernetes calls the global minimum.
     least: usize,
 }
@@ -190,6 +216,7 @@ impl DomainCounts<'_> {
         let Some(domain) = node.labels.get(&spread.constraint.topology_key) else {
             return false;
         };
+        let domain = &Name::from(domain);
         match self.occupied.get(domain) {
             Some(count) => spread.has_room(*count, self.least),
             None => spread.is_eligible(domain) && spread.has_room(0, 0),

@@ -15,6 +15,23 @@ pub struct App {
     pub key: Key,
 }
 
+/// Some pods, of which the steady ones are only counted.
+pub struct SplitPods<'a> {
+    pub steady: usize,
+    pub others: Vec<&'a Arc<Pod>>,
+}
+
+impl SplitPods<'_> {
+    /// How many of them their controller counts towards its replicas.
+    pub fn attached(&self) -> usize {
+        let others = self.others.iter();
+        self.steady
+            + others
+                .filter(|pod| pod.is_live() && !pod.is_detached())
+                .count()
+    }
+}
+
 impl ClusterState {
     /// In no order.
     pub fn workloads(&self) -> impl Iterator<Item = &Arc<Workload>> {
@@ -57,6 +74,25 @@ impl ClusterState {
             .replica_sets_of(app)
             .flat_map(|set| self.pods_of_controller(&set.uid));
         self.pods_of_controller(&app.uid).chain(of_replica_sets)
+    }
+
+    /// The same pods, split by [`Pod::is_steady`].
+    pub fn split_pods_of(&self, app: &Workload) -> SplitPods<'_> {
+        let mut pods = self.split_pods_of_controller(&app.uid);
+        for set in self.replica_sets_of(app) {
+            let of_set = self.split_pods_of_controller(&set.uid);
+            pods.steady += of_set.steady;
+            pods.others.extend(of_set.others);
+        }
+        pods
+    }
+
+    pub fn split_pods_of_controller(&self, uid: &Uid) -> SplitPods<'_> {
+        let others = self.unsteady_pods_by_controller.get(uid);
+        SplitPods {
+            steady: self.pods_by_controller.get(uid).len() - others.len(),
+            others: others.iter().collect(),
+        }
     }
 
     /// In no order.

@@ -11,7 +11,7 @@ use jiff::Timestamp;
 
 use super::{
     namespace::{Namespace, NetworkPolicies, SelectedBy, SelectorOnHash},
-    nodes::Nodes,
+    nodes::{Nodes, Topology},
     pod_list::PodIndex,
     storage::Storage,
 };
@@ -29,6 +29,7 @@ pub struct ClusterState {
     pub(super) pods: HashMap<Key, Arc<Pod>>,
     pub(super) pods_by_node: PodIndex<Name>,
     pub(super) pods_by_controller: PodIndex<Uid>,
+    pub(super) unsteady_pods_by_controller: PodIndex<Uid>,
     pub(super) surged_pods: BTreeMap<Key, Arc<Pod>>,
     pub(super) unready_pods: BTreeMap<Key, Arc<Pod>>,
     /// The pods that have begun or ceased to serve, if [`Self::follow_apps`] has asked for them.
@@ -90,30 +91,9 @@ impl ClusterState {
         names.filter_map(|(_, name)| self.node(name))
     }
 
-    /// The values that nodes have for a label, in no order.
-    pub(crate) fn node_label_values(&self, key: &str) -> impl Iterator<Item = &String> + use<'_> {
-        self.nodes
-            .by_label
-            .get(key)
-            .into_iter()
-            .flat_map(HashMap::keys)
-    }
-
-    /// In no order.
-    pub(crate) fn nodes_with_label(
-        &self,
-        key: &str,
-        value: &str,
-    ) -> impl Iterator<Item = &Arc<Node>> + use<'_> {
-        let names = self
-            .nodes
-            .by_label
-            .get(key)
-            .and_then(|values| values.get(value));
-        names
-            .into_iter()
-            .flatten()
-            .filter_map(|name| self.node(name))
+    /// `None` if no node has ever had this label.
+    pub(crate) fn topology(&self, key: &str) -> Option<&Topology> {
+        self.nodes.by_label.get(key)
     }
 
     /// A number that rises with every change.

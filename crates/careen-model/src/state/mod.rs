@@ -13,6 +13,11 @@ mod storage;
 mod store;
 mod volumes;
 
+pub(crate) use self::nodes::Topology;
 pub use self::{
-    apps::App, cluster::ClusterState, leases::Whereabouts, namespace::SelectorOnHash, store::Kind,
+    apps::{App, SplitPods},
+    cluster::ClusterState,
+    leases::Whereabouts,
+    namespace::SelectorOnHash,
+    store::Kind,
 };

@@ -17,11 +17,39 @@ pub(super) struct Nodes {
     pub(super) unusual: BTreeSet<String>,
     pub(super) steered: BTreeSet<String>,
     pub(super) by_age: BTreeSet<(Timestamp, String)>,
-    /// The names of the nodes, by a label's key and then by its value.
-    pub(super) by_label: HashMap<String, HashMap<String, Vec<Name>>>,
+    /// By the label's key.
+    pub(super) by_label: HashMap<String, Topology>,
     /// Every name that a node has had, under the number of its last change.
     pub(super) changes: BTreeMap<u64, String>,
     last_changes: HashMap<String, u64>,
+}
+
+/// How one label divides the nodes. Each of its values is a domain.
+#[derive(Debug, Clone, Default)]
+pub(crate) struct Topology {
+    pub(crate) nodes_by_domain: HashMap<Name, Vec<Name>>,
+    pub(crate) domain_by_node: HashMap<Name, Name>,
+}
+
+impl Topology {
+    fn add(&mut self, node: &Name, domain: Name) {
+        self.nodes_by_domain
+            .entry(domain.clone())
+            .or_default()
+            .push(node.clone());
+        self.domain_by_node.insert(node.clone(), domain);
+    }
+
+    fn remove(&mut self, node: &Name) {
+        if let Some(domain) = self.domain_by_node.remove(node)
+            && let Some(nodes) = self.nodes_by_domain.get_mut(&domain)
+        {
+            nodes.retain(|other| other != node);
+            if nodes.is_empty() {
+                self.nodes_by_domain.remove(&domain);
+            }
+        }
+    }
 }
 
 impl Nodes {
@@ -69,19 +97,17 @@ impl Nodes {
         };
         for (key, value) in old.into_iter().flatten() {
             if !keeps(new, key, value)
-                && let Some(values) = self.by_label.get_mut(key)
-                && let Some(names) = values.get_mut(value)
+                && let Some(topology) = self.by_label.get_mut(key)
             {
-                names.retain(|other| other != name);
-                if names.is_empty() {
-                    values.remove(value);
-                }
+                topology.remove(name);
             }
         }
         for (key, value) in new.into_iter().flatten() {
             if !keeps(old, key, value) {
-                let values = self.by_label.entry(key.clone()).or_default();
-                values.entry(value.clone()).or_default().push(name.clone());
+                self.by_label
+                    .entry(key.clone())
+                    .or_default()
+                    .add(name, value.into());
             }
         }
     }

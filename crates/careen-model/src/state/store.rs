@@ -95,6 +95,13 @@ impl Kind for Pod {
             .pods_by_controller
             .update(old, new, |pod| Some(&pod.original_controller()?.uid));
 
+        cluster.unsteady_pods_by_controller.update(old, new, |pod| {
+            if pod.is_steady() {
+                return None;
+            }
+            Some(&pod.original_controller()?.uid)
+        });
+
         let is_surged = |pod: &Arc<Pod>| pod.surge_record().is_some() && pod.deletion.is_none();
         if new.is_some_and(is_surged) {
             cluster.surged_pods.insert(key.clone(), Arc::clone(&self));

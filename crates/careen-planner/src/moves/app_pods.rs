@@ -2,7 +2,7 @@
 
 use std::{cell::RefCell, sync::Arc};
 
-use careen_model::{HashMap, Pod, Uid, Workload, after};
+use careen_model::{HashMap, Pod, SplitPods, Uid, Workload, after};
 use jiff::Timestamp;
 
 use crate::{
@@ -30,9 +30,7 @@ pub(super) struct AppPods {
     /// The pods beyond the app's replicas, including those that claims will bring about. As in a
     /// rollout, terminating pods do not count.
     pub(super) extra: u32,
-    /// When the last of the attached pods became ready.
-    pub(super) last_ready: Option<Timestamp>,
-    /// The same among the pods that have restarted.
+    /// When the last of the attached pods that have restarted became ready.
     pub(super) last_ready_after_restart: Option<Timestamp>,
 }
 
@@ -65,25 +63,51 @@ fn has_been_ready_long_enough(inputs: &Inputs, app: &Workload, pod: &Pod) -> boo
         .is_some_and(|since| app.min_ready.is_zero() || inputs.is_past(after(since, app.min_ready)))
 }
 
+/// How many of the app's pods are surely available, and the pods that must be looked at.
+fn split<'a>(
+    inputs: &Inputs<'a>,
+    requests: &'a Requests,
+    app: &Workload,
+) -> (u32, Vec<&'a Arc<Pod>>) {
+    let cluster = inputs.cluster;
+    // With `minReadySeconds`, even a steady pod may not be available yet.
+    if !app.min_ready.is_zero() || !inputs.tuning.takes_shortcuts {
+        return (0, cluster.pods_of(app).collect());
+    }
+    let SplitPods {
+        mut steady,
+        mut others,
+    } = cluster.split_pods_of(app);
+    for controller in cluster
+        .replica_sets_of(app)
+        .map(|set| &set.uid)
+        .chain([&app.uid])
+    {
+        for pod in requests
+            .pods_of_controller(controller)
+            .iter()
+            .filter(|pod| pod.is_steady())
+        {
+            steady -= 1;
+            others.push(pod);
+        }
+    }
+    (steady as u32, others)
+}
+
 impl AppPods {
-    fn count(inputs: &Inputs, requests: &Requests, app: &Workload) -> Self {
-        let mut counts = Self::default();
-        let mut live = 0_u32;
-        for pod in inputs.cluster.pods_of(app) {
+    pub(super) fn count(inputs: &Inputs, requests: &Requests, app: &Workload) -> Self {
+        let (untouched, others) = split(inputs, requests, app);
+        let mut counts = Self {
+            serving: untouched,
+            serving_at_most: untouched,
+            available: untouched as usize,
+            ..Self::default()
+        };
+        let mut live = untouched;
+        for pod in others {
             live += u32::from(pod.is_live());
-            if pod.is_serving() && !pod.is_detached() {
-                counts.note_ready(pod);
-            }
-            // Nearly all pods of a large app are like this, so they are spared the other lookups.
-            let is_untouched =
-                pod.is_serving() && pod.surge_record().is_none() && !requests.has_any_about(pod);
-            if is_untouched && has_been_ready_long_enough(inputs, app, pod) {
-                counts.serving += 1;
-                counts.serving_at_most += 1;
-                counts.available += 1;
-            } else {
-                counts.add(inputs, requests, app, pod);
-            }
+            counts.add(inputs, requests, app, pod);
         }
         counts.extra = counts.extra.max(live.saturating_sub(app.replicas));
 
@@ -95,14 +119,10 @@ impl AppPods {
         counts
     }
 
-    fn note_ready(&mut self, pod: &Pod) {
-        self.last_ready = self.last_ready.max(pod.ready_since);
-        if pod.restarts > 0 {
+    fn add(&mut self, inputs: &Inputs, requests: &Requests, app: &Workload, pod: &Arc<Pod>) {
+        if pod.restarts > 0 && pod.is_serving() && !pod.is_detached() {
             self.last_ready_after_restart = self.last_ready_after_restart.max(pod.ready_since);
         }
-    }
-
-    fn add(&mut self, inputs: &Inputs, requests: &Requests, app: &Workload, pod: &Arc<Pod>) {
         let has_record = pod.surge_record().is_some();
         let is_getting_record = !has_record && requests.has_unconfirmed_write(pod);
         self.has_unconfirmed_record |= is_getting_record;

@@ -55,17 +55,16 @@ impl PodMove<'_, '_> {
     }
 
     fn add_app_deadlines(&self, next: &mut NextTime) {
-        let app = self
-            .inputs
-            .cluster
-            .app_of(self.pod)
-            .filter(|app| app.is_deployment());
-        let Some(pods) = app.and_then(|app| self.counts.last_used(app)) else {
+        let app = self.inputs.cluster.app_of(self.pod);
+        let Some(app) = app.filter(|app| app.is_deployment()) else {
+            return;
+        };
+        let Some(pods) = self.counts.last_used(app) else {
             return;
         };
         next.add(pods.next_available_at);
         if self.pod.is_detached() {
-            next.add(self.probation_end(&pods));
+            next.add(self.probation_end(app, &pods));
         }
         for record in self.records_of_others(&pods) {
             next.add(record.expires);

@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use careen_model::{HardSpread, HashMap, Pod, Uid, Workload, after};
 use jiff::Timestamp;
 
+use super::app_pods::AppPods;
 use crate::{
     Cause, Unready,
     inputs::{Inputs, NextTime},
@@ -151,9 +152,7 @@ impl DisplacedApps {
 }
 
 fn serving_pods(inputs: &Inputs, requests: &Requests, app: &Workload) -> u32 {
-    let pods = inputs.cluster.pods_of(app);
-    pods.filter(|pod| pod.is_serving() && !requests.is_leaving(pod))
-        .count() as u32
+    AppPods::count(inputs, requests, app).serving
 }
 
 /// For a pod that is not ready.

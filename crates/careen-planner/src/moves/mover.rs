@@ -202,7 +202,7 @@ impl Mover {
         if has_changed {
             self.note_change(pod);
         // What a terminating pod waits for depends on its node too, and takes no time to find.
-        } else if inputs.tuning.skips_unchanged_pods && pod.deletion.is_none() {
+        } else if inputs.tuning.takes_shortcuts && pod.deletion.is_none() {
             let last = Unchanged {
                 inputs: revisions,
                 valid_until: valid_until.get(),

@@ -5,7 +5,10 @@ use std::time::Duration;
 use careen_model::{Deletion, HardSpread, Key, Pod, SurgeRecord, Workload, after};
 use jiff::Timestamp;
 
-use super::pod_move::{PodMove, Surge};
+use super::{
+    app_pods::AppPods,
+    pod_move::{PodMove, Surge},
+};
 use crate::{Cause, Step, requests::Subject, surge_rules::is_rolling_out};
 
 /// A crash-looping replacement is ready for a moment after each restart. So one that has failed
@@ -130,15 +133,19 @@ impl<'cluster> PodMove<'_, 'cluster> {
     }
 
     pub(super) fn is_on_probation(&self, app: &Workload) -> bool {
-        let pods = self.pods_of(app);
-        self.probation_end(&pods)
+        self.probation_end(app, &self.pods_of(app))
             .is_some_and(|end| !self.inputs.is_past(end))
     }
 
-    pub(super) fn probation_end(&self, pods: &super::app_pods::AppPods) -> Option<Timestamp> {
+    pub(super) fn probation_end(&self, app: &Workload, pods: &AppPods) -> Option<Timestamp> {
         let has_failed_before = self.remembered().is_some_and(|it| it.was_brought_back);
         let since = if has_failed_before {
-            pods.last_ready
+            let attached = self
+                .inputs
+                .cluster
+                .pods_of(app)
+                .filter(|pod| pod.is_serving() && !pod.is_detached());
+            attached.filter_map(|pod| pod.ready_since).max()
         } else {
             pods.last_ready_after_restart
         };

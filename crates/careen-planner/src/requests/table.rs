@@ -1,6 +1,6 @@
 //! The last request about each subject, and what the requests say about nodes and pods.
 
-use std::fmt;
+use std::{fmt, sync::Arc};
 
 use careen_model::{ClusterState, HashMap, Name, Pod, Uid};
 use jiff::Timestamp;
@@ -16,10 +16,21 @@ pub(crate) struct Requests {
     named: HashMap<Topic, HashMap<String, Request>>,
     /// A pass looks up every sibling of a moving pod, so one lookup finds all about a pod.
     of_pods: HashMap<Uid, PodRequests>,
+    /// The pods in `of_pods` as they are in this pass, by their controller.
+    pods_by_controller: HashMap<Uid, Vec<Arc<Pod>>>,
     in_flight_to_nodes: usize,
     in_flight_to_pods: usize,
     /// How often the requests about each namespace's pods have changed.
     revisions: HashMap<Name, u64>,
+}
+
+fn add_by_controller(index: &mut HashMap<Uid, Vec<Arc<Pod>>>, pod: &Arc<Pod>) {
+    if let Some(controller) = pod.original_controller() {
+        index
+            .entry(controller.uid.clone())
+            .or_default()
+            .push(Arc::clone(pod));
+    }
 }
 
 type PodRequests = [Option<Box<Request>>; PodTopic::COUNT];
@@ -89,8 +100,9 @@ impl Requests {
         self.revisions.get(namespace).copied().unwrap_or(0)
     }
 
-    pub(crate) fn has_any_about(&self, pod: &Pod) -> bool {
-        self.of_pods.contains_key(&pod.uid)
+    /// The pods of this controller that there is a request about, in no order.
+    pub(crate) fn pods_of_controller(&self, uid: &Uid) -> &[Arc<Pod>] {
+        self.pods_by_controller.get(uid).map_or(&[], Vec::as_slice)
     }
 
     pub(crate) fn has_unconfirmed_write(&self, pod: &Pod) -> bool {
@@ -215,6 +227,7 @@ impl Requests {
                 write.is_in_flight() || !write.has_succeeded() || !is_cached()
             });
         }
+        self.pods_by_controller.clear();
         self.of_pods.retain(|_, requests| {
             let pod = requests
                 .iter()
@@ -228,6 +241,7 @@ impl Requests {
             if let Some(write) = &mut requests[PodTopic::Write as usize] {
                 write.note_cached_version(&pod.version);
             }
+            add_by_controller(&mut self.pods_by_controller, pod);
             true
         });
     }
@@ -247,6 +261,11 @@ impl Requests {
             }
             Subject::OfPod(topic, uid) => {
                 self.in_flight_to_pods += in_flight;
+                if !self.of_pods.contains_key(uid)
+                    && let Some(pod) = request.step.pod()
+                {
+                    add_by_controller(&mut self.pods_by_controller, pod);
+                }
                 let requests = self.of_pods.entry(uid.clone()).or_default();
                 requests[topic as usize] = Some(Box::new(request));
             }

@@ -144,7 +144,7 @@ async fn a_plan_only_reads_and_is_the_same_from_a_cluster_and_from_files() {
     offline(r#""$0" plan --all --force --from nodes.yaml --from pods.json"#)
         .await
         .exits(0)
-        .says("no PodDisruptionBudget: budgets were not checked");
+        .says("no PodDisruptionBudget: PDBs were not checked");
     offline(r#"head -n 300 all.yaml | "$0" plan --all --from -"#)
         .await
         .exits(1)

@@ -66,7 +66,7 @@ async fn a_marked_pod_serves_again_when_its_replacement_crashes() {
 
     drain
         .says(&format!(
-            r#"step="restore pod relapse/{old}" outcome="done""#
+            r#"step="mark pod relapse/{old} ready" outcome="done""#
         ))
         .await;
     drain.says("is not ready (CrashLoopBackOff)").await;

@@ -65,7 +65,9 @@ async fn accept_connect(client: &mut BufReader<TcpStream>) -> io::Result<String>
     let mut lines = client.lines();
     let mut login = Vec::new();
     while let Some(line) = lines.next_line().await?.filter(|line| !line.is_empty()) {
-        if let Some(encoded) = line.strip_prefix("Proxy-Authorization: Basic ") {
+        if let Some((header, encoded)) = line.split_once(": Basic ")
+            && header.eq_ignore_ascii_case("proxy-authorization")
+        {
             login = BASE64_STANDARD.decode(encoded).unwrap();
         }
     }
