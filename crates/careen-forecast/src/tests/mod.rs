@@ -4,7 +4,6 @@
 mod capacity;
 mod completion;
 mod dispositions;
-mod dump;
 mod faults;
 mod golden;
 mod nodes;
