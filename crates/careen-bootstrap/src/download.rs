@@ -114,10 +114,21 @@ fn proxy_from_environment() -> Option<Proxy> {
             return None;
         }
         if let Ok(proxy) = Proxy::all(url) {
-            return Some(proxy.no_proxy(NoProxy::from_env()));
+            let exempt = std::env::var("NO_PROXY").or_else(|_| std::env::var("no_proxy"));
+            let exempt = without_wildcards(&exempt.unwrap_or_default());
+            return Some(proxy.no_proxy(NoProxy::from_string(&exempt)));
         }
     }
     None
+}
+
+/// reqwest does not know `*.example.com`, and does not apply `*` to addresses.
+fn without_wildcards(no_proxy: &str) -> String {
+    let entries = no_proxy.split(',').map(|entry| match entry.trim() {
+        "*" => "*,0.0.0.0/0,::/0",
+        other => other.trim_start_matches('*'),
+    });
+    entries.collect::<Vec<_>>().join(",")
 }
 
 /// reqwest's own message only says that the request failed, so this reports the root cause.
@@ -134,4 +145,18 @@ fn describe(error: reqwest::Error) -> io::Error {
 
 fn timed_out() -> io::Error {
     io::Error::new(io::ErrorKind::TimedOut, "it ran into a timeout")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn wildcards_in_no_proxy_are_spelled_as_reqwest_reads_them() {
+        assert_eq!(
+            without_wildcards("*.corp.example, 10.0.0.0/8"),
+            ".corp.example,10.0.0.0/8"
+        );
+        assert_eq!(without_wildcards("*"), "*,0.0.0.0/0,::/0");
+    }
 }

@@ -198,7 +198,11 @@ impl Session {
     }
 
     /// For a node that is gone or going, whose Machine may well be gone too.
-    pub(crate) async fn unshield(&self, node: &str, machine: &Key) -> careen_kube::Result<()> {
+    pub(crate) async fn allow_remediation(
+        &self,
+        node: &str,
+        machine: &Key,
+    ) -> careen_kube::Result<()> {
         self.machines
             .set_skip_remediation(node, machine, false)
             .await

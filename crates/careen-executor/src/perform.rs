@@ -97,7 +97,7 @@ impl Performer {
             Step::EndReboot { pod, .. } => reboot::end(client, pod).await.map(|()| Outcome::Done),
             Step::AllowRemediation { node, machine } => self
                 .session
-                .unshield(node, machine)
+                .allow_remediation(node, machine)
                 .await
                 .map(|()| Outcome::Done),
             Step::ListPods { node } => client

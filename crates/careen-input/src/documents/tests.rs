@@ -40,6 +40,13 @@ fn a_list_may_give_its_kind_before_or_after_its_items() {
 
 #[test]
 fn a_stream_has_the_same_errors_as_text_in_memory() {
+    // Unoptimised, the YAML parser needs more than a test thread's stack to reach the depth limit.
+    // The program's threads have this much.
+    let thread = std::thread::Builder::new().stack_size(8 << 20);
+    thread.spawn(compare_errors).unwrap().join().unwrap();
+}
+
+fn compare_errors() {
     let nested = |depth| format!("{}1{}", "[".repeat(depth), "]".repeat(depth));
     let aliases: String = (1..12)
         .map(|level| {

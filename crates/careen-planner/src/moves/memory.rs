@@ -25,7 +25,7 @@ pub(super) struct PodMemory {
     pub(super) rollout_since: Option<Timestamp>,
     pub(super) leaving_services: Option<LeavingServices>,
     /// It was marked ready again because its replacement failed.
-    pub(super) was_brought_back: bool,
+    pub(super) was_marked_ready_again: bool,
     /// Since when its PDB has allowed no disruption, and the blocker that says so.
     pub(super) pdb_hold: Option<(Timestamp, Cause)>,
     /// The user has been told that it cannot be reattached.
@@ -59,7 +59,7 @@ impl Memory {
                 gave_up: None,
                 rollout_since: None,
                 leaving_services: None,
-                was_brought_back: false,
+                was_marked_ready_again: false,
                 pdb_hold: None,
                 is_stranded: false,
             })

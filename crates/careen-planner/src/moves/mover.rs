@@ -433,7 +433,7 @@ impl Mover {
             }
             Aftercare::MarkReady => {
                 mark_ready(out, pod);
-                self.memory.of_mut(pod).was_brought_back = true;
+                self.memory.of_mut(pod).was_marked_ready_again = true;
                 self.note_change(pod);
             }
             Aftercare::Wait { until } => out.wake_at(until),

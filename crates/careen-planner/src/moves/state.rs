@@ -138,7 +138,9 @@ impl<'cluster> PodMove<'_, 'cluster> {
     }
 
     pub(super) fn probation_end(&self, app: &Workload, pods: &AppPods) -> Option<Timestamp> {
-        let has_failed_before = self.remembered().is_some_and(|it| it.was_brought_back);
+        let has_failed_before = self
+            .remembered()
+            .is_some_and(|it| it.was_marked_ready_again);
         let since = if has_failed_before {
             let attached = self
                 .inputs

@@ -154,8 +154,9 @@ impl<'a> Admission<'a> {
                 break;
             }
             // While plugins refuse, they are asked about one node at a time.
-            let has_uncordoned_node = under_way.iter().any(|node| node.record.get().is_none());
-            if has_uncordoned_node && plugins.objections().next().is_some() {
+            let has_node_yet_to_be_cordoned =
+                under_way.iter().any(|node| node.record.get().is_none());
+            if has_node_yet_to_be_cordoned && plugins.objections().next().is_some() {
                 break;
             }
             let Some(node) = self.choose(out, plugins, !under_way.is_empty()) else {
@@ -275,8 +276,12 @@ impl<'a> Admission<'a> {
                 roll: slot.roll.clone(),
             }],
             None => {
-                let found =
-                    objections::to_starting(self.view.inputs, node, self.view.spec, &self.slots);
+                let found = objections::against_starting(
+                    self.view.inputs,
+                    node,
+                    self.view.spec,
+                    &self.slots,
+                );
                 out.wake_at(found.recheck_at);
                 found.causes
             }

@@ -25,7 +25,7 @@ impl NodeDriver<'_, '_> {
     pub(super) fn provision_and_cordon(&mut self, node: &Arc<Node>) -> SlotUse {
         let view = self.view;
         let name = &node.name;
-        // It may have been rebooted by other means while it waited, or have come under maintenance.
+        // It may no longer need the action, as when it was rebooted by other means while it waited.
         if view.spec.spares(node) {
             return self.end_before_cordon(name, NodeResult::NotNeeded);
         }
@@ -75,7 +75,7 @@ impl NodeDriver<'_, '_> {
             && Admission::new(*view, view.slots.clone())
                 .limit_blocker(node)
                 .is_none()
-            && objections::to_starting(view.inputs, node, view.spec, view.slots)
+            && objections::against_starting(view.inputs, node, view.spec, view.slots)
                 .causes
                 .is_empty()
     }
@@ -169,7 +169,7 @@ impl NodeDriver<'_, '_> {
             return None;
         }
         let since = self.out.enter(&node.name, stage);
-        let causes = objections::to_the_action(self.view.inputs.cluster, node, spec);
+        let causes = objections::against_the_action(self.view.inputs.cluster, node, spec);
         if !causes.is_empty() {
             self.out.block_node(&node.name, causes);
             self.give_up(taken);
@@ -178,7 +178,7 @@ impl NodeDriver<'_, '_> {
         Some(since)
     }
 
-    /// Gives the node up if that is stuck.
+    /// Gives the node up if its drain is stuck or has timed out.
     fn move_pods_off(&mut self, taken: Taken, give_up_at: Option<Timestamp>) -> DrainState {
         let node = taken.node;
         let inputs = self.view.inputs;

@@ -21,7 +21,7 @@ pub(super) struct Objections {
 }
 
 /// Why this node may not be cordoned.
-pub(super) fn to_starting(
+pub(super) fn against_starting(
     inputs: &Inputs,
     node: &Node,
     spec: &RollSpec,
@@ -38,7 +38,7 @@ pub(super) fn to_starting(
     if spec.spares(node) {
         return Objections::default();
     }
-    let mut causes = to_the_action(cluster, node, spec);
+    let mut causes = against_the_action(cluster, node, spec);
     causes.extend(control_plane_trouble(cluster, node, slots));
     causes.extend(closing_window(inputs, node, spec));
     let mut recheck_at = NextTime::after(inputs.now);
@@ -94,7 +94,11 @@ fn closing_window(inputs: &Inputs, node: &Node, spec: &RollSpec) -> Option<Cause
 }
 
 /// Why the action must not run on this node. These also end the drain of a node that has started.
-pub(super) fn to_the_action(cluster: &ClusterState, node: &Node, spec: &RollSpec) -> Vec<Cause> {
+pub(super) fn against_the_action(
+    cluster: &ClusterState,
+    node: &Node,
+    spec: &RollSpec,
+) -> Vec<Cause> {
     let mut causes = Vec::from_iter(maintenance(node, spec));
     if spec.protects_local_volumes() {
         for claim in cluster.local_claims(node) {
