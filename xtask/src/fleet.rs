@@ -1,4 +1,4 @@
-//! One roll of 24 nodes, by careen and by the loop that people write round `kubectl drain`.
+//! One roll of a fleet, by careen and by the loop that people write round `kubectl drain`.
 
 use std::{
     collections::BTreeMap,
@@ -7,24 +7,15 @@ use std::{
     time::{Duration, Instant},
 };
 
+use crate::profile::{Group, Kind, Profile};
 use anyhow::{Result, ensure};
-use careen_sandbox::{App, Delays, NodeSpec, Referee, Sandbox, Verdict};
+use careen_sandbox::{AppVerdict, NodeSpec, Referee, Sandbox, Verdict};
 use clap::ValueEnum;
-use serde_json::json;
 
 const NAMESPACE: &str = "bench";
-const NODES: usize = 24;
+
 /// Tells the referee that it has begun, and takes three seconds.
 const ACTION: &str = r#"echo "$CAREEN_NODE" >> "$ACTIONS" && sleep 3"#;
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq, ValueEnum)]
-pub enum Profile {
-    Standard,
-    /// Pods take 10 s to start
-    Slow,
-    /// Mostly StatefulSets
-    Stateful,
-}
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, ValueEnum)]
 pub enum Tool {
@@ -46,92 +37,45 @@ impl Tool {
         }
     }
 
-    fn script(self) -> String {
+    fn script(self, at_a_time: usize) -> String {
         let flags = match self {
             Self::Kubectl => {
-                return r#"kubectl get nodes -o name | cut -d/ -f2 | xargs -P4 -I@ sh -c \
+                return format!(
+                    r#"kubectl get nodes -o name | cut -d/ -f2 | xargs -P{at_a_time} -I@ sh -c \
                     'kubectl drain @ --ignore-daemonsets --delete-emptydir-data && CAREEN_NODE=@ sh -c "$ACTION" && kubectl uncordon @'"#
-                    .into();
+                );
             }
             Self::Careen => "",
             Self::NoSurge => "--no-surge",
             Self::Steer => "--steer",
         };
-        format!(r#""$CAREEN" roll --all --yes --max-unavailable 4 --exec "$ACTION" {flags}"#)
+        format!(
+            r#""$CAREEN" roll --all --yes --max-unavailable {at_a_time} --exec "$ACTION" {flags}"#
+        )
     }
 }
 
-/// Apps of one shape. Those with a budget may lose one pod.
-struct Group {
-    prefix: &'static str,
-    count: u32,
-    replicas: u32,
-    has_budget: bool,
-    is_stateful: bool,
+fn apps_of<'a>(group: &Group, verdict: &'a Verdict) -> impl Iterator<Item = &'a AppVerdict> {
+    let own = verdict
+        .apps
+        .iter()
+        .filter(|(name, _)| name.starts_with(group.prefix));
+    own.map(|(_, app)| app)
 }
 
-impl Profile {
-    fn groups(self) -> Vec<Group> {
-        let group = |prefix, count, replicas, has_budget| Group {
-            prefix,
-            count,
-            replicas,
-            has_budget,
-            is_stateful: prefix == "db",
-        };
-        match self {
-            Self::Stateful => vec![group("web", 2, 12, true), group("db", 24, 3, true)],
-            Self::Standard | Self::Slow => vec![
-                group("web", 4, 24, true),
-                group("api", 12, 6, true),
-                group("single", 12, 1, false),
-                group("worker", 4, 12, false),
-                group("db", 4, 3, true),
-            ],
-        }
-    }
-
-    fn delays(self) -> Delays {
-        Delays {
-            pod_start: Duration::from_secs(if self == Self::Slow { 10 } else { 2 }),
-            pod_stop: Duration::from_secs(1),
-            attach: Duration::from_secs(1),
-            detach: Duration::from_millis(1500),
-        }
-    }
-}
-
-impl Group {
-    fn apps(&self) -> impl Iterator<Item = App> {
-        (1..=self.count).map(|index| {
-            let name = format!("{}-{index}", self.prefix);
-            let app = match self.is_stateful {
-                true => App::stateful_set(&name, self.replicas).with_volumes(),
-                false => App::deployment(&name, self.replicas),
-            };
-            if self.has_budget {
-                app.with_budget(json!({ "maxUnavailable": 1 }))
-            } else {
-                app
-            }
-        })
-    }
-
-    /// How many of its apps lost more than `allowed` pods at once.
-    fn fell(&self, verdict: &Verdict, allowed: u32) -> f64 {
-        let own = verdict
-            .apps
-            .iter()
-            .filter(|(name, _)| name.starts_with(self.prefix));
-        own.filter(|(_, app)| app.fewest_ready + allowed < self.replicas)
-            .count() as f64
-    }
+/// How many of the group's apps lost more than `allowed` pods at once.
+fn apps_that_fell(group: &Group, verdict: &Verdict, allowed: u32) -> f64 {
+    let apps = apps_of(group, verdict);
+    apps.filter(|app| app.fewest_ready + allowed < group.replicas)
+        .count() as f64
 }
 
 #[derive(Debug, Clone, Copy)]
 struct Figures {
     seconds: f64,
     outage: f64,
+    /// How many Deployments with the RollingUpdate strategy had no ready pod at some time.
+    deployments_down: f64,
     deployments_short: f64,
     budgets_broken: f64,
     hit: f64,
@@ -153,6 +97,7 @@ impl Figures {
         Self {
             seconds: ranked(|run| run.seconds, median),
             outage: ranked(|run| run.outage, worst),
+            deployments_down: ranked(|run| run.deployments_down, worst),
             deployments_short: ranked(|run| run.deployments_short, worst),
             budgets_broken: ranked(|run| run.budgets_broken, worst),
             hit: ranked(|run| run.hit, worst),
@@ -166,6 +111,7 @@ impl Figures {
         let Self {
             seconds,
             outage,
+            deployments_down,
             deployments_short,
             budgets_broken,
             hit,
@@ -177,7 +123,7 @@ impl Figures {
             format!("{:.2}×", peer.seconds / seconds)
         });
         format!(
-            "| {} | {seconds:.1} s | {factor} | {outage:.1} s | {deployments_short} | {budgets_broken} | {hit} | {most_cordoned} | {moves:.2} | {requests} |",
+            "| {} | {seconds:.1} s | {factor} | {outage:.1} s | {deployments_down} | {deployments_short} | {budgets_broken} | {hit} | {most_cordoned} | {moves:.2} | {requests} |",
             tool.label()
         )
     }
@@ -186,15 +132,19 @@ impl Figures {
         let surges = tool != Tool::NoSurge;
         let least_factor = match (tool, profile) {
             (Tool::NoSurge, Profile::Standard) => 1.8,
-            (Tool::Careen, Profile::Standard) => 3.0,
-            (Tool::Careen, Profile::Slow) => 2.8,
+            (Tool::Careen, Profile::Standard) => 3.3,
+            (Tool::Careen, Profile::Slow) => 3.0,
+            _ if profile.is_common() => 1.0 / 1.3,
             _ => 1.0,
         };
+        // In the other fleets some apps cannot be surged, or their replacements have no room.
+        let surges_all = surges && !profile.is_common() && profile != Profile::Full;
+        let at_a_time = profile.nodes_at_a_time();
         let most_moves = if tool == Tool::Steer { 1.2 } else { 1.4 };
         let targets = [
             (
                 peer.is_none_or(|peer| peer.seconds / self.seconds >= least_factor),
-                format!("{least_factor}× faster"),
+                format!("{least_factor:.2}× as fast"),
             ),
             (
                 peer.is_none_or(|peer| {
@@ -204,10 +154,21 @@ impl Figures {
             ),
             (self.budgets_broken == 0.0, "no budget broken".into()),
             (self.hit == 0.0, "no pod or volume hit".into()),
-            (self.most_cordoned <= 4.0, "at most 4 nodes cordoned".into()),
-            (!surges || self.outage == 0.0, "no outage".into()),
             (
-                !surges || self.deployments_short == 0.0,
+                self.most_cordoned <= at_a_time as f64,
+                format!("at most {at_a_time} nodes cordoned"),
+            ),
+            (
+                !surges || self.deployments_down == 0.0,
+                "no app down that can be surged".into(),
+            ),
+            (
+                !surges || peer.is_none_or(|peer| self.outage <= peer.outage),
+                "no more outage".into(),
+            ),
+            (!surges_all || self.outage == 0.0, "no outage".into()),
+            (
+                !surges_all || self.deployments_short == 0.0,
                 "no Deployment below its replicas".into(),
             ),
             (
@@ -244,9 +205,9 @@ pub async fn compare(
         .collect();
     let peer = summary.get(&Tool::Kubectl);
     println!(
-        "| | time | faster | outage | Deployments below replicas | budgets broken | pods or volumes hit | most cordoned | moves a pod | requests |"
+        "| | time | faster | outage | Deployments down | Deployments below replicas | PDBs broken | pods or volumes hit | most cordoned | moves a pod | requests |"
     );
-    println!("|---|---|---|---|---|---|---|---|---|---|");
+    println!("|---|---|---|---|---|---|---|---|---|---|---|");
     summary
         .iter()
         .for_each(|(tool, figures)| println!("{}", figures.row(*tool, peer)));
@@ -260,8 +221,9 @@ async fn build(profile: Profile) -> Result<Sandbox> {
     let sandbox = crate::start_sandbox(profile.delays()).await?;
     let client = sandbox.client();
     careen_sandbox::create_namespace(client, NAMESPACE).await?;
-    let nodes = (0..NODES).map(|index| {
-        NodeSpec::new(
+    let nodes = (0..profile.nodes()).map(|index| NodeSpec {
+        cpus: profile.cpus_of_a_node(),
+        ..NodeSpec::new(
             NAMESPACE,
             format!("node-{index:02}"),
             ["a", "b", "c"][index % 3],
@@ -269,12 +231,7 @@ async fn build(profile: Profile) -> Result<Sandbox> {
     });
     careen_sandbox::apply(client, nodes.map(|node| node.manifest())).await?;
     careen_sandbox::wait_until_ready(client, NAMESPACE).await?;
-    let groups = profile.groups();
-    let apps = groups
-        .iter()
-        .flat_map(Group::apps)
-        .chain([App::daemon_set("agent")]);
-    careen_sandbox::apply(client, apps.flat_map(|app| app.manifests(NAMESPACE))).await?;
+    careen_sandbox::apply(client, profile.manifests(NAMESPACE)).await?;
     careen_sandbox::wait_until_ready(client, NAMESPACE).await?;
     Ok(sandbox)
 }
@@ -338,7 +295,7 @@ async fn measure(careen: &Path, profile: Profile, tool: Tool) -> Result<Figures>
     );
     let mut command = tokio::process::Command::new("sh");
     command
-        .args(["-c", &tool.script()])
+        .args(["-c", &tool.script(profile.nodes_at_a_time())])
         .env("PATH", path)
         .env("HOME", home.path())
         .env("KUBECONFIG", sandbox.kubeconfig());
@@ -372,7 +329,7 @@ async fn measure(careen: &Path, profile: Profile, tool: Tool) -> Result<Figures>
     };
     let seconds = start.elapsed().as_secs_f64();
     ensure!(
-        status.success() && acted_on == NODES,
+        status.success() && acted_on == profile.nodes(),
         "{} failed:\n{}",
         tool.label(),
         std::fs::read_to_string(log)?
@@ -381,18 +338,23 @@ async fn measure(careen: &Path, profile: Profile, tool: Tool) -> Result<Figures>
     careen_sandbox::wait_until_ready(sandbox.client(), NAMESPACE).await?;
     let verdict = referee.finish().await?;
     let groups = profile.groups();
+    let deployments = || {
+        groups
+            .iter()
+            .filter(|group| group.kind == Kind::RollingUpdate)
+    };
+    let with_pdbs = groups.iter().filter(|group| group.has_pdb);
     Ok(Figures {
         seconds,
         outage: verdict.outage().as_secs_f64(),
-        deployments_short: groups
-            .iter()
-            .filter(|group| !group.is_stateful)
-            .map(|group| group.fell(&verdict, 0))
+        deployments_down: deployments()
+            .map(|group| apps_that_fell(group, &verdict, group.replicas - 1))
             .sum(),
-        budgets_broken: groups
-            .iter()
-            .filter(|group| group.has_budget)
-            .map(|group| group.fell(&verdict, 1))
+        deployments_short: deployments()
+            .map(|group| apps_that_fell(group, &verdict, 0))
+            .sum(),
+        budgets_broken: with_pdbs
+            .map(|group| apps_that_fell(group, &verdict, 1))
             .sum(),
         hit: hit as f64,
         most_cordoned: verdict.most_cordoned() as f64,

@@ -5,6 +5,7 @@ pub mod creation;
 pub mod fleet;
 pub mod forecast;
 pub mod idle;
+pub mod profile;
 mod random_fleet;
 pub mod real;
 pub mod scale;

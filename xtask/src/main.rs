@@ -6,8 +6,10 @@ use anyhow::{Context, Result, ensure};
 use clap::Parser;
 use xtask::{
     creation,
-    fleet::{self, Profile, Tool},
-    forecast, idle, real, scale,
+    fleet::{self, Tool},
+    forecast, idle,
+    profile::Profile,
+    real, scale,
 };
 
 #[derive(Parser)]
@@ -111,7 +113,10 @@ fn cargo() -> Command {
 
 fn simulate(seeds: u32) -> Result<Vec<String>> {
     let status = cargo()
-        .args("test --release --locked --package careen-forecast --lib promises".split(' '))
+        .args(
+            "test --release --locked --package careen-forecast --lib -- promises lookahead"
+                .split(' '),
+        )
         .env("CAREEN_SEEDS", seeds.to_string())
         .status()?;
     Ok(Vec::from_iter(

@@ -1,4 +1,4 @@
-use careen_model::{Halt, SelectionError};
+use careen_model::{Halt, InPlaceReplacement, SelectionError};
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
@@ -9,6 +9,8 @@ pub enum Error {
     Kube(#[from] careen_kube::Error),
     #[error(transparent)]
     Selection(#[from] SelectionError),
+    #[error(transparent)]
+    InPlace(#[from] InPlaceReplacement),
     #[error(transparent)]
     Halt(#[from] Halt),
     #[error("this needs rights that you do not have: {}", .0.join(", "))]

@@ -45,6 +45,7 @@ pub fn of(kind: WatchedKind) -> &'static [F] {
             F(3, "status", ATTACHMENT_STATUS),
         ],
         WatchedKind::NetworkPolicy
+        | WatchedKind::ResourceQuota
         | WatchedKind::ValidatingWebhookConfiguration
         | WatchedKind::MutatingWebhookConfiguration
         | WatchedKind::Lease => &[],
@@ -114,12 +115,16 @@ const POD_SPEC: Shape = Message(&[
     F(7, "nodeSelector", Map(&Text)),
     F(10, "nodeName", Text),
     F(18, "affinity", AFFINITY),
+    F(19, "schedulerName", Text),
     F(20, "initContainers", CONTAINERS),
     F(22, "tolerations", TOLERATIONS),
     F(24, "priorityClassName", Text),
+    F(25, "priority", Integer),
+    F(31, "preemptionPolicy", Text),
     F(32, "overhead", RESOURCES),
     F(33, "topologySpreadConstraints", List(&SPREAD)),
-    F(40, "resources", REQUESTS),
+    F(39, "resourceClaims", List(&PRESENT)),
+    F(40, "resources", REQUESTS_AND_LIMITS),
 ]);
 const VOLUME_SOURCE: Shape = Inline(&[
     F(2, "emptyDir", Message(&[F(1, "medium", Text)])),
@@ -139,7 +144,8 @@ const VOLUME_SOURCE: Shape = Inline(&[
     F(24, "portworxVolume", PRESENT),
     F(29, "ephemeral", PRESENT),
 ]);
-const REQUESTS: Shape = Message(&[F(2, "requests", RESOURCES)]);
+const REQUESTS_AND_LIMITS: Shape =
+    Message(&[F(1, "limits", RESOURCES), F(2, "requests", RESOURCES)]);
 const HOOK: Shape = Message(&[
     F(1, "exec", Message(&[F(1, "command", List(&Text))])),
     F(4, "sleep", Message(&[F(1, "seconds", Integer)])),
@@ -153,7 +159,7 @@ const CONTAINERS: Shape = List(&Message(&[
             F(4, "protocol", Text),
         ])),
     ),
-    F(8, "resources", REQUESTS),
+    F(8, "resources", REQUESTS_AND_LIMITS),
     F(12, "lifecycle", Message(&[F(2, "preStop", HOOK)])),
     F(24, "restartPolicy", Text),
 ]));
@@ -200,6 +206,7 @@ const POD_STATUS: Shape = Message(&[
     F(7, "startTime", Time),
     F(8, "containerStatuses", CONTAINER_STATUSES),
     F(10, "initContainerStatuses", CONTAINER_STATUSES),
+    F(11, "nominatedNodeName", Text),
 ]);
 const STATE: Shape = Message(&[
     F(1, "waiting", Message(&[F(1, "reason", Text)])),
@@ -236,7 +243,10 @@ const TEMPLATE: F = F(
 const STRATEGY: Shape = Message(&[F(
     2,
     "rollingUpdate",
-    Message(&[F(2, "maxSurge", IntOrString)]),
+    Message(&[
+        F(1, "maxUnavailable", IntOrString),
+        F(2, "maxSurge", IntOrString),
+    ]),
 )]);
 const DEPLOYMENT_SPEC: Shape = Message(&[
     F(1, "replicas", Integer),

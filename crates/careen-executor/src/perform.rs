@@ -109,6 +109,7 @@ impl Performer {
                 found.map(|lease| Outcome::Heartbeat(lease.map(|lease| lease.renewed)))
             }
             Step::AskAutoscaler(pod) => self.is_node_coming_for(pod).await.map(Outcome::Answer),
+            Step::FindLease(pod) => self.holds_a_lease(pod).await.map(Outcome::Answer),
             Step::IsCordoned { node } => {
                 let found = client
                     .list::<Node>(&Resource::NODES, &Selectors::named(node))
@@ -198,6 +199,16 @@ impl Performer {
             None => self.session.client.delete_pod(&id, &options).await,
         };
         result.map_or_else(|error| classify(&error), |()| Outcome::Done)
+    }
+
+    async fn holds_a_lease(&self, pod: &Pod) -> careen_kube::Result<bool> {
+        let leases = Resource::LEASES.in_namespace(&pod.key.namespace);
+        let leases: Vec<Lease> = self
+            .session
+            .client
+            .list(&leases, &Selectors::default())
+            .await?;
+        Ok(leases.iter().any(|lease| lease.is_held_by(pod)))
     }
 
     /// The cluster autoscaler and Karpenter each say so in an Event on the pod.

@@ -46,6 +46,7 @@ pub(crate) struct Abilities {
     pub(crate) volumes: bool,
     pub(crate) workloads: bool,
     pub(crate) jobs: bool,
+    pub(crate) quotas: bool,
     pub(crate) webhooks: bool,
     /// To read all that decides whether a pod may be surged.
     pub(crate) judge_surge: bool,
@@ -162,6 +163,7 @@ impl Access {
                 .has(&[("patch", Resource::PODS.subresource("status"))])
                 .await?,
             jobs: may_read(&[K::Job]).await?,
+            quotas: may_read(&[K::ResourceQuota]).await?,
             persistent_volumes: claims && may_read(&[K::PersistentVolume]).await?,
             events,
         })
@@ -177,6 +179,7 @@ impl Abilities {
             K::Node | K::Pod | K::PodDisruptionBudget | K::Lease => true,
             K::Deployment | K::ReplicaSet | K::StatefulSet => self.workloads,
             K::Job => self.jobs,
+            K::ResourceQuota => self.quotas,
             K::PersistentVolumeClaim => self.volumes || self.judge_surge || self.persistent_volumes,
             K::PersistentVolume => self.persistent_volumes,
             K::VolumeAttachment => self.volumes,

@@ -1,7 +1,7 @@
 //! `roll` and `plan`: look first, so that the user can be asked, and then run.
 
 use careen_kube::Resource;
-use careen_model::{Action, ClusterState, PodPolicy, RollSpec, Selection, Window};
+use careen_model::{Action, ClusterState, EmptyDirConsent, PodPolicy, RollSpec, Selection, Window};
 use careen_planner::{Operation, Report, some_of};
 
 use crate::{
@@ -91,6 +91,7 @@ impl Session {
         mut spec: RollSpec,
         mut policy: PodPolicy,
     ) -> Result<PreparedRoll> {
+        spec.check_action(&policy)?;
         let access = Access::open(&self.client).await?;
         access.require_eviction(&policy)?;
         let mut needed = self.rights_to_drive();
@@ -123,6 +124,7 @@ impl Session {
         }
         let abilities = access.abilities(&["list", "watch"]).await?;
         abilities.restrict(&mut policy, self);
+        self.mention_unseen_quotas(abilities, &spec);
         policy.plugins = self.plugins.ids();
 
         let mut view = View::new(&self.client);
@@ -163,6 +165,7 @@ impl Session {
             ..access.abilities(&["list"]).await?
         };
         abilities.restrict(policy, self);
+        self.mention_unseen_quotas(abilities, spec);
         policy.plugins = self.plugins.ids();
 
         let mut view = View::new(&self.client);
@@ -182,6 +185,14 @@ impl Session {
         }
         self.survey(&mut view, spec).await?;
         Ok(view.cluster)
+    }
+
+    fn mention_unseen_quotas(&self, abilities: rights::Abilities, spec: &RollSpec) {
+        if abilities.judge_surge && !abilities.quotas && !spec.ignores_forecast {
+            (self.observer)(Update::Notice(
+                "for lack of rights, careen does not foresee a full ResourceQuota",
+            ));
+        }
     }
 
     async fn survey(&self, view: &mut View, spec: &RollSpec) -> Result<()> {
@@ -226,6 +237,10 @@ impl PreparedRoll {
 
     pub fn policy(&self) -> &PodPolicy {
         &self.executor.policy
+    }
+
+    pub fn allow_emptydir_loss(&mut self, consents: impl IntoIterator<Item = EmptyDirConsent>) {
+        self.executor.policy.emptydir_ok.extend(consents);
     }
 
     pub fn follow_apps(&mut self) {

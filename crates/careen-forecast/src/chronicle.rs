@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, time::Duration};
 
 use careen_model::{
-    App, ClusterState, HashMap, Key, Misfit, Name, Pod, PodPolicy, RollSpec, Uid, between,
+    App, ClusterState, HashMap, Key, Misfits, Name, Pod, PodPolicy, RollSpec, Uid, between,
 };
 use careen_planner::{
     Cause, Disposition, NoSurge, NodeReport, NodeResult, Note, Operation, Report, Stage,
@@ -18,8 +18,6 @@ use crate::{
 
 /// A replacement that waits less than this, perhaps for the old pod to stop, has not lacked room.
 const BRIEF_WAIT: Duration = Duration::from_millis(1500);
-
-type Misfits = BTreeMap<Misfit, usize>;
 
 pub(crate) struct Chronicle<'a> {
     /// The cluster as it is today.
@@ -152,8 +150,13 @@ impl<'a> Chronicle<'a> {
             .saturating_add_signed(if is_serving { 1 } else { -1 });
         if app.serving == 0 {
             let eviction = self.evictions.get(&eviction_key(pod)).cloned().flatten();
+            let otherwise = if self.policy.in_place {
+                NoSurge::InPlace
+            } else {
+                NoSurge::GivenUp
+            };
             app.reason
-                .get_or_insert(eviction.map_or(NoSurge::GivenUp, |why| *why));
+                .get_or_insert(eviction.map_or(otherwise, |why| *why));
             app.down_since = Some(now);
         } else if let Some(since) = app.down_since.take() {
             app.downtime += between(since, now);
@@ -172,6 +175,19 @@ impl<'a> Chronicle<'a> {
     pub(crate) fn conclude(mut self, report: Report, ended: Timestamp) -> Forecast {
         for uid in Vec::from_iter(self.pending.keys().cloned()) {
             self.end_wait(&uid, Timestamp::MAX);
+        }
+        for blocker in report.nodes.iter().flat_map(|node| &node.blockers) {
+            if let Cause::NoRoom {
+                pod,
+                forecast: Some(forecast),
+                ..
+            } = &blocker.cause
+                && !forecast.nodes.is_empty()
+            {
+                self.no_room
+                    .entry(pod.clone())
+                    .or_insert_with(|| forecast.nodes.clone());
+            }
         }
         let mut nodes: Vec<_> = report
             .nodes

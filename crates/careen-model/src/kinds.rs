@@ -10,7 +10,7 @@ use serde_json::Value;
 
 use crate::{
     Attachment, BatchJob, Claim, ClusterState, Deployment, Kind, Lease, NetworkPolicy, Node, Pdb,
-    Pod, ReplicaSet, Service, StatefulSet, Volume, Webhooks,
+    Pod, ReplicaSet, ResourceQuota, Service, StatefulSet, Volume, Webhooks,
 };
 
 /// How the API server knows a kind.
@@ -168,6 +168,11 @@ watched_kinds! {
         api: ("networking.k8s.io", "v1", "networkpolicies", Namespaced),
         decoded_as: NetworkPolicy,
         if_absent: Warn("policies that select on pod-template-hash were not looked for"),
+    }
+    ResourceQuota {
+        api: ("", "v1", "resourcequotas", Namespaced),
+        decoded_as: ResourceQuota,
+        if_absent: Warn("quotas were not checked"),
     }
     ValidatingWebhookConfiguration {
         api: ("admissionregistration.k8s.io", "v1", "validatingwebhookconfigurations", Cluster),

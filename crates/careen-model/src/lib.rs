@@ -4,6 +4,7 @@
 //! This crate serves the `careen` program. Its Rust interface is not stable.
 
 mod action;
+mod empty_dir;
 mod halt;
 mod hash;
 mod interned;
@@ -21,6 +22,7 @@ mod state;
 mod units;
 
 pub use action::{Action, ActionOptions, Expect, Reboot};
+pub use empty_dir::EmptyDirConsent;
 pub use halt::Halt;
 pub use hash::{HashMap, HashSet};
 pub use interned::{Name, Shared, Uid};
@@ -30,19 +32,19 @@ pub use meta::{Key, Owner};
 pub use objects::{
     Attachment, BatchJob, Claim, Component, Container, DETACHED_LABEL, Deletion, Deployment,
     Disruption, DrainLabel, HASH_LABEL, Hold, Lease, NetworkPolicy, Node, NodeSelector, Pdb,
-    Placement, Pod, PodPhase, ReplicaSet, Service, StatefulSet, Taint, Trouble, Volume, Webhooks,
-    Workload, WorkloadKind,
+    Placement, Pod, PodPhase, ReplicaSet, ResourceQuota, Role, Service, StatefulSet, Taint,
+    Trouble, Volume, Webhooks, Workload, WorkloadKind,
 };
 pub use options::{PodOptions, RollOptions, none_if_zero, option_text};
-pub use policy::{PodPolicy, RollSpec, Selection, SelectionError, Window};
+pub use policy::{InPlaceReplacement, PodPolicy, RollSpec, Selection, SelectionError, Window};
 pub use post_drain::{HookStage, PendingPostDrain, PendingPostDrains, PostDrainId, SlotRef};
 pub use record::{
     Daemon, DoneRecord, Ending, MaintenanceRecord, Mark, NodeProfile, NodeRecord, Phase, Readiness,
     RebootReport, RollRecord, RollRef, Slot, SlotTable, Stored, SurgeRecord, Undo, Waiting,
 };
-pub use scheduling::{HardSpread, Misfit, Scheduler};
+pub use scheduling::{HardSpread, Misfit, Misfits, Scheduler, Shortfall, WhatIf, must_be_near};
 pub use selector::{Labels, Selector};
-pub use state::{App, ClusterState, Kind, SelectorOnHash, SplitPods, Whereabouts};
+pub use state::{App, ClusterState, ExceededQuota, Kind, SelectorOnHash, SplitPods, Whereabouts};
 pub use units::{
     Limit, ParseError, Share, after, between, format_duration, parse_duration, parse_quantity,
 };

@@ -9,7 +9,10 @@ use std::{
 
 use jiff::Timestamp;
 
-use crate::{Action, ClusterState, Halt, Limit, Node, Pod, RollRecord, RollRef, Selector, Stored};
+use crate::{
+    Action, ClusterState, EmptyDirConsent, Halt, Limit, Node, Pod, RollRecord, RollRef, Selector,
+    Stored,
+};
 
 /// How pods leave a node. `drain` and `roll` share it.
 #[derive(Debug, Clone)]
@@ -19,8 +22,10 @@ pub struct PodPolicy {
     /// DaemonSet pods stay. Without this they are refused, as kubectl's default is.
     pub ignore_daemon_sets: bool,
     pub delete_emptydir_data: bool,
-    /// Names of `emptyDir` volumes that may be lost.
-    pub emptydir_ok: BTreeSet<String>,
+    /// The `emptyDir` volumes that may be lost.
+    pub emptydir_ok: Vec<EmptyDirConsent>,
+    /// No pod is moved, and the action runs with the pods on the node.
+    pub in_place: bool,
     /// Pods that it does not match stay.
     pub pod_selector: Selector,
     /// Pods that are this long past their deletion time are not waited for.
@@ -83,7 +88,7 @@ pub struct RollSpec {
     pub canaries: usize,
     pub pause_between: Duration,
     pub max_failures: usize,
-    /// How long a node may take to empty, and how long the roll waits while no node can start.
+    /// How long a node may take to drain, and how long the roll waits while no node can start.
     pub node_timeout: Option<Duration>,
     pub health_timeout: Option<Duration>,
     /// For the whole run. It ends as after Ctrl-C.
@@ -110,6 +115,10 @@ pub struct RollSpec {
     /// The gate is a step of careen's own, and says by itself what it is doing.
     pub gate_reports_progress: bool,
     pub steer: bool,
+    /// A node goes last if it or one of its pods matches one of these, as does one with a database's primary.
+    pub last: Vec<Selector>,
+    /// Nodes and surges are tried even where careen's model of the scheduler finds no room.
+    pub ignores_forecast: bool,
 }
 
 impl RollSpec {
@@ -141,6 +150,15 @@ impl RollSpec {
         is_exempt || (self.action.is_only_if_reboot_required() && node.needs_reboot() != Some(true))
     }
 
+    pub fn puts_last(&self, cluster: &ClusterState, node: &Node) -> bool {
+        let matches = |selector: &Selector| {
+            let mut pods = cluster.pods_on(&node.name);
+            selector.matches(&node.labels)
+                || pods.any(|pod| pod.is_live() && selector.matches(&pod.labels))
+        };
+        cluster.has_database_primary_on(&node.name) || self.last.iter().any(matches)
+    }
+
     pub fn domain_of(&self, node: &Node) -> Option<String> {
         node.labels.get(self.topology_key.as_ref()?).cloned()
     }
@@ -156,6 +174,13 @@ impl RollSpec {
                 ""
             }
         )
+    }
+
+    pub fn check_action(&self, policy: &PodPolicy) -> Result<(), InPlaceReplacement> {
+        if policy.in_place && self.action.destroys_machines() {
+            return Err(InPlaceReplacement);
+        }
+        Ok(())
     }
 
     /// Checks that a new roll would cover some node. One that goes on may have replaced or relabelled them all.
@@ -200,6 +225,10 @@ impl RollSpec {
             .filter(|node| self.selection.matches(node) && !self.covers(node))
     }
 }
+
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[error("pods cannot stay in place on a machine that is replaced")]
+pub struct InPlaceReplacement;
 
 /// No node starts that is not expected to be done when it closes.
 #[derive(Debug, Clone, PartialEq)]

@@ -155,6 +155,13 @@ impl Share {
                 .div_ceil(100),
         }
     }
+
+    pub fn of_rounded_down(&self, total: u32) -> u32 {
+        match self {
+            Self::Count(count) => *count,
+            Self::Percent(_) => total.saturating_mul(self.of(100)) / 100,
+        }
+    }
 }
 
 /// A Kubernetes quantity, in thousandths.

@@ -1,6 +1,6 @@
 //! What is to become of one pod: kubectl's filters, and the holds that other tools set.
 
-use careen_model::{ClusterState, DrainLabel, Pod, PodPolicy, Stored, after};
+use careen_model::{ClusterState, DrainLabel, Key, Pod, PodPolicy, Stored, after};
 use jiff::Timestamp;
 use serde::Serialize;
 
@@ -27,6 +27,9 @@ pub enum Stay {
     LongDeleted,
     /// It holds nothing on the node, and its controller may have yet to read its result.
     Finished,
+    /// It is bound to the node and tolerates the cordon, so it would come straight back.
+    BoundToNode,
+    InPlace,
 }
 
 /// The disposition at the start of the node's drain.
@@ -41,8 +44,11 @@ pub fn disposition(
 
 /// Whether the pod stays on its node, as far as the pod alone can tell.
 pub fn is_left_alone(policy: &PodPolicy, pod: &Pod, now: Timestamp) -> bool {
-    let found = disposition(&ClusterState::default(), policy, pod, now);
-    matches!(found, Disposition::Stays(_))
+    match disposition(&ClusterState::default(), policy, pod, now) {
+        // That depends on its PDB.
+        Disposition::Stays(Stay::BoundToNode) => false,
+        found => matches!(found, Disposition::Stays(_)),
+    }
 }
 
 /// The first rule that applies decides.
@@ -58,11 +64,11 @@ pub(crate) fn disposition_with(
     let key = || pod.key.clone();
     let is_daemon = !pod.is_finished() && pod.daemon_set().is_some();
     let is_orphan = is_daemon && cluster.has_lost_its_daemon_set(pod);
-    let unprotected = pod
-        .empty_dirs
-        .iter()
-        .filter(|name| !policy.emptydir_ok.contains(*name));
-    let data_at_risk: Vec<String> = unprotected.cloned().collect();
+    let data_at_risk = data_at_risk(cluster, policy, pod);
+    let is_of_an_app = matches!(
+        pod.controller_kind(),
+        Some("ReplicaSet" | "StatefulSet" | "Job")
+    );
     let gets_time_to_finish =
         pod.is_working() && policy.finish_wait.is_some() && !is_finish_wait_over;
     let awaited = || match reason_to_await(cluster, policy, pod, now) {
@@ -90,22 +96,62 @@ pub(crate) fn disposition_with(
         Leaves
     } else if let Some(cause) = awaited() {
         Awaited(cause)
+    } else if pod.is_per_node() && !is_of_an_app && !is_orphan {
+        Stays(Stay::BoundToNode)
+    } else if policy.in_place {
+        match policy.heeded_hold(pod, now) {
+            Some(mark) => Refused(Cause::Held { pod: key(), mark }),
+            None => Stays(Stay::InPlace),
+        }
     } else if let Stored::Unreadable(detail) = &pod.surge {
         Refused(Cause::UnreadableRecord {
             object: format!("pod {}", pod.key),
             detail: detail.clone(),
         })
-    } else if !data_at_risk.is_empty() && !policy.delete_emptydir_data {
+    } else if !data_at_risk.is_empty() {
         Refused(Cause::EmptyDir {
             pod: key(),
+            app: app_key_of(cluster, pod),
             volumes: data_at_risk,
         })
     } else if (pod.original_controller().is_none() || is_orphan) && !policy.force {
         Refused(Cause::Unmanaged { pod: key() })
     } else if let Some(mark) = policy.heeded_hold(pod, now) {
         Refused(Cause::Held { pod: key(), mark })
+    } else if is_pinned_app_pod(cluster, pod) {
+        Stays(Stay::BoundToNode)
     } else {
         Leaves
+    }
+}
+
+/// Unlike a daemon's, such a pod stays only once its data and its PDB have had their say.
+fn is_pinned_app_pod(cluster: &ClusterState, pod: &Pod) -> bool {
+    pod.is_per_node() && pod.daemon_set().is_none() && cluster.pdbs_of(pod).is_empty()
+}
+
+/// The pod's `emptyDir` volumes that the user has not given up.
+fn data_at_risk(cluster: &ClusterState, policy: &PodPolicy, pod: &Pod) -> Vec<String> {
+    if pod.empty_dirs.is_empty() || policy.delete_emptydir_data {
+        return Vec::new();
+    }
+    let app = app_key_of(cluster, pod);
+    let mut volumes = pod.empty_dirs.clone();
+    volumes.retain(|volume| {
+        !policy
+            .emptydir_ok
+            .iter()
+            .any(|consent| consent.covers(&app, volume))
+    });
+    volumes
+}
+
+/// The name by which `--emptydir-ok` knows a pod: its Deployment's, its controller's, or its own.
+pub fn app_key_of(cluster: &ClusterState, pod: &Pod) -> Key {
+    match (cluster.app_of(pod), pod.original_controller()) {
+        (Some(app), _) => app.key.clone(),
+        (None, Some(controller)) => Key::new(&pod.key.namespace, &controller.name),
+        (None, None) => pod.key.clone(),
     }
 }
 

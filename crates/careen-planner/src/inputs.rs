@@ -19,6 +19,8 @@ pub(crate) struct Inputs<'a> {
     pub(crate) is_stopping: bool,
     /// When a request last found the API server unavailable.
     pub(crate) last_outage: Timestamp,
+    /// Whether decisions may go by the model of the scheduler. A drain sees too little of the cluster.
+    pub(crate) judges_room: bool,
     pub(crate) tuning: Tuning,
 }
 

@@ -14,6 +14,7 @@ mod drain;
 mod draining;
 mod inputs;
 mod lease_holder;
+mod lookahead;
 mod moves;
 mod outbox;
 mod planner;
@@ -24,8 +25,8 @@ mod roll;
 mod step;
 mod surge_rules;
 
-pub use blocker::{Blocker, Cause, OptionName, Remedy, Unready, some_of};
-pub use disposition::{Disposition, Stay, disposition, is_left_alone};
+pub use blocker::{Blocker, Cause, OptionName, Remedy, RoomForecast, RoomHint, Unready, some_of};
+pub use disposition::{Disposition, Stay, app_key_of, disposition, is_left_alone};
 pub use inputs::Tuning;
 pub use lease_holder::LeaseState;
 pub use planner::{Effects, Operation, Planner};

@@ -43,6 +43,7 @@ pub struct Effects {
 pub struct Planner {
     pub tuning: Tuning,
     work: Work,
+    judges_room: bool,
     policy: PodPolicy,
     holder: String,
     drainer: Drainer,
@@ -65,6 +66,7 @@ enum Work {
 impl Planner {
     /// `holder` names this process, and must never have named another.
     pub fn new(operation: Operation, policy: PodPolicy, holder: String, now: Timestamp) -> Self {
+        let judges_room = matches!(&operation, Operation::Roll(spec) if !spec.ignores_forecast);
         let work = match operation {
             Operation::Drain { nodes, timeout } => Work::Drain(Drain::new(nodes, timeout, now)),
             Operation::Roll(spec) => Work::Roll(Box::new(Roll::new(*spec, now))),
@@ -73,6 +75,7 @@ impl Planner {
         Self {
             tuning: Tuning::default(),
             work,
+            judges_room,
             policy,
             holder,
             drainer: Drainer::new(now),
@@ -95,6 +98,7 @@ impl Planner {
             now,
             is_stopping: self.is_stopping,
             last_outage: self.last_outage,
+            judges_room: self.judges_room,
             tuning: self.tuning,
         };
         self.requests.forget_what_is_over(cluster);

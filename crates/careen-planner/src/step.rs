@@ -61,6 +61,8 @@ pub enum Step {
     },
     /// Whether a node autoscaler is making room for this pod. Answered with [`Outcome::Answer`].
     AskAutoscaler(Arc<Pod>),
+    /// Whether a Lease in the pod's namespace names it as its holder. Answered with [`Outcome::Answer`].
+    FindLease(Arc<Pod>),
     Run {
         node: String,
         command: Command,
@@ -83,6 +85,7 @@ impl Step {
             | Self::Evict(pod)
             | Self::GetPod(pod)
             | Self::AskAutoscaler(pod)
+            | Self::FindLease(pod)
             | Self::IsCurrent(Cached::Pod(pod)) => Some(pod),
             _ => None,
         }
@@ -220,6 +223,7 @@ impl fmt::Display for Step {
             Self::ListPods { node } => write!(f, "list the pods of {node}"),
             Self::ReadHeartbeat { node } => write!(f, "read the Lease of node {node}"),
             Self::AskAutoscaler(pod) => write!(f, "read the Events of pod {}", pod.key),
+            Self::FindLease(pod) => write!(f, "look for a Lease held by pod {}", pod.key),
             Self::Run { node, command } => write!(f, "run {command:?} for {node}"),
             Self::IsCordoned { node } => write!(f, "read node {node}"),
             Self::CallPlugin(PluginCall { plugin, call, node }) => {

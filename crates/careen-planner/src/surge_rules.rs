@@ -27,6 +27,10 @@ pub enum NoSurge {
     Spread,
     /// It was tried, and the replacement found no room or never became ready.
     GivenUp,
+    /// The replacement waits for the Lease that this pod holds.
+    Leader,
+    /// The pod is not evicted at all, and goes down with its node.
+    InPlace,
 }
 
 impl fmt::Display for NoSurge {
@@ -48,6 +52,8 @@ impl fmt::Display for NoSurge {
             Self::RollingOut => f.write_str("it is in mid-rollout"),
             Self::Spread => f.write_str("a second pod could break its topology spread"),
             Self::GivenUp => f.write_str("a replacement cannot run beside it"),
+            Self::Leader => f.write_str("its replacement waits to become the leader"),
+            Self::InPlace => f.write_str("it stays on its node"),
         }
     }
 }

@@ -3,6 +3,7 @@
 use std::{
     env,
     path::{Path, PathBuf},
+    sync::OnceLock,
 };
 
 use anyhow::{Context, Result};
@@ -13,6 +14,8 @@ use serde_json::Value;
 use crate::flags::{ConfigFlag, PluginFlags};
 
 const LARGEST: u64 = 1 << 20;
+
+static LOADED: OnceLock<(PathBuf, Value)> = OnceLock::new();
 
 pub(crate) fn plugin_setup(flags: &PluginFlags) -> Result<PluginSetup> {
     if flags.no_plugins {
@@ -31,11 +34,26 @@ pub(crate) fn plugin_setup(flags: &PluginFlags) -> Result<PluginSetup> {
 }
 
 pub(crate) fn from_file(flag: &ConfigFlag) -> Result<PluginSetup> {
-    let Some(path) = flag.path.clone().or_else(default_path) else {
-        return Ok(PluginSetup::default());
+    match load(flag.path.clone())? {
+        Some((path, config)) => Ok(PluginSetup::from_config(&path, &config)?),
+        None => Ok(PluginSetup::default()),
+    }
+}
+
+/// The file that is named, or else the default one if that exists.
+pub(crate) fn load(named: Option<PathBuf>) -> Result<Option<(PathBuf, Value)>> {
+    let Some(path) = named.or_else(default_path) else {
+        return Ok(None);
     };
+    // A pipe, as from `--config <(…)`, can be read only once.
+    if let Some((read_before, config)) = LOADED.get()
+        && *read_before == path
+    {
+        return Ok(Some((path, config.clone())));
+    }
     let config = read(&path).with_context(|| format!("cannot read {}", path.display()))?;
-    Ok(PluginSetup::from_config(&path, &config)?)
+    LOADED.get_or_init(|| (path.clone(), config.clone()));
+    Ok(Some((path, config)))
 }
 
 /// A link that leads nowhere counts as a file, so that its gates are not silently left out.

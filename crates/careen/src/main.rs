@@ -5,6 +5,7 @@ mod config;
 mod exit;
 mod flags;
 mod output;
+mod roll_defaults;
 mod signals;
 mod timeline;
 mod ui;
@@ -14,12 +15,22 @@ use std::process::ExitCode;
 use crate::{
     exit::{Exit, UsageError},
     flags::Cli,
+    roll_defaults::ParseError,
     signals::Signals,
     ui::Ui,
 };
 
 fn main() -> ExitCode {
-    let cli = Cli::from_arguments();
+    let cli = match roll_defaults::parse(Cli::parser(), std::env::args_os().collect()) {
+        Ok(cli) => cli,
+        Err(ParseError::Usage(error)) => error.exit(),
+        Err(ParseError::Config(format, error)) => {
+            let ui = Ui::new(format, false);
+            ui.error(&format!("{error:#}"));
+            ui.flush_progress();
+            return ExitCode::from(Exit::Error as u8);
+        }
+    };
     let is_service = matches!(cli.command, flags::Command::Operator(_));
     let ui = Ui::new(cli.output.format, is_service);
     ui::install_logging(&ui, cli.output.verbosity);

@@ -37,6 +37,8 @@ pub(super) fn roll_spec(
         include_control_plane: true,
         has_gate: true,
         gate_reports_progress: true,
+        // The change as a whole was forecast before it was accepted, with the nodes that it adds.
+        ignores_forecast: true,
         ..spec
             .rollout
             .roll_options()

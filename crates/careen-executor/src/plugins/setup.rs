@@ -27,6 +27,9 @@ struct ConfigFile {
     hook_timeout: Option<TimeLimit>,
     sources: Option<Vec<Entry>>,
     plugins: Option<BTreeMap<String, Value>>,
+    /// The program reads this section along with its flags.
+    #[serde(rename = "roll")]
+    _roll: Option<Value>,
 }
 
 #[derive(Deserialize)]

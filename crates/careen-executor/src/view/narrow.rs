@@ -85,7 +85,11 @@ impl Narrowing {
             K::NetworkPolicy
             | K::ValidatingWebhookConfiguration
             | K::MutatingWebhookConfiguration => Extent::Cluster,
-            K::Node | K::PersistentVolumeClaim | K::PersistentVolume | K::Lease => Extent::Nowhere,
+            K::Node
+            | K::PersistentVolumeClaim
+            | K::PersistentVolume
+            | K::ResourceQuota
+            | K::Lease => Extent::Nowhere,
         }
     }
 }

@@ -57,7 +57,7 @@ impl Model {
                 return Some(Outcome::Answer(is_cordoned));
             }
             Step::ReadHeartbeat { .. } => return Some(Outcome::Heartbeat(None)),
-            Step::AskAutoscaler(_) => return Some(Outcome::Answer(false)),
+            Step::AskAutoscaler(_) | Step::FindLease(_) => return Some(Outcome::Answer(false)),
         }
         Some(Outcome::Done)
     }
@@ -95,7 +95,10 @@ impl Model {
 
     fn start_command(&mut self, node: &str, command: Command) {
         let duration = match command {
-            Command::Action => self.assumptions.action,
+            Command::Action => {
+                self.shut_down(node);
+                self.assumptions.action
+            }
             _ => Duration::ZERO,
         };
         self.set_timer(

@@ -30,11 +30,16 @@ pub(crate) struct Model {
     /// What the action does to a node.
     pub(crate) expect: Option<Expect>,
     pub(crate) ignores_pdbs: bool,
+    /// The apps' pods are still on a node when it reboots.
+    pub(crate) is_in_place: bool,
     pub(super) assumptions: Assumptions,
     pub(super) post_drains_at_start: Vec<PendingPostDrain>,
     pub(super) startups: Startups,
+    pub(super) lowest_priority: i32,
     pub(super) scheduler: Scheduler,
     pub(super) unscheduled: BTreeSet<Key>,
+    /// The pods whose replacement a ResourceQuota has refused so far.
+    pub(super) over_quota: Vec<Arc<Pod>>,
     /// Something has changed that may let an unscheduled pod fit.
     pub(super) should_schedule: bool,
     /// The pods that will never be ready. Neither will their replacements.
@@ -72,12 +77,19 @@ impl Model {
         let mut model = Self {
             post_drains_at_start: cluster.pending_post_drains().to_vec(),
             startups: Startups::of(&cluster),
-            scheduler: Scheduler::of(&cluster),
+            lowest_priority: cluster
+                .pods()
+                .map(|pod| pod.placement.priority)
+                .min()
+                .unwrap_or(0),
+            scheduler: Scheduler::default(),
             cluster,
             now,
             events: Vec::new(),
             expect: None,
             ignores_pdbs: false,
+            is_in_place: false,
+            over_quota: Vec::new(),
             assumptions,
             timers: BTreeMap::new(),
             counter: 0,
@@ -127,6 +139,25 @@ impl Model {
         }
         self.schedule();
         ended
+    }
+
+    /// With `--in-place`, a reboot takes the node's apps down until their pods have started again.
+    pub(super) fn shut_down(&mut self, node: &str) {
+        if !self.is_in_place || self.expect != Some(Expect::Reboot) {
+            return;
+        }
+        let serving = self
+            .cluster
+            .pods_on(node)
+            .filter(|pod| pod.is_serving() && pod.daemon().is_none());
+        for pod in Vec::from_iter(serving.cloned()) {
+            let outage = self.assumptions.action + self.startups.of_pod(&pod);
+            let pod = self.put_pod(Pod {
+                ready_since: None,
+                ..Pod::clone(&pod)
+            });
+            self.set_timer(after(self.now, outage), Timer::Ready(pod));
+        }
     }
 
     /// It does nothing if the node has rebooted since `before`.

@@ -3,8 +3,8 @@
 use std::{cmp::Reverse, sync::Arc, time::Duration};
 
 use careen_model::{
-    Attachment, BatchJob, Deletion, Key, Kind, Misfit, Name, Pdb, Pod, PodPhase, Trouble, Uid,
-    after,
+    Attachment, BatchJob, Deletion, Key, Kind, Misfit, Name, Pdb, Pod, PodPhase, Scheduler,
+    Trouble, Uid, WhatIf, after,
 };
 use careen_planner::Outcome;
 
@@ -124,6 +124,14 @@ impl Model {
         {
             return;
         }
+        let detached = self.cluster.surged_pods().filter(|pod| pod.is_detached());
+        if self
+            .cluster
+            .exceeded_quota(original, detached.map(Arc::as_ref))
+            .is_some()
+        {
+            return self.over_quota.push(Arc::clone(original));
+        }
         let uid = Uid::from(self.next_id());
         let name = if is_stateful(original) {
             original.key.name.clone()
@@ -167,7 +175,13 @@ impl Model {
             match self.scheduler.choose(&self.cluster, &pod) {
                 Ok(node) => self.start(&pod, node),
                 // It starts on a node with no name, somewhere out of sight.
-                Err(_) if !self.assumptions.judges_room => self.start(&pod, Name::default()),
+                Err(_)
+                    if !self.assumptions.judges_room
+                        || pod.placement.has_unknown_rules
+                        || self.may_preempt(&pod) =>
+                {
+                    self.start(&pod, Name::default())
+                }
                 Err(misfits) => {
                     let trouble = Some(Trouble::Unschedulable(Misfit::describe(&misfits)));
                     if pod.trouble != trouble {
@@ -182,6 +196,13 @@ impl Model {
                 }
             }
         }
+    }
+
+    /// The model evicts nobody for a pod of a higher priority, and only takes it that it gets a node.
+    fn may_preempt(&self, pod: &Pod) -> bool {
+        let has_victims =
+            !pod.placement.never_preempts && pod.placement.priority > self.lowest_priority;
+        has_victims && Scheduler::first_fit(&self.cluster, &WhatIf::hopeful(), pod).is_ok()
     }
 
     fn start(&mut self, pod: &Pod, node: Name) {
@@ -295,10 +316,12 @@ impl Model {
             return;
         };
         Arc::clone(&pod).store(&mut self.cluster, false);
-        self.scheduler.account(Some(&pod), None);
         self.free_resources_of(&pod);
         if is_stateful(&pod) {
             self.replace(&pod);
+        }
+        for original in std::mem::take(&mut self.over_quota) {
+            self.replace(&original);
         }
     }
 
@@ -334,13 +357,13 @@ impl Model {
         }
     }
 
-    /// Stores a pod, and keeps the scheduler and the PDBs in step with it.
+    /// Stores a pod, and keeps the PDBs in step with it.
     pub(crate) fn put_pod(&mut self, mut pod: Pod) -> Arc<Pod> {
         let old = self.cluster.current(&pod).cloned();
         pod.version = self.next_id();
         let pod = Arc::new(pod);
         Arc::clone(&pod).store(&mut self.cluster, true);
-        self.scheduler.account(old.as_ref(), Some(&pod));
+
         if old.is_some_and(|old| old.is_serving()) != pod.is_serving() {
             self.events
                 .push(Event::Serving(Arc::clone(&pod), pod.is_serving()));

@@ -18,7 +18,8 @@ static KEPT: LazyLock<Value> = LazyLock::new(|| {
     let annotations = whole(
         "careen.dev/surge careen.dev/detached careen.dev/reboot-required karpenter.sh/do-not-disrupt kubernetes.io/config.mirror
          cluster-autoscaler.kubernetes.io/safe-to-evict deployment.kubernetes.io/revision careen.dev/maintenance
-        batch.kubernetes.io/job-index-failure-count volume.kubernetes.io/selected-node",
+        batch.kubernetes.io/job-index-failure-count volume.kubernetes.io/selected-node
+        cluster-autoscaler.kubernetes.io/safe-to-evict-local-volumes",
     );
     let metadata = whole(
         "name namespace uid generation creationTimestamp deletionTimestamp deletionGracePeriodSeconds labels finalizers ownerReferences",
@@ -37,13 +38,14 @@ static KEPT: LazyLock<Value> = LazyLock::new(|| {
         sources.split(' ').map(|name| (name, json!({}))).collect(),
     );
     let pod = whole(
-        "nodeName nodeSelector affinity tolerations topologySpreadConstraints overhead priorityClassName terminationGracePeriodSeconds restartPolicy",
+        "nodeName nodeSelector affinity tolerations topologySpreadConstraints overhead priorityClassName terminationGracePeriodSeconds restartPolicy
+        priority preemptionPolicy schedulerName",
     );
     let pod_parts = json!({
         "containers": containers,
         "initContainers": containers,
         "volumes": volumes,
-        "resources": whole("requests"),
+        "resources": whole("requests limits"), "resourceClaims": whole("name"),
     });
     let pod = with(pod, pod_parts);
 

@@ -14,7 +14,7 @@ pub(super) const HEADER: (&str, &str) = ("careen.dev/v1alpha1", "Snapshot");
 pub(super) const FORMAT_VERSION: u64 = 1;
 
 /// No plan reads these, but a sandbox's controllers and admission need them.
-const FOR_REHEARSALS: [ApiResource; 4] = [
+const FOR_REHEARSALS: [ApiResource; 3] = [
     ApiResource {
         group: "apps",
         version: "v1",
@@ -28,13 +28,6 @@ const FOR_REHEARSALS: [ApiResource; 4] = [
         kind: "PriorityClass",
         plural: "priorityclasses",
         scope: Scope::Cluster,
-    },
-    ApiResource {
-        group: "",
-        version: "v1",
-        kind: "ResourceQuota",
-        plural: "resourcequotas",
-        scope: Scope::Namespaced,
     },
     ApiResource {
         group: "",

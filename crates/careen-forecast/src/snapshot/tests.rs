@@ -216,7 +216,7 @@ fn a_written_snapshot_is_read_back_with_no_gap() {
 
     let mut snapshot = Snapshot::keeping_objects();
     let gaps = snapshot.unchecked();
-    assert_eq!(gaps.len(), 11);
+    assert_eq!(gaps.len(), 12);
     assert_eq!(
         gaps[10].kinds,
         "ValidatingWebhookConfiguration or MutatingWebhookConfiguration"

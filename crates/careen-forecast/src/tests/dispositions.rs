@@ -41,7 +41,7 @@ fn each_pod_gets_its_fate_with_and_without_the_flags() {
     let completes = |extra: Value| merged(extra, &json!({ "spec": { "restartPolicy": "Never" } }));
     let kept_by_a_finalizer = json!({ "metadata": { "deletionTimestamp": "2026-01-01T11:59:50Z", "deletionGracePeriodSeconds": 0 } });
     let plain = PodPolicy {
-        emptydir_ok: ["tmp".to_owned()].into(),
+        emptydir_ok: vec!["tmp".parse().unwrap()],
         ..PodPolicy::default()
     };
     let flagged = PodPolicy {

@@ -20,8 +20,21 @@ use super::{
 };
 use crate::{model::Model, *};
 
+/// `CAREEN_SEEDS` is shared among the six simulations.
+pub(super) fn seeds() -> Config {
+    let cases =
+        std::env::var("CAREEN_SEEDS").map_or(96, |seeds| seeds.parse::<u32>().unwrap().div_ceil(6));
+    Config {
+        cases,
+        rng_seed: RngSeed::Fixed(1),
+        failure_persistence: None,
+        max_shrink_iters: 0,
+        ..Config::default()
+    }
+}
+
 proptest::proptest! {
-    #![proptest_config(Config { cases: std::env::var("CAREEN_SEEDS").map_or(96, |seeds| seeds.parse::<u32>().unwrap() / 5), rng_seed: RngSeed::Fixed(1), failure_persistence: None, max_shrink_iters: 0, ..Config::default() })]
+    #![proptest_config(seeds())]
 
     #[test]
     fn a_roll_keeps_its_promises_and_finishes(seed: u64) {

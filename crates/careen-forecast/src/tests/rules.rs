@@ -73,7 +73,15 @@ fn nodes_are_admitted_in_this_order() {
             roll("r", "1"),
             "n0 | n1 | n2",
         ),
-        (blocked, roll("r", "2"), "n1 | n2 | n0"),
+        (blocked.clone(), roll("r", "2"), "n1 | n2"),
+        (
+            blocked,
+            RollSpec {
+                ignores_forecast: true,
+                ..roll("r", "2")
+            },
+            "n1 | n2 | n0",
+        ),
         (masters(), roll("r", "4"), "n0 n1"),
         (
             masters(),
@@ -667,7 +675,7 @@ fn probes_of_shut_budgets_leave_room_for_an_eviction_that_may_go() {
                 .with_pdb(&name, json!({ "maxUnavailable": 0 }))
         });
     let World { cluster } = world
-        .with_stateful_set("free", &[0])
+        .with_stateful_set("free", &[0, 1])
         .with_node(0, |node| node.cordoned = true);
     let mut planner = Planner::new(drain(600), PodPolicy::default(), "me".into(), start());
     let first = planner.reconcile(&cluster, start()).steps;

@@ -147,8 +147,15 @@ pub(super) fn assert_no_worse(surged: &ClusterState, plain: &ClusterState) {
             app.key
         );
     }
+    // A zone whose only node stays cordoned loses its pods to any drain.
+    let has_pending_pods = surged.unready_pods().any(|pod| pod.is_unschedulable());
+    let most_skew = if has_pending_pods {
+        skew(plain, SPREAD).max(1)
+    } else {
+        1
+    };
     assert!(
-        skew(surged, SPREAD) <= 1,
+        skew(surged, SPREAD) <= most_skew,
         "the spread is broken, and its skew would be {}",
         skew(plain, SPREAD)
     );

@@ -10,7 +10,7 @@ use crate::parse_duration;
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Container {
-    pub(super) resources: Requests,
+    pub(super) resources: Requirements,
     restart_policy: String,
     ports: Vec<Port>,
     lifecycle: Lifecycle,
@@ -18,8 +18,9 @@ pub struct Container {
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
-pub(super) struct Requests {
+pub(super) struct Requirements {
     pub(super) requests: Resources,
+    pub(super) limits: Resources,
 }
 
 #[derive(Default, Deserialize)]
@@ -85,31 +86,30 @@ impl Container {
     }
 }
 
-/// A pod's requests, as the scheduler sums them.
-pub(super) fn requests_of_pod(
+/// A pod's requests or limits, whichever `pick` takes, as Kubernetes sums them.
+pub(super) fn sum_over_pod(
     containers: &[Container],
     init: &[Container],
-    of_pod: &Resources,
-    overhead: &Resources,
+    of_pod: &Requirements,
+    pick: fn(&Requirements) -> &Resources,
 ) -> Resources {
     // Init containers start in order. Each runs beside the sidecars before it, and only sidecars stay.
     let mut total = Resources::default();
     let mut peak_while_starting = Resources::default();
     for container in init {
         let mut running = total.clone();
-        running.merge(&container.resources.requests, u64::saturating_add);
+        running.merge(pick(&container.resources), u64::saturating_add);
         peak_while_starting.merge(&running, u64::max);
         if container.is_sidecar() {
             total = running;
         }
     }
     for container in containers {
-        total.merge(&container.resources.requests, u64::saturating_add);
+        total.merge(pick(&container.resources), u64::saturating_add);
     }
     total.merge(&peak_while_starting, u64::max);
-    // What the pod as a whole requests takes the place of its containers' sum.
-    total.merge(of_pod, |_, of_pod| of_pod);
-    total.merge(overhead, u64::saturating_add);
-    total.set(&"pods".into(), 1000);
+    // What the pod as a whole asks for takes the place of its containers' sum.
+    total.merge(pick(of_pod), |_, of_pod| of_pod);
+
     total
 }

@@ -6,6 +6,7 @@ use jiff::Timestamp;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
+use super::pod::Pod;
 use crate::{
     Halt, PendingPostDrains, RollRecord, SlotTable, Stored, after,
     meta::{Unread, Wire},
@@ -53,6 +54,14 @@ impl Lease {
 
     pub fn is_fresh(&self, now: Timestamp) -> bool {
         self.holder.is_some() && now < after(self.renewed, Self::DURATION)
+    }
+
+    /// For an app's own Lease. Leader election goes by the host name, which is the pod's name, and
+    /// often adds a suffix, as in `web-7f5df8d4f8-ww2pd_5e1c…`.
+    pub fn is_held_by(&self, pod: &Pod) -> bool {
+        let holder = self.holder.as_deref().unwrap_or_default();
+        let suffix = holder.strip_prefix(pod.key.name.as_str());
+        suffix.is_some_and(|suffix| !suffix.starts_with(|c: char| c.is_ascii_alphanumeric()))
     }
 
     pub fn readable_roll(&self) -> Result<&RollRecord, Halt> {

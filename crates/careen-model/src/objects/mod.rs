@@ -10,6 +10,7 @@ mod pdb;
 mod placement;
 mod pod;
 mod pod_decoding;
+mod quota;
 mod resources;
 mod storage;
 mod well_known;
@@ -23,7 +24,8 @@ pub use self::{
     node::{Node, Taint},
     pdb::Pdb,
     placement::{NodeSelector, Placement},
-    pod::{DETACHED_LABEL, Deletion, DrainLabel, HASH_LABEL, Hold, Pod, PodPhase, Trouble},
+    pod::{DETACHED_LABEL, Deletion, DrainLabel, HASH_LABEL, Hold, Pod, PodPhase, Role, Trouble},
+    quota::ResourceQuota,
     storage::{Attachment, Claim, Volume},
     well_known::Component,
     workload::{Deployment, ReplicaSet, StatefulSet, Workload, WorkloadKind},

@@ -21,6 +21,8 @@ pub struct Pdb {
     pub min_available: Option<Share>,
     pub max_unavailable: Option<Share>,
     pub always_allows_unready: bool,
+    /// Some operator has made it, and may change it when it sees a cordon or an eviction.
+    pub has_owner: bool,
     /// The controller has seen its latest spec. Until then the server refuses evictions.
     pub observed: bool,
     pub sync_failure: Option<String>,
@@ -100,6 +102,7 @@ impl From<Wire<Spec, Status>> for Pdb {
             .filter(|c| c.reason == "SyncFailed");
         Self {
             key: metadata.key(),
+            has_owner: !metadata.owner_references.is_empty(),
             version: metadata.resource_version,
             selector: spec.selector,
             min_available: spec.min_available,

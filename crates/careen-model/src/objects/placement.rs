@@ -1,16 +1,26 @@
 //! What a pod asks of a node: the scheduler's hard rules, as data.
 
+use std::sync::LazyLock;
+
 use serde::Deserialize;
 
 use super::{
-    node::{Node, Taint},
+    node::{HOSTNAME_LABEL, Node, Taint},
     resources::{Port, Resources},
 };
 use crate::{Labels, Name, Selector, selector::Requirement};
 
+static CORDON: LazyLock<Taint> = LazyLock::new(Taint::cordon);
+
 #[derive(Debug, Clone, Default, PartialEq, Eq, Hash)]
 pub struct Placement {
     pub requests: Resources,
+    /// Only quotas count these.
+    pub limits: Resources,
+    pub priority: i32,
+    pub never_preempts: bool,
+    /// It has another scheduler, or claims devices. careen then cannot tell where it fits.
+    pub has_unknown_rules: bool,
     pub host_ports: Vec<Port>,
     pub node_selector: Labels,
     pub tolerations: Vec<Toleration>,
@@ -25,6 +35,33 @@ impl Placement {
                 && (toleration.key.is_empty() || toleration.key == taint.key)
                 && (toleration.operator == "Exists" || toleration.value == taint.value)
         })
+    }
+
+    pub fn tolerates_cordon(&self) -> bool {
+        !self.tolerations.is_empty() && self.tolerates(&CORDON)
+    }
+
+    pub(crate) fn may_preempt(&self, other: &Self) -> bool {
+        !self.never_preempts && self.priority > other.priority
+    }
+
+    pub fn has_pod_affinity(&self) -> bool {
+        !self.affinity.pod_affinity.required.is_empty()
+    }
+
+    pub(crate) fn anti_affinity_terms(&self) -> &[PodTerm] {
+        &self.affinity.pod_anti_affinity.required
+    }
+
+    /// Whether its node selector or node affinity names a single node.
+    pub fn is_bound_to_one_node(&self) -> bool {
+        let affinity = self.affinity.node_affinity.required.iter();
+        let required = affinity.flat_map(NodeSelector::required_values);
+        let mut keys = self
+            .node_selector
+            .keys()
+            .chain(required.map(|(key, _)| key));
+        keys.any(|key| key == HOSTNAME_LABEL || key == "metadata.name")
     }
 
     /// The cordon's own taint may linger in a snapshot, so [`Node::cordoned`] stands for it.

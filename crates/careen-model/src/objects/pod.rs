@@ -59,7 +59,7 @@ pub struct Pod {
     pub drain_label: Option<DrainLabel>,
     /// What its `careen.dev/surge` annotation or label says.
     pub surge_choice: Option<bool>,
-    /// The names of its `emptyDir` volumes, unless they are in memory.
+    /// The names of its `emptyDir` volumes, unless they are in memory or annotated as safe to lose.
     pub empty_dirs: Vec<String>,
     /// Claims that a replacement would mount too.
     pub shared_claims: Vec<Name>,
@@ -68,6 +68,18 @@ pub struct Pod {
     /// It names a cloud or network disk without a claim.
     pub inline_disk: bool,
     pub placement: Shared<Placement>,
+    pub role: Role,
+    /// The scheduler is preempting other pods to make room for it.
+    pub is_nominated: bool,
+}
+
+/// What a pod's labels say that it is, where that matters to a roll.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub enum Role {
+    #[default]
+    Other,
+    DatabasePrimary,
+    NodeAutoscaler,
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Deserialize)]
@@ -162,6 +174,17 @@ impl Pod {
         self.daemon_set()
             .map(Daemon::DaemonSet)
             .or_else(|| self.mirror.then(|| Daemon::StaticPod(self.key.clone())))
+    }
+
+    /// Whether a controller other than a DaemonSet runs it for this one node. Its replacement would
+    /// come straight back, whatever the cordon says.
+    pub fn is_per_node(&self) -> bool {
+        let Some(controller) = self.controller() else {
+            return false;
+        };
+        // By default Datadog's controller sets `nodeName` itself, which leaves no other sign.
+        controller.kind == "ExtendedDaemonSetReplicaSet"
+            || (self.placement.is_bound_to_one_node() && self.placement.tolerates_cordon())
     }
 
     pub fn is_finished(&self) -> bool {

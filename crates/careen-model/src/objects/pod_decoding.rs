@@ -6,10 +6,11 @@ use jiff::Timestamp;
 use serde::{Deserialize, Deserializer, de::IgnoredAny};
 
 use super::{
-    container::{Container, Requests, requests_of_pod},
+    container::{Container, Requirements, sum_over_pod},
     placement::{Affinity, Placement, Spread, Toleration},
-    pod::{Deletion, DrainLabel, Hold, MARKED_UNREADY, Pod, PodPhase, SURGE_RECORD, Trouble},
+    pod::{Deletion, DrainLabel, Hold, MARKED_UNREADY, Pod, PodPhase, Role, SURGE_RECORD, Trouble},
     resources::Resources,
+    well_known,
 };
 use crate::{
     Labels, Name, Stored, after, between,
@@ -19,9 +20,16 @@ use crate::{
 
 const INDEX_FAILURES: &str = "batch.kubernetes.io/job-index-failure-count";
 
+const SAFE_TO_EVICT: &str = "cluster-autoscaler.kubernetes.io/safe-to-evict";
+const SAFE_VOLUMES: &str = "cluster-autoscaler.kubernetes.io/safe-to-evict-local-volumes";
+
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 struct Spec {
+    scheduler_name: String,
+    resource_claims: Vec<IgnoredAny>,
+    priority: i32,
+    preemption_policy: String,
     node_name: String,
     priority_class_name: String,
     termination_grace_period_seconds: Option<i64>,
@@ -29,7 +37,7 @@ struct Spec {
     containers: Vec<Container>,
     init_containers: Vec<Container>,
     restart_policy: String,
-    resources: Requests,
+    resources: Requirements,
     overhead: Resources,
     node_selector: Labels,
     tolerations: Vec<Toleration>,
@@ -76,6 +84,7 @@ struct ClaimSource {
 #[serde(default, rename_all = "camelCase")]
 struct Status {
     phase: PodPhase,
+    nominated_node_name: String,
     start_time: Option<Timestamp>,
     conditions: Vec<Condition>,
     init_container_statuses: Vec<ContainerStatus>,
@@ -141,7 +150,7 @@ impl Status {
                         .map(|duration| self.start_time.map(|start| after(start, duration))),
                 });
         if annotations
-            .get("cluster-autoscaler.kubernetes.io/safe-to-evict")
+            .get(SAFE_TO_EVICT)
             .is_some_and(|value| value == "false")
         {
             return Some(Hold {
@@ -188,19 +197,57 @@ impl Spec {
     fn into_placement(self) -> Placement {
         let sidecars = self.init_containers.iter().filter(|it| it.is_sidecar());
         let running = self.containers.iter().chain(sidecars);
-        Placement {
-            host_ports: running.flat_map(Container::host_ports).collect(),
-            requests: requests_of_pod(
+        let sum = |pick| {
+            sum_over_pod(
                 &self.containers,
                 &self.init_containers,
-                &self.resources.requests,
-                &self.overhead,
-            ),
+                &self.resources,
+                pick,
+            )
+        };
+        let mut requests = sum(|it| &it.requests);
+        requests.merge(&self.overhead, u64::saturating_add);
+        requests.set(&"pods".into(), 1000);
+        // careen does not know the labels of namespaces, so it would miss pods that such a term wants.
+        let mut terms = self.affinity.pod_affinity.required.iter();
+        let selects_namespaces = terms.any(|term| term.namespace_selector.is_some());
+        let has_other_scheduler = !matches!(self.scheduler_name.as_str(), "" | "default-scheduler");
+        Placement {
+            host_ports: running.flat_map(Container::host_ports).collect(),
+            requests,
+            limits: sum(|it| &it.limits),
+            priority: self.priority,
+            never_preempts: self.preemption_policy == "Never",
+            has_unknown_rules: has_other_scheduler
+                || selects_namespaces
+                || !self.resource_claims.is_empty(),
             node_selector: self.node_selector,
             tolerations: self.tolerations,
             affinity: self.affinity,
             spread: self.topology_spread_constraints,
         }
+    }
+}
+
+/// Whether the pod tells cluster-autoscaler that this volume's data may go.
+fn is_safe_to_lose(annotations: &Labels, volume: &str) -> bool {
+    let mut listed = annotations
+        .get(SAFE_VOLUMES)
+        .into_iter()
+        .flat_map(|names| names.split(','));
+    annotations
+        .get(SAFE_TO_EVICT)
+        .is_some_and(|value| value == "true")
+        || listed.any(|name| name.trim() == volume)
+}
+
+fn role(labels: &Labels) -> Role {
+    if well_known::are_of_a_primary(labels) {
+        Role::DatabasePrimary
+    } else if well_known::are_of_a_node_autoscaler(labels) {
+        Role::NodeAutoscaler
+    } else {
+        Role::Other
     }
 }
 
@@ -229,10 +276,9 @@ fn decode(
     let mut shared_claims = Vec::new();
     let mut ephemeral_claims = Vec::new();
     for volume in &spec.volumes {
-        if volume
-            .empty_dir
-            .as_ref()
-            .is_some_and(|dir| dir.medium != "Memory")
+        if let Some(dir) = &volume.empty_dir
+            && dir.medium != "Memory"
+            && !is_safe_to_lose(&metadata.annotations, &volume.name)
         {
             empty_dirs.push(volume.name.clone());
         }
@@ -284,6 +330,8 @@ fn decode(
         ),
         hold: status.hold(&metadata.annotations),
         drain_label: drain_label(&metadata.labels),
+        role: role(&metadata.labels),
+        is_nominated: !status.nominated_node_name.is_empty(),
         empty_dirs,
         shared_claims,
         ephemeral_claims,

@@ -47,9 +47,10 @@ const REMOVAL_TAINTS: [&str; 7] = [
 /// On a node that a NodeMaintenance of Medik8s or KubeVirt holds.
 const MAINTENANCE_TAINTS: [&str; 2] = ["medik8s.io/drain", "kubevirt.io/drain"];
 
+const OWN_POOL_LABEL: &str = "careen.dev/pool";
 /// Only those that stay the same when a pool gets a new image or version.
 const POOL_LABELS: [&str; 21] = [
-    "careen.dev/pool",
+    OWN_POOL_LABEL,
     "eks.amazonaws.com/nodegroup",
     "alpha.eksctl.io/nodegroup-name",
     "karpenter.sh/nodepool",
@@ -177,10 +178,47 @@ impl Node {
             .collect()
     }
 
+    /// Whether it is in a cloud's node pool or a Cluster API group. An autoscaler for such nodes may
+    /// run outside the cluster, where careen cannot see it.
+    pub fn is_in_a_scalable_pool(&self) -> bool {
+        let mut cloud_pools = POOL_LABELS.into_iter().filter(|key| *key != OWN_POOL_LABEL);
+        self.machine.is_some() || cloud_pools.any(|key| self.labels.contains_key(key))
+    }
+
     /// Its operating system, if that is known to have no shell.
     pub fn system_without_a_shell(&self) -> Option<&'static str> {
         SYSTEMS_WITHOUT_A_SHELL
             .into_iter()
             .find(|system| self.os_image.starts_with(system))
     }
+}
+
+/// The labels that database operators put on the primary's pod.
+const PRIMARY_LABELS: [(&str, &str); 11] = [
+    // Zalando's Postgres operator.
+    ("spilo-role", "master"),
+    ("spilo-role", "primary"),
+    ("cnpg.io/instanceRole", "primary"),
+    // Crunchy Data's and Percona's Postgres operators.
+    ("postgres-operator.crunchydata.com/role", "master"),
+    ("postgres-operator.crunchydata.com/role", "primary"),
+    // Patroni's default, which StackGres and others keep, and Redis operators.
+    ("role", "master"),
+    ("role", "primary"),
+    ("mysql.oracle.com/cluster-role", "PRIMARY"),
+    ("moco.cybozu.com/role", "primary"),
+    ("kubedb.com/role", "primary"),
+    ("kubeblocks.io/role", "primary"),
+];
+
+pub(super) fn are_of_a_primary(labels: &Labels) -> bool {
+    let mut known = PRIMARY_LABELS.iter();
+    known.any(|(key, value)| labels.get(*key).is_some_and(|found| found == value))
+}
+
+/// Charts name cluster-autoscaler after the cloud, as in `aws-cluster-autoscaler`.
+pub(super) fn are_of_a_node_autoscaler(labels: &Labels) -> bool {
+    let keys = ["app.kubernetes.io/name", "app", "k8s-app"].into_iter();
+    let mut names = keys.filter_map(|key| labels.get(key));
+    names.any(|name| name.ends_with("cluster-autoscaler") || name == "karpenter")
 }

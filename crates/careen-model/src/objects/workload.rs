@@ -23,6 +23,8 @@ pub struct Workload {
     /// Why it cannot create pods, such as a quota.
     pub failure: Option<String>,
     pub deleting: bool,
+    /// Something else manages it, such as an operator, or a ReplicaSet's Deployment.
+    pub has_owner: bool,
 }
 
 #[derive(Debug, Clone, PartialEq)]
@@ -30,6 +32,7 @@ pub enum WorkloadKind {
     /// With the `Recreate` strategy it has no `maxSurge`.
     Deployment {
         max_surge: Option<Share>,
+        max_unavailable: Option<Share>,
     },
     ReplicaSet {
         deployment: Option<Uid>,
@@ -54,8 +57,21 @@ impl Workload {
     /// `RollingUpdate` strategy has such a number.
     pub fn max_surge_pods(&self) -> Option<u32> {
         match &self.kind {
-            WorkloadKind::Deployment { max_surge } => Some(max_surge.as_ref()?.of(self.replicas)),
+            WorkloadKind::Deployment { max_surge, .. } => {
+                Some(max_surge.as_ref()?.of(self.replicas))
+            }
             _ => None,
+        }
+    }
+
+    /// How many pods a Deployment's rolling update may take down before their replacements are ready.
+    pub fn max_unavailable_pods(&self) -> u32 {
+        match &self.kind {
+            WorkloadKind::Deployment {
+                max_unavailable: Some(share),
+                ..
+            } => share.of_rounded_down(self.replicas),
+            _ => 0,
         }
     }
 
@@ -76,6 +92,7 @@ impl Workload {
             surge_choice: metadata.surge_choice(),
             failure: failure.map(|condition| condition.message.clone()),
             deleting: metadata.deletion_timestamp.is_some(),
+            has_owner: !metadata.owner_references.is_empty(),
         })
     }
 }
@@ -96,13 +113,22 @@ pub struct StatefulSet(pub Arc<Workload>);
 
 impl From<Wire<Spec, Status>> for Deployment {
     fn from(mut wire: Wire<Spec, Status>) -> Self {
-        let max_surge = match wire.spec.strategy.take() {
-            Some(strategy) => strategy.rolling_update.and_then(|update| update.max_surge),
+        let RollingUpdate {
+            max_surge,
+            max_unavailable,
+        } = match wire.spec.strategy.take() {
+            Some(strategy) => strategy.rolling_update.unwrap_or_default(),
             // The API server fills in this default, which a file may lack.
-            None => Some(Share::Percent("25%".into())),
+            None => RollingUpdate {
+                max_surge: Some(Share::Percent("25%".into())),
+                max_unavailable: Some(Share::Percent("25%".into())),
+            },
         };
         Self(Workload::decoded(
-            WorkloadKind::Deployment { max_surge },
+            WorkloadKind::Deployment {
+                max_surge,
+                max_unavailable,
+            },
             wire,
         ))
     }
@@ -157,6 +183,7 @@ struct Strategy {
 #[serde(default, rename_all = "camelCase")]
 struct RollingUpdate {
     max_surge: Option<Share>,
+    max_unavailable: Option<Share>,
 }
 
 #[derive(Default, Deserialize)]

@@ -1,22 +1,59 @@
 //! Required pod affinity and anti-affinity.
 
-use std::{collections::BTreeSet, sync::Arc};
+use std::collections::BTreeSet;
 
-use crate::{ClusterState, HashMap, Key, Labels, Name, Node, Pod, objects::PodTerm};
+use super::what_if::WhatIf;
+use crate::{ClusterState, Labels, Name, Node, Pod, objects::PodTerm};
 
 /// Topology domains, each as a label's key and one of its values.
 #[derive(Default)]
 pub(super) struct Domains<'a>(BTreeSet<(&'a str, &'a str)>);
 
 impl<'a> Domains<'a> {
-    /// The domains of the pods that one of `owner`'s terms matches.
-    pub(super) fn matching(cluster: &'a ClusterState, owner: &Pod, term: &PodTerm) -> Self {
+    /// The domains of the pods that one of the pod's affinity terms matches.
+    pub(super) fn wanted_by(
+        cluster: &'a ClusterState,
+        what_if: &WhatIf,
+        pod: &Pod,
+        term: &PodTerm,
+    ) -> Self {
         let mut domains = Self::default();
-        domains.add_matching(cluster, owner, term);
+        let counts = |other: &Pod| !other.is_finished() && !what_if.is_evicted(other);
+        domains.add_matching(cluster, what_if, pod, term, counts);
         domains
     }
 
-    fn add_matching(&mut self, cluster: &'a ClusterState, owner: &Pod, term: &PodTerm) {
+    /// Anti-affinity works both ways, so both the pod's own terms and those of the scheduled pods
+    /// rule out domains.
+    pub(super) fn ruled_out_for(cluster: &'a ClusterState, what_if: &WhatIf, pod: &Pod) -> Self {
+        let mut domains = Self::default();
+        let counts = |other: &Pod| what_if.is_in_the_way(other, pod);
+        for term in pod.placement.anti_affinity_terms() {
+            domains.add_matching(cluster, what_if, pod, term, counts);
+        }
+
+        let scheduled = cluster.occupancy().anti_affine_pods(&pod.key.namespace);
+        let scheduled = scheduled
+            .filter(|other| counts(other))
+            .filter_map(|other| Some((&**other, other.node.as_ref()?)));
+        for (other, node) in scheduled.chain(what_if.replacements()) {
+            for term in other.placement.anti_affinity_terms() {
+                if term_matches(term, other, pod) {
+                    domains.add(cluster, node, term);
+                }
+            }
+        }
+        domains
+    }
+
+    fn add_matching(
+        &mut self,
+        cluster: &'a ClusterState,
+        what_if: &WhatIf,
+        owner: &Pod,
+        term: &PodTerm,
+        counts: impl Fn(&Pod) -> bool,
+    ) {
         let namespaces: Vec<&Name> = match term.namespace_selector {
             Some(_) => cluster.namespace_names().collect(),
             None => term
@@ -30,14 +67,22 @@ impl<'a> Domains<'a> {
                 continue;
             }
             let pods = cluster.pods_with_labels(namespace, |labels| selects(term, labels));
-            for pod in pods.filter(|pod| !pod.is_finished()) {
-                self.add_domain_of(cluster, pod, term);
+            for node in pods
+                .filter(|pod| counts(pod))
+                .filter_map(|pod| pod.node.as_ref())
+            {
+                self.add(cluster, node, term);
+            }
+        }
+        for (replacement, node) in what_if.replacements() {
+            if term_matches(term, owner, replacement) {
+                self.add(cluster, node, term);
             }
         }
     }
 
-    fn add_domain_of(&mut self, cluster: &'a ClusterState, pod: &Pod, term: &PodTerm) {
-        if let Some(node) = cluster.node_of(pod)
+    fn add(&mut self, cluster: &'a ClusterState, node: &str, term: &PodTerm) {
+        if let Some(node) = cluster.node(node)
             && let Some((key, value)) = node.labels.get_key_value(&term.topology_key)
         {
             self.0.insert((key, value));
@@ -54,61 +99,10 @@ impl<'a> Domains<'a> {
     }
 }
 
-/// The scheduled pods that have anti-affinity terms of their own.
-#[derive(Default)]
-pub(super) struct AntiAffinities {
-    /// The pods whose terms are only about their own namespace, by that namespace.
-    local: HashMap<Name, HashMap<Key, Arc<Pod>>>,
-    across_namespaces: HashMap<Key, Arc<Pod>>,
-}
-
-impl AntiAffinities {
-    pub(super) fn insert(&mut self, pod: &Arc<Pod>) {
-        if let Some(pods) = self.table_for(pod) {
-            pods.insert(pod.key.clone(), Arc::clone(pod));
-        }
-    }
-
-    pub(super) fn remove(&mut self, pod: &Pod) {
-        if let Some(pods) = self.table_for(pod) {
-            pods.remove(&pod.key);
-        }
-    }
-
-    fn table_for(&mut self, pod: &Pod) -> Option<&mut HashMap<Key, Arc<Pod>>> {
-        let terms = anti_affinity_of(pod);
-        let names_namespaces =
-            |term: &PodTerm| term.namespace_selector.is_some() || !term.namespaces.is_empty();
-        if terms.is_empty() {
-            None
-        } else if terms.iter().any(names_namespaces) {
-            Some(&mut self.across_namespaces)
-        } else {
-            Some(self.local.entry(pod.key.namespace.clone()).or_default())
-        }
-    }
-
-    /// Anti-affinity works both ways, so both the pod's own terms and those of the scheduled pods
-    /// rule out domains.
-    pub(super) fn ruled_out_for<'a>(&self, cluster: &'a ClusterState, pod: &Pod) -> Domains<'a> {
-        let mut domains = Domains::default();
-        for term in anti_affinity_of(pod) {
-            domains.add_matching(cluster, pod, term);
-        }
-        let local = self.local.get(&pod.key.namespace).into_iter().flatten();
-        for (_, other) in local.chain(&self.across_namespaces) {
-            for term in anti_affinity_of(other) {
-                if term_matches(term, other, pod) {
-                    domains.add_domain_of(cluster, other, term);
-                }
-            }
-        }
-        domains
-    }
-}
-
-fn anti_affinity_of(pod: &Pod) -> &[PodTerm] {
-    &pod.placement.affinity.pod_anti_affinity.required
+/// Whether `pod` has a required affinity to `other`.
+pub fn must_be_near(pod: &Pod, other: &Pod) -> bool {
+    let mut terms = pod.placement.affinity.pod_affinity.required.iter();
+    terms.any(|term| term_matches(term, pod, other))
 }
 
 /// Whether one of `owner`'s terms is about `pod`.

@@ -4,6 +4,8 @@ use std::{collections::BTreeMap, fmt};
 
 use serde::Serialize;
 
+use crate::Name;
+
 /// The first rule that keeps a pod off a node.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -49,5 +51,39 @@ impl Misfit {
                     _ => format!("{count} {misfit}"),
                 });
         parts.collect::<Vec<_>>().join(", ")
+    }
+}
+
+/// The room that one node lacks for a pod.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Shortfall {
+    pub node: String,
+    /// In thousandths, by resource.
+    pub missing: BTreeMap<Name, u64>,
+}
+
+impl fmt::Display for Shortfall {
+    /// Such as "node-3 lacks 250m cpu and 512Mi memory".
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        const MEBIBYTE: u64 = 1000 << 20;
+        let amounts = self.missing.iter().map(|(resource, amount)| {
+            let is_in_bytes = matches!(resource.as_str(), "memory" | "ephemeral-storage")
+                || resource.starts_with("hugepages-");
+            if is_in_bytes {
+                format!("{}Mi {resource}", amount.div_ceil(MEBIBYTE))
+            } else if *resource == "pods" {
+                "room in its limit on pods".to_owned()
+            } else if amount.is_multiple_of(1000) {
+                format!("{} {resource}", amount / 1000)
+            } else {
+                format!("{amount}m {resource}")
+            }
+        });
+        write!(
+            f,
+            "{} lacks {}",
+            self.node,
+            Vec::from_iter(amounts).join(" and ")
+        )
     }
 }

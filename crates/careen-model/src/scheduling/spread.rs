@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use super::what_if::{AS_IT_IS, WhatIf};
 use crate::{
     ClusterState, HASH_LABEL, HashMap, Labels, Name, Node, Pod, Workload, objects::Spread,
     state::Topology,
@@ -11,6 +12,7 @@ use crate::{
 #[derive(Clone, Copy)]
 pub struct HardSpread<'a> {
     cluster: &'a ClusterState,
+    what_if: &'a WhatIf,
     pod: &'a Pod,
     constraint: &'a Spread,
     topology: Option<&'a Topology>,
@@ -23,6 +25,7 @@ impl<'a> HardSpread<'a> {
         let constraints = pod.placement.hard_spreads();
         constraints.map(move |constraint| Self {
             cluster,
+            what_if: &AS_IT_IS,
             pod,
             constraint,
             topology: cluster.topology(&constraint.topology_key),
@@ -39,6 +42,15 @@ impl<'a> HardSpread<'a> {
     ) -> impl Iterator<Item = Self> {
         Self::all_of(cluster, pod)
             .filter(|spread| spread.selects(&pod.labels) && !spread.selects_on_hash())
+    }
+
+    pub(super) fn under(self, what_if: &'a WhatIf) -> Self {
+        Self { what_if, ..self }
+    }
+
+    /// Whether a cordoned node still counts as a domain that pods are to be spread over.
+    pub fn counts_cordoned_nodes(&self) -> bool {
+        !honours_taints(self.constraint)
     }
 
     fn selects_on_hash(&self) -> bool {
@@ -84,7 +96,7 @@ impl<'a> HardSpread<'a> {
         let placement = &self.pod.placement;
         (ignores_affinity(self.constraint) || placement.selects(node))
             && (!honours_taints(self.constraint)
-                || (!node.cordoned && placement.tolerates_taints(node)))
+                || (!self.what_if.is_cordoned(node) && placement.tolerates_taints(node)))
     }
 
     fn includes_node_named(&self, name: &Name) -> bool {
@@ -96,7 +108,10 @@ impl<'a> HardSpread<'a> {
     }
 
     fn domain_of_pod(&self, pod: &Pod) -> Option<&'a Name> {
-        let node = pod.node.as_ref()?;
+        self.domain_of(pod.node.as_ref()?)
+    }
+
+    fn domain_of(&self, node: &Name) -> Option<&'a Name> {
         let domain = self.topology?.domain_by_node.get(node)?;
         self.includes_node_named(node).then_some(domain)
     }
@@ -120,7 +135,14 @@ impl<'a> HardSpread<'a> {
 
     pub(super) fn count_pods(self) -> DomainCounts<'a> {
         let mut occupied = HashMap::default();
-        for domain in self.pods().filter_map(|pod| self.domain_of_pod(pod)) {
+        let staying = self.pods().filter(|pod| !self.what_if.is_evicted(pod));
+        let replacements = self.what_if.replacements().filter(|(pod, _)| {
+            pod.key.namespace == self.pod.key.namespace && self.selects(&pod.labels)
+        });
+        let nodes = staying
+            .filter_map(|pod| pod.node.as_ref())
+            .chain(replacements.map(|(_, node)| node));
+        for domain in nodes.filter_map(|node| self.domain_of(node)) {
             *occupied.entry(domain).or_default() += 1;
         }
         // A spread over hosts has thousands of domains, so these searches stop as soon as they can.

@@ -12,6 +12,7 @@ use jiff::Timestamp;
 use super::{
     namespace::{Namespace, NetworkPolicies, SelectedBy, SelectorOnHash},
     nodes::{Nodes, Topology},
+    occupancy::Occupancy,
     pod_list::PodIndex,
     storage::Storage,
 };
@@ -30,6 +31,10 @@ pub struct ClusterState {
     pub(super) pods_by_node: PodIndex<Name>,
     pub(super) pods_by_controller: PodIndex<Uid>,
     pub(super) unsteady_pods_by_controller: PodIndex<Uid>,
+    pub(super) primaries_by_node: PodIndex<Name>,
+    /// How many pods of cluster-autoscaler or Karpenter there are.
+    pub(super) node_autoscalers: usize,
+    pub(super) occupancy: Occupancy,
     pub(super) surged_pods: BTreeMap<Key, Arc<Pod>>,
     pub(super) unready_pods: BTreeMap<Key, Arc<Pod>>,
     /// The pods that have begun or ceased to serve, if [`Self::follow_apps`] has asked for them.
@@ -136,6 +141,19 @@ impl ClusterState {
     /// In the order of their keys.
     pub fn pods_on(&self, node: &str) -> impl Iterator<Item = &Arc<Pod>> + use<'_> {
         self.pods_by_node.get(&Name::from(node)).iter()
+    }
+
+    pub(crate) fn occupancy(&self) -> &Occupancy {
+        &self.occupancy
+    }
+
+    pub fn has_database_primary_on(&self, node: &str) -> bool {
+        !self.primaries_by_node.get(&Name::from(node)).is_empty()
+    }
+
+    /// Whether an autoscaler may be running that would add a node like this one for a pending pod.
+    pub fn may_autoscale(&self, node: &Node) -> bool {
+        self.node_autoscalers > 0 || node.is_in_a_scalable_pool()
     }
 
     /// In no order.

@@ -8,16 +8,20 @@ mod cluster;
 mod leases;
 mod namespace;
 mod nodes;
+mod occupancy;
 mod pod_list;
+mod quotas;
 mod storage;
 mod store;
+mod usage;
 mod volumes;
 
-pub(crate) use self::nodes::Topology;
 pub use self::{
     apps::{App, SplitPods},
     cluster::ClusterState,
     leases::Whereabouts,
     namespace::SelectorOnHash,
+    quotas::ExceededQuota,
     store::Kind,
 };
+pub(crate) use self::{nodes::Topology, occupancy::Load};

@@ -10,15 +10,19 @@ use std::{
     sync::{Arc, OnceLock},
 };
 
-use super::pod_list::PodList;
+use super::{pod_list::PodList, usage::Usage};
 use crate::{
-    HASH_LABEL, HashMap, Key, Labels, Name, NetworkPolicy, Pdb, Pod, Selector, Service, Shared,
+    HASH_LABEL, HashMap, Key, Labels, Name, NetworkPolicy, Pdb, Pod, ResourceQuota, Selector,
+    Service, Shared,
 };
 
 #[derive(Debug, Clone, Default)]
 pub(super) struct Namespace {
     pub(super) pdbs: HashMap<Name, Arc<Pdb>>,
     pub(super) services: HashMap<Name, Arc<Service>>,
+    pub(super) quotas: BTreeMap<Name, Arc<ResourceQuota>>,
+    /// What its pods count for against those quotas.
+    pub(super) usage: Usage,
     label_sets: HashMap<Shared<Labels>, LabelSet>,
     /// How many of the label sets have no pod.
     unused_label_sets: usize,
@@ -64,7 +68,7 @@ pub(super) type NetworkPolicies = BTreeMap<Key, Arc<NetworkPolicy>>;
 impl Namespace {
     pub(super) fn is_empty(&self) -> bool {
         let has_pods = self.label_sets.len() > self.unused_label_sets;
-        !has_pods && self.pdbs.is_empty() && self.services.is_empty()
+        !has_pods && self.pdbs.is_empty() && self.services.is_empty() && self.quotas.is_empty()
     }
 
     /// The pods whose labels pass a test, in no order.
@@ -142,6 +146,8 @@ impl Namespace {
 
     /// Follows a change from `old` to `new`, which have the same key.
     pub(super) fn update_pod(&mut self, old: Option<&Arc<Pod>>, new: Option<&Arc<Pod>>) {
+        self.usage
+            .update(old.map(Arc::as_ref), new.map(Arc::as_ref));
         self.pods_with_hard_spread += usize::from(new.is_some_and(|pod| pod.has_hard_spread()));
         self.pods_with_hard_spread -= usize::from(old.is_some_and(|pod| pod.has_hard_spread()));
         if let Some(old) = old

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::{cluster::ClusterState, namespace::Namespace};
 use crate::{
     Attachment, BatchJob, Claim, Deployment, Lease, Name, NetworkPolicy, Node, Pdb, Pod,
-    ReplicaSet, Service, StatefulSet, Volume, Webhooks, Workload,
+    ReplicaSet, ResourceQuota, Role, Service, StatefulSet, Volume, Webhooks, Workload,
 };
 
 /// A kind of object that a [`ClusterState`] holds.
@@ -102,6 +102,16 @@ impl Kind for Pod {
             Some(&pod.original_controller()?.uid)
         });
 
+        cluster.primaries_by_node.update(old, new, |pod| {
+            let is_primary = pod.role == Role::DatabasePrimary && pod.is_live();
+            if is_primary { pod.node.as_ref() } else { None }
+        });
+        cluster.occupancy.update(old, new);
+
+        let is_autoscaler = |pod: &Arc<Pod>| pod.role == Role::NodeAutoscaler;
+        cluster.node_autoscalers += usize::from(new.is_some_and(is_autoscaler));
+        cluster.node_autoscalers -= usize::from(old.is_some_and(is_autoscaler));
+
         let is_surged = |pod: &Arc<Pod>| pod.surge_record().is_some() && pod.deletion.is_none();
         if new.is_some_and(is_surged) {
             cluster.surged_pods.insert(key.clone(), Arc::clone(&self));
@@ -155,6 +165,20 @@ impl Kind for Service {
                 namespace.services.remove(&self.key.name);
             }
             namespace.forget_matches();
+        });
+    }
+}
+
+impl Kind for ResourceQuota {
+    fn store(self: Arc<Self>, cluster: &mut ClusterState, exists: bool) {
+        cluster.change_namespace(&self.key.namespace, |namespace| {
+            if exists {
+                namespace
+                    .quotas
+                    .insert(self.key.name.clone(), Arc::clone(&self));
+            } else {
+                namespace.quotas.remove(&self.key.name);
+            }
         });
     }
 }

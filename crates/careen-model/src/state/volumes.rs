@@ -78,6 +78,19 @@ impl ClusterState {
         users.filter_map(|pod| self.app_name_of(pod)).collect()
     }
 
+    /// Whether this is the only node that the pod can run on, by its own rules or by its volumes.
+    pub fn can_run_only_on(&self, pod: &Pod, node: &Node) -> bool {
+        if pod.placement.is_bound_to_one_node() {
+            return pod.placement.selects(node);
+        }
+        let names_node =
+            |value: &String| *value == node.name || node.labels.get(HOSTNAME_LABEL) == Some(value);
+        let volumes = self.volumes_of(pod).filter_map(|name| self.volume(name));
+        volumes
+            .flat_map(|volume| volume.required_values())
+            .any(names_node)
+    }
+
     /// Whether no node can reach one of the pod's volumes, so that it cannot run until its claim
     /// is deleted.
     pub fn has_lost_a_volume(&self, pod: &Pod) -> bool {

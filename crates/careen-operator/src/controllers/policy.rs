@@ -151,7 +151,7 @@ impl Controller<'_> {
     }
 
     fn validate_policy(&self, wanted: &PolicySpec) -> Result<Schedule> {
-        wanted.options.pods.policy()?;
+        wanted.options.policy()?;
         self.gate(wanted.options.gate.as_ref())?;
         Schedule::of(wanted)
     }
@@ -233,7 +233,7 @@ impl Controller<'_> {
         closes: Option<Timestamp>,
     ) -> Result<()> {
         let operator = self.operator;
-        let policy = wanted.options.pods.policy()?;
+        let policy = wanted.options.policy()?;
         let gate = self.gate(wanted.options.gate.as_ref())?;
         let reboot_time = duration(wanted.reboot_time).unwrap_or(DEFAULT_REBOOT_TIME);
         let pause = spec.pause_between;

@@ -119,7 +119,7 @@ impl Controller<'_> {
         attempt: u16,
     ) -> Result<()> {
         let roll = spec.roll.name.clone();
-        let policy = wanted.options.pods.policy()?;
+        let policy = wanted.options.policy()?;
         let gate = self.gate(wanted.options.gate.as_ref())?;
         let jobs = wanted.job.as_ref().map(|action| Jobs {
             client: &self.operator.client,

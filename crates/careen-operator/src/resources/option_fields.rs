@@ -32,6 +32,8 @@ fn pod_field(option: OptionName) -> Option<&'static str> {
 fn policy_field(option: OptionName) -> Option<&'static str> {
     match option {
         OptionName::AnyDomain => Some("anyDomain"),
+        OptionName::IgnoreForecast => Some("ignoreForecast"),
+        OptionName::InPlace => Some("inPlace"),
         OptionName::MaxUnavailable => Some("maxUnavailable"),
         _ => pod_field(option),
     }

@@ -96,22 +96,35 @@ pub(crate) struct RollFields {
     any_domain: bool,
     /// Taint pending nodes PreferNoSchedule, so that fewer pods move twice.
     steer: bool,
+    /// A node goes last if it or one of its pods matches one of these, as does one with a database's primary.
+    #[schemars(length(max = 20))]
+    last: Vec<Labels>,
+    /// Try a node even if its pods are not expected to find room.
+    ignore_forecast: bool,
+    /// Move no pods. They go down with their node, whatever their PodDisruptionBudgets say.
+    in_place: bool,
     /// The name of one of the operator's gate commands. It must succeed before and after each node.
     pub(crate) gate: Option<String>,
     /// Halt once more nodes than this have failed.
     max_failures: u16,
     /// How long a node must be Ready after its action.
     min_ready: Option<Span>,
-    /// Take an empty node out of external load balancers this long before its action.
+    /// Take a drained node out of external load balancers this long before its action.
     lb_wait: Option<Span>,
-    /// For a node to empty. By default 30m; 0 is no limit.
+    /// For a node to drain. By default 30m; 0 is no limit.
     node_timeout: Option<Span>,
     /// For a node to be healthy after its action. By default 30m; 0 is no limit.
     health_timeout: Option<Span>,
-    pub(crate) pods: PodFields,
+    pods: PodFields,
 }
 
 impl RollFields {
+    pub(crate) fn policy(&self) -> Result<PodPolicy> {
+        Ok(PodPolicy {
+            in_place: self.in_place,
+            ..self.pods.policy()?
+        })
+    }
     pub(crate) fn to_options(&self) -> RollOptions {
         let defaults = RollOptions::default();
         RollOptions {
@@ -122,6 +135,8 @@ impl RollFields {
             canary: self.canary.into(),
             pause_between: duration(self.pause_between).unwrap_or(defaults.pause_between),
             steer: self.steer,
+            last: self.last.iter().map(|labels| labels.0.clone()).collect(),
+            ignore_forecast: self.ignore_forecast,
             has_gate: self.gate.is_some(),
             max_failures: self.max_failures.into(),
             min_ready: duration(self.min_ready).unwrap_or(defaults.min_ready),
@@ -149,7 +164,7 @@ pub(crate) struct PodFields {
     force: bool,
     /// Also evict pods that would lose an emptyDir's data.
     delete_emptydir_data: bool,
-    /// Names of emptyDir volumes whose data may go.
+    /// The emptyDir volumes whose data may go, each as VOLUME, NAMESPACE/APP or NAMESPACE/APP/VOLUME.
     emptydir_ok: Vec<String>,
     /// Also evict pods that ask autoscalers not to disrupt them, and pods whose Job would fail of it.
     ignore_holds: bool,
@@ -167,6 +182,10 @@ pub(crate) struct PodFields {
 
 impl PodFields {
     pub(crate) fn policy(&self) -> Result<PodPolicy> {
+        let consents = self.emptydir_ok.iter().map(|text| {
+            text.parse()
+                .map_err(|error| Error::Invalid(format!("pods.emptydirOk: {text:?}: {error}")))
+        });
         let defaults = PodOptions::default();
         let options = PodOptions {
             no_surge: self.no_surge,
@@ -177,7 +196,7 @@ impl PodFields {
             finish_wait: duration(self.finish_wait).unwrap_or(defaults.finish_wait),
             force: self.force,
             delete_emptydir_data: self.delete_emptydir_data,
-            emptydir_ok: self.emptydir_ok.clone(),
+            emptydir_ok: consents.collect::<Result<_>>()?,
             pod_selector: self.selector.0.clone(),
             grace_period: duration(self.grace_period),
             skip_wait_for_delete_timeout: duration(self.skip_wait_for_delete_timeout)

@@ -238,6 +238,7 @@ mod tests {
         let pod = careen_model::Key::new("shop", "web-0");
         let empty_dir = Cause::EmptyDir {
             pod,
+            app: Key::new("shop", "web"),
             volumes: vec!["tmp".into()],
         };
         let other_domain = Cause::OtherDomain { out: Vec::new() };
@@ -250,7 +251,7 @@ mod tests {
         };
         assert_eq!(
             remedy(Kind::Roll, &empty_dir),
-            "set `pods.emptydirOk: [tmp]` or pods.deleteEmptydirData if that data may go"
+            "set `pods.emptydirOk: [shop/web]` or pods.deleteEmptydirData if that data may go"
         );
         assert_eq!(
             remedy(Kind::Cluster, &empty_dir),

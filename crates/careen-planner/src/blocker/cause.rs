@@ -1,6 +1,6 @@
 //! Every reason for which careen waits.
 
-use careen_model::{Key, Pod, Trouble};
+use careen_model::{ClusterState, ExceededQuota, Key, Misfits, Pdb, Pod, Trouble};
 use serde::Serialize;
 
 use crate::{Call, PluginCall};
@@ -25,6 +25,24 @@ impl Unready {
     }
 }
 
+/// What careen's own model says of a replacement that would find no room.
+#[derive(Debug, Clone, PartialEq)]
+pub struct RoomForecast {
+    pub nodes: Misfits,
+    pub hint: RoomHint,
+}
+
+/// What would most likely help.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum RoomHint {
+    MakeRoom,
+    RaiseQuota,
+    /// The pod has no other node to go to.
+    StayInPlace,
+    /// Its topology spread keeps a share of its pods for the cordoned node.
+    HonorTaints,
+}
+
 #[derive(Debug, Clone, PartialEq, Serialize)]
 #[serde(
     tag = "kind",
@@ -38,6 +56,7 @@ pub enum Cause {
     },
     EmptyDir {
         pod: Key,
+        app: Key,
         volumes: Vec<String>,
     },
     DaemonSetPod {
@@ -98,6 +117,10 @@ pub enum Cause {
         service: Key,
     },
 
+    GoesLast {
+        pod: Key,
+    },
+
     // A pod that is being surged.
     ReplacementStarting {
         pod: Key,
@@ -109,6 +132,9 @@ pub enum Cause {
     NoRoom {
         pod: Key,
         detail: String,
+        /// It is `None` if the detail is from the scheduler or the ReplicaSet.
+        #[serde(skip)]
+        forecast: Option<Box<RoomForecast>>,
     },
     SurgeLimit {
         app: Key,
@@ -306,6 +332,40 @@ impl Cause {
         }
     }
 
+    /// For a pod whose PDB allows no disruption.
+    pub(crate) fn of_pdb(cluster: &ClusterState, pdb: &Pdb, pod: &Pod) -> Self {
+        let namespace = &pdb.key.namespace;
+        let unready = cluster
+            .unready_pods_in(namespace)
+            .find(|other| pdb.covers(other));
+        let still_runs = |name: &&String| {
+            cluster
+                .pod(&Key::new(namespace, *name))
+                .is_some_and(|it| it.is_live())
+        };
+        Self::Budget {
+            pod: pod.key.clone(),
+            budget: pdb.key.clone(),
+            // The status's count lags behind the evictions that have used the PDB up.
+            healthy: pdb.healthy.min(pdb.needed),
+            needed: pdb.needed,
+            unready: unready.map(|other| Unready::of(other)),
+            booked: pdb.disrupted.iter().find(still_runs).cloned(),
+        }
+    }
+
+    pub(crate) fn of_quota(pod: &Pod, ExceededQuota { quota, resource }: &ExceededQuota) -> Self {
+        let forecast = RoomForecast {
+            nodes: Misfits::new(),
+            hint: RoomHint::RaiseQuota,
+        };
+        Self::NoRoom {
+            pod: pod.key.clone(),
+            detail: format!("it would exceed {resource} in ResourceQuota {}", quota.name),
+            forecast: Some(Box::new(forecast)),
+        }
+    }
+
     fn about(&self) -> About<'_> {
         use Cause::*;
         match self {
@@ -316,6 +376,7 @@ impl Cause {
             | WaitCompleted { pod }
             | JobWouldFail { pod, .. }
             | Finishing { pod }
+            | GoesLast { pod }
             | ComesBack { pod }
             | TwoBudgets { pod, .. }
             | Webhook { pod, .. }
@@ -379,6 +440,7 @@ impl Cause {
                 | SurgeLimit { .. }
                 | Volume { detail: None, .. }
                 | LeavingServices { .. }
+                | GoesLast { .. }
                 | PluginWorking(_)
                 | PluginsBusy { .. }
                 | RateLimit

@@ -21,7 +21,7 @@ impl fmt::Display for Cause {
             Self::Unmanaged { pod } => {
                 write!(f, "{pod} has no controller, so nothing would replace it")
             }
-            Self::EmptyDir { pod, volumes } => write!(
+            Self::EmptyDir { pod, volumes, .. } => write!(
                 f,
                 "{pod} would lose the data in its emptyDir {}",
                 some_of(volumes)
@@ -106,7 +106,8 @@ impl fmt::Display for Cause {
             Self::ReplacementNeverReady { pod, replacement } => {
                 write!(f, "{pod}: its replacement {replacement}")
             }
-            Self::NoRoom { pod, detail } => {
+            Self::GoesLast { pod } => write!(f, "{pod} goes after the node's other pods"),
+            Self::NoRoom { pod, detail, .. } => {
                 write!(f, "{pod}: its replacement finds no room: {detail}")
             }
             Self::RateLimit => f.write_str("its pods are queued behind the rate limit on requests"),

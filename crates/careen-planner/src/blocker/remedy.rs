@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use super::cause::Cause;
+use super::cause::{Cause, RoomHint};
 
 /// An option that a remedy can name.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -18,7 +18,9 @@ pub enum OptionName {
     Force,
     GracePeriod,
     IgnoreDaemonSets,
+    IgnoreForecast,
     IgnoreHolds,
+    InPlace,
     KubeApiQps,
     MaxUnavailable,
     RebootImage,
@@ -26,7 +28,7 @@ pub enum OptionName {
 }
 
 impl OptionName {
-    pub const ALL: [Self; 16] = [
+    pub const ALL: [Self; 18] = [
         Self::AllowDowntime,
         Self::AnyDomain,
         Self::DeleteEmptydirData,
@@ -38,7 +40,9 @@ impl OptionName {
         Self::Force,
         Self::GracePeriod,
         Self::IgnoreDaemonSets,
+        Self::IgnoreForecast,
         Self::IgnoreHolds,
+        Self::InPlace,
         Self::KubeApiQps,
         Self::MaxUnavailable,
         Self::RebootImage,
@@ -58,7 +62,9 @@ impl OptionName {
             Self::Force => "--force",
             Self::GracePeriod => "--grace-period",
             Self::IgnoreDaemonSets => "--ignore-daemonsets",
+            Self::IgnoreForecast => "--ignore-forecast",
             Self::IgnoreHolds => "--ignore-holds",
+            Self::InPlace => "--in-place",
             Self::KubeApiQps => "--kube-api-qps",
             Self::MaxUnavailable => "--max-unavailable",
             Self::RebootImage => "--reboot-image",
@@ -233,6 +239,25 @@ impl fmt::Display for Remedy {
 const SKIP_THE_POD: &str = "label it cluster.x-k8s.io/drain=skip to leave it there";
 const BRING_NODES_BACK: &str = "bring those nodes back (see `careen status`)";
 
+fn remedy_for_no_room(hint: RoomHint) -> Remedy {
+    match hint {
+        RoomHint::MakeRoom => {
+            Remedy::text("make room for one more pod").or_set(OptionName::AllowDowntime)
+        }
+        RoomHint::RaiseQuota => Remedy::text("raise the quota by one pod's share"),
+        RoomHint::StayInPlace => {
+            let in_place = Clause::Set {
+                choices: vec![Choice::of(OptionName::InPlace)],
+                purpose: " to act with the pods where they are",
+            };
+            Remedy::new(in_place).or_set(OptionName::AllowDowntime)
+        }
+        RoomHint::HonorTaints => {
+            Remedy::text("set `nodeTaintsPolicy: Honor` in its topology spread constraint")
+        }
+    }
+}
+
 impl Cause {
     /// What would clear it.
     pub fn remedy(&self) -> Remedy {
@@ -245,10 +270,10 @@ impl Cause {
                 };
                 Remedy::new(force).or(Clause::text(SKIP_THE_POD))
             }
-            Self::EmptyDir { volumes, .. } => {
+            Self::EmptyDir { app, .. } => {
                 let these_volumes = Choice {
                     option: OptionName::EmptydirOk,
-                    values: volumes.clone(),
+                    values: vec![app.to_string()],
                 };
                 Remedy::new(Clause::Set {
                     choices: vec![these_volumes, Choice::of(OptionName::DeleteEmptydirData)],
@@ -310,16 +335,18 @@ impl Cause {
                 Remedy::text("it clears once a backend is ready on another node")
             }
 
+            Self::GoesLast { .. } => Remedy::text("it clears once they are sure to leave"),
+
             // A pod that is being surged.
             Self::ReplacementStarting { .. } | Self::SurgeLimit { .. } => {
                 Remedy::text("it clears once a replacement is available")
             }
             Self::ReplacementNeverReady { .. } => {
-                Remedy::text("fix the replacement").or_set(OptionName::AllowDowntime)
+                Remedy::text("fix the replacement").or_set(OptionName::AllowDowntime).then("; ", Clause::text(
+"if it cannot be ready beside the old pod, annotate the Deployment careen.dev/surge: \"false\""))
             }
-            Self::NoRoom { .. } => {
-                Remedy::text("make room for one more pod").or_set(OptionName::AllowDowntime)
-            }
+            Self::NoRoom { forecast: None, .. } => remedy_for_no_room(RoomHint::MakeRoom),
+Self::NoRoom { forecast: Some(forecast), .. } => remedy_for_no_room(forecast.hint).then("; ", Clause::Mention("", OptionName::IgnoreForecast, " tries it anyway")),
             Self::RateLimit => Remedy::text("it clears by itself").then(
                 "; ",
                 Clause::Mention("a higher ", OptionName::KubeApiQps, " makes that sooner"),
@@ -456,6 +483,7 @@ mod tests {
     fn empty_dir() -> Cause {
         Cause::EmptyDir {
             pod: pod(),
+            app: Key::new("shop", "web"),
             volumes: vec!["cache".into(), "tmp".into()],
         }
     }
@@ -465,7 +493,7 @@ mod tests {
         for (cause, expected) in [
             (
                 empty_dir(),
-                "give --emptydir-ok cache,tmp or --delete-emptydir-data if that data may go",
+                "give --emptydir-ok shop/web or --delete-emptydir-data if that data may go",
             ),
             (
                 Cause::DaemonSetPod { pod: pod() },

@@ -76,6 +76,11 @@ impl Drainer {
         drain.advance(inputs, out, node, &mut self.mover, &self.webhooks)
     }
 
+    /// Whether the node's drain waited for room in the last pass that looked at it.
+    pub(crate) fn lacks_room(&self, node: &str) -> bool {
+        self.nodes.get(node).is_some_and(NodeDrain::lacks_room)
+    }
+
     /// For a node whose drain goes on in a moment. A pod that was reattached meanwhile would be
     /// stopped by its ReplicaSet with no warning.
     pub(crate) fn keep_surges_on(&mut self, inputs: &Inputs, node: &str) {

@@ -3,7 +3,9 @@
 
 mod drainer;
 mod node_drain;
+mod order;
 mod returns;
+mod room;
 mod webhooks;
 
 pub(crate) use self::{drainer::Drainer, node_drain::DrainState};

@@ -5,12 +5,16 @@ use std::{sync::Arc, time::Duration};
 use careen_model::{HashSet, Node, Pod, Uid, after};
 use jiff::Timestamp;
 
-use super::{returns::Returns, webhooks::WebhookBackends};
+use super::{
+    order::{PodMemory, PodOrder},
+    room::Room,
+    webhooks::WebhookBackends,
+};
 use crate::{
     Cause, Disposition, Note, Outcome, Step,
     disposition::{disposition_deadlines, disposition_with},
     inputs::{Inputs, deadline},
-    moves::{Mover, UnchangedPods},
+    moves::Mover,
     outbox::Outbox,
     requests::Subject,
 };
@@ -29,10 +33,8 @@ pub(super) struct NodeDrain {
     since: Timestamp,
     /// The pods that were to leave in the last pass.
     last_leaving: Vec<Arc<Pod>>,
-    /// The pods whose move has begun, in spite of the limit on requests in flight.
-    begun: HashSet<Uid>,
-    returns: Returns,
-    unchanged: UnchangedPods,
+    memory: PodMemory,
+    room: Room,
 }
 
 /// A node's pods by their disposition.
@@ -49,10 +51,13 @@ impl NodeDrain {
         Self {
             since: now,
             last_leaving: Vec::new(),
-            begun: HashSet::default(),
-            returns: Returns::default(),
-            unchanged: UnchangedPods::default(),
+            memory: PodMemory::default(),
+            room: Room::default(),
         }
+    }
+
+    pub(super) fn lacks_room(&self) -> bool {
+        matches!(self.room, Room::Lacking(..))
     }
 
     pub(super) fn advance(
@@ -67,12 +72,13 @@ impl NodeDrain {
         self.announce_departures(inputs, out, node, &pods.leaving);
         let pods_left = pods.leaving.len() + pods.refused.len() + pods.awaited.len();
         if pods_left == 0 {
+            self.room = Room::Enough;
             return self.confirm_drained(inputs, out, node, &pods.staying);
         }
         out.requests_mut().forget(Subject::pod_list(&node.name));
 
         let (causes, is_stuck) = if pods.refused.is_empty() {
-            self.move_pods(inputs, out, pods, mover, webhooks)
+            self.move_pods(inputs, out, node, pods, mover, webhooks)
         } else {
             let is_stuck = pods.refused.iter().any(Cause::is_final);
             (pods.refused, is_stuck)
@@ -114,64 +120,29 @@ impl NodeDrain {
         &mut self,
         inputs: &Inputs<'c>,
         out: &mut Outbox,
+        node: &Node,
         pods: Pods<'c>,
         mover: &mut Mover,
         webhooks: &WebhookBackends,
     ) -> (Vec<Cause>, bool) {
-        self.returns.note_arrivals(inputs, &pods.leaving);
-        // Critical pods go last, because the others may need them until the end.
-        let is_ordinary = |pod: &Pod| !pod.critical && self.returns.blocker_of(pod).is_none();
-        let ordinary_pods_remain =
-            !pods.awaited.is_empty() || pods.leaving.iter().any(|pod| is_ordinary(pod));
-
-        let mut may_finish = !pods.awaited.is_empty();
+        self.room.update(inputs, out, node, mover);
+        let order = PodOrder {
+            inputs,
+            out,
+            mover,
+            memory: &mut self.memory,
+            webhooks,
+            room: &self.room,
+            may_autoscale: inputs.cluster.may_autoscale(node),
+            awaits_work: !pods.awaited.is_empty(),
+        };
+        let (of_moves, is_stuck) = order.move_pods(&pods.leaving);
         let mut causes = pods.awaited;
-        causes.reserve(pods.leaving.len());
-        for pod in &pods.leaving {
-            if let Some(cause) = self.returns.blocker_of(pod) {
-                causes.push(cause.clone());
-                continue;
-            }
-            may_finish = true;
-            if let Some(end) = self.returns.pause_end(inputs, out.requests(), pod) {
-                out.wake_at(end);
-                causes.push(Cause::ComesBack {
-                    pod: pod.key.clone(),
-                });
-                continue;
-            }
-            let skips_the_queue =
-                pod.deletion.is_some() || pod.surge_record().is_some() || webhooks.goes_first(pod);
-            if !skips_the_queue && pod.critical && ordinary_pods_remain {
-                continue;
-            }
-            if !skips_the_queue && !self.try_to_begin(inputs, out, pod) {
-                causes.push(Cause::RateLimit);
-                continue;
-            }
-            causes.push(mover.advance(
-                inputs,
-                out,
-                pod,
-                webhooks.awaited_by(pod),
-                &mut self.unchanged,
-            ));
+        if let Room::Lacking(_, obstacles) = &self.room {
+            causes.extend(obstacles.iter().cloned());
         }
-        self.returns.note_moves(out.requests(), &pods.leaving);
-        (causes, !may_finish)
-    }
-
-    /// No further move begins while too many requests are in flight. One that has begun goes on,
-    /// and so keeps the blocker that it shows.
-    fn try_to_begin(&mut self, inputs: &Inputs, out: &Outbox, pod: &Pod) -> bool {
-        if self.begun.contains(&pod.uid) {
-            return true;
-        }
-        let has_room = out.requests().in_flight_to_pods() < inputs.tuning.max_in_flight;
-        if has_room {
-            self.begun.insert(pod.uid.clone());
-        }
-        has_room
+        causes.extend(of_moves);
+        (causes, is_stuck)
     }
 
     fn announce_departures(

@@ -2,7 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use careen_model::{HashMap, Pod, Taint, Uid, after};
+use careen_model::{HashMap, Pod, Uid, after};
 use jiff::Timestamp;
 
 use crate::{Cause, inputs::Inputs, requests::Requests};
@@ -11,6 +11,8 @@ use crate::{Cause, inputs::Inputs, requests::Requests};
 /// keeps choosing the cordoned node. So many arrivals with this pause between them outlast that.
 const MOST_ARRIVALS: u32 = 6;
 const PAUSE: Duration = Duration::from_secs(15);
+/// The scheduler may choose any node for a pod that tolerates the cordon, so it is worth a few tries.
+const MOST_ARRIVALS_IF_TOLERATING: u32 = 4;
 
 /// One node's memory, by the pods' controller.
 #[derive(Default)]
@@ -54,7 +56,7 @@ impl Returns {
                 siblings.blocker.get_or_insert(Cause::ComesBack {
                     pod: pod.key.clone(),
                 });
-            } else if generation > 1 {
+            } else if generation > 1 && !pod.placement.tolerates_cordon() {
                 siblings.last_repeat = Some(inputs.now);
             }
         }
@@ -103,11 +105,10 @@ impl Returns {
 
 /// How often a pod may come back before careen concludes that it always will.
 fn most_arrivals(inputs: &Inputs, pod: &Pod, controller: &Uid) -> u32 {
-    if pod.placement.tolerates(&Taint::cordon()) {
-        return 0;
-    }
     match inputs.cluster.workload(controller) {
         Some(workload) if workload.names_node => 0,
+        _ if pod.is_per_node() => 0,
+        _ if pod.placement.tolerates_cordon() => MOST_ARRIVALS_IF_TOLERATING,
         // The pod can only be here because the scheduler had not seen the cordon yet.
         Some(_) => MOST_ARRIVALS,
         // A controller that careen does not know may name the node too.

@@ -7,11 +7,8 @@ use careen_model::after;
 use jiff::Timestamp;
 
 use super::{
-    decide::overdue_at,
-    eviction::FIRST_PROBE,
-    pod_move::PodMove,
-    records::renewal_time,
-    surge::{AUTOSCALER_PATIENCE, RETRY_PAUSE},
+    decide::overdue_at, eviction::FIRST_PROBE, pod_move::PodMove, records::renewal_time,
+    surge::RETRY_PAUSE,
 };
 use crate::{inputs::NextTime, requests::Subject};
 
@@ -36,7 +33,10 @@ impl PodMove<'_, '_> {
             }
             if record.detached {
                 next.add(self.surge_deadline(record));
-                next.add(after(record.since, AUTOSCALER_PATIENCE));
+                next.add(self.standby_trial_end());
+                for time in self.room_deadlines(record) {
+                    next.add(time);
+                }
             }
         }
         let Some(memory) = self.remembered() else {

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use careen_model::{Key, Pod};
+use careen_model::{Key, Pod, Uid};
 
 use crate::{Cause, NoSurge};
 
@@ -24,6 +24,9 @@ pub(super) enum PodAction {
     StartRolloutWait,
     /// Asks whether a node autoscaler is making room for this replacement.
     AskAutoscaler(Arc<Pod>),
+    /// Remembers since when this replacement has been running without being ready.
+    NoteStandby(Uid),
+    FindLease(Arc<Pod>),
 
     MarkUnready {
         earlier_tries: u32,

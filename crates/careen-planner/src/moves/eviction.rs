@@ -5,15 +5,15 @@
 
 use std::{sync::Arc, time::Duration};
 
-use careen_model::{Key, Pdb, Pod, after};
+use careen_model::{Pdb, Pod, after};
 use jiff::Timestamp;
 
 use super::{
     decision::{Decision, Eviction, PodAction},
-    pod_move::PodMove,
+    pod_move::{Permission, PodMove},
 };
 use crate::{
-    Cause, NoSurge, Outcome, Step, Unready,
+    Cause, NoSurge, Outcome, Step,
     requests::{Request, Subject},
 };
 
@@ -47,6 +47,12 @@ impl PodMove<'_, '_> {
 
     fn evict(&self, not_surged: Option<NoSurge>) -> Decision {
         let pdbs = self.pdbs();
+        let permission = self.circumstances.permission;
+        let is_permitted = match permission {
+            Permission::Surge | Permission::LeaveServices => false,
+            Permission::EvictIfAppStaysUp => not_surged.is_none() || !self.is_last_serving_pod(),
+            Permission::Evict => true,
+        };
         let written = pdbs.first().filter(|pdb| !is_free_to_go(pdb, self.pod));
         let eviction = |decided_on: Option<&str>| Eviction {
             decided_on: decided_on.map(String::from),
@@ -65,11 +71,16 @@ impl PodMove<'_, '_> {
             let since = known.map_or(self.inputs.now, |(since, _)| *since);
             let never_allows =
                 matches!(pdbs[..], [pdb] if pdb.observed && pdb.needed >= pdb.expected);
-            if !never_allows && !self.inputs.is_past(after(since, FIRST_PROBE)) {
+            let is_due = never_allows || self.inputs.is_past(after(since, FIRST_PROBE));
+            if !is_due || permission < Permission::EvictIfAppStaysUp {
                 return decision;
             }
             // It is decided on no version, so only the backoff's timer allows another try.
             return decision.and(PodAction::ProbePdb(eviction(None)));
+        }
+        if !is_permitted {
+            decision.blocker = self.goes_last();
+            return decision;
         }
         if written.is_some_and(|pdb| self.is_being_written(pdb)) {
             return decision;
@@ -81,6 +92,26 @@ impl PodMove<'_, '_> {
             .or(of_pdb)
             .unwrap_or(&self.pod.version);
         decision.and(PodAction::Evict(eviction(Some(version))))
+    }
+
+    /// Whether its app would be down without it. A Job is no such app.
+    fn is_last_serving_pod(&self) -> bool {
+        let cluster = self.inputs.cluster;
+        if !self.pod.is_serving() || self.pod.runs_to_completion {
+            return false;
+        }
+        match (cluster.app_of(self.pod), self.pod.original_controller()) {
+            (Some(app), _) => self.pods_of(app).serving <= 1,
+            (None, Some(controller)) => {
+                let mut siblings = cluster.pods_of_controller(&controller.uid);
+                !siblings.any(|other| {
+                    other.uid != self.pod.uid
+                        && other.is_serving()
+                        && !self.requests.is_leaving(other)
+                })
+            }
+            (None, None) => true,
+        }
     }
 
     /// Why the API server would refuse the eviction.
@@ -107,25 +138,7 @@ impl PodMove<'_, '_> {
         if pdb.allowed > 0 {
             return None;
         }
-        let cluster = self.inputs.cluster;
-        let namespace = &pdb.key.namespace;
-        let unready = cluster
-            .unready_pods_in(namespace)
-            .find(|other| pdb.covers(other));
-        let still_runs = |name: &&String| {
-            cluster
-                .pod(&Key::new(namespace, *name))
-                .is_some_and(|it| it.is_live())
-        };
-        Some(Cause::Budget {
-            pod,
-            budget: pdb.key.clone(),
-            // The status's count lags behind the evictions that have used the PDB up.
-            healthy: pdb.healthy.min(pdb.needed),
-            needed: pdb.needed,
-            unready: unready.map(|other| Unready::of(other)),
-            booked: pdb.disrupted.iter().find(still_runs).cloned(),
-        })
+        Some(Cause::of_pdb(self.inputs.cluster, pdb, self.pod))
     }
 
     /// An eviction writes to its PDB, and so does the disruption controller just after. When two

@@ -86,6 +86,9 @@ impl DisplacedApps {
         let serving = count_serving(app);
         let most_missing = (expected / 4).max(1);
         let mut missing = expected.saturating_sub(serving);
+        if missing >= most_missing {
+            missing = missing.saturating_sub(bound_to_node_of(inputs, app, pod));
+        }
         if missing >= most_missing && serving > 1 {
             // Waiting for these would be for ever, because they wait for this drain to end.
             missing = missing.saturating_sub(awaiting_a_cordoned_node(inputs, app));
@@ -180,6 +183,19 @@ fn failure_of(
         pod: app.key.clone(),
         reason: Some(reason),
     })
+}
+
+/// The app's pending pods that can run only on this pod's node, and so wait for its drain to end.
+fn bound_to_node_of(inputs: &Inputs, app: &Workload, pod: &Pod) -> u32 {
+    let cluster = inputs.cluster;
+    let Some(node) = cluster.node_of(pod) else {
+        return 0;
+    };
+    let others = cluster.split_pods_of(app).others.into_iter();
+    let pending = others.filter(|other| other.is_live() && other.node.is_none());
+    pending
+        .filter(|other| cluster.can_run_only_on(other, node))
+        .count() as u32
 }
 
 /// The replacements that a hard spread keeps pending until a cordoned node is back.

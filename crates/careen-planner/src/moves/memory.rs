@@ -4,6 +4,7 @@
 use careen_model::{ClusterState, HashMap, HashSet, Key, Pod, Uid};
 use jiff::Timestamp;
 
+use super::probes::PdbBackoff;
 use crate::Cause;
 
 #[derive(Default)]
@@ -13,6 +14,7 @@ pub(super) struct Memory {
     pub(super) recent_evictions: HashMap<Key, Vec<Uid>>,
     /// For each PDB, the pods that were marked unready and that its status does not reflect yet.
     pub(super) uncounted_marks: HashMap<Key, UncountedMarks>,
+    pub(super) pdb_backoffs: HashMap<Key, PdbBackoff>,
     /// The holder whose roll this process has taken over.
     pub(super) predecessor: Option<String>,
 }
@@ -23,6 +25,8 @@ pub(super) struct PodMemory {
     pub(super) gave_up: Option<(Timestamp, Cause)>,
     /// Since when it has been waiting for its Deployment's rollout to end.
     pub(super) rollout_since: Option<Timestamp>,
+    /// Its replacement, and since when that has been running without being ready.
+    pub(super) standby: Option<(Uid, Timestamp)>,
     pub(super) leaving_services: Option<LeavingServices>,
     /// It was marked ready again because its replacement failed.
     pub(super) was_marked_ready_again: bool,
@@ -30,6 +34,12 @@ pub(super) struct PodMemory {
     pub(super) pdb_hold: Option<(Timestamp, Cause)>,
     /// The user has been told that it cannot be reattached.
     pub(super) is_stranded: bool,
+}
+
+impl PodMemory {
+    pub(super) fn has_found_no_room(&self) -> bool {
+        matches!(self.gave_up, Some((_, Cause::NoRoom { .. })))
+    }
 }
 
 #[derive(Clone, Copy, Default)]
@@ -58,6 +68,7 @@ impl Memory {
                 key: pod.key.clone(),
                 gave_up: None,
                 rollout_since: None,
+                standby: None,
                 leaving_services: None,
                 was_marked_ready_again: false,
                 pdb_hold: None,
@@ -72,7 +83,17 @@ impl Memory {
             .map(|(uid, _)| uid)
     }
 
+    /// The pods whose surge was given up for lack of room.
+    pub(super) fn pods_without_room(&self) -> impl Iterator<Item = &Key> {
+        self.pods
+            .values()
+            .filter(|it| it.has_found_no_room())
+            .map(|it| &it.key)
+    }
+
     pub(super) fn forget_what_is_gone(&mut self, cluster: &ClusterState) {
+        self.pdb_backoffs
+            .retain(|key, _| cluster.pdb(key).is_some_and(|pdb| pdb.allowed == 0));
         self.pods
             .retain(|uid, it| cluster.pod(&it.key).is_some_and(|pod| pod.uid == *uid));
         self.uncounted_marks.retain(|key, marks| {

@@ -15,13 +15,20 @@ mod decide;
 mod decision;
 mod eviction;
 mod implied_pdb;
+mod leader;
 mod memory;
 mod mover;
 mod pod_move;
+mod probes;
 mod readiness;
 mod reattach;
 mod records;
+mod room;
+mod scale_ups;
 mod state;
 mod surge;
 
-pub(crate) use self::mover::{Mover, UnchangedPods};
+pub(crate) use self::{
+    mover::{Mover, UnchangedPods},
+    pod_move::{Circumstances, Permission},
+};

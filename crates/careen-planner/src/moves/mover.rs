@@ -5,7 +5,7 @@ use std::{
     sync::Arc,
 };
 
-use careen_model::{HashMap, HashSet, Key, Name, Pod, SurgeRecord, Uid, after};
+use careen_model::{HashMap, HashSet, Key, Name, Node, Pod, SurgeRecord, Uid, after};
 use jiff::Timestamp;
 
 use super::{
@@ -14,8 +14,10 @@ use super::{
     eviction::LONGEST_PDB_WRITE,
     implied_pdb::DisplacedApps,
     memory::{LeavingServices, Memory, UncountedMarks},
-    pod_move::PodMove,
+    pod_move::{Circumstances, PodMove},
+    probes::PdbBackoff,
     reattach::Aftercare,
+    scale_ups::ScaleUps,
     state::MoveState,
 };
 use crate::{
@@ -34,6 +36,7 @@ pub(crate) struct Mover {
     memory: Memory,
     displaced: DisplacedApps,
     counts: AppPodsCache,
+    scale_ups: ScaleUps,
     probes_in_flight: usize,
     /// The surged pods whose move goes on in this pass.
     moving: HashSet<Uid>,
@@ -63,8 +66,9 @@ struct Revisions {
     requests: u64,
     memory: u64,
     dead_holders: u64,
+    scale_ups: u64,
     last_outage: Timestamp,
-    awaited_webhook: Option<Key>,
+    circumstances: Circumstances,
 }
 
 /// What came of carrying out an action.
@@ -91,6 +95,7 @@ impl Mover {
             memory: Memory::default(),
             displaced: DisplacedApps::new(now),
             counts: AppPodsCache::default(),
+            scale_ups: ScaleUps::default(),
             probes_in_flight: 0,
             moving: HashSet::default(),
             announced: BTreeMap::new(),
@@ -103,6 +108,7 @@ impl Mover {
         self.counts.clear();
         self.moving.clear();
         self.memory.forget_what_is_gone(inputs.cluster);
+        self.scale_ups.update(inputs, requests);
 
         let eviction_of = |uid: &Uid| requests.get(Subject::eviction(uid));
         let is_recent = |request: &Request| !inputs.is_past(after(request.sent, LONGEST_PDB_WRITE));
@@ -140,6 +146,31 @@ impl Mover {
         }
     }
 
+    pub(crate) fn has_found_no_room(&self, pod: &Pod) -> bool {
+        self.memory
+            .of(&pod.uid)
+            .is_some_and(|it| it.has_found_no_room())
+    }
+
+    pub(crate) fn has_surge_without_room_on(&self, inputs: &Inputs, node: &Node) -> bool {
+        let mut pods = self
+            .memory
+            .pods_without_room()
+            .filter_map(|key| inputs.cluster.pod(key));
+        pods.any(|pod| pod.is_live() && pod.node.as_deref() == Some(&node.name))
+    }
+
+    /// Ends the pause after a surge that was given up, unless the pod has yet to be reattached.
+    pub(crate) fn retry_surge(&mut self, inputs: &Inputs, out: &mut Outbox, pod: &Pod) {
+        if let Some(pod) = inputs.cluster.current(pod)
+            && pod.surge_record().is_none()
+            && !out.requests().has_unconfirmed_write(pod)
+        {
+            self.apply(inputs, out, pod, PodAction::RetrySurge);
+            self.note_change(pod);
+        }
+    }
+
     pub(crate) fn failing_app(
         &self,
         inputs: &Inputs,
@@ -157,10 +188,10 @@ impl Mover {
         inputs: &Inputs<'c>,
         out: &mut Outbox,
         pod: &'c Arc<Pod>,
-        awaited_webhook: Option<&Key>,
+        circumstances: Circumstances,
         unchanged: &mut UnchangedPods,
     ) -> Cause {
-        let revisions = self.revisions_for(inputs, out.requests(), pod, awaited_webhook);
+        let revisions = self.revisions_for(inputs, out.requests(), pod, circumstances);
         if let Some(last) = unchanged.0.get(&pod.uid)
             && last.inputs == revisions
             && !inputs.is_past(last.valid_until)
@@ -172,15 +203,22 @@ impl Mover {
             return last.blocker.clone();
         }
 
-        let state = self
-            .view(inputs, out.requests(), pod)
-            .state(awaited_webhook);
+        let circumstances = &revisions.circumstances;
+        let state = PodMove {
+            circumstances,
+            ..self.view(inputs, out.requests(), pod)
+        }
+        .state();
         let is_yet_to_leave = !matches!(
             state,
             MoveState::HeldBack(_) | MoveState::Evicting | MoveState::Terminating(_)
         );
         let mut has_changed = is_yet_to_leave && self.displaced.track(inputs, out.requests(), pod);
-        let decision = self.view(inputs, out.requests(), pod).decide(state);
+        let decision = PodMove {
+            circumstances,
+            ..self.view(inputs, out.requests(), pod)
+        }
+        .decide(state);
 
         let is_moving = !decision
             .actions
@@ -227,6 +265,8 @@ impl Mover {
             memory: &self.memory,
             displaced: &self.displaced,
             counts: &self.counts,
+            scale_ups: &self.scale_ups,
+            circumstances: Circumstances::NONE,
         }
     }
 
@@ -235,7 +275,7 @@ impl Mover {
         inputs: &Inputs,
         requests: &Requests,
         pod: &Pod,
-        awaited_webhook: Option<&Key>,
+        circumstances: Circumstances,
     ) -> Revisions {
         let namespace = &pod.key.namespace;
         Revisions {
@@ -244,7 +284,8 @@ impl Mover {
             memory: self.revisions.get(namespace).copied().unwrap_or(0),
             dead_holders: self.dead_holders.1,
             last_outage: inputs.last_outage,
-            awaited_webhook: awaited_webhook.cloned(),
+            scale_ups: self.scale_ups.revision,
+            circumstances,
         }
     }
 
@@ -264,8 +305,10 @@ impl Mover {
             PodAction::Write(after) => return write_pod(out, pod, after).into(),
             PodAction::Reattach => return Applied::Nothing { until: None },
             PodAction::AskAutoscaler(replacement) => {
+                self.scale_ups.has_been_asked = true;
                 return out.send(Step::AskAutoscaler(replacement), None).into();
             }
+            PodAction::FindLease(leader) => return out.send(Step::FindLease(leader), None).into(),
             PodAction::MarkReady => return mark_ready(out, pod).into(),
             PodAction::MarkUnready { earlier_tries } => {
                 return self.mark_unready(inputs, out, pod, earlier_tries).into();
@@ -279,6 +322,7 @@ impl Mover {
                 self.memory.of_mut(pod).gave_up = None;
                 out.requests_mut().forget(Subject::pod(&pod.uid));
             }
+            PodAction::NoteStandby(uid) => self.memory.of_mut(pod).standby = Some((uid, now)),
             PodAction::StartRolloutWait => self.memory.of_mut(pod).rollout_since = Some(now),
             PodAction::GiveUpMarking => self.memory.of_mut(pod).leaving_services = None,
             PodAction::StartEndpointWait => self.set_endpoint_wait(pod, Some(now)),
@@ -370,9 +414,29 @@ impl Mover {
             // There may be room in the next pass, whatever happens in this pod's namespace.
             return Applied::Changed;
         }
+        let last = out.requests().answered(Subject::eviction(&pod.uid));
+        let refusal = last.filter(|it| matches!(it.outcome(), Some(Outcome::Pdb(_))));
+        let repeat = refusal.map(|it| it.sent).zip(eviction.pdb.clone());
+        if let Some((last_asked, pdb)) = &repeat
+            && let Some(backoff) = self.memory.pdb_backoffs.get(pdb)
+        {
+            let until = backoff.next_for(*last_asked);
+            if !inputs.is_past(until) {
+                return Applied::Nothing { until: Some(until) };
+            }
+        }
+
         let dispatch = self.evict(inputs, out, pod, eviction);
         if dispatch == Dispatch::Sent {
             self.probes_in_flight += 1;
+            if let Some((last_asked, pdb)) = repeat {
+                let backoff = self
+                    .memory
+                    .pdb_backoffs
+                    .entry(pdb)
+                    .or_insert_with(|| PdbBackoff::new(inputs.now));
+                backoff.note_probe(last_asked, inputs.now);
+            }
         }
         dispatch.into()
     }

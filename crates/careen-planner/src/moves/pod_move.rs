@@ -2,13 +2,14 @@
 
 use std::sync::Arc;
 
-use careen_model::{Pdb, Pod, SurgeRecord, Workload};
+use careen_model::{Key, Pdb, Pod, SurgeRecord, Workload};
 
 use super::{
     app_pods::{AppPods, AppPodsCache, Availability, availability},
     decision::{Decision, PodAction},
     implied_pdb::DisplacedApps,
     memory::{LeavingServices, Memory, PodMemory},
+    scale_ups::ScaleUps,
 };
 use crate::{Cause, inputs::Inputs, requests::Requests};
 
@@ -20,6 +21,36 @@ pub(super) struct PodMove<'a, 'cluster> {
     pub(super) memory: &'a Memory,
     pub(super) displaced: &'a DisplacedApps,
     pub(super) counts: &'a AppPodsCache,
+    pub(super) scale_ups: &'a ScaleUps,
+    pub(super) circumstances: &'a Circumstances,
+}
+
+/// What the drain of its node says about a pod's move in this pass.
+#[derive(Clone, PartialEq)]
+pub(crate) struct Circumstances {
+    pub(crate) permission: Permission,
+    /// The Service of an admission webhook whose backend moves first.
+    pub(crate) awaited_webhook: Option<Key>,
+    /// A pending pod may bring about a new node.
+    pub(crate) may_autoscale: bool,
+}
+
+/// How far a move may go. Each includes those before it.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Permission {
+    Surge,
+    LeaveServices,
+    EvictIfAppStaysUp,
+    Evict,
+}
+
+impl Circumstances {
+    /// For what only looks at a pod, and does not move it on.
+    pub(super) const NONE: &Self = &Self {
+        permission: Permission::Surge,
+        awaited_webhook: None,
+        may_autoscale: false,
+    };
 }
 
 /// A pod's Deployment, and the record that says how far the pod's surge has come.
@@ -88,6 +119,12 @@ impl<'a, 'cluster> PodMove<'a, 'cluster> {
             return Vec::new();
         }
         self.inputs.cluster.pdbs_of(self.pod)
+    }
+
+    pub(super) fn goes_last(&self) -> Cause {
+        Cause::GoesLast {
+            pod: self.pod.key.clone(),
+        }
     }
 
     pub(super) fn replacement_starting(&self) -> Cause {

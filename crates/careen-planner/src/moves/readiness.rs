@@ -12,7 +12,7 @@ use jiff::Timestamp;
 
 use super::{
     decision::{Decision, PodAction},
-    pod_move::{PodMove, Surge},
+    pod_move::{Permission, PodMove, Surge},
 };
 use crate::{
     Cause,
@@ -27,6 +27,9 @@ impl PodMove<'_, '_> {
     pub(super) fn leave_services_and_evict(&self, surge: Surge) -> Decision {
         if self.pods_of(surge.app).has_unconfirmed_record {
             return self.keep_serving(self.replacement_starting());
+        }
+        if self.circumstances.permission < Permission::LeaveServices {
+            return Decision::wait(self.goes_last());
         }
         if !self.needs_endpoint_wait() {
             return self.evict_surged();

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use careen_model::{Deletion, HardSpread, Key, Pod, SurgeRecord, Workload, after};
+use careen_model::{Deletion, HardSpread, Pod, SurgeRecord, Workload, after};
 use jiff::Timestamp;
 
 use super::{
@@ -38,8 +38,7 @@ pub(super) enum MoveState<'cluster> {
 }
 
 impl<'cluster> PodMove<'_, 'cluster> {
-    /// `awaited_webhook` is the Service of an admission webhook whose backend moves first.
-    pub(super) fn state(&self, awaited_webhook: Option<&Key>) -> MoveState<'cluster> {
+    pub(super) fn state(&self) -> MoveState<'cluster> {
         let pod: &'cluster Pod = self.pod;
         if let Some(deletion) = pod.deletion {
             return MoveState::Terminating(deletion);
@@ -48,8 +47,10 @@ impl<'cluster> PodMove<'_, 'cluster> {
             return MoveState::Evicting;
         }
         let Some(record) = pod.surge_record() else {
-            let webhook = awaited_webhook.map(|service| Cause::WebhookBackendFirst {
-                service: service.clone(),
+            let webhook = self.circumstances.awaited_webhook.as_ref().map(|service| {
+                Cause::WebhookBackendFirst {
+                    service: service.clone(),
+                }
             });
             return match webhook.or_else(|| self.move_in_same_spread()) {
                 Some(cause) => MoveState::HeldBack(cause),

@@ -8,20 +8,18 @@
 
 use std::{cmp::Reverse, sync::Arc, time::Duration};
 
-use careen_model::{HardSpread, Pod, SurgeRecord, Trouble, Workload, after};
+use careen_model::{HardSpread, Pod, SurgeRecord, Workload, after};
 use jiff::Timestamp;
 
 use super::{
     app_pods::AppPods,
     decision::{Decision, PodAction},
+    leader::Leadership,
     pod_move::{PodMove, Surge},
     records::{detached, renewal_time, with_record},
 };
-use crate::{Cause, NoSurge, Outcome, Unready, may_surge, requests::Subject};
+use crate::{Cause, NoSurge, Unready, may_surge, requests::Subject};
 
-/// How long a replacement may wait for a node that an autoscaler is adding. It is the cluster
-/// autoscaler's default for `--max-node-provision-time`.
-pub(super) const AUTOSCALER_PATIENCE: Duration = Duration::from_secs(15 * 60);
 /// The pause before a surge that was given up is tried again.
 pub(super) const RETRY_PAUSE: Duration = Duration::from_secs(60);
 
@@ -116,13 +114,21 @@ impl PodMove<'_, '_> {
         let Some(record) = self.new_record(app, &pods) else {
             return waiting;
         };
-        if self.has_claimed(&pods) {
-            waiting.and(PodAction::Write(Box::new(detached(self.pod, app, record))))
-        } else if pods.has_unconfirmed_record {
-            waiting
-        } else {
-            waiting.and(PodAction::Write(Box::new(with_record(self.pod, record))))
+        let has_claimed = self.has_claimed(&pods);
+        if !has_claimed && pods.has_unconfirmed_record {
+            return waiting;
         }
+        if let Some(cause) = self.foreseen_lack_of_room() {
+            return self
+                .after_failed_surge(app, &cause)
+                .after([PodAction::GiveUpSurge(cause)]);
+        }
+        let after = if has_claimed {
+            detached(self.pod, app, record)
+        } else {
+            with_record(self.pod, record)
+        };
+        waiting.and(PodAction::Write(Box::new(after)))
     }
 
     /// Whether a record of ours on another pod keeps other runs away from the app already.
@@ -228,75 +234,23 @@ impl PodMove<'_, '_> {
         if is_late && self.inputs.policy.allow_downtime {
             return self.evict_plainly(NoSurge::GivenUp);
         }
+        let next_step = match self.leadership(surge, replacement) {
+            Leadership::Proven => return self.evict_plainly(NoSurge::Leader),
+            Leadership::Unproven(next_step) => next_step,
+        };
         let is_failing = !replacement.is_serving() && (is_late || replacement.trouble.is_some());
-        if !is_failing {
-            return self.keep_serving(self.replacement_starting());
-        }
-        self.keep_serving(Cause::ReplacementNeverReady {
-            pod: self.pod.key.clone(),
-            replacement: Unready::of(replacement),
-        })
-    }
-
-    /// `pending` is the replacement, which has no node. With `None` it was not even created.
-    fn await_room(&self, Surge { app, record }: Surge, pending: Option<&Arc<Pod>>) -> Decision {
-        let detail = match pending {
-            Some(pod) => match &pod.trouble {
-                Some(Trouble::Unschedulable(why)) => Some(why.clone()),
-                _ => None,
-            },
-            None => {
-                let replica_set = self.inputs.cluster.workload(&record.replica_set.uid);
-                replica_set.and_then(|set| set.failure.clone())
+        let blocker = if is_failing {
+            Cause::ReplacementNeverReady {
+                pod: self.pod.key.clone(),
+                replacement: Unready::of(replacement),
             }
-        };
-        let no_room = |detail| Cause::NoRoom {
-            pod: self.pod.key.clone(),
-            detail,
-        };
-        let waiting = self.keep_serving(
-            detail
-                .clone()
-                .map_or_else(|| self.replacement_starting(), no_room),
-        );
-
-        let deadline = self.surge_deadline(record);
-        if !self.inputs.is_past(deadline) || self.is_on_probation(app) {
-            return waiting;
-        }
-        let freshness = self.freshness_at(deadline, record);
-        let decision = if !freshness.is_fresh {
-            waiting
         } else {
-            match pending.map(|pod| (pod, self.is_autoscaler_at_work(pod, record))) {
-                Some((pod, None)) => waiting.and(PodAction::AskAutoscaler(Arc::clone(pod))),
-                Some((_, Some(true))) => waiting,
-                Some((_, Some(false))) | None => {
-                    let usual = || "it was not created and scheduled in time".into();
-                    self.give_up(no_room(detail.unwrap_or_else(usual)))
-                }
-            }
+            self.replacement_starting()
         };
-        decision.after(freshness.renewal)
+        self.keep_serving(blocker).after(next_step)
     }
 
-    /// `None` until the question has been answered.
-    fn is_autoscaler_at_work(&self, replacement: &Pod, record: &SurgeRecord) -> Option<bool> {
-        match self
-            .requests
-            .outcome(Subject::autoscaler(&replacement.uid))?
-        {
-            Outcome::Answer(true) => Some(
-                !self
-                    .inputs
-                    .is_past(after(record.since, AUTOSCALER_PATIENCE)),
-            ),
-            Outcome::Answer(false) | Outcome::Failed(_) | Outcome::Stale => Some(false),
-            _ => None,
-        }
-    }
-
-    fn give_up(&self, cause: Cause) -> Decision {
+    pub(super) fn give_up(&self, cause: Cause) -> Decision {
         self.keep_serving(cause.clone())
             .and(PodAction::GiveUpSurge(cause))
             .and(PodAction::Reattach)

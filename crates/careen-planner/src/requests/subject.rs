@@ -29,6 +29,7 @@ pub(crate) enum PodTopic {
     Write,
     Readiness,
     Eviction,
+    Leadership,
     Autoscaler,
 }
 
@@ -88,6 +89,10 @@ impl<'a> Subject<'a> {
         Self::OfPod(PodTopic::Autoscaler, uid)
     }
 
+    pub(crate) fn leadership(uid: &'a Uid) -> Self {
+        Self::OfPod(PodTopic::Leadership, uid)
+    }
+
     pub(crate) fn of(step: &'a Step) -> Self {
         match step {
             Step::WriteNode { before, .. } => Self::node(&before.name),
@@ -97,6 +102,7 @@ impl<'a> Subject<'a> {
             Step::MarkUnready(pod) | Step::MarkReady(pod) => Self::readiness(&pod.uid),
             Step::Evict(pod) | Step::GetPod(pod) => Self::eviction(&pod.uid),
             Step::AskAutoscaler(pod) => Self::autoscaler(&pod.uid),
+            Step::FindLease(pod) => Self::leadership(&pod.uid),
             Step::StartReboot { node, .. } => Self::reboot_pod(&node.name),
             Step::EndReboot { node, .. } => Self::reboot_pod(node),
             Step::AllowRemediation { node, .. } => Self::remediation(node),

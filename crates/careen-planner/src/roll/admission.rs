@@ -7,7 +7,12 @@ use std::{
 
 use careen_model::{Action, Expect, Node, Phase, Slot, SlotTable};
 
-use super::{members::Tier, objections, successor, view::RollView};
+use super::{
+    feasibility::{Feasibility, Feasible},
+    members::Tier,
+    objections, successor,
+    view::RollView,
+};
 use crate::{Cause, NodeResult, board::Board, draining::Drainer, outbox::Outbox, plugins::Plugins};
 
 pub(super) struct Admission<'a> {
@@ -18,11 +23,13 @@ pub(super) struct Admission<'a> {
     nodes_out: BTreeSet<String>,
     /// Why each node that was considered cannot start.
     reasons: BTreeMap<String, Vec<Cause>>,
+    /// The nodes whose drain could not finish, however long the roll waited.
+    infeasible: BTreeSet<String>,
 }
 
 /// What the search for the next node has met so far.
-#[derive(Default)]
-struct Search {
+struct Search<'f> {
+    feasibility: &'f mut Feasibility,
     /// The roll has nodes under way, so nobody asks why the others wait.
     is_busy: bool,
     /// The tier of the first node that had nothing against it.
@@ -66,6 +73,7 @@ impl<'a> Admission<'a> {
             slots,
             nodes_out,
             reasons: BTreeMap::new(),
+            infeasible: BTreeSet::new(),
         }
     }
 
@@ -111,6 +119,7 @@ impl<'a> Admission<'a> {
         out: &mut Outbox,
         drainer: &Drainer,
         plugins: &Plugins,
+        feasibility: &mut Feasibility,
         active: &[&String],
     ) {
         let RollView {
@@ -159,7 +168,7 @@ impl<'a> Admission<'a> {
             if has_node_yet_to_be_cordoned && plugins.objections().next().is_some() {
                 break;
             }
-            let Some(node) = self.choose(out, plugins, !under_way.is_empty()) else {
+            let Some(node) = self.choose(out, plugins, feasibility, !under_way.is_empty()) else {
                 break;
             };
             if !plugins.are_ready_for(inputs, &node.name) {
@@ -199,6 +208,7 @@ impl<'a> Admission<'a> {
         &mut self,
         out: &mut Outbox,
         plugins: &Plugins,
+        feasibility: &mut Feasibility,
         is_busy: bool,
     ) -> Option<&'a Arc<Node>> {
         let members = self.view.members;
@@ -230,12 +240,15 @@ impl<'a> Admission<'a> {
                 is_in_service,
                 is_worker,
                 plugins.last_refusal_of(&node.name),
+                self.goes_last(feasibility, node),
                 rank,
             )
         });
         let mut search = Search {
+            feasibility,
             is_busy,
-            ..Search::default()
+            first_tier: None,
+            control_plane_blocker: None,
         };
         for node in preferred {
             if self.consider(out, node, &mut search) == Verdict::Starts {
@@ -246,7 +259,13 @@ impl<'a> Admission<'a> {
             return None;
         }
 
-        for names in members.queue() {
+        self.search_queue(out, &mut search)
+    }
+
+    /// Goes through the members in the order of their ranks, but leaves some until the end.
+    fn search_queue(&mut self, out: &mut Outbox, search: &mut Search) -> Option<&'a Arc<Node>> {
+        let mut last = Vec::new();
+        for names in self.view.members.queue() {
             for name in names {
                 let Some(node) = self.if_pending(out.board(), name) else {
                     continue;
@@ -254,14 +273,30 @@ impl<'a> Admission<'a> {
                 if self.nodes_out.contains(name) {
                     continue;
                 }
-                match self.consider(out, node, &mut search) {
+                if self.goes_last(search.feasibility, node) {
+                    last.push(node);
+                    continue;
+                }
+                match self.consider(out, node, search) {
                     Verdict::Starts => return Some(node),
                     Verdict::Waits => {}
                     Verdict::OverLimit => break,
                 }
             }
         }
-        None
+        // Some other node only waits for a slot, or for the nodes that are out to return.
+        if search.is_busy && search.first_tier.is_some() {
+            return None;
+        }
+        search.first_tier = None;
+        last.into_iter()
+            .find(|node| self.consider(out, node, search) == Verdict::Starts)
+    }
+
+    /// A primary that goes last fails over only once. It moves, so this is judged afresh each time.
+    fn goes_last(&self, feasibility: &Feasibility, node: &Node) -> bool {
+        let is_put_last = || self.view.spec.puts_last(self.view.inputs.cluster, node);
+        !node.is_control_plane() && (feasibility.is_deferred(&node.name) || is_put_last())
     }
 
     fn consider(&mut self, out: &mut Outbox, node: &Node, search: &mut Search) -> Verdict {
@@ -297,14 +332,38 @@ impl<'a> Admission<'a> {
             && let Some(rank) = self.view.members.rank_of(&node.name)
         {
             let is_next = self.nodes_out.contains(&node.name)
-                || *search.first_tier.get_or_insert(rank.tier) == rank.tier;
+                || search.first_tier.is_none_or(|tier| tier == rank.tier);
+            let mut holds_back_later_nodes = true;
             if is_next && over_limit.is_none() {
-                return Verdict::Starts;
+                match self.feasibility_of(out, node, search) {
+                    Feasible::Yes => return Verdict::Starts,
+                    Feasible::No(refusal) => {
+                        causes = refusal.causes;
+                        holds_back_later_nodes = search.is_busy;
+                        if refusal.is_final {
+                            self.infeasible.insert(node.name.clone());
+                        }
+                    }
+                    Feasible::NotKnownYet => {}
+                }
+            }
+            if holds_back_later_nodes && !self.nodes_out.contains(&node.name) {
+                search.first_tier.get_or_insert(rank.tier);
             }
             causes.extend(over_limit);
         }
         self.reasons.insert(node.name.clone(), causes);
         Verdict::Waits
+    }
+
+    fn feasibility_of(&self, out: &mut Outbox, node: &Node, search: &mut Search) -> Feasible {
+        // With a gate it is judged later, once the gate has agreed.
+        if self.view.spec.has_gate || self.view.spec.spares(node) {
+            return Feasible::Yes;
+        }
+        let mut others = self.nodes_out.clone();
+        others.remove(&node.name);
+        search.feasibility.of(&self.view, out, node, others)
     }
 
     fn own_limit(&self, node: &str) -> usize {
@@ -360,9 +419,9 @@ impl<'a> Admission<'a> {
             other => other.is_final(),
         };
         self.pending(board).all(|node| {
-            self.reasons
-                .get(&node.name)
-                .is_some_and(|causes| causes.iter().any(is_final))
+            let causes = self.reasons.get(&node.name);
+            self.infeasible.contains(&node.name)
+                || causes.is_some_and(|causes| causes.iter().any(is_final))
         })
     }
 }

@@ -1,12 +1,13 @@
 //! A node's states from its slot until its action may start.
 
-use std::{sync::Arc, time::Duration};
+use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 use careen_model::{Mark, Node, Phase, SlotRef, after};
 use jiff::Timestamp;
 
 use super::{
     admission::Admission,
+    feasibility::{Feasible, will_return},
     node_driver::{CommandState, NodeDriver, SlotUse},
     node_state::Taken,
     objections, slots,
@@ -56,6 +57,25 @@ impl NodeDriver<'_, '_> {
         if self.run_gate(name, name, Command::GateBefore) == CommandState::Pending {
             return SlotUse::Active;
         }
+        // The gate may have made room, so with one the drain is judged only now.
+        if view.spec.has_gate {
+            match self.feasibility.of(
+                view,
+                self.out,
+                node,
+                self.other_cordoned_nodes(name),
+            ) {
+                Feasible::Yes => {}
+                Feasible::No(refusal) => {
+                    self.out.block_node(name, refusal.causes);
+                    if refusal.is_final {
+                        return self.end_before_cordon(name, NodeResult::LeftOver);
+                    }
+                    return SlotUse::Active;
+                }
+                Feasible::NotKnownYet => return SlotUse::Active,
+            }
+        }
         match self.ask_plugins(node, false) {
             // The write that the cache does not show may be one that gave up this slot.
             Consent::Given
@@ -67,6 +87,16 @@ impl NodeDriver<'_, '_> {
         }
         SlotUse::Active
     }
+
+    /// The other nodes that a roll has cordoned, or is cordoning.
+fn other_cordoned_nodes(&self, name: &str) -> BTreeSet<String> {
+    let is_taken = |other: &str| match self.view.inputs.cluster.node(other) {
+        Some(node) => node.record.get().is_some() || self.out.requests().is_unconfirmed(Subject::node(other), &node.version),
+        None => true,
+    };
+    let others = self.view.slots.out.keys().filter(|other| *other != name);
+    others.filter(|other| is_taken(other)).cloned().collect()
+}
 
     fn would_still_be_admitted(&self, node: &Node) -> bool {
         let view = self.view;
@@ -205,10 +235,20 @@ impl NodeDriver<'_, '_> {
             }
         }
         let state = self.drainer.drain(inputs, self.out, node);
+        if self.drainer.lacks_room(&node.name) && !self.will_room_return(&node.name) {
+            self.feasibility.note_failed_probe(node);
+            self.give_up(taken);
+            return DrainState::Stuck;
+        }
         if let DrainState::Stuck = state {
             self.give_up(taken);
         }
         state
+    }
+
+    /// Whether another node is on its way back into service, and does not wait for room itself.
+    fn will_room_return(&self, name: &str) -> bool {
+        let others = self.other_cordoned_nodes(name); others.iter().any(|other| will_return(self.view, other) && !self.drainer.lacks_room(other))
     }
 
     fn is_being_released(&self, node: &Node) -> bool {

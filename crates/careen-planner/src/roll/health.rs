@@ -12,7 +12,7 @@ use super::{
     heartbeat::{Heartbeat, Heartbeats},
     view::RollView,
 };
-use crate::{Cause, outbox::Outbox};
+use crate::{Cause, inputs::Inputs, outbox::Outbox};
 
 /// A DaemonSet that has put no pod on a Ready node for this long is gone, or no longer wants the node.
 pub(super) const DAEMON_PATIENCE: Duration = Duration::from_secs(30);
@@ -22,11 +22,13 @@ pub(super) fn ready_daemons(cluster: &ClusterState, node: &Node) -> BTreeSet<Dae
     serving.filter_map(|pod| pod.daemon()).collect()
 }
 
-pub(super) fn readiness_of_daemons(cluster: &ClusterState, node: &Node) -> Vec<Readiness> {
-    let daemons = cluster
-        .pods_on(&node.name)
-        .filter(|pod| pod.daemon().is_some());
-    daemons.filter_map(|pod| pod.readiness()).collect()
+/// What the pods show that must be ready again after the action: the daemons, or with `--in-place`
+/// all pods that are meant to keep running.
+pub(super) fn readiness_of_pods(inputs: &Inputs, node: &Node) -> Vec<Readiness> {
+    let stays =
+        |pod: &Pod| pod.daemon().is_some() || (inputs.policy.in_place && !pod.runs_to_completion);
+    let pods = inputs.cluster.pods_on(&node.name).filter(|pod| stays(pod));
+    pods.filter_map(|pod| pod.readiness()).collect()
 }
 
 pub(super) enum Health {
@@ -57,7 +59,7 @@ impl Recoveries {
             && node.boot_id == record.boot_id
         {
             self.last_readiness
-                .insert(node.name.clone(), readiness_of_daemons(cluster, node));
+                .insert(node.name.clone(), readiness_of_pods(view.inputs, node));
         }
     }
 
@@ -123,7 +125,7 @@ impl Recoveries {
         }
     }
 
-    /// A blocker for each daemon that was ready before the cordon and is not now.
+    /// A blocker for each daemon, and each pod that stayed in place, that was ready before and is not now.
     fn missing_daemons(
         &self,
         cluster: &ClusterState,
@@ -151,6 +153,15 @@ impl Recoveries {
                 node: node.name.clone(),
                 daemon: key.clone(),
             });
+        }
+        let was_ready = |pod: &Pod| record.ready_before.iter().any(|it| it.uid == pod.uid);
+        for pod in pods().filter(|pod| pod.daemon().is_none() && pod.is_live()) {
+            if was_ready(pod) && !is_ready(pod) {
+                causes.push(Cause::DaemonNotReady {
+                    node: node.name.clone(),
+                    daemon: pod.key.clone(),
+                });
+            }
         }
         causes
     }

@@ -12,6 +12,7 @@ mod admission;
 mod after_action;
 mod before_action;
 mod ending;
+mod feasibility;
 mod health;
 mod heartbeat;
 mod lease;

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use careen_model::{Node, Phase, Slot};
 
 use super::{
+    feasibility::Feasibility,
     health::Recoveries,
     node_state::{NodeState, Taken},
     reboot,
@@ -34,6 +35,7 @@ pub(super) struct NodeDriver<'a, 'out> {
     pub(super) out: &'a mut Outbox<'out>,
     pub(super) drainer: &'a mut Drainer,
     pub(super) plugins: &'a mut Plugins,
+    pub(super) feasibility: &'a mut Feasibility,
     pub(super) recoveries: &'a mut Recoveries,
 }
 

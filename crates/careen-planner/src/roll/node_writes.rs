@@ -45,7 +45,7 @@ impl RollView<'_> {
         let Some(record) = after.record.get_mut() else {
             return after;
         };
-        let readiness = || health::readiness_of_daemons(self.inputs.cluster, node);
+        let readiness = || health::readiness_of_pods(self.inputs, node);
         match phase {
             Phase::Cordoned => record.reboots = false,
             Phase::Acting => {

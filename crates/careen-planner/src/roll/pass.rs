@@ -8,6 +8,7 @@ use jiff::Timestamp;
 use super::{
     admission::Admission,
     ending,
+    feasibility::Feasibility,
     health::Recoveries,
     node_driver::{NodeDriver, SlotUse},
     slots, steering,
@@ -47,6 +48,7 @@ pub(super) struct Pass<'a, 'out> {
     pub(super) out: &'a mut Outbox<'out>,
     pub(super) drainer: &'a mut Drainer,
     pub(super) plugins: &'a mut Plugins,
+    pub(super) feasibility: &'a mut Feasibility,
     pub(super) timers: &'a mut Timers,
 }
 
@@ -129,6 +131,7 @@ impl<'a> Pass<'a, '_> {
                 out: self.out,
                 drainer: self.drainer,
                 plugins: self.plugins,
+                feasibility: self.feasibility,
                 recoveries,
             };
             match driver.advance(name, slot) {
@@ -176,7 +179,13 @@ impl<'a> Pass<'a, '_> {
         let awaits_post_drain = has_plugins && next_slots != *self.view.slots;
         let mut admission = Admission::new(self.view, next_slots);
         if !self.view.is_winding_down && !is_resting && !awaits_post_drain {
-            admission.admit(self.out, self.drainer, self.plugins, active);
+            admission.admit(
+                self.out,
+                self.drainer,
+                self.plugins,
+                self.feasibility,
+                active,
+            );
         }
         admission
     }

@@ -7,6 +7,7 @@ use jiff::Timestamp;
 
 use super::{
     ending,
+    feasibility::Feasibility,
     health::Recoveries,
     lease::{RollLease, Standing},
     members::Members,
@@ -29,6 +30,7 @@ pub(crate) struct Roll {
     /// They are fixed when this process first holds the Lease.
     members: Option<Members>,
     recoveries: Recoveries,
+    feasibility: Feasibility,
     timers: Timers,
 }
 
@@ -40,6 +42,7 @@ impl Roll {
             lease: RollLease::default(),
             members: None,
             recoveries: Recoveries::default(),
+            feasibility: Feasibility::default(),
             timers: Timers::default(),
         }
     }
@@ -111,9 +114,11 @@ impl Roll {
         }
 
         let taken = slots::nodes_taken(inputs.cluster, spec, record, slots)?;
-        if members.note_departures(inputs, out, spec, record, &taken) > 0 {
+        let has_node_returned = members.note_departures(inputs, out, spec, record, &taken) > 0;
+        if has_node_returned {
             self.timers.last_done = Some(inputs.now);
         }
+        self.feasibility.begin_pass(inputs.now, has_node_returned);
         let timeout = deadline(self.started, spec.timeout);
         let refusal_timeout = self.timers.refusal_timeout(spec);
         out.wake_at(timeout);
@@ -135,6 +140,7 @@ impl Roll {
             out,
             drainer,
             plugins,
+            feasibility: &mut self.feasibility,
             timers: &mut self.timers,
         };
         if let Some(ending) = pass.run(&taken, &mut self.recoveries) {

@@ -4,6 +4,7 @@ mod agent;
 mod cluster;
 mod demo;
 mod drain;
+mod empty_dirs;
 mod invocation;
 mod operator;
 mod plugins;

@@ -72,6 +72,10 @@ impl Invocation<'_> {
         let mut prepared = self
             .interruptibly(session.prepare_roll(spec.clone(), flags.policy()))
             .await?;
+        if !flags.yes {
+            self.ask_about_emptydirs(&mut prepared, &spec, session.client.now())
+                .await?;
+        }
         self.show_plan(&session, &prepared, &spec, flags.assumptions(), !flags.yes)
             .await?;
         if let Some(recorder) = &recorder {
@@ -202,6 +206,7 @@ impl Invocation<'_> {
     pub(super) async fn plan(&self, flags: &RollFlags, files: &[PathBuf]) -> Result<Exit> {
         let spec = flags.spec(&self.connection.state_namespace);
         let mut policy = flags.policy();
+        spec.check_action(&policy)?;
         let mut assumptions = flags.assumptions();
         let (source, now, cluster, unchecked) = if files.is_empty() {
             let session = self.session_with(&flags.plugins, IfBroken::Refuse).await?;

@@ -11,7 +11,7 @@ mod roll;
 use std::{path::PathBuf, time::Duration};
 
 use careen_model::{Limit, Selection, Selector, parse_duration};
-use clap::{Args, CommandFactory, FromArgMatches, Parser, Subcommand, ValueEnum};
+use clap::{Args, CommandFactory, Parser, Subcommand, ValueEnum};
 
 pub(crate) use self::{
     cluster::{
@@ -44,15 +44,15 @@ pub(crate) struct Cli {
 }
 
 impl Cli {
-    pub(crate) fn from_arguments() -> Self {
+    /// The parser for this program's flags, under the name by which it was called.
+    pub(crate) fn parser() -> clap::Command {
         let program = PathBuf::from(std::env::args_os().next().unwrap_or_default());
         let name = if program.ends_with("kubectl-careen") {
             "kubectl careen"
         } else {
             "careen"
         };
-        Self::from_arg_matches(&Self::command().bin_name(name).get_matches())
-            .unwrap_or_else(|error| error.exit())
+        Self::command().bin_name(name)
     }
 }
 

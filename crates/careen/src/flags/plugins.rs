@@ -20,7 +20,7 @@ pub(crate) struct PluginFlags {
 
 #[derive(Args, Default)]
 pub(crate) struct ConfigFlag {
-    /// The file that lists and configures plugins [default: ~/.config/careen/config.yaml, if it exists]
+    /// The file with plugins and a roll's defaults [default: ~/.config/careen/config.yaml, if it exists]
     #[arg(
         long = "config",
         id = "config",

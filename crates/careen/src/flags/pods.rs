@@ -1,6 +1,6 @@
 use std::time::Duration;
 
-use careen_model::{PodOptions, PodPolicy, Selector, parse_duration};
+use careen_model::{EmptyDirConsent, PodOptions, PodPolicy, Selector, parse_duration};
 use clap::{Arg, ArgAction, Args, builder::BoolishValueParser};
 
 use super::duration::DurationFlag;
@@ -32,9 +32,9 @@ pub(crate) struct PodFlags {
     /// Also evict pods that would lose an emptyDir's data
     #[arg(long, alias = "delete-local-data", switch = PodOptions::default().delete_emptydir_data)]
     delete_emptydir_data: bool,
-    /// Names of emptyDir volumes whose data may go
-    #[arg(long, value_name = "NAME", value_delimiter = ',')]
-    emptydir_ok: Vec<String>,
+    /// The emptyDir volumes whose data may go: VOLUME, NAMESPACE/APP or NAMESPACE/APP/VOLUME
+    #[arg(long, value_name = "WHICH", value_delimiter = ',')]
+    emptydir_ok: Vec<EmptyDirConsent>,
     /// Leave DaemonSet pods alone, which is the default
     #[arg(long, switch = PodOptions::default().ignore_daemon_sets)]
     ignore_daemonsets: bool,
@@ -109,6 +109,7 @@ impl PodFlags {
             force: self.force,
             delete_emptydir_data: self.delete_emptydir_data,
             emptydir_ok: self.emptydir_ok.clone(),
+            in_place: false,
             ignore_daemon_sets: self.ignore_daemonsets,
             pod_selector: self.pod_selector.clone().unwrap_or_default(),
             grace_period: seconds(self.grace_period),

@@ -23,18 +23,21 @@ pub(crate) struct RollFlags {
     /// Every node but the control plane's and virtual ones
     #[arg(long)]
     all: bool,
-    /// Run this under sh -c for each empty node, with its name in CAREEN_NODE
+    /// Run this under sh -c for each drained node, with its name in CAREEN_NODE
     #[arg(long, value_name = "CMD", value_parser = NonEmptyStringValueParser::new())]
     exec: Option<String>,
-    /// Reboot each empty node from a privileged pod on it, after --exec if that is given
+    /// Reboot each drained node from a privileged pod on it, after --exec if that is given
     #[arg(long, conflicts_with = "expect")]
     reboot: bool,
-    /// Delete each empty node's Cluster API Machine, and wait for its successor
+    /// Delete each drained node's Cluster API Machine, and wait for its successor
     #[arg(long, conflicts_with_all = ["exec", "reboot", "expect"])]
     replace: bool,
     /// What the action does to the machine, and so what to wait for after it
     #[arg(long, value_enum, value_name = "WHAT")]
     expect: Option<Expectation>,
+    /// Move no pods: cordon, act and uncordon. The pods go down with their node, whatever their PDBs say
+    #[arg(long, conflicts_with = "replace")]
+    in_place: bool,
     /// How many nodes may be out at once; a percentage is of one failure domain [default: 1]
     #[arg(long, value_name = "N|P%", allow_hyphen_values = true)]
     max_unavailable: Option<Limit>,
@@ -79,6 +82,10 @@ pub(crate) struct RollFlags {
     #[arg(long, help_heading = "Order and pace")]
     steer: bool,
 
+    /// Leave a node until the end if it or one of its pods has these labels, as for a database's primary; may be repeated
+    #[arg(long, value_name = "SELECTOR", value_parser = super::node_selector, help_heading = "Order and pace")]
+    last: Vec<Selector>,
+
     /// Must succeed before and after each node; it is run until it does
     #[arg(long, value_name = "CMD", value_parser = NonEmptyStringValueParser::new(), help_heading = "Safety")]
     gate: Option<String>,
@@ -88,14 +95,14 @@ pub(crate) struct RollFlags {
     /// How long a node must be Ready after its action
     #[arg(long, value_name = "DURATION", default_value_t = DurationFlag(RollOptions::default().min_ready), help_heading = "Safety")]
     min_ready: DurationFlag,
-    /// Take an empty node out of external load balancers this long before its action
+    /// Take a drained node out of external load balancers this long before its action
     #[arg(long, value_name = "DURATION", default_value_t = DurationFlag(RollOptions::default().lb_wait), help_heading = "Safety")]
     lb_wait: DurationFlag,
     /// Also replace nodes that have local PersistentVolumes, whose data is then lost
     #[arg(long, help_heading = "Safety")]
     delete_local_volumes: bool,
 
-    /// For a node to empty, and for a roll in which no node can start
+    /// For a node to drain, and for a roll in which no node can start
     #[arg(long, value_name = "DURATION", default_value_t = DurationFlag(RollOptions::default().node_timeout), help_heading = TIME_LIMITS)]
     node_timeout: DurationFlag,
     /// For each run of the action or the gate
@@ -108,6 +115,9 @@ pub(crate) struct RollFlags {
     #[arg(long, value_name = "DURATION", default_value_t = DurationFlag(RollOptions::default().timeout), help_heading = TIME_LIMITS)]
     timeout: DurationFlag,
 
+    /// Try a node even if the forecast says that its drain cannot finish
+    #[arg(long, help_heading = "Forecast")]
+    ignore_forecast: bool,
     /// How long the action takes, until the node is healthy
     #[arg(long, value_name = "DURATION", default_value = "0", value_parser = parse_duration, help_heading = "Forecast")]
     action_time: Duration,
@@ -188,6 +198,8 @@ impl RollFlags {
             canary: self.canary,
             pause_between: self.pause_between.0,
             steer: self.steer,
+            last: self.last.clone(),
+            ignore_forecast: self.ignore_forecast,
             has_gate: self.gate.is_some(),
             max_failures: self.max_failures,
             min_ready: self.min_ready.0,
@@ -219,7 +231,10 @@ impl RollFlags {
     }
 
     pub(crate) fn policy(&self) -> PodPolicy {
-        self.pods.policy()
+        PodPolicy {
+            in_place: self.in_place,
+            ..self.pods.policy()
+        }
     }
 
     pub(crate) fn commands(&self, connection: &Connection) -> Commands {

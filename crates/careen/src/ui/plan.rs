@@ -296,6 +296,8 @@ fn describe_stay(reason: Stay) -> &'static str {
         Stay::DaemonSet => "DaemonSet",
         Stay::Static => "static pod",
         Stay::Finished => "finished",
+        Stay::BoundToNode => "bound to the node",
+        Stay::InPlace => "--in-place",
         Stay::SkipLabel => "cluster.x-k8s.io/drain=skip",
         Stay::NotSelected => "outside --pod-selector",
         Stay::LongDeleted => "--skip-wait-for-delete-timeout",

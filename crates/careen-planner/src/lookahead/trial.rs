@@ -1,0 +1,301 @@
+//! Places a node's replacements by the scheduler's rules, and reports those that find no room.
+
+use std::sync::Arc;
+
+use careen_model::{
+    ClusterState, ExceededQuota, HardSpread, HashMap, Misfit, Misfits, Node, Pod, Scheduler, Uid,
+    WhatIf,
+};
+
+use super::needs::{Need, is_surged, needs_of, pods_to_replace};
+use crate::{Cause, RoomForecast, RoomHint, inputs::Inputs};
+
+/// These bound the work for one node. Beyond them the trial is more hopeful than it could be.
+const MOST_PODS_OF_OTHER_NODES: usize = 250;
+const MOST_OBSTACLES: usize = 10;
+
+/// A pod that would keep its node from being drained.
+pub(crate) struct Obstacle {
+    pub(crate) pod: Arc<Pod>,
+    pub(crate) cause: Cause,
+    /// The pod is surged, so its replacement can look for room while it serves.
+    pub(crate) is_surged: bool,
+    /// A node that an autoscaler adds could clear it.
+    pub(crate) is_cleared_by_new_node: bool,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Packing {
+    /// The pods that can do without a replacement take their room first.
+    Unlucky,
+    /// Only the replacements that are needed are placed, the largest first.
+    Lucky,
+}
+
+/// `others` are nodes that are out or about to be, and whose pods need room too.
+pub(crate) fn obstacles(
+    inputs: &Inputs,
+    node: &Node,
+    others: &[&Node],
+    packing: Packing,
+) -> Vec<Obstacle> {
+    let pods = pods_to_replace(inputs, node);
+    let needs = needs_of(inputs, node, &pods);
+    if needs.is_empty() {
+        return Vec::new();
+    }
+
+    let mut trial = Trial {
+        inputs,
+        node,
+        packing,
+        what_if: WhatIf::hopeful(),
+        scheduler: Scheduler::starting_at(&node.name),
+        results: HashMap::default(),
+    };
+    trial.what_if.cordon(node);
+    for other in others {
+        trial.what_if.cordon(other);
+    }
+    if packing == Packing::Unlucky {
+        let of_others = others
+            .iter()
+            .flat_map(|other| pods_to_replace(inputs, other));
+        let not_needed = pods
+            .iter()
+            .copied()
+            .filter(|pod| !needs.iter().any(|need| is_about(need, pod)));
+        for pod in of_others.take(MOST_PODS_OF_OTHER_NODES).chain(not_needed) {
+            // It does no harm if one of these finds no room.
+            let _ = trial.replace(pod, false);
+        }
+    }
+    trial.meet(needs)
+}
+
+/// Why a replacement could not run beside this pod, if that is certain.
+pub(crate) fn no_room_for_surge(cluster: &ClusterState, pod: &Pod) -> Option<Cause> {
+    let node = cluster.node_of(pod)?;
+    // The pods that it must be near may be about to move too.
+    if pod.placement.has_unknown_rules || pod.placement.has_pod_affinity() {
+        return None;
+    }
+    let what_if = WhatIf::hopeful();
+    let misfits = Scheduler::starting_at(&node.name)
+        .next_fit(cluster, &what_if, pod)
+        .err()?;
+    Some(lack_of_room(cluster, &what_if, pod, node, misfits))
+}
+
+fn is_about(need: &Need, pod: &Pod) -> bool {
+    matches!(need, Need::Replacements { pods, .. } if pods.iter().any(|it| it.uid == pod.uid))
+}
+
+#[derive(Clone)]
+enum Failure {
+    NoNode(Misfits),
+    Quota(ExceededQuota),
+}
+
+struct Trial<'a, 'c> {
+    inputs: &'a Inputs<'c>,
+    node: &'a Node,
+    packing: Packing,
+    what_if: WhatIf,
+    scheduler: Scheduler,
+    /// A pod may be in two needs, and gets only one replacement.
+    results: HashMap<Uid, Result<(), Failure>>,
+}
+
+impl<'c> Trial<'_, 'c> {
+    fn meet(&mut self, mut needs: Vec<Need<'c>>) -> Vec<Obstacle> {
+        needs.sort_by_cached_key(|need| std::cmp::Reverse(self.size_of(need)));
+        let mut obstacles: Vec<Obstacle> = Vec::new();
+        for need in needs {
+            let obstacle = match need {
+                Need::Replacements {
+                    pods,
+                    count,
+                    before_eviction,
+                } => self.replace_some(&pods, count, before_eviction),
+                Need::Unmeetable {
+                    pod,
+                    cause,
+                    awaits_pending_pods,
+                } => Some(Obstacle {
+                    pod: Arc::clone(pod),
+                    cause,
+                    is_surged: false,
+                    is_cleared_by_new_node: awaits_pending_pods,
+                }),
+            };
+            if let Some(obstacle) = obstacle
+                && !obstacles
+                    .iter()
+                    .any(|known| known.pod.uid == obstacle.pod.uid)
+            {
+                obstacles.push(obstacle);
+            }
+            if obstacles.len() == MOST_OBSTACLES {
+                break;
+            }
+        }
+        obstacles
+    }
+
+    /// The largest share of this node that one of the need's pods takes, in thousandths.
+    fn size_of(&self, need: &Need) -> u64 {
+        let Need::Replacements { pods, .. } = need else {
+            return u64::MAX;
+        };
+        let requests = pods.iter().flat_map(|pod| pod.placement.requests.iter());
+        let shares = requests.map(|(name, amount)| {
+            amount.saturating_mul(1000) / self.node.allocatable.get(name).max(1)
+        });
+        shares.max().unwrap_or(0)
+    }
+
+    fn replace_some(
+        &mut self,
+        pods: &[&'c Arc<Pod>],
+        count: usize,
+        before_eviction: bool,
+    ) -> Option<Obstacle> {
+        let mut pods = pods.to_vec();
+        // A surge that is under way may have its room already.
+        pods.sort_by_key(|pod| !pod.is_detached());
+        let mut replaced = 0;
+        let mut first_failure = None;
+        for pod in pods {
+            match self.replace(pod, before_eviction) {
+                Ok(()) => replaced += 1,
+                Err(failure) if first_failure.is_none() => {
+                    first_failure = Some(self.obstacle(pod, failure))
+                }
+                Err(_) => {}
+            }
+            if replaced == count {
+                return None;
+            }
+        }
+        first_failure
+    }
+
+    fn replace(&mut self, pod: &'c Arc<Pod>, before_eviction: bool) -> Result<(), Failure> {
+        if let Some(result) = self.results.get(&pod.uid) {
+            return result.clone();
+        }
+        let result = self.move_as_a_drain_would(pod, before_eviction);
+        self.results.insert(pod.uid.clone(), result.clone());
+        result
+    }
+
+    fn move_as_a_drain_would(
+        &mut self,
+        pod: &'c Arc<Pod>,
+        before_eviction: bool,
+    ) -> Result<(), Failure> {
+        if is_surged(self.inputs, pod) {
+            let surge = self.surge(pod);
+            if surge.is_ok() {
+                self.what_if.evict(pod);
+            }
+            if surge.is_ok() || before_eviction {
+                return surge;
+            }
+        }
+        self.what_if.evict(pod);
+        self.place(pod)
+    }
+
+    fn surge(&mut self, pod: &'c Arc<Pod>) -> Result<(), Failure> {
+        let cluster = self.inputs.cluster;
+        let mut uncounted = None;
+        if pod.is_detached()
+            && let Some(app) = cluster.app_of(pod)
+        {
+            let siblings = cluster.split_pods_of(app);
+            if siblings.attached() >= app.replicas as usize {
+                // Its replacement exists.
+                let is_pending = siblings
+                    .others
+                    .iter()
+                    .any(|it| it.is_live() && it.node.is_none());
+                return if is_pending { self.place(pod) } else { Ok(()) };
+            }
+            uncounted = Some(&**pod);
+        }
+        match cluster.exceeded_quota(pod, uncounted) {
+            Some(quota) => Err(Failure::Quota(quota)),
+            None => self.place(pod),
+        }
+    }
+
+    fn place(&mut self, pod: &'c Arc<Pod>) -> Result<(), Failure> {
+        let cluster = self.inputs.cluster;
+        if pod.placement.has_unknown_rules {
+            return Ok(());
+        }
+        let node = match self.packing {
+            Packing::Unlucky => self.scheduler.next_fit(cluster, &self.what_if, pod),
+            // The pods that it must be near may not have been placed.
+            Packing::Lucky if pod.placement.has_pod_affinity() => return Ok(()),
+            Packing::Lucky => Scheduler::first_fit(cluster, &self.what_if, pod),
+        };
+        self.what_if.replace(pod, node.map_err(Failure::NoNode)?);
+        Ok(())
+    }
+
+    fn obstacle(&self, pod: &Arc<Pod>, failure: Failure) -> Obstacle {
+        let cluster = self.inputs.cluster;
+        let is_cleared_by_new_node =
+            matches!(failure, Failure::NoNode(_)) && !cluster.can_run_only_on(pod, self.node);
+        let cause = match failure {
+            Failure::NoNode(misfits) => {
+                lack_of_room(cluster, &self.what_if, pod, self.node, misfits)
+            }
+            Failure::Quota(quota) => Cause::of_quota(pod, &quota),
+        };
+        Obstacle {
+            pod: Arc::clone(pod),
+            cause,
+            is_surged: is_surged(self.inputs, pod),
+            is_cleared_by_new_node,
+        }
+    }
+}
+
+fn lack_of_room(
+    cluster: &ClusterState,
+    what_if: &WhatIf,
+    pod: &Pod,
+    node: &Node,
+    nodes: Misfits,
+) -> Cause {
+    let is_only_node = cluster.nodes().len() == 1;
+    let mut detail = if is_only_node {
+        "the cluster has no other node".to_owned()
+    } else {
+        Misfit::describe(&nodes)
+    };
+    if nodes.contains_key(&Misfit::Requests)
+        && let Some(shortfall) = Scheduler::smallest_shortfall(cluster, what_if, pod)
+    {
+        detail = format!("{detail}; {shortfall}");
+    }
+
+    let counts_cordoned_nodes =
+        HardSpread::all_of(cluster, pod).any(|it| it.counts_cordoned_nodes());
+    let hint = if is_only_node || cluster.can_run_only_on(pod, node) {
+        RoomHint::StayInPlace
+    } else if nodes.contains_key(&Misfit::Spread) && counts_cordoned_nodes {
+        RoomHint::HonorTaints
+    } else {
+        RoomHint::MakeRoom
+    };
+    Cause::NoRoom {
+        pod: pod.key.clone(),
+        detail,
+        forecast: Some(Box::new(RoomForecast { nodes, hint })),
+    }
+}
