@@ -521,10 +521,20 @@ fn nodes_that_fit_only_one_at_a_time_go_one_at_a_time() {
         );
     };
     for has_gate in [false, true] {
-let spec = RollSpec { has_gate, ..roll("r", "2") };
-let run = Run::with(world.clone(), spec, PodPolicy::default(), at_most_one, false);
-assert_eq!(run.report.outcome, Ending::Finished);
-assert!(run.seconds < 30, "{} s", run.seconds); }
+        let spec = RollSpec {
+            has_gate,
+            ..roll("r", "2")
+        };
+        let run = Run::with(
+            world.clone(),
+            spec,
+            PodPolicy::default(),
+            at_most_one,
+            false,
+        );
+        assert_eq!(run.report.outcome, Ending::Finished);
+        assert!(run.seconds < 30, "{} s", run.seconds);
+    }
 }
 
 #[test]

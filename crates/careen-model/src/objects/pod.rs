@@ -182,7 +182,7 @@ impl Pod {
         let Some(controller) = self.controller() else {
             return false;
         };
-        // By default Datadog's controller sets `nodeName` itself, which leaves no other sign.
+        // Datadog's controller may set `nodeName` itself, which leaves no other sign.
         controller.kind == "ExtendedDaemonSetReplicaSet"
             || (self.placement.is_bound_to_one_node() && self.placement.tolerates_cordon())
     }

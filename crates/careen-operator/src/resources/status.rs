@@ -238,7 +238,7 @@ mod tests {
         let pod = careen_model::Key::new("shop", "web-0");
         let empty_dir = Cause::EmptyDir {
             pod,
-            app: Key::new("shop", "web"),
+            app: careen_model::Key::new("shop", "web"),
             volumes: vec!["tmp".into()],
         };
         let other_domain = Cause::OtherDomain { out: Vec::new() };

@@ -59,12 +59,10 @@ impl NodeDriver<'_, '_> {
         }
         // The gate may have made room, so with one the drain is judged only now.
         if view.spec.has_gate {
-            match self.feasibility.of(
-                view,
-                self.out,
-                node,
-                self.other_cordoned_nodes(name),
-            ) {
+            match self
+                .feasibility
+                .of(view, self.out, node, self.other_cordoned_nodes(name))
+            {
                 Feasible::Yes => {}
                 Feasible::No(refusal) => {
                     self.out.block_node(name, refusal.causes);
@@ -89,14 +87,20 @@ impl NodeDriver<'_, '_> {
     }
 
     /// The other nodes that a roll has cordoned, or is cordoning.
-fn other_cordoned_nodes(&self, name: &str) -> BTreeSet<String> {
-    let is_taken = |other: &str| match self.view.inputs.cluster.node(other) {
-        Some(node) => node.record.get().is_some() || self.out.requests().is_unconfirmed(Subject::node(other), &node.version),
-        None => true,
-    };
-    let others = self.view.slots.out.keys().filter(|other| *other != name);
-    others.filter(|other| is_taken(other)).cloned().collect()
-}
+    fn other_cordoned_nodes(&self, name: &str) -> BTreeSet<String> {
+        let is_taken = |other: &str| match self.view.inputs.cluster.node(other) {
+            Some(node) => {
+                node.record.get().is_some()
+                    || self
+                        .out
+                        .requests()
+                        .is_unconfirmed(Subject::node(other), &node.version)
+            }
+            None => true,
+        };
+        let others = self.view.slots.out.keys().filter(|other| *other != name);
+        others.filter(|other| is_taken(other)).cloned().collect()
+    }
 
     fn would_still_be_admitted(&self, node: &Node) -> bool {
         let view = self.view;
@@ -248,7 +252,10 @@ fn other_cordoned_nodes(&self, name: &str) -> BTreeSet<String> {
 
     /// Whether another node is on its way back into service, and does not wait for room itself.
     fn will_room_return(&self, name: &str) -> bool {
-        let others = self.other_cordoned_nodes(name); others.iter().any(|other| will_return(self.view, other) && !self.drainer.lacks_room(other))
+        let others = self.other_cordoned_nodes(name);
+        others
+            .iter()
+            .any(|other| will_return(self.view, other) && !self.drainer.lacks_room(other))
     }
 
     fn is_being_released(&self, node: &Node) -> bool {

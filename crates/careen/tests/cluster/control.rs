@@ -49,7 +49,7 @@ async fn a_paused_roll_finishes_its_node_and_starts_no_other() {
         .says("No roll is under way.");
 }
 
-/// Node 0 is in its action, node 1 cannot empty, and node 2 has not begun.
+/// Node 0 is in its action, node 1 cannot be drained, and node 2 has not begun.
 async fn a_roll_under_way(name: &str) -> (Pool, crate::harness::Running) {
     let pool = Pool::new(name, "aaa").await;
     for index in [1, 2] {
@@ -59,7 +59,7 @@ async fn a_roll_under_way(name: &str) -> (Pool, crate::harness::Running) {
         )
         .await;
     }
-    let roll = pool.start_roll("POOL --max-unavailable 2", Pool::HOLD);
+    let roll = pool.start_roll("POOL --max-unavailable 2 --ignore-forecast", Pool::HOLD);
     pool.until_acted(1).await;
     eventually("two nodes are cordoned", async || {
         pool.cordons().await == [true, true, false]

@@ -133,7 +133,7 @@ async fn a_frozen_process_cannot_act_once_another_has_taken_over() {
     let mut frozen = Running::start(
         command
             .process_group(0)
-            .args(pool.words("roll N0 --yes --exec"))
+            .args(pool.words("roll N0 --ignore-forecast --yes --exec"))
             .arg(Pool::NOTE),
     );
     frozen.says("frozen-n0: draining").await;

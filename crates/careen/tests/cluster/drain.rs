@@ -168,7 +168,7 @@ async fn pods_that_would_lose_something_stop_their_whole_node_until_a_flag_allow
         .says("give --force");
     assert!(
         !refused
-            .says("--emptydir-ok cache or --delete-emptydir-data")
+            .says("/cache or --delete-emptydir-data")
             .stderr
             .contains("memory")
     );

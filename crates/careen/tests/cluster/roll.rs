@@ -186,13 +186,13 @@ async fn a_failed_node_stays_closed_halts_the_roll_and_is_tried_again_by_the_sam
 }
 
 #[tokio::test]
-async fn a_node_that_looks_blocked_goes_last_is_opened_again_and_alone_is_tried_next_time() {
+async fn a_node_that_looks_blocked_goes_last_is_uncordoned_again_and_alone_is_tried_next_time() {
     let pool = Pool::new("blocked", "aaa").await;
     pool.deploy_on(0, [App::stateful_set("db", 1).with_budget(never())])
         .await;
     let referee = pool.referee().await;
     let first = pool
-        .roll("POOL --node-timeout 8s", Pool::NOTE)
+        .roll("POOL --node-timeout 8s --ignore-forecast", Pool::NOTE)
         .await
         .exits(3)
         .says("PDB db needs 1 healthy pod, has 1");
@@ -419,7 +419,7 @@ async fn careen_lets_go_of_a_node_that_someone_uncordons() {
     let pool = Pool::new("letgo", "aa").await;
     pool.deploy_on(0, [App::stateful_set("db", 1).with_budget(never())])
         .await;
-    let mut roll = pool.start_roll("N0", Pool::NOTE);
+    let mut roll = pool.start_roll("N0 --ignore-forecast", Pool::NOTE);
     roll.says("letgo-n0: draining").await;
     pool.run_kubectl("uncordon N0").await.exits(0);
     roll.finish()
