@@ -59,7 +59,9 @@ rules:
   - {apiGroups: [""], resources: [pods], verbs: [list, watch, patch]}
   - {apiGroups: [""], resources: [pods/eviction], verbs: [create]}
   - {apiGroups: [""], resources: [events], verbs: [list]}
-  - {apiGroups: [""], resources: [services, persistentvolumeclaims, persistentvolumes], verbs: [list, watch]}
+  - {apiGroups: [""], resources: [services, persistentvolumeclaims, persistentvolumes, resourcequotas], verbs: [list, watch]}
+  # To see whether a pod whose replacement never becomes ready is its app's leader.
+  - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [list]}
   - {apiGroups: [apps], resources: [deployments, replicasets, statefulsets], verbs: [list, watch]}
   - {apiGroups: [apps], resources: [daemonsets], verbs: [get]}
   - {apiGroups: [batch], resources: [jobs], verbs: [list, watch]}

@@ -63,7 +63,9 @@ spec:
                       needs a further right for that.
                     type: boolean
                   emptydirOk:
-                    description: Names of emptyDir volumes whose data may go.
+                    description: >-
+                      The emptyDir volumes whose data may go, each as VOLUME, NAMESPACE/APP or
+                      NAMESPACE/APP/VOLUME.
                     items:
                       type: string
                     type: array
@@ -294,6 +296,14 @@ spec:
                 maxLength: 20
                 pattern: ^(0|([0-9]+(\.[0-9]+)?(ms|s|m|h))+)$
                 type: string
+              ignoreForecast:
+                description: Try a node even if its pods are not expected to find room.
+                type: boolean
+              inPlace:
+                description: >-
+                  Move no pods. They go down with their node, whatever their PodDisruptionBudgets
+                  say.
+                type: boolean
               includeControlPlane:
                 description: Also roll control-plane nodes, first and one at a time.
                 type: boolean
@@ -320,8 +330,48 @@ spec:
                 required:
                 - image
                 type: object
+              last:
+                description: >-
+                  A node goes last if it or one of its pods matches one of these, as does one
+                  with a database's primary.
+                items:
+                  properties:
+                    matchExpressions:
+                      items:
+                        properties:
+                          key:
+                            type: string
+                          operator:
+                            enum:
+                            - In
+                            - NotIn
+                            - Exists
+                            - DoesNotExist
+                            type: string
+                          values:
+                            items:
+                              type: string
+                            type: array
+                        required:
+                        - key
+                        - operator
+                        type: object
+                        x-kubernetes-validations:
+                        - message: In and NotIn take values, and the others take none
+                          rule: >-
+                            (self.operator in ['In', 'NotIn']) == (has(self.values) && size(self.values) >
+                            0)
+                      maxItems: 50
+                      type: array
+                    matchLabels:
+                      additionalProperties:
+                        type: string
+                      type: object
+                  type: object
+                maxItems: 20
+                type: array
               lbWait:
-                description: Take an empty node out of external load balancers this long before its action.
+                description: Take a drained node out of external load balancers this long before its action.
                 maxLength: 20
                 pattern: ^(0|([0-9]+(\.[0-9]+)?(ms|s|m|h))+)$
                 type: string
@@ -390,7 +440,7 @@ spec:
                 - message: a roll's nodes cannot change
                   rule: self == oldSelf
               nodeTimeout:
-                description: For a node to empty. By default 30m; 0 is no limit.
+                description: For a node to drain. By default 30m; 0 is no limit.
                 maxLength: 20
                 pattern: ^(0|([0-9]+(\.[0-9]+)?(ms|s|m|h))+)$
                 type: string
@@ -417,7 +467,9 @@ spec:
                       needs a further right for that.
                     type: boolean
                   emptydirOk:
-                    description: Names of emptyDir volumes whose data may go.
+                    description: >-
+                      The emptyDir volumes whose data may go, each as VOLUME, NAMESPACE/APP or
+                      NAMESPACE/APP/VOLUME.
                     items:
                       type: string
                     type: array
@@ -712,11 +764,59 @@ spec:
                 maxLength: 20
                 pattern: ^(0|([0-9]+(\.[0-9]+)?(ms|s|m|h))+)$
                 type: string
+              ignoreForecast:
+                description: Try a node even if its pods are not expected to find room.
+                type: boolean
+              inPlace:
+                description: >-
+                  Move no pods. They go down with their node, whatever their PodDisruptionBudgets
+                  say.
+                type: boolean
               includeControlPlane:
                 description: Also roll control-plane nodes, first and one at a time.
                 type: boolean
+              last:
+                description: >-
+                  A node goes last if it or one of its pods matches one of these, as does one
+                  with a database's primary.
+                items:
+                  properties:
+                    matchExpressions:
+                      items:
+                        properties:
+                          key:
+                            type: string
+                          operator:
+                            enum:
+                            - In
+                            - NotIn
+                            - Exists
+                            - DoesNotExist
+                            type: string
+                          values:
+                            items:
+                              type: string
+                            type: array
+                        required:
+                        - key
+                        - operator
+                        type: object
+                        x-kubernetes-validations:
+                        - message: In and NotIn take values, and the others take none
+                          rule: >-
+                            (self.operator in ['In', 'NotIn']) == (has(self.values) && size(self.values) >
+                            0)
+                      maxItems: 50
+                      type: array
+                    matchLabels:
+                      additionalProperties:
+                        type: string
+                      type: object
+                  type: object
+                maxItems: 20
+                type: array
               lbWait:
-                description: Take an empty node out of external load balancers this long before its action.
+                description: Take a drained node out of external load balancers this long before its action.
                 maxLength: 20
                 pattern: ^(0|([0-9]+(\.[0-9]+)?(ms|s|m|h))+)$
                 type: string
@@ -771,7 +871,7 @@ spec:
                     type: object
                 type: object
               nodeTimeout:
-                description: For a node to empty. By default 30m; 0 is no limit.
+                description: For a node to drain. By default 30m; 0 is no limit.
                 maxLength: 20
                 pattern: ^(0|([0-9]+(\.[0-9]+)?(ms|s|m|h))+)$
                 type: string
@@ -795,7 +895,9 @@ spec:
                       needs a further right for that.
                     type: boolean
                   emptydirOk:
-                    description: Names of emptyDir volumes whose data may go.
+                    description: >-
+                      The emptyDir volumes whose data may go, each as VOLUME, NAMESPACE/APP or
+                      NAMESPACE/APP/VOLUME.
                     items:
                       type: string
                     type: array
