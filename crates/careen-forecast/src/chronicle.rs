@@ -150,7 +150,11 @@ impl<'a> Chronicle<'a> {
             .saturating_add_signed(if is_serving { 1 } else { -1 });
         if app.serving == 0 {
             let eviction = self.evictions.get(&eviction_key(pod)).cloned().flatten();
-            let otherwise = if self.policy.in_place {
+            let stays = matches!(
+                disposition(self.cluster, self.policy, pod, now),
+                Disposition::Stays(_)
+            );
+            let otherwise = if stays {
                 NoSurge::InPlace
             } else {
                 NoSurge::GivenUp

@@ -33,7 +33,7 @@ pub fn forecast(
 ) -> Forecast {
     let mut model = Model::new(cluster.clone(), assumptions.clone(), now);
     model.ignores_pdbs = policy.disable_eviction;
-    model.is_in_place = policy.in_place;
+
     prepare(&mut model, &mut operation);
     let chronicle = Chronicle::new(cluster, policy, &operation, now);
     let mut planner = Planner::new(operation, policy.clone(), "forecast".into(), now);

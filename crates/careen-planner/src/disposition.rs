@@ -65,10 +65,12 @@ pub(crate) fn disposition_with(
     let is_daemon = !pod.is_finished() && pod.daemon_set().is_some();
     let is_orphan = is_daemon && cluster.has_lost_its_daemon_set(pod);
     let data_at_risk = data_at_risk(cluster, policy, pod);
-    let is_of_an_app = matches!(
-        pod.controller_kind(),
-        Some("ReplicaSet" | "StatefulSet" | "Job")
-    );
+    // Datadog and OpenKruise have their own kinds of DaemonSet.
+    let is_other_daemon = pod.is_per_node()
+        && pod.daemon_set().is_none()
+        && pod
+            .controller_kind()
+            .is_some_and(|kind| kind.contains("DaemonSet"));
     let gets_time_to_finish =
         pod.is_working() && policy.finish_wait.is_some() && !is_finish_wait_over;
     let awaited = || match reason_to_await(cluster, policy, pod, now) {
@@ -96,7 +98,7 @@ pub(crate) fn disposition_with(
         Leaves
     } else if let Some(cause) = awaited() {
         Awaited(cause)
-    } else if pod.is_per_node() && !is_of_an_app && !is_orphan {
+    } else if is_other_daemon {
         Stays(Stay::BoundToNode)
     } else if policy.in_place {
         match policy.heeded_hold(pod, now) {

@@ -2,7 +2,7 @@
 //! `rehearse`.
 //!
 //! Each entry becomes a flag on the command line, unless that has the flag already or one that
-//! contradicts it. So there is one parser, with one set of rules.
+//! contradicts it. A list adds to the command line's. So there is one parser, with one set of rules.
 
 use std::{ffi::OsString, path::PathBuf};
 
@@ -123,12 +123,13 @@ fn is_overridden(command: &Command, typed: &ArgMatches, option: &Arg) -> bool {
         let rivals = command.get_arg_conflicts_with(one);
         rivals.iter().any(|rival| rival.get_id() == other.get_id())
     };
+    let is_a_list = matches!(option.get_action(), ArgAction::Append);
     let selects = |it: &Arg| SELECTION.contains(&it.get_id().as_str());
     let mut given = command
         .get_arguments()
         .filter(|it| is_typed(typed, it.get_id().as_str()));
     given.any(|other| {
-        other.get_id() == option.get_id()
+        (other.get_id() == option.get_id() && !is_a_list)
             || (selects(other) && selects(option))
             || conflicts(other, option)
             || conflicts(option, other)

@@ -30,8 +30,7 @@ pub(crate) struct Model {
     /// What the action does to a node.
     pub(crate) expect: Option<Expect>,
     pub(crate) ignores_pdbs: bool,
-    /// The apps' pods are still on a node when it reboots.
-    pub(crate) is_in_place: bool,
+
     pub(super) assumptions: Assumptions,
     pub(super) post_drains_at_start: Vec<PendingPostDrain>,
     pub(super) startups: Startups,
@@ -88,7 +87,7 @@ impl Model {
             events: Vec::new(),
             expect: None,
             ignores_pdbs: false,
-            is_in_place: false,
+
             over_quota: Vec::new(),
             assumptions,
             timers: BTreeMap::new(),
@@ -141,9 +140,9 @@ impl Model {
         ended
     }
 
-    /// With `--in-place`, a reboot takes the node's apps down until their pods have started again.
+    /// A reboot takes down the apps whose pods have stayed on the node, until those have started again.
     pub(super) fn shut_down(&mut self, node: &str) {
-        if !self.is_in_place || self.expect != Some(Expect::Reboot) {
+        if self.expect != Some(Expect::Reboot) {
             return;
         }
         let serving = self

@@ -505,6 +505,88 @@ fn the_replacements_that_a_drain_needs_get_the_last_room() {
 }
 
 #[test]
+fn a_large_pod_does_not_keep_a_small_one_from_its_only_node() {
+    let large =
+        json!({ "spec": { "containers": [{ "resources": { "requests": { "cpu": "2500m" } } }] } });
+    let on_ssd = json!({ "spec": { "nodeSelector": { "disk": "ssd" } } });
+    let world = with_cpus(&["4", "3", "16"])
+        .with_labels(0, &[("disk", "ssd")])
+        .with_labels(1, &[("disk", "ssd")])
+        .with_deployment("large", &[0], json!({}), large)
+        .with_deployment("small", &[0], json!({}), on_ssd);
+    assert_eq!(
+        Run::of(world, first_node()).report.outcome,
+        Ending::Finished
+    );
+}
+
+#[test]
+fn an_ephemeral_volume_does_not_tie_a_replacement_to_the_node() {
+    let pods = json!({ "spec": { "volumes": [{ "name": "scratch", "ephemeral": {} }] } });
+    let world = World::new("aa")
+        .with_deployment("web", &[0], json!({}), pods)
+        .with_volume(
+            "web-0-scratch",
+            super::world::only_on("kubernetes.io/hostname", &["n0"]),
+        );
+    assert_eq!(
+        Run::of(world, first_node()).report.outcome,
+        Ending::Finished
+    );
+}
+
+#[test]
+fn a_pod_that_is_bound_to_its_node_is_forecast_as_down_and_is_waited_for() {
+    let pods = json!({ "spec": { "nodeSelector": { "kubernetes.io/hostname": "n0" }, "tolerations": [{ "operator": "Exists" }] } });
+    let world = World::new("aa").with_deployment("web", &[0], json!({}), pods);
+    let plan = world.forecast(RollSpec {
+        action: command_and_reboot(),
+        ..first_node()
+    });
+    assert_eq!(
+        (
+            plan.downtime[0].duration.unwrap().as_secs(),
+            &plan.downtime[0].reason
+        ),
+        (12, &NoSurge::InPlace)
+    );
+    assert_eq!(plan.duration.as_secs(), 12);
+}
+
+#[test]
+fn in_place_the_next_member_waits_for_one_that_was_replaced_during_its_reboot() {
+    let world = World::new("aa")
+        .with_stateful_set("db", &[0, 1])
+        .with_node(1, |node| {
+            node.allocatable = serde_json::from_value(json!({ "cpu": 1, "pods": 110 })).unwrap();
+        });
+    let policy = PodPolicy {
+        in_place: true,
+        ..PodPolicy::default()
+    };
+    let mut actions = 0;
+    let (report, _) = run_with(
+        world,
+        Operation::Roll(Box::new(roll("r", "1"))),
+        policy,
+        |_| {},
+        |model, step| {
+            if let Step::Run { node, .. } = step {
+                actions += 1;
+                assert_eq!(
+                    model.cluster.pods().filter(|pod| pod.is_serving()).count(),
+                    2
+                );
+                let pod = model.cluster.pods_on(node).next().unwrap().clone();
+                model.evict(&pod);
+            }
+            None
+        },
+    );
+    assert_eq!((report.outcome, actions), (Ending::Finished, 2));
+}
+
+#[test]
 fn nodes_that_fit_only_one_at_a_time_go_one_at_a_time() {
     let world = with_cpus(&["1", "1", "1"])
         .with_web("api", &[0])

@@ -79,6 +79,24 @@ fn an_app_goes_down_only_once_the_other_pods_are_sure_to_leave() {
 }
 
 #[test]
+fn a_pod_with_a_volume_does_not_wait_for_the_storage_that_waits_for_it() {
+    let manager = json!({ "metadata": { "labels": { "app": "manager" }, "ownerReferences": owned_by("InstanceManager", "manager") } });
+    let db = json!({
+        "metadata": { "ownerReferences": owned_by("StatefulSet", "db") },
+        "spec": { "volumes": [{ "name": "data", "persistentVolumeClaim": { "claimName": "data" } }] },
+    });
+    let world = cordoned("aa")
+        .with::<Pod>(pod("manager", "n0", &manager))
+        .with_pdb("manager", json!({ "minAvailable": 1 }))
+        .with_stateful_set("db", &[0])
+        .with::<Pod>(pod("db-0", "n0", &db))
+        .with_stateful_set("stateless", &[0]);
+    let (_, steps) = Timeline::of(world, 20, |_| {}, |_| None);
+    assert_eq!(steps.times("evict pod ns/db-0"), [0.0]);
+    assert_eq!(steps.times("evict pod ns/stateless-0"), [0.0; 0]);
+}
+
+#[test]
 fn a_pod_that_others_must_be_near_does_not_wait_for_them() {
     let term = json!({ "labelSelector": { "matchLabels": { "app": "db" } }, "topologyKey": "kubernetes.io/hostname" });
     let near_db = json!({ "spec": { "affinity": { "podAffinity": { "required": [term] } } } });
@@ -159,8 +177,13 @@ fn a_pod_that_is_bound_to_its_node_and_tolerates_the_cordon_stays() {
         ),
         (
             "NodeAgent",
-            json!({ "affinity": affinity, "tolerations": all, "volumes": scratch }),
+            json!({ "affinity": affinity, "tolerations": all }),
             true,
+        ),
+        (
+            "NodeAgent",
+            json!({ "affinity": affinity, "tolerations": all, "volumes": scratch }),
+            false,
         ),
         (
             "StatefulSet",

@@ -31,7 +31,10 @@ impl<'a> Filter<'a> {
             cluster,
             what_if,
             pod,
-            volumes: cluster.volume_topologies(pod).collect(),
+            volumes: cluster
+                .lasting_volumes_of(pod)
+                .filter_map(|volume| volume.topology.as_ref())
+                .collect(),
             affinities: terms
                 .map(|term| (term, Domains::wanted_by(cluster, what_if, pod, term)))
                 .collect(),

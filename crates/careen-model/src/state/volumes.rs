@@ -24,12 +24,20 @@ impl ClusterState {
     }
 
     /// For each of the pod's volumes that not every node can reach, the nodes that can.
-    pub(crate) fn volume_topologies<'a>(
-        &'a self,
-        pod: &'a Pod,
-    ) -> impl Iterator<Item = &'a NodeSelector> {
+    fn volume_topologies<'a>(&'a self, pod: &'a Pod) -> impl Iterator<Item = &'a NodeSelector> {
         self.volumes_of(pod)
             .filter_map(|name| self.volume(name)?.topology.as_ref())
+    }
+
+    /// The volumes that a replacement would mount too. An ephemeral volume is made anew for each pod.
+    pub(crate) fn lasting_volumes_of<'a>(
+        &'a self,
+        pod: &'a Pod,
+    ) -> impl Iterator<Item = &'a Arc<Volume>> {
+        pod.shared_claims.iter().filter_map(|name| {
+            let claim = self.claim(&Key::new(&pod.key.namespace, name))?;
+            self.volume(claim.volume.as_ref()?)
+        })
     }
 
     pub fn attachments_on(&self, node: &str) -> impl Iterator<Item = &Arc<Attachment>> + use<'_> {
@@ -85,8 +93,7 @@ impl ClusterState {
         }
         let names_node =
             |value: &String| *value == node.name || node.labels.get(HOSTNAME_LABEL) == Some(value);
-        let volumes = self.volumes_of(pod).filter_map(|name| self.volume(name));
-        volumes
+        self.lasting_volumes_of(pod)
             .flat_map(|volume| volume.required_values())
             .any(names_node)
     }

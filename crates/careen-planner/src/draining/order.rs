@@ -66,21 +66,8 @@ impl<'c> PodOrder<'_, '_, 'c> {
             }
         }
 
-        let may_give_up = self.awaits_work
-            || is_room_awaited
-            || waits
-                .iter()
-                .any(|(pod, cause)| self.may_fail(pod, cause, ordinary_pods_remain));
-        for (pod, cause) in &mut waits {
-            if !may_give_up && matches!(cause, Cause::GoesLast { .. }) && !self.room.puts_first(pod)
-            {
-                let permission = if self.is_critical(pod) && ordinary_pods_remain {
-                    Permission::LeaveServices
-                } else {
-                    Permission::Evict
-                };
-                *cause = self.advance(pod, permission);
-            }
+        if !self.awaits_work && !is_room_awaited {
+            self.release_last_pods(&mut waits, ordinary_pods_remain);
         }
         self.memory.returns.note_moves(self.out.requests(), pods);
 
@@ -93,6 +80,41 @@ impl<'c> PodOrder<'_, '_, 'c> {
             waits.into_iter().map(|(_, cause)| cause).collect(),
             is_stuck,
         )
+    }
+
+    /// Lets the pods that go last take their next step, unless the node may still give up.
+    fn release_last_pods(
+        &mut self,
+        waits: &mut [(&'c Arc<Pod>, Cause)],
+        ordinary_pods_remain: bool,
+    ) {
+        let mut awaits_storage = false;
+        for (pod, cause) in waits.iter() {
+            if self.may_await_volumes(pod, cause) {
+                awaits_storage = true;
+            } else if self.may_fail(pod, cause, ordinary_pods_remain) {
+                return;
+            }
+        }
+        for (pod, cause) in waits {
+            let is_held = matches!(cause, Cause::GoesLast { .. }) && !self.room.puts_first(pod);
+            if is_held && (!awaits_storage || pod.claims().next().is_some()) {
+                let permission = if self.is_critical(pod) && ordinary_pods_remain {
+                    Permission::LeaveServices
+                } else {
+                    Permission::Evict
+                };
+                *cause = self.advance(pod, permission);
+            }
+        }
+    }
+
+    /// Longhorn keeps the PDB of its instance manager until the node's volumes have detached, and other
+    /// storage operators may do the like. Pods with volumes must not wait for such a pod.
+    fn may_await_volumes(&self, pod: &Pod, cause: &Cause) -> bool {
+        matches!(cause, Cause::Budget { .. })
+            && pod.controller().is_some()
+            && self.inputs.cluster.app_of(pod).is_none()
     }
 
     /// The replacement of a pod that tolerates the cordon may come to this very node. The scheduler

@@ -1,6 +1,6 @@
 //! Places a node's replacements by the scheduler's rules, and reports those that find no room.
 
-use std::sync::Arc;
+use std::{cmp::Reverse, sync::Arc};
 
 use careen_model::{
     ClusterState, ExceededQuota, HardSpread, HashMap, Misfit, Misfits, Node, Pod, Scheduler, Uid,
@@ -13,6 +13,8 @@ use crate::{Cause, RoomForecast, RoomHint, inputs::Inputs};
 /// These bound the work for one node. Beyond them the trial is more hopeful than it could be.
 const MOST_PODS_OF_OTHER_NODES: usize = 250;
 const MOST_OBSTACLES: usize = 10;
+/// How often the lucky packing is tried again, with the pods that found no room placed first.
+const MOST_RETRIES: usize = 3;
 
 /// A pod that would keep its node from being drained.
 pub(crate) struct Obstacle {
@@ -40,23 +42,13 @@ pub(crate) fn obstacles(
     packing: Packing,
 ) -> Vec<Obstacle> {
     let pods = pods_to_replace(inputs, node);
-    let needs = needs_of(inputs, node, &pods);
+    let mut needs = needs_of(inputs, node, &pods);
     if needs.is_empty() {
         return Vec::new();
     }
+    needs.sort_by_cached_key(|need| Reverse(size_of(need, node)));
 
-    let mut trial = Trial {
-        inputs,
-        node,
-        packing,
-        what_if: WhatIf::hopeful(),
-        scheduler: Scheduler::starting_at(&node.name),
-        results: HashMap::default(),
-    };
-    trial.what_if.cordon(node);
-    for other in others {
-        trial.what_if.cordon(other);
-    }
+    let mut trial = Trial::new(inputs, node, others, packing);
     if packing == Packing::Unlucky {
         let of_others = others
             .iter()
@@ -69,8 +61,36 @@ pub(crate) fn obstacles(
             // It does no harm if one of these finds no room.
             let _ = trial.replace(pod, false);
         }
+        return trial.meet(&needs);
     }
-    trial.meet(needs)
+
+    // A large pod may have taken the only node that a smaller one can use.
+    let at_first = trial.meet(&needs);
+    let mut unplaced: Vec<Uid> = at_first.iter().map(|it| it.pod.uid.clone()).collect();
+    for _ in 0..MOST_RETRIES {
+        let is_unplaced = |need: &Need| matches!(need, Need::Replacements { pods, .. } if pods.iter().any(|pod| unplaced.contains(&pod.uid)));
+        if needs.is_sorted_by_key(|need| !is_unplaced(need)) {
+            break;
+        }
+        needs.sort_by_key(|need| !is_unplaced(need));
+        let retry = Trial::new(inputs, node, others, packing).meet(&needs);
+        if retry.is_empty() {
+            return retry;
+        }
+        unplaced = retry.iter().map(|it| it.pod.uid.clone()).collect();
+    }
+    at_first
+}
+
+/// The largest share of the node that one of the need's pods takes, in thousandths.
+fn size_of(need: &Need, node: &Node) -> u64 {
+    let Need::Replacements { pods, .. } = need else {
+        return u64::MAX;
+    };
+    let requests = pods.iter().flat_map(|pod| pod.placement.requests.iter());
+    let shares = requests
+        .map(|(name, amount)| amount.saturating_mul(1000) / node.allocatable.get(name).max(1));
+    shares.max().unwrap_or(0)
 }
 
 /// Why a replacement could not run beside this pod, if that is certain.
@@ -107,9 +127,24 @@ struct Trial<'a, 'c> {
     results: HashMap<Uid, Result<(), Failure>>,
 }
 
-impl<'c> Trial<'_, 'c> {
-    fn meet(&mut self, mut needs: Vec<Need<'c>>) -> Vec<Obstacle> {
-        needs.sort_by_cached_key(|need| std::cmp::Reverse(self.size_of(need)));
+impl<'a, 'c> Trial<'a, 'c> {
+    fn new(inputs: &'a Inputs<'c>, node: &'a Node, others: &[&Node], packing: Packing) -> Self {
+        let mut what_if = WhatIf::hopeful();
+        what_if.cordon(node);
+        for other in others {
+            what_if.cordon(other);
+        }
+        Self {
+            inputs,
+            node,
+            packing,
+            what_if,
+            scheduler: Scheduler::starting_at(&node.name),
+            results: HashMap::default(),
+        }
+    }
+
+    fn meet(&mut self, needs: &[Need<'c>]) -> Vec<Obstacle> {
         let mut obstacles: Vec<Obstacle> = Vec::new();
         for need in needs {
             let obstacle = match need {
@@ -117,16 +152,16 @@ impl<'c> Trial<'_, 'c> {
                     pods,
                     count,
                     before_eviction,
-                } => self.replace_some(&pods, count, before_eviction),
+                } => self.replace_some(pods, *count, *before_eviction),
                 Need::Unmeetable {
                     pod,
                     cause,
                     awaits_pending_pods,
                 } => Some(Obstacle {
                     pod: Arc::clone(pod),
-                    cause,
+                    cause: cause.clone(),
                     is_surged: false,
-                    is_cleared_by_new_node: awaits_pending_pods,
+                    is_cleared_by_new_node: *awaits_pending_pods,
                 }),
             };
             if let Some(obstacle) = obstacle
@@ -141,18 +176,6 @@ impl<'c> Trial<'_, 'c> {
             }
         }
         obstacles
-    }
-
-    /// The largest share of this node that one of the need's pods takes, in thousandths.
-    fn size_of(&self, need: &Need) -> u64 {
-        let Need::Replacements { pods, .. } = need else {
-            return u64::MAX;
-        };
-        let requests = pods.iter().flat_map(|pod| pod.placement.requests.iter());
-        let shares = requests.map(|(name, amount)| {
-            amount.saturating_mul(1000) / self.node.allocatable.get(name).max(1)
-        });
-        shares.max().unwrap_or(0)
     }
 
     fn replace_some(

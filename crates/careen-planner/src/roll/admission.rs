@@ -311,12 +311,7 @@ impl<'a> Admission<'a> {
                 roll: slot.roll.clone(),
             }],
             None => {
-                let found = objections::against_starting(
-                    self.view.inputs,
-                    node,
-                    self.view.spec,
-                    &self.slots,
-                );
+                let found = objections::against_starting(&self.view, node, &self.slots);
                 out.wake_at(found.recheck_at);
                 found.causes
             }

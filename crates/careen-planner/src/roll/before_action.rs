@@ -109,7 +109,7 @@ impl NodeDriver<'_, '_> {
             && Admission::new(*view, view.slots.clone())
                 .limit_blocker(node)
                 .is_none()
-            && objections::against_starting(view.inputs, node, view.spec, view.slots)
+            && objections::against_starting(view, node, view.slots)
                 .causes
                 .is_empty()
     }

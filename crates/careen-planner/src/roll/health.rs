@@ -22,11 +22,14 @@ pub(super) fn ready_daemons(cluster: &ClusterState, node: &Node) -> BTreeSet<Dae
     serving.filter_map(|pod| pod.daemon()).collect()
 }
 
-/// What the pods show that must be ready again after the action: the daemons, or with `--in-place`
-/// all pods that are meant to keep running.
+/// What the pods show that must be ready again after the action: the daemons and other per-node
+/// pods, or with `--in-place` all pods that are meant to keep running.
 pub(super) fn readiness_of_pods(inputs: &Inputs, node: &Node) -> Vec<Readiness> {
-    let stays =
-        |pod: &Pod| pod.daemon().is_some() || (inputs.policy.in_place && !pod.runs_to_completion);
+    let stays = |pod: &Pod| {
+        let is_left_running =
+            (inputs.policy.in_place || pod.is_per_node()) && !pod.runs_to_completion;
+        pod.daemon().is_some() || is_left_running
+    };
     let pods = inputs.cluster.pods_on(&node.name).filter(|pod| stays(pod));
     pods.filter_map(|pod| pod.readiness()).collect()
 }

@@ -3,12 +3,14 @@
 use std::sync::Arc;
 
 use careen_model::{
-    ClusterState, Component, Node, Phase, RollSpec, SlotTable, Stored, between, format_duration,
+    ClusterState, Component, Node, Phase, Pod, RollSpec, SlotTable, Stored, between,
+    format_duration,
 };
 use jiff::Timestamp;
 
+use super::view::RollView;
 use crate::{
-    Cause, Disposition,
+    Cause, Disposition, Unready,
     disposition::disposition_deadlines,
     inputs::{Inputs, NextTime},
 };
@@ -21,12 +23,8 @@ pub(super) struct Objections {
 }
 
 /// Why this node may not be cordoned.
-pub(super) fn against_starting(
-    inputs: &Inputs,
-    node: &Node,
-    spec: &RollSpec,
-    slots: &SlotTable,
-) -> Objections {
+pub(super) fn against_starting(view: &RollView, node: &Node, slots: &SlotTable) -> Objections {
+    let RollView { inputs, spec, .. } = *view;
     let cluster = inputs.cluster;
     if let Some(cause) = unavailability(node) {
         return Objections {
@@ -41,6 +39,9 @@ pub(super) fn against_starting(
     let mut causes = against_the_action(cluster, node, spec);
     causes.extend(control_plane_trouble(cluster, node, slots));
     causes.extend(closing_window(inputs, node, spec));
+    if inputs.policy.in_place {
+        causes.extend(sibling_yet_to_recover(cluster, node, view.record.started));
+    }
     let mut recheck_at = NextTime::after(inputs.now);
     for pod in cluster.pods_on(&node.name) {
         if let Disposition::Refused(cause) = inputs.disposition_of(pod) {
@@ -79,6 +80,34 @@ fn unreadable(node: &Node, detail: &str) -> Cause {
         object: format!("node {}", node.name),
         detail: detail.to_owned(),
     }
+}
+
+/// A pod that stayed in place may have been replaced during its node's reboot. Until the replacement
+/// is ready, the app's other pods must not go down too.
+fn sibling_yet_to_recover(
+    cluster: &ClusterState,
+    node: &Node,
+    roll_started: Timestamp,
+) -> Option<Cause> {
+    let is_recovering = |pod: &Pod| {
+        let is_elsewhere = pod.node.as_deref() != Some(&node.name);
+        let is_replacement = pod.is_live() && !pod.is_serving() && pod.created >= roll_started;
+        is_elsewhere && (is_replacement || pod.deletion.is_some_and(|it| it.due >= roll_started))
+    };
+    let serving = cluster.pods_on(&node.name).filter(|pod| pod.is_serving());
+    serving
+        .filter_map(|pod| cluster.app_of(pod))
+        .find_map(|app| {
+            let sibling = cluster
+                .split_pods_of(app)
+                .others
+                .into_iter()
+                .find(|pod| is_recovering(pod))?;
+            Some(Cause::DisplacedFailing {
+                app: app.key.clone(),
+                unready: Unready::of(sibling),
+            })
+        })
 }
 
 fn closing_window(inputs: &Inputs, node: &Node, spec: &RollSpec) -> Option<Cause> {

@@ -173,7 +173,8 @@ async fn a_dead_kubelet() {
 
 #[tokio::test]
 async fn a_pod_that_ignores_the_cordon_is_not_evicted_again_and_again() {
-    for (name, field) in [("tolerant", "tolerations"), ("pinned", "nodeName")] {
+    // The scheduler might have chosen another node for the first, so that is worth more tries.
+    for (name, field, tries) in [("tolerant", "tolerations", 5), ("pinned", "nodeName", 1)] {
         let pool = Pool::new(name, "a").await;
         let value = if field == "nodeName" {
             json!(pool.node(0))
@@ -187,7 +188,7 @@ async fn a_pod_that_ignores_the_cordon_is_not_evicted_again_and_again() {
             .await
             .exits(3)
             .says("ignores the cordon, and came back");
-        assert_eq!(drain.stdout.matches("evicting pod").count(), 1);
+        assert_eq!(drain.stdout.matches("evicting pod").count(), tries);
         eventually("only the one that came back is left", async || {
             pool.pods().await.len() == 1
         })

@@ -202,7 +202,8 @@ async fn ordinary_pods_go_before_critical_ones_and_a_job_may_finish() {
         json!({ "metadata": { "labels": { "cluster.x-k8s.io/drain": "wait-completed" } } }),
     )
     .await;
-    pool.add_pod("plain", json!({})).await;
+    pool.add_pod("plain", json!({ "spec": { "restartPolicy": "Never" } }))
+        .await;
     let mut drain = pool.start("drain N0 --force");
     drain.says("tiers/job asks to run to completion").await;
     drain.says("pod/plain evicted").await;

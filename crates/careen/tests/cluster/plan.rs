@@ -63,8 +63,8 @@ async fn a_plan_only_reads_and_is_the_same_from_a_cluster_and_from_files() {
         "nodes": [
             ["plan-n1", "done", ["agent stays", "db evicted", "web surged"], []],
             ["plan-n3", "done", [], []],
-            ["plan-n2", "leftOver", ["stuck evicted"], ["budget"]],
             ["plan-n0", "leftOver", ["bare refused"], ["unmanaged"]],
+            ["plan-n2", "leftOver", ["stuck evicted"], ["budget"]],
         ],
         "downtime": [["plan/db", "notADeployment"]],
     });
@@ -78,7 +78,7 @@ async fn a_plan_only_reads_and_is_the_same_from_a_cluster_and_from_files() {
     text.says("StatefulSet plan/db: about")
         .says("2 nodes will be left over; 1 app will be down");
     pool.run("plan N1 N3").await.exits(0);
-    for (index, node) in [(1, 0), (2, 2), (0, 3)] {
+    for (index, node) in [(1, 0), (2, 3), (0, 2)] {
         let dry_run = pool
             .run(&format!("drain N{index} --dry-run -o json"))
             .await

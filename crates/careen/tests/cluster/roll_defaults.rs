@@ -35,10 +35,8 @@ async fn the_config_file_holds_defaults_and_the_command_line_wins() {
         (&plan["maxUnavailable"], items(&plan["nodes"]).len()),
         (&json!("1"), 1)
     );
-    pool.run("plan N0 --emptydir-ok other/app")
-        .await
-        .exits(3)
-        .says("give --emptydir-ok defaults/db");
+    // A list on the command line adds to the file's.
+    pool.run("plan N0 --emptydir-ok another/app").await.exits(0);
 
     pool.run("roll --yes").await.exits(0);
     assert!(pool.acted().len() == 3 && pool.path("tonight.html").exists());

@@ -315,7 +315,7 @@ async fn a_replacement_that_lands_on_the_same_node_is_a_blocker() {
         .says("ignores the cordon");
     eventually("one pod is left", async || pool.pods().await.len() == 1).await;
     let app = &referee.finish().await.unwrap().apps["web"];
-    assert_eq!((app.fewest_ready, app.pods_created), (1, 1));
+    assert_eq!((app.fewest_ready, app.pods_created), (1, 5));
     pool.assert_no_trace().await;
 }
 
