@@ -218,7 +218,7 @@ fn a_written_snapshot_is_read_back_with_no_gap() {
     let gaps = snapshot.unchecked();
     assert_eq!(gaps.len(), 12);
     assert_eq!(
-        gaps[10].kinds,
+        gaps[11].kinds,
         "ValidatingWebhookConfiguration or MutatingWebhookConfiguration"
     );
     snapshot

@@ -5,7 +5,14 @@ use std::{fs, path::Path};
 use serde_json::Value;
 
 const ROOT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../..");
-const CONFIG_KEYS: [&str; 5] = ["version", "timeout", "hookTimeout", "sources", "plugins"];
+const CONFIG_KEYS: [&str; 6] = [
+    "roll",
+    "version",
+    "timeout",
+    "hookTimeout",
+    "sources",
+    "plugins",
+];
 
 /// What a page leaves out where it shows only `spec`.
 const CLUSTER_HEAD: &str =
