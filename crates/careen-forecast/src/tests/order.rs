@@ -114,7 +114,7 @@ fn a_critical_pod_is_surged_with_the_others_and_evicted_after_them() {
     let world = cordoned("aaa")
         .with_web("web", &[0])
         .with_stateful_set("db", &[0])
-        .with_deployment("dns", &[0, 0], json!({}), critical(json!({})))
+        .with_deployment("dns", &[0], json!({}), critical(json!({})))
         .with_service("web", json!({}))
         .with_service("dns", json!({}));
     let (report, steps) = Timeline::of(world, 60, |_| {}, |_| None);
@@ -129,6 +129,23 @@ fn a_critical_pod_is_surged_with_the_others_and_evicted_after_them() {
         steps.times("evict pod ns/dns-0")[0],
         steps.times("evict pod ns/web-0")[0] + 1.0
     );
+}
+
+#[test]
+fn a_critical_app_that_may_hold_the_node_up_goes_before_an_app_that_would_be_down() {
+    // The first of its pods may go, and the replacement then finds no node.
+    let world = cordoned("a").with_stateful_set("db", &[0]).with_deployment(
+        "dns",
+        &[0, 0],
+        json!({}),
+        critical(json!({ "metadata": { "labels": { "careen.dev/surge": "false" } } })),
+    );
+    let (report, steps) = Timeline::of(world, 60, |_| {}, |_| None);
+    assert_eq!(
+        (report.outcome, steps.times("evict pod ns/dns").len()),
+        (Ending::Incomplete, 1)
+    );
+    assert_eq!(steps.times("evict pod ns/db-0"), [0.0; 0]);
 }
 
 #[test]

@@ -3,7 +3,8 @@
 //! 1. Where room is short, the pods whose replacements need it.
 //! 2. Most pods, all at once. Critical pods start their replacements now too.
 //! 3. The pods whose app goes down with them, once nothing is left that could make the node give up.
-//! 4. The critical pods, which the others may need until they are gone.
+//! 4. The critical pods, which the others may need until they are gone. If it is one of these that
+//!    could still make the node give up, they go before step 3.
 
 use std::sync::Arc;
 
@@ -66,16 +67,17 @@ impl<'c> PodOrder<'_, '_, 'c> {
             }
         }
 
-        if !self.awaits_work && !is_room_awaited {
+        let has_last_pods = waits.iter().any(|(_, cause)| is_held(cause));
+        if has_last_pods && !self.awaits_work && !is_room_awaited {
             self.release_last_pods(&mut waits, ordinary_pods_remain);
         }
         self.memory.returns.note_moves(self.out.requests(), pods);
 
         let is_stuck = !self.awaits_work
             && pods.iter().any(|pod| self.keeps_coming_back(pod))
-            && waits.iter().all(|(pod, cause)| {
-                self.keeps_coming_back(pod) || matches!(cause, Cause::GoesLast { .. })
-            });
+            && waits
+                .iter()
+                .all(|(pod, cause)| self.keeps_coming_back(pod) || is_held(cause));
         (
             waits.into_iter().map(|(_, cause)| cause).collect(),
             is_stuck,
@@ -88,24 +90,47 @@ impl<'c> PodOrder<'_, '_, 'c> {
         waits: &mut [(&'c Arc<Pod>, Cause)],
         ordinary_pods_remain: bool,
     ) {
-        let mut awaits_storage = false;
-        for (pod, cause) in waits.iter() {
-            if self.may_await_volumes(pod, cause) {
-                awaits_storage = true;
-            } else if self.may_fail(pod, cause, ordinary_pods_remain) {
-                return;
-            }
+        let (storage, others): (Vec<_>, Vec<_>) = waits
+            .iter()
+            .partition(|(pod, cause)| self.may_await_volumes(pod, cause));
+        let (critical, ordinary): (Vec<_>, Vec<_>) = others
+            .into_iter()
+            .partition(|(pod, _)| self.is_critical(pod));
+        if ordinary.iter().any(|(pod, cause)| may_fail(pod, cause)) {
+            return;
         }
+        // An app's second pod may have to wait for the replacement of the first.
+        let has_sibling = |pod: &Pod| {
+            let mut others = critical
+                .iter()
+                .filter(|(other, _)| other.uid != pod.uid && other.is_live());
+            others.any(|(other, _)| other.original_controller() == pod.original_controller())
+        };
+        let critical_may_fail = critical.iter().any(|(pod, cause)| {
+            may_fail(pod, cause)
+                || (pod.is_live() && pod.surge_record().is_none() && has_sibling(pod))
+        });
+        let only_held_pods_remain = ordinary.iter().all(|(_, cause)| is_held(cause));
+        let awaits_storage = !storage.is_empty();
+
         for (pod, cause) in waits {
-            let is_held = matches!(cause, Cause::GoesLast { .. }) && !self.room.puts_first(pod);
-            if is_held && (!awaits_storage || pod.claims().next().is_some()) {
-                let permission = if self.is_critical(pod) && ordinary_pods_remain {
-                    Permission::LeaveServices
-                } else {
-                    Permission::Evict
-                };
-                *cause = self.advance(pod, permission);
-            }
+            let awaits_ordinary_pods = self.is_critical(pod) && ordinary_pods_remain;
+            let has_volume = pod.claims().next().is_some();
+            let is_awaited = critical_may_fail || (awaits_storage && has_volume);
+            let permission = if self.room.puts_first(pod) {
+                continue;
+            } else if awaits_ordinary_pods && only_held_pods_remain && is_awaited {
+                Permission::EvictIfAppStaysUp
+            } else if !is_held(cause) || (awaits_storage && !has_volume) {
+                continue;
+            } else if awaits_ordinary_pods {
+                Permission::LeaveServices
+            } else if critical_may_fail {
+                continue;
+            } else {
+                Permission::Evict
+            };
+            *cause = self.advance(pod, permission);
         }
     }
 
@@ -169,23 +194,6 @@ impl<'c> PodOrder<'_, '_, 'c> {
         Permission::EvictIfAppStaysUp
     }
 
-    /// Whether this wait could still make the node give up.
-    fn may_fail(&self, pod: &Pod, cause: &Cause, ordinary_pods_remain: bool) -> bool {
-        let has_begun = pod.deletion.is_some() || pod.surge_record().is_some();
-        let is_held_for_ordinary_pods = self.is_critical(pod) && ordinary_pods_remain;
-        match cause {
-            Cause::GoesLast { .. } | Cause::LeavingServices { .. } => false,
-            // It waits for a critical sibling, which waits for the ordinary pods.
-            Cause::SurgeLimit { .. } if is_held_for_ordinary_pods => false,
-            Cause::ReplacementStarting { pod: other } if *other != pod.key => {
-                !is_held_for_ordinary_pods
-            }
-            // Until the cache shows the eviction, a webhook may yet refuse it.
-            Cause::Stopping { .. } => !has_begun && !is_held_for_ordinary_pods,
-            _ => true,
-        }
-    }
-
     fn advance(&mut self, pod: &'c Arc<Pod>, permission: Permission) -> Cause {
         let returns = &self.memory.returns;
         if let Some(cause) = returns.blocker_of(pod) {
@@ -225,5 +233,19 @@ impl<'c> PodOrder<'_, '_, 'c> {
             self.memory.begun.insert(pod.uid.clone());
         }
         has_room
+    }
+}
+
+fn is_held(cause: &Cause) -> bool {
+    matches!(cause, Cause::GoesLast { .. })
+}
+
+/// Whether this wait could still make the node give up.
+fn may_fail(pod: &Pod, cause: &Cause) -> bool {
+    match cause {
+        Cause::GoesLast { .. } | Cause::LeavingServices { .. } => false,
+        // Until the cache shows a plain eviction, a webhook may yet refuse it.
+        Cause::Stopping { .. } => pod.deletion.is_none() && pod.surge_record().is_none(),
+        _ => true,
     }
 }
