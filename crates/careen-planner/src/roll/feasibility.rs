@@ -115,17 +115,19 @@ impl Feasibility {
             None => {}
         }
 
-        let causes = self.causes_against(view, node, will_others_return);
-        if causes.is_empty() {
+        let found = self.obstacles_to(view, node, will_others_return);
+        if found.is_empty() {
             self.refusals.remove(&node.name);
             return Feasible::Yes;
         }
         if !will_others_return {
             self.deferred.insert(node.name.clone());
         }
+        let awaits_new_node =
+            found.iter().all(|it| it.is_cleared_by_new_node) && is_a_node_joining(view);
         let refusal = Refusal {
-            causes,
-            is_final: !will_others_return && self.last_return.is_none() && !is_a_node_joining(view),
+            causes: found.into_iter().map(|obstacle| obstacle.cause).collect(),
+            is_final: !will_others_return && self.last_return.is_none() && !awaits_new_node,
             made: inputs.now,
         };
         self.new_refusals_in_this_pass += 1;
@@ -136,7 +138,12 @@ impl Feasibility {
 
     /// Beside other nodes, a node starts only if it needs no luck, because waiting for them costs
     /// little. On its own it starts if it has a chance.
-    fn causes_against(&self, view: &RollView, node: &Node, will_others_return: bool) -> Vec<Cause> {
+    fn obstacles_to(
+        &self,
+        view: &RollView,
+        node: &Node,
+        will_others_return: bool,
+    ) -> Vec<Obstacle> {
         let inputs = view.inputs;
         let may_autoscale = inputs.cluster.may_autoscale(node)
             && !self.pools_without_autoscaler.contains(&node.pool_labels());
@@ -155,7 +162,7 @@ impl Feasibility {
         if !found.is_empty() && !will_others_return {
             found = lasting(Packing::Lucky);
         }
-        found.into_iter().map(|obstacle| obstacle.cause).collect()
+        found
     }
 }
 

@@ -76,13 +76,13 @@ async fn on_a_terminal_a_roll_asks_once_about_the_remaining_emptydirs() {
     let Some(script) = or_skip("script", on_path("script")) else {
         return;
     };
-    let pool = Pool::new("asks", "aa").await;
+    let pool = Pool::new("scratch", "aa").await;
     let safe = with_scratch("safe")
         .with_pod_annotation("cluster-autoscaler.kubernetes.io/safe-to-evict", "true");
     pool.deploy_on(0, [with_scratch("cache"), with_scratch("db"), safe])
         .await;
     let answer = async |answers: &str| {
-        let on_a_terminal = r#"printf "$1" | "$0" -qec "$2 roll asks-n0 --exec true" /dev/null"#;
+        let on_a_terminal = r#"printf "$1" | "$0" -qec "$2 roll scratch-n0 --exec true" /dev/null"#;
         let mut command = pool.command("sh");
         command
             .args(["-c", on_a_terminal])
@@ -94,13 +94,13 @@ async fn on_a_terminal_a_roll_asks_once_about_the_remaining_emptydirs() {
     let refused = answer(r"n\ny\n")
         .await
         .exits(3)
-        .says("asks/cache: scratch")
-        .says("asks/db: scratch");
-    assert!(!refused.stdout.contains("asks/safe: scratch"));
+        .says("scratch/cache: scratch")
+        .says("scratch/db: scratch");
+    assert!(!refused.stdout.contains("scratch/safe: scratch"));
     assert_eq!(pool.pods_on(0).await.len(), 3);
     answer(r"y\ny\n")
         .await
         .exits(0)
-        .says("--emptydir-ok asks/cache,asks/db");
+        .says("--emptydir-ok scratch/cache,scratch/db");
     assert_eq!(pool.pods_on(0).await, [""; 0]);
 }
