@@ -273,6 +273,18 @@ fn a_hard_spread_that_would_leave_its_pdb_without_a_disruption_is_not_started() 
 }
 
 #[test]
+fn a_joining_node_is_not_awaited_where_room_is_not_what_is_lacking() {
+    let world = World::new("aaa")
+        .with_stateful_set("db", &[0])
+        .with_pdb("db", json!({ "minAvailable": 1 }))
+        .with_node(2, |node| {
+            node.ready = false;
+            node.created = start();
+        });
+    Run::of(world, first_node()).assert_refused_at_once();
+}
+
+#[test]
 fn a_full_quota_is_foreseen() {
     let pods = json!({ "spec": { "containers": [{ "resources": { "requests": { "cpu": "1" }, "limits": { "cpu": "2" } } }] } });
     for (spec, full) in [
