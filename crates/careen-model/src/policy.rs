@@ -67,6 +67,15 @@ impl PodPolicy {
         }
     }
 
+    /// How many of its pods an app with no PDB may lack at a time: a quarter, and at least one.
+    /// `None` if there is no limit.
+    pub fn implied_max_unavailable(&self, pods: u32) -> Option<u32> {
+        if self.allow_downtime || self.disable_eviction {
+            return None;
+        }
+        Some((pods / 4).max(1))
+    }
+
     /// The annotation by which the pod asks not to be disrupted, if that counts.
     pub fn heeded_hold(&self, pod: &Pod, now: Timestamp) -> Option<&'static str> {
         if self.ignore_holds || self.ignore_do_not_disrupt {

@@ -285,6 +285,27 @@ fn a_joining_node_is_not_awaited_where_room_is_not_what_is_lacking() {
 }
 
 #[test]
+fn a_joining_node_is_awaited_only_by_pods_that_may_select_it() {
+    let run_beside = |pool: &str, taint: &str| {
+        let pods = json!({ "spec": { "nodeSelector": { "pool": "web" } } });
+        let world = World::new("aa")
+            .with_labels(0, &[("pool", "web")])
+            .with_labels(1, &[("pool", pool)])
+            .with_taint(1, taint)
+            .with_deployment("web", &[0], json!({}), pods)
+            .with_node(1, |node| {
+                node.ready = false;
+                node.created = start();
+            });
+        Run::of(world, first_node())
+    };
+    let not_ready = "node.kubernetes.io/not-ready";
+    run_beside("gpu", not_ready).assert_refused_at_once();
+    assert!(run_beside("web", not_ready).seconds >= 60);
+    assert!(run_beside("", "node.cloudprovider.kubernetes.io/uninitialized").seconds >= 60);
+}
+
+#[test]
 fn a_full_quota_is_foreseen() {
     let pods = json!({ "spec": { "containers": [{ "resources": { "requests": { "cpu": "1" }, "limits": { "cpu": "2" } } }] } });
     for (spec, full) in [

@@ -24,6 +24,7 @@ const MACHINE: [&str; 2] = [
     "cluster.x-k8s.io/machine",
 ];
 const CORDON_TAINT: &str = "node.kubernetes.io/unschedulable";
+const UNINITIALIZED_TAINT: &str = "node.cloudprovider.kubernetes.io/uninitialized";
 const STEERING_TAINT: &str = "careen.dev/pending";
 
 impl Mark {
@@ -163,6 +164,11 @@ impl Node {
             .iter()
             .find(|taint| taint.key == STEERING_TAINT)
             .map(|taint| taint.value.as_str())
+    }
+
+    /// Until the cloud's controller has seen a new node, it lacks labels such as its zone.
+    pub fn awaits_cloud_provider(&self) -> bool {
+        self.taints.iter().any(|it| it.key == UNINITIALIZED_TAINT)
     }
 
     pub fn stop_steering(&mut self, roll: &str) {

@@ -7,13 +7,7 @@ use std::sync::Arc;
 
 use careen_model::{Node, Pod};
 
-use crate::{
-    Cause,
-    inputs::Inputs,
-    lookahead::{Packing, obstacles},
-    moves::Mover,
-    outbox::Outbox,
-};
+use crate::{Cause, inputs::Inputs, lookahead::Lookahead, moves::Mover, outbox::Outbox};
 
 #[derive(Default)]
 pub(super) enum Room {
@@ -54,9 +48,10 @@ impl Room {
     }
 
     fn of(inputs: &Inputs, node: &Node, mover: &Mover) -> Self {
-        let mut at_risk = obstacles(inputs, node, &[], Packing::Unlucky);
+        let lookahead = Lookahead::new(inputs, node, &[]);
+        let mut at_risk = lookahead.possible_obstacles();
         if at_risk.iter().any(|it| mover.has_found_no_room(&it.pod)) {
-            let certain = obstacles(inputs, node, &[], Packing::Lucky);
+            let certain = lookahead.certain_obstacles();
             if certain.iter().any(|it| mover.has_found_no_room(&it.pod)) {
                 let (pods, causes) = certain.into_iter().map(|it| (it.pod, it.cause)).unzip();
                 return Self::Lacking(pods, causes);

@@ -10,4 +10,4 @@
 mod needs;
 mod trial;
 
-pub(crate) use self::trial::{Obstacle, Packing, no_room_for_surge, obstacles};
+pub(crate) use self::trial::{Lookahead, Obstacle, no_room_for_surge};

@@ -103,16 +103,15 @@ fn to_keep_the_last_pod<'c>(
     })
 }
 
-/// An app with no PDB loses at most a quarter of its pods, and at least one.
+/// Even an app with no PDB may lack only so many pods.
 fn under_the_implied_pdb<'c>(
     inputs: &Inputs,
     node: &Node,
     app: &Workload,
     mut pods: Vec<&'c Arc<Pod>>,
 ) -> Option<Need<'c>> {
-    let most_missing = (app.replicas as usize / 4).max(1);
-    if pods.len() <= most_missing || inputs.policy.allow_downtime || inputs.policy.disable_eviction
-    {
+    let most_missing = inputs.policy.implied_max_unavailable(app.replicas)? as usize;
+    if pods.len() <= most_missing {
         return None;
     }
     // The drain does not wait for replacements that wait for this node.

@@ -26,60 +26,79 @@ pub(crate) struct Obstacle {
     pub(crate) is_cleared_by_new_node: bool,
 }
 
-#[derive(Clone, Copy, PartialEq)]
-pub(crate) enum Packing {
-    /// The pods that can do without a replacement take their room first.
+#[derive(Clone, Copy)]
+enum Packing {
     Unlucky,
-    /// Only the replacements that are needed are placed, the largest first.
     Lucky,
 }
 
-/// `others` are nodes that are out or about to be, and whose pods need room too.
-pub(crate) fn obstacles(
-    inputs: &Inputs,
-    node: &Node,
-    others: &[&Node],
-    packing: Packing,
-) -> Vec<Obstacle> {
-    let pods = pods_to_replace(inputs, node);
-    let mut needs = needs_of(inputs, node, &pods);
-    if needs.is_empty() {
-        return Vec::new();
-    }
-    needs.sort_by_cached_key(|need| Reverse(size_of(need, node)));
+/// What the drain of one node needs.
+pub(crate) struct Lookahead<'a, 'c> {
+    inputs: &'a Inputs<'c>,
+    node: &'a Node,
+    others: &'a [&'a Node],
+    pods: Vec<&'c Arc<Pod>>,
+    /// The largest comes first.
+    needs: Vec<Need<'c>>,
+}
 
-    let mut trial = Trial::new(inputs, node, others, packing);
-    if packing == Packing::Unlucky {
-        let of_others = others
-            .iter()
-            .flat_map(|other| pods_to_replace(inputs, other));
-        let not_needed = pods
-            .iter()
-            .copied()
-            .filter(|pod| !needs.iter().any(|need| is_about(need, pod)));
+impl<'a, 'c> Lookahead<'a, 'c> {
+    /// `others` are nodes that are out or about to be, and whose pods need room too.
+    pub(crate) fn new(inputs: &'a Inputs<'c>, node: &'a Node, others: &'a [&'a Node]) -> Self {
+        let pods = pods_to_replace(inputs, node);
+        let mut needs = needs_of(inputs, node, &pods);
+        needs.sort_by_cached_key(|need| Reverse(size_of(need, node)));
+        Self {
+            inputs,
+            node,
+            others,
+            pods,
+            needs,
+        }
+    }
+
+    /// The obstacles if the pods that can do without a replacement take their room first.
+    pub(crate) fn possible_obstacles(&self) -> Vec<Obstacle> {
+        if self.needs.is_empty() {
+            return Vec::new();
+        }
+        let others = self.others.iter();
+        let of_others = others.flat_map(|other| pods_to_replace(self.inputs, other));
+        let is_needed = |pod: &Pod| self.needs.iter().any(|need| is_about(need, &pod.uid));
+        let not_needed = self.pods.iter().copied().filter(|pod| !is_needed(pod));
+
+        let mut trial = self.trial(Packing::Unlucky);
         for pod in of_others.take(MOST_PODS_OF_OTHER_NODES).chain(not_needed) {
             // It does no harm if one of these finds no room.
             let _ = trial.replace(pod, false);
         }
-        return trial.meet(&needs);
+        trial.meet(&self.needs)
     }
 
-    // A large pod may have taken the only node that a smaller one can use.
-    let at_first = trial.meet(&needs);
-    let mut unplaced: Vec<Uid> = at_first.iter().map(|it| it.pod.uid.clone()).collect();
-    for _ in 0..MOST_RETRIES {
-        let is_unplaced = |need: &Need| matches!(need, Need::Replacements { pods, .. } if pods.iter().any(|pod| unplaced.contains(&pod.uid)));
-        if needs.is_sorted_by_key(|need| !is_unplaced(need)) {
-            break;
+    /// The obstacles even if only the replacements that are needed are placed, and tightly.
+    pub(crate) fn certain_obstacles(mut self) -> Vec<Obstacle> {
+        let at_first = self.trial(Packing::Lucky).meet(&self.needs);
+
+        // A large pod may have taken the only node that a smaller one can use.
+        let mut unplaced: Vec<Uid> = at_first.iter().map(|it| it.pod.uid.clone()).collect();
+        for _ in 0..MOST_RETRIES {
+            let is_placed = |need: &Need| !unplaced.iter().any(|uid| is_about(need, uid));
+            if self.needs.is_sorted_by_key(is_placed) {
+                break;
+            }
+            self.needs.sort_by_key(is_placed);
+            let retry = self.trial(Packing::Lucky).meet(&self.needs);
+            if retry.is_empty() {
+                return retry;
+            }
+            unplaced = retry.iter().map(|it| it.pod.uid.clone()).collect();
         }
-        needs.sort_by_key(|need| !is_unplaced(need));
-        let retry = Trial::new(inputs, node, others, packing).meet(&needs);
-        if retry.is_empty() {
-            return retry;
-        }
-        unplaced = retry.iter().map(|it| it.pod.uid.clone()).collect();
+        at_first
     }
-    at_first
+
+    fn trial(&self, packing: Packing) -> Trial<'a, 'c> {
+        Trial::new(self.inputs, self.node, self.others, packing)
+    }
 }
 
 /// The largest share of the node that one of the need's pods takes, in thousandths.
@@ -107,8 +126,8 @@ pub(crate) fn no_room_for_surge(cluster: &ClusterState, pod: &Pod) -> Option<Cau
     Some(lack_of_room(cluster, &what_if, pod, node, misfits))
 }
 
-fn is_about(need: &Need, pod: &Pod) -> bool {
-    matches!(need, Need::Replacements { pods, .. } if pods.iter().any(|it| it.uid == pod.uid))
+fn is_about(need: &Need, pod: &Uid) -> bool {
+    matches!(need, Need::Replacements { pods, .. } if pods.iter().any(|it| it.uid == *pod))
 }
 
 #[derive(Clone)]

@@ -68,7 +68,7 @@ impl DisplacedApps {
             .count() as u32
     }
 
-    /// An app with no PDB loses at most a quarter of its serving pods at a time, and at least one.
+    /// The blocker for a pod whose app has no PDB, and already lacks as many pods as it may.
     pub(super) fn implied_pdb<'c>(
         &self,
         inputs: &Inputs<'c>,
@@ -76,15 +76,13 @@ impl DisplacedApps {
         count_serving: impl Fn(&'c Workload) -> u32,
     ) -> Option<Cause> {
         let cluster = inputs.cluster;
-        let policy = inputs.policy;
-        let is_exempt = policy.allow_downtime || policy.disable_eviction || !pod.is_serving();
-        if is_exempt || !cluster.pdbs_of(pod).is_empty() {
+        if !pod.is_serving() || !cluster.pdbs_of(pod).is_empty() {
             return None;
         }
         let app = cluster.app_of(pod)?;
         let expected = *self.expected.get(&app.uid)?;
+        let most_missing = inputs.policy.implied_max_unavailable(expected)?;
         let serving = count_serving(app);
-        let most_missing = (expected / 4).max(1);
         let mut missing = expected.saturating_sub(serving);
         if missing >= most_missing {
             missing = missing.saturating_sub(bound_to_node_of(inputs, app, pod));

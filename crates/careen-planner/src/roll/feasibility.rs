@@ -2,13 +2,13 @@
 
 use std::{collections::BTreeSet, time::Duration};
 
-use careen_model::{HashMap, HashSet, Labels, Node, Phase, after};
+use careen_model::{HashMap, HashSet, Labels, Node, Phase, Pod, after};
 use jiff::Timestamp;
 
 use super::view::RollView;
 use crate::{
     Cause,
-    lookahead::{Obstacle, Packing, obstacles},
+    lookahead::{Lookahead, Obstacle},
     outbox::Outbox,
 };
 
@@ -123,8 +123,9 @@ impl Feasibility {
         if !will_others_return {
             self.deferred.insert(node.name.clone());
         }
-        let awaits_new_node =
-            found.iter().all(|it| it.is_cleared_by_new_node) && is_a_node_joining(view);
+        let awaits_new_node = found
+            .iter()
+            .all(|it| it.is_cleared_by_new_node && is_a_node_joining_for(view, &it.pod));
         let refusal = Refusal {
             causes: found.into_iter().map(|obstacle| obstacle.cause).collect(),
             is_final: !will_others_return && self.last_return.is_none() && !awaits_new_node,
@@ -152,15 +153,14 @@ impl Feasibility {
             .iter()
             .filter_map(|name| Some(&**inputs.cluster.node(name)?))
             .collect();
-        let lasting = |packing| {
-            let mut found = obstacles(inputs, node, &others, packing);
-            found.retain(|it: &Obstacle| !(may_autoscale && it.is_cleared_by_new_node));
-            found
-        };
+        let lasts = |it: &Obstacle| !(may_autoscale && it.is_cleared_by_new_node);
 
-        let mut found = lasting(Packing::Unlucky);
+        let lookahead = Lookahead::new(inputs, node, &others);
+        let mut found = lookahead.possible_obstacles();
+        found.retain(lasts);
         if !found.is_empty() && !will_others_return {
-            found = lasting(Packing::Lucky);
+            found = lookahead.certain_obstacles();
+            found.retain(lasts);
         }
         found
     }
@@ -178,9 +178,13 @@ pub(super) fn will_return(view: &RollView, name: &str) -> bool {
     !has_failed && !node.is_being_removed()
 }
 
-fn is_a_node_joining(view: &RollView) -> bool {
+/// A joining node's taints are not looked at, because most of them go once it has started.
+fn is_a_node_joining_for(view: &RollView, pod: &Pod) -> bool {
     let inputs = view.inputs;
     let nodes = inputs.cluster.youngest_nodes_first();
     let mut young = nodes.take_while(|node| !inputs.is_past(after(node.created, LONGEST_JOIN)));
-    young.any(|node| !node.ready && !view.record.down_at_start.contains(&node.name))
+    young.any(|node| {
+        let is_joining = !node.ready && !view.record.down_at_start.contains(&node.name);
+        is_joining && (pod.placement.selects(node) || node.awaits_cloud_provider())
+    })
 }

@@ -1,22 +1,16 @@
 //! Full clusters and placement rules, against the real scheduler and the real quota admission.
 
-use careen_bootstrap::Lookup;
 use careen_kube::Resource;
-use careen_sandbox::{App, START_ANNOTATION, Sandbox};
+use careen_sandbox::{App, START_ANNOTATION};
 use serde_json::{Value, json};
 
-use crate::harness::{Finished, Pool, eventually, items, new_sandbox, one_at_a_time};
+use crate::harness::{Finished, Pool, eventually, items, one_at_a_time};
 
 fn with_cpus(app: App, cpus: u32) -> App {
     app.with(
         "/spec/template/spec/containers/0/resources/requests/cpu",
         json!(cpus),
     )
-}
-
-/// A roll that lacks room waits for any young node that is not Ready, and other tests make such nodes.
-async fn own_sandbox() -> Sandbox {
-    new_sandbox(Lookup::DEFAULT_VERSION).await
 }
 
 /// Runs a roll that must end as blocked, with no node cordoned and no pod made.
@@ -32,8 +26,7 @@ async fn refused(pool: &Pool, flags: &str) -> Finished {
 
 #[tokio::test]
 async fn nothing_moves_where_there_is_no_room_and_trying_anyway_takes_no_app_down() {
-    let sandbox = own_sandbox().await;
-    let pool = Pool::on(&sandbox, "no-room", "aa").await;
+    let pool = Pool::new("no-room", "aa").await;
     pool.deploy_on(1, [with_cpus(App::stateful_set("ballast", 1), 13)])
         .await;
     pool.deploy_on(
@@ -57,8 +50,7 @@ async fn nothing_moves_where_there_is_no_room_and_trying_anyway_takes_no_app_dow
 
 #[tokio::test]
 async fn pods_with_nowhere_to_go_stay_in_place() {
-    let sandbox = own_sandbox().await;
-    let pool = Pool::on(&sandbox, "in-place", "aa").await;
+    let pool = Pool::new("in-place", "aa").await;
     let pinned = json!({ "kubernetes.io/hostname": pool.node(0) });
     pool.deploy([App::deployment("web", 1).with_pod_spec("nodeSelector", pinned)])
         .await;
@@ -76,8 +68,7 @@ async fn pods_with_nowhere_to_go_stay_in_place() {
 
 #[tokio::test]
 async fn a_hard_spread_is_rolled_only_once_it_honours_taints() {
-    let sandbox = own_sandbox().await;
-    let pool = Pool::on(&sandbox, "honour", "aaa").await;
+    let pool = Pool::new("honour", "aaa").await;
     let web = |policy: &str| {
         let spread = json!([{
             "maxSkew": 1, "topologyKey": "kubernetes.io/hostname", "whenUnsatisfiable": "DoNotSchedule",
