@@ -6,6 +6,7 @@ mod changes;
 pub(crate) mod checks;
 mod contents;
 mod converge;
+mod kube_proxy;
 mod machines;
 pub(crate) mod protection;
 mod renewal;

@@ -82,6 +82,7 @@ pub(super) fn verdict(report: Report) -> Result<()> {
 impl Reconciler<'_> {
     pub(super) async fn clear_the_way(&self, wanted: &Wanted<'_>, nodes: &Nodes) -> Result<()> {
         self.end_earlier_rolls(Some(wanted), nodes).await?;
+        self.interruptibly(self.await_kube_proxy(nodes)).await?;
         self.interruptibly(autoscaler::pause(&self.client, &|text| self.say(text)))
             .await
     }
