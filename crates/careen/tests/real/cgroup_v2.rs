@@ -46,7 +46,9 @@ async fn boot_the_guest() {
     ) else {
         return;
     };
-    let Some(bay) = Bay::take().await else { return };
+    let Some(bay) = Bay::take_alone().await else {
+        return;
+    };
     let kubelet = Binaries::find(&Lookup::for_test_nodes(Lookup::DEFAULT_VERSION), |_| {})
         .await
         .unwrap()

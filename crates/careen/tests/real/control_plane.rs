@@ -37,7 +37,9 @@ async fn backends(rig: &Rig, balancer: &str) -> Vec<String> {
 #[tokio::test]
 #[ignore = "long"]
 async fn a_member_and_a_load_balancer_lose_power_and_are_replaced() {
-    let Some(bay) = Bay::take().await else { return };
+    let Some(bay) = Bay::take_alone().await else {
+        return;
+    };
     let rig = bay.rig(&["1.34"]).await;
     let pools = json!([{ "type": "LoadBalancer", "replicas": 2 }, { "type": "ControlPlane", "replicas": 3 }]);
     let spec = json!({ "version": "1.34", "provider": "local", "network": { "loadBalancerVip": VIP, "loadBalancerMac": MAC }, "nodePools": pools });

@@ -36,7 +36,9 @@ fn limit_of(groups: &[&str], files: [&str; 2]) -> String {
 
 #[tokio::test]
 async fn workers_reboot_once_and_no_request_is_lost() {
-    let Some(bay) = Bay::take().await else { return };
+    let Some(bay) = Bay::take_alone().await else {
+        return;
+    };
     let rig = bay.rig(&["1.34"]).await;
     let before = machine_state();
     let spec = json!({ "version": "1.34", "provider": "local", "nodePools": [{ "type": "ControlPlane" }, { "replicas": 2, "size": "1x2" }] });
@@ -198,7 +200,9 @@ const AS_FIRST_RELEASED: &str = r#"systemctl disable --now careen-images careen-
 
 #[tokio::test]
 async fn an_upgrade_loses_no_request() {
-    let Some(bay) = Bay::take().await else { return };
+    let Some(bay) = Bay::take_alone().await else {
+        return;
+    };
     let rig = bay.rig(&["1.33", "1.34"]).await;
     rig.create(&json!({ "version": "1.33", "provider": "local" }))
         .await;

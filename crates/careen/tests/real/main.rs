@@ -1,4 +1,4 @@
-//! Real nodes, in namespaces on this machine. They take root and both cores, so these tests run one at a time.
+//! Real nodes, in namespaces on this machine. They take root, and at most two of these tests run at a time.
 //! The long ones run with `--ignored`.
 
 #![allow(clippy::unwrap_used, reason = "a test's helpers fail as the test does")]

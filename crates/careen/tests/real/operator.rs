@@ -21,7 +21,7 @@ tar -c -f image.tar manifest.json config.json layer.tar"#;
 
 #[tokio::test]
 async fn it_reboots_the_two_nodes_with_a_sentinel_its_own_among_them() {
-    let (Some(bay), Some(helm)) = (Bay::take().await, helm()) else {
+    let (Some(bay), Some(helm)) = (Bay::take_alone().await, helm()) else {
         return;
     };
     let rig = bay.rig(&["1.34"]).await;

@@ -7,7 +7,7 @@ use std::{
 
 use careen_bootstrap::{Binaries, Lookup, NamespaceHosts};
 use serde_json::{Value, json};
-use tokio::sync::{Mutex, MutexGuard};
+use tokio::sync::{Mutex, Semaphore, SemaphorePermit};
 use xtask::traffic::{self, Traffic};
 
 use crate::{
@@ -17,31 +17,47 @@ use crate::{
     workplace::{Workplace, name_of},
 };
 
+/// Real nodes mostly wait, so two cores serve two tests.
+const TESTS_AT_ONCE: u32 = 2;
+static PERMITS: Semaphore = Semaphore::const_new(TESTS_AT_ONCE as usize);
+/// On a new machine, the first test fills the cache.
+static FETCHING: Mutex<()> = Mutex::const_new(());
+
 /// The right to run real nodes, and their base tree.
 pub(crate) struct Bay {
     pub(crate) tree: PathBuf,
-    _alone: MutexGuard<'static, ()>,
+    _permit: SemaphorePermit<'static>,
 }
 
 impl Bay {
     /// `None` skips the test.
     pub(crate) async fn take() -> Option<Self> {
-        static ALONE: Mutex<()> = Mutex::const_new(());
+        Self::with_permits(1).await
+    }
+
+    /// For a test that counts lost requests, or that needs both cores.
+    pub(crate) async fn take_alone() -> Option<Self> {
+        Self::with_permits(TESTS_AT_ONCE).await
+    }
+
+    async fn with_permits(count: u32) -> Option<Self> {
         or_skip("root", rustix::process::geteuid().is_root().then_some(()))?;
         or_skip(
             "debootstrap",
             Path::new("/usr/sbin/debootstrap").exists().then_some(()),
         )?;
-        let _alone = ALONE.lock().await;
+        let _permit = PERMITS.acquire_many(count).await.unwrap();
+        let _fetching = FETCHING.lock().await;
         let tree =
             careen_bootstrap::base_tree(&Lookup::new("").cache.with_file_name("local"), |_| {})
                 .await
                 .unwrap();
-        Some(Self { tree, _alone })
+        Some(Self { tree, _permit })
     }
 
     /// With these versions' binaries in the cache.
     pub(crate) async fn rig(&self, versions: &[&str]) -> Rig {
+        let _fetching = FETCHING.lock().await;
         let mut kubectl = PathBuf::new();
         for version in versions {
             kubectl = Binaries::find(&Lookup::for_test_nodes(version), |_| {})

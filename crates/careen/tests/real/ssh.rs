@@ -255,7 +255,9 @@ async fn members_that_a_restore_left_out_do_not_serve_when_they_return() {
 #[tokio::test]
 #[ignore = "long"]
 async fn three_members_and_a_worker_are_upgraded_in_place() {
-    let Some(bay) = Bay::take().await else { return };
+    let Some(bay) = Bay::take_alone().await else {
+        return;
+    };
     let mut hosts = Hosts::boot(&bay, &["1.33", "1.34"], 4).await;
     let Some(programs) = etcd_builds::programs_with_etcd_3_6(&hosts.rig.path("programs")) else {
         return;
