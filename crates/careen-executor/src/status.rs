@@ -135,7 +135,7 @@ impl Session {
             Some(DetachedPod {
                 pod: pod.key.clone(),
                 node: pod.node.as_ref().map(String::from),
-                holder: record.holder.clone(),
+                holder: record.holder.to_string(),
                 since: record.since,
                 expired,
             })

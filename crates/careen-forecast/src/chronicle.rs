@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, time::Duration};
 
 use careen_model::{
-    App, ClusterState, HashMap, Key, Misfits, Name, Pod, PodPolicy, RollSpec, Uid, between,
+    App, ClusterState, HashMap, Key, Misfits, Pod, PodPolicy, RollSpec, Uid, between,
 };
 use careen_planner::{
     Cause, Disposition, NoSurge, NodeReport, NodeResult, Note, Operation, Report, Stage,
@@ -26,11 +26,11 @@ pub(crate) struct Chronicle<'a> {
     topology_key: Option<String>,
     began: Timestamp,
     times: HashMap<String, NodeTimes>,
-    /// Why each evicted pod was not surged, by its node and its key. `None` if it was.
-    evictions: HashMap<(Name, Key), Option<Box<NoSurge>>>,
+    /// Why each evicted pod was not surged. `None` if it was.
+    evictions: HashMap<Uid, Option<Box<NoSurge>>>,
     apps: HashMap<App, Availability>,
     /// The pod in today's cluster that each replacement descends from.
-    ancestors: HashMap<Uid, Key>,
+    ancestors: HashMap<Uid, &'a Key>,
     /// The replacements that no node takes now, and since when.
     pending: BTreeMap<Uid, (Timestamp, Misfits)>,
     no_room: BTreeMap<Key, Misfits>,
@@ -88,8 +88,8 @@ impl<'a> Chronicle<'a> {
         }
     }
 
-    pub(crate) fn note(&mut self, note: &Note, now: Timestamp) {
-        let elapsed = between(self.began, now);
+    pub(crate) fn note(&mut self, note: &Note, model: &Model) {
+        let elapsed = between(self.began, model.now);
         match note {
             Note::Entered {
                 node,
@@ -103,9 +103,11 @@ impl<'a> Chronicle<'a> {
             Note::Ended(report) => {
                 self.times_of(&report.name).end.get_or_insert(elapsed);
             }
-            Note::Evicting { node, pod, plain } => {
-                self.evictions
-                    .insert((node.into(), pod.clone()), plain.clone().map(Box::new));
+            Note::Evicting { pod, plain, .. } => {
+                if let Some(pod) = model.cluster.pod(pod) {
+                    let reason = plain.clone().map(Box::new);
+                    self.evictions.insert(pod.uid.clone(), reason);
+                }
             }
             _ => {}
         }
@@ -125,8 +127,10 @@ impl<'a> Chronicle<'a> {
                     replacement,
                     original,
                 } => {
-                    let ancestor = self.ancestors.get(&original.uid).unwrap_or(&original.key);
-                    self.ancestors.insert(replacement, ancestor.clone());
+                    let today = || self.cluster.current(&original).map(|pod| &pod.key);
+                    if let Some(key) = self.ancestors.get(&original.uid).copied().or_else(today) {
+                        self.ancestors.insert(replacement, key);
+                    }
                 }
                 Event::Unschedulable(uid, misfits) => {
                     self.pending.entry(uid).or_insert((now, misfits));
@@ -149,7 +153,7 @@ impl<'a> Chronicle<'a> {
             .serving
             .saturating_add_signed(if is_serving { 1 } else { -1 });
         if app.serving == 0 {
-            let eviction = self.evictions.get(&eviction_key(pod)).cloned().flatten();
+            let eviction = self.evictions.get(&pod.uid).cloned().flatten();
             let stays = matches!(
                 disposition(self.cluster, self.policy, pod, now),
                 Disposition::Stays(_)
@@ -170,7 +174,7 @@ impl<'a> Chronicle<'a> {
     fn end_wait(&mut self, uid: &Uid, now: Timestamp) {
         if let Some((since, misfits)) = self.pending.remove(uid)
             && between(since, now) > BRIEF_WAIT
-            && let Some(ancestor) = self.ancestors.get(uid)
+            && let Some(&ancestor) = self.ancestors.get(uid)
         {
             self.no_room.entry(ancestor.clone()).or_insert(misfits);
         }
@@ -278,7 +282,7 @@ impl<'a> Chronicle<'a> {
             Disposition::Refused(_) => PodDisposition::Refused,
             Disposition::Awaited(_) => PodDisposition::Awaited,
             Disposition::Leaves => {
-                let not_surged = match self.evictions.get(&eviction_key(pod)) {
+                let not_surged = match self.evictions.get(&pod.uid) {
                     Some(why) => why.as_deref().cloned(),
                     // The run never came to it, so this is what was intended.
                     None => may_surge(self.cluster, self.policy, pod).err(),
@@ -297,7 +301,7 @@ impl<'a> Chronicle<'a> {
         let disposition = match disposition(self.cluster, self.policy, pod, self.began) {
             Disposition::Awaited(Cause::Finishing { .. }) => WorkDisposition::GivenTime,
             Disposition::Awaited(_) => WorkDisposition::Awaited,
-            Disposition::Leaves if self.evictions.contains_key(&eviction_key(pod)) => {
+            Disposition::Leaves if self.evictions.contains_key(&pod.uid) => {
                 WorkDisposition::CutShort
             }
             Disposition::Leaves | Disposition::Stays(_) | Disposition::Refused(_) => return None,
@@ -308,9 +312,4 @@ impl<'a> Chronicle<'a> {
             disposition,
         })
     }
-}
-
-/// A StatefulSet's pod keeps its key when it moves, so the node is needed too.
-fn eviction_key(pod: &Pod) -> (Name, Key) {
-    (pod.node.clone().unwrap_or_default(), pod.key.clone())
 }

@@ -74,7 +74,7 @@ impl Run<'_> {
         let now = self.model.now;
         let effects = self.planner.reconcile(&self.model.cluster, now);
         for note in &effects.notes {
-            self.chronicle.note(note, now);
+            self.chronicle.note(note, &self.model);
             if let Note::Entered {
                 node,
                 stage: Stage::Draining,

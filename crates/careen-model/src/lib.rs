@@ -32,8 +32,8 @@ pub use meta::{Key, Owner};
 pub use objects::{
     Attachment, BatchJob, Claim, Component, Container, DETACHED_LABEL, Deletion, Deployment,
     Disruption, DrainLabel, HASH_LABEL, Hold, Lease, NetworkPolicy, Node, NodeSelector, Pdb,
-    Placement, Pod, PodPhase, ReplicaSet, ResourceQuota, Role, Service, StatefulSet, Taint,
-    Trouble, Volume, Webhooks, Workload, WorkloadKind,
+    Placement, Pod, PodPhase, PodVolumes, ReplicaSet, ResourceQuota, Role, Service, StatefulSet,
+    Taint, Trouble, Volume, Webhooks, Workload, WorkloadKind,
 };
 pub use options::{PodOptions, RollOptions, none_if_zero, option_text};
 pub use policy::{InPlaceReplacement, PodPolicy, RollSpec, Selection, SelectionError, Window};

@@ -6,6 +6,7 @@ use std::{
     fmt,
 };
 
+use compact_str::CompactString;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_json::Value;
@@ -295,14 +296,14 @@ pub struct RebootReport {
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct SurgeRecord {
-    pub holder: String,
+    pub holder: CompactString,
     pub expires: Timestamp,
     pub since: Timestamp,
     /// False while the pod is only claimed, and still its ReplicaSet's.
     pub detached: bool,
     /// The app's serving pods when this one was claimed.
     pub serving: u32,
-    pub hash: String,
+    pub hash: CompactString,
     pub replica_set: crate::Owner,
 }
 

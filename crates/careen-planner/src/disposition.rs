@@ -134,11 +134,11 @@ fn is_pinned_app_pod(cluster: &ClusterState, pod: &Pod) -> bool {
 
 /// The pod's `emptyDir` volumes that the user has not given up.
 fn data_at_risk(cluster: &ClusterState, policy: &PodPolicy, pod: &Pod) -> Vec<String> {
-    if pod.empty_dirs.is_empty() || policy.delete_emptydir_data {
+    if pod.volumes.empty_dirs.is_empty() || policy.delete_emptydir_data {
         return Vec::new();
     }
     let app = app_key_of(cluster, pod);
-    let mut volumes = pod.empty_dirs.clone();
+    let mut volumes = pod.volumes.empty_dirs.clone();
     volumes.retain(|volume| {
         !policy
             .emptydir_ok
@@ -175,6 +175,6 @@ fn skipped_from(policy: &PodPolicy, pod: &Pod) -> Option<Timestamp> {
 pub(crate) fn disposition_deadlines(policy: &PodPolicy, pod: &Pod) -> [Option<Timestamp>; 2] {
     [
         skipped_from(policy, pod),
-        pod.hold.and_then(|hold| hold.until),
+        pod.hold.as_ref().and_then(|hold| hold.until),
     ]
 }

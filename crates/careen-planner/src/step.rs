@@ -19,7 +19,7 @@ pub enum Step {
     },
     WritePod {
         before: Arc<Pod>,
-        after: Box<Pod>,
+        after: Arc<Pod>,
     },
     /// Creates the Lease if its version is empty.
     WriteLease(Box<Lease>),

@@ -115,7 +115,7 @@ fn has_exclusive_volume(cluster: &ClusterState, pod: &Pod) -> bool {
         let claim = cluster.claim(&Key::new(&pod.key.namespace, name));
         claim.is_some_and(|claim| claim.shareable)
     };
-    pod.inline_disk || !pod.shared_claims.iter().all(is_shareable)
+    pod.volumes.inline_disk || !pod.volumes.shared_claims.iter().all(is_shareable)
 }
 
 /// Names something that would treat the pod differently without its hash label.

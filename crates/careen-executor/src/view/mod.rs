@@ -123,14 +123,14 @@ impl View {
         let cluster = &mut self.cluster;
         let of_pods = cluster
             .surged_pods()
-            .filter_map(|pod| Some(&pod.surge_record()?.holder));
+            .filter_map(|pod| Some(pod.surge_record()?.holder.as_str()));
         let holders = cluster
             .leases()
-            .filter_map(|lease| lease.holder.as_ref())
+            .filter_map(|lease| lease.holder.as_deref())
             .chain(of_pods);
         cluster.dead_holders = holders
             .filter(|name| holder::is_dead(name))
-            .cloned()
+            .map(String::from)
             .collect();
         Ok(())
     }

@@ -17,7 +17,7 @@ impl Model {
             Step::WriteNode { after, .. } => self.put_node(Node::clone(after)),
             Step::WritePod { before, after } => self.patch_pod(before, Pod::clone(after)),
             Step::WriteLease(lease) => {
-                let version = self.next_id();
+                let version = self.next_id().into();
                 self.cluster.insert(Lease {
                     version,
                     ..Lease::clone(lease)

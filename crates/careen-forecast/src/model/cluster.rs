@@ -11,6 +11,7 @@ use careen_model::{
     PendingPostDrain, Pod, Scheduler, Uid, Volume, after,
 };
 use careen_planner::{Command, Step};
+use compact_str::{CompactString, ToCompactString};
 use jiff::Timestamp;
 
 use super::startup::Startups;
@@ -165,7 +166,7 @@ impl Model {
         let Some(node) = found.filter(|node| node.boot_id == before.boot_id).cloned() else {
             return;
         };
-        let boot_id = self.next_id();
+        let boot_id = self.next_id().into();
         self.put_node(Node {
             boot_id,
             ..Node::clone(&node)
@@ -230,7 +231,7 @@ impl Model {
             self.now.max(youngest.unwrap_or(self.now)),
             Duration::from_millis(1),
         );
-        let uid = self.next_id();
+        let uid = self.next_id().into();
         self.put_node(Node {
             uid,
             created,
@@ -239,7 +240,7 @@ impl Model {
     }
 
     pub(crate) fn put_node(&mut self, node: Node) {
-        let version = self.next_id();
+        let version = self.next_id().into();
         self.cluster.insert(Node { version, ..node });
         self.should_schedule = true;
     }
@@ -249,8 +250,10 @@ impl Model {
         self.timers.insert((time, self.counter), timer);
     }
 
-    pub(super) fn next_id(&mut self) -> String {
+    pub(super) fn next_id(&mut self) -> CompactString {
         self.counter += 1;
-        format!("new{}", self.counter)
+        let mut id = CompactString::const_new("new");
+        id.push_str(&self.counter.to_compact_string());
+        id
     }
 }

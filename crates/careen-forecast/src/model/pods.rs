@@ -132,14 +132,18 @@ impl Model {
         {
             return self.over_quota.push(Arc::clone(original));
         }
-        let uid = Uid::from(self.next_id());
+        let uid = Uid::from(self.next_id().as_str());
         let name = if is_stateful(original) {
             original.key.name.clone()
         } else {
-            format!("{}-{uid}", owner.name).into()
+            [&owner.name, "-", &uid].concat().into()
         };
         if self.broken.contains(&original.uid) {
             self.broken.insert(uid.clone());
+        }
+        let mut volumes = original.volumes.clone();
+        if !volumes.ephemeral_claims.is_empty() {
+            volumes.edit(|volumes| volumes.ephemeral_claims.clear());
         }
         let replacement = self.put_pod(Pod {
             key: Key::new(&original.key.namespace, name),
@@ -153,7 +157,7 @@ impl Model {
             index_failures: original.index_failures.saturating_add(1),
             trouble: None,
             deletion: None,
-            ephemeral_claims: Vec::new(),
+            volumes,
             ..original.reattached()
         });
         self.unscheduled.insert(replacement.key.clone());

@@ -21,7 +21,7 @@ fn a_detached_pod_has_its_deployment_as_controller_and_gets_its_replica_set_back
             controllers.extend(
                 after
                     .controller()
-                    .map(|owner| (owner.kind.clone(), owner.block_owner_deletion)),
+                    .map(|owner| (owner.kind.to_string(), owner.block_owner_deletion)),
             );
         }
         None

@@ -24,7 +24,10 @@ pub use self::{
     node::{Node, Taint},
     pdb::Pdb,
     placement::{NodeSelector, Placement},
-    pod::{DETACHED_LABEL, Deletion, DrainLabel, HASH_LABEL, Hold, Pod, PodPhase, Role, Trouble},
+    pod::{
+        DETACHED_LABEL, Deletion, DrainLabel, HASH_LABEL, Hold, Pod, PodPhase, PodVolumes, Role,
+        Trouble,
+    },
     quota::ResourceQuota,
     storage::{Attachment, Claim, Volume},
     well_known::Component,

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use compact_str::CompactString;
 use serde::{Deserialize, de::IgnoredAny};
 
 use super::pod::Pod;
@@ -15,7 +16,7 @@ use crate::{
 #[serde(from = "Wire<Spec, Status>")]
 pub struct Pdb {
     pub key: Key,
-    pub version: String,
+    pub version: CompactString,
     /// `None` selects no pod.
     pub selector: Option<Selector>,
     pub min_available: Option<Share>,
@@ -103,7 +104,7 @@ impl From<Wire<Spec, Status>> for Pdb {
         Self {
             key: metadata.key(),
             has_owner: !metadata.owner_references.is_empty(),
-            version: metadata.resource_version,
+            version: metadata.resource_version.into(),
             selector: spec.selector,
             min_available: spec.min_available,
             max_unavailable: spec.max_unavailable,

@@ -1,7 +1,8 @@
 //! Pods, and the changes that careen makes to them.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
+use compact_str::CompactString;
 use jiff::Timestamp;
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -18,14 +19,15 @@ pub(super) const SURGE_RECORD: &str = "careen.dev/detached";
 /// The reason in the Ready condition of a pod that careen has marked as not ready.
 pub(super) const MARKED_UNREADY: &str = "Draining";
 
+/// A plan holds every pod twice, and copies one for each change to it. So what is large or rare is
+/// behind a pointer, and cloning a pod allocates nothing in the usual case.
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct Pod {
     pub key: Key,
     pub uid: Uid,
     pub node: Option<Name>,
-    /// Boxed, because it is large and few pods have one.
-    pub surge: Stored<Box<SurgeRecord>>,
-    pub version: String,
+    pub surge: Stored<Arc<SurgeRecord>>,
+    pub version: CompactString,
     pub created: Timestamp,
     pub labels: Shared<Labels>,
     pub owners: Shared<Vec<Owner>>,
@@ -55,10 +57,19 @@ pub struct Pod {
     pub mirror: bool,
     /// It has one of the two `system-*-critical` priority classes.
     pub critical: bool,
-    pub hold: Option<Hold>,
+    pub hold: Option<Box<Hold>>,
     pub drain_label: Option<DrainLabel>,
     /// What its `careen.dev/surge` annotation or label says.
     pub surge_choice: Option<bool>,
+    pub volumes: Shared<PodVolumes>,
+    pub placement: Shared<Placement>,
+    pub role: Role,
+    /// The scheduler is preempting other pods to make room for it.
+    pub is_nominated: bool,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Eq, Hash)]
+pub struct PodVolumes {
     /// The names of its `emptyDir` volumes, unless they are in memory or annotated as safe to lose.
     pub empty_dirs: Vec<String>,
     /// Claims that a replacement would mount too.
@@ -67,10 +78,6 @@ pub struct Pod {
     pub ephemeral_claims: Vec<Name>,
     /// It names a cloud or network disk without a claim.
     pub inline_disk: bool,
-    pub placement: Shared<Placement>,
-    pub role: Role,
-    /// The scheduler is preempting other pods to make room for it.
-    pub is_nominated: bool,
 }
 
 /// What a pod's labels say that it is, where that matters to a roll.
@@ -211,6 +218,7 @@ impl Pod {
     /// The annotation by which it asks autoscalers not to disrupt it, while that holds.
     pub fn hold_annotation(&self, now: Timestamp) -> Option<&'static str> {
         self.hold
+            .as_ref()
             .filter(|hold| hold.until.is_none_or(|until| now < until))
             .map(|hold| hold.mark)
     }
@@ -245,30 +253,32 @@ impl Pod {
     }
 
     pub fn claims(&self) -> impl Iterator<Item = Key> {
-        self.shared_claims
+        self.volumes
+            .shared_claims
             .iter()
-            .chain(&self.ephemeral_claims)
+            .chain(&self.volumes.ephemeral_claims)
             .map(|claim| Key::new(&self.key.namespace, claim))
     }
 
     /// The pod as it was before it was claimed or detached.
     pub fn reattached(&self) -> Self {
-        let mut pod = self.clone();
-        if let Stored::Valid(surge) = std::mem::take(&mut pod.surge)
-            && surge.detached
-        {
-            let SurgeRecord {
-                hash, replica_set, ..
-            } = *surge;
-            pod.labels
-                .edit(|labels| drop(labels.insert(HASH_LABEL.into(), hash)));
-            if !self.is_adopted() {
-                pod.owners = vec![replica_set].into();
-            }
+        let mut pod = Self {
+            surge: Stored::Absent,
+            ..self.clone()
+        };
+        let detached = self.surge_record().filter(|surge| surge.detached);
+        if detached.is_some() || pod.labels.contains_key(DETACHED_LABEL) {
+            pod.labels.edit(|labels| {
+                labels.remove(DETACHED_LABEL);
+                if let Some(surge) = detached {
+                    labels.insert(HASH_LABEL.into(), surge.hash.to_string());
+                }
+            });
         }
-        if pod.labels.contains_key(DETACHED_LABEL) {
-            pod.labels
-                .edit(|labels| drop(labels.remove(DETACHED_LABEL)));
+        if let Some(surge) = detached
+            && !self.is_adopted()
+        {
+            pod.owners = vec![surge.replica_set.clone()].into();
         }
         pod
     }

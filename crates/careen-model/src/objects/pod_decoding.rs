@@ -8,13 +8,16 @@ use serde::{Deserialize, Deserializer, de::IgnoredAny};
 use super::{
     container::{Container, Requirements, sum_over_pod},
     placement::{Affinity, Placement, Spread, Toleration},
-    pod::{Deletion, DrainLabel, Hold, MARKED_UNREADY, Pod, PodPhase, Role, SURGE_RECORD, Trouble},
+    pod::{
+        Deletion, DrainLabel, Hold, MARKED_UNREADY, Pod, PodPhase, PodVolumes, Role, SURGE_RECORD,
+        Trouble,
+    },
     resources::Resources,
     well_known,
 };
 use crate::{
     Labels, Name, Stored, after, between,
-    meta::{Condition, Wire, condition},
+    meta::{Condition, Metadata, Wire, condition},
     parse_duration,
 };
 
@@ -265,6 +268,27 @@ impl<'de> Deserialize<'de> for Pod {
     }
 }
 
+fn volumes_of(metadata: &Metadata, spec: &Spec) -> PodVolumes {
+    let mut found = PodVolumes::default();
+    for volume in &spec.volumes {
+        if let Some(dir) = &volume.empty_dir
+            && dir.medium != "Memory"
+            && !is_safe_to_lose(&metadata.annotations, &volume.name)
+        {
+            found.empty_dirs.push(volume.name.clone());
+        }
+        if let Some(source) = &volume.persistent_volume_claim {
+            found.shared_claims.push(Name::from(&source.claim_name));
+        }
+        if volume.ephemeral.is_some() {
+            let claim = format!("{}-{}", metadata.name, volume.name);
+            found.ephemeral_claims.push(claim.into());
+        }
+        found.inline_disk |= volume.disk.is_some();
+    }
+    found
+}
+
 fn decode(
     Wire {
         metadata,
@@ -272,23 +296,6 @@ fn decode(
         status,
     }: Wire<Spec, Status>,
 ) -> Pod {
-    let mut empty_dirs = Vec::new();
-    let mut shared_claims = Vec::new();
-    let mut ephemeral_claims = Vec::new();
-    for volume in &spec.volumes {
-        if let Some(dir) = &volume.empty_dir
-            && dir.medium != "Memory"
-            && !is_safe_to_lose(&metadata.annotations, &volume.name)
-        {
-            empty_dirs.push(volume.name.clone());
-        }
-        if let Some(source) = &volume.persistent_volume_claim {
-            shared_claims.push(Name::from(&source.claim_name));
-        }
-        if volume.ephemeral.is_some() {
-            ephemeral_claims.push(Name::from(format!("{}-{}", metadata.name, volume.name)));
-        }
-    }
     let not_ready = condition(&status.conditions, "Ready", "False");
     let starts = status
         .container_statuses
@@ -328,17 +335,14 @@ fn decode(
             spec.priority_class_name.as_str(),
             "system-cluster-critical" | "system-node-critical"
         ),
-        hold: status.hold(&metadata.annotations),
+        hold: status.hold(&metadata.annotations).map(Box::new),
         drain_label: drain_label(&metadata.labels),
         role: role(&metadata.labels),
         is_nominated: !status.nominated_node_name.is_empty(),
-        empty_dirs,
-        shared_claims,
-        ephemeral_claims,
-        inline_disk: spec.volumes.iter().any(|volume| volume.disk.is_some()),
+        volumes: volumes_of(&metadata, &spec).into(),
         placement: spec.into_placement().into(),
         uid: metadata.uid.into(),
-        version: metadata.resource_version,
+        version: metadata.resource_version.into(),
         labels: metadata.labels.into(),
         owners: metadata.owner_references.into(),
         finalizers: metadata.finalizers,

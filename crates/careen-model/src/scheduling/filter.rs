@@ -11,6 +11,7 @@ use super::{
 use crate::{
     ClusterState, Name, Node, NodeSelector, Pod,
     objects::{PodTerm, Resources},
+    state::Candidate,
 };
 
 /// What the rules need is worked out once, for all nodes.
@@ -45,8 +46,9 @@ impl<'a> Filter<'a> {
         }
     }
 
-    /// The first rule that keeps the pod off the node. `requested` is what its pods request now.
-    pub(super) fn misfit(&self, node: &Node, requested: &Resources) -> Option<Misfit> {
+    /// The first rule that keeps the pod off the node.
+    pub(super) fn misfit(&self, candidate: Candidate) -> Option<Misfit> {
+        let node = candidate.node;
         let placement = &self.pod.placement;
         if !node.ready || (self.what_if.is_cordoned(node) && !placement.tolerates_cordon()) {
             Some(Misfit::Cordoned)
@@ -58,19 +60,19 @@ impl<'a> Filter<'a> {
             Some(Misfit::VolumeTopology)
         } else if self.is_host_port_taken(node) {
             Some(Misfit::HostPort)
-        } else if !self.missing_room(node, requested).is_empty() {
+        } else if !self.missing_room(candidate).is_empty() {
             Some(Misfit::Requests)
         } else {
-            self.misfit_among_pods(node)
+            self.misfit_among_pods(candidate)
         }
     }
 
-    fn misfit_among_pods(&self, node: &Node) -> Option<Misfit> {
+    fn misfit_among_pods(&self, Candidate { name, node, .. }: Candidate) -> Option<Misfit> {
         if !self.meets_affinities(node) {
             Some(Misfit::Affinity)
         } else if self.ruled_out.contain(node) {
             Some(Misfit::AntiAffinity)
-        } else if !self.spreads.iter().all(|spread| spread.allows(node)) {
+        } else if !self.spreads.iter().all(|spread| spread.allows(name)) {
             Some(Misfit::Spread)
         } else {
             None
@@ -81,13 +83,13 @@ impl<'a> Filter<'a> {
     /// pod's requests.
     pub(super) fn smallest_shortfall(&self) -> Option<Shortfall> {
         let requests = &self.pod.placement.requests;
-        let shortfalls = self.cluster.nodes().filter_map(|node| {
-            let requested = &self.cluster.occupancy().load_on(&node.name).requested;
-            let lacks_only_room = self.misfit(node, requested) == Some(Misfit::Requests)
-                && self.misfit_among_pods(node).is_none();
+        let candidates = self.cluster.candidates_from(Name::default());
+        let shortfalls = candidates.filter_map(|candidate| {
+            let lacks_only_room = self.misfit(candidate) == Some(Misfit::Requests)
+                && self.misfit_among_pods(candidate).is_none();
             lacks_only_room.then(|| Shortfall {
-                node: node.name.clone(),
-                missing: self.missing_room(node, requested),
+                node: candidate.node.name.clone(),
+                missing: self.missing_room(candidate),
             })
         });
         shortfalls.min_by_key(|shortfall| {
@@ -117,8 +119,8 @@ impl<'a> Filter<'a> {
         })
     }
 
-    fn missing_room(&self, node: &Node, requested: &Resources) -> BTreeMap<Name, u64> {
-        let missing = self.missing_beside(node, requested);
+    fn missing_room(&self, Candidate { node, load, .. }: Candidate) -> BTreeMap<Name, u64> {
+        let missing = self.missing_beside(node, &load.requested);
         if missing.is_empty() || !self.what_if.is_hopeful() {
             return missing;
         }

@@ -7,7 +7,7 @@ use super::{
     misfit::{Misfit, Shortfall},
     what_if::{AS_IT_IS, WhatIf},
 };
-use crate::{ClusterState, Name, Node, Pod, objects::ZONE_LABEL, state::Load};
+use crate::{ClusterState, Name, Node, Pod, objects::ZONE_LABEL, state::Candidate};
 
 /// In a larger cluster the real scheduler also stops once it has found enough nodes, though it
 /// takes more of them.
@@ -23,7 +23,7 @@ pub type Misfits = BTreeMap<Misfit, usize>;
 #[derive(Default)]
 pub struct Scheduler {
     /// The node at which the next search of a large cluster begins.
-    next_node: String,
+    next_node: Name,
 }
 
 impl Scheduler {
@@ -66,7 +66,7 @@ impl Scheduler {
     /// A scheduler whose first search begins at this node.
     pub fn starting_at(node: &str) -> Self {
         Self {
-            next_node: node.to_owned(),
+            next_node: node.into(),
         }
     }
 
@@ -77,19 +77,18 @@ impl Scheduler {
         what_if: &WhatIf,
         pod: &Pod,
         enough: usize,
-    ) -> Result<Vec<(&'c Node, &'c Load)>, Misfits> {
+    ) -> Result<Vec<Candidate<'c>>, Misfits> {
         let filter = Filter::new(cluster, what_if, pod);
         let mut misfits = Misfits::new();
         let mut fitting = Vec::with_capacity(enough.min(ENOUGH_NODES));
-        for node in cluster.nodes_from(&std::mem::take(&mut self.next_node)) {
+        for candidate in cluster.candidates_from(std::mem::take(&mut self.next_node)) {
             if fitting.len() == enough {
-                self.next_node.clone_from(&node.name);
+                self.next_node = candidate.name.clone();
                 break;
             }
-            let load = cluster.occupancy().load_on(&node.name);
-            match filter.misfit(node, &load.requested) {
+            match filter.misfit(candidate) {
                 Some(misfit) => *misfits.entry(misfit).or_default() += 1,
-                None => fitting.push((&**node, load)),
+                None => fitting.push(candidate),
             }
         }
         if fitting.is_empty() {
@@ -101,7 +100,7 @@ impl Scheduler {
 
 /// Prefers a node without a soft taint, then one with few of the pod's siblings on it and in its
 /// zone, and then one with spare CPU.
-fn best(cluster: &ClusterState, pod: &Pod, nodes: Vec<(&Node, &Load)>) -> Name {
+fn best(cluster: &ClusterState, pod: &Pod, nodes: Vec<Candidate>) -> Name {
     let controller = pod.original_controller().map(|owner| &owner.uid);
     // Among the few nodes that are weighed in a large cluster, zones would decide little.
     let mut siblings_by_zone = BTreeMap::<_, usize>::new();
@@ -128,18 +127,19 @@ fn best(cluster: &ClusterState, pod: &Pod, nodes: Vec<(&Node, &Load)>) -> Name {
             .unwrap_or(0)
     };
 
-    let best = nodes.into_iter().min_by_key(|(node, load)| {
-        let mut soft_taints = node
-            .taints
-            .iter()
-            .filter(|it| it.effect == "PreferNoSchedule");
-        let is_avoided = soft_taints.any(|taint| !pod.placement.tolerates(taint));
-        let siblings = load.controllers.iter().filter(|it| Some(*it) == controller);
-        let crowding = 2 * siblings.count() + siblings_in_zone(node);
-        let cpu_share =
-            load.requested.get(&CPU).saturating_mul(1000) / node.allocatable.get(&CPU).max(1);
-        (is_avoided, crowding, cpu_share, load.requested.get(&PODS))
-    });
-    best.map(|(node, _)| Name::from(&node.name))
-        .unwrap_or_default()
+    let best = nodes
+        .into_iter()
+        .min_by_key(|Candidate { node, load, .. }| {
+            let mut soft_taints = node
+                .taints
+                .iter()
+                .filter(|it| it.effect == "PreferNoSchedule");
+            let is_avoided = soft_taints.any(|taint| !pod.placement.tolerates(taint));
+            let siblings = load.controllers.iter().filter(|it| Some(*it) == controller);
+            let crowding = 2 * siblings.count() + siblings_in_zone(node);
+            let cpu_share =
+                load.requested.get(&CPU).saturating_mul(1000) / node.allocatable.get(&CPU).max(1);
+            (is_avoided, crowding, cpu_share, load.requested.get(&PODS))
+        });
+    best.map(|it| it.name.clone()).unwrap_or_default()
 }

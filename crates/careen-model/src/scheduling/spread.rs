@@ -175,7 +175,7 @@ impl<'a> HardSpread<'a> {
             .cluster
             .nodes()
             .filter(|node| node.ready && !node.cordoned);
-        !usable.any(|node| self.includes(node) && counts.allows(node))
+        !usable.any(|node| self.includes(node) && counts.allows(&Name::from(&node.name)))
     }
 
     /// Whether pods are still to be created or scheduled, so that nobody can tell where a
@@ -233,12 +233,11 @@ pub(super) struct DomainCounts<'a> {
 
 impl DomainCounts<'_> {
     /// Whether the node's domain could take one more such pod.
-    pub(super) fn allows(&self, node: &Node) -> bool {
+    pub(super) fn allows(&self, node: &Name) -> bool {
         let spread = &self.spread;
-        let Some(domain) = node.labels.get(&spread.constraint.topology_key) else {
+        let Some(domain) = spread.topology.and_then(|it| it.domain_by_node.get(node)) else {
             return false;
         };
-        let domain = &Name::from(domain);
         match self.occupied.get(domain) {
             Some(count) => spread.has_room(*count, self.least),
             None => spread.is_eligible(domain) && spread.has_room(0, 0),

@@ -3,7 +3,6 @@
 use std::{
     borrow::Cow,
     collections::{BTreeMap, BTreeSet},
-    ops::Bound,
     sync::Arc,
 };
 
@@ -12,13 +11,13 @@ use jiff::Timestamp;
 use super::{
     namespace::{Namespace, NetworkPolicies, SelectedBy, SelectorOnHash},
     nodes::{Nodes, Topology},
-    occupancy::Occupancy,
-    pod_list::PodIndex,
+    occupancy::{Candidate, Occupancy},
+    pod_list::{ByKey, PodIndex},
     storage::Storage,
 };
 use crate::{
-    BatchJob, HashMap, Key, Labels, Lease, Name, Node, Pdb, Pod, PodPhase, Service, Uid, Webhooks,
-    Workload,
+    BatchJob, HashMap, HashSet, Key, Labels, Lease, Name, Node, Pdb, Pod, PodPhase, Service, Uid,
+    Webhooks, Workload,
 };
 
 /// The cluster as the watches show it. Objects enter it through [`Kind`](crate::Kind).
@@ -27,7 +26,7 @@ pub struct ClusterState {
     pub(super) nodes: Nodes,
     pub(super) namespaces: HashMap<Name, Namespace>,
 
-    pub(super) pods: HashMap<Key, Arc<Pod>>,
+    pub(super) pods: HashSet<ByKey>,
     pub(super) pods_by_node: PodIndex<Name>,
     pub(super) pods_by_controller: PodIndex<Uid>,
     pub(super) unsteady_pods_by_controller: PodIndex<Uid>,
@@ -67,11 +66,15 @@ impl ClusterState {
     }
 
     /// All nodes in the order of their names, beginning at `name` and wrapping round.
-    pub(crate) fn nodes_from(&self, name: &str) -> impl Iterator<Item = &Arc<Node>> + use<'_> {
+    pub(crate) fn candidates_from(&self, name: Name) -> impl Iterator<Item = Candidate<'_>> {
         let nodes = &self.nodes.in_order;
-        let rest = nodes.range::<str, _>((Bound::Included(name), Bound::Unbounded));
-        let first = nodes.range::<str, _>((Bound::Unbounded, Bound::Excluded(name)));
-        rest.chain(first).map(|(_, node)| node)
+        let rest = nodes.range(&name..);
+        let first = nodes.iter().take_while(move |(other, _)| **other < name);
+        rest.chain(first).map(|(name, node)| Candidate {
+            name,
+            node,
+            load: self.occupancy.load_on(name),
+        })
     }
 
     pub fn node(&self, name: &str) -> Option<&Arc<Node>> {
@@ -126,11 +129,11 @@ impl ClusterState {
 
     /// In no order.
     pub fn pods(&self) -> impl Iterator<Item = &Arc<Pod>> {
-        self.pods.values()
+        self.pods.iter().map(|it| &it.0)
     }
 
     pub fn pod(&self, key: &Key) -> Option<&Arc<Pod>> {
-        self.pods.get(key)
+        self.pods.get(key).map(|it| &it.0)
     }
 
     /// The pod as it is now, unless it is gone or another pod has its name.

@@ -24,4 +24,4 @@ pub use self::{
     quotas::ExceededQuota,
     store::Kind,
 };
-pub(crate) use self::{nodes::Topology, occupancy::Load};
+pub(crate) use self::{nodes::Topology, occupancy::Candidate};

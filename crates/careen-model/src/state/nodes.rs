@@ -11,7 +11,7 @@ use crate::{HashMap, Labels, Name, Node};
 
 #[derive(Debug, Clone, Default)]
 pub(super) struct Nodes {
-    pub(super) in_order: BTreeMap<String, Arc<Node>>,
+    pub(super) in_order: BTreeMap<Name, Arc<Node>>,
     pub(super) by_name: HashMap<String, Arc<Node>>,
     /// The nodes that are down, cordoned or being removed, or that have a record of careen's.
     pub(super) unusual: BTreeSet<String>,
@@ -55,7 +55,7 @@ impl Topology {
 impl Nodes {
     /// Stores `new` under `name`, or removes the node of that name.
     pub(super) fn update(&mut self, name: &str, new: Option<&Arc<Node>>, revision: u64) {
-        let old = self.in_order.remove(name);
+        let old = self.in_order.remove(&Name::from(name));
         self.by_name.remove(name);
         self.unusual.remove(name);
         self.steered.remove(name);
@@ -80,7 +80,7 @@ impl Nodes {
 
     fn add(&mut self, node: &Arc<Node>) {
         let name = &node.name;
-        self.in_order.insert(name.clone(), Arc::clone(node));
+        self.in_order.insert(name.into(), Arc::clone(node));
         self.by_name.insert(name.clone(), Arc::clone(node));
         self.by_age.insert((node.created, name.clone()));
         if !node.ready || node.cordoned || node.is_being_removed() || node.record.get().is_some() {

@@ -2,11 +2,11 @@
 
 use std::sync::Arc;
 
-use crate::{HashMap, Key, Name, Pod, Uid, objects::Resources};
+use crate::{HashMap, Key, Name, Node, Pod, Uid, objects::Resources};
 
 #[derive(Debug, Clone, Default)]
 pub(crate) struct Occupancy {
-    loads: HashMap<String, Load>,
+    loads: HashMap<Name, Load>,
     /// The pods whose anti-affinity terms are only about their own namespace, by that namespace.
     local_anti_affinity: HashMap<Name, HashMap<Key, Arc<Pod>>>,
     wider_anti_affinity: HashMap<Key, Arc<Pod>>,
@@ -20,6 +20,14 @@ pub(crate) struct Load {
     pub(crate) controllers: Vec<Uid>,
 }
 
+/// A node as the scheduler sees it.
+#[derive(Clone, Copy)]
+pub(crate) struct Candidate<'c> {
+    pub(crate) name: &'c Name,
+    pub(crate) node: &'c Node,
+    pub(crate) load: &'c Load,
+}
+
 impl Load {
     const NONE: Self = Self {
         requested: Resources::NONE,
@@ -28,7 +36,7 @@ impl Load {
 }
 
 impl Occupancy {
-    pub(crate) fn load_on(&self, node: &str) -> &Load {
+    pub(crate) fn load_on(&self, node: &Name) -> &Load {
         static NO_LOAD: Load = Load::NONE;
         self.loads.get(node).unwrap_or(&NO_LOAD)
     }
@@ -75,15 +83,14 @@ impl Occupancy {
         let Some(node) = occupied_node(pod) else {
             return;
         };
-        let load = self.loads.entry(node.to_string()).or_insert(Load::NONE);
+        let load = self.loads.entry(node.clone()).or_insert(Load::NONE);
         load.requested
             .merge(&pod.placement.requests, u64::saturating_add);
         load.controllers.extend(controller_if_live(pod).cloned());
     }
 
     fn unload(&mut self, pod: &Pod) {
-        let Some(load) = occupied_node(pod).and_then(|node| self.loads.get_mut(node.as_str()))
-        else {
+        let Some(load) = occupied_node(pod).and_then(|node| self.loads.get_mut(node)) else {
             return;
         };
         load.requested

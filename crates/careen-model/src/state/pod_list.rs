@@ -1,8 +1,36 @@
-//! The pods that have something in common, such as their node.
+//! Collections of pods: all of them by key, and those that have something in common, such as their node.
 
-use std::{hash::Hash, sync::Arc};
+use std::{
+    borrow::Borrow,
+    hash::{Hash, Hasher},
+    sync::Arc,
+};
 
-use crate::{HashMap, Pod};
+use crate::{HashMap, Key, Pod};
+
+/// A pod that a set finds by its key. A map would store each key again, in five times the memory.
+#[derive(Debug, Clone)]
+pub(super) struct ByKey(pub(super) Arc<Pod>);
+
+impl Borrow<Key> for ByKey {
+    fn borrow(&self) -> &Key {
+        &self.0.key
+    }
+}
+
+impl Hash for ByKey {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.0.key.hash(state);
+    }
+}
+
+impl PartialEq for ByKey {
+    fn eq(&self, other: &Self) -> bool {
+        self.0.key == other.0.key
+    }
+}
+
+impl Eq for ByKey {}
 
 /// Pods in the order of their keys.
 #[derive(Debug, Clone, Default)]

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{cluster::ClusterState, namespace::Namespace};
+use super::{cluster::ClusterState, namespace::Namespace, pod_list::ByKey};
 use crate::{
     Attachment, BatchJob, Claim, Deployment, Lease, Name, NetworkPolicy, Node, Pdb, Pod,
     ReplicaSet, ResourceQuota, Role, Service, StatefulSet, Volume, Webhooks, Workload,
@@ -82,10 +82,10 @@ impl Kind for Pod {
         let key = &self.key;
         let new = exists.then_some(&self);
         let old = match new {
-            Some(pod) => cluster.pods.insert(key.clone(), Arc::clone(pod)),
-            None => cluster.pods.remove(key),
+            Some(pod) => cluster.pods.replace(ByKey(Arc::clone(pod))),
+            None => cluster.pods.take(key),
         };
-        let old = old.as_ref();
+        let old = old.as_ref().map(|it| &it.0);
 
         cluster.change_namespace(&key.namespace, |namespace| namespace.update_pod(old, new));
         cluster

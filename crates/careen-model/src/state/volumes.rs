@@ -34,7 +34,7 @@ impl ClusterState {
         &'a self,
         pod: &'a Pod,
     ) -> impl Iterator<Item = &'a Arc<Volume>> {
-        pod.shared_claims.iter().filter_map(|name| {
+        pod.volumes.shared_claims.iter().filter_map(|name| {
             let claim = self.claim(&Key::new(&pod.key.namespace, name))?;
             self.volume(claim.volume.as_ref()?)
         })
@@ -111,7 +111,7 @@ impl ClusterState {
         }
         // A `hostPath` volume with no node affinity has its data wherever its pods run.
         let pods = self.pods_with_labels(&claim.key.namespace, |_| true);
-        let users = pods.filter(|pod| pod.shared_claims.contains(&claim.key.name));
+        let users = pods.filter(|pod| pod.volumes.shared_claims.contains(&claim.key.name));
         let mut known: Vec<&str> = users.filter_map(|pod| pod.node.as_deref()).collect();
         known.extend(claim.selected_node.as_deref());
         // With no pod left to tell, it could be on any node.

@@ -42,7 +42,7 @@ impl PodMove<'_, '_> {
                 let app = self.inputs.cluster.app_of(self.pod);
                 self.keep_serving(Cause::SurgedByOther {
                     app: app.map_or(&self.pod.key, |app| &app.key).clone(),
-                    holder: record.holder.clone(),
+                    holder: record.holder.to_string(),
                 })
             }
             MoveState::Abandoned => self.evict_plainly(NoSurge::TurnedOff),

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use careen_model::{Key, Pod, Uid};
+use compact_str::CompactString;
 
 use crate::{Cause, NoSurge};
 
@@ -15,7 +16,7 @@ pub(super) struct Decision {
 
 pub(super) enum PodAction {
     /// Claims the pod, detaches it, or renews its surge record.
-    Write(Box<Pod>),
+    Write(Arc<Pod>),
     /// Ends the pod's surge. The clean-up at the end of the pass makes the write.
     Reattach,
     GiveUpSurge(Cause),
@@ -48,7 +49,7 @@ pub(super) enum PodAction {
 
 pub(super) struct Eviction {
     /// The resource version that allowed it, which is the PDB's if there is one.
-    pub(super) decided_on: Option<String>,
+    pub(super) decided_on: Option<CompactString>,
     /// The PDB that the API server will write to.
     pub(super) pdb: Option<Key>,
     /// Why no replacement was started first.

@@ -55,7 +55,7 @@ impl PodMove<'_, '_> {
         };
         let written = pdbs.first().filter(|pdb| !is_free_to_go(pdb, self.pod));
         let eviction = |decided_on: Option<&str>| Eviction {
-            decided_on: decided_on.map(String::from),
+            decided_on: decided_on.map(Into::into),
             pdb: written.map(|pdb| pdb.key.clone()),
             not_surged,
         };

@@ -2,6 +2,7 @@
 //! only makes a wait start over.
 
 use careen_model::{ClusterState, HashMap, HashSet, Key, Pod, Uid};
+use compact_str::CompactString;
 use jiff::Timestamp;
 
 use super::probes::PdbBackoff;
@@ -52,7 +53,7 @@ pub(super) struct LeavingServices {
 }
 
 pub(super) struct UncountedMarks {
-    pub(super) pdb_version: String,
+    pub(super) pdb_version: CompactString,
     pub(super) pods: HashSet<Uid>,
 }
 

@@ -517,7 +517,7 @@ impl Mover {
     }
 
     fn reattach(&mut self, out: &mut Outbox, pod: &Arc<Pod>) -> CleanUp {
-        write_pod(out, pod, Box::new(pod.reattached()));
+        write_pod(out, pod, Arc::new(pod.reattached()));
         let Some(cause) = out.requests().refusal_of_pod(pod) else {
             return CleanUp::UnderWay;
         };
@@ -551,7 +551,7 @@ impl Mover {
     }
 }
 
-fn write_pod(out: &mut Outbox, before: &Arc<Pod>, after: Box<Pod>) -> Dispatch {
+fn write_pod(out: &mut Outbox, before: &Arc<Pod>, after: Arc<Pod>) -> Dispatch {
     out.send(
         Step::WritePod {
             before: Arc::clone(before),

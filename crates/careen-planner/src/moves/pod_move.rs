@@ -108,8 +108,12 @@ impl<'a, 'cluster> PodMove<'a, 'cluster> {
     /// Whether the record is of another process that may still be at work.
     pub(super) fn is_of_live_other(&self, record: &SurgeRecord) -> bool {
         record.holder != self.inputs.holder
-            && !self.inputs.cluster.dead_holders.contains(&record.holder)
-            && self.memory.predecessor.as_ref() != Some(&record.holder)
+            && !self
+                .inputs
+                .cluster
+                .dead_holders
+                .contains(record.holder.as_str())
+            && self.memory.predecessor.as_deref() != Some(&record.holder)
             && !self.inputs.is_past(record.expires)
     }
 

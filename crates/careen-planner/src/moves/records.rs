@@ -1,6 +1,6 @@
 //! The writes by which a pod is claimed and detached, and its surge record is renewed.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use careen_model::{DETACHED_LABEL, HASH_LABEL, Owner, Pod, Stored, SurgeRecord, Workload, after};
 use jiff::Timestamp;
@@ -17,7 +17,7 @@ pub(super) fn renewal_time(record: &SurgeRecord) -> Timestamp {
 
 pub(super) fn with_record(pod: &Pod, record: SurgeRecord) -> Pod {
     let mut pod = Pod {
-        surge: Stored::Valid(Box::new(record)),
+        surge: Stored::Valid(Arc::new(record)),
         ..pod.clone()
     };
     if pod
@@ -77,7 +77,7 @@ impl PodMove<'_, '_> {
             since: self.inputs.now,
             detached: false,
             serving: serving.unwrap_or(pods.serving_at_most.min(app.replicas)),
-            hash: self.pod.labels.get(HASH_LABEL)?.clone(),
+            hash: self.pod.labels.get(HASH_LABEL)?.into(),
             replica_set: self.pod.controller()?.clone(),
         })
     }
@@ -89,7 +89,7 @@ impl PodMove<'_, '_> {
             expires: after(self.inputs.now, LIFETIME),
             ..record.clone()
         };
-        PodAction::Write(Box::new(with_record(self.pod, renewed)))
+        PodAction::Write(Arc::new(with_record(self.pod, renewed)))
     }
 
     /// A stalled watch looks like a quiet one. So the pod's record is renewed after `time`, and the

@@ -100,7 +100,7 @@ impl PodMove<'_, '_> {
         if let Some(other) = self.records_of_others(&pods).next() {
             return self.keep_serving(Cause::SurgedByOther {
                 app: app.key.clone(),
-                holder: other.holder.clone(),
+                holder: other.holder.to_string(),
             });
         }
         let max_surge = app.max_surge_pods().unwrap_or(0);
@@ -128,7 +128,7 @@ impl PodMove<'_, '_> {
         } else {
             with_record(self.pod, record)
         };
-        waiting.and(PodAction::Write(Box::new(after)))
+        waiting.and(PodAction::Write(Arc::new(after)))
     }
 
     /// Whether a record of ours on another pod keeps other runs away from the app already.
@@ -186,7 +186,7 @@ impl PodMove<'_, '_> {
             since: self.inputs.now,
             ..record.clone()
         };
-        let write = PodAction::Write(Box::new(detached(self.pod, app, record)));
+        let write = PodAction::Write(Arc::new(detached(self.pod, app, record)));
         self.keep_serving(self.replacement_starting()).and(write)
     }
 

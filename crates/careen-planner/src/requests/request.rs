@@ -3,6 +3,7 @@
 use std::{mem::discriminant, time::Duration};
 
 use careen_model::after;
+use compact_str::CompactString;
 use jiff::Timestamp;
 
 use crate::{Outcome, Step};
@@ -14,7 +15,7 @@ const MOST_REPEATS: u32 = 2;
 pub(crate) struct Request {
     pub(crate) step: Step,
     /// The resource version that the step was decided on, if it has one.
-    pub(crate) decided_on: Option<String>,
+    pub(crate) decided_on: Option<CompactString>,
     pub(crate) sent: Timestamp,
     /// The step is unanswered, or the question whether it has landed is.
     in_flight: bool,
@@ -51,7 +52,7 @@ impl Request {
     ) -> Self {
         let mut request = Self {
             step,
-            decided_on: decided_on.map(String::from),
+            decided_on: decided_on.map(Into::into),
             sent: now,
             in_flight: true,
             answer: None,

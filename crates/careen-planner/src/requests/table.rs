@@ -227,7 +227,12 @@ impl Requests {
                 write.is_in_flight() || !write.has_succeeded() || !is_cached()
             });
         }
-        self.pods_by_controller.clear();
+        // The lists that were in use are kept, because the same controllers are likely to need them again.
+        self.pods_by_controller.retain(|_, pods| {
+            let was_in_use = !pods.is_empty();
+            pods.clear();
+            was_in_use
+        });
         self.of_pods.retain(|_, requests| {
             let pod = requests
                 .iter()

@@ -1,6 +1,6 @@
 //! `demo`: a real control plane on this machine, planned, rolled and judged by a referee.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use anyhow::Result;
 use careen_bootstrap::{Binaries, Lookup};
@@ -78,7 +78,7 @@ impl Invocation<'_> {
         };
         let plain = self
             .foresee(
-                prepared.cluster(),
+                Arc::new(prepared.cluster().clone()),
                 &spec,
                 &as_kubectl,
                 &assumptions,

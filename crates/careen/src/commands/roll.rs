@@ -3,6 +3,7 @@
 use std::{
     io::IsTerminal,
     path::PathBuf,
+    sync::Arc,
     time::{Duration, Instant},
 };
 
@@ -118,7 +119,7 @@ impl Invocation<'_> {
         };
         let forecast = self
             .foresee(
-                prepared.cluster(),
+                Arc::new(prepared.cluster().clone()),
                 spec,
                 prepared.policy(),
                 &assumptions,
@@ -187,13 +188,12 @@ impl Invocation<'_> {
     /// The forecast runs on a thread of its own, so that Ctrl-C is heard meanwhile.
     pub(super) async fn foresee(
         &self,
-        cluster: &ClusterState,
+        cluster: Arc<ClusterState>,
         spec: &RollSpec,
         policy: &PodPolicy,
         assumptions: &Assumptions,
         now: Timestamp,
     ) -> Result<Forecast> {
-        let cluster = cluster.clone();
         let job = Operation::Roll(Box::new(spec.clone()));
         let policy = policy.clone();
         let assumptions = assumptions.clone();
@@ -249,8 +249,9 @@ impl Invocation<'_> {
                 unchecked,
             )
         };
+        let cluster = Arc::new(cluster);
         let forecast = self
-            .foresee(&cluster, &spec, &policy, &assumptions, now)
+            .foresee(Arc::clone(&cluster), &spec, &policy, &assumptions, now)
             .await?;
         let plan = Plan {
             unchecked,
