@@ -12,6 +12,8 @@ resources:
 nodeSelector: {kubernetes.io/os: linux}
 tolerations: []
 priorityClassName: ""
+# For example eks.amazonaws.com/role-arn, for the rights to replace the nodes of Auto Scaling groups.
+serviceAccountAnnotations: {}
 
 # Where the rolls' Leases and the pods that reboot nodes are. Commands share the operator's limit only if they use the same.
 stateNamespace: kube-system

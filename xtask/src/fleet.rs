@@ -12,7 +12,7 @@ use anyhow::{Result, ensure};
 use careen_sandbox::{AppVerdict, NodeSpec, Referee, Sandbox, Verdict};
 use clap::ValueEnum;
 
-const NAMESPACE: &str = "bench";
+pub(crate) const NAMESPACE: &str = "bench";
 
 /// Tells the referee that it has begun, and takes three seconds.
 const ACTION: &str = r#"echo "$CAREEN_NODE" >> "$ACTIONS" && sleep 3"#;
@@ -217,7 +217,7 @@ pub async fn compare(
         .collect())
 }
 
-async fn build(profile: Profile) -> Result<Sandbox> {
+pub(crate) async fn build(profile: Profile) -> Result<Sandbox> {
     let sandbox = crate::start_sandbox(profile.delays()).await?;
     let client = sandbox.client();
     careen_sandbox::create_namespace(client, NAMESPACE).await?;
@@ -282,12 +282,13 @@ pub async fn rehearse(careen: &Path) -> Result<Vec<String>> {
     ))
 }
 
-/// Each run gets a control plane of its own.
-async fn measure(careen: &Path, profile: Profile, tool: Tool) -> Result<Figures> {
-    let sandbox = build(profile).await?;
-    let home = tempfile::tempdir()?;
-    let actions = home.path().join("actions");
-    let log = home.path().join("log");
+/// A script that runs in `home`, with the sandbox's kubectl. Its standard error goes to the file `log` there.
+pub(crate) fn shell(
+    sandbox: &Sandbox,
+    careen: &Path,
+    home: &Path,
+    script: &str,
+) -> Result<tokio::process::Command> {
     let path = format!(
         "{}:{}",
         sandbox.binaries().path("").display(),
@@ -295,19 +296,29 @@ async fn measure(careen: &Path, profile: Profile, tool: Tool) -> Result<Figures>
     );
     let mut command = tokio::process::Command::new("sh");
     command
-        .args(["-c", &tool.script(profile.nodes_at_a_time())])
+        .args(["-c", script])
+        .current_dir(home)
         .env("PATH", path)
-        .env("HOME", home.path())
-        .env("KUBECONFIG", sandbox.kubeconfig());
-    command
-        .env("CAREEN", careen)
-        .env("ACTION", ACTION)
-        .env("ACTIONS", &actions);
+        .env("HOME", home)
+        .env("KUBECONFIG", sandbox.kubeconfig())
+        .env("CAREEN", careen);
     command
         .stdin(Stdio::null())
         .stdout(Stdio::null())
-        .stderr(std::fs::File::create(&log)?)
+        .stderr(std::fs::File::create(home.join("log"))?)
         .kill_on_drop(true);
+    Ok(command)
+}
+
+/// Each run gets a control plane of its own.
+async fn measure(careen: &Path, profile: Profile, tool: Tool) -> Result<Figures> {
+    let sandbox = build(profile).await?;
+    let home = tempfile::tempdir()?;
+    let actions = home.path().join("actions");
+    let log = home.path().join("log");
+    let script = tool.script(profile.nodes_at_a_time());
+    let mut command = shell(&sandbox, careen, home.path(), &script)?;
+    command.env("ACTION", ACTION).env("ACTIONS", &actions);
 
     let referee = Referee::start(sandbox.client(), NAMESPACE).await?;
     let start = Instant::now();

@@ -8,6 +8,7 @@ pub mod idle;
 pub mod profile;
 mod random_fleet;
 pub mod real;
+pub mod replacement;
 pub mod scale;
 pub mod traffic;
 

@@ -9,7 +9,7 @@ use xtask::{
     fleet::{self, Tool},
     forecast, idle,
     profile::Profile,
-    real, scale,
+    real, replacement, scale,
 };
 
 #[derive(Parser)]
@@ -39,6 +39,8 @@ enum Task {
         )]
         tools: Vec<Tool>,
     },
+    /// Replace every node of the standard fleet, with careen and with a script round `kubectl drain`
+    Replace,
     /// Time `careen cluster apply` for a small and a large cluster
     Create {
         /// Each figure is the median of this many runs
@@ -88,6 +90,7 @@ async fn main() -> Result<()> {
             runs,
             tools,
         } => fleet::compare(&careen, profile, runs, &tools).await?,
+        Task::Replace => replacement::compare(&careen).await?,
         Task::Create { runs } => creation::measure(&careen, runs).await?,
         Task::Real { runs } => real::measure(&careen, runs).await?,
         Task::Scale { nodes } => scale::measure(&careen, &nodes).await?,

@@ -15,7 +15,7 @@ use tokio::{
     time::timeout,
 };
 
-use crate::{Session, Update, watchdog::Watchdog};
+use crate::{Session, Update, node_group::NodeGroup, watchdog::Watchdog};
 
 /// Leads the command's process group and reads a pipe from us. However careen ends, the pipe
 /// closes, and it kills the group. It does the same, and says so, if the command turns to the
@@ -36,7 +36,9 @@ const LONGEST_LINE: u64 = 4096;
 pub struct Commands {
     pub action: Option<String>,
     pub gate: Option<String>,
-    /// For each run of either.
+    /// Asks for one new machine.
+    pub provision: Option<String>,
+    /// For each run of any of them.
     pub timeout: Option<Duration>,
     pub environment: Vec<(String, OsString)>,
 }
@@ -50,12 +52,30 @@ pub trait Actor {
     fn before_cordon(&self, _node: &str) -> impl Future<Output = Result<(), String>> {
         std::future::ready(Ok(()))
     }
+
+    /// The group that makes and ends every node's machine, if the caller has its own.
+    fn node_group(&self) -> Option<&dyn NodeGroup> {
+        None
+    }
 }
 
 /// For a job that has neither.
 impl Actor for () {
     async fn act(&self, _: Command, _: &str) -> Outcome {
         Outcome::Failed("there is nothing to run".into())
+    }
+}
+
+/// For a roll whose only work is a node group's.
+pub struct InGroup<G>(pub G);
+
+impl<G: NodeGroup> Actor for InGroup<G> {
+    async fn act(&self, command: Command, node: &str) -> Outcome {
+        ().act(command, node).await
+    }
+
+    fn node_group(&self) -> Option<&dyn NodeGroup> {
+        Some(&self.0)
     }
 }
 
@@ -94,14 +114,24 @@ impl Commands {
             Command::Action => (&self.action, None),
             Command::GateBefore => (&self.gate, Some("before")),
             Command::GateAfter => (&self.gate, Some("after")),
-            // Only careen's own clusters provision capacity, and they have an actor of their own.
-            Command::Provision => return Outcome::Done,
         };
+        let variables = Vec::from_iter(moment.map(|moment| ("CAREEN_GATE", moment.into())));
+        let script = script.as_deref().unwrap_or_default();
+        self.run_script(script, node, context, variables, print)
+            .await
+    }
+
+    pub(crate) async fn run_script(
+        &self,
+        script: &str,
+        node: &str,
+        context: &str,
+        variables: Vec<(&str, OsString)>,
+        print: impl Fn(&str),
+    ) -> Outcome {
         let mut shell = tokio::process::Command::new("sh");
-        shell.arg("-c").arg(script.as_deref().unwrap_or_default());
-        shell
-            .envs(self.environment.iter().cloned())
-            .envs(moment.map(|moment| ("CAREEN_GATE", moment)));
+        shell.arg("-c").arg(script);
+        shell.envs(self.environment.iter().cloned()).envs(variables);
         shell
             .env("CAREEN_NODE", node)
             .env("CAREEN_CONTEXT", context);

@@ -7,11 +7,11 @@ use careen_model::{
     ClusterState, DETACHED_LABEL, Lease, Limit, Node, PendingPostDrain, Pod, PodPolicy, RollRef,
     Stored, WatchedKind,
 };
-use careen_planner::{Blocker, Operation, Report};
+use careen_planner::{Blocker, Cause, Operation, Report};
 use serde::{Serialize, de::IgnoredAny};
 
 use crate::{
-    DetachedPod, Error, Result, RollStatus, Session,
+    Commands, DetachedPod, Error, Result, RollStatus, Session,
     executor::{Executor, clean_up_only},
     perform::Performer,
     rights::{self, Access},
@@ -37,6 +37,9 @@ pub struct Abort {
     pub report: Report,
     /// The detached pods whose holder may still be at work.
     pub still_held: Vec<DetachedPod>,
+    /// The extra machines and the groups' settings that could not be put back.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub not_restored: Vec<String>,
 }
 
 impl Session {
@@ -113,6 +116,11 @@ impl Session {
 
     /// Ends a roll and puts everything back. A live holder does that itself, and is waited for.
     pub async fn abort(&self, name: Option<&str>) -> Result<Abort> {
+        self.abort_with(name, Commands::default()).await
+    }
+
+    /// The action among the commands ends the extra machines that `--provision` has made.
+    pub async fn abort_with(&self, name: Option<&str>, commands: Commands) -> Result<Abort> {
         let access = Access::open(&self.client).await?;
         access.require(&self.rights_to_drive(), None).await?;
         let may_reattach = access
@@ -155,11 +163,21 @@ impl Session {
                 .filter(|pod| self.is_abandoned(pod))
                 .map(|pod| Pod::clone(pod)),
         );
-        let policy = PodPolicy {
+        let mut policy = PodPolicy {
             plugins: self.plugins.ids(),
             ..PodPolicy::default()
         };
-        let performer = Performer::new(self, access.eviction, &policy);
+        let table = view.cluster.readable_slot_table()?;
+        let successor = roll
+            .as_ref()
+            .and_then(|roll| table.successors_of(roll).next());
+        if let Some((_, successor)) = successor {
+            policy.delete_emptydir_data = successor.delete_emptydir_data;
+            policy.emptydir_ok.clone_from(&successor.emptydir_ok);
+            view = self.watch_to_drain(&access, &mut policy).await?;
+        }
+        let mut performer = Performer::new(self, access.eviction, &policy);
+        performer.groups.use_commands_to_take_back(commands);
         let mut report = Executor {
             view,
             performer,
@@ -182,11 +200,33 @@ impl Session {
             .map(Blocker::from)
             .collect();
         let still_held = self.status(None).await?.detached_pods;
+        let not_restored = not_restored(&cluster, roll.as_deref().unwrap_or_default(), &report);
         Ok(Abort {
             roll,
             report,
             still_held,
+            not_restored,
         })
+    }
+
+    /// A successor is drained before it is taken back, which takes all that a roll watches.
+    async fn watch_to_drain(&self, access: &Access, policy: &mut PodPolicy) -> Result<View> {
+        let mut needed = rights::to(&["list", "watch"], &[Resource::PODS, access.budgets()]);
+        needed.extend(rights::to(
+            &["list", "watch"],
+            &[Resource::CLAIMS, Resource::PERSISTENT_VOLUMES],
+        ));
+        needed.push(rights::to_remove_pods(policy));
+        access.require(&needed, None).await?;
+        let abilities = access.abilities(&["list", "watch"]).await?;
+        abilities.restrict(policy, self);
+
+        let mut view = View::new(&self.client);
+        view.watch_cluster(access, abilities);
+        view.watch_persistent_volumes(abilities);
+        view.watch_leases(&self.state_namespace);
+        view.sync(self).await?;
+        Ok(view)
     }
 
     /// The roll of that name, or the only one.
@@ -207,7 +247,24 @@ impl Session {
     }
 }
 
-/// Rolls with a Lease or a slot. One that has only marks left must be named: marks do not all say whose they are.
+fn not_restored(cluster: &ClusterState, roll: &str, report: &Report) -> Vec<String> {
+    let blockers = report.nodes.iter().flat_map(|node| &node.blockers);
+    let unknown = blockers.filter_map(|blocker| match &blocker.cause {
+        Cause::UnknownMachine { token, .. } => Some(format!("any machine with the token {token}")),
+        _ => None,
+    });
+    let Some(table) = cluster.slot_table().get() else {
+        return unknown.collect();
+    };
+    let successors = table
+        .successors_of(roll)
+        .map(|(node, _)| format!("the extra machine for {node}"));
+    let groups = table.groups.iter().filter(|it| it.roll == roll);
+    let settings = groups.map(|it| format!("the settings of {}", it.before.group));
+    unknown.chain(successors).chain(settings).collect()
+}
+
+/// Rolls with a Lease, a slot or an extra machine. One that has only marks left must be named: marks do not all say whose they are.
 fn rolls_with_traces<'a>(
     cluster: &'a ClusterState,
     namespace: &str,
@@ -217,8 +274,7 @@ fn rolls_with_traces<'a>(
         .slot_table()
         .get()
         .into_iter()
-        .flat_map(|table| table.out.values())
-        .map(|slot| slot.roll.as_str());
+        .flat_map(|table| table.rolls());
     let is_here = |node: &Node| {
         node.record
             .get()

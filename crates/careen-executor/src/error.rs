@@ -53,6 +53,8 @@ pub enum Error {
     CannotReboot(String),
     #[error("cannot replace node {node}: {why}")]
     CannotReplace { node: String, why: String },
+    #[error("{0}")]
+    NodeGroup(String),
     #[error("interrupted before anything was changed")]
     Interrupted,
     #[error(

@@ -224,14 +224,22 @@ const TAINT: Shape = Message(&[
     F(3, "effect", Text),
     F(4, "timeAdded", Time),
 ]);
-const NODE_SPEC: Shape = Message(&[F(4, "unschedulable", Boolean), F(5, "taints", List(&TAINT))]);
+const NODE_SPEC: Shape = Message(&[
+    F(3, "providerID", Text),
+    F(4, "unschedulable", Boolean),
+    F(5, "taints", List(&TAINT)),
+]);
 const NODE_STATUS: Shape = Message(&[
     F(2, "allocatable", RESOURCES),
     F(4, "conditions", CONDITIONS),
     F(
         7,
         "nodeInfo",
-        Message(&[F(3, "bootID", Text), F(5, "osImage", Text)]),
+        Message(&[
+            F(3, "bootID", Text),
+            F(5, "osImage", Text),
+            F(7, "kubeletVersion", Text),
+        ]),
     ),
 ]);
 

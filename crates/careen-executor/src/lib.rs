@@ -14,10 +14,13 @@ mod error;
 mod events;
 mod executor;
 mod fields;
+mod groups;
 mod holder;
+mod http_client;
 mod lease_lock;
 mod local_volumes;
 mod machines;
+mod node_group;
 mod perform;
 mod plugins;
 mod post_drains;
@@ -35,7 +38,7 @@ use std::sync::Arc;
 use careen_kube::Client;
 use careen_model::App;
 use careen_planner::{Note, Progress};
-pub use command::{Actor, Commands};
+pub use command::{Actor, Commands, InGroup};
 pub use control::{Abort, Adjustment};
 pub use cordon::{Cordoned, DryRun};
 pub use drain::Drain;
@@ -44,12 +47,15 @@ pub use fields::of as fields_of;
 pub use holder::{digest, identity, is_dead};
 pub use lease_lock::{HeldLease, LeaseLock, LeaseLost, LeaseTiming};
 pub use machines::Machines;
+pub use node_group::{GroupError, Intent, NodeGroup, Proposal};
 pub use plugins::{Found, FoundPlugin, PluginError, PluginSetup, Plugins, Webhook};
 pub use roll::{
     APPLY_LABEL, APPLY_PREFIX, OPERATOR_PREFIX, PreparedRoll, check_name, default_name,
 };
 pub use snapshot::list_for_snapshot;
-pub use status::{DetachedPod, NodeStatus, PostDrainStatus, RollState, RollStatus, Status};
+pub use status::{
+    DetachedPod, NodeStatus, PostDrainStatus, RollState, RollStatus, Status, SuccessorStatus,
+};
 use tokio_util::sync::CancellationToken;
 
 /// One user's connection to one cluster. Every command is a method of it.

@@ -7,13 +7,14 @@ use jiff::Timestamp;
 use serde::{Deserialize, de::IgnoredAny};
 use serde_json::Value;
 
-use crate::{Actor, Session, reboot, rights};
+use crate::{Actor, Session, groups::NodeGroups, reboot, rights};
 
 pub(crate) struct Performer {
     pub(crate) session: Session,
     /// `None` deletes pods instead.
     eviction: Option<EvictionVersion>,
     pub(crate) delete_options: DeleteOptions,
+    pub(crate) groups: NodeGroups,
 }
 
 #[derive(Deserialize)]
@@ -46,6 +47,7 @@ impl Performer {
             session: session.clone(),
             eviction,
             delete_options,
+            groups: NodeGroups::new(session),
         }
     }
 
@@ -115,6 +117,9 @@ impl Performer {
                     .list::<Node>(&Resource::NODES, &Selectors::named(node))
                     .await;
                 found.map(|nodes| Outcome::Answer(nodes.iter().any(|node| node.cordoned)))
+            }
+            Step::AskGroup { node, call } => {
+                return self.groups.answer(node, call, actor.node_group()).await;
             }
             Step::CallPlugin(call) => return self.session.plugins.call(call).await,
             Step::Run { node, command } => return actor.act(*command, node).await,

@@ -1,14 +1,17 @@
 //! `roll` and `plan`: look first, so that the user can be asked, and then run.
 
 use careen_kube::Resource;
-use careen_model::{Action, ClusterState, EmptyDirConsent, PodPolicy, RollSpec, Selection, Window};
+use careen_model::{
+    Action, ClusterState, EmptyDirConsent, PodPolicy, Provisioner, RollSpec, Selection, Window,
+};
 use careen_planner::{Operation, Report, some_of};
 
 use crate::{
     Actor, Commands, Error, Result, Session, Update,
     executor::Executor,
+    groups::NodeGroups,
     holder::digest,
-    machines::Replacer,
+    node_group::Intent,
     perform::Performer,
     reboot,
     rights::{self, Access, Right},
@@ -29,7 +32,8 @@ pub const OPERATOR_PREFIX: &str = "operator-";
 /// The same command gets the same name, and so goes on with the same roll.
 pub fn default_name(spec: &RollSpec, command: Option<&str>) -> String {
     let flags = match spec.action {
-        Action::DeleteMachine => "\n--replace",
+        Action::Replace(Provisioner::NodeGroup) => "\n--replace",
+        Action::Replace(Provisioner::Commands) => "\n--provision",
         Action::Reboot {
             if_required: false, ..
         } => "\n--reboot",
@@ -132,8 +136,10 @@ impl Session {
         view.watch_persistent_volumes(abilities);
         view.watch_leases(&self.state_namespace);
         self.survey(&mut view, &spec).await?;
+        NodeGroups::new(self)
+            .prepare(&view.cluster, &mut spec, Intent::Roll)
+            .await?;
         reboot::rehearse(&self.client, &view.cluster, &spec).await?;
-        self.machines.rehearse(&view.cluster, &spec).await?;
         let performer = Performer::new(self, access.eviction, &policy);
         Ok(PreparedRoll {
             spec,
@@ -147,7 +153,7 @@ impl Session {
     }
 
     /// The cluster as a roll would find it. This only reads, and needs only the right to list.
-    pub async fn look(&self, spec: &RollSpec, policy: &mut PodPolicy) -> Result<ClusterState> {
+    pub async fn look(&self, spec: &mut RollSpec, policy: &mut PodPolicy) -> Result<ClusterState> {
         let access = Access::open(&self.client).await?;
         access
             .require(
@@ -184,6 +190,9 @@ impl Session {
             ));
         }
         self.survey(&mut view, spec).await?;
+        NodeGroups::new(self)
+            .prepare(&view.cluster, spec, Intent::Plan)
+            .await?;
         Ok(view.cluster)
     }
 
@@ -235,6 +244,11 @@ impl PreparedRoll {
         &self.executor.view.cluster
     }
 
+    /// With the defaults that depend on the cluster.
+    pub fn spec(&self) -> &RollSpec {
+        &self.spec
+    }
+
     pub fn policy(&self) -> &PodPolicy {
         &self.executor.policy
     }
@@ -251,21 +265,19 @@ impl PreparedRoll {
         self.spec.window = Some(window);
     }
 
-    pub async fn run(self, commands: Commands) -> Result<Report> {
+    pub async fn run(mut self, commands: Commands) -> Result<Report> {
+        if self.spec.action == Action::Replace(Provisioner::Commands) {
+            self.executor
+                .performer
+                .groups
+                .use_commands(commands.clone());
+        }
         let shell = self.executor.performer.session.shell(commands);
         self.run_with(&shell).await
     }
 
     pub async fn run_with(self, actor: &impl Actor) -> Result<Report> {
-        let deletes_machines = self.spec.action == Action::DeleteMachine;
-        let replacer = deletes_machines.then(|| Replacer {
-            session: self.executor.performer.session.clone(),
-            gate: actor,
-        });
         let operation = Operation::Roll(Box::new(self.spec));
-        match replacer {
-            Some(replacer) => self.executor.run(operation, &replacer).await,
-            None => self.executor.run(operation, actor).await,
-        }
+        self.executor.run(operation, actor).await
     }
 }

@@ -2,7 +2,8 @@
 
 use careen_kube::{Resource, Selectors};
 use careen_model::{
-    ClusterState, DETACHED_LABEL, Ending, Key, Lease, Limit, Node, Phase, Pod, RollRecord, Waiting,
+    ClusterState, DETACHED_LABEL, Ending, Key, Lease, Limit, Node, Phase, Pod, RollRecord,
+    SuccessorPhase, Waiting,
 };
 use jiff::Timestamp;
 use serde::Serialize;
@@ -54,6 +55,8 @@ pub struct RollStatus {
     pub done: usize,
     /// Those that are out.
     pub nodes: Vec<NodeStatus>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub successors: Vec<SuccessorStatus>,
     pub waiting: Vec<Waiting>,
 }
 
@@ -77,6 +80,16 @@ pub struct NodeStatus {
     pub phase: Phase,
     pub since: Timestamp,
     pub failure: Option<String>,
+}
+
+/// An extra machine.
+#[derive(Debug, Serialize)]
+pub struct SuccessorStatus {
+    pub replaces: String,
+    pub phase: SuccessorPhase,
+    pub since: Timestamp,
+    pub machine: Option<String>,
+    pub node: Option<String>,
 }
 
 #[derive(Debug, Serialize)]
@@ -248,7 +261,17 @@ impl Session {
                     .as_ref()
                     .is_none_or(|node| cluster.node(node).is_some())
         };
+        let table = cluster.slot_table().get();
+        let successors = table.into_iter().flat_map(|it| it.successors_of(name));
+        let successors = successors.map(|(node, successor)| SuccessorStatus {
+            replaces: node.clone(),
+            phase: successor.phase,
+            since: successor.since,
+            machine: successor.machine.clone(),
+            node: successor.node.clone(),
+        });
         RollStatus {
+            successors: successors.collect(),
             name: name.to_owned(),
             selection: record.selection.clone(),
             state,

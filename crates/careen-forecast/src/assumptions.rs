@@ -11,6 +11,13 @@ use crate::{Answers, seconds::seconds};
 pub struct Assumptions {
     #[serde(rename = "actionSeconds", serialize_with = "seconds")]
     pub action: Duration,
+    /// How long a successor takes from the request until it is Ready.
+    #[serde(
+        rename = "bootSeconds",
+        serialize_with = "seconds",
+        skip_serializing_if = "Duration::is_zero"
+    )]
+    pub boot: Duration,
     /// How long a pod takes to stop, within its grace period.
     #[serde(rename = "stopSeconds", serialize_with = "seconds")]
     pub stop: Duration,
@@ -33,6 +40,7 @@ impl Default for Assumptions {
     fn default() -> Self {
         Self {
             action: Duration::ZERO,
+            boot: Duration::ZERO,
             stop: Duration::from_secs(1),
             detach: Duration::from_secs(2),
             requests_a_second: 100.0,

@@ -97,6 +97,11 @@ impl<'a> Chronicle<'a> {
             } => {
                 self.times_of(node).start.get_or_insert(elapsed);
             }
+            // The node is still in service.
+            Note::Entered {
+                stage: Stage::Provisioning,
+                ..
+            } => {}
             Note::Entered { node, .. } => {
                 self.times_of(node).drained.get_or_insert(elapsed);
             }

@@ -114,7 +114,7 @@ impl Run<'_> {
         if let Step::WriteLease(lease) = &mut step {
             lease.renewed = after(lease.renewed, ONE_YEAR);
         }
-        if !matches!(step, Step::Run { .. } | Step::CallPlugin(_)) {
+        if step.goes_to_the_api_server() {
             self.requests += 1;
         }
         if let Some(outcome) = self.model.apply(&step) {
@@ -212,6 +212,9 @@ fn prepare_roll(model: &mut Model, spec: &mut RollSpec) {
         Action::Reboot { after_command, .. } => *after_command = true,
         _ => {}
     }
+    // The model's successors are copies of the old nodes, and cannot have the new labels.
+    spec.replace.successors = Default::default();
+    model.resume_launches(&spec.roll.name);
     if let Some(lease) = model.cluster.roll_lease(&spec.roll.name) {
         let mut lease = Lease::clone(lease);
         model.cluster.dead_holders.extend(lease.holder.clone());

@@ -19,13 +19,22 @@ pub enum Action {
         /// against the limit if they are out.
         if_required: bool,
     },
-    /// Delete the node's Cluster API Machine, and wait for its successor.
-    DeleteMachine,
+    /// End the node's machine, and wait for the Node to go and its successor to be healthy.
+    Replace(Provisioner),
     /// Destroy a machine of one of careen's own clusters. Its successor, if it has one, was
     /// provisioned before the cordon.
     Retire,
     /// Take the same nodes as this action would, but only run a stand-in command on them.
     Rehearsal(Box<Action>),
+}
+
+/// What makes and ends the machines.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Provisioner {
+    /// Each node's Auto Scaling group, or the owner of its Cluster API Machine.
+    NodeGroup,
+    /// The user's `--provision` and `--exec`.
+    Commands,
 }
 
 /// What the user has said about the action, in flags or in a custom resource.
@@ -36,7 +45,7 @@ pub struct ActionOptions {
     pub reboot: Option<Reboot>,
     /// This counts only together with `reboot`.
     pub if_required: bool,
-    pub replace: bool,
+    pub replace: Option<Provisioner>,
     pub expect: Option<Expect>,
 }
 
@@ -51,8 +60,8 @@ impl Action {
     /// Returns `None` if the options ask for no action. Options that contradict each other have
     /// been refused by then, by the flag parser or by the API server.
     pub fn from_options(options: ActionOptions) -> Option<Self> {
-        if options.replace {
-            return Some(Self::DeleteMachine);
+        if let Some(provisioner) = options.replace {
+            return Some(Self::Replace(provisioner));
         }
         if let Some(pod) = options.reboot {
             return Some(Self::Reboot {
@@ -72,7 +81,7 @@ impl Action {
     /// Whether the executor has something to run for [`Command::Action`](crate::Command::Action).
     pub fn runs_command(&self) -> bool {
         match self {
-            Self::Run { .. } | Self::DeleteMachine | Self::Retire | Self::Rehearsal(_) => true,
+            Self::Run { .. } | Self::Replace(_) | Self::Retire | Self::Rehearsal(_) => true,
             Self::Reboot { after_command, .. } => *after_command,
             Self::Await(_) => false,
         }
@@ -84,7 +93,7 @@ impl Action {
             Self::Run { expect } => *expect,
             Self::Await(expect) => Some(*expect),
             Self::Reboot { .. } => Some(Expect::Reboot),
-            Self::DeleteMachine => Some(Expect::Replacement),
+            Self::Replace(_) => Some(Expect::Replacement),
             Self::Retire | Self::Rehearsal(_) => None,
         }
     }

@@ -2,10 +2,12 @@
 
 use std::str::FromStr;
 
+use serde::{Deserialize, Serialize};
+
 use crate::Key;
 
 /// It is written `VOLUME`, `NAMESPACE/APP` or `NAMESPACE/APP/VOLUME`.
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct EmptyDirConsent {
     /// `None` is every app.
     app: Option<Key>,

@@ -16,12 +16,14 @@ mod options;
 mod policy;
 mod post_drain;
 mod record;
+mod replacement;
 mod scheduling;
 mod selector;
 mod state;
+mod successor;
 mod units;
 
-pub use action::{Action, ActionOptions, Expect, Reboot};
+pub use action::{Action, ActionOptions, Expect, Provisioner, Reboot};
 pub use empty_dir::EmptyDirConsent;
 pub use halt::Halt;
 pub use hash::{HashMap, HashSet};
@@ -39,12 +41,16 @@ pub use options::{PodOptions, RollOptions, none_if_zero, option_text};
 pub use policy::{InPlaceReplacement, PodPolicy, RollSpec, Selection, SelectionError, Window};
 pub use post_drain::{HookStage, PendingPostDrain, PendingPostDrains, PostDrainId, SlotRef};
 pub use record::{
-    Daemon, DoneRecord, Ending, MaintenanceRecord, Mark, NodeProfile, NodeRecord, Phase, Readiness,
+    Daemon, DoneRecord, Ending, MaintenanceRecord, Mark, NodeRecord, Phase, Readiness,
     RebootReport, RollRecord, RollRef, Slot, SlotTable, Stored, SurgeRecord, Undo, Waiting,
 };
+pub use replacement::{MaxSurge, ReplaceOptions};
 pub use scheduling::{HardSpread, Misfit, Misfits, Scheduler, Shortfall, WhatIf, must_be_near};
 pub use selector::{Labels, Selector};
 pub use state::{App, ClusterState, ExceededQuota, Kind, SelectorOnHash, SplitPods, Whereabouts};
+pub use successor::{
+    ChangedGroup, GroupRef, GroupSettings, MaxSize, NodeProfile, Successor, SuccessorPhase,
+};
 pub use units::{
     Limit, ParseError, Share, after, between, format_duration, parse_duration, parse_quantity,
 };

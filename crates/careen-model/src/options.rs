@@ -10,6 +10,7 @@ use crate::{
     empty_dir::EmptyDirConsent,
     policy::{PodPolicy, RollSpec, Selection},
     record::RollRef,
+    replacement::ReplaceOptions,
     selector::Selector,
     units::Limit,
 };
@@ -40,6 +41,7 @@ pub struct RollOptions {
     pub max_failures: usize,
     pub min_ready: Duration,
     pub lb_wait: Duration,
+    pub replace: ReplaceOptions,
     pub delete_local_volumes: bool,
     pub node_timeout: Duration,
     pub health_timeout: Duration,
@@ -62,6 +64,7 @@ impl Default for RollOptions {
             max_failures: 0,
             min_ready: Duration::ZERO,
             lb_wait: Duration::ZERO,
+            replace: ReplaceOptions::default(),
             delete_local_volumes: false,
             node_timeout: Duration::from_secs(30 * 60),
             health_timeout: Duration::from_secs(30 * 60),
@@ -93,12 +96,14 @@ impl RollOptions {
             max_failures: self.max_failures,
             min_ready: self.min_ready,
             lb_wait: none_if_zero(self.lb_wait),
+            replace: self.replace,
             delete_local_volumes: self.delete_local_volumes,
             node_timeout: none_if_zero(self.node_timeout),
             health_timeout: none_if_zero(self.health_timeout),
             timeout: none_if_zero(self.timeout),
 
             // Only careen itself sets the rest.
+            current_nodes: Default::default(),
             awaits_heartbeat: false,
             is_for_maintenance: false,
             exempt: None,

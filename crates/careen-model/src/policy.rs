@@ -10,8 +10,8 @@ use std::{
 use jiff::Timestamp;
 
 use crate::{
-    Action, ClusterState, EmptyDirConsent, Halt, Limit, Node, Pod, RollRecord, RollRef, Selector,
-    Stored,
+    Action, ClusterState, EmptyDirConsent, Halt, Limit, Node, Pod, ReplaceOptions, RollRecord,
+    RollRef, Selector, Stored,
 };
 
 /// How pods leave a node. `drain` and `roll` share it.
@@ -105,6 +105,9 @@ pub struct RollSpec {
     pub min_ready: Duration,
     pub lb_wait: Option<Duration>,
     pub action: Action,
+    pub replace: ReplaceOptions,
+    /// The nodes that are neither outdated nor old enough to be replaced.
+    pub current_nodes: BTreeSet<String>,
     /// After the action, a node is healthy only once its kubelet has renewed its Lease.
     pub awaits_heartbeat: bool,
 
@@ -156,7 +159,9 @@ impl RollSpec {
             .exempt
             .as_ref()
             .is_some_and(|names| is_held || names.contains(&node.name));
-        is_exempt || (self.action.is_only_if_reboot_required() && node.needs_reboot() != Some(true))
+        is_exempt
+            || self.current_nodes.contains(&node.name)
+            || (self.action.is_only_if_reboot_required() && node.needs_reboot() != Some(true))
     }
 
     pub fn puts_last(&self, cluster: &ClusterState, node: &Node) -> bool {

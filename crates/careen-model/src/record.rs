@@ -11,9 +11,12 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_json::Value;
 
-use crate::Limit;
+use crate::{ChangedGroup, Limit, NodeProfile, Successor};
 
 const FORMAT_VERSION: u64 = 1;
+/// Of a slot table while it has extra machines. A careen that knows nothing of those would drop
+/// them at its next write, and leaves a newer version alone.
+const VERSION_WITH_SUCCESSORS: u64 = 2;
 
 /// A record as it was found. One that this careen cannot read is left alone, and so is its object.
 #[derive(Debug, Clone, PartialEq, Default)]
@@ -42,13 +45,17 @@ impl<T> Stored<T> {
 
 impl<T: Serialize + DeserializeOwned> Stored<T> {
     pub fn read(annotation: Option<&String>) -> Self {
+        Self::read_up_to(FORMAT_VERSION, annotation)
+    }
+
+    fn read_up_to(newest: u64, annotation: Option<&String>) -> Self {
         let Some(text) = annotation else {
             return Self::Absent;
         };
         let read = serde_json::from_str::<Value>(text)
             .map_err(|error| error.to_string())
             .and_then(|value| match value["version"].as_u64() {
-                Some(FORMAT_VERSION) => {
+                Some(version) if (1..=newest).contains(&version) => {
                     serde_json::from_value(value).map_err(|error| error.to_string())
                 }
                 Some(version) => Err(format!(
@@ -61,9 +68,28 @@ impl<T: Serialize + DeserializeOwned> Stored<T> {
 
     /// The annotation's value, or `None` to remove it.
     pub fn write(&self) -> Option<String> {
+        self.write_as(FORMAT_VERSION)
+    }
+
+    fn write_as(&self, version: u64) -> Option<String> {
         let mut value = serde_json::to_value(self.get()?).ok()?;
-        value["version"] = FORMAT_VERSION.into();
+        value["version"] = version.into();
         Some(value.to_string())
+    }
+}
+
+impl Stored<SlotTable> {
+    pub(crate) fn read_table(annotation: Option<&String>) -> Self {
+        Self::read_up_to(VERSION_WITH_SUCCESSORS, annotation)
+    }
+
+    pub(crate) fn write_table(&self) -> Option<String> {
+        let table = self.get()?;
+        if table.successors.is_empty() && table.groups.is_empty() {
+            self.write()
+        } else {
+            self.write_as(VERSION_WITH_SUCCESSORS)
+        }
     }
 }
 
@@ -235,13 +261,34 @@ pub enum Ending {
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct SlotTable {
     pub out: BTreeMap<String, Slot>,
+    /// The extra machines, by the name of the node that each is to replace.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub successors: BTreeMap<String, Successor>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub groups: Vec<ChangedGroup>,
 }
 
 impl SlotTable {
     pub const fn empty() -> Self {
         Self {
             out: BTreeMap::new(),
+            successors: BTreeMap::new(),
+            groups: Vec::new(),
         }
+    }
+
+    /// The rolls that have anything in it, perhaps more than once.
+    pub fn rolls(&self) -> impl Iterator<Item = &str> {
+        let of_slots = self.out.values().map(|it| it.roll.as_str());
+        let of_successors = self.successors.values().map(|it| it.roll.as_str());
+        let of_groups = self.groups.iter().map(|it| it.roll.as_str());
+        of_slots.chain(of_successors).chain(of_groups)
+    }
+
+    pub fn successors_of(&self, roll: &str) -> impl Iterator<Item = (&String, &Successor)> {
+        self.successors
+            .iter()
+            .filter(move |(_, it)| it.roll == roll)
     }
 }
 
@@ -270,17 +317,6 @@ pub struct Slot {
     /// Only a node that is to be replaced has a profile.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub profile: Option<NodeProfile>,
-}
-
-/// What a successor has in common with the node that it replaces. It outlives that Node.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub struct NodeProfile {
-    /// The labels that name its pool and its roles.
-    pub labels: BTreeMap<String, String>,
-    /// The taints that keep pods off it, as kubectl writes them.
-    pub taints: BTreeSet<String>,
-    /// The DaemonSets that had a ready pod on it.
-    pub daemons: BTreeSet<crate::Key>,
 }
 
 /// On a node, from the operator's agent there.
@@ -382,10 +418,28 @@ mod tests {
 
     #[test]
     fn a_newer_format_is_not_guessed_at() {
-        let stored = Stored::<SlotTable>::read(Some(&r#"{"version":2,"out":{}}"#.to_owned()));
+        let stored = Stored::read_table(Some(&r#"{"version":3,"out":{}}"#.to_owned()));
         assert_eq!(
             stored,
-            Stored::Unreadable("it has format version 2, from a newer careen".into())
+            Stored::Unreadable("it has format version 3, from a newer careen".into())
         );
+    }
+
+    #[test]
+    fn a_slot_table_has_version_2_only_while_it_has_extra_machines() {
+        let extras = r#"{"version":2,"out":{},
+            "successors":{"old":{"roll":"r","since":"2026-01-01T00:00:00Z","token":"t","phase":"starting",
+                "replaces":"u","isControlPlane":false,"profile":{"labels":{},"taints":[],"daemons":[],"zone":"a"},
+                "newestNode":"2025-01-01T00:00:00Z","group":{"kind":"autoScalingGroup","region":"eu-west-1","name":"g"},
+                "otherMachines":["i-1"],"isLaunched":true,"machine":"i-2","node":null,"disablesScaleDown":false,
+                "deleteEmptydirData":false,"emptydirOk":[]}},
+            "groups":[{"roll":"r","before":{"group":{"kind":"machineSet","key":"ns/set"},
+                "size":3,"maxSize":{"own":3,"raisedTo":4},"rebalances":true}}]}"#;
+        for text in [extras, r#"{"version":1,"out":{}}"#] {
+            let stored = Stored::read_table(Some(&text.to_owned()));
+            let written = stored.write_table().unwrap_or_else(|| panic!("{stored:?}"));
+            let parse = |text: &str| serde_json::from_str::<Value>(text).unwrap();
+            assert_eq!(parse(&written), parse(text));
+        }
     }
 }

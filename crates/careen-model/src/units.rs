@@ -12,7 +12,7 @@ pub struct ParseError(pub String);
 
 const LONGEST: Duration = Duration::from_secs(10 * 365 * 86_400);
 
-/// Reads a duration as kubectl does: `90s`, `1h30m`, `1.5h`, `0`.
+/// Reads a duration as kubectl does: `90s`, `1h30m`, `1.5h`, `0`. It also takes days, as in `30d`.
 pub fn parse_duration(text: &str) -> Result<Duration, ParseError> {
     let bad = || {
         ParseError(format!(
@@ -35,6 +35,7 @@ pub fn parse_duration(text: &str) -> Result<Duration, ParseError> {
             "s" => 1.0,
             "m" => 60.0,
             "h" => 3600.0,
+            "d" => 86400.0,
             _ => return Err(bad()),
         };
         seconds += unit * number.parse::<f64>().map_err(|_| bad())?;
@@ -116,7 +117,7 @@ impl TryFrom<serde_json::Value> for Limit {
 }
 
 /// For a field that people write with or without quotes.
-fn as_text(value: &serde_json::Value) -> String {
+pub(crate) fn as_text(value: &serde_json::Value) -> String {
     value
         .as_str()
         .map_or_else(|| value.to_string(), String::from)
@@ -223,7 +224,7 @@ mod tests {
             "s",
             "-5s",
             "5 s",
-            "1d",
+            "1w",
             "1..2s",
             "5m3",
             "99999999999999999999h",

@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, sync::Arc};
 
 use careen_kube::{Client, Informer, Informers, Resource, Selectors};
-use careen_model::{DETACHED_LABEL, Lease, NodeRecord, Phase, Pod, RollRecord};
+use careen_model::{DETACHED_LABEL, Lease, NodeRecord, Phase, Pod, RollRecord, SuccessorPhase};
 use serde::Deserialize;
 use serde_json::Value;
 
@@ -119,6 +119,14 @@ impl Caches {
             .list()
             .iter()
             .any(|node| node.core.record.get().is_some_and(is_under_way))
+    }
+
+    pub(crate) fn has_successors_under_way(&self, roll: &str) -> bool {
+        let leases = self.leases.list();
+        let tables = leases.iter().filter_map(|lease| lease.slot_table.get());
+        let mut successors = tables.flat_map(|table| table.successors_of(roll));
+        successors
+            .any(|(_, it)| matches!(it.phase, SuccessorPhase::Starting | SuccessorPhase::Ready))
     }
 
     pub(crate) fn roll(&self, name: &str) -> Option<RollRecord> {

@@ -23,6 +23,8 @@ pub(crate) struct Board {
     under_way: BTreeMap<String, Row>,
     ended: BTreeMap<String, NodeReport>,
     failures: usize,
+    /// Some node has failed in a way in which every other would too.
+    is_halted: bool,
     newly_ended: Vec<String>,
     run_blockers: Vec<Shown>,
 }
@@ -59,6 +61,15 @@ impl Board {
     /// The first blocker of a node that has ended.
     pub(crate) fn reason(&self, node: &str) -> Option<&Cause> {
         Some(&self.ended.get(node)?.blockers.first()?.cause)
+    }
+
+    /// What a node under way waits for, the routine waits last.
+    pub(crate) fn first_blocker(&self, node: &str) -> Option<&Cause> {
+        Some(&self.under_way.get(node)?.blockers.first()?.blocker.cause)
+    }
+
+    pub(crate) fn is_halted(&self) -> bool {
+        self.is_halted
     }
 
     pub(crate) fn count(&self, result: NodeResult) -> usize {
@@ -159,6 +170,24 @@ impl Board {
         NodeReport {
             name: node.to_owned(),
             result,
+            blockers,
+        }
+    }
+
+    /// The node may have a result already, and then keeps the blockers of that.
+    pub(crate) fn fail(&mut self, node: &str, cause: Cause) -> NodeReport {
+        self.is_halted |= matches!(cause, Cause::OutdatedSuccessor { .. });
+        self.under_way.remove(node);
+        let earlier = self.ended.get(node);
+        let mut blockers = earlier.map(|it| it.blockers.clone()).unwrap_or_default();
+        blockers.push(Blocker {
+            cause,
+            since: self.now,
+        });
+        self.record(node, NodeResult::Failed, blockers.clone());
+        NodeReport {
+            name: node.to_owned(),
+            result: NodeResult::Failed,
             blockers,
         }
     }

@@ -12,6 +12,7 @@ mod completion;
 mod disposition;
 mod drain;
 mod draining;
+mod group_call;
 mod inputs;
 mod lease_holder;
 mod lookahead;
@@ -27,6 +28,7 @@ mod surge_rules;
 
 pub use blocker::{Blocker, Cause, OptionName, Remedy, RoomForecast, RoomHint, Unready, some_of};
 pub use disposition::{Disposition, Stay, app_key_of, disposition, is_left_alone};
+pub use group_call::{GroupCall, GroupReport, MachineReport, MachineRequest};
 pub use inputs::Tuning;
 pub use lease_holder::LeaseState;
 pub use planner::{Effects, Operation, Planner};

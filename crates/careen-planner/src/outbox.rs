@@ -202,6 +202,12 @@ impl<'a> Outbox<'a> {
         let report = self.board.end(node, result, cause);
         self.note(Note::Ended(report));
     }
+
+    /// Fails a node for something about its successor, whatever result it has had so far.
+    pub(crate) fn fail_node(&mut self, node: &str, cause: Cause) {
+        let report = self.board.fail(node, cause);
+        self.note(Note::Ended(report));
+    }
 }
 
 /// Whether a part of the run has put back all that it must before the run may end.

@@ -149,8 +149,7 @@ impl Planner {
             }
             // This read is followed by the same write again, which may fail as the last one did.
             (Outcome::Answer(true), Step::GetPod(_) | Step::IsCurrent(_)) => {}
-            // These do not go to the API server.
-            (_, Step::Run { .. } | Step::CallPlugin(_)) => {}
+            _ if !step.goes_to_the_api_server() => {}
             _ => self.outage = None,
         }
         self.requests.note_answer(step, outcome, now);

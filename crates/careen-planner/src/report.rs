@@ -13,6 +13,8 @@ use crate::{Blocker, Cause, NoSurge};
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub enum Stage {
+    /// Its successor is starting, or waits for it.
+    Provisioning,
     Admitted,
     #[serde(rename = "emptying")]
     Draining,
@@ -26,6 +28,7 @@ pub enum Stage {
 impl fmt::Display for Stage {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.pad(match self {
+            Self::Provisioning => "provisioning",
             Self::Admitted => "admitted",
             Self::Draining => "draining",
             Self::LeavingLoadBalancers => "leaving load balancers",
@@ -154,10 +157,10 @@ pub enum NodeResult {
     Gone,
     /// It was down when the roll began, or something else is removing it.
     Skipped,
-    /// It needs no reboot.
+    /// It needs no reboot, or no replacing.
     NotNeeded,
     /// It was not acted on.
     LeftOver,
-    /// It stays cordoned.
+    /// It stays cordoned if its action has begun. Otherwise it is its successor that has failed.
     Failed,
 }

@@ -7,6 +7,8 @@ use serde::Serialize;
 
 use careen_model::{Key, Lease, Node, Pod, Reboot};
 
+use crate::group_call::{GroupCall, GroupReport, MachineReport};
+
 /// One request, or one command. It leaves the executor nothing to decide.
 ///
 /// Every write is conditional on the version that the planner saw, so a step that was decided on
@@ -67,6 +69,12 @@ pub enum Step {
         node: String,
         command: Command,
     },
+    /// A failure is always [`Outcome::Failed`].
+    AskGroup {
+        /// The node that is to be replaced. For [`GroupCall::Restore`], it is the group's name.
+        node: String,
+        call: Box<GroupCall>,
+    },
     /// Asks the server. Answered with [`Outcome::Answer`], which is false for a node that is gone.
     IsCordoned {
         node: String,
@@ -76,6 +84,14 @@ pub enum Step {
 }
 
 impl Step {
+    /// False for a command, and for a call to a plugin or a node group.
+    pub fn goes_to_the_api_server(&self) -> bool {
+        !matches!(
+            self,
+            Self::Run { .. } | Self::CallPlugin(_) | Self::AskGroup { .. }
+        )
+    }
+
     /// The existing pod that the step is about.
     pub(crate) fn pod(&self) -> Option<&Arc<Pod>> {
         match self {
@@ -128,8 +144,6 @@ impl Cached {
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Command {
-    /// Brings up the capacity that is to take the node's pods, before the node is cordoned.
-    Provision,
     GateBefore,
     Action,
     GateAfter,
@@ -170,6 +184,8 @@ pub enum Outcome {
     Answer(bool),
     /// When the kubelet last renewed its Lease, if it has one.
     Heartbeat(Option<Timestamp>),
+    Group(Box<GroupReport>),
+    Machine(MachineReport),
     /// The object has changed or gone since the planner saw it.
     Stale,
     /// The server is away or busy. A write may have happened all the same.
@@ -225,6 +241,7 @@ impl fmt::Display for Step {
             Self::AskAutoscaler(pod) => write!(f, "read the Events of pod {}", pod.key),
             Self::FindLease(pod) => write!(f, "look for a Lease held by pod {}", pod.key),
             Self::Run { node, command } => write!(f, "run {command:?} for {node}"),
+            Self::AskGroup { node, call } => write!(f, "{call} of {node}"),
             Self::IsCordoned { node } => write!(f, "read node {node}"),
             Self::CallPlugin(PluginCall { plugin, call, node }) => {
                 write!(f, "call {call:?} of {plugin} for {node}")
@@ -241,6 +258,8 @@ impl fmt::Display for Outcome {
             Self::Answer(answer) => write!(f, "{answer}"),
             Self::Heartbeat(Some(renewed)) => write!(f, "renewed at {renewed}"),
             Self::Heartbeat(None) => f.write_str("no Lease"),
+            Self::Group(report) => report.settings.group.fmt(f),
+            Self::Machine(report) => f.write_str(report.machine.as_deref().unwrap_or("no machine")),
             Self::Stale => f.write_str("stale"),
             Self::Veto(reason) => f.write_str(reason.as_deref().unwrap_or("no")),
             Self::Unavailable { detail, .. }

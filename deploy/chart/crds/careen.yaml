@@ -74,12 +74,12 @@ spec:
                       How long a surged pod is out of its Services before it is evicted. By default
                       2s, and at most 8s.
                     maxLength: 20
-                    pattern: ^(0|([0-9]+(\.[0-9]+)?(ms|s|m|h))+)$
+                    pattern: ^(0|([0-9]+(\.[0-9]+)?(ms|s|m|h|d))+)$
                     type: string
                   finishWait:
                     description: How long any other pod that runs to completion gets to finish. By default none.
                     maxLength: 20
-                    pattern: ^(0|([0-9]+(\.[0-9]+)?(ms|s|m|h))+)$
+                    pattern: ^(0|([0-9]+(\.[0-9]+)?(ms|s|m|h|d))+)$
                     type: string
                   force:
                     description: Also evict pods that no controller would replace.
@@ -87,7 +87,7 @@ spec:
                   gracePeriod:
                     description: How long each pod gets to stop. By default its own grace period.
                     maxLength: 20
-                    pattern: ^(0|([0-9]+(\.[0-9]+)?(ms|s|m|h))+)$
+                    pattern: ^(0|([0-9]+(\.[0-9]+)?(ms|s|m|h|d))+)$
                     type: string
                   ignoreHolds:
                     description: >-
@@ -135,12 +135,12 @@ spec:
                   skipWaitForDeleteTimeout:
                     description: Stop waiting for pods this long past their deletion time.
                     maxLength: 20
-                    pattern: ^(0|([0-9]+(\.[0-9]+)?(ms|s|m|h))+)$
+                    pattern: ^(0|([0-9]+(\.[0-9]+)?(ms|s|m|h|d))+)$
                     type: string
                   surgeTimeout:
                     description: How long a replacement may look for room. By default 30s.
                     maxLength: 20
-                    pattern: ^(0|([0-9]+(\.[0-9]+)?(ms|s|m|h))+)$
+                    pattern: ^(0|([0-9]+(\.[0-9]+)?(ms|s|m|h|d))+)$
                     type: string
                 type: object
               reason:
@@ -294,7 +294,7 @@ spec:
               healthTimeout:
                 description: For a node to be healthy after its action. By default 30m; 0 is no limit.
                 maxLength: 20
-                pattern: ^(0|([0-9]+(\.[0-9]+)?(ms|s|m|h))+)$
+                pattern: ^(0|([0-9]+(\.[0-9]+)?(ms|s|m|h|d))+)$
                 type: string
               ignoreForecast:
                 description: Try a node even if its pods are not expected to find room.
@@ -325,7 +325,7 @@ spec:
                   timeout:
                     description: For each node's Job. By default 1h.
                     maxLength: 20
-                    pattern: ^(0|([0-9]+(\.[0-9]+)?(ms|s|m|h))+)$
+                    pattern: ^(0|([0-9]+(\.[0-9]+)?(ms|s|m|h|d))+)$
                     type: string
                 required:
                 - image
@@ -373,13 +373,19 @@ spec:
               lbWait:
                 description: Take a drained node out of external load balancers this long before its action.
                 maxLength: 20
-                pattern: ^(0|([0-9]+(\.[0-9]+)?(ms|s|m|h))+)$
+                pattern: ^(0|([0-9]+(\.[0-9]+)?(ms|s|m|h|d))+)$
                 type: string
               maxFailures:
                 description: Halt once more nodes than this have failed.
                 maximum: 65535
                 minimum: 0
                 type: integer
+              maxSurge:
+                description: "How many extra machines there may be: a number, or a percentage of the nodes. With 0 the old node goes first. By default 1, but 0 for Cluster API."
+                maximum: 100
+                minimum: 0
+                pattern: ^([1-9]?[0-9]|100)%?$
+                x-kubernetes-int-or-string: true
               maxUnavailable:
                 description: "How many nodes may be out at once: a number, or a percentage of one failure domain. By default 1."
                 minimum: 1
@@ -388,7 +394,7 @@ spec:
               minReady:
                 description: How long a node must be Ready after its action.
                 maxLength: 20
-                pattern: ^(0|([0-9]+(\.[0-9]+)?(ms|s|m|h))+)$
+                pattern: ^(0|([0-9]+(\.[0-9]+)?(ms|s|m|h|d))+)$
                 type: string
               nodeNames:
                 items:
@@ -442,12 +448,20 @@ spec:
               nodeTimeout:
                 description: For a node to drain. By default 30m; 0 is no limit.
                 maxLength: 20
-                pattern: ^(0|([0-9]+(\.[0-9]+)?(ms|s|m|h))+)$
+                pattern: ^(0|([0-9]+(\.[0-9]+)?(ms|s|m|h|d))+)$
                 type: string
+              olderThan:
+                description: Replace the nodes that are older than this.
+                maxLength: 20
+                pattern: ^(0|([0-9]+(\.[0-9]+)?(ms|s|m|h|d))+)$
+                type: string
+              outdated:
+                description: Replace the nodes that differ from what their group would start now.
+                type: boolean
               pauseBetween:
                 description: Start no node for this long after one has finished.
                 maxLength: 20
-                pattern: ^(0|([0-9]+(\.[0-9]+)?(ms|s|m|h))+)$
+                pattern: ^(0|([0-9]+(\.[0-9]+)?(ms|s|m|h|d))+)$
                 type: string
               paused:
                 description: Start no more nodes.
@@ -478,12 +492,12 @@ spec:
                       How long a surged pod is out of its Services before it is evicted. By default
                       2s, and at most 8s.
                     maxLength: 20
-                    pattern: ^(0|([0-9]+(\.[0-9]+)?(ms|s|m|h))+)$
+                    pattern: ^(0|([0-9]+(\.[0-9]+)?(ms|s|m|h|d))+)$
                     type: string
                   finishWait:
                     description: How long any other pod that runs to completion gets to finish. By default none.
                     maxLength: 20
-                    pattern: ^(0|([0-9]+(\.[0-9]+)?(ms|s|m|h))+)$
+                    pattern: ^(0|([0-9]+(\.[0-9]+)?(ms|s|m|h|d))+)$
                     type: string
                   force:
                     description: Also evict pods that no controller would replace.
@@ -491,7 +505,7 @@ spec:
                   gracePeriod:
                     description: How long each pod gets to stop. By default its own grace period.
                     maxLength: 20
-                    pattern: ^(0|([0-9]+(\.[0-9]+)?(ms|s|m|h))+)$
+                    pattern: ^(0|([0-9]+(\.[0-9]+)?(ms|s|m|h|d))+)$
                     type: string
                   ignoreHolds:
                     description: >-
@@ -539,12 +553,12 @@ spec:
                   skipWaitForDeleteTimeout:
                     description: Stop waiting for pods this long past their deletion time.
                     maxLength: 20
-                    pattern: ^(0|([0-9]+(\.[0-9]+)?(ms|s|m|h))+)$
+                    pattern: ^(0|([0-9]+(\.[0-9]+)?(ms|s|m|h|d))+)$
                     type: string
                   surgeTimeout:
                     description: How long a replacement may look for room. By default 30s.
                     maxLength: 20
-                    pattern: ^(0|([0-9]+(\.[0-9]+)?(ms|s|m|h))+)$
+                    pattern: ^(0|([0-9]+(\.[0-9]+)?(ms|s|m|h|d))+)$
                     type: string
                 type: object
               reboot:
@@ -561,15 +575,50 @@ spec:
                     type: string
                 type: object
               replace:
-                description: Delete each drained node's Cluster API Machine, and wait for its successor.
+                description: Replace each node through its Auto Scaling group or its Cluster API Machine.
                 type: boolean
               steer:
                 description: Taint pending nodes PreferNoSchedule, so that fewer pods move twice.
                 type: boolean
+              successors:
+                description: A new node counts as a successor only if it has these labels.
+                properties:
+                  matchExpressions:
+                    items:
+                      properties:
+                        key:
+                          type: string
+                        operator:
+                          enum:
+                          - In
+                          - NotIn
+                          - Exists
+                          - DoesNotExist
+                          type: string
+                        values:
+                          items:
+                            type: string
+                          type: array
+                      required:
+                      - key
+                      - operator
+                      type: object
+                      x-kubernetes-validations:
+                      - message: In and NotIn take values, and the others take none
+                        rule: >-
+                          (self.operator in ['In', 'NotIn']) == (has(self.values) && size(self.values) >
+                          0)
+                    maxItems: 50
+                    type: array
+                  matchLabels:
+                    additionalProperties:
+                      type: string
+                    type: object
+                type: object
               timeout:
                 description: For each attempt as a whole.
                 maxLength: 20
-                pattern: ^(0|([0-9]+(\.[0-9]+)?(ms|s|m|h))+)$
+                pattern: ^(0|([0-9]+(\.[0-9]+)?(ms|s|m|h|d))+)$
                 type: string
               topologyKey:
                 description: The label whose values are the failure domains. By default the zone.
@@ -584,6 +633,10 @@ spec:
                 self.replace)
             - message: replace is an action of its own
               rule: "!has(self.replace) || !self.replace || !(has(self.job) || has(self.reboot) || has(self.expect))"
+            - message: maxSurge, outdated and olderThan need replace
+              rule: >-
+                (has(self.replace) && self.replace) || !(has(self.maxSurge) ||
+                has(self.olderThan) || (has(self.outdated) && self.outdated))
             - message: reboot says already what to expect
               rule: "!has(self.reboot) || !has(self.expect)"
             - message: a roll's nodes cannot change
@@ -715,10 +768,14 @@ spec:
     name: v1alpha1
     schema:
       openAPIV3Schema:
-        description: Reboots nodes whenever they report that they need it.
+        description: >-
+          Reboots nodes whenever they report that they need it, or replaces them once
+          they are outdated.
         properties:
           spec:
-            description: Reboots nodes whenever they report that they need it.
+            description: >-
+              Reboots nodes whenever they report that they need it, or replaces them once
+              they are outdated.
             properties:
               anyDomain:
                 description: Let nodes of different failure domains be out together.
@@ -752,7 +809,7 @@ spec:
               cooldown:
                 description: A node is not rebooted again within this, whatever it reports. By default 1h.
                 maxLength: 20
-                pattern: ^(0|([0-9]+(\.[0-9]+)?(ms|s|m|h))+)$
+                pattern: ^(0|([0-9]+(\.[0-9]+)?(ms|s|m|h|d))+)$
                 type: string
               gate:
                 description: >-
@@ -762,7 +819,7 @@ spec:
               healthTimeout:
                 description: For a node to be healthy after its action. By default 30m; 0 is no limit.
                 maxLength: 20
-                pattern: ^(0|([0-9]+(\.[0-9]+)?(ms|s|m|h))+)$
+                pattern: ^(0|([0-9]+(\.[0-9]+)?(ms|s|m|h|d))+)$
                 type: string
               ignoreForecast:
                 description: Try a node even if its pods are not expected to find room.
@@ -818,7 +875,7 @@ spec:
               lbWait:
                 description: Take a drained node out of external load balancers this long before its action.
                 maxLength: 20
-                pattern: ^(0|([0-9]+(\.[0-9]+)?(ms|s|m|h))+)$
+                pattern: ^(0|([0-9]+(\.[0-9]+)?(ms|s|m|h|d))+)$
                 type: string
               maxFailures:
                 description: Halt once more nodes than this have failed.
@@ -833,7 +890,7 @@ spec:
               minReady:
                 description: How long a node must be Ready after its action.
                 maxLength: 20
-                pattern: ^(0|([0-9]+(\.[0-9]+)?(ms|s|m|h))+)$
+                pattern: ^(0|([0-9]+(\.[0-9]+)?(ms|s|m|h|d))+)$
                 type: string
               nodeSelector:
                 description: "{} is every node but the control plane's."
@@ -873,12 +930,12 @@ spec:
               nodeTimeout:
                 description: For a node to drain. By default 30m; 0 is no limit.
                 maxLength: 20
-                pattern: ^(0|([0-9]+(\.[0-9]+)?(ms|s|m|h))+)$
+                pattern: ^(0|([0-9]+(\.[0-9]+)?(ms|s|m|h|d))+)$
                 type: string
               pauseBetween:
                 description: Start no node for this long after one has finished.
                 maxLength: 20
-                pattern: ^(0|([0-9]+(\.[0-9]+)?(ms|s|m|h))+)$
+                pattern: ^(0|([0-9]+(\.[0-9]+)?(ms|s|m|h|d))+)$
                 type: string
               pods:
                 description: How pods leave a node.
@@ -906,12 +963,12 @@ spec:
                       How long a surged pod is out of its Services before it is evicted. By default
                       2s, and at most 8s.
                     maxLength: 20
-                    pattern: ^(0|([0-9]+(\.[0-9]+)?(ms|s|m|h))+)$
+                    pattern: ^(0|([0-9]+(\.[0-9]+)?(ms|s|m|h|d))+)$
                     type: string
                   finishWait:
                     description: How long any other pod that runs to completion gets to finish. By default none.
                     maxLength: 20
-                    pattern: ^(0|([0-9]+(\.[0-9]+)?(ms|s|m|h))+)$
+                    pattern: ^(0|([0-9]+(\.[0-9]+)?(ms|s|m|h|d))+)$
                     type: string
                   force:
                     description: Also evict pods that no controller would replace.
@@ -919,7 +976,7 @@ spec:
                   gracePeriod:
                     description: How long each pod gets to stop. By default its own grace period.
                     maxLength: 20
-                    pattern: ^(0|([0-9]+(\.[0-9]+)?(ms|s|m|h))+)$
+                    pattern: ^(0|([0-9]+(\.[0-9]+)?(ms|s|m|h|d))+)$
                     type: string
                   ignoreHolds:
                     description: >-
@@ -967,12 +1024,12 @@ spec:
                   skipWaitForDeleteTimeout:
                     description: Stop waiting for pods this long past their deletion time.
                     maxLength: 20
-                    pattern: ^(0|([0-9]+(\.[0-9]+)?(ms|s|m|h))+)$
+                    pattern: ^(0|([0-9]+(\.[0-9]+)?(ms|s|m|h|d))+)$
                     type: string
                   surgeTimeout:
                     description: How long a replacement may look for room. By default 30s.
                     maxLength: 20
-                    pattern: ^(0|([0-9]+(\.[0-9]+)?(ms|s|m|h))+)$
+                    pattern: ^(0|([0-9]+(\.[0-9]+)?(ms|s|m|h|d))+)$
                     type: string
                 type: object
               rebootTime:
@@ -980,8 +1037,61 @@ spec:
                   How long a reboot takes until the node is healthy, for telling whether it fits
                   the window. By default 5m.
                 maxLength: 20
-                pattern: ^(0|([0-9]+(\.[0-9]+)?(ms|s|m|h))+)$
+                pattern: ^(0|([0-9]+(\.[0-9]+)?(ms|s|m|h|d))+)$
                 type: string
+              replace:
+                description: Replace nodes through their groups, and reboot none.
+                properties:
+                  maxSurge:
+                    description: "How many extra machines there may be: a number, or a percentage of the nodes. With 0 the old node goes first. By default 1, but 0 for Cluster API."
+                    maximum: 100
+                    minimum: 0
+                    pattern: ^([1-9]?[0-9]|100)%?$
+                    x-kubernetes-int-or-string: true
+                  olderThan:
+                    description: Replace the nodes that are older than this.
+                    maxLength: 20
+                    pattern: ^(0|([0-9]+(\.[0-9]+)?(ms|s|m|h|d))+)$
+                    type: string
+                  outdated:
+                    description: Replace the nodes that differ from what their group would start now.
+                    type: boolean
+                  successors:
+                    description: A new node counts as a successor only if it has these labels.
+                    properties:
+                      matchExpressions:
+                        items:
+                          properties:
+                            key:
+                              type: string
+                            operator:
+                              enum:
+                              - In
+                              - NotIn
+                              - Exists
+                              - DoesNotExist
+                              type: string
+                            values:
+                              items:
+                                type: string
+                              type: array
+                          required:
+                          - key
+                          - operator
+                          type: object
+                          x-kubernetes-validations:
+                          - message: In and NotIn take values, and the others take none
+                            rule: >-
+                              (self.operator in ['In', 'NotIn']) == (has(self.values) && size(self.values) >
+                              0)
+                        maxItems: 50
+                        type: array
+                      matchLabels:
+                        additionalProperties:
+                          type: string
+                        type: object
+                    type: object
+                type: object
               steer:
                 description: Taint pending nodes PreferNoSchedule, so that fewer pods move twice.
                 type: boolean
@@ -1027,6 +1137,9 @@ spec:
             required:
             - nodeSelector
             type: object
+            x-kubernetes-validations:
+            - message: replace needs outdated or olderThan
+              rule: "!has(self.replace) || has(self.replace.olderThan) || (has(self.replace.outdated) && self.replace.outdated)"
           status:
             properties:
               blockers:

@@ -212,7 +212,7 @@ pub(crate) async fn plan(
     roll.action = Action::Retire;
     // Local volumes have a check of their own, which knows the nodes that are only renewed.
     roll.delete_local_volumes = true;
-    let mut cluster = session.look(&roll, &mut policy).await?;
+    let mut cluster = session.look(&mut roll, &mut policy).await?;
     cluster.forget_rolls(|name| name.starts_with(APPLY_PREFIX));
     let mut retirements: BTreeMap<_, _> = changes
         .iter()

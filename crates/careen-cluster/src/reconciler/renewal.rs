@@ -89,7 +89,7 @@ impl Actor for Renewer<'_> {
             ))),
             (Command::Action, Some(machine)) => this.renew_machine(&machine).await,
             (_, Some(machine)) if machine.role != Role::ControlPlane => Ok(()),
-            (Command::Provision, _) => Ok(()),
+
             (Command::GateBefore, _) => this.require_healthy_etcd(node).await,
             (Command::GateAfter, _) => this.require_healthy_etcd("").await,
         };

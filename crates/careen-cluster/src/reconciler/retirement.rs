@@ -1,9 +1,10 @@
-//! Takes a pool's nodes away as a roll: it provisions the successor, and its action ends the machine.
+//! Takes a pool's nodes away as a roll, with the pool as their node group.
 
-use careen_executor::{APPLY_LABEL, Actor, Session};
+use async_trait::async_trait;
+use careen_executor::{APPLY_LABEL, GroupError, InGroup, NodeGroup, Session};
 use careen_kube::{Resource, patiently};
 use careen_model::{Ending, Selection};
-use careen_planner::{Command, Outcome, Report, some_of};
+use careen_planner::{MachineReport, MachineRequest, Report, some_of};
 
 use super::{
     changes::PoolChange,
@@ -44,7 +45,7 @@ impl Reconciler<'_> {
                     )
                     .await
             }
-            None => self.roll(session, &wanted, nodes, &retirer).await,
+            None => self.roll(session, &wanted, nodes, &InGroup(retirer)).await,
         });
         verdict(report.await?)
     }
@@ -66,7 +67,7 @@ impl Retirer<'_> {
         let this = self.reconciler;
         let selection = Selection::Names([name.to_owned()].into());
         this.interruptibly(self.make_way(name)).await?;
-        this.interruptibly(self.check_etcd(name)).await?;
+
         let drain = session.prepare_drain(
             &selection,
             pod_policy(this.spec()),
@@ -116,6 +117,7 @@ impl Retirer<'_> {
                 name
             });
             this.bring_up(&[successor.await?]).await?;
+            self.check_etcd(name).await?;
         }
         Ok(())
     }
@@ -129,25 +131,27 @@ impl Retirer<'_> {
     }
 }
 
-impl Actor for Retirer<'_> {
-    async fn act(&self, command: Command, node: &str) -> Outcome {
-        let result = match command {
-            Command::Provision => self.make_way(node).await,
-            Command::GateBefore => self.check_etcd(node).await,
-            Command::Action if self.reconciler.machine(node).await.is_some() => {
-                self.reconciler.destroy(node).await
-            }
-            Command::Action => Err(Error::Unsupported(format!(
-                "{node} is no machine of this cluster"
-            ))),
-            // Only a Node that has outlived its machine comes this far.
-            Command::GateAfter => Err(Error::Timeout(format!(
-                "the Node {node} to be gone; it may have a finalizer"
-            ))),
-        };
-        result.map_or_else(
-            |error| Outcome::Failed(error.to_string()),
-            |()| Outcome::Done,
-        )
+#[async_trait(?Send)]
+impl NodeGroup for Retirer<'_> {
+    /// The cluster's own record has the successor, so the request's token is not needed.
+    async fn provision(&self, node: &str, _: &MachineRequest) -> Result<MachineReport, GroupError> {
+        let result = self.make_way(node).await;
+        result.map_err(|error| GroupError::Failed(error.to_string()))?;
+        Ok(MachineReport::default())
+    }
+
+    async fn end_machine(
+        &self,
+        _: &MachineRequest,
+        node: &careen_model::Node,
+    ) -> Result<(), GroupError> {
+        let name = &node.name;
+        if self.reconciler.machine(name).await.is_none() {
+            return Err(GroupError::Failed(format!(
+                "{name} is no machine of this cluster"
+            )));
+        }
+        let result = self.reconciler.destroy(name).await;
+        result.map_err(|error| GroupError::Failed(error.to_string()))
     }
 }

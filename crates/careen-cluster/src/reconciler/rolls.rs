@@ -35,8 +35,7 @@ pub(super) fn roll_spec(
     };
     RollSpec {
         include_control_plane: true,
-        has_gate: true,
-        gate_reports_progress: true,
+
         // The change as a whole was forecast before it was accepted, with the nodes that it adds.
         ignores_forecast: true,
         ..spec
@@ -112,12 +111,19 @@ impl Reconciler<'_> {
             &wanted.name,
             Selection::Labels(selector),
         );
-        let action = if wanted.keeps_nodes {
-            Action::Run { expect: None }
+        let spec = if wanted.keeps_nodes {
+            // The gate checks etcd before and after each member.
+            RollSpec {
+                has_gate: true,
+                gate_reports_progress: true,
+                ..spec
+            }
         } else {
-            Action::Retire
+            RollSpec {
+                action: Action::Retire,
+                ..spec
+            }
         };
-        let spec = RollSpec { action, ..spec };
         let prepare = async { Ok(session.prepare_roll(spec, pod_policy(self.spec())).await?) };
         Ok(self.interruptibly(prepare).await?.run_with(actor).await?)
     }

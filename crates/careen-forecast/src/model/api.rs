@@ -40,6 +40,7 @@ impl Model {
                 return None;
             }
 
+            Step::AskGroup { node, call } => return self.answer_of_group(node, call),
             Step::Evict(pod) => return Some(self.evict(pod)),
             Step::CallPlugin(call) => return Some(self.answer_of_plugin(call)),
             Step::GetPod(pod) => {

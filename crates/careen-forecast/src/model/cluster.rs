@@ -10,7 +10,7 @@ use careen_model::{
     Attachment, ClusterState, Expect, HashSet, Key, Kind, Misfit, Node, NodeSelector,
     PendingPostDrain, Pod, Scheduler, Uid, Volume, after,
 };
-use careen_planner::{Command, Step};
+use careen_planner::{Command, GroupCall, Step};
 use compact_str::{CompactString, ToCompactString};
 use jiff::Timestamp;
 
@@ -31,6 +31,8 @@ pub(crate) struct Model {
     /// What the action does to a node.
     pub(crate) expect: Option<Expect>,
     pub(crate) ignores_pdbs: bool,
+    /// The machines that were asked for and not taken back, by the request's token.
+    pub(crate) launched: BTreeMap<String, String>,
 
     pub(super) assumptions: Assumptions,
     pub(super) post_drains_at_start: Vec<PendingPostDrain>,
@@ -69,7 +71,20 @@ pub(super) enum Timer {
     Booted(Arc<Node>),
     Removed(Arc<Node>),
     Detached(Arc<Attachment>),
-    CommandEnds { node: String, command: Command },
+    CommandEnds {
+        node: String,
+        command: Command,
+    },
+    /// A successor's machine has booted.
+    Joined {
+        token: String,
+        node: Box<Node>,
+        daemons: Vec<Arc<Pod>>,
+    },
+    MachineEnded {
+        node: String,
+        call: Box<GroupCall>,
+    },
 }
 
 impl Model {
@@ -88,6 +103,7 @@ impl Model {
             events: Vec::new(),
             expect: None,
             ignores_pdbs: false,
+            launched: BTreeMap::new(),
 
             over_quota: Vec::new(),
             assumptions,
@@ -127,11 +143,18 @@ impl Model {
                 Timer::Booted(node) => self.boot(&node),
                 Timer::Removed(node) => node.store(&mut self.cluster, false),
                 Timer::Detached(attachment) => attachment.store(&mut self.cluster, false),
+                Timer::Joined {
+                    token,
+                    node,
+                    daemons,
+                } => self.join(&token, *node, &daemons),
+                Timer::MachineEnded { node, call } => {
+                    self.end_machine(&node);
+                    ended.push(Step::AskGroup { node, call });
+                }
                 Timer::CommandEnds { node, command } => {
-                    match command {
-                        Command::Provision => self.add_successor(&node),
-                        Command::Action => self.finish_action(&node),
-                        Command::GateBefore | Command::GateAfter => {}
+                    if command == Command::Action {
+                        self.finish_action(&node);
                     }
                     ended.push(Step::Run { node, command });
                 }
@@ -183,24 +206,11 @@ impl Model {
         }
     }
 
-    fn add_successor(&mut self, name: &str) {
-        if let Some(successor) = self
-            .assumptions
-            .retirements
-            .get_mut(name)
-            .and_then(Option::take)
-        {
-            self.put_node(successor);
-        }
-    }
-
     fn finish_action(&mut self, name: &str) {
         let Some(node) = self.cluster.node(name).cloned() else {
             return;
         };
-        if self.assumptions.retirements.contains_key(name) {
-            return node.store(&mut self.cluster, false);
-        }
+
         match self.expect {
             None => {}
             Some(Expect::Reboot) => self.boot(&node),
@@ -208,8 +218,19 @@ impl Model {
         }
     }
 
-    fn replace_node(&mut self, node: &Node) {
+    pub(super) fn replace_node(&mut self, node: &Node) {
         // The successor has the same name here, and must not pass for the machine that had these.
+        self.lose_local_volumes(node);
+        let created = self.next_creation_time();
+        let uid = self.next_id().into();
+        self.put_node(Node {
+            uid,
+            created,
+            ..node.released()
+        });
+    }
+
+    pub(super) fn lose_local_volumes(&mut self, node: &Node) {
         let claims = self.cluster.local_claims(node).into_iter();
         let volumes = claims.filter_map(|key| {
             self.cluster
@@ -222,21 +243,13 @@ impl Model {
                 ..Volume::clone(&volume)
             });
         }
-        let youngest = self
-            .cluster
-            .youngest_nodes_first()
-            .next()
-            .map(|node| node.created);
-        let created = after(
-            self.now.max(youngest.unwrap_or(self.now)),
-            Duration::from_millis(1),
-        );
-        let uid = self.next_id().into();
-        self.put_node(Node {
-            uid,
-            created,
-            ..node.released()
-        });
+    }
+
+    /// A new node is younger than every other, whatever their clocks said.
+    pub(super) fn next_creation_time(&self) -> Timestamp {
+        let youngest = self.cluster.youngest_nodes_first().next();
+        let latest = youngest.map_or(self.now, |node| node.created.max(self.now));
+        after(latest, Duration::from_millis(1))
     }
 
     pub(crate) fn put_node(&mut self, node: Node) {

@@ -3,6 +3,7 @@
 
 mod api;
 mod cluster;
+mod group;
 mod pods;
 mod startup;
 

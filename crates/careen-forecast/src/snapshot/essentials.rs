@@ -19,7 +19,7 @@ static KEPT: LazyLock<Value> = LazyLock::new(|| {
         "careen.dev/surge careen.dev/detached careen.dev/reboot-required karpenter.sh/do-not-disrupt kubernetes.io/config.mirror
          cluster-autoscaler.kubernetes.io/safe-to-evict deployment.kubernetes.io/revision careen.dev/maintenance
         batch.kubernetes.io/job-index-failure-count volume.kubernetes.io/selected-node
-        cluster-autoscaler.kubernetes.io/safe-to-evict-local-volumes",
+        cluster-autoscaler.kubernetes.io/safe-to-evict-local-volumes cluster.x-k8s.io/cluster-namespace cluster.x-k8s.io/machine",
     );
     let metadata = whole(
         "name namespace uid generation creationTimestamp deletionTimestamp deletionGracePeriodSeconds labels finalizers ownerReferences",
@@ -50,7 +50,7 @@ static KEPT: LazyLock<Value> = LazyLock::new(|| {
     let pod = with(pod, pod_parts);
 
     let spec = whole(
-        "unschedulable taints replicas selector strategy minReadySeconds paused podManagementPolicy ordinals minAvailable maxUnavailable
+        "providerID unschedulable taints replicas selector strategy minReadySeconds paused podManagementPolicy ordinals minAvailable maxUnavailable
          unhealthyPodEvictionPolicy accessModes volumeName nodeAffinity attacher podSelector hard scopes scopeSelector limits
         externalTrafficPolicy internalTrafficPolicy backoffLimit backoffLimitPerIndex podFailurePolicy",
     );

@@ -2,6 +2,7 @@
 //! golden outputs.
 
 mod capacity;
+mod cloud;
 mod completion;
 mod dispositions;
 mod faults;
@@ -12,6 +13,7 @@ mod order;
 mod parsers;
 mod process;
 mod promises;
+mod replacement;
 mod rules;
 mod single_faults;
 mod surges;

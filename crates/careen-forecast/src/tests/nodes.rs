@@ -352,7 +352,7 @@ fn a_node_with_a_local_volume_is_not_destroyed() {
     ];
     for (index, (world, expected)) in cases.into_iter().enumerate() {
         let destroying = RollSpec {
-            action: Action::Rehearsal(Box::new(Action::DeleteMachine)),
+            action: Action::Rehearsal(Box::new(Action::Replace(Provisioner::NodeGroup))),
             ..roll("r", "1")
         };
         let nodes = world.forecast(destroying.clone()).nodes;

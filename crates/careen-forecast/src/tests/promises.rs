@@ -13,6 +13,7 @@ use proptest::test_runner::{Config, RngSeed};
 use serde_json::json;
 
 use super::{
+    cloud::Cloud,
     faults::Faults,
     process::{Process, run_with},
     workloads::{self, Workloads},
@@ -20,10 +21,10 @@ use super::{
 };
 use crate::{model::Model, *};
 
-/// `CAREEN_SEEDS` is shared among the six simulations.
+/// `CAREEN_SEEDS` is shared among the seven simulations.
 pub(super) fn seeds() -> Config {
     let cases =
-        std::env::var("CAREEN_SEEDS").map_or(96, |seeds| seeds.parse::<u32>().unwrap().div_ceil(6));
+        std::env::var("CAREEN_SEEDS").map_or(96, |seeds| seeds.parse::<u32>().unwrap().div_ceil(7));
     Config {
         cases,
         rng_seed: RngSeed::Fixed(1),
@@ -60,6 +61,11 @@ proptest::proptest! {
     fn no_surged_app_ends_up_worse_than_after_plain_evictions(seed: u64) {
         Simulation::new(seed).with_difficult_workloads().run_beside_plain_evictions();
     }
+
+    #[test]
+    fn a_node_gets_one_successor_and_an_abort_leaves_no_extra_machine(seed: u64, aborts: bool) {
+        Simulation::new(seed).with_replacement().run(aborts);
+    }
 }
 
 const ONE_AT_A_TIME: &str = "one-at-a-time";
@@ -71,6 +77,7 @@ struct Simulation {
     policy: PodPolicy,
     referee: Referee,
     workloads: Option<Workloads>,
+    cloud: Option<Cloud>,
     processes_started: usize,
     /// By holder.
     faults: BTreeMap<String, Faults>,
@@ -134,6 +141,7 @@ impl Simulation {
             policy: PodPolicy::default(),
             referee,
             workloads: None,
+            cloud: None,
             processes_started: 0,
             faults: BTreeMap::new(),
             transcript: None,
@@ -170,6 +178,20 @@ impl Simulation {
         self
     }
 
+    fn with_replacement(mut self) -> Self {
+        let surge = self.rng.usize(1..=3);
+        self.specs.truncate(1);
+        self.specs[0].action = Action::Replace(Provisioner::NodeGroup);
+        self.specs[0].replace.max_surge = surge.to_string().parse().ok();
+        self.cloud = Some(Cloud::new(&self.model.cluster, surge));
+        let assumptions = Assumptions {
+            boot: Duration::from_secs(self.rng.u64(1..5)),
+            ..Assumptions::default()
+        };
+        self.model = Model::new(self.model.cluster, assumptions, start());
+        self
+    }
+
     /// Some nodes cannot be drained then, so the roll gives up on them soon.
     fn with_difficult_workloads(mut self) -> Self {
         let (world, workloads) = Workloads::add_to(
@@ -183,7 +205,7 @@ impl Simulation {
         self.workloads = Some(workloads);
         self.specs.truncate(1);
         // It protects local volumes, and leaves the nodes in place.
-        self.specs[0].action = Action::Rehearsal(Box::new(Action::DeleteMachine));
+        self.specs[0].action = Action::Rehearsal(Box::new(Action::Replace(Provisioner::NodeGroup)));
         self.specs[0].node_timeout = Some(Duration::from_secs(60));
         self
     }
@@ -225,6 +247,9 @@ impl Simulation {
         if let Some(workloads) = &mut self.workloads {
             workloads.tick(&mut self.model);
         }
+        if let Some(cloud) = &mut self.cloud {
+            cloud.tick(&mut self.model);
+        }
     }
 
     fn spawn(&mut self, operation: Operation) -> Process {
@@ -260,8 +285,12 @@ impl Simulation {
                 "{end:?}"
             );
         }
-        self.referee
-            .check_the_end(&self.model.cluster, &self.specs, aborts);
+        match &self.cloud {
+            Some(cloud) => cloud.check_the_end(&self.model, !aborts),
+            None => self
+                .referee
+                .check_the_end(&self.model.cluster, &self.specs, aborts),
+        }
     }
 
     /// Runs the rolls through their faults, until every process has ended.
@@ -270,7 +299,9 @@ impl Simulation {
             .map(|index| self.spawn_roll(index))
             .collect();
         let abort_at = if aborts {
-            self.rng.usize(..150)
+            // Machines take longer to start than pods.
+            self.rng
+                .usize(..if self.cloud.is_some() { 300 } else { 150 })
         } else {
             usize::MAX
         };
@@ -332,6 +363,7 @@ impl Simulation {
     fn pass(&mut self, process: &mut Process) {
         let rng = &mut self.rng;
         let referee = &mut self.referee;
+        let cloud = &mut self.cloud;
         let faults = self
             .faults
             .entry(process.holder.clone())
@@ -348,6 +380,15 @@ impl Simulation {
                         referee.check_action(&model.cluster, node);
                     }
                     return (rng.u32(..8), Outcome::Done);
+                }
+                (Step::AskGroup { node, call }, _) => {
+                    if let GroupCall::EndMachine { .. } = **call {
+                        referee
+                            .acted
+                            .insert((self.specs[0].roll.name.clone(), node.clone()));
+                    }
+                    let outcome = cloud.as_mut().unwrap().answer(model, node, call, rng);
+                    return (rng.u32(..8), outcome);
                 }
                 (Step::CallPlugin(call), _) => {
                     let dice = rng.u8(..20);
@@ -386,7 +427,7 @@ impl Referee {
         let cluster = &model.cluster;
         let is_out = |node: &&std::sync::Arc<Node>| match node.record.get() {
             Some(record) => record.phase != Phase::Abandoned,
-            None => node.cordoned && !self.before.node(&node.name).unwrap().cordoned,
+            None => node.cordoned && self.before.node(&node.name).is_some_and(|it| !it.cordoned),
         };
         let out: BTreeMap<_, _> = cluster
             .nodes()

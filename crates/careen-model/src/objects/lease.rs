@@ -89,7 +89,7 @@ impl Lease {
         let (key, record) = match (self.roll.write(), self.pending_post_drains.write()) {
             (Some(record), _) => (ROLL_RECORD, Some(record)),
             (_, Some(record)) => (POST_DRAINS_RECORD, Some(record)),
-            _ => (SLOT_TABLE_RECORD, self.slot_table.write()),
+            _ => (SLOT_TABLE_RECORD, self.slot_table.write_table()),
         };
         json!({
             "apiVersion": "coordination.k8s.io/v1",
@@ -120,7 +120,7 @@ impl From<Wire<Spec, Unread>> for Lease {
     fn from(Wire { metadata, spec, .. }: Wire<Spec, Unread>) -> Self {
         Self {
             roll: Stored::read(metadata.annotations.get(ROLL_RECORD)),
-            slot_table: Stored::read(metadata.annotations.get(SLOT_TABLE_RECORD)),
+            slot_table: Stored::read_table(metadata.annotations.get(SLOT_TABLE_RECORD)),
             pending_post_drains: Stored::read(metadata.annotations.get(POST_DRAINS_RECORD)),
             name: metadata.name,
             version: metadata.resource_version,

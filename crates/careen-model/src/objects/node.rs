@@ -60,6 +60,9 @@ pub struct Node {
     pub deleting: bool,
     pub boot_id: String,
     pub os_image: String,
+    pub kubelet_version: String,
+    /// The cloud's name for its machine, such as `aws:///eu-west-1a/i-0abc`.
+    pub provider_id: String,
     pub allocatable: Resources,
     pub record: Stored<NodeRecord>,
     pub report: Stored<RebootReport>,
@@ -116,6 +119,23 @@ impl Node {
             labels: [(HOSTNAME_LABEL.to_owned(), name.to_owned())].into(),
             ..Self::default()
         }
+    }
+
+    pub fn zone(&self) -> Option<&String> {
+        self.labels.get(ZONE_LABEL)
+    }
+
+    /// What its node group calls it: the name of its Cluster API Machine, or its instance's ID.
+    pub fn machine_name(&self) -> &str {
+        match &self.machine {
+            Some(machine) => &machine.name,
+            None => self.provider_id.rsplit('/').next().unwrap_or_default(),
+        }
+    }
+
+    /// The user's commands know a machine by its node's name instead.
+    pub fn is_machine(&self, machine: &str) -> bool {
+        self.machine_name() == machine || self.name == machine
     }
 
     /// The node's record, if this roll has the node.
@@ -218,6 +238,22 @@ impl Node {
         }
     }
 
+    pub fn has_mark(&self, mark: Mark) -> bool {
+        let key = mark.key();
+        self.annotations.contains_key(key) || self.labels.contains_key(key)
+    }
+
+    /// For a node that has no record. The caller must know how to undo it.
+    pub fn with_mark(&self, mark: Mark, is_set: bool) -> Self {
+        let mut node = self.clone();
+        if is_set {
+            node.map_for(mark).insert(mark.key().into(), "true".into());
+        } else {
+            node.map_for(mark).remove(mark.key());
+        }
+        node
+    }
+
     pub fn unmark(&mut self, mark: Mark) {
         let Some(before) = self
             .record
@@ -312,6 +348,8 @@ impl Node {
 #[serde(default)]
 struct Spec {
     unschedulable: bool,
+    #[serde(rename = "providerID")]
+    provider_id: String,
     taints: Vec<Taint>,
 }
 
@@ -328,6 +366,8 @@ struct Status {
 struct NodeInfo {
     #[serde(rename = "bootID")]
     boot_id: String,
+    #[serde(rename = "kubeletVersion")]
+    kubelet_version: String,
     #[serde(rename = "osImage")]
     os_image: String,
 }
@@ -372,6 +412,8 @@ impl From<Wire<Spec, Status>> for Node {
             deleting: metadata.deletion_timestamp.is_some(),
             boot_id: status.node_info.boot_id,
             os_image: status.node_info.os_image,
+            kubelet_version: status.node_info.kubelet_version,
+            provider_id: spec.provider_id,
             allocatable: status.allocatable,
             record,
             report,

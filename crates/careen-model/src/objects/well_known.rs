@@ -47,6 +47,9 @@ const REMOVAL_TAINTS: [&str; 7] = [
 /// On a node that a NodeMaintenance of Medik8s or KubeVirt holds.
 const MAINTENANCE_TAINTS: [&str; 2] = ["medik8s.io/drain", "kubevirt.io/drain"];
 
+/// The second is from before Karpenter 0.32.
+const KARPENTER_LABELS: [&str; 2] = ["karpenter.sh/nodepool", "karpenter.sh/provisioner-name"];
+
 const OWN_POOL_LABEL: &str = "careen.dev/pool";
 /// Only those that stay the same when a pool gets a new image or version.
 const POOL_LABELS: [&str; 21] = [
@@ -183,6 +186,17 @@ impl Node {
     pub fn is_in_a_scalable_pool(&self) -> bool {
         let mut cloud_pools = POOL_LABELS.into_iter().filter(|key| *key != OWN_POOL_LABEL);
         self.machine.is_some() || cloud_pools.any(|key| self.labels.contains_key(key))
+    }
+
+    pub fn is_on_aws(&self) -> bool {
+        self.provider_id.starts_with("aws://")
+    }
+
+    /// The nodes of EKS Auto Mode are Karpenter's too.
+    pub fn is_karpenters(&self) -> bool {
+        KARPENTER_LABELS
+            .iter()
+            .any(|key| self.labels.contains_key(*key))
     }
 
     /// Its operating system, if that is known to have no shell.

@@ -16,8 +16,8 @@ use super::{
     storage::Storage,
 };
 use crate::{
-    BatchJob, HashMap, HashSet, Key, Labels, Lease, Name, Node, Pdb, Pod, PodPhase, Service, Uid,
-    Webhooks, Workload,
+    BatchJob, HashMap, HashSet, Key, Labels, Lease, Name, Node, Pdb, Pod, PodPhase, Role, Service,
+    Uid, Webhooks, Workload,
 };
 
 /// The cluster as the watches show it. Objects enter it through [`Kind`](crate::Kind).
@@ -157,6 +157,13 @@ impl ClusterState {
     /// Whether an autoscaler may be running that would add a node like this one for a pending pod.
     pub fn may_autoscale(&self, node: &Node) -> bool {
         self.node_autoscalers > 0 || node.is_in_a_scalable_pool()
+    }
+
+    /// This goes through every node and pod.
+    pub(crate) fn has_karpenter(&self) -> bool {
+        let mut autoscalers = self.pods().filter(|pod| pod.role == Role::NodeAutoscaler);
+        self.nodes().any(|node| node.is_karpenters())
+            || autoscalers.any(|pod| pod.labels.values().any(|value| value == "karpenter"))
     }
 
     /// In no order.

@@ -34,6 +34,8 @@ pub(super) struct Controller<'o> {
     next_write: Cell<Instant>,
     /// The generation of a Cluster that this process has applied.
     pub(super) applied_generation: Cell<Option<i64>>,
+    /// A policy's outdated nodes, and when their groups were asked.
+    pub(super) outdated: RefCell<Option<(Instant, std::collections::BTreeSet<String>)>>,
 }
 
 impl<'o> Controller<'o> {
@@ -46,6 +48,7 @@ impl<'o> Controller<'o> {
             stored_status: RefCell::new(status.clone()),
             status: RefCell::new(status),
             next_write: Cell::new(Instant::now()),
+            outdated: RefCell::default(),
             applied_generation: Cell::default(),
         }
     }
@@ -187,6 +190,7 @@ impl<'o> Controller<'o> {
             environment: settings.plugins.environment.clone(),
             timeout: Some(GATE_TIMEOUT),
             action: None,
+            provision: None,
         })
     }
 

@@ -1,4 +1,4 @@
-//! `MaintenancePolicy`: a roll over the nodes that need a reboot, whenever there are some and a window is open.
+//! `MaintenancePolicy`: a roll over the nodes that need a reboot or a successor, whenever there are some and a window is open.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -8,9 +8,10 @@ use std::{
 
 use careen_executor::{PreparedRoll, Session};
 use careen_forecast::{Assumptions, forecast};
-use careen_model::{Ending, Halt, Phase, RollSpec, Window, between};
+use careen_model::{Action, Ending, Halt, Phase, Provisioner, RollSpec, Window, between};
 use careen_planner::{Cause, NodeResult, Operation, Report, some_of};
 use jiff::Timestamp;
+use tokio::time::Instant;
 
 use super::{
     controller::Controller,
@@ -31,6 +32,11 @@ const AFTER_BLOCKERS: Duration = Duration::from_secs(10 * 60);
 const AFTER_IDLE_ROLL: Duration = Duration::from_secs(10);
 /// An aborted roll waits for the next window, or this long if the window never closes.
 const AFTER_ABORT: Duration = Duration::from_secs(24 * 60 * 60);
+
+/// An outdated successor would only be followed by more, so the policy waits for a change to its spec.
+const AFTER_OUTDATED_SUCCESSOR: Duration = Duration::from_secs(10 * 365 * 24 * 60 * 60);
+/// How often the groups are asked which nodes are outdated.
+const OUTDATED_INTERVAL: Duration = Duration::from_secs(5 * 60);
 
 impl Controller<'_> {
     pub(super) async fn reconcile_policy(&self, object: &Object) -> Result<()> {
@@ -65,7 +71,20 @@ impl Controller<'_> {
                 record.roll == spec.roll && matches!(record.phase, Phase::Failed | Phase::Abandoned)
             })
         };
-        let is_pending = |node: &Node| node.core.needs_reboot() == Some(true);
+        let replaces = wanted.replace.is_some();
+        let outdated = match self.outdated_nodes(&spec, &selected).await {
+            // A roll that exists must be finished or removed even so.
+            Err(_) if roll.is_some() => BTreeSet::new(),
+            result => result?,
+        };
+        let is_pending = |node: &Node| {
+            if replaces {
+                spec.replace
+                    .is_due(&node.core, &outdated, self.operator.client.now())
+            } else {
+                node.core.needs_reboot() == Some(true)
+            }
+        };
         let is_due = |node: &Node| {
             let is_exempt =
                 node.core.maintenance.get().is_some() || cooling.contains(&node.core.name);
@@ -78,7 +97,8 @@ impl Controller<'_> {
             is_suspended: wanted.suspend,
             conflict: self.conflict(object, &selected),
             selected: selected.len(),
-            unreported: names(&|node| node.core.report.get().is_none()),
+            unreported: names(&|node| !replaces && node.core.report.get().is_none()),
+            replaces,
             pending: names(&is_pending),
             due: names(&is_due).len(),
             failed: names(&has_failed),
@@ -124,7 +144,12 @@ impl Controller<'_> {
             Decision::BackOff => {
                 let says_why = matches!(
                     self.reason(),
-                    Some(Reason::Blocked | Reason::Aborted | Reason::WaitingForWindow)
+                    Some(
+                        Reason::Blocked
+                            | Reason::Aborted
+                            | Reason::Halted
+                            | Reason::WaitingForWindow
+                    )
                 );
                 if !says_why {
                     self.set_unblocked(Reason::CoolingDown, "it is between two rolls");
@@ -132,6 +157,27 @@ impl Controller<'_> {
             }
         }
         Ok(())
+    }
+
+    async fn outdated_nodes(
+        &self,
+        spec: &RollSpec,
+        selected: &[&Node],
+    ) -> Result<BTreeSet<String>> {
+        if !spec.replace.outdated {
+            return Ok(BTreeSet::new());
+        }
+        let is_current = self.status.borrow().observed_generation == self.generation();
+        if let Some((asked, names)) = &*self.outdated.borrow()
+            && asked.elapsed() < OUTDATED_INTERVAL
+            && is_current
+        {
+            return Ok(names.clone());
+        }
+        let nodes: Vec<_> = selected.iter().map(|node| &node.core).collect();
+        let names = self.operator.session().outdated_nodes(&nodes).await?;
+        self.outdated.replace(Some((Instant::now(), names.clone())));
+        Ok(names)
     }
 
     fn reports_a_roll(&self) -> bool {
@@ -145,6 +191,8 @@ impl Controller<'_> {
             Some(RollState::NodesUnderWay)
         } else if record.paused {
             Some(RollState::Paused)
+        } else if caches.has_successors_under_way(roll) {
+            Some(RollState::SuccessorsUnderWay)
         } else {
             Some(RollState::Idle)
         }
@@ -158,9 +206,17 @@ impl Controller<'_> {
 
     fn policy_roll(&self, wanted: &PolicySpec) -> RollSpec {
         let selection = wanted.node_selector.selection();
+        let mut options = wanted.options.to_options();
+        let action = match &wanted.replace {
+            Some(fields) => {
+                options.replace = fields.to_options();
+                Action::Replace(Provisioner::NodeGroup)
+            }
+            None => self.reboot_action(),
+        };
         RollSpec {
             keeps_failures: true,
-            ..self.roll_spec(selection, self.reboot_action(), wanted.options.to_options())
+            ..self.roll_spec(selection, action, options)
         }
     }
 
@@ -238,7 +294,7 @@ impl Controller<'_> {
         let reboot_time = duration(wanted.reboot_time).unwrap_or(DEFAULT_REBOOT_TIME);
         let pause = spec.pause_between;
         let time_left = closes.map(|closes| between(operator.now(), closes));
-        let without_timeout = spec.clone();
+
         // Nodes that have not been acted on when the window closes are uncordoned.
         spec.timeout = time_left;
         self.status.borrow_mut().roll = Some(spec.roll.name.clone());
@@ -248,6 +304,10 @@ impl Controller<'_> {
             let mut prepared = session.prepare_roll(spec, policy).await?;
             if let Some(closes) = closes {
                 let now = session.client.now();
+                let without_timeout = RollSpec {
+                    timeout: None,
+                    ..prepared.spec().clone()
+                };
                 let durations =
                     forecast_durations(&prepared, without_timeout, reboot_time, now).await;
                 prepared.keep_within(Window {
@@ -286,6 +346,7 @@ impl Controller<'_> {
                 self.start_cooldown(&node.name);
             }
         }
+        self.outdated.take();
         self.schedule_next_roll(&report, closes, pause);
         Ok(())
     }
@@ -293,7 +354,24 @@ impl Controller<'_> {
     fn schedule_next_roll(&self, report: &Report, closes: Option<Timestamp>, pause: Duration) {
         let after = |wait| self.operator.now().checked_add(wait).ok();
         let has_left_over = report.count(NodeResult::LeftOver) > 0;
+        let causes = || {
+            report
+                .nodes
+                .iter()
+                .flat_map(|node| &node.blockers)
+                .map(|it| &it.cause)
+        };
+        let outdated = causes().find(|it| matches!(it, Cause::OutdatedSuccessor { .. }));
+        // Such a node was never cordoned, so nothing on it halts the policy.
+        let has_failed_successor = causes()
+            .any(|it| matches!(it, Cause::NoSuccessor { .. } | Cause::SuccessorLeft { .. }));
         let not_before = match report.outcome {
+            _ if let Some(cause) = outdated => {
+                let message = format!("{cause}; the policy goes on once its spec is changed");
+                self.set_condition(Reason::Halted, &message);
+                after(AFTER_OUTDATED_SUCCESSOR)
+            }
+            _ if has_failed_successor => closes.or(after(AFTER_ABORT)),
             Ending::Aborted => closes.or(after(AFTER_ABORT)),
             Ending::Incomplete if has_left_over && is_only_blocked_by_window(report) => {
                 self.set_condition(

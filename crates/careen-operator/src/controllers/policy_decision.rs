@@ -14,7 +14,9 @@ pub(super) struct Situation<'s> {
     pub(super) conflict: Option<String>,
     pub(super) selected: usize,
     pub(super) unreported: Vec<&'s String>,
-    /// The nodes that need a reboot.
+    /// It replaces its nodes instead of rebooting them.
+    pub(super) replaces: bool,
+    /// The nodes that need a reboot, or a successor.
     pub(super) pending: Vec<&'s String>,
     /// How many of the pending nodes may be rebooted now.
     pub(super) due: usize,
@@ -28,6 +30,8 @@ pub(super) enum RollState {
     NodesUnderWay,
     /// It is paused, and no node is under way.
     Paused,
+    /// No node is under way, but machines have been asked for.
+    SuccessorsUnderWay,
     Idle,
 }
 
@@ -50,9 +54,9 @@ impl Situation<'_> {
 }
 
 pub(super) fn decide(situation: &Situation) -> Decision {
+    let may_start_more =
+        situation.is_window_open() && !situation.is_suspended && situation.conflict.is_none();
     if situation.roll == Some(RollState::NodesUnderWay) {
-        let may_start_more =
-            situation.is_window_open() && !situation.is_suspended && situation.conflict.is_none();
         return if may_start_more {
             Decision::Roll
         } else {
@@ -71,6 +75,11 @@ pub(super) fn decide(situation: &Situation) -> Decision {
             Reason::Paused,
             "its roll is paused; `careen resume` lets it go on",
         ),
+        Some(RollState::SuccessorsUnderWay)
+            if may_start_more && situation.not_before.is_none_or(|it| it <= situation.now) =>
+        {
+            Decision::Roll
+        }
         Some(_) => Decision::RemoveRoll,
         None => decide_on_new_roll(situation),
     }
@@ -95,8 +104,13 @@ fn decide_on_new_roll(situation: &Situation) -> Decision {
         let message = "no agent has reported whether its nodes need a reboot";
         return wait(Reason::NoReport, message);
     }
+    let (need, verb) = if situation.replaces {
+        ("replacing", "replaced")
+    } else {
+        ("a reboot", "rebooted")
+    };
     if pending.is_empty() {
-        let mut message = "no node needs a reboot".to_owned();
+        let mut message = format!("no node needs {need}");
         if !unreported.is_empty() {
             message += &format!(", but {} has not reported", some_of(unreported));
         }
@@ -106,12 +120,12 @@ fn decide_on_new_roll(situation: &Situation) -> Decision {
         return Decision::BackOff;
     }
     if !situation.is_window_open() {
-        let message = format!("to be rebooted: {}", some_of(pending));
+        let message = format!("to be {verb}: {}", some_of(pending));
         return wait(Reason::WaitingForWindow, message);
     }
     if situation.due == 0 {
         let message = format!(
-            "{} was rebooted a short while ago, is down, or is under maintenance",
+            "{} was {verb} a short while ago, is down, or is under maintenance",
             some_of(pending)
         );
         return wait(Reason::CoolingDown, message);
@@ -141,6 +155,7 @@ mod tests {
             closes: None,
         });
         let due = || Situation {
+            replaces: false,
             now,
             opening: Some(open),
             not_before: None,
@@ -155,6 +170,21 @@ mod tests {
         };
         for (situation, expected) in [
             (due(), "Roll"),
+            (
+                Situation {
+                    roll: Some(RollState::SuccessorsUnderWay),
+                    ..due()
+                },
+                "Roll",
+            ),
+            (
+                Situation {
+                    roll: Some(RollState::SuccessorsUnderWay),
+                    opening: closed,
+                    ..due()
+                },
+                "RemoveRoll",
+            ),
             (
                 Situation {
                     opening: closed,

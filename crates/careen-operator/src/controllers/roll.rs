@@ -1,9 +1,14 @@
 //! `Roll`: one roll, once.
 
-use std::{cell::Cell, collections::BTreeSet};
+use std::{
+    cell::{Cell, RefCell},
+    collections::BTreeSet,
+};
 
 use careen_executor::{Actor, Adjustment, Session};
-use careen_model::{Action, ActionOptions, Ending, Expect, Limit, Reboot, RollSpec, Selection};
+use careen_model::{
+    Action, ActionOptions, Ending, Expect, Limit, Provisioner, Reboot, RollSpec, Selection,
+};
 use careen_planner::{Command, NodeResult, Outcome, Progress};
 
 use super::{controller::Controller, supervision::RunState};
@@ -101,12 +106,13 @@ impl Controller<'_> {
             has_command: wanted.job.is_some(),
             reboot,
             if_required: wanted.reboot.as_ref().is_some_and(|it| it.if_required),
-            replace: wanted.replace,
+            replace: wanted.replace.then_some(Provisioner::NodeGroup),
             expect,
         });
         // A server that does not check the CRD's rules lets a Roll with no action in. That only drains.
         let action = action.unwrap_or_default();
         let mut options = wanted.options.to_options();
+        options.replace = wanted.replacement.to_options();
         options.delete_local_volumes = wanted.delete_local_volumes;
         options.timeout = duration(wanted.timeout).unwrap_or(options.timeout);
         Ok(self.roll_spec(selection, action, options))
@@ -131,9 +137,10 @@ impl Controller<'_> {
         if let Some(jobs) = &jobs {
             jobs.dry_run().await?;
         }
-        let followed = spec.clone();
+        let followed = RefCell::new(spec.clone());
         let limit = Cell::new(wanted.options.max_unavailable);
         let on_tick = async |state: RunState| {
+            let followed = followed.borrow().clone();
             if let Err(error) = self.follow_roll(&followed, &state.progress, &limit).await {
                 tracing::warn!("cannot adjust roll {roll}: {error}");
             }
@@ -146,6 +153,7 @@ impl Controller<'_> {
                 gate: gate.gate.is_some().then(|| session.shell(gate)),
             };
             let prepared = session.prepare_roll(spec, policy).await?;
+            followed.replace(prepared.spec().clone());
             self.status.borrow_mut().roll = Some(roll.clone());
             self.status.borrow_mut().attempt = Some(attempt);
             self.store_status().await?;
@@ -182,7 +190,7 @@ impl Controller<'_> {
         let is_left = |node: &careen_model::Node| {
             let is_out = node.record.get().is_some_and(|it| it.roll == spec.roll);
             record.outcome != Some(Ending::Finished)
-                && (is_out || spec.wants(node))
+                && (is_out || (spec.wants(node) && node.created <= record.newest_node))
                 && !node.is_done_in(roll, &record)
         };
         let mut left = BTreeSet::new();

@@ -3,7 +3,8 @@
 use std::{borrow::Cow, time::Duration};
 
 use careen_model::{
-    Limit, PodOptions, PodPolicy, RollOptions, Selection, Selector, parse_duration,
+    Limit, MaxSurge, PodOptions, PodPolicy, ReplaceOptions, RollOptions, Selection, Selector,
+    parse_duration,
 };
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::Deserialize;
@@ -28,7 +29,7 @@ impl JsonSchema for Span {
     }
 
     fn json_schema(_: &mut SchemaGenerator) -> Schema {
-        json_schema!({ "type": "string", "maxLength": 20, "pattern": r"^(0|([0-9]+(\.[0-9]+)?(ms|s|m|h))+)$" })
+        json_schema!({ "type": "string", "maxLength": 20, "pattern": r"^(0|([0-9]+(\.[0-9]+)?(ms|s|m|h|d))+)$" })
     }
 }
 
@@ -76,6 +77,35 @@ impl JsonSchema for Labels {
 
 fn limit_schema(_: &mut SchemaGenerator) -> Schema {
     json_schema!({ "x-kubernetes-int-or-string": true, "minimum": 1, "pattern": "^([1-9][0-9]{0,3}|([1-9][0-9]?|100)%)$" })
+}
+
+fn surge_schema(_: &mut SchemaGenerator) -> Schema {
+    json_schema!({ "x-kubernetes-int-or-string": true, "minimum": 0, "maximum": MaxSurge::MOST, "pattern": "^([1-9]?[0-9]|100)%?$" })
+}
+
+#[derive(Debug, Clone, Default, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub(crate) struct ReplaceFields {
+    /// How many extra machines there may be: a number, or a percentage of the nodes. With 0 the old node goes first. By default 1, but 0 for Cluster API.
+    #[schemars(schema_with = "surge_schema")]
+    max_surge: Option<MaxSurge>,
+    /// Replace the nodes that differ from what their group would start now.
+    outdated: bool,
+    /// Replace the nodes that are older than this.
+    older_than: Option<Span>,
+    /// A new node counts as a successor only if it has these labels.
+    successors: Labels,
+}
+
+impl ReplaceFields {
+    pub(crate) fn to_options(&self) -> ReplaceOptions {
+        ReplaceOptions {
+            max_surge: self.max_surge,
+            successors: self.successors.0.clone(),
+            outdated: self.outdated,
+            older_than: duration(self.older_than),
+        }
+    }
 }
 
 #[derive(Debug, Clone, Default, Deserialize, JsonSchema)]

@@ -3,7 +3,7 @@ use std::collections::BTreeMap;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::options::{Labels, PodFields, RollFields, Span};
+use super::options::{Labels, PodFields, ReplaceFields, RollFields, Span};
 
 /// The state that one node is to be in. Deleting this uncordons the node.
 #[derive(Debug, Clone, Deserialize, JsonSchema)]
@@ -35,6 +35,10 @@ pub(crate) enum State {
     { "rule": "has(self.nodeNames) != has(self.nodeSelector)", "message": "give either nodeNames or nodeSelector" },
     { "rule": "has(self.job) || has(self.reboot) || has(self.expect) || (has(self.replace) && self.replace)", "message": "give an action: job or reboot, or replace" },
     { "rule": "!has(self.replace) || !self.replace || !(has(self.job) || has(self.reboot) || has(self.expect))", "message": "replace is an action of its own" },
+    {
+        "rule": "(has(self.replace) && self.replace) || !(has(self.maxSurge) || has(self.olderThan) || (has(self.outdated) && self.outdated))",
+        "message": "maxSurge, outdated and olderThan need replace",
+    },
     { "rule": "!has(self.reboot) || !has(self.expect)", "message": "reboot says already what to expect" },
     {
         "rule": "has(self.nodeNames) == has(oldSelf.nodeNames) && (has(self.includeControlPlane) && self.includeControlPlane) == (has(oldSelf.includeControlPlane) && oldSelf.includeControlPlane)",
@@ -50,8 +54,10 @@ pub(crate) struct RollResourceSpec {
     pub(crate) node_selector: Labels,
     pub(crate) job: Option<JobAction>,
     pub(crate) reboot: Option<RebootAction>,
-    /// Delete each drained node's Cluster API Machine, and wait for its successor.
+    /// Replace each node through its Auto Scaling group or its Cluster API Machine.
     pub(crate) replace: bool,
+    #[serde(flatten)]
+    pub(crate) replacement: ReplaceFields,
     /// Also replace nodes that have local PersistentVolumes, whose data is then lost.
     pub(crate) delete_local_volumes: bool,
     /// What the job does to the machine, and so what to wait for after it.
@@ -98,13 +104,19 @@ pub(crate) enum Expectation {
     Replacement,
 }
 
-/// Reboots nodes whenever they report that they need it.
+/// Reboots nodes whenever they report that they need it, or replaces them once they are outdated.
 #[derive(Debug, Clone, Default, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 #[schemars(extend("required" = ["nodeSelector"]))]
+#[schemars(extend("x-kubernetes-validations" = [{
+    "rule": "!has(self.replace) || has(self.replace.olderThan) || (has(self.replace.outdated) && self.replace.outdated)",
+    "message": "replace needs outdated or olderThan",
+}]))]
 pub(crate) struct PolicySpec {
     /// {} is every node but the control plane's.
     pub(crate) node_selector: Labels,
+    /// Replace nodes through their groups, and reboot none.
+    pub(crate) replace: Option<ReplaceFields>,
     /// Start no node, whatever the window.
     pub(crate) suspend: bool,
     /// An IANA zone, for the windows and blackouts. By default UTC.

@@ -234,6 +234,31 @@ pub enum Cause {
         holder: String,
     },
 
+    // A node's successor.
+    SuccessorStarting {
+        node: String,
+        detail: Option<String>,
+    },
+    NoSuccessor {
+        node: String,
+        detail: String,
+    },
+    OutdatedSuccessor {
+        node: String,
+        successor: String,
+    },
+    SuccessorLeft {
+        node: String,
+        detail: String,
+    },
+    SurgeUsedUp {
+        nodes: Vec<String>,
+    },
+    UnknownMachine {
+        node: String,
+        token: String,
+    },
+
     // A drain plugin. With no node, it speaks of them all.
     PluginVeto {
         plugin: String,
@@ -407,6 +432,11 @@ impl Cause {
             | ControlPlane { node, .. }
             | Provisioning { node, .. }
             | Gate { node, .. }
+            | SuccessorStarting { node, .. }
+            | NoSuccessor { node, .. }
+            | OutdatedSuccessor { node, .. }
+            | SuccessorLeft { node, .. }
+            | UnknownMachine { node, .. }
             | NotReady { node }
             | NoHeartbeat { node }
             | NotRebooted { node }
@@ -422,6 +452,7 @@ impl Cause {
             | PostDrainPending { plugin, node, .. } => About::Call(plugin, node),
             PluginsBusy { holder } => About::Name(holder),
             NoSlot { .. }
+            | SurgeUsedUp { .. }
             | OtherDomain { .. }
             | Paused { .. }
             | OtherHolder { .. }
@@ -446,6 +477,7 @@ impl Cause {
                 | RateLimit
                 | Gate { detail: None, .. }
                 | NoHeartbeat { .. }
+                | SuccessorStarting { .. }
         )
     }
 
@@ -463,6 +495,7 @@ impl Cause {
                 | Maintenance { .. }
                 | BeingRemoved { .. }
                 | LocalVolume { .. }
+                | SurgeUsedUp { .. }
         )
     }
 }

@@ -219,6 +219,28 @@ impl fmt::Display for Cause {
                 "the kubelet of {node} has sent no heartbeat since the action"
             ),
             Self::NotRebooted { node } => write!(f, "{node} still has its old boot ID"),
+            Self::SuccessorStarting { node, detail } => {
+                write!(f, "the successor of {node} is not ready")?;
+                detail.iter().try_for_each(|detail| write!(f, ": {detail}"))
+            }
+            Self::NoSuccessor { node, detail } => {
+                write!(f, "{node} has got no successor: {detail}")
+            }
+            Self::OutdatedSuccessor { node, successor } => {
+                write!(f, "{successor}, the successor of {node}, is outdated too")
+            }
+            Self::SuccessorLeft { node, detail } => {
+                write!(f, "the extra machine for {node} is still there: {detail}")
+            }
+            Self::SurgeUsedUp { nodes } => write!(
+                f,
+                "all extra machines are kept for failed nodes: {}",
+                some_of(nodes)
+            ),
+            Self::UnknownMachine { node, token } => write!(
+                f,
+                "a machine may have been made for {node}, with the token {token}, and has not joined"
+            ),
             Self::NotReplaced { node } => {
                 write!(f, "{node} has not given way to a Ready successor")
             }

@@ -451,6 +451,21 @@ Self::NoRoom { forecast: Some(forecast), .. } => remedy_for_no_room(forecast.hin
                 Remedy::new(Clause::Mention("give ", OptionName::RebootImage, image))
                     .with_fallback("use a reboot image with sh and nsenter that the node can pull")
             }
+            Self::SuccessorStarting { .. } => Remedy::text(
+                "it must join in the same zone and pool, with no new taint and its daemons ready",
+            ),
+            Self::NoSuccessor { .. } | Self::SurgeUsedUp { .. } => {
+                Remedy::text("fix the cause and run the same command again")
+            }
+            Self::OutdatedSuccessor { .. } => {
+                Remedy::text("give the group a newer image, and empty its warm pool if it has one")
+            }
+            Self::SuccessorLeft { .. } => {
+                Remedy::text("fix the cause, and then run the same command again or `careen abort`")
+            }
+            Self::UnknownMachine { .. } => Remedy::text(
+                "remove it by hand; careen can do so if the command names the node in $CAREEN_NODE_FILE",
+            ),
             Self::NotReplaced { .. } => Remedy::text(
                 "the Node must go, and a like one must join, \
                  with no new taint and its daemons ready",

@@ -205,6 +205,7 @@ fn backoff(outcome: &Outcome, repeats: u32) -> Duration {
         // Both mean that a new version is on its way to the cache. The timer is for a stalled watch.
         Outcome::Done | Outcome::Stale => doubling(5_000, 30),
         Outcome::Pods(_) | Outcome::Answer(_) => doubling(1_000, 10),
+        Outcome::Group(_) | Outcome::Machine(_) => doubling(500, 10),
         Outcome::Unavailable { retry_after, .. } => {
             doubling(250, 5).max(retry_after.unwrap_or_default())
         }

@@ -2,7 +2,7 @@
 
 use careen_model::Uid;
 
-use crate::{Cached, Command, Step};
+use crate::{Cached, Command, GroupCall, Step};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Subject<'a> {
@@ -22,6 +22,11 @@ pub(crate) enum Topic {
     Remediation,
     Heartbeat,
     Plugins,
+    Group,
+    Provision,
+    Successor,
+    TakeBack,
+    Outdated,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -73,6 +78,26 @@ impl<'a> Subject<'a> {
         Self::Named(Topic::Heartbeat, node)
     }
 
+    pub(crate) fn group(name: &'a str) -> Self {
+        Self::Named(Topic::Group, name)
+    }
+
+    pub(crate) fn provision(node: &'a str) -> Self {
+        Self::Named(Topic::Provision, node)
+    }
+
+    pub(crate) fn successor(node: &'a str) -> Self {
+        Self::Named(Topic::Successor, node)
+    }
+
+    pub(crate) fn take_back(node: &'a str) -> Self {
+        Self::Named(Topic::TakeBack, node)
+    }
+
+    pub(crate) fn outdated(node: &'a str) -> Self {
+        Self::Named(Topic::Outdated, node)
+    }
+
     pub(crate) fn pod(uid: &'a Uid) -> Self {
         Self::OfPod(PodTopic::Write, uid)
     }
@@ -109,6 +134,14 @@ impl<'a> Subject<'a> {
             Step::ReadHeartbeat { node } => Self::heartbeat(node),
             Step::ListPods { node } => Self::pod_list(node),
             Step::Run { node, command } => Self::command(node, *command),
+            Step::AskGroup { node, call } => match **call {
+                GroupCall::Inspect(_) | GroupCall::Restore(_) => Self::group(node),
+                GroupCall::Provision(_) => Self::provision(node),
+                GroupCall::Find(_) => Self::successor(node),
+                GroupCall::TakeBack { .. } => Self::take_back(node),
+                GroupCall::EndMachine { .. } => Self::command(node, Command::Action),
+                GroupCall::IsOutdated(_) => Self::outdated(node),
+            },
             Step::IsCordoned { node } => Self::cordon(node),
             Step::CallPlugin(_) => Self::PLUGINS,
             Step::IsCurrent(Cached::Node(node)) => Self::node(&node.name),

@@ -5,12 +5,13 @@ use std::{
     sync::Arc,
 };
 
-use careen_model::{Action, Expect, Node, Phase, Slot, SlotTable};
+use careen_model::{Action, Expect, Node, Phase, Provisioner, Slot, SlotTable};
 
 use super::{
-    feasibility::{Feasibility, Feasible},
+    feasibility::{Feasibility, Feasible, Refusal},
     members::Tier,
-    objections, successor,
+    objections,
+    successors::profile_of,
     view::RollView,
 };
 use crate::{Cause, NodeResult, board::Board, draining::Drainer, outbox::Outbox, plugins::Plugins};
@@ -81,12 +82,23 @@ impl<'a> Admission<'a> {
         &self.slots
     }
 
+    pub(super) fn slots_mut(&mut self) -> &mut SlotTable {
+        &mut self.slots
+    }
+
     pub(super) fn nodes_out(&self) -> &BTreeSet<String> {
         &self.nodes_out
     }
 
     pub(super) fn all_reasons(&self) -> impl Iterator<Item = &Cause> {
         self.reasons.values().flatten()
+    }
+
+    pub(super) fn refuse_all(&mut self, board: &Board, cause: &Cause) {
+        let pending = self.pending(board);
+        self.reasons = pending
+            .map(|node| (node.name.clone(), vec![cause.clone()]))
+            .collect();
     }
 
     pub(super) fn take_reasons(&mut self, node: &str) -> Vec<Cause> {
@@ -140,10 +152,7 @@ impl<'a> Admission<'a> {
             && let Some(cause) = drainer.failing_app(inputs, out, spec.delete_local_volumes)
         {
             if active.is_empty() {
-                let pending = self.pending(out.board());
-                self.reasons = pending
-                    .map(|node| (node.name.clone(), vec![cause.clone()]))
-                    .collect();
+                self.refuse_all(out.board(), &cause);
             }
             return out.block_run(cause);
         }
@@ -196,11 +205,11 @@ impl<'a> Admission<'a> {
             newest_node: youngest.map(|node| node.created).unwrap_or_default(),
             is_control_plane: node.is_control_plane(),
             machine_owner: match spec.action {
-                Action::DeleteMachine => node.machine_owner.clone(),
+                Action::Replace(Provisioner::NodeGroup) => node.machine_owner.clone(),
                 _ => None,
             },
             machine: node.machine.clone(),
-            profile: is_replaced.then(|| successor::profile_of(inputs.cluster, node)),
+            profile: is_replaced.then(|| profile_of(inputs.cluster, node)),
         }
     }
 
@@ -211,6 +220,9 @@ impl<'a> Admission<'a> {
         feasibility: &mut Feasibility,
         is_busy: bool,
     ) -> Option<&'a Arc<Node>> {
+        if self.view.spec.surge_limit().is_some() {
+            return self.choose_by_successor(out, plugins, feasibility, is_busy);
+        }
         let members = self.view.members;
         // A node that someone else has cordoned is out already, so it goes first and at no cost.
         let names_out = self.nodes_out.iter();
@@ -260,6 +272,111 @@ impl<'a> Admission<'a> {
         }
 
         self.search_queue(out, &mut search)
+    }
+
+    /// With a surge, the nodes' order was settled when their successors were asked for.
+    fn choose_by_successor(
+        &mut self,
+        out: &mut Outbox,
+        plugins: &Plugins,
+        feasibility: &mut Feasibility,
+        is_busy: bool,
+    ) -> Option<&'a Arc<Node>> {
+        let view = self.view;
+        let mut ready = Vec::new();
+        for (name, stored) in view.slots.successors_of(view.name()) {
+            let is_unchanged = self.slots.successors.get(name) == Some(stored);
+            if is_unchanged && view.has_ready_successor(name) {
+                ready.extend(
+                    self.if_pending(out.board(), name)
+                        .map(|node| (stored.since, node)),
+                );
+            }
+        }
+        ready.sort_by_key(|(since, node)| (plugins.last_refusal_of(&node.name), *since));
+        let mut search = Search {
+            feasibility,
+            is_busy,
+            first_tier: None,
+            control_plane_blocker: None,
+        };
+        for (_, node) in ready {
+            if self.consider(out, node, &mut search) == Verdict::Starts {
+                return Some(node);
+            }
+            // Its successor must not keep the other nodes from getting theirs.
+            if self.is_refused_for_good(out.board(), &node.name) {
+                out.block_node(&node.name, self.take_reasons(&node.name));
+                out.end_node(&node.name, NodeResult::LeftOver, None);
+            }
+        }
+        None
+    }
+
+    /// The next pending node that has no successor, and nothing against it that one would not clear.
+    pub(super) fn next_to_get_a_successor(
+        &mut self,
+        out: &mut Outbox,
+        feasibility: &mut Feasibility,
+    ) -> Option<&'a Arc<Node>> {
+        let view = self.view;
+        let has_successors = view.slots.successors_of(view.name()).next().is_some()
+            || self.slots.successors_of(view.name()).next().is_some();
+        let mut last = Vec::new();
+        for name in view.members.queue().flatten() {
+            let Some(node) = self.if_pending(out.board(), name) else {
+                continue;
+            };
+            let is_requested = self
+                .slots
+                .successors
+                .get(name)
+                .is_some_and(|it| it.roll == *view.name());
+            if is_requested || view.successor_of(name).is_some() {
+                continue;
+            }
+            if node.is_control_plane() && has_successors {
+                // A control-plane node goes alone, and before the workers.
+                return None;
+            } else if self.goes_last(feasibility, node) {
+                last.push(node);
+            } else if self.may_get_a_successor(out, feasibility, node) {
+                return Some(node);
+            }
+        }
+        last.into_iter()
+            .find(|node| self.may_get_a_successor(out, feasibility, node))
+    }
+
+    fn may_get_a_successor(
+        &mut self,
+        out: &mut Outbox,
+        feasibility: &mut Feasibility,
+        node: &Node,
+    ) -> bool {
+        if self.view.spec.spares(node) {
+            out.end_node(&node.name, NodeResult::NotNeeded, None);
+            return false;
+        }
+        let found = objections::against_starting(&self.view, node, &self.slots);
+        out.wake_at(found.recheck_at);
+        let mut causes = found.causes;
+        if causes.is_empty() {
+            match self.feasibility_of(out, node, feasibility) {
+                Feasible::Yes => return true,
+                Feasible::No(refusal) => causes = self.note_refusal(node, refusal),
+                Feasible::NotKnownYet => {}
+            }
+        }
+        self.reasons.insert(node.name.clone(), causes);
+        false
+    }
+
+    fn note_refusal(&mut self, node: &Node, refusal: Refusal) -> Vec<Cause> {
+        if refusal.is_final {
+            self.infeasible.insert(node.name.clone());
+        }
+        refusal.causes
     }
 
     /// Goes through the members in the order of their ranks, but leaves some until the end.
@@ -330,14 +447,11 @@ impl<'a> Admission<'a> {
                 || search.first_tier.is_none_or(|tier| tier == rank.tier);
             let mut holds_back_later_nodes = true;
             if is_next && over_limit.is_none() {
-                match self.feasibility_of(out, node, search) {
+                match self.feasibility_of(out, node, search.feasibility) {
                     Feasible::Yes => return Verdict::Starts,
                     Feasible::No(refusal) => {
-                        causes = refusal.causes;
+                        causes = self.note_refusal(node, refusal);
                         holds_back_later_nodes = search.is_busy;
-                        if refusal.is_final {
-                            self.infeasible.insert(node.name.clone());
-                        }
                     }
                     Feasible::NotKnownYet => {}
                 }
@@ -351,14 +465,19 @@ impl<'a> Admission<'a> {
         Verdict::Waits
     }
 
-    fn feasibility_of(&self, out: &mut Outbox, node: &Node, search: &mut Search) -> Feasible {
+    fn feasibility_of(
+        &self,
+        out: &mut Outbox,
+        node: &Node,
+        feasibility: &mut Feasibility,
+    ) -> Feasible {
         // With a gate it is judged later, once the gate has agreed.
         if self.view.spec.has_gate || self.view.spec.spares(node) {
             return Feasible::Yes;
         }
         let mut others = self.nodes_out.clone();
         others.remove(&node.name);
-        search.feasibility.of(&self.view, out, node, others)
+        feasibility.of(&self.view, out, node, others)
     }
 
     fn own_limit(&self, node: &str) -> usize {
@@ -405,6 +524,11 @@ impl<'a> Admission<'a> {
 
     /// Whether no pending node could start, however long the roll waited.
     pub(super) fn is_hopeless(&self, board: &Board) -> bool {
+        self.pending(board)
+            .all(|node| self.is_refused_for_good(board, &node.name))
+    }
+
+    fn is_refused_for_good(&self, board: &Board, node: &str) -> bool {
         let stays_out = |name: &String| board.result(name) == Some(NodeResult::Failed);
         let is_final = |cause: &Cause| match cause {
             Cause::NoSlot { out, limit } => {
@@ -413,10 +537,7 @@ impl<'a> Admission<'a> {
             Cause::OtherDomain { out } => out.iter().any(stays_out),
             other => other.is_final(),
         };
-        self.pending(board).all(|node| {
-            let causes = self.reasons.get(&node.name);
-            self.infeasible.contains(&node.name)
-                || causes.is_some_and(|causes| causes.iter().any(is_final))
-        })
+        let causes = self.reasons.get(node);
+        self.infeasible.contains(node) || causes.is_some_and(|causes| causes.iter().any(is_final))
     }
 }

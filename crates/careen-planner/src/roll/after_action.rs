@@ -1,6 +1,8 @@
 //! A node's states from its action until it, or its successor, is back in service.
 
-use careen_model::{Action, Expect, Key, Phase, Slot};
+use std::sync::Arc;
+
+use careen_model::{Action, Expect, Key, Node, Phase, Provisioner, Slot};
 use jiff::Timestamp;
 
 use super::{
@@ -8,10 +10,11 @@ use super::{
     node_driver::{CommandState, NodeDriver, SlotUse},
     node_state::Taken,
     reboot::{self, RebootState},
-    successor,
+    successors::{self, Check, check_if_outdated, request_of_slot, request_to_end},
 };
 use crate::{
-    Cause, Command, NodeResult, Outcome, Stage, Step, inputs::deadline, requests::Subject,
+    Cause, Command, GroupCall, NodeResult, Outcome, Stage, Step, inputs::deadline,
+    requests::Subject,
 };
 
 impl NodeDriver<'_, '_> {
@@ -24,7 +27,9 @@ impl NodeDriver<'_, '_> {
             .requests()
             .get(Subject::command(name, Command::Action))
         else {
-            if self.view.spec.action.runs_command() {
+            if let Action::Replace(_) | Action::Retire = self.view.spec.action {
+                self.end_machine(node);
+            } else if self.view.spec.action.runs_command() {
                 self.out.send(
                     Step::Run {
                         node: name.clone(),
@@ -45,6 +50,14 @@ impl NodeDriver<'_, '_> {
             }
             Some(_) => self.write(node, self.view.in_phase(node, Phase::Acted)),
         }
+    }
+
+    fn end_machine(&mut self, node: &Arc<Node>) {
+        let call = GroupCall::EndMachine {
+            request: request_to_end(self.view, node),
+            node: Arc::clone(node),
+        };
+        self.ask_group(&node.name, call);
     }
 
     pub(super) fn reboot(&mut self, taken: Taken) {
@@ -79,7 +92,9 @@ impl NodeDriver<'_, '_> {
         let (since, give_up_at) = self.enter_with_health_timeout(&node.name, Stage::Recovering);
         // A MachineHealthCheck may be just what is to replace the node.
         let action = &view.spec.action;
-        if action.expect() == Some(Expect::Replacement) && *action != Action::DeleteMachine {
+        if action.expect() == Some(Expect::Replacement)
+            && *action != Action::Replace(Provisioner::NodeGroup)
+        {
             let state = self.allow_remediation(&node.name, node.machine.as_ref());
             if state == CommandState::Pending && !view.inputs.is_past(give_up_at) {
                 return;
@@ -92,6 +107,15 @@ impl NodeDriver<'_, '_> {
             _ if view.record.abort => self.finish(taken),
             Health::Unhealthy(causes) => {
                 self.out.block_node(&node.name, causes);
+                self.fail_if_past(taken, give_up_at);
+            }
+            // Only a Node that has outlived its machine comes this far.
+            Health::Healthy if *action == Action::Retire => {
+                let cause = Cause::ActionFailed {
+                    node: node.name.clone(),
+                    detail: "its Node is still there, and may have a finalizer".into(),
+                };
+                self.out.block_node(&node.name, [cause]);
                 self.fail_if_past(taken, give_up_at);
             }
             // The gate runs with the node uncordoned, because what it checks, such as a storage
@@ -119,7 +143,10 @@ impl NodeDriver<'_, '_> {
 
     /// One write puts the node back as it was, and records that it is done.
     fn finish(&mut self, Taken { node, .. }: Taken) {
-        self.write(node, self.view.done(&node.released(), None));
+        let mut done = self.view.done(&node.released(), None);
+        // After an abort the Node of a machine that has been ended may still be there.
+        done.cordoned |= self.view.successor_of(&node.name).is_some();
+        self.write(node, done);
     }
 
     /// For a node whose Node object is gone. That frees its slot, unless a successor is expected.
@@ -153,19 +180,23 @@ impl NodeDriver<'_, '_> {
         }
 
         let give_up_at = self.enter_with_health_timeout(name, Stage::Recovering).1;
-        match successor::find(view, self.out, name, slot, self.recoveries) {
+        if let Some(cause) = self.provision_afterwards(name, slot) {
+            self.out.fail_node(name, cause);
+            return SlotUse::Parked;
+        }
+        match successors::find(view, self.out, name, slot, self.recoveries) {
             Some(successor) if view.is_done(successor) => {
                 self.out.end_node(name, NodeResult::Done, None);
                 return SlotUse::Released;
             }
-            Some(successor) => {
-                if self.run_gate(name, &successor.name, Command::GateAfter)
-                    == CommandState::Succeeded
-                {
-                    self.out
-                        .write_node(successor, view.done(successor, Some(name)));
+            Some(successor) => match check_if_outdated(view, self.out, name, successor) {
+                Check::Passed => self.accept_successor(name, successor),
+                Check::Pending(_) => {}
+                Check::Failed(cause) => {
+                    self.out.fail_node(name, cause);
+                    return SlotUse::Parked;
                 }
-            }
+            },
             None => self.out.block_node(
                 name,
                 [Cause::NotReplaced {
@@ -178,6 +209,39 @@ impl NodeDriver<'_, '_> {
             return SlotUse::Parked;
         }
         SlotUse::Active
+    }
+
+    /// With `--max-surge 0`, the user's command asks for the successor once the old node is gone.
+    /// Returns why that has failed, if it has.
+    fn provision_afterwards(&mut self, name: &str, slot: &Slot) -> Option<Cause> {
+        let is_due = self.view.spec.action == Action::Replace(Provisioner::Commands)
+            && self.view.successor_of(name).is_none();
+        if !is_due {
+            return None;
+        }
+        let subject = Subject::provision(name);
+        let Some(request) = self.out.requests().get(subject) else {
+            self.ask_group(name, GroupCall::Provision(request_of_slot(slot)));
+            return None;
+        };
+        let detail = match request.outcome()? {
+            Outcome::Machine(report) => report.failure.clone()?,
+            other => other.to_string(),
+        };
+        Some(Cause::NoSuccessor {
+            node: name.to_owned(),
+            detail,
+        })
+    }
+
+    fn accept_successor(&mut self, name: &str, successor: &Arc<Node>) {
+        let provision = Subject::provision(name);
+        if !self.out.requests().is_in_flight(provision)
+            && self.run_gate(name, &successor.name, Command::GateAfter) == CommandState::Succeeded
+        {
+            let done = self.view.done(successor, Some(name));
+            self.out.write_node(successor, done);
+        }
     }
 
     /// Removes the skip-remediation annotation from the node's Machine. A refusal counts as

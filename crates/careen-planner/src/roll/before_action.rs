@@ -11,16 +11,15 @@ use super::{
     node_driver::{CommandState, NodeDriver, SlotUse},
     node_state::Taken,
     objections, slots,
+    successors::request_of_slot,
 };
 use crate::{
-    Cause, Command, NodeResult, Stage, Step,
+    Cause, Command, GroupCall, NodeResult, Outcome, Stage, Step,
     draining::DrainState,
     inputs::deadline,
     plugins::{Candidate, Consent},
     requests::Subject,
 };
-
-const COMMANDS_BEFORE_CORDON: [Command; 2] = [Command::Provision, Command::GateBefore];
 
 impl NodeDriver<'_, '_> {
     pub(super) fn provision_and_cordon(&mut self, node: &Arc<Node>) -> SlotUse {
@@ -31,13 +30,8 @@ impl NodeDriver<'_, '_> {
             return self.end_before_cordon(name, NodeResult::NotNeeded);
         }
         // The run ends, and its report must say what this node was waiting for.
-        let was_sent = |command| {
-            self.out
-                .requests()
-                .get(Subject::command(name, command))
-                .is_some()
-        };
-        if view.is_retreating && COMMANDS_BEFORE_CORDON.into_iter().any(was_sent) {
+        let was_sent = |subject| self.out.requests().get(subject).is_some();
+        if view.is_retreating && self.subjects_before_cordon(name).any(was_sent) {
             return self.end_before_cordon(name, NodeResult::LeftOver);
         }
         // A gate or a crash can put much time between the admission and the cordon.
@@ -86,6 +80,17 @@ impl NodeDriver<'_, '_> {
         SlotUse::Active
     }
 
+    fn subjects_before_cordon<'n>(
+        &self,
+        name: &'n str,
+    ) -> impl Iterator<Item = Subject<'n>> + use<'n> {
+        let provisions = self.view.spec.action.provisions_first();
+        let provision = provisions.then_some(Subject::provision(name));
+        provision
+            .into_iter()
+            .chain([Subject::command(name, Command::GateBefore)])
+    }
+
     /// The other nodes that a roll has cordoned, or is cordoning.
     fn other_cordoned_nodes(&self, name: &str) -> BTreeSet<String> {
         let is_taken = |other: &str| match self.view.inputs.cluster.node(other) {
@@ -106,6 +111,7 @@ impl NodeDriver<'_, '_> {
         let view = self.view;
         !view.is_winding_down
             && !view.record.paused
+            && !view.awaits_successor(node)
             && Admission::new(*view, view.slots.clone())
                 .limit_blocker(node)
                 .is_none()
@@ -115,16 +121,23 @@ impl NodeDriver<'_, '_> {
     }
 
     fn provision(&mut self, name: &str) -> CommandState {
-        if !self.view.spec.action.provisions_first() {
+        let view = self.view;
+        if !view.spec.action.provisions_first() {
             return CommandState::Succeeded;
         }
-        // The command reports its own progress, so only a failure is a blocker.
-        self.run_until_success(name, name, Command::Provision, |failure| {
-            Some(Cause::Provisioning {
+        // The group reports its own progress, so only a failure is a blocker.
+        let failure = match self.out.requests().outcome(Subject::provision(name)) {
+            Some(Outcome::Machine(_)) => return CommandState::Succeeded,
+            other => other.map(|failure| Cause::Provisioning {
                 node: name.to_owned(),
-                detail: failure?,
-            })
-        })
+                detail: failure.to_string(),
+            }),
+        };
+        self.out.block_node(name, failure);
+        if let Some(slot) = view.own_slot(view.slots, name) {
+            self.ask_group(name, GroupCall::Provision(request_of_slot(slot)));
+        }
+        CommandState::Pending
     }
 
     fn end_before_cordon(&mut self, name: &str, result: NodeResult) -> SlotUse {
@@ -135,10 +148,8 @@ impl NodeDriver<'_, '_> {
     /// The node is pending again.
     fn put_back(&mut self, name: &str) -> SlotUse {
         self.out.board_mut().put_back(name);
-        for command in COMMANDS_BEFORE_CORDON {
-            self.out
-                .requests_mut()
-                .forget(Subject::command(name, command));
+        for subject in self.subjects_before_cordon(name) {
+            self.out.requests_mut().forget(subject);
         }
         SlotUse::Released
     }
@@ -269,7 +280,14 @@ impl NodeDriver<'_, '_> {
 
     fn begin_action(&mut self, node: &Arc<Node>) {
         let view = self.view;
-        match objections::control_plane_trouble(view.inputs.cluster, node, view.slots) {
+        let unready_successor = view
+            .awaits_successor(node)
+            .then(|| Cause::SuccessorStarting {
+                node: node.name.clone(),
+                detail: Some("it was, and is no longer".into()),
+            });
+        let trouble = objections::control_plane_trouble(view.inputs.cluster, node, view.slots);
+        match unready_successor.or(trouble) {
             Some(cause) => self.out.block_node(&node.name, [cause]),
             // This conditional write is the fence: the action starts only once the cache shows it.
             // So a process that was frozen cannot act on a node that is back in service.

@@ -17,8 +17,11 @@ use crate::{
 const BATCH: usize = 20;
 
 pub(super) fn outcome(view: &RollView, board: &Board) -> Ending {
-    let unfinished =
-        board.count(NodeResult::LeftOver) + board.failures() + board.pending_post_drains.len();
+    let has_leftovers = view.slots.rolls().any(|roll| roll == view.name());
+    let unfinished = board.count(NodeResult::LeftOver)
+        + board.failures()
+        + board.pending_post_drains.len()
+        + usize::from(has_leftovers);
     if view.record.abort {
         Ending::Aborted
     } else if unfinished == 0 {

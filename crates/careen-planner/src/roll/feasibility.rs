@@ -153,7 +153,8 @@ impl Feasibility {
             .iter()
             .filter_map(|name| Some(&**inputs.cluster.node(name)?))
             .collect();
-        let lasts = |it: &Obstacle| !(may_autoscale && it.is_cleared_by_new_node);
+        let may_get_a_node = may_autoscale || view.awaits_successor(node);
+        let lasts = |it: &Obstacle| !(may_get_a_node && it.is_cleared_by_new_node);
 
         let lookahead = Lookahead::new(inputs, node, &others);
         let mut found = lookahead.possible_obstacles();

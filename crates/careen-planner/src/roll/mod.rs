@@ -6,7 +6,7 @@
 //!
 //! `reconcile` holds the roll's Lease, `pass` goes over its nodes, and `admission` gives pending
 //! nodes their slots. From then on, `node_state` derives a node's state and `node_driver` advances
-//! it.
+//! it. With `--max-surge`, `successors` brings up each node's successor first.
 
 mod admission;
 mod after_action;
@@ -26,7 +26,7 @@ mod reboot;
 mod reconcile;
 mod slots;
 mod steering;
-mod successor;
+mod successors;
 mod view;
 
 pub(crate) use self::reconcile::Roll;

@@ -12,8 +12,8 @@ use super::{
     view::RollView,
 };
 use crate::{
-    Cause, Command, NodeResult, Outcome, Step, draining::Drainer, outbox::Outbox, plugins::Plugins,
-    requests::Subject,
+    Cause, Command, GroupCall, NodeResult, Outcome, Step, draining::Drainer, outbox::Outbox,
+    plugins::Plugins, requests::Subject,
 };
 
 /// What a node does with its slot.
@@ -137,29 +137,17 @@ impl<'a> NodeDriver<'a, '_> {
             self.out.block_node(shown_on, causes);
             return CommandState::Pending;
         }
-        self.run_until_success(shown_on, node, command, |detail| {
-            let is_news = detail.is_some() || !spec.gate_reports_progress;
-            is_news.then(|| Cause::Gate {
-                node: node.to_owned(),
-                detail,
-            })
-        })
-    }
-
-    /// `blocker` gets the reason for the command's last failure, if it has had one.
-    pub(super) fn run_until_success(
-        &mut self,
-        shown_on: &str,
-        node: &str,
-        command: Command,
-        blocker: impl FnOnce(Option<String>) -> Option<Cause>,
-    ) -> CommandState {
-        let failure = match self.out.requests().outcome(Subject::command(node, command)) {
+        let detail = match self.out.requests().outcome(Subject::command(node, command)) {
             Some(Outcome::Done) => return CommandState::Succeeded,
             Some(Outcome::Failed(detail)) => Some(detail.clone()),
             _ => None,
         };
-        self.out.block_node(shown_on, blocker(failure));
+        let is_news = detail.is_some() || !spec.gate_reports_progress;
+        let cause = Cause::Gate {
+            node: node.to_owned(),
+            detail,
+        };
+        self.out.block_node(shown_on, is_news.then_some(cause));
         self.out.send(
             Step::Run {
                 node: node.to_owned(),
@@ -168,6 +156,14 @@ impl<'a> NodeDriver<'a, '_> {
             None,
         );
         CommandState::Pending
+    }
+
+    pub(super) fn ask_group(&mut self, node: &str, call: GroupCall) {
+        let step = Step::AskGroup {
+            node: node.to_owned(),
+            call: Box::new(call),
+        };
+        self.out.send(step, None);
     }
 
     pub(super) fn write(&mut self, node: &Arc<Node>, after: Node) {

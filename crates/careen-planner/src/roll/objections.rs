@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use careen_model::{
-    ClusterState, Component, Node, Phase, Pod, RollSpec, SlotTable, Stored, between,
-    format_duration,
+    ClusterState, Component, Node, Phase, Pod, RollSpec, SlotTable, Stored, SuccessorPhase,
+    between, format_duration,
 };
 use jiff::Timestamp;
 
@@ -26,7 +26,7 @@ pub(super) struct Objections {
 pub(super) fn against_starting(view: &RollView, node: &Node, slots: &SlotTable) -> Objections {
     let RollView { inputs, spec, .. } = *view;
     let cluster = inputs.cluster;
-    if let Some(cause) = unavailability(node) {
+    if let Some(cause) = unavailability(node).or_else(|| successor_trouble(view, node, slots)) {
         return Objections {
             causes: vec![cause],
             recheck_at: None,
@@ -73,6 +73,18 @@ fn unavailability(node: &Node) -> Option<Cause> {
         _ if !node.ready => Some(Cause::NotReady { node: name }),
         _ => None,
     }
+}
+
+/// For a node that has a successor on record, if it cannot count on that.
+fn successor_trouble(view: &RollView, node: &Node, slots: &SlotTable) -> Option<Cause> {
+    let successor = slots.successors.get(&node.name)?;
+    let node = node.name.clone();
+    if successor.roll != *view.name() {
+        let roll = successor.roll.clone();
+        return Some(Cause::Owned { node, roll });
+    }
+    let is_ready = successor.phase == SuccessorPhase::Ready && view.has_ready_successor(&node);
+    (!is_ready).then_some(Cause::SuccessorStarting { node, detail: None })
 }
 
 fn unreadable(node: &Node, detail: &str) -> Cause {

@@ -1,6 +1,6 @@
 //! One pass over the nodes of a roll: those under way go on, the next ones start, or the run ends.
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, time::Duration};
 
 use careen_model::{Ending, PendingPostDrain, Phase, RollSpec, SlotTable, after};
 use jiff::Timestamp;
@@ -12,6 +12,7 @@ use super::{
     health::Recoveries,
     node_driver::{NodeDriver, SlotUse},
     slots, steering,
+    successors::{Activity, SuccessorDriver, SuccessorMemory, request_successors},
     view::RollView,
 };
 use crate::{
@@ -49,6 +50,7 @@ pub(super) struct Pass<'a, 'out> {
     pub(super) drainer: &'a mut Drainer,
     pub(super) plugins: &'a mut Plugins,
     pub(super) feasibility: &'a mut Feasibility,
+    pub(super) successors: &'a mut SuccessorMemory,
     pub(super) timers: &'a mut Timers,
 }
 
@@ -60,15 +62,27 @@ impl<'a> Pass<'a, '_> {
 
         // First the nodes that have a slot go on, and give up the slots that they no longer need.
         self.wind_down_after_failures();
-        let (next_slots, mut active) = self.advance_nodes(taken, recoveries);
+        let (mut next_slots, mut active) = self.advance_nodes(taken, recoveries);
+        let mut successors = self.advance_successors(&mut next_slots, recoveries);
         let pods = self.drainer.clean_up(inputs, self.out);
         self.wind_down_after_failures();
 
         // Then the free slots go to the next nodes, in the same write.
         let is_resting = self.rest_between_nodes();
         let mut admission = self.admit(next_slots, &active, is_resting);
+        if !self.view.is_winding_down && !self.view.record.paused {
+            let requests = request_successors(
+                &self.view,
+                self.out,
+                &mut admission,
+                self.feasibility,
+                self.successors,
+            );
+            successors = successors.max(requests);
+        }
         let slots_written = slots::write(inputs, self.out, self.view.slots, admission.slots());
-        let is_idle = slots_written.is_done() && active.is_empty();
+        let is_idle =
+            slots_written.is_done() && active.is_empty() && successors != Activity::UnderWay;
         if is_idle {
             self.out
                 .block_run_on(admission.all_reasons().take(MOST_REASONS).cloned());
@@ -101,6 +115,12 @@ impl<'a> Pass<'a, '_> {
             return None;
         }
         self.leave_pending_nodes_over(&mut admission);
+        if successors == Activity::Waiting {
+            // The next pass finds that no node needs them any more.
+            self.out
+                .wake_at(after(inputs.now, Duration::from_millis(1)));
+            return None;
+        }
         let is_put_back = pods.is_done() && hooks.is_done() && taints.is_done();
         if is_put_back && slots::delete_if_empty(inputs, self.out).is_done() {
             return Some(ending::outcome(&self.view, self.out.board()));
@@ -118,7 +138,9 @@ impl<'a> Pass<'a, '_> {
         taken: &'n [String],
         recoveries: &mut Recoveries,
     ) -> (SlotTable, Vec<&'n String>) {
-        let draining: Vec<_> = taken.iter().filter(|name| self.may_drain(name)).collect();
+        let mut draining: Vec<_> = taken.iter().filter(|name| self.may_drain(name)).collect();
+        let cancelled = self.successors.next_to_drain(&self.view);
+        draining.extend(cancelled.map(|(_, node)| &node.name));
         self.drainer
             .set_draining_nodes(self.view.inputs, self.out, &draining);
 
@@ -144,6 +166,22 @@ impl<'a> Pass<'a, '_> {
             }
         }
         (next_slots, active)
+    }
+
+    fn advance_successors(
+        &mut self,
+        next: &mut SlotTable,
+        recoveries: &mut Recoveries,
+    ) -> Activity {
+        let driver = SuccessorDriver {
+            view: &self.view,
+            out: self.out,
+            drainer: self.drainer,
+            recoveries,
+            memory: self.successors,
+            next,
+        };
+        driver.advance_all()
     }
 
     fn may_drain(&self, name: &str) -> bool {
@@ -176,7 +214,7 @@ impl<'a> Pass<'a, '_> {
         // Plugins hear of a node that is back before the next one is chosen, because their answers
         // bear on the choice.
         let has_plugins = !self.view.inputs.policy.plugins.is_empty();
-        let awaits_post_drain = has_plugins && next_slots != *self.view.slots;
+        let awaits_post_drain = has_plugins && next_slots.out != self.view.slots.out;
         let mut admission = Admission::new(self.view, next_slots);
         if !self.view.is_winding_down && !is_resting && !awaits_post_drain {
             admission.admit(
@@ -263,6 +301,7 @@ impl<'a> Pass<'a, '_> {
             } else {
                 NodeResult::LeftOver
             };
+            self.out.board_mut().put_back(&node.name);
             self.out.board_mut().record(&node.name, result, blockers);
         }
     }

@@ -13,6 +13,7 @@ use super::{
     members::Members,
     pass::{Pass, Timers},
     slots,
+    successors::SuccessorMemory,
     view::RollView,
 };
 use crate::{
@@ -31,6 +32,7 @@ pub(crate) struct Roll {
     members: Option<Members>,
     recoveries: Recoveries,
     feasibility: Feasibility,
+    successors: SuccessorMemory,
     timers: Timers,
 }
 
@@ -43,6 +45,7 @@ impl Roll {
             members: None,
             recoveries: Recoveries::default(),
             feasibility: Feasibility::default(),
+            successors: SuccessorMemory::default(),
             timers: Timers::default(),
         }
     }
@@ -141,6 +144,7 @@ impl Roll {
             drainer,
             plugins,
             feasibility: &mut self.feasibility,
+            successors: &mut self.successors,
             timers: &mut self.timers,
         };
         if let Some(ending) = pass.run(&taken, &mut self.recoveries) {

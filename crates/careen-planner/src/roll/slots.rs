@@ -76,7 +76,7 @@ pub(super) fn delete_if_empty(inputs: &Inputs, out: &mut Outbox) -> CleanUp {
     if !lease
         .slot_table
         .get()
-        .is_some_and(|table| table.out.is_empty())
+        .is_some_and(|table| *table == SlotTable::empty())
     {
         return CleanUp::Done;
     }

@@ -73,14 +73,27 @@ async fn dispatch(this: &Invocation<'_>, command: Command) -> Result<Exit> {
                 .await?;
             ui.result(&status, || summary::status(&status, session.client.now()));
         }
-        Command::Abort { roll, plugins } => {
+        Command::Abort {
+            roll,
+            exec,
+            plugins,
+        } => {
             let session = this.session_with(&plugins, IfBroken::GoOn).await?;
-            let abort = session.abort(roll.name.as_deref()).await?;
+            let commands = careen_executor::Commands {
+                action: exec,
+                environment: this.connection.environment_for_commands(),
+                ..Default::default()
+            };
+            let abort = session.abort_with(roll.name.as_deref(), commands).await?;
             ui.result(&abort, || summary::abort(&abort, session.client.now()));
             let was_interrupted = abort.report.outcome == careen_model::Ending::Interrupted;
             let has_pending_post_drains = !abort.report.pending_post_drains.is_empty();
             let only_found_held_pods = abort.roll.is_none() && !abort.still_held.is_empty();
-            if was_interrupted || has_pending_post_drains || only_found_held_pods {
+            if was_interrupted
+                || has_pending_post_drains
+                || only_found_held_pods
+                || !abort.not_restored.is_empty()
+            {
                 return Ok(Exit::Blocked);
             }
         }

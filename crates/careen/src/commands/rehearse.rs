@@ -107,11 +107,20 @@ impl Invocation<'_> {
     pub(super) async fn rehearse(&self, flags: &RehearseFlags) -> Result<Exit> {
         let speed = f64::from(flags.speed);
         let assumed = flags.roll.assumptions();
-        let (spec, policy) =
-            rehearsal::as_rehearsed(flags.roll.spec("kube-system"), flags.roll.policy(), speed);
+        let mut spec = flags.roll.spec("kube-system");
+        if spec.replace.spares_current_nodes() {
+            anyhow::bail!(crate::exit::UsageError(
+                "a rehearsal's nodes are all new, so it takes neither --outdated nor --older-than"
+            ));
+        }
         let page = flags.report.prepare()?;
         let source = self.read_source(flags).await?;
         spec.check_selection(&source.cluster)?;
+        spec.fit_to(&source.cluster, &Default::default(), Timestamp::now());
+        if spec.surge_limit().is_some() {
+            self.ui.notice("a rehearsal adds no successors, so it has less room than the roll; `careen plan` counts theirs");
+        }
+        let (spec, policy) = rehearsal::as_rehearsed(spec, flags.roll.policy(), speed);
 
         let ui = self.ui.clone();
         let binaries = rehearsal::nearest_binaries(source.kubernetes.as_deref(), move |at| {

@@ -71,8 +71,9 @@ impl Invocation<'_> {
         let mut session = self.session_with(&flags.plugins, IfBroken::Refuse).await?;
         let recorder = page.is_some().then(|| Recorder::attach(&mut session, 1.0));
         let mut prepared = self
-            .interruptibly(session.prepare_roll(spec.clone(), flags.policy()))
+            .interruptibly(session.prepare_roll(spec, flags.policy()))
             .await?;
+        let spec = prepared.spec().clone();
         if !flags.yes {
             self.ask_about_emptydirs(&mut prepared, &spec, session.client.now())
                 .await?;
@@ -204,13 +205,15 @@ impl Invocation<'_> {
     }
 
     pub(super) async fn plan(&self, flags: &RollFlags, files: &[PathBuf]) -> Result<Exit> {
-        let spec = flags.spec(&self.connection.state_namespace);
+        let mut spec = flags.spec(&self.connection.state_namespace);
         let mut policy = flags.policy();
         spec.check_action(&policy)?;
         let mut assumptions = flags.assumptions();
         let (source, now, cluster, unchecked) = if files.is_empty() {
             let session = self.session_with(&flags.plugins, IfBroken::Refuse).await?;
-            let cluster = self.interruptibly(session.look(&spec, &mut policy)).await?;
+            let cluster = self
+                .interruptibly(session.look(&mut spec, &mut policy))
+                .await?;
             assumptions.answers = self.ask_plugins(&session, &spec, &cluster).await?;
             assumptions.requests_a_second = session.client.rate_limit().qps();
             (
@@ -225,6 +228,11 @@ impl Invocation<'_> {
                     "plugins speak of a running cluster, so a plan from files does not ask them",
                 );
             }
+            if spec.replace.outdated {
+                bail!(UsageError(
+                    "--outdated asks the nodes' groups, which a plan from files cannot"
+                ));
+            }
             let paths = files.to_vec();
             let namespace = spec.roll.namespace.clone();
             let snapshot = self
@@ -234,6 +242,11 @@ impl Invocation<'_> {
                 .await??;
             spec.check_selection(&snapshot.cluster)?;
             spec.check_records(&snapshot.cluster)?;
+            spec.fit_to(
+                &snapshot.cluster,
+                &Default::default(),
+                snapshot.cluster.last_change(),
+            );
             assumptions.requests_a_second = self
                 .connection
                 .options()

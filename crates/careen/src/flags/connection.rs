@@ -152,6 +152,15 @@ impl Connection {
         (self.management_kubeconfig.is_some() || options.context.is_some()).then_some(options)
     }
 
+    /// So that a kubectl in a command finds the context that CAREEN_CONTEXT names.
+    pub(crate) fn environment_for_commands(&self) -> Vec<(String, std::ffi::OsString)> {
+        let paths = self.kubeconfig().into_iter();
+        let absolute = paths.filter_map(|path| std::path::absolute(path).ok());
+        absolute
+            .map(|path| ("KUBECONFIG".to_owned(), path.into()))
+            .collect()
+    }
+
     pub(crate) fn options(&self) -> ConnectOptions {
         let mut options = ConnectOptions::default();
         options.kubeconfig = self.kubeconfig();

@@ -107,6 +107,9 @@ pub(crate) enum Command {
     Abort {
         #[command(flatten)]
         roll: RollName,
+        /// For a roll with --provision whose process is gone: its --exec, to end the extra machines
+        #[arg(long, value_name = "CMD", value_parser = clap::builder::NonEmptyStringValueParser::new())]
+        exec: Option<String>,
         #[command(flatten)]
         plugins: PluginFlags,
     },

@@ -3,8 +3,8 @@ use std::{path::PathBuf, time::Duration};
 use careen_executor::Commands;
 use careen_forecast::Assumptions;
 use careen_model::{
-    Action, ActionOptions, Expect, Limit, PodPolicy, Reboot, RollOptions, RollRef, RollSpec,
-    Selection, Selector, none_if_zero, parse_duration,
+    Action, ActionOptions, Expect, Limit, MaxSurge, PodPolicy, Provisioner, Reboot, ReplaceOptions,
+    RollOptions, RollRef, RollSpec, Selection, Selector, none_if_zero, parse_duration,
 };
 use clap::{ArgGroup, Args, ValueEnum, builder::NonEmptyStringValueParser};
 
@@ -13,6 +13,7 @@ use crate::output::Output;
 
 #[derive(Args)]
 #[command(group = ArgGroup::new("nodes-to-roll").required(true).args(["names", "selector", "all"]))]
+#[command(group = ArgGroup::new("replacing").args(["replace", "provision"]))]
 pub(crate) struct RollFlags {
     /// Nodes by name
     #[arg(value_name = "NODE", value_parser = super::node_name)]
@@ -29,14 +30,17 @@ pub(crate) struct RollFlags {
     /// Reboot each drained node from a privileged pod on it, after --exec if that is given
     #[arg(long, conflicts_with = "expect")]
     reboot: bool,
-    /// Delete each drained node's Cluster API Machine, and wait for its successor
+    /// Replace each node through its Auto Scaling group or its Cluster API Machine
     #[arg(long, conflicts_with_all = ["exec", "reboot", "expect"])]
     replace: bool,
+    /// Replace each node with commands: this one asks for a new node, and --exec ends the old machine
+    #[arg(long, value_name = "CMD", requires = "exec", conflicts_with_all = ["reboot", "expect"], value_parser = NonEmptyStringValueParser::new())]
+    provision: Option<String>,
     /// What the action does to the machine, and so what to wait for after it
     #[arg(long, value_enum, value_name = "WHAT")]
     expect: Option<Expectation>,
     /// Move no pods: cordon, act and uncordon. The pods go down with their node, whatever their PDBs say
-    #[arg(long, conflicts_with = "replace")]
+    #[arg(long, conflicts_with_all = ["replace", "provision"])]
     in_place: bool,
     /// How many nodes may be out at once; a percentage is of one failure domain [default: 1]
     #[arg(long, value_name = "N|P%", allow_hyphen_values = true)]
@@ -47,6 +51,25 @@ pub(crate) struct RollFlags {
     /// The roll's name [default: made from the selection and the action]
     #[arg(long, value_parser = careen_executor::check_name)]
     name: Option<String>,
+
+    /// How many extra machines there may be; with 0 the old node goes first [default: 1, but 0 for Cluster API]
+    #[arg(
+        long,
+        value_name = "N|P%",
+        requires = "replacing",
+        allow_hyphen_values = true,
+        help_heading = "Replacement"
+    )]
+    max_surge: Option<MaxSurge>,
+    /// Only the nodes that differ from what their group would start now
+    #[arg(long, requires = "replacing", help_heading = "Replacement")]
+    outdated: bool,
+    /// Only the nodes that are older than this, such as 30d; with --outdated, those too
+    #[arg(long, value_name = "DURATION", requires = "replacing", value_parser = parse_duration, help_heading = "Replacement")]
+    older_than: Option<Duration>,
+    /// A new node counts as a successor only if it has these labels
+    #[arg(long, value_name = "SELECTOR", value_parser = super::node_selector, help_heading = "Replacement")]
+    successors: Option<Selector>,
 
     /// Only the nodes that need it, as the operator's agent reports
     #[arg(long, requires = "reboot", help_heading = "Reboot")]
@@ -105,10 +128,10 @@ pub(crate) struct RollFlags {
     /// For a node to drain, and for a roll in which no node can start
     #[arg(long, value_name = "DURATION", default_value_t = DurationFlag(RollOptions::default().node_timeout), help_heading = TIME_LIMITS)]
     node_timeout: DurationFlag,
-    /// For each run of the action or the gate
+    /// For each run of --exec, --provision or the gate
     #[arg(long, value_name = "DURATION", default_value = "0", value_parser = parse_duration, help_heading = TIME_LIMITS)]
     exec_timeout: Duration,
-    /// For a node to be healthy after its action
+    /// For a node to be healthy after its action, and for a successor to be ready
     #[arg(long, value_name = "DURATION", default_value_t = DurationFlag(RollOptions::default().health_timeout), help_heading = TIME_LIMITS)]
     health_timeout: DurationFlag,
     /// For the whole run, which then stops as after Ctrl-C
@@ -121,6 +144,9 @@ pub(crate) struct RollFlags {
     /// How long the action takes, until the node is healthy
     #[arg(long, value_name = "DURATION", default_value = "0", value_parser = parse_duration, help_heading = "Forecast")]
     action_time: Duration,
+    /// How long a successor takes from the request until it is Ready
+    #[arg(long, value_name = "DURATION", default_value = "0", value_parser = parse_duration, help_heading = "Forecast")]
+    boot_time: Duration,
     /// How long a pod takes to stop
     #[arg(long, value_name = "DURATION", default_value = "1s", value_parser = parse_duration, help_heading = "Forecast")]
     stop_time: Duration,
@@ -180,11 +206,15 @@ impl RollFlags {
             Expectation::Reboot => Expect::Reboot,
             Expectation::Replacement => Expect::Replacement,
         });
+        let replace = match self.provision {
+            Some(_) => Some(Provisioner::Commands),
+            None => self.replace.then_some(Provisioner::NodeGroup),
+        };
         Action::from_options(ActionOptions {
             has_command: self.exec.is_some(),
             reboot,
             if_required: self.if_required,
-            replace: self.replace,
+            replace,
             expect,
         })
     }
@@ -204,6 +234,12 @@ impl RollFlags {
             max_failures: self.max_failures,
             min_ready: self.min_ready.0,
             lb_wait: self.lb_wait.0,
+            replace: ReplaceOptions {
+                max_surge: self.max_surge,
+                successors: self.successors.clone().unwrap_or_default(),
+                outdated: self.outdated,
+                older_than: self.older_than,
+            },
             delete_local_volumes: self.delete_local_volumes,
             node_timeout: self.node_timeout.0,
             health_timeout: self.health_timeout.0,
@@ -238,24 +274,19 @@ impl RollFlags {
     }
 
     pub(crate) fn commands(&self, connection: &Connection) -> Commands {
-        // So that a kubectl in the command finds the context that CAREEN_CONTEXT names.
-        let kubeconfig = connection
-            .kubeconfig()
-            .into_iter()
-            .filter_map(|path| std::path::absolute(path).ok());
         Commands {
             action: self.exec.clone(),
             gate: self.gate.clone(),
+            provision: self.provision.clone(),
             timeout: none_if_zero(self.exec_timeout),
-            environment: kubeconfig
-                .map(|path| ("KUBECONFIG".to_owned(), path.into()))
-                .collect(),
+            environment: connection.environment_for_commands(),
         }
     }
 
     pub(crate) fn assumptions(&self) -> Assumptions {
         Assumptions {
             action: self.action_time,
+            boot: self.boot_time,
             stop: self.stop_time,
             detach: self.detach_time,
             ..Assumptions::default()

@@ -233,6 +233,7 @@ fn duration(seconds: f64) -> String {
 /// The class in `page.css` that gives a stage its colour.
 fn class_of(stage: Stage) -> &'static str {
     match stage {
+        Stage::Provisioning => "provisioning",
         Stage::Admitted => "admitted",
         Stage::Draining => "draining",
         Stage::LeavingLoadBalancers => "leaving-load-balancers",

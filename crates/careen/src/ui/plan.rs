@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, time::Duration};
 use careen_forecast::{
     Assumptions, Forecast, NodeForecast, PodDisposition, Unchecked, WorkDisposition,
 };
-use careen_model::{ClusterState, Ending, Limit, Misfit, RollSpec, format_duration};
+use careen_model::{ClusterState, Ending, Limit, MaxSurge, Misfit, RollSpec, format_duration};
 use careen_planner::{NodeResult, Stay, some_of};
 use console::style;
 use serde::Serialize;
@@ -21,6 +21,9 @@ pub(crate) struct Plan {
     pub(crate) roll: String,
     pub(crate) continues: bool,
     pub(crate) max_unavailable: Limit,
+    /// Only a roll that replaces nodes has one.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) max_surge: Option<MaxSurge>,
     #[serde(flatten)]
     pub(crate) left_out: LeftOut,
     pub(crate) plugins: Vec<String>,
@@ -37,6 +40,9 @@ pub(crate) struct LeftOut {
     control_plane: Vec<String>,
     #[serde(rename = "virtualNodes")]
     virtual_nodes: Vec<String>,
+    /// Those that `--outdated` and `--older-than` do not select.
+    #[serde(rename = "currentNodes", skip_serializing_if = "Vec::is_empty")]
+    current_nodes: Vec<String>,
 }
 
 impl LeftOut {
@@ -46,7 +52,14 @@ impl LeftOut {
                 .filter(move |node| node.is_virtual() == is_virtual)
                 .map(|node| node.name.clone())
         };
+        let is_covered = |name: &&String| cluster.node(name).is_some_and(|node| spec.covers(node));
         Self {
+            current_nodes: spec
+                .current_nodes
+                .iter()
+                .filter(is_covered)
+                .cloned()
+                .collect(),
             control_plane: names(false).collect(),
             virtual_nodes: names(true).collect(),
         }
@@ -56,6 +69,7 @@ impl LeftOut {
         let kinds = [
             ("the control plane", &self.control_plane),
             ("virtual nodes", &self.virtual_nodes),
+            ("nodes that need no replacing", &self.current_nodes),
         ];
         kinds
             .into_iter()
@@ -82,6 +96,7 @@ impl Plan {
                 .max_unavailable
                 .or(earlier.map(|record| record.max_unavailable))
                 .unwrap_or_default(),
+            max_surge: spec.replace.max_surge,
             left_out: LeftOut::of(spec, cluster),
             plugins: Vec::new(),
             assumptions,
@@ -129,6 +144,15 @@ impl Plan {
             self.roll, self.max_unavailable
         );
         let mut lines = vec![row("Cluster", &self.cluster), row("Roll", &roll)];
+        match self.max_surge {
+            Some(MaxSurge::Zero) => {
+                lines.push(note("each node goes before its successor comes".into()))
+            }
+            Some(surge) => lines.push(note(format!(
+                "each successor comes first, with a surge of at most {surge}"
+            ))),
+            None => {}
+        }
         if self.continues {
             lines.push(note(format!(
                 "goes on from an earlier run, which finished {done_before}"
@@ -154,6 +178,11 @@ impl Plan {
         match self.assumptions.action {
             Duration::ZERO => text += "plus the actions' time (--action-time)",
             action => text += &format!("if an action takes {}", format_duration(action)),
+        }
+        match (self.max_surge, self.assumptions.boot) {
+            (None | Some(MaxSurge::Zero), _) => {}
+            (_, Duration::ZERO) => text += ", plus the successors' (--boot-time)",
+            (_, boot) => text += &format!(", if a successor takes {}", format_duration(boot)),
         }
         let awaited = self.forecast.work.len() - self.pods_cut_short();
         if awaited > 0 {

@@ -3,9 +3,9 @@
 use std::{collections::BTreeMap, time::Duration};
 
 use careen_executor::{
-    Abort, DetachedPod, NodeStatus, PostDrainStatus, RollState, RollStatus, Status,
+    Abort, DetachedPod, NodeStatus, PostDrainStatus, RollState, RollStatus, Status, SuccessorStatus,
 };
-use careen_model::{Ending, Phase, between, format_duration};
+use careen_model::{Ending, Phase, SuccessorPhase, between, format_duration};
 use careen_planner::{Blocker, NodeResult, Report, some_of};
 use console::{StyledObject, style};
 use jiff::Timestamp;
@@ -49,7 +49,7 @@ pub(super) fn styled_result(result: NodeResult) -> StyledObject<&'static str> {
     match result {
         NodeResult::Done => style("done").green(),
         NodeResult::Gone => style("gone"),
-        NodeResult::NotNeeded => style("needs no reboot"),
+        NodeResult::NotNeeded => style("needs nothing"),
         NodeResult::Skipped => style("skipped").yellow(),
         NodeResult::LeftOver => style("left over").yellow(),
         NodeResult::Failed => style("failed").red(),
@@ -166,9 +166,15 @@ pub(crate) fn abort(abort: &Abort, now: Timestamp) -> Vec<String> {
         .nodes
         .iter()
         .filter(|node| node.result == NodeResult::Failed);
+    let mut blockers = failed.clone().flat_map(|node| &node.blockers);
+    let has_failed_successor =
+        blockers.any(|it| matches!(it.cause, careen_planner::Cause::UnknownMachine { .. }));
     let heading = match &abort.roll {
         _ if abort.report.outcome == Ending::Interrupted => {
             "Interrupted; `careen status` shows how far the abort got.".into()
+        }
+        Some(name) if !abort.not_restored.is_empty() || has_failed_successor => {
+            format!("Roll {name} was aborted, but:")
         }
         Some(name) if failed.clone().count() > 0 => {
             format!("Roll {name} was aborted. These nodes stay cordoned:")
@@ -187,6 +193,12 @@ pub(crate) fn abort(abort: &Abort, now: Timestamp) -> Vec<String> {
         failed.map(|node| (&node.name, node.result, &node.blockers)),
     ));
     lines.extend(pending_post_drains(&abort.report.pending_post_drains));
+    if !abort.not_restored.is_empty() {
+        lines.push(format!(
+            "Still on record, for another `careen abort`: {}.",
+            abort.not_restored.join(", ")
+        ));
+    }
     if !abort.still_held.is_empty() {
         lines.push("Other runs' detached pods are left alone until their holder expires:".into());
         lines.extend(abort.still_held.iter().map(|pod| detached_pod(pod, now)));
@@ -238,6 +250,7 @@ pub(crate) fn roll_status(roll: &RollStatus, now: Timestamp) -> Vec<String> {
             .map(|holder| format!("  held by {holder}")),
     );
     lines.extend(roll.nodes.iter().map(|node| node_status(node, now)));
+    lines.extend(roll.successors.iter().map(|it| successor_status(it, now)));
     let has_failed = |name| {
         roll.nodes
             .iter()
@@ -269,6 +282,21 @@ pub(crate) fn roll_status(roll: &RollStatus, now: Timestamp) -> Vec<String> {
         ));
     }
     lines
+}
+
+fn successor_status(successor: &SuccessorStatus, now: Timestamp) -> String {
+    let phase = match successor.phase {
+        SuccessorPhase::Starting => "is starting",
+        SuccessorPhase::Ready => "is ready",
+        SuccessorPhase::Cancelled | SuccessorPhase::Ending => "is being taken back",
+    };
+    let name = successor.node.as_ref().or(successor.machine.as_ref());
+    let name = name.map(|name| format!("{name}, ")).unwrap_or_default();
+    let age = ago(successor.since, now);
+    format!(
+        "  the successor of {} {phase} ({name}asked for {age} ago)",
+        successor.replaces
+    )
 }
 
 fn node_status(node: &NodeStatus, now: Timestamp) -> String {

@@ -16,30 +16,40 @@ struct Controller<'a> {
     machines: Resource,
 }
 
-impl<'a> Controller<'a> {
-    async fn start(pool: &'a Pool, client: &Client) -> Self {
-        let schema = json!({ "openAPIV3Schema": { "type": "object", "x-kubernetes-preserve-unknown-fields": true } });
-        let versions =
-            json!([{ "name": "v1beta2", "served": true, "storage": true, "schema": schema }]);
-        let spec = json!({ "group": "cluster.x-k8s.io", "scope": "Namespaced", "names": { "kind": "Machine", "plural": "machines" }, "versions": versions });
-        let definition = json!({ "apiVersion": "apiextensions.k8s.io/v1", "kind": "CustomResourceDefinition", "metadata": { "name": "machines.cluster.x-k8s.io" }, "spec": spec });
-        client
-            .apply::<Value>(
-                &Resource::CRDS,
-                "machines.cluster.x-k8s.io",
-                &definition,
-                "test",
-            )
-            .await
-            .unwrap();
-        eventually("Machines are served", async || {
-            !client
+/// Defines a kind of Cluster API that takes any fields, and waits until it is served.
+pub(crate) async fn define_kind(client: &Client, kind: &str) {
+    let plural = format!("{}s", kind.to_lowercase());
+    let name = format!("{plural}.cluster.x-k8s.io");
+    let schema = json!({ "openAPIV3Schema": { "type": "object", "x-kubernetes-preserve-unknown-fields": true } });
+    let versions =
+        json!([{ "name": "v1beta2", "served": true, "storage": true, "schema": schema }]);
+    let spec = json!({ "group": "cluster.x-k8s.io", "scope": "Namespaced", "names": { "kind": kind, "plural": plural }, "versions": versions });
+    let definition = json!({ "apiVersion": "apiextensions.k8s.io/v1", "kind": "CustomResourceDefinition", "metadata": { "name": name }, "spec": spec });
+    client
+        .apply::<Value>(&Resource::CRDS, &name, &definition, "test")
+        .await
+        .unwrap();
+    let resource = Resource::new("cluster.x-k8s.io", "v1beta2", plural);
+    eventually("the kind is served", async || {
+        let objects = client.list::<Value>(&resource, &Default::default()).await;
+        objects.is_ok()
+            && !client
                 .group_versions("cluster.x-k8s.io")
                 .await
                 .unwrap()
                 .is_empty()
-        })
-        .await;
+    })
+    .await;
+}
+
+/// What Cluster API puts on a Machine's Node.
+pub(crate) fn annotations_for(namespace: &str, machine: &str) -> Value {
+    json!({ "cluster.x-k8s.io/machine": machine, "cluster.x-k8s.io/cluster-namespace": namespace, "cluster.x-k8s.io/owner-name": "set" })
+}
+
+impl<'a> Controller<'a> {
+    async fn start(pool: &'a Pool, client: &Client) -> Self {
+        define_kind(client, "Machine").await;
         Self {
             pool,
             client: client.clone(),
@@ -48,11 +58,11 @@ impl<'a> Controller<'a> {
         }
     }
 
-    /// Its owner is of a kind that is not served, so the garbage collector leaves it alone.
+    /// Its owner is of a version that is not served, so the garbage collector leaves it alone.
     async fn adopt(&self, index: usize) {
         let (name, owner) = (
             self.pool.node(index),
-            json!({ "apiVersion": "cluster.x-k8s.io/v1beta2", "kind": "MachineSet", "name": "set", "uid": "u", "controller": true }),
+            json!({ "apiVersion": "cluster.x-k8s.io/v1beta1", "kind": "MachineSet", "name": "set", "uid": "u", "controller": true }),
         );
         let metadata = json!({ "name": name, "ownerReferences": [owner], "finalizers": ["cluster.x-k8s.io/machine"] });
         let machine = json!({ "apiVersion": "cluster.x-k8s.io/v1beta2", "kind": "Machine", "metadata": metadata, "status": { "nodeRef": { "name": name } } });
@@ -64,7 +74,7 @@ impl<'a> Controller<'a> {
     }
 
     async fn point(&self, node: usize, machine: usize) {
-        let annotations = json!({ "cluster.x-k8s.io/machine": self.pool.node(machine), "cluster.x-k8s.io/cluster-namespace": "default", "cluster.x-k8s.io/owner-name": "set" });
+        let annotations = annotations_for("default", &self.pool.node(machine));
         self.pool
             .patch_node(node, json!({ "metadata": { "annotations": annotations } }))
             .await;

@@ -27,6 +27,7 @@ mod plugins;
 mod program;
 mod reboot;
 mod rehearsal;
+mod replacement;
 mod roll;
 mod roll_defaults;
 mod scale;

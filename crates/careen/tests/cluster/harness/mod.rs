@@ -19,6 +19,8 @@ use careen_sandbox::{Delays, Sandbox};
 pub(crate) use peers::{example_plugin, go_program};
 pub(crate) use pool::Pool;
 pub(crate) use process::{CAREEN, Finished, Running, is_alive, is_stopped};
+#[cfg(feature = "aws")]
+pub(crate) use programs::python_with_moto;
 pub(crate) use programs::{find_or_fetch, helm, libfaketime, on_path, or_skip};
 pub(crate) use proxy::{Fault, Proxy};
 use serde_json::{Value, json};

@@ -63,3 +63,30 @@ pub(crate) fn or_skip<T>(name: &str, program: Option<T>) -> Option<T> {
     }
     program
 }
+
+/// A Python that has moto, in a virtual environment of its own.
+#[cfg(feature = "aws")]
+pub(crate) fn python_with_moto() -> Option<PathBuf> {
+    static INSTALLED: std::sync::OnceLock<Option<PathBuf>> = std::sync::OnceLock::new();
+    let install = || {
+        let folder = PathBuf::from(env!("CARGO_TARGET_TMPDIR")).join("moto");
+        let python = folder.join("bin/python");
+        let requirements = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/aws/requirements.txt");
+        let succeeds = |command: &mut Command| command.output().is_ok_and(|it| it.status.success());
+        let exists =
+            python.exists() || succeeds(Command::new("python3").args(["-m", "venv"]).arg(&folder));
+        let pip = [
+            "-m",
+            "pip",
+            "install",
+            "--no-compile",
+            "--requirement",
+            requirements,
+        ];
+        (exists && succeeds(Command::new(&python).args(pip))).then_some(python)
+    };
+    or_skip(
+        "Python with venv and pip",
+        INSTALLED.get_or_init(install).clone(),
+    )
+}

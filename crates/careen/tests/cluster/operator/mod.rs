@@ -9,6 +9,8 @@ mod clusters;
 mod documented;
 mod maintenance;
 mod policies;
+#[cfg(feature = "aws")]
+mod replacement;
 mod rolls;
 
 use std::{ops::Deref, path::PathBuf, process::Command};
