@@ -6,6 +6,27 @@ image:
   pullPolicy: IfNotPresent
 imagePullSecrets: []
 
+# Keeps apps up whoever drains their node. To install nothing else, also set operator.enabled to false.
+guard:
+  enabled: false
+  maxHold: 5m
+  # Hold nothing, and report what would have been held.
+  observe: false
+  # How long a surged pod is out of its Services before it is evicted.
+  endpointWait: 2s
+  # The API server must reach the guard's pods on this port.
+  port: 8443
+  # For a cluster whose pods have only IPv6 addresses.
+  ipv6: false
+  replicas: 2
+  resources:
+    requests: {cpu: 20m, memory: 64Mi}
+
+# Without it there are no CRDs and no agent either. Of the values below, the guard then uses only
+# nodeSelector, tolerations and priorityClassName.
+operator:
+  enabled: true
+
 replicas: 2
 resources:
   requests: {cpu: 20m, memory: 64Mi}

@@ -132,6 +132,14 @@ func measure(store storage, nodes int, careen string) {
 		running.kill()
 	}
 
+	// Nothing evicts meanwhile, so nothing has to reach it at its URL.
+	guard := start(direct, careen, "guard", "-v", "1", "--listen", "127.0.0.1:0", "--url", "https://127.0.0.1:1")
+	<-guard.synced
+	time.Sleep(5 * time.Second)
+	note("guardMemory", guard.peakMegabytes())
+	check(guard.Process.Signal(syscall.SIGINT))
+	guard.finish()
+
 	drain := func(kubeconfig string, node int) process {
 		return start(kubeconfig, careen, "drain", "-v", "1", "--no-surge", "--no-plugins", nodeName(node))
 	}

@@ -20,6 +20,8 @@ const ACTION: &str = r#"echo "$CAREEN_NODE" >> "$ACTIONS" && sleep 3"#;
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, ValueEnum)]
 pub enum Tool {
     Kubectl,
+    /// The kubectl loop, with the guard running
+    Guarded,
     Careen,
     /// careen with --no-surge
     NoSurge,
@@ -31,6 +33,7 @@ impl Tool {
     fn label(self) -> &'static str {
         match self {
             Self::Kubectl => "the kubectl loop",
+            Self::Guarded => "the kubectl loop under the guard",
             Self::Careen => "careen",
             Self::NoSurge => "careen --no-surge",
             Self::Steer => "careen --steer",
@@ -39,7 +42,7 @@ impl Tool {
 
     fn script(self, at_a_time: usize) -> String {
         let flags = match self {
-            Self::Kubectl => {
+            Self::Kubectl | Self::Guarded => {
                 return format!(
                     r#"kubectl get nodes -o name | cut -d/ -f2 | xargs -P{at_a_time} -I@ sh -c \
                     'kubectl drain @ --ignore-daemonsets --delete-emptydir-data && CAREEN_NODE=@ sh -c "$ACTION" && kubectl uncordon @'"#
@@ -130,6 +133,8 @@ impl Figures {
 
     fn misses(&self, tool: Tool, profile: Profile, peer: Option<&Self>) -> Vec<String> {
         let surges = tool != Tool::NoSurge;
+        // Its pace and its requests are kubectl's.
+        let peer = peer.filter(|_| tool != Tool::Guarded);
         let least_factor = match (tool, profile) {
             (Tool::NoSurge, Profile::Standard) => 1.8,
             (Tool::Careen, Profile::Standard) => 3.3,
@@ -320,6 +325,10 @@ async fn measure(careen: &Path, profile: Profile, tool: Tool) -> Result<Figures>
     let mut command = shell(&sandbox, careen, home.path(), &script)?;
     command.env("ACTION", ACTION).env("ACTIONS", &actions);
 
+    let _guard = match tool {
+        Tool::Guarded => Some(crate::guard::start(careen, &sandbox).await?),
+        _ => None,
+    };
     let referee = Referee::start(sandbox.client(), NAMESPACE).await?;
     let start = Instant::now();
     let mut child = command.spawn()?;

@@ -4,6 +4,7 @@
 pub mod creation;
 pub mod fleet;
 pub mod forecast;
+pub mod guard;
 pub mod idle;
 pub mod profile;
 mod random_fleet;

@@ -7,7 +7,7 @@ use clap::Parser;
 use xtask::{
     creation,
     fleet::{self, Tool},
-    forecast, idle,
+    forecast, guard, idle,
     profile::Profile,
     real, replacement, scale,
 };
@@ -41,6 +41,8 @@ enum Task {
     },
     /// Replace every node of the standard fleet, with careen and with a script round `kubectl drain`
     Replace,
+    /// Time an eviction that passes the guard, and drain 100 nodes at once under it
+    Guard,
     /// Time `careen cluster apply` for a small and a large cluster
     Create {
         /// Each figure is the median of this many runs
@@ -91,6 +93,7 @@ async fn main() -> Result<()> {
             tools,
         } => fleet::compare(&careen, profile, runs, &tools).await?,
         Task::Replace => replacement::compare(&careen).await?,
+        Task::Guard => guard::measure(&careen).await?,
         Task::Create { runs } => creation::measure(&careen, runs).await?,
         Task::Real { runs } => real::measure(&careen, runs).await?,
         Task::Scale { nodes } => scale::measure(&careen, &nodes).await?,
@@ -117,7 +120,7 @@ fn cargo() -> Command {
 fn simulate(seeds: u32) -> Result<Vec<String>> {
     let status = cargo()
         .args(
-            "test --release --locked --package careen-forecast --lib -- promises lookahead"
+            "test --release --locked --package careen-forecast --lib -- promises lookahead guard"
                 .split(' '),
         )
         .env("CAREEN_SEEDS", seeds.to_string())

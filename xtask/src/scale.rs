@@ -96,6 +96,7 @@ fn print_table(sizes: &[u32], all: &[Figures]) {
         print_row(&format!("{name}Memory"), "its peak memory, in MB");
     }
     print_row("memoryAtSync", "peak memory until synced, in MB");
+    print_row("guardMemory", "the same for the guard");
     print_row("planFromMemory", "peak memory of `plan --from`, in MB");
     print_row("snapshotMegabytes", "the size of its snapshot, in MB");
     print_row(
@@ -139,6 +140,10 @@ fn missed_targets(sizes: &[u32], all: &[Figures]) -> Vec<String> {
     require(
         large["planFromMemory"] <= 2.0 * large["memoryAtSync"],
         "twice the cluster state's own memory for `plan --from`",
+    );
+    require(
+        large["guardMemory"] <= large["memory"],
+        "no more memory for the guard than for a roll",
     );
     require(
         large["latency"] < 50.0,

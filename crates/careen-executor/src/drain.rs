@@ -228,7 +228,9 @@ impl Drain {
                 .find(|pod| pod.key == leaving.pod)
         });
         let refusals = pods.map(async |pod| {
-            let outcome = performer.perform(&Step::Evict(Arc::clone(pod)), &()).await;
+            let outcome = performer
+                .perform(&Step::Evict(Arc::clone(pod)), &(), None)
+                .await;
             let pod = pod.key.clone();
             match outcome {
                 Outcome::Webhook(detail) => Some(Cause::Webhook { pod, detail }),

@@ -1,9 +1,10 @@
-//! Tells a node's story in Kubernetes Events, for `kubectl describe node`.
+//! Tells the story of a node, or of a pod that the guard holds, in Kubernetes Events.
 
 use std::{sync::Arc, time::Duration};
 
 use careen_kube::{Client, Resource};
-use careen_planner::{NodeResult, Note, Stage};
+use careen_model::{Key, Uid};
+use careen_planner::{GuardNote, NodeResult, Note, Stage};
 use futures::{FutureExt, future::join};
 use jiff::Timestamp;
 use serde::de::IgnoredAny;
@@ -74,17 +75,31 @@ async fn send(client: Client, lanes: Arc<Semaphore>, event: Value) {
     let rested = sleep(Duration::from_secs_f64(
         2.0 * f64::from(LANES) / client.rate_limit().qps(),
     ));
-    if let Err(error) = client
-        .create::<IgnoredAny>(&Resource::EVENTS.in_namespace("default"), &event)
-        .await
-    {
+    let namespace = event["involvedObject"]["namespace"].as_str();
+    let events = Resource::EVENTS.in_namespace(namespace.unwrap_or("default"));
+    if let Err(error) = client.create::<IgnoredAny>(&events, &event).await {
         tracing::debug!(%error, "cannot publish an Event");
     }
     // Apart from this task, so that the end of a run does not wait for it.
     tokio::spawn(rested.map(|()| drop(lane)));
 }
 
-fn event_for(note: &Note, run: &str, now: Timestamp) -> Option<Value> {
+/// The object, whether the Event is of the type Normal, its reason, and its message.
+type Topic = (Value, bool, &'static str, String);
+
+fn topic_of_pod(pod: &Key, uid: &Uid, what: &GuardNote) -> Option<Topic> {
+    let (is_normal, reason) = match what {
+        GuardNote::Held { .. } => (true, "EvictionHeld"),
+        GuardNote::WouldHold => (true, "EvictionWouldBeHeld"),
+        GuardNote::Ended { end, .. } if end.is_given_up() => (false, "HoldGivenUp"),
+        GuardNote::WouldHaveSaved { .. } => (false, "AvoidableDowntime"),
+        GuardNote::Ended { .. } => return None,
+    };
+    let object = json!({ "apiVersion": "v1", "kind": "Pod", "namespace": pod.namespace.as_str(), "name": pod.name, "uid": uid.as_str() });
+    Some((object, is_normal, reason, what.to_string()))
+}
+
+fn topic_of_node(note: &Note) -> Option<Topic> {
     let (node, is_normal, reason, detail) = match note {
         Note::Entered {
             node,
@@ -136,12 +151,21 @@ fn event_for(note: &Note, run: &str, now: Timestamp) -> Option<Value> {
         }
         _ => return None,
     };
+    // kubelets use the name as the UID, and so that is what every kubectl looks for.
+    let object = json!({ "kind": "Node", "name": node, "uid": node });
+    Some((object, is_normal, reason, detail))
+}
+
+fn event_for(note: &Note, run: &str, now: Timestamp) -> Option<Value> {
+    let (object, is_normal, reason, detail) = match note {
+        Note::Guard { pod, uid, what } => topic_of_pod(pod, uid, what)?,
+        _ => topic_of_node(note)?,
+    };
     let message = format!("{run}: {detail}");
     let time = format!("{now:.0}");
     Some(json!({
         "metadata": { "generateName": "careen." },
-        // kubelets use the name as the UID, and so that is what every kubectl looks for.
-        "involvedObject": { "kind": "Node", "name": node, "uid": node },
+        "involvedObject": object,
         "type": if is_normal { "Normal" } else { "Warning" },
         "reason": reason,
         "message": message[..message.floor_char_boundary(LONGEST_MESSAGE)],

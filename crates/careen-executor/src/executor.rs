@@ -3,9 +3,12 @@
 use std::{pin::pin, time::Duration};
 
 use careen_model::{PodPolicy, between};
-use careen_planner::{LeaseState, Operation, Planner, Report};
+use careen_planner::{EvictionRequest, LeaseState, Operation, Planner, Report, Verdict};
 use futures::{StreamExt, stream::FuturesUnordered};
-use tokio::time::{Instant, timeout};
+use tokio::{
+    sync::{mpsc, oneshot},
+    time::{Instant, timeout},
+};
 
 use crate::{
     Actor, Error, Result, Update, events::Publisher, holder, perform::Performer, view::View,
@@ -31,6 +34,12 @@ pub(crate) fn clean_up_only() -> Operation {
     }
 }
 
+/// Someone else's eviction, and where a guard's answer goes.
+pub struct Review {
+    pub request: EvictionRequest,
+    pub verdict: oneshot::Sender<Verdict>,
+}
+
 pub(crate) struct Executor {
     pub(crate) view: View,
     pub(crate) performer: Performer,
@@ -40,13 +49,24 @@ pub(crate) struct Executor {
 
 impl Executor {
     /// The first reconcile pass sees the cluster state as it is now, which is what the user was shown.
-    pub(crate) async fn run(mut self, operation: Operation, actor: &impl Actor) -> Result<Report> {
+    pub(crate) async fn run(self, operation: Operation, actor: &impl Actor) -> Result<Report> {
+        let (_, no_reviews) = mpsc::channel(1);
+        self.run_with_reviews(operation, actor, no_reviews).await
+    }
+
+    pub(crate) async fn run_with_reviews(
+        mut self,
+        operation: Operation,
+        actor: &impl Actor,
+        mut reviews: mpsc::Receiver<Review>,
+    ) -> Result<Report> {
         let performer = &self.performer;
         let session = &self.performer.session;
         let run = match &operation {
             Operation::Drain { .. } => "drain".to_owned(),
             Operation::Roll(spec) => format!("roll {}", spec.roll),
             Operation::Abort(roll) => format!("abort of roll {roll}"),
+            Operation::Guard(_) => "guard".to_owned(),
         };
         let _steady = session.client.keep_clock_steady();
         let mut planner = Planner::new(
@@ -108,11 +128,16 @@ impl Executor {
             if let Some(end) = effects.end {
                 break end;
             }
-            under_way.extend(effects.steps.into_iter().map(|step| async move {
-                let outcome = watchdog.oversee(performer.perform(&step, actor)).await;
-                tracing::debug!(%step, %outcome);
-                (step, outcome)
-            }));
+            for step in effects.steps {
+                let grace_period = planner.grace_period_for(&step);
+                under_way.push(async move {
+                    let outcome = watchdog
+                        .oversee(performer.perform(&step, actor, grace_period))
+                        .await;
+                    tracing::debug!(%step, %outcome);
+                    (step, outcome)
+                });
+            }
 
             let sleep = effects.wake_at.map_or(LONGEST_SLEEP, |wake| {
                 between(now, wake).clamp(SHORTEST_SLEEP, LONGEST_SLEEP)
@@ -125,6 +150,15 @@ impl Executor {
                     () = tokio::time::sleep_until(wake) => break,
                     () = session.stop.cancelled(), if !stopping => stopping = true,
                     Some((step, outcome)) = under_way.next() => planner.feed(&step, outcome, session.client.now()),
+                    Some(review) = reviews.recv() => {
+                        // The cordon may have come only a moment before.
+                        failure = failure.or(self.view.catch_up().err());
+                        // An eviction that was not answered in time has passed.
+                        if !review.verdict.is_closed() {
+                            let verdict = planner.review(&self.view.cluster, &review.request, session.client.now());
+                            let _ = review.verdict.send(verdict);
+                        }
+                    }
                     changed = self.view.next_change() => failure = failure.or(changed.err()),
                 }
                 wake = wake.min(rested);

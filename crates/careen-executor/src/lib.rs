@@ -15,6 +15,7 @@ mod events;
 mod executor;
 mod fields;
 mod groups;
+mod guard;
 mod holder;
 mod http_client;
 mod lease_lock;
@@ -43,11 +44,14 @@ pub use control::{Abort, Adjustment};
 pub use cordon::{Cordoned, DryRun};
 pub use drain::Drain;
 pub use error::{Error, Result};
+pub use executor::Review;
 pub use fields::of as fields_of;
+pub use guard::PreparedGuard;
 pub use holder::{digest, identity, is_dead};
 pub use lease_lock::{HeldLease, LeaseLock, LeaseLost, LeaseTiming};
 pub use machines::Machines;
 pub use node_group::{GroupError, Intent, NodeGroup, Proposal};
+pub use perform::OWN_EVICTION_LABEL;
 pub use plugins::{Found, FoundPlugin, PluginError, PluginSetup, Plugins, Webhook};
 pub use roll::{
     APPLY_LABEL, APPLY_PREFIX, OPERATOR_PREFIX, PreparedRoll, check_name, default_name,

@@ -9,6 +9,9 @@ use serde_json::Value;
 
 use crate::{Actor, Session, groups::NodeGroups, reboot, rights};
 
+/// On each Eviction that careen sends, so that a guard lets it pass.
+pub const OWN_EVICTION_LABEL: &str = "careen.dev/eviction";
+
 pub(crate) struct Performer {
     pub(crate) session: Session,
     /// `None` deletes pods instead.
@@ -51,7 +54,13 @@ impl Performer {
         }
     }
 
-    pub(crate) async fn perform(&self, step: &Step, actor: &impl Actor) -> Outcome {
+    /// `grace_period` is in seconds. It is for an eviction, and overrides the policy's.
+    pub(crate) async fn perform(
+        &self,
+        step: &Step,
+        actor: &impl Actor,
+        grace_period: Option<u32>,
+    ) -> Outcome {
         let client = &self.session.client;
         let leases = self.session.leases();
         let done = |_: IgnoredAny| Outcome::Done;
@@ -83,7 +92,7 @@ impl Performer {
                 .write_status(pod, Pod::patch_to_mark_ready)
                 .await
                 .map(|()| Outcome::Done),
-            Step::Evict(pod) => return self.evict(pod).await,
+            Step::Evict(pod) => return self.evict(pod, grace_period).await,
             Step::GetPod(pod) => {
                 let pods = Resource::PODS.in_namespace(&pod.key.namespace);
                 let named = Selectors::named(&pod.key.name);
@@ -191,7 +200,7 @@ impl Performer {
         }
     }
 
-    async fn evict(&self, pod: &Pod) -> Outcome {
+    async fn evict(&self, pod: &Pod, grace_period: Option<u32>) -> Outcome {
         let id = PodId {
             namespace: pod.key.namespace.to_string(),
             name: pod.key.name.to_string(),
@@ -199,6 +208,10 @@ impl Performer {
         };
         let mut options = self.delete_options.clone();
         options.resource_version = pod.version_to_evict().map(String::from);
+        options.grace_period_seconds = grace_period.or(options.grace_period_seconds);
+        options
+            .eviction_labels
+            .insert(OWN_EVICTION_LABEL.into(), "true".into());
         let result = match self.eviction {
             Some(version) => self.session.client.evict_pod(&id, version, &options).await,
             None => self.session.client.delete_pod(&id, &options).await,

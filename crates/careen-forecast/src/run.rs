@@ -194,7 +194,7 @@ fn prepare(model: &mut Model, operation: &mut Operation) {
             }
         }
         Operation::Roll(spec) => prepare_roll(model, spec),
-        Operation::Abort(_) => {}
+        Operation::Abort(_) | Operation::Guard(_) => {}
     }
 }
 

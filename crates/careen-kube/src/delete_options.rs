@@ -12,6 +12,8 @@ pub struct DeleteOptions {
     pub dry_run: bool,
     /// Also delete what it owns, which is the default for all kinds but Jobs and ReplicationControllers.
     pub with_dependents: bool,
+    /// The labels of an Eviction object. Admission webhooks see them, and nothing stores them.
+    pub eviction_labels: std::collections::BTreeMap<String, String>,
 }
 
 impl DeleteOptions {

@@ -93,7 +93,7 @@ impl Client {
         let eviction = json!({
             "apiVersion": format!("policy/{version}"),
             "kind": "Eviction",
-            "metadata": { "namespace": pod.namespace, "name": pod.name },
+            "metadata": { "namespace": pod.namespace, "name": pod.name, "labels": options.eviction_labels },
             "deleteOptions": options.of(pod).to_json(),
         });
         let path = object_path(

@@ -341,6 +341,9 @@ pub struct SurgeRecord {
     pub serving: u32,
     pub hash: CompactString,
     pub replica_set: crate::Owner,
+    /// When a guard other than the holder was last asked for the pod's eviction.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub asked: Option<Timestamp>,
 }
 
 #[cfg(test)]

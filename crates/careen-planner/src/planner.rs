@@ -10,9 +10,9 @@ use careen_model::{ClusterState, Halt, PodPolicy, RollRef, RollSpec};
 use jiff::Timestamp;
 
 use crate::{
-    Cause, LeaseState, Note, Outcome, Progress, Report, Step, Tuning, board::Board, drain::Drain,
-    draining::Drainer, inputs::Inputs, outbox::Outbox, plugins::Plugins, requests::Requests,
-    roll::Roll,
+    Cause, EvictionRequest, GuardSpec, LeaseState, Note, Outcome, Progress, Report, Step, Tuning,
+    Verdict, board::Board, drain::Drain, draining::Drainer, guard::Guard, inputs::Inputs,
+    outbox::Outbox, plugins::Plugins, requests::Requests, roll::Roll,
 };
 
 /// What a [`Planner`] is to do.
@@ -26,6 +26,8 @@ pub enum Operation {
     Roll(Box<RollSpec>),
     /// Ends a roll and puts everything back, or waits for its holder to do so.
     Abort(RollRef),
+    /// Surges the pods that [`Planner::review`] holds, until it is stopped.
+    Guard(GuardSpec),
 }
 
 /// What one reconcile pass asks for. The blockers are in [`Planner::progress`].
@@ -59,6 +61,7 @@ pub struct Planner {
 enum Work {
     Drain(Drain),
     Roll(Box<Roll>),
+    Guard(Guard),
     /// The run ends with this error, once its pods are reattached.
     Halting(Halt),
 }
@@ -66,11 +69,16 @@ enum Work {
 impl Planner {
     /// `holder` names this process, and must never have named another.
     pub fn new(operation: Operation, policy: PodPolicy, holder: String, now: Timestamp) -> Self {
-        let judges_room = matches!(&operation, Operation::Roll(spec) if !spec.ignores_forecast);
+        let judges_room = match &operation {
+            Operation::Roll(spec) => !spec.ignores_forecast,
+            Operation::Guard(_) => true,
+            Operation::Drain { .. } | Operation::Abort(_) => false,
+        };
         let work = match operation {
             Operation::Drain { nodes, timeout } => Work::Drain(Drain::new(nodes, timeout, now)),
             Operation::Roll(spec) => Work::Roll(Box::new(Roll::new(*spec, now))),
             Operation::Abort(roll) => Work::Roll(Box::new(Roll::abort(roll, now))),
+            Operation::Guard(spec) => Work::Guard(Guard::new(spec)),
         };
         Self {
             tuning: Tuning::default(),
@@ -121,6 +129,7 @@ impl Planner {
                     Err(halt) => self.work = Work::Halting(halt),
                 }
             }
+            Work::Guard(guard) => end = guard.reconcile(inputs, &mut out, drainer).map(Ok),
             Work::Halting(_) => {}
         }
         if let Work::Halting(halt) = &self.work {
@@ -137,6 +146,27 @@ impl Planner {
             wake_at,
             end,
             lease,
+        }
+    }
+
+    /// Answers someone else's eviction, between two passes. Only a guard holds any.
+    pub fn review(
+        &mut self,
+        cluster: &ClusterState,
+        request: &EvictionRequest,
+        now: Timestamp,
+    ) -> Verdict {
+        match &mut self.work {
+            Work::Guard(guard) => guard.review(cluster, &self.policy, request, now),
+            _ => Verdict::Pass,
+        }
+    }
+
+    /// For an eviction that a guard makes on someone's behalf: the seconds that they have asked for.
+    pub fn grace_period_for(&self, step: &Step) -> Option<u32> {
+        match (&self.work, step) {
+            (Work::Guard(guard), Step::Evict(pod)) => guard.grace_period_of(pod),
+            _ => None,
         }
     }
 

@@ -5,9 +5,9 @@ use std::fmt;
 use jiff::Timestamp;
 use serde::Serialize;
 
-use careen_model::{Ending, Key};
+use careen_model::{Ending, Key, Uid};
 
-use crate::{Blocker, Cause, NoSurge};
+use crate::{Blocker, Cause, GuardNote, NoSurge};
 
 /// A node's state as users are shown it.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
@@ -78,6 +78,11 @@ pub enum Note {
     Overridden {
         pod: Key,
         what: &'static str,
+    },
+    Guard {
+        pod: Key,
+        uid: Uid,
+        what: GuardNote,
     },
 }
 

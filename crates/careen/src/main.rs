@@ -31,7 +31,10 @@ fn main() -> ExitCode {
             return ExitCode::from(Exit::Error as u8);
         }
     };
-    let is_service = matches!(cli.command, flags::Command::Operator(_));
+    let is_service = matches!(
+        cli.command,
+        flags::Command::Operator(_) | flags::Command::Guard(_)
+    );
     let ui = Ui::new(cli.output.format, is_service);
     ui::install_logging(&ui, cli.output.verbosity);
     let report = |error: anyhow::Error| {

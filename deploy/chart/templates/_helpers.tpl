@@ -25,3 +25,8 @@ capabilities: {drop: [ALL]}
 {{- define "careen.verbatim" -}}
 {{ . | replace "$" "$$" | quote }}
 {{- end }}
+
+{{- /* Values that are reused from an earlier release may lack the key. */}}
+{{- define "careen.hasOperator" -}}
+{{- if ne (toString (.Values.operator).enabled) "false" }}true{{ end }}
+{{- end }}

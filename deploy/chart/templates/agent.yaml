@@ -1,4 +1,4 @@
-{{- if .Values.agent.enabled }}
+{{- if and (include "careen.hasOperator" .) .Values.agent.enabled }}
 {{- $paths := prepend .Values.agent.hostPaths (dir .Values.agent.sentinel) | uniq -}}
 apiVersion: v1
 kind: ServiceAccount

@@ -25,7 +25,7 @@ matchConditions:
     expression: request.userInfo.username == 'system:serviceaccount:{{ .Release.Namespace }}:careen'
 {{- end }}
 
-{{- if not .Values.disableOperatorPolicies }}
+{{- if and (include "careen.hasOperator" .) (not .Values.disableOperatorPolicies) }}
 {{- $policies := list "careen-reboot-pods" "careen-pod-updates" }}
 {{- /* The script and the default images are those of crates/careen-executor/src/reboot.rs. */}}
 {{- $script := `nsenter -t 1 -m -u -i -- sh -c 'read -r id </proc/sys/kernel/random/boot_id && { [ "$id" != "$0" ] || exec sh -c "$1"; }' "$0" "$1" || { sleep 10; exit 99; }` }}
@@ -74,38 +74,7 @@ spec:
       message: a reboot pod has the command of the chart's reboot.command
     {{- end }}
 ---
-# A new image in a running pod would run with that pod's rights, and a new label or address would redirect a Service.
-apiVersion: admissionregistration.k8s.io/v1
-kind: ValidatingAdmissionPolicy
-metadata:
-  name: careen-pod-updates
-spec:
-  {{- include "careen.operatorOnly" . | nindent 2 }}
-  matchConstraints:
-    resourceRules:
-      - apiGroups: [""]
-        apiVersions: [v1]
-        operations: [UPDATE]
-        resources: [pods, pods/status, pods/ephemeralcontainers, pods/resize]
-  variables:
-    - {name: ownLabels, expression: "['careen.dev/detached', 'pod-template-hash']"}
-    - {name: oldLabels, expression: "oldObject.metadata.?labels.orValue({})"}
-    - {name: labels, expression: "object.metadata.?labels.orValue({})"}
-    - {name: oldAnnotations, expression: "oldObject.metadata.?annotations.orValue({})"}
-    - {name: annotations, expression: "object.metadata.?annotations.orValue({})"}
-  validations:
-    - expression: object.spec == oldObject.spec
-      message: the operator may not change a pod's spec
-    - expression: >-
-        variables.oldLabels.all(key, key in variables.ownLabels || key in variables.labels) &&
-        variables.labels.all(key, key in variables.ownLabels || variables.oldLabels[?key] == variables.labels[?key]) &&
-        variables.oldAnnotations.all(key, key == 'careen.dev/detached' || key in variables.annotations) &&
-        variables.annotations.all(key,
-        key == 'careen.dev/detached' || variables.oldAnnotations[?key] == variables.annotations[?key]) &&
-        object.metadata.?finalizers == oldObject.metadata.?finalizers
-      message: the operator may change only the metadata that detaches a pod
-    - expression: object.?status.?podIP == oldObject.?status.?podIP && object.?status.?podIPs == oldObject.?status.?podIPs
-      message: the operator may not change a pod's address
+{{ include "careen.podUpdatePolicy" (dict "name" "careen-pod-updates" "who" "operator" "account" "careen" "namespace" .Release.Namespace) }}
 {{- if .Values.jobs.enabled }}
 {{- $policies = append $policies "careen-jobs" }}
 ---

@@ -1,3 +1,4 @@
+{{- if include "careen.hasOperator" . -}}
 {{- $clusters := .Values.clusters -}}
 # A Secret, because a plugin's config may hold one.
 apiVersion: v1
@@ -152,3 +153,4 @@ spec:
     matchLabels:
       {{- include "careen.labels" . | nindent 6 }}
       app.kubernetes.io/component: operator
+{{- end }}

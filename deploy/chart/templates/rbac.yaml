@@ -1,3 +1,4 @@
+{{- if include "careen.hasOperator" . -}}
 apiVersion: v1
 kind: ServiceAccount
 metadata:
@@ -83,4 +84,5 @@ metadata:
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: {{ index . 0 }}}
 subjects:
   - {kind: ServiceAccount, name: careen, namespace: {{ $.Release.Namespace }}}
+{{- end }}
 {{- end }}

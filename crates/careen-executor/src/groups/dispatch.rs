@@ -235,7 +235,7 @@ fn kind_of(node: &Node) -> Result<Kind> {
     if node.machine.is_some() {
         Ok(Kind::ClusterApi)
     } else if node.is_karpenters() {
-        let why = "Karpenter owns it, and replaces it once its NodePool or node class has changed";
+        let why = "Karpenter owns it, and replaces it once its NodePool or node class has changed; `careen guard` keeps the apps up meanwhile";
         Err(GroupError::unsuitable(node, why))
     } else if node.is_on_aws() {
         Ok(Kind::AutoScaling)

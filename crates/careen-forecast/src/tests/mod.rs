@@ -7,6 +7,7 @@ mod completion;
 mod dispositions;
 mod faults;
 mod golden;
+mod guard;
 mod lookahead;
 mod nodes;
 mod order;

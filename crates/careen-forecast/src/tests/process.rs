@@ -175,6 +175,11 @@ impl Process {
         self.oracle.stop();
     }
 
+    pub(super) fn review(&mut self, request: &EvictionRequest, now: Timestamp) -> Verdict {
+        self.oracle.review(&self.cache, request, now);
+        self.planner.review(&self.cache, request, now)
+    }
+
     /// It has ended on an interrupt, with work left.
     pub(super) fn was_cut_short(&self) -> bool {
         self.interrupted

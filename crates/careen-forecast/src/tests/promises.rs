@@ -21,10 +21,10 @@ use super::{
 };
 use crate::{model::Model, *};
 
-/// `CAREEN_SEEDS` is shared among the seven simulations.
+/// `CAREEN_SEEDS` is shared among the eight simulations.
 pub(super) fn seeds() -> Config {
     let cases =
-        std::env::var("CAREEN_SEEDS").map_or(96, |seeds| seeds.parse::<u32>().unwrap().div_ceil(7));
+        std::env::var("CAREEN_SEEDS").map_or(96, |seeds| seeds.parse::<u32>().unwrap().div_ceil(8));
     Config {
         cases,
         rng_seed: RngSeed::Fixed(1),

@@ -69,6 +69,7 @@ fn describe(note: &Note) -> String {
             format!("evicting {pod}, not surged: {}", json!(plain))
         }
         Note::PodGone { pod, .. } => format!("{pod} is gone"),
+        Note::Guard { pod, what, .. } => format!("{pod}: {what}"),
         Note::Overridden { pod, what } => format!("{pod} is evicted in spite of {what}"),
     }
 }

@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
-use careen_model::{HashSet, Node};
+use careen_model::{HashSet, Node, Pod};
 use jiff::Timestamp;
 
 use super::{
@@ -12,7 +12,7 @@ use super::{
 use crate::{
     Cause,
     inputs::Inputs,
-    moves::Mover,
+    moves::{Circumstances, Mover, Permission, UnchangedPods},
     outbox::{CleanUp, Outbox},
     requests::Requests,
 };
@@ -74,6 +74,37 @@ impl Drainer {
             .entry(node.name.clone())
             .or_insert_with(|| NodeDrain::new(inputs.now));
         drain.advance(inputs, out, node, &mut self.mover, &self.webhooks)
+    }
+
+    /// Takes the next step to surge one pod, apart from the others on its node, and returns what it
+    /// waits for. The pod is evicted only once it has a replacement.
+    pub(crate) fn surge<'c>(
+        &mut self,
+        inputs: &Inputs<'c>,
+        out: &mut Outbox,
+        pod: &'c Arc<Pod>,
+        node: &Node,
+        unchanged: &mut UnchangedPods,
+    ) -> Cause {
+        let has_begun = pod.surge_record().is_some();
+        if !has_begun && out.requests().in_flight_to_pods() >= inputs.tuning.max_in_flight {
+            return Cause::RateLimit;
+        }
+        let circumstances = Circumstances {
+            permission: Permission::EvictIfReplaced,
+            awaited_webhook: None,
+            may_autoscale: inputs.cluster.may_autoscale(node),
+        };
+        self.mover
+            .advance(inputs, out, pod, circumstances, unchanged)
+    }
+
+    pub(crate) fn retry_surge(&mut self, inputs: &Inputs, out: &mut Outbox, pod: &Pod) {
+        self.mover.retry_surge(inputs, out, pod);
+    }
+
+    pub(crate) fn why_surge_was_given_up(&self, pod: &Pod) -> Option<&Cause> {
+        self.mover.why_surge_was_given_up(pod)
     }
 
     /// Whether the node's drain waited for room in the last pass that looked at it.

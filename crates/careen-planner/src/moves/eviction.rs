@@ -50,6 +50,7 @@ impl PodMove<'_, '_> {
         let permission = self.circumstances.permission;
         let is_permitted = match permission {
             Permission::Surge | Permission::LeaveServices => false,
+            Permission::EvictIfReplaced => not_surged.is_none(),
             Permission::EvictIfAppStaysUp => not_surged.is_none() || !self.is_last_serving_pod(),
             Permission::Evict => true,
         };

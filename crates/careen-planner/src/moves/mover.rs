@@ -146,6 +146,11 @@ impl Mover {
         }
     }
 
+    pub(crate) fn why_surge_was_given_up(&self, pod: &Pod) -> Option<&Cause> {
+        let (_, cause) = self.memory.of(&pod.uid)?.gave_up.as_ref()?;
+        Some(cause)
+    }
+
     pub(crate) fn has_found_no_room(&self, pod: &Pod) -> bool {
         self.memory
             .of(&pod.uid)

@@ -40,6 +40,7 @@ pub(crate) struct Circumstances {
 pub(crate) enum Permission {
     Surge,
     LeaveServices,
+    EvictIfReplaced,
     EvictIfAppStaysUp,
     Evict,
 }

@@ -79,6 +79,7 @@ impl PodMove<'_, '_> {
             serving: serving.unwrap_or(pods.serving_at_most.min(app.replicas)),
             hash: self.pod.labels.get(HASH_LABEL)?.into(),
             replica_set: self.pod.controller()?.clone(),
+            asked: None,
         })
     }
 

@@ -50,6 +50,11 @@ impl Invocation<'_> {
             ..self.session_for(&options).await?
         };
 
+        if flags.guard {
+            self.demo_guard(&sandbox, &session, NAMESPACE).await?;
+            return Ok(Exit::Done);
+        }
+
         let roll = RollRef {
             namespace: session.state_namespace.clone(),
             name: "demo".into(),

@@ -5,6 +5,7 @@ mod cluster;
 mod demo;
 mod drain;
 mod empty_dirs;
+mod guard_demo;
 mod invocation;
 mod operator;
 mod plugins;
@@ -17,13 +18,14 @@ use std::cell::RefCell;
 
 use anyhow::Result;
 use careen_executor::Adjustment;
+use careen_guard::Guard;
 use clap::CommandFactory;
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
 use self::{invocation::Invocation, plugins::IfBroken};
 use crate::{
     exit::Exit,
-    flags::{Cli, Command},
+    flags::{Cli, Command, GuardCommand},
     ui::{Ui, summary},
 };
 
@@ -54,6 +56,20 @@ async fn dispatch(this: &Invocation<'_>, command: Command) -> Result<Exit> {
         Command::Cluster(flags) => return this.cluster(flags).await,
         Command::Agent(flags) => this.agent(&flags).await?,
         Command::Operator(flags) => this.operator(flags).await?,
+        Command::Guard(flags) => {
+            let session = this.session().await?;
+            match flags.command {
+                Some(GuardCommand::Remove) => {
+                    this.interruptibly(careen_guard::remove(&session)).await?
+                }
+                None => {
+                    Guard::start(&session, flags.settings())
+                        .await?
+                        .run()
+                        .await?
+                }
+            }
+        }
         Command::Demo(flags) => return this.demo(&flags).await,
         Command::Cordon(flags) => this.cordon(&flags).await?,
         Command::Uncordon { cordon, plugins } => return this.uncordon(&cordon, &plugins).await,

@@ -3,6 +3,7 @@
 mod cluster;
 mod connection;
 mod duration;
+mod guard;
 mod operator;
 mod plugins;
 mod pods;
@@ -19,6 +20,7 @@ pub(crate) use self::{
         key as cluster_key,
     },
     connection::Connection,
+    guard::{GuardCommand, GuardFlags},
     operator::{OperatorCommand, OperatorFlags, SentinelFlags},
     plugins::{ConfigFlag, PluginCommand, PluginFlags},
     pods::PodFlags,
@@ -122,6 +124,8 @@ pub(crate) enum Command {
     Agent(AgentFlags),
     /// Run rolls from custom resources, in the cluster or outside it
     Operator(OperatorFlags),
+    /// Keep apps up whoever drains their node: a webhook that starts each evicted pod's replacement first
+    Guard(GuardFlags),
     /// Plan and roll a small cluster that runs on this machine
     Demo(DemoFlags),
     /// Print a shell's completion script
@@ -261,6 +265,9 @@ pub(crate) struct DemoFlags {
     /// Leave the cluster running until Ctrl-C, and print its kubeconfig's path
     #[arg(long)]
     pub(crate) keep: bool,
+    /// Show the guard instead: the same kubectl drain without it and with it
+    #[arg(long, conflicts_with = "keep")]
+    pub(crate) guard: bool,
     /// The version to run
     #[arg(long, value_name = "VERSION", default_value = careen_bootstrap::Lookup::DEFAULT_VERSION)]
     pub(crate) kubernetes: String,

@@ -58,7 +58,7 @@ pub(crate) struct PodFlags {
 }
 
 /// Elsewhere 0 means "no limit", and here it would mean "at once".
-fn surge_timeout(text: &str) -> anyhow::Result<DurationFlag> {
+pub(super) fn surge_timeout(text: &str) -> anyhow::Result<DurationFlag> {
     let timeout = parse_duration(text)?;
     anyhow::ensure!(
         !timeout.is_zero(),
@@ -67,7 +67,7 @@ fn surge_timeout(text: &str) -> anyhow::Result<DurationFlag> {
     Ok(DurationFlag(timeout))
 }
 
-fn endpoint_wait(text: &str) -> anyhow::Result<DurationFlag> {
+pub(super) fn endpoint_wait(text: &str) -> anyhow::Result<DurationFlag> {
     let wait = parse_duration(text)?;
     anyhow::ensure!(
         wait <= PodPolicy::LONGEST_ENDPOINT_WAIT,

@@ -13,6 +13,7 @@ mod control;
 mod crashes;
 mod drain;
 mod gates;
+mod guard;
 mod harness;
 mod informers;
 mod lookahead;

@@ -93,6 +93,21 @@ fn remains(pool: &Pool) -> usize {
 }
 
 #[tokio::test]
+async fn the_demo_shows_a_kubectl_drain_without_the_guard_and_with_it() {
+    let pool = Pool::new("guard-demo", "").await;
+    let alone = STARTING.lock().await;
+    let mut demo = start_demo(&pool, &["--guard", "-o", "json"]);
+    demo.says("Without the guard").await;
+    drop(alone);
+    let result = demo.finish().await.exits(0).json();
+    let downtime = |round: &str| result[round]["downtimeSeconds"].as_f64().unwrap();
+    assert!(
+        downtime("withoutGuard") > 0.0 && downtime("withGuard") == 0.0,
+        "{result}"
+    );
+}
+
+#[tokio::test]
 async fn the_demo_rolls_with_no_downtime_and_keeps_its_cluster_until_interrupted() {
     let pool = Pool::new("demo", "").await;
     let alone = STARTING.lock().await;

@@ -4,9 +4,11 @@
 #![allow(clippy::unwrap_used, reason = "a test's helpers fail as the test does")]
 
 mod cgroup_v2;
+mod chart;
 mod control_plane;
 mod etcd_builds;
 mod fields;
+mod guard;
 mod hosts;
 mod local;
 mod operator;

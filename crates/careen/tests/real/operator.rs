@@ -4,20 +4,9 @@ use serde_json::json;
 
 use crate::{
     eventually, items,
-    process::{CAREEN, Running},
     programs::helm,
     rig::{Bay, assert_nothing_lost, text},
 };
-
-/// With no container engine: the program `$0` and its libraries, as one layer.
-const BUILD_IMAGE: &str = r#"set -e
-install -D "$0" layer/usr/bin/careen
-for library in $(ldd "$0" | grep -o '/[^ ]*'); do install -D "$library" "layer$library"; done
-tar -c -f layer.tar -C layer .
-printf '{"architecture":"%s","os":"linux","rootfs":{"type":"layers","diff_ids":["sha256:%s"]}}' \
-    "$(dpkg --print-architecture)" "$(sha256sum layer.tar | cut -d' ' -f1)" >config.json
-echo '[{"Config":"config.json","Layers":["layer.tar"],"RepoTags":["localhost/operator:test"]}]' >manifest.json
-tar -c -f image.tar manifest.json config.json layer.tar"#;
 
 #[tokio::test]
 async fn it_reboots_the_two_nodes_with_a_sentinel_its_own_among_them() {
@@ -26,27 +15,7 @@ async fn it_reboots_the_two_nodes_with_a_sentinel_its_own_among_them() {
     };
     let rig = bay.rig(&["1.34"]).await;
     rig.create(&json!({ "version": "1.34", "provider": "local", "nodePools": [{ "type": "ControlPlane" }, { "replicas": 3 }] })).await;
-    Running::start(rig.command("sh").args(["-c", BUILD_IMAGE, CAREEN]))
-        .finish()
-        .await
-        .exits(0);
-    rig.run("cluster load dev image.tar").await.exits(0);
-    let mut install = rig.command(helm);
-    install.args([
-        "install",
-        "careen",
-        concat!(env!("CARGO_MANIFEST_DIR"), "/../../deploy/chart"),
-        "-n",
-        "careen",
-        "--create-namespace",
-    ]);
-    Running::start(install.args([
-        "--set",
-        "image.repository=localhost/operator,image.tag=test,agent.period=1s",
-    ]))
-    .finish()
-    .await
-    .exits(0);
+    rig.install_chart(&helm, "agent.period=1s").await;
     rig.kubectl("rollout status -n careen deployment/careen daemonset/careen-agent --timeout=3m")
         .await;
     // The proxies share their cores with three more nodes and an unoptimised operator that is starting.

@@ -148,8 +148,7 @@ impl Group {
     }
 }
 
-pub(super) const MANAGED_BY_EKS: &str =
-    "it is in a node group that EKS manages, and replaces with `aws eks update-nodegroup-version`";
+pub(super) const MANAGED_BY_EKS: &str = "it is in a node group that EKS manages, and replaces with `aws eks update-nodegroup-version`; `careen guard` keeps the apps up meanwhile";
 
 #[cfg(test)]
 mod tests {

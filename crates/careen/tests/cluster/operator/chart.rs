@@ -27,7 +27,10 @@ async fn the_generated_files_are_current() {
                 .map(String::from),
         )
     };
-    for (file, text) in [("chart/crds/careen.yaml", &crds), ("careen.yaml", &plain)] {
+    for (file, text) in [
+        ("chart/charts/crds/crds/careen.yaml", &crds),
+        ("careen.yaml", &plain),
+    ] {
         assert!(
             lines(&fs::read_to_string(format!("{DEPLOY}/{file}")).unwrap()) == lines(text),
             "{file} is old; run deploy/generate"

@@ -81,7 +81,7 @@ async fn a_cluster_outlives_its_crd_and_its_namespace() {
         .await
         .exits(0);
     it.run_kubectl(&format!(
-        "apply --server-side -f {DEPLOY}/chart/crds/careen.yaml"
+        "apply --server-side -f {DEPLOY}/chart/charts/crds/crds/careen.yaml"
     ))
     .await
     .exits(0);
