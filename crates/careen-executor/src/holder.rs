@@ -1,12 +1,9 @@
 //! Names this process in Leases and on pods: `HOST_PID_SCOPE_NONCE`.
 
-use std::fs;
-
-use rustix::{
-    io::Errno,
-    process::{Pid, test_kill_process},
-};
+use rustix::process::Pid;
 use sha2::{Digest, Sha256};
+
+use crate::platform;
 
 pub fn identity() -> String {
     let host = rustix::system::uname()
@@ -23,20 +20,14 @@ pub fn identity() -> String {
 
 /// Whether a holder ran on this very machine and is gone, so that a rerun need not wait for it to expire.
 pub fn is_dead(holder: &str) -> bool {
-    local_process(holder).is_some_and(|pid| test_kill_process(pid) == Err(Errno::SRCH))
+    local_process(holder).is_some_and(platform::has_process_ended)
 }
 
 /// The process ID of a holder that runs on this very machine and is stopped, as by Ctrl-Z.
 pub(crate) fn stopped_process(holder: &str) -> Option<i32> {
     local_process(holder)
-        .filter(|pid| is_process_stopped(*pid))
+        .filter(|pid| platform::is_process_stopped(*pid))
         .map(Pid::as_raw_pid)
-}
-
-pub(crate) fn is_process_stopped(pid: Pid) -> bool {
-    let status =
-        fs::read_to_string(format!("/proc/{}/status", pid.as_raw_pid())).unwrap_or_default();
-    status.lines().any(|line| line.starts_with("State:\tT"))
 }
 
 fn local_process(holder: &str) -> Option<Pid> {
@@ -47,11 +38,8 @@ fn local_process(holder: &str) -> Option<Pid> {
     Pid::from_raw(parts.next()?.parse::<u32>().ok()?.try_into().ok()?)
 }
 
-/// A process ID means something only within one boot and one PID namespace.
 fn scope() -> Option<String> {
-    let boot = fs::read_to_string("/proc/sys/kernel/random/boot_id").ok()?;
-    let namespace = fs::read_link("/proc/self/ns/pid").ok()?;
-    Some(digest(&format!("{boot}{}", namespace.display())))
+    platform::pid_scope().map(digest)
 }
 
 /// Eight hexadecimal digits that stand for a text.
@@ -63,7 +51,7 @@ pub fn digest(text: &str) -> String {
         .collect()
 }
 
-#[cfg(all(test, target_os = "linux"))]
+#[cfg(test)]
 mod tests {
     use super::*;
 

@@ -23,6 +23,7 @@ mod local_volumes;
 mod machines;
 mod node_group;
 mod perform;
+mod platform;
 mod plugins;
 mod post_drains;
 mod reboot;
@@ -52,6 +53,7 @@ pub use lease_lock::{HeldLease, LeaseLock, LeaseLost, LeaseTiming};
 pub use machines::Machines;
 pub use node_group::{GroupError, Intent, NodeGroup, Proposal};
 pub use perform::OWN_EVICTION_LABEL;
+pub use platform::ignores_hangup;
 pub use plugins::{Found, FoundPlugin, PluginError, PluginSetup, Plugins, Webhook};
 pub use roll::{
     APPLY_LABEL, APPLY_PREFIX, OPERATOR_PREFIX, PreparedRoll, check_name, default_name,

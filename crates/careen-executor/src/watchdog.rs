@@ -230,7 +230,7 @@ mod tests {
     use rustix::process::{Signal, kill_process};
 
     use super::*;
-    use crate::holder::is_process_stopped;
+    use crate::platform::is_process_stopped;
 
     fn pid_of(child: &Child) -> Pid {
         Pid::from_raw(child.id().unwrap().cast_signed()).unwrap()

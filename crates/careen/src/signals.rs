@@ -26,7 +26,7 @@ impl Signals {
         let mut interrupt = signal(SignalKind::interrupt())?;
         let mut terminate = signal(SignalKind::terminate())?;
         // `nohup` asks that a hang-up be ignored, and a handler would undo that.
-        let mut hangup = if ignores_hangup() {
+        let mut hangup = if careen_executor::ignores_hangup() {
             None
         } else {
             Some(signal(SignalKind::hangup())?)
@@ -63,16 +63,4 @@ impl Signals {
             })?;
         Ok(signals)
     }
-}
-
-/// Only Linux tells without `unsafe`. Elsewhere, a run with no terminal is taken to be under `nohup`.
-fn ignores_hangup() -> bool {
-    let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
-    let mask = status
-        .lines()
-        .find_map(|line| u64::from_str_radix(line.strip_prefix("SigIgn:")?.trim(), 16).ok());
-    mask.map_or_else(
-        || !std::io::IsTerminal::is_terminal(&std::io::stdout()),
-        |mask| mask & 1 == 1,
-    )
 }
