@@ -1,5 +1,14 @@
 //! The `careen` program: flags in; text, progress and JSON out.
 
+#![cfg_attr(
+    not(all_commands),
+    allow(
+        dead_code,
+        unused_imports,
+        reason = "the full build finds what no command uses"
+    )
+)]
+
 mod commands;
 mod config;
 mod exit;
@@ -31,10 +40,7 @@ fn main() -> ExitCode {
             return ExitCode::from(Exit::Error as u8);
         }
     };
-    let is_service = matches!(
-        cli.command,
-        flags::Command::Operator(_) | flags::Command::Guard(_)
-    );
+    let is_service = matches!(&cli.command, flags::Command::Extra(it) if it.is_service());
     let ui = Ui::new(cli.output.format, is_service);
     ui::install_logging(&ui, cli.output.verbosity);
     let report = |error: anyhow::Error| {

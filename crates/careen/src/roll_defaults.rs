@@ -35,6 +35,8 @@ pub(crate) fn parse(mut parser: Command, mut arguments: Vec<OsString>) -> Result
     if let Ok(typed) = &typed
         && let Some((name, typed)) = typed.subcommand()
         && COMMANDS.contains(&name)
+        // One that this build lacks is hidden, and has none of the flags.
+        && parser.find_subcommand(name).is_some_and(|it| !it.is_hide_set())
     {
         parser.build();
         let format = typed.get_one("format").copied().unwrap_or(Format::Text);

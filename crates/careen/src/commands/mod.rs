@@ -1,31 +1,26 @@
 //! Runs the command that the flags name.
 
-mod agent;
-mod cluster;
-mod demo;
 mod drain;
 mod empty_dirs;
-mod guard_demo;
+#[cfg(all_commands)]
+mod extra;
 mod invocation;
-mod operator;
+mod man;
 mod plugins;
-mod rehearse;
 mod roll;
-mod stores;
-mod upkeep;
+mod snapshot;
 
 use std::cell::RefCell;
 
 use anyhow::Result;
 use careen_executor::Adjustment;
-use careen_guard::Guard;
 use clap::CommandFactory;
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
 use self::{invocation::Invocation, plugins::IfBroken};
 use crate::{
     exit::Exit,
-    flags::{Cli, Command, GuardCommand},
+    flags::{Cli, Command},
     ui::{Ui, summary},
 };
 
@@ -50,27 +45,10 @@ async fn dispatch(this: &Invocation<'_>, command: Command) -> Result<Exit> {
     match command {
         Command::Drain(flags) => return this.drain(&flags).await,
         Command::Roll { roll, report } => return this.roll(&roll, &report).await,
-        Command::Rehearse(flags) => return this.rehearse(&flags).await,
         Command::Snapshot { file } => this.snapshot(&file).await?,
         Command::Plan { from, roll } => return this.plan(&roll, &from).await,
-        Command::Cluster(flags) => return this.cluster(flags).await,
-        Command::Agent(flags) => this.agent(&flags).await?,
-        Command::Operator(flags) => this.operator(flags).await?,
-        Command::Guard(flags) => {
-            let session = this.session().await?;
-            match flags.command {
-                Some(GuardCommand::Remove) => {
-                    this.interruptibly(careen_guard::remove(&session)).await?
-                }
-                None => {
-                    Guard::start(&session, flags.settings())
-                        .await?
-                        .run()
-                        .await?
-                }
-            }
-        }
-        Command::Demo(flags) => return this.demo(&flags).await,
+        #[cfg(all_commands)]
+        Command::Extra(command) => return this.extra(command).await,
         Command::Cordon(flags) => this.cordon(&flags).await?,
         Command::Uncordon { cordon, plugins } => return this.uncordon(&cordon, &plugins).await,
         Command::Plugin(command) => return this.plugin(command).await,
@@ -113,6 +91,7 @@ async fn dispatch(this: &Invocation<'_>, command: Command) -> Result<Exit> {
                 return Ok(Exit::Blocked);
             }
         }
+        Command::Man { folder } => man::write_pages(&folder)?,
         Command::Completion { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Cli::command(), "careen", &mut script);

@@ -1,10 +1,9 @@
 //! The command line. Doc comments in this module are the text of `--help`.
 
-mod cluster;
 mod connection;
 mod duration;
-mod guard;
-mod operator;
+#[cfg_attr(not(all_commands), path = "absent.rs")]
+pub(crate) mod extra;
 mod plugins;
 mod pods;
 mod roll;
@@ -15,13 +14,7 @@ use careen_model::{Limit, Selection, Selector, parse_duration};
 use clap::{Args, CommandFactory, Parser, Subcommand, ValueEnum};
 
 pub(crate) use self::{
-    cluster::{
-        AgentCommand, AgentFlags, ClusterCommand, ClusterFlags, StateFlag, StoreKind,
-        key as cluster_key,
-    },
     connection::Connection,
-    guard::{GuardCommand, GuardFlags},
-    operator::{OperatorCommand, OperatorFlags, SentinelFlags},
     plugins::{ConfigFlag, PluginCommand, PluginFlags},
     pods::PodFlags,
     roll::{RehearseFlags, ReportFlag, RollFlags},
@@ -86,8 +79,6 @@ pub(crate) enum Command {
         #[command(flatten)]
         roll: RollFlags,
     },
-    /// Run a roll on a copy of the cluster, on this machine; exits 3 if it blocks
-    Rehearse(RehearseFlags),
     /// Save what matters to a roll, without Secrets, images, arguments or environment
     Snapshot {
         /// - is standard output
@@ -118,18 +109,13 @@ pub(crate) enum Command {
     /// List and check drain plugins
     #[command(subcommand)]
     Plugin(PluginCommand),
-    /// Create, scale, upgrade and delete clusters from a spec
-    Cluster(ClusterFlags),
-    /// Serve the same over gRPC, as MOC's KubernetesAgent
-    Agent(AgentFlags),
-    /// Run rolls from custom resources, in the cluster or outside it
-    Operator(OperatorFlags),
-    /// Keep apps up whoever drains their node: a webhook that starts each evicted pod's replacement first
-    Guard(GuardFlags),
-    /// Plan and roll a small cluster that runs on this machine
-    Demo(DemoFlags),
+    #[command(flatten)]
+    Extra(extra::ExtraCommand),
     /// Print a shell's completion script
     Completion { shell: clap_complete::Shell },
+    /// Write the man pages into a folder
+    #[command(hide = true)]
+    Man { folder: PathBuf },
 }
 
 #[derive(Args)]
@@ -258,22 +244,6 @@ pub(crate) struct DrainFlags {
 pub(crate) struct RollName {
     /// The roll; without it, the only one, or for status all
     pub(crate) name: Option<String>,
-}
-
-#[derive(Args)]
-pub(crate) struct DemoFlags {
-    /// Leave the cluster running until Ctrl-C, and print its kubeconfig's path
-    #[arg(long)]
-    pub(crate) keep: bool,
-    /// Show the guard instead: the same kubectl drain without it and with it
-    #[arg(long, conflicts_with = "keep")]
-    pub(crate) guard: bool,
-    /// The version to run
-    #[arg(long, value_name = "VERSION", default_value = careen_bootstrap::Lookup::DEFAULT_VERSION)]
-    pub(crate) kubernetes: String,
-    /// A folder with etcd, kubectl and the control plane's binaries
-    #[arg(long, value_name = "DIR", env = careen_bootstrap::Lookup::FOLDER_VARIABLE)]
-    pub(crate) programs: Option<PathBuf>,
 }
 
 #[cfg(test)]

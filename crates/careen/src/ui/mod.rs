@@ -1,6 +1,7 @@
 //! Results go to standard output and progress to standard error: a live view on a terminal, plain lines elsewhere.
 
 mod bar;
+#[cfg(all_commands)]
 pub(crate) mod cluster;
 mod frame;
 mod handle;

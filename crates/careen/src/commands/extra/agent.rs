@@ -12,10 +12,10 @@ use anyhow::{Context, Result, bail, ensure};
 use careen_agent::{Agent, Credentials, Security};
 use serde_json::json;
 
-use super::invocation::Invocation;
 use crate::{
+    commands::invocation::Invocation,
     exit::UsageError,
-    flags::{AgentCommand, AgentFlags},
+    flags::extra::{AgentCommand, AgentFlags},
 };
 
 impl Invocation<'_> {

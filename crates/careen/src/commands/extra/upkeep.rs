@@ -7,8 +7,8 @@ use careen_cluster::{Clusters, Error, Key, Watchers};
 use careen_planner::some_of;
 use serde_json::json;
 
-use super::invocation::Invocation;
 use crate::{
+    commands::invocation::Invocation,
     exit::Exit,
     flags::PluginFlags,
     ui::{cluster::certificates_expire, counted},

@@ -1,10 +1,10 @@
-//! `snapshot` and `rehearse`.
+//! `rehearse`.
 
-use std::{io::BufWriter, path::Path, time::Duration};
+use std::time::Duration;
 
 use anyhow::{Context, Result};
-use careen_executor::{Actor, Machines, Session, list_for_snapshot};
-use careen_forecast::{Listing, Snapshot};
+use careen_executor::{Actor, Machines, Session};
+use careen_forecast::Snapshot;
 use careen_input::TextReader;
 use careen_kube::{ConnectOptions, RateLimit};
 use careen_planner::{Command, Outcome};
@@ -15,13 +15,12 @@ use careen_sandbox::{
 use jiff::Timestamp;
 use serde_json::json;
 
-use super::{invocation::Invocation, roll::Rolled};
 use crate::{
+    commands::{invocation::Invocation, roll::Rolled},
     exit::Exit,
     flags::RehearseFlags,
-    output::Output,
     timeline::Recorder,
-    ui::{counted, page::Page, summary},
+    ui::{page::Page, summary},
 };
 
 /// Takes the time of the user's action, and does nothing.
@@ -35,37 +34,6 @@ impl Actor for Pause {
 }
 
 impl Invocation<'_> {
-    async fn list_cluster(&self) -> Result<Listing> {
-        let client = self.session().await?.client;
-        let on_forbidden = |kind: &str| {
-            self.ui
-                .notice(&format!("for lack of rights, the snapshot has no {kind}"))
-        };
-        let listing = list_for_snapshot(&client, on_forbidden);
-        self.showing_if_slow("Reading the cluster", listing).await
-    }
-
-    pub(super) async fn snapshot(&self, file: &Path) -> Result<()> {
-        if file == Path::new("-") {
-            let listing = self.list_cluster().await?;
-            return Ok(listing.write(&mut BufWriter::new(std::io::stdout()))?);
-        }
-        let output = Output::prepare(file)?;
-        let listing = self.list_cluster().await?;
-        listing.write(&mut output.writer())?;
-        output.keep()?;
-        let objects = listing.object_count();
-        self.ui
-            .result(&json!({ "file": file, "objects": objects }), || {
-                vec![format!(
-                    "{} has {}.",
-                    file.display(),
-                    counted(objects, "object")
-                )]
-            });
-        Ok(())
-    }
-
     async fn read_source(&self, flags: &RehearseFlags) -> Result<Snapshot> {
         let mut snapshot = Snapshot::keeping_objects();
         if !flags.from.is_empty() {

@@ -3,7 +3,7 @@ use std::{net::SocketAddr, path::PathBuf, time::Duration};
 use careen_model::parse_duration;
 use clap::{Args, Subcommand};
 
-use super::PluginFlags;
+use crate::flags::PluginFlags;
 
 #[derive(Args)]
 pub(crate) struct OperatorFlags {
@@ -65,7 +65,7 @@ pub(crate) enum OperatorCommand {
 
 #[derive(Args)]
 pub(crate) struct SentinelFlags {
-    #[arg(long, env = "CAREEN_OWN_NODE", value_parser = super::node_name)]
+    #[arg(long, env = "CAREEN_OWN_NODE", value_parser = crate::flags::node_name)]
     pub(crate) node: String,
     /// A reboot is needed while this exists
     #[arg(long, value_name = "FILE", default_value = "/var/run/reboot-required")]

@@ -9,8 +9,10 @@ use careen_model::Reboot;
 use careen_operator::{Sentinel, Settings};
 use serde_json::json;
 
-use super::invocation::Invocation;
-use crate::flags::{OperatorCommand, OperatorFlags, SentinelFlags};
+use crate::{
+    commands::invocation::Invocation,
+    flags::extra::{OperatorCommand, OperatorFlags, SentinelFlags},
+};
 
 const WEBHOOK: &str = "CAREEN_WEBHOOK_URL";
 

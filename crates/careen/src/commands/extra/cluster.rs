@@ -14,11 +14,15 @@ use careen_planner::NodeResult;
 
 use serde_json::json;
 
-use super::{invocation::Invocation, stores::providers};
+use super::stores::providers;
 use crate::{
+    commands::invocation::Invocation,
     config,
     exit::{Exit, UsageError},
-    flags::{self, ClusterCommand, ClusterFlags, PluginFlags, StateFlag},
+    flags::{
+        PluginFlags,
+        extra::{ClusterCommand, ClusterFlags, StateFlag, cluster_key},
+    },
     timeline::tenths,
     ui::{cluster as show, counted, plan, summary},
 };
@@ -103,7 +107,7 @@ impl Invocation<'_> {
                 name: Some(name),
                 group,
             } => {
-                let key = flags::cluster_key(&name, group.as_deref());
+                let key = cluster_key(&name, group.as_deref());
                 let status = self
                     .interruptibly(open(key.clone()).await?.status(&key))
                     .await?;

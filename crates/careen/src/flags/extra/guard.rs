@@ -5,7 +5,7 @@ use careen_model::{PodOptions, PodPolicy, parse_duration};
 use careen_planner::GuardSpec;
 use clap::{Args, Subcommand};
 
-use super::{
+use crate::flags::{
     duration::DurationFlag,
     pods::{endpoint_wait, surge_timeout},
 };

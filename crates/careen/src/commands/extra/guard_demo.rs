@@ -11,7 +11,7 @@ use careen_sandbox::{Referee, Sandbox, Verdict};
 use serde_json::json;
 use tokio::time::Instant;
 
-use super::invocation::Invocation;
+use crate::commands::invocation::Invocation;
 
 struct Round {
     time: Duration,

@@ -7,8 +7,10 @@ use careen_bootstrap::Supervisor;
 use careen_cluster::{Clusters, Event, Key, Providers, Setup};
 use careen_kube::Client;
 
-use super::invocation::Invocation;
-use crate::flags::{StateFlag, StoreKind};
+use crate::{
+    commands::invocation::Invocation,
+    flags::extra::{StateFlag, StoreKind},
+};
 
 /// For a cluster that the user has not named, and that may have nothing to do with this.
 const TIME_FOR_A_GUESS: Duration = Duration::from_secs(10);

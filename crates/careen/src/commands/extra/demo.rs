@@ -12,8 +12,7 @@ use careen_planner::some_of;
 use careen_sandbox::{App, Delays, NodeSpec, Referee, Sandbox, Verdict};
 use serde_json::json;
 
-use super::invocation::Invocation;
-use crate::{exit::Exit, flags::DemoFlags};
+use crate::{commands::invocation::Invocation, exit::Exit, flags::extra::DemoFlags};
 
 const NAMESPACE: &str = "shop";
 const ACTION: Duration = Duration::from_secs(2);

@@ -4,7 +4,7 @@ use anyhow::{Context, Result};
 use careen_cluster::{Key, ProviderName};
 use clap::{Args, Subcommand, ValueEnum, builder::NonEmptyStringValueParser};
 
-use super::PluginFlags;
+use crate::flags::PluginFlags;
 
 #[derive(Args)]
 pub(crate) struct StateFlag {
