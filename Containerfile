@@ -1,3 +1,4 @@
+# For a machine on which `cargo xtask dist` cannot make the image, such as a Mac. Both give the same paths and user.
 FROM rust:1.95-bookworm AS build
 WORKDIR /source
 COPY Cargo.toml Cargo.lock ./

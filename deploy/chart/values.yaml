@@ -1,5 +1,5 @@
 image:
-  # No image is published. Build the Containerfile, and push it to a registry of yours.
+  # No image is published. Push a release's image archive to a registry of yours, or load it on the nodes.
   repository: careen
   # By default the chart's appVersion.
   tag: ""

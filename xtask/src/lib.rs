@@ -1,7 +1,8 @@
-//! The benchmarks. Each runs the tool under test as a process against a sandbox, and takes its
-//! figures from the referee and the audit log, never from the tool's own account.
+//! The files of a release, and the benchmarks. Each benchmark runs the tool under test as a process against a
+//! sandbox, and takes its figures from the referee and the audit log, never from the tool's own account.
 
 pub mod creation;
+pub mod dist;
 pub mod fleet;
 pub mod forecast;
 pub mod guard;
@@ -13,9 +14,15 @@ pub mod replacement;
 pub mod scale;
 pub mod traffic;
 
+use std::process::Command;
+
 use anyhow::Result;
 use careen_bootstrap::{Binaries, Lookup};
 use careen_sandbox::{Delays, Sandbox};
+
+pub fn cargo() -> Command {
+    Command::new(std::env::var_os("CARGO").unwrap_or("cargo".into()))
+}
 
 async fn binaries() -> Result<Binaries> {
     Ok(Binaries::find(&Lookup::new(Lookup::DEFAULT_VERSION), |_| {}).await?)

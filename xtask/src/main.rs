@@ -1,11 +1,11 @@
-//! `cargo xtask`: the benchmarks.
+//! `cargo xtask`: the benchmarks, and the files of a release.
 
-use std::{path::PathBuf, process::Command};
+use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
 use clap::Parser;
 use xtask::{
-    creation,
+    cargo, creation, dist,
     fleet::{self, Tool},
     forecast, guard, idle,
     profile::Profile,
@@ -17,13 +17,21 @@ use xtask::{
 struct Cli {
     #[command(subcommand)]
     task: Task,
-    /// Measure this program instead of a release build of the checkout
+    /// Use this program instead of a release build of the checkout
     #[arg(long, global = true, value_name = "PATH")]
     careen: Option<PathBuf>,
 }
 
 #[derive(clap::Subcommand)]
 enum Task {
+    /// Make a release's archives, krew manifest, chart, image and checksums. It needs Debian or Ubuntu, busybox and ssh
+    Dist(dist::Options),
+    #[command(flatten)]
+    Benchmark(Benchmark),
+}
+
+#[derive(clap::Subcommand)]
+enum Benchmark {
     /// Roll a fleet with careen and with the kubectl loop
     Bench {
         #[arg(long, value_enum, default_value = "standard")]
@@ -83,25 +91,37 @@ enum Task {
 #[tokio::main]
 async fn main() -> Result<()> {
     let cli = Cli::parse();
-    let careen = cli
-        .careen
-        .map_or_else(build_careen, |path| Ok(std::path::absolute(path)?))?;
-    let misses = match cli.task {
-        Task::Bench {
+    let careen = cli.careen.map(std::path::absolute).transpose()?;
+    match cli.task {
+        Task::Dist(options) => {
+            for file in dist::make(careen.as_deref(), &options)? {
+                println!("{}", file.display());
+            }
+            Ok(())
+        }
+        Task::Benchmark(benchmark) => {
+            measure(benchmark, careen.map_or_else(build_careen, Ok)?).await
+        }
+    }
+}
+
+async fn measure(benchmark: Benchmark, careen: PathBuf) -> Result<()> {
+    let misses = match benchmark {
+        Benchmark::Bench {
             profile,
             runs,
             tools,
         } => fleet::compare(&careen, profile, runs, &tools).await?,
-        Task::Replace => replacement::compare(&careen).await?,
-        Task::Guard => guard::measure(&careen).await?,
-        Task::Create { runs } => creation::measure(&careen, runs).await?,
-        Task::Real { runs } => real::measure(&careen, runs).await?,
-        Task::Scale { nodes } => scale::measure(&careen, &nodes).await?,
-        Task::LargeRoll => scale::roll(&careen).await?,
-        Task::Rehearsal => fleet::rehearse(&careen).await?,
-        Task::Seeds { count } => simulate(count)?,
-        Task::Idle => idle::measure(&careen).await?,
-        Task::Forecast { fleets, first_seed } => {
+        Benchmark::Replace => replacement::compare(&careen).await?,
+        Benchmark::Guard => guard::measure(&careen).await?,
+        Benchmark::Create { runs } => creation::measure(&careen, runs).await?,
+        Benchmark::Real { runs } => real::measure(&careen, runs).await?,
+        Benchmark::Scale { nodes } => scale::measure(&careen, &nodes).await?,
+        Benchmark::LargeRoll => scale::roll(&careen).await?,
+        Benchmark::Rehearsal => fleet::rehearse(&careen).await?,
+        Benchmark::Seeds { count } => simulate(count)?,
+        Benchmark::Idle => idle::measure(&careen).await?,
+        Benchmark::Forecast { fleets, first_seed } => {
             forecast::compare(&careen, first_seed..first_seed + fleets).await?
         }
     };
@@ -111,10 +131,6 @@ async fn main() -> Result<()> {
         misses.join("\n  ")
     );
     Ok(())
-}
-
-fn cargo() -> Command {
-    Command::new(std::env::var_os("CARGO").unwrap_or("cargo".into()))
 }
 
 fn simulate(seeds: u32) -> Result<Vec<String>> {

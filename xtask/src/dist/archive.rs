@@ -1,0 +1,55 @@
+//! For each target, the program with its licence, completions and man pages.
+
+use std::{
+    collections::BTreeMap,
+    path::{Path, PathBuf},
+    process::Command,
+};
+
+use anyhow::Result;
+
+use super::{
+    CHECKOUT, Target, VERSION,
+    programs::output_of,
+    tarball::{Entry, Tarball},
+};
+
+/// Each shell, with the name under which it looks for the script.
+const COMPLETIONS: [(&str, &str); 3] = [
+    ("bash", "careen.bash"),
+    ("fish", "careen.fish"),
+    ("zsh", "_careen"),
+];
+
+/// The one folder in a target's archive.
+pub(super) fn folder(target: Target) -> String {
+    format!("careen-{VERSION}-{target}")
+}
+
+/// `careen` writes the completions and man pages for all, since the other programs cannot run here.
+pub(super) fn write_all(
+    careen: &Path,
+    programs: &BTreeMap<Target, PathBuf>,
+    out: &Path,
+) -> Result<BTreeMap<Target, PathBuf>> {
+    let pages = tempfile::tempdir()?;
+    output_of(Command::new(careen).arg("man").arg(pages.path()))?;
+    let mut archives = BTreeMap::new();
+    for (&target, program) in programs {
+        let top = PathBuf::from(folder(target));
+        let mut tarball = Tarball::default();
+        tarball.add(top.join("careen"), Entry::Program(program.clone()));
+        for name in ["LICENSE", "README.md"] {
+            tarball.add(top.join(name), Entry::File(Path::new(CHECKOUT).join(name)));
+        }
+        for (shell, name) in COMPLETIONS {
+            let script = output_of(Command::new(careen).args(["completion", shell]))?;
+            tarball.add(top.join("completions").join(name), Entry::Text(script));
+        }
+        tarball.add_folder(&top.join("man/man1"), pages.path())?;
+        let file = out.join(format!("{}.tar.gz", folder(target)));
+        tarball.write_compressed(&file)?;
+        archives.insert(target, file);
+    }
+    Ok(archives)
+}
