@@ -39,6 +39,10 @@ serviceAccountAnnotations: {}
 # Where the rolls' Leases and the pods that reboot nodes are. Commands share the operator's limit only if they use the same.
 stateNamespace: kube-system
 
+# Keeps the operator's rolls for `careen history`. This lets it change every ConfigMap in the state namespace, which must then not be kube-system.
+history:
+  enabled: false
+
 # Unless jobs.enabled is set, an admission policy lets the operator run nothing but these.
 reboot:
   # It needs sh and nsenter. By default busybox.

@@ -15,7 +15,7 @@ use serde_json::Value;
 use crate::random_fleet;
 
 /// The fleets mostly wait, so several can share the two cores without slowing each other.
-const AT_ONCE: usize = 5;
+pub(crate) const AT_ONCE: usize = 5;
 const TOLERANCE: f64 = 0.25;
 
 #[derive(Debug, PartialEq)]
@@ -40,15 +40,7 @@ pub async fn trial(sandbox: &Sandbox, careen: &Path, seed: u64) -> Result<Trial>
     let pool = format!("seed{seed}");
     let client = &sandbox.new_client().await?;
     let fleet = random_fleet::generate(seed, &pool);
-    careen_sandbox::create_namespace(client, &pool).await?;
-    let (daemons, others): (Vec<_>, Vec<_>) = fleet
-        .objects
-        .into_iter()
-        .partition(|object| object["kind"] == "DaemonSet");
-    for objects in [fleet.nodes, daemons, others] {
-        careen_sandbox::apply(client, objects).await?;
-        careen_sandbox::wait_until_ready(client, &pool).await?;
-    }
+    fleet.create(client, &pool).await?;
 
     let run = async |command: &str| {
         let output = tokio::process::Command::new(careen)
@@ -120,12 +112,7 @@ pub async fn trial(sandbox: &Sandbox, careen: &Path, seed: u64) -> Result<Trial>
     })
 }
 
-fn items(list: &Value) -> impl Iterator<Item = &Value> {
-    list.as_array().into_iter().flatten()
-}
-
-/// Prints a row for each seed, and returns the disagreements.
-pub async fn compare(careen: &Path, seeds: Range<u64>) -> Result<Vec<String>> {
+pub(crate) async fn start_sandbox() -> Result<Sandbox> {
     let second = Duration::from_secs(1);
     let delays = Delays {
         pod_start: 2 * second,
@@ -133,7 +120,16 @@ pub async fn compare(careen: &Path, seeds: Range<u64>) -> Result<Vec<String>> {
         attach: second,
         detach: second * 3 / 2,
     };
-    let sandbox = crate::start_sandbox(delays).await?;
+    crate::start_sandbox(delays).await
+}
+
+pub(crate) fn items(list: &Value) -> impl Iterator<Item = &Value> {
+    list.as_array().into_iter().flatten()
+}
+
+/// Prints a row for each seed, and returns the disagreements.
+pub async fn compare(careen: &Path, seeds: Range<u64>) -> Result<Vec<String>> {
+    let sandbox = start_sandbox().await?;
     println!(
         "| seed | nodes blocked | apps down | no room | agree | plan | roll | error |\n|---|---|---|---|---|---|---|---|"
     );

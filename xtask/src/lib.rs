@@ -1,6 +1,7 @@
 //! The files of a release, and the benchmarks. Each benchmark runs the tool under test as a process against a
 //! sandbox, and takes its figures from the referee and the audit log, never from the tool's own account.
 
+pub mod check;
 pub mod creation;
 pub mod dist;
 pub mod fleet;

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use anyhow::{Context, Result, ensure};
 use clap::Parser;
 use xtask::{
-    cargo, creation, dist,
+    cargo, check, creation, dist,
     fleet::{self, Tool},
     forecast, guard, idle,
     profile::Profile,
@@ -79,6 +79,11 @@ enum Benchmark {
         #[arg(default_value_t = 100_000)]
         count: u32,
     },
+    /// Compare `careen check` with real drains by careen and by kubectl, on seeded random fleets
+    Check {
+        #[arg(long, default_value_t = 15)]
+        fleets: u64,
+    },
     /// Compare `careen plan` with the real roll, on seeded random fleets
     Forecast {
         #[arg(long, default_value_t = 30)]
@@ -112,6 +117,7 @@ async fn measure(benchmark: Benchmark, careen: PathBuf) -> Result<()> {
             runs,
             tools,
         } => fleet::compare(&careen, profile, runs, &tools).await?,
+        Benchmark::Check { fleets } => check::compare(&careen, 0..fleets).await?,
         Benchmark::Replace => replacement::compare(&careen).await?,
         Benchmark::Guard => guard::measure(&careen).await?,
         Benchmark::Create { runs } => creation::measure(&careen, runs).await?,

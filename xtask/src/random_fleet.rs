@@ -1,5 +1,6 @@
 //! Small fleets from a seed. Of three seeds in a row, one blocks, one has downtime and one has neither.
 
+use careen_kube::Client;
 use careen_sandbox::{App, NodeSpec};
 use fastrand::Rng;
 use serde_json::{Value, json};
@@ -33,6 +34,19 @@ pub(crate) struct RandomFleet {
     pub(crate) max_unavailable: usize,
     /// The rule by which some replacement will find no room.
     pub(crate) no_room: Option<&'static str>,
+}
+
+impl RandomFleet {
+    pub(crate) async fn create(&self, client: &Client, pool: &str) -> anyhow::Result<()> {
+        careen_sandbox::create_namespace(client, pool).await?;
+        let objects = self.objects.iter().cloned();
+        let (daemons, others) = objects.partition(|object| object["kind"] == "DaemonSet");
+        for objects in [self.nodes.clone(), daemons, others] {
+            careen_sandbox::apply(client, objects).await?;
+            careen_sandbox::wait_until_ready(client, pool).await?;
+        }
+        Ok(())
+    }
 }
 
 pub(crate) fn generate(seed: u64, pool: &str) -> RandomFleet {

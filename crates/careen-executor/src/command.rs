@@ -4,6 +4,7 @@ use std::{
     ffi::OsString,
     fmt, io,
     process::{ExitStatus, Stdio},
+    sync::Mutex,
     time::Duration,
 };
 
@@ -117,8 +118,25 @@ impl Commands {
         };
         let variables = Vec::from_iter(moment.map(|moment| ("CAREEN_GATE", moment.into())));
         let script = script.as_deref().unwrap_or_default();
-        self.run_script(script, node, context, variables, print)
+        let last_line = Mutex::new(None);
+        let print = |line: &str| {
+            if !line.is_empty()
+                && let Ok(mut last) = last_line.lock()
+            {
+                *last = Some(line.to_owned());
+            }
+            print(line);
+        };
+        match self
+            .run_script(script, node, context, variables, print)
             .await
+        {
+            Outcome::Failed(detail) if command != Command::Action => Outcome::GateFailed {
+                detail,
+                last_line: last_line.into_inner().unwrap_or_default(),
+            },
+            outcome => outcome,
+        }
     }
 
     pub(crate) async fn run_script(

@@ -150,6 +150,10 @@ impl Session {
             Err(Error::NoRoll { name: None, .. }) if has_leftovers => None,
             chosen => Some(chosen?),
         };
+        let lease = roll
+            .as_deref()
+            .and_then(|name| view.cluster.roll_lease(name));
+        let record = lease.and_then(|lease| lease.roll.get()).cloned();
         let job = match roll.clone() {
             Some(name) => Operation::Abort(RollRef {
                 namespace: self.state_namespace.clone(),
@@ -186,6 +190,11 @@ impl Session {
         }
         .run(job, &())
         .await?;
+        if let Some((name, record)) = roll.as_ref().zip(record)
+            && report.outcome == careen_model::Ending::Aborted
+        {
+            self.add_abort_to_history(name, &record).await;
+        }
         self.tell_of_reattached(&abandoned).await?;
         // The roll's own process may have done the work, so the record has the last word.
         let cluster = self.read_records().await?;

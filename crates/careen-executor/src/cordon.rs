@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use careen_kube::{Resource, Selectors, patiently};
-use careen_model::{ClusterState, Lease, Node, Selection};
+use careen_model::{ClusterState, DrainRecord, Lease, Node, Selection, Stored};
 use futures::{StreamExt, TryStreamExt, future::try_join_all};
 use serde::{Serialize, de::IgnoredAny};
 
@@ -40,7 +40,7 @@ impl Session {
         if dry_run != Some(DryRun::Client) {
             require_node_patches(&access, &nodes).await?;
         }
-        self.write_cordons(&nodes, cordoned, dry_run).await
+        self.write_cordons(&nodes, cordoned, None, dry_run).await
     }
 
     pub(crate) async fn find_nodes(&self, selection: &Selection) -> Result<Vec<Arc<Node>>> {
@@ -74,12 +74,13 @@ impl Session {
         &self,
         nodes: &[Arc<Node>],
         cordoned: bool,
+        drain: Option<&DrainRecord>,
         dry_run: Option<DryRun>,
     ) -> Result<Vec<Cordoned>> {
         let writes = nodes.iter().map(async |node| {
             let verb = if cordoned { "cordon" } else { "uncordon" };
             let written = self
-                .write_cordon(Node::clone(node), cordoned, dry_run)
+                .write_cordon(Node::clone(node), cordoned, drain, dry_run)
                 .await;
             written.map_err(|cause| Error::Cordon {
                 verb,
@@ -103,11 +104,18 @@ impl Session {
         &self,
         mut node: Node,
         cordoned: bool,
+        drain: Option<&DrainRecord>,
         dry_run: Option<DryRun>,
     ) -> careen_kube::Result<()> {
         let client = &self.client;
         loop {
-            let after = node.set_by_hand(cordoned);
+            let mut after = node.set_by_hand(cordoned);
+            // As with kubectl, draining a cordoned node again writes nothing, unless there is a new reason.
+            if let Some(drain) = drain
+                && (node.current_drain().is_none() || drain.reason.is_some())
+            {
+                after.drain = Stored::Valid(drain.clone());
+            }
             if after == node {
                 return Ok(());
             }

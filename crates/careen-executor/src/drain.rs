@@ -4,7 +4,9 @@ use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 use careen_forecast::{Assumptions, Forecast, NodeForecast, PodDisposition, forecast};
 use careen_kube::{Resource, Selectors};
-use careen_model::{ClusterState, Ending, Node, PendingPostDrain, Pod, PodPolicy, Selection};
+use careen_model::{
+    ClusterState, DrainRecord, Ending, Node, PendingPostDrain, Pod, PodPolicy, Selection,
+};
 use careen_planner::{Blocker, Cause, NodeResult, Operation, Outcome, Report, Step, is_left_alone};
 use futures::future::join_all;
 
@@ -12,6 +14,7 @@ use crate::{
     DryRun, Error, Result, Session,
     cordon::require_node_patches,
     executor::Executor,
+    holder,
     perform::Performer,
     rights::{self, Abilities, Access},
     view::{Narrowing, Neighbourhood, View},
@@ -29,6 +32,7 @@ pub struct Drain {
     policy: PodPolicy,
     timeout: Option<Duration>,
     dry_run: Option<DryRun>,
+    record: Option<DrainRecord>,
 }
 
 impl Session {
@@ -68,6 +72,7 @@ impl Session {
             policy,
             timeout,
             dry_run,
+            record: None,
         })
     }
 
@@ -101,13 +106,25 @@ impl Session {
 }
 
 impl Drain {
+    /// Has the cordon say who drains the nodes, and why, for `careen status`.
+    pub async fn sign(&mut self, reason: Option<String>) {
+        self.record = Some(DrainRecord {
+            host: holder::user_and_host(),
+            user: self.session.user_name().await,
+            reason,
+            since: self.session.client.now(),
+        });
+    }
+
     pub async fn run(self) -> Result<Report> {
         self.finish_earlier_drains().await?;
         if self.session.stop.is_cancelled() {
             return Err(Error::Interrupted);
         }
         // The watches start after this, so their first lists show the cordons.
-        self.session.write_cordons(&self.nodes, true, None).await?;
+        self.session
+            .write_cordons(&self.nodes, true, self.record.as_ref(), None)
+            .await?;
         let mut report = Report::default();
         for nodes in self.batches() {
             let view = match self.view(&nodes, false).await {
@@ -166,7 +183,12 @@ impl Drain {
     /// What [`run`](Self::run) would do. A server dry run also puts each eviction before the admission webhooks.
     pub async fn dry_run(self) -> Result<Forecast> {
         self.session
-            .write_cordons(&self.nodes, true, self.dry_run.or(Some(DryRun::Client)))
+            .write_cordons(
+                &self.nodes,
+                true,
+                None,
+                self.dry_run.or(Some(DryRun::Client)),
+            )
             .await?;
         let mut performer = self.performer();
         performer.delete_options.dry_run = true;

@@ -161,9 +161,25 @@ fn event_for(note: &Note, run: &str, now: Timestamp) -> Option<Value> {
         Note::Guard { pod, uid, what } => topic_of_pod(pod, uid, what)?,
         _ => topic_of_node(note)?,
     };
-    let message = format!("{run}: {detail}");
+    Some(event_about(
+        &object,
+        is_normal,
+        reason,
+        &format!("{run}: {detail}"),
+        now,
+    ))
+}
+
+/// `object` is a reference to what the Event is about.
+pub fn event_about(
+    object: &Value,
+    is_normal: bool,
+    reason: &str,
+    message: &str,
+    now: Timestamp,
+) -> Value {
     let time = format!("{now:.0}");
-    Some(json!({
+    json!({
         "metadata": { "generateName": "careen." },
         "involvedObject": object,
         "type": if is_normal { "Normal" } else { "Warning" },
@@ -173,5 +189,5 @@ fn event_for(note: &Note, run: &str, now: Timestamp) -> Option<Value> {
         "firstTimestamp": time,
         "lastTimestamp": time,
         "count": 1,
-    }))
+    })
 }

@@ -11,8 +11,8 @@ use tokio::{
 };
 
 use crate::{
-    Actor, Error, Result, Update, events::Publisher, holder, perform::Performer, view::View,
-    watchdog::Watchdog,
+    Actor, Error, Result, Update, events::Publisher, history::Recorder, holder, perform::Performer,
+    view::View, watchdog::Watchdog,
 };
 
 /// Timers do not run while a laptop sleeps, but the planner's clock does.
@@ -55,10 +55,31 @@ impl Executor {
     }
 
     pub(crate) async fn run_with_reviews(
+        self,
+        operation: Operation,
+        actor: &impl Actor,
+        reviews: mpsc::Receiver<Review>,
+    ) -> Result<Report> {
+        self.drive(operation, actor, reviews, None).await
+    }
+
+    pub(crate) async fn run_recorded(
+        self,
+        operation: Operation,
+        actor: &impl Actor,
+        recorder: &Recorder,
+    ) -> Result<Report> {
+        let (_, no_reviews) = mpsc::channel(1);
+        self.drive(operation, actor, no_reviews, Some(recorder))
+            .await
+    }
+
+    async fn drive(
         mut self,
         operation: Operation,
         actor: &impl Actor,
         mut reviews: mpsc::Receiver<Review>,
+        recorder: Option<&Recorder>,
     ) -> Result<Report> {
         let performer = &self.performer;
         let session = &self.performer.session;
@@ -69,10 +90,11 @@ impl Executor {
             Operation::Guard(_) => "guard".to_owned(),
         };
         let _steady = session.client.keep_clock_steady();
+        let identity = holder::identity();
         let mut planner = Planner::new(
             operation,
             self.policy.clone(),
-            holder::identity(),
+            identity.clone(),
             session.client.now(),
         );
         let mut events = Publisher::new(session.client.clone(), run);
@@ -107,10 +129,23 @@ impl Executor {
             }
             let were_stopped = watchdog.has_stopped_commands();
             let now = session.client.now();
-            for (app, serves) in self.view.cluster.take_serving_changes() {
-                (session.observer)(Update::Serving { app: &app, serves });
+            let serving_changes = self.view.cluster.take_serving_changes();
+            for (app, serves) in &serving_changes {
+                (session.observer)(Update::Serving {
+                    app,
+                    serves: *serves,
+                });
             }
             let effects = planner.reconcile(&self.view.cluster, now);
+            if let Some(recorder) = recorder {
+                recorder.observe(
+                    &self.view.cluster,
+                    &identity,
+                    &effects.notes,
+                    &serving_changes,
+                    now,
+                );
+            }
             watchdog.follow(effects.lease, were_stopped);
             let is_kept_stopped =
                 were_stopped && effects.lease == LeaseState::Unconfirmed && !under_way.is_empty();

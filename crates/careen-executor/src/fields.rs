@@ -237,6 +237,7 @@ const NODE_STATUS: Shape = Message(&[
         "nodeInfo",
         Message(&[
             F(3, "bootID", Text),
+            F(4, "kernelVersion", Text),
             F(5, "osImage", Text),
             F(7, "kubeletVersion", Text),
         ]),

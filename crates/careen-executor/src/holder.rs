@@ -1,15 +1,24 @@
-//! Names this process in Leases and on pods: `HOST_PID_SCOPE_NONCE`.
+//! Names this process in Leases and on pods: `USER@HOST_PID_SCOPE_NONCE`.
 
 use rustix::process::Pid;
 use sha2::{Digest, Sha256};
 
 use crate::platform;
 
-pub fn identity() -> String {
+/// In a pod, where nobody has logged in, it is the host alone.
+pub(crate) fn user_and_host() -> String {
     let host = rustix::system::uname()
         .nodename()
         .to_string_lossy()
         .into_owned();
+    match std::env::var("USER") {
+        Ok(user) if !user.is_empty() => format!("{user}@{host}"),
+        _ => host,
+    }
+}
+
+pub fn identity() -> String {
+    let host = user_and_host();
     format!(
         "{host}_{}_{}_{:04x}",
         std::process::id(),

@@ -16,6 +16,7 @@ mod executor;
 mod fields;
 mod groups;
 mod guard;
+mod history;
 mod holder;
 mod http_client;
 mod lease_lock;
@@ -32,6 +33,7 @@ mod rights;
 mod roll;
 mod snapshot;
 mod status;
+mod user;
 mod view;
 mod watchdog;
 
@@ -45,9 +47,14 @@ pub use control::{Abort, Adjustment};
 pub use cordon::{Cordoned, DryRun};
 pub use drain::Drain;
 pub use error::{Error, Result};
+pub use events::event_about;
 pub use executor::Review;
 pub use fields::of as fields_of;
 pub use guard::PreparedGuard;
+pub use history::{
+    AppDowntime, Attempt, HistoryError, HistoryOptions, NodeHistory, Recorder as HistoryRecorder,
+    RollHistory, Run, Software,
+};
 pub use holder::{digest, identity, is_dead};
 pub use lease_lock::{HeldLease, LeaseLock, LeaseLost, LeaseTiming};
 pub use machines::Machines;
@@ -58,9 +65,10 @@ pub use plugins::{Found, FoundPlugin, PluginError, PluginSetup, Plugins, Webhook
 pub use roll::{
     APPLY_LABEL, APPLY_PREFIX, OPERATOR_PREFIX, PreparedRoll, check_name, default_name,
 };
-pub use snapshot::list_for_snapshot;
+pub use snapshot::{list_for_snapshot, list_metadata};
 pub use status::{
-    DetachedPod, NodeStatus, PostDrainStatus, RollState, RollStatus, Status, SuccessorStatus,
+    DetachedPod, DrainStatus, NodeStatus, PostDrainStatus, RollState, RollStatus, Status,
+    SuccessorStatus,
 };
 use tokio_util::sync::CancellationToken;
 

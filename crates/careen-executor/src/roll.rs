@@ -10,6 +10,7 @@ use crate::{
     Actor, Commands, Error, Result, Session, Update,
     executor::Executor,
     groups::NodeGroups,
+    history::{HistoryOptions, Recorder},
     holder::digest,
     node_group::Intent,
     perform::Performer,
@@ -87,6 +88,7 @@ pub fn check_name(name: &str) -> Result<String, String> {
 pub struct PreparedRoll {
     spec: RollSpec,
     executor: Executor,
+    history: Option<Recorder>,
 }
 
 impl Session {
@@ -143,6 +145,7 @@ impl Session {
         let performer = Performer::new(self, access.eviction, &policy);
         Ok(PreparedRoll {
             spec,
+            history: None,
             executor: Executor {
                 view,
                 performer,
@@ -154,29 +157,9 @@ impl Session {
 
     /// The cluster as a roll would find it. This only reads, and needs only the right to list.
     pub async fn look(&self, spec: &mut RollSpec, policy: &mut PodPolicy) -> Result<ClusterState> {
-        let access = Access::open(&self.client).await?;
-        access
-            .require(
-                &rights::to(
-                    &["list"],
-                    &[Resource::NODES, Resource::PODS, access.budgets()],
-                ),
-                None,
-            )
-            .await?;
-        // Someone else may run the roll, so only what cannot be read is left out.
-        let abilities = rights::Abilities {
-            patch_pods: true,
-            mark_unready: true,
-            ..access.abilities(&["list"]).await?
-        };
-        abilities.restrict(policy, self);
+        let (access, abilities, mut view) = self.begin_to_look(policy).await?;
         self.mention_unseen_quotas(abilities, spec);
         policy.plugins = self.plugins.ids();
-
-        let mut view = View::new(&self.client);
-        view.watch_cluster(&access, abilities);
-        view.watch_persistent_volumes(abilities);
         if spec.protects_local_volumes() && !abilities.persistent_volumes {
             (self.observer)(Update::Notice(
                 "for lack of rights, careen cannot see which nodes have local volumes",
@@ -194,6 +177,38 @@ impl Session {
             .prepare(&view.cluster, spec, Intent::Plan)
             .await?;
         Ok(view.cluster)
+    }
+
+    /// The same for a check, which is not about any one roll.
+    pub async fn look_at_apps(&self, policy: &mut PodPolicy) -> Result<ClusterState> {
+        let (_, _, mut view) = self.begin_to_look(policy).await?;
+        view.sync(self).await?;
+        let nodes: Vec<_> = view.cluster.nodes().map(|node| node.name.clone()).collect();
+        view.check_daemon_sets(&self.client, &nodes).await?;
+        Ok(view.cluster)
+    }
+
+    async fn begin_to_look(
+        &self,
+        policy: &mut PodPolicy,
+    ) -> Result<(Access, rights::Abilities, View)> {
+        let access = Access::open(&self.client).await?;
+        let needed = rights::to(
+            &["list"],
+            &[Resource::NODES, Resource::PODS, access.budgets()],
+        );
+        access.require(&needed, None).await?;
+        // Someone else may run the roll, so only what cannot be read is left out.
+        let abilities = rights::Abilities {
+            patch_pods: true,
+            mark_unready: true,
+            ..access.abilities(&["list"]).await?
+        };
+        abilities.restrict(policy, self);
+        let mut view = View::new(&self.client);
+        view.watch_cluster(&access, abilities);
+        view.watch_persistent_volumes(abilities);
+        Ok((access, abilities, view))
     }
 
     fn mention_unseen_quotas(&self, abilities: rights::Abilities, spec: &RollSpec) {
@@ -261,6 +276,14 @@ impl PreparedRoll {
         self.executor.view.cluster.follow_apps();
     }
 
+    /// Call it just before the run. The recorder has the whole roll's history once the run has ended.
+    pub fn keep_history(&mut self, options: HistoryOptions) -> Recorder {
+        self.follow_apps();
+        let session = &self.executor.performer.session;
+        let recorder = Recorder::new(session, &self.spec, self.policy(), self.cluster(), options);
+        self.history.insert(recorder).clone()
+    }
+
     pub fn keep_within(&mut self, window: Window) {
         self.spec.window = Some(window);
     }
@@ -278,6 +301,10 @@ impl PreparedRoll {
 
     pub async fn run_with(self, actor: &impl Actor) -> Result<Report> {
         let operation = Operation::Roll(Box::new(self.spec));
-        self.executor.run(operation, actor).await
+        let Some(recorder) = self.history else {
+            return self.executor.run(operation, actor).await;
+        };
+        let run = self.executor.run_recorded(operation, actor, &recorder);
+        recorder.store_during(run).await
     }
 }

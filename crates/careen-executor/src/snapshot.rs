@@ -1,6 +1,6 @@
-//! Lists from a cluster what a snapshot has.
+//! Lists from a cluster what a snapshot has, and what a check needs besides the cluster's state.
 
-use careen_forecast::{ListedKind, Listing, snapshot_kinds};
+use careen_forecast::{ListedKind, Listing, MetadataIndex, ObjectMetadata, snapshot_kinds};
 use careen_kube::{Client, Selectors, patiently};
 use careen_model::{IfAbsent, WatchedKind};
 
@@ -8,6 +8,29 @@ use crate::{
     Error, Result,
     resources::{resource_of, served_version},
 };
+
+/// `on_forbidden` is told of each kind whose labels and annotations the user may not read.
+pub async fn list_metadata(client: &Client, on_forbidden: impl Fn(&str)) -> Result<MetadataIndex> {
+    let all = Selectors::default();
+    let mut index = MetadataIndex::default();
+    for api in MetadataIndex::kinds() {
+        let resource = resource_of(api);
+        match patiently(|| client.list::<ObjectMetadata>(&resource, &all)).await {
+            Ok(objects) => {
+                for mut metadata in objects {
+                    metadata.kind = api.kind.to_owned();
+                    index.insert(metadata);
+                }
+            }
+            Err(error) if error.is_forbidden() => on_forbidden(api.kind),
+            Err(cause) => {
+                let resource = resource.to_string();
+                return Err(Error::List { resource, cause });
+            }
+        }
+    }
+    Ok(index)
+}
 
 /// `on_forbidden` is told of each kind that is left out because the user may not list it.
 pub async fn list_for_snapshot(client: &Client, on_forbidden: impl Fn(&str)) -> Result<Listing> {

@@ -5,6 +5,7 @@ use careen_model::{
     ClusterState, DETACHED_LABEL, Ending, Key, Lease, Limit, Node, Phase, Pod, RollRecord,
     SuccessorPhase, Waiting,
 };
+use careen_planner::Cause;
 use jiff::Timestamp;
 use serde::Serialize;
 
@@ -20,9 +21,33 @@ pub struct Status {
     /// The nodes that a roll has left cordoned, though it is over.
     #[serde(rename = "closedNodes")]
     pub cordoned_nodes: Vec<NodeStatus>,
+    /// The nodes that `careen drain` has cordoned.
+    pub drains: Vec<DrainStatus>,
     pub detached_pods: Vec<DetachedPod>,
     #[serde(rename = "owed")]
     pub pending_post_drains: Vec<PostDrainStatus>,
+}
+
+#[derive(Debug, Serialize)]
+pub struct DrainStatus {
+    pub node: String,
+    pub user: Option<String>,
+    pub host: String,
+    pub reason: Option<String>,
+    pub since: Timestamp,
+}
+
+impl DrainStatus {
+    fn of(node: &Node) -> Option<Self> {
+        let record = node.current_drain()?.clone();
+        Some(Self {
+            node: node.name.clone(),
+            user: record.user,
+            host: record.host,
+            reason: record.reason,
+            since: record.since,
+        })
+    }
 }
 
 /// A PostDrain that a plugin has yet to get.
@@ -171,6 +196,10 @@ impl Session {
             rolls,
             pending_post_drains: pending.collect(),
             cordoned_nodes: self.nodes_out(&cluster).filter(is_left).collect(),
+            drains: cluster
+                .nodes()
+                .filter_map(|node| DrainStatus::of(node))
+                .collect(),
             detached_pods: detached.collect(),
         })
     }
@@ -254,12 +283,17 @@ impl Session {
         } else {
             0
         };
+        // The holder takes a moment to notice a resume.
+        let pause = Cause::Paused {
+            roll: name.to_owned(),
+        }
+        .to_string();
         let is_current = |waiting: &&Waiting| {
-            removed == 0
-                || waiting
-                    .node
-                    .as_ref()
-                    .is_none_or(|node| cluster.node(node).is_some())
+            let has_its_node = waiting
+                .node
+                .as_ref()
+                .is_none_or(|node| cluster.node(node).is_some());
+            (removed == 0 || has_its_node) && (record.paused || waiting.message != pause)
         };
         let table = cluster.slot_table().get();
         let successors = table.into_iter().flat_map(|it| it.successors_of(name));

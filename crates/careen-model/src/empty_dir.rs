@@ -1,6 +1,6 @@
 //! The user's consent to lose the data in some `emptyDir` volumes.
 
-use std::str::FromStr;
+use std::{fmt, str::FromStr};
 
 use serde::{Deserialize, Serialize};
 
@@ -50,5 +50,12 @@ impl FromStr for EmptyDirConsent {
             app,
             volume: volume.map(String::from),
         })
+    }
+}
+
+impl fmt::Display for EmptyDirConsent {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let app = self.app.as_ref().map(Key::to_string);
+        f.write_str(&Vec::from_iter(app.into_iter().chain(self.volume.clone())).join("/"))
     }
 }

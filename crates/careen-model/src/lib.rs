@@ -7,6 +7,7 @@ mod action;
 mod empty_dir;
 mod halt;
 mod hash;
+mod holder;
 mod interned;
 mod kinds;
 mod lease_expiry;
@@ -27,21 +28,23 @@ pub use action::{Action, ActionOptions, Expect, Provisioner, Reboot};
 pub use empty_dir::EmptyDirConsent;
 pub use halt::Halt;
 pub use hash::{HashMap, HashSet};
+pub use holder::describe_holder;
 pub use interned::{Name, Shared, Uid};
 pub use kinds::{ApiResource, DecodedObject, IfAbsent, KindVisitor, Scope, WatchedKind};
 pub use lease_expiry::{LeaseExpiry, Observation};
 pub use meta::{Key, Owner};
 pub use objects::{
-    Attachment, BatchJob, Claim, Component, Container, DETACHED_LABEL, Deletion, Deployment,
-    Disruption, DrainLabel, HASH_LABEL, Hold, Lease, NetworkPolicy, Node, NodeSelector, Pdb,
-    Placement, Pod, PodPhase, PodVolumes, ReplicaSet, ResourceQuota, Role, Service, StatefulSet,
-    Taint, Trouble, Volume, Webhooks, Workload, WorkloadKind,
+    ACCEPT_ANNOTATION, Attachment, BatchJob, Claim, Component, Container, DETACHED_LABEL, Deletion,
+    Deployment, Disruption, DrainLabel, HASH_LABEL, Hold, Lease, NetworkPolicy, Node, NodeSelector,
+    Pdb, PdbOperator, Placement, Pod, PodPhase, PodVolumes, ReplicaSet, ResourceQuota, Role,
+    SAFE_VOLUMES_ANNOTATION, Service, StatefulSet, Taint, Trouble, Volume, Webhooks, Workload,
+    WorkloadKind,
 };
 pub use options::{PodOptions, RollOptions, none_if_zero, option_text};
 pub use policy::{InPlaceReplacement, PodPolicy, RollSpec, Selection, SelectionError, Window};
 pub use post_drain::{HookStage, PendingPostDrain, PendingPostDrains, PostDrainId, SlotRef};
 pub use record::{
-    Daemon, DoneRecord, Ending, MaintenanceRecord, Mark, NodeRecord, Phase, Readiness,
+    Daemon, DoneRecord, DrainRecord, Ending, MaintenanceRecord, Mark, NodeRecord, Phase, Readiness,
     RebootReport, RollRecord, RollRef, Slot, SlotTable, Stored, SurgeRecord, Undo, Waiting,
 };
 pub use replacement::{MaxSurge, ReplaceOptions};

@@ -198,6 +198,17 @@ pub struct MaintenanceRecord {
     pub reason: Option<String>,
 }
 
+/// On a node that `careen drain` has cordoned. Only `careen status` reads it.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct DrainRecord {
+    /// Such as `alice@laptop`.
+    pub host: String,
+    /// The cluster's name for the user, if it tells.
+    pub user: Option<String>,
+    pub reason: Option<String>,
+    pub since: Timestamp,
+}
+
 /// A node has this from when a roll has finished it until that roll ends. It is not part of the
 /// [`NodeRecord`], because two rolls over one node would then overwrite each other's progress.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]

@@ -1,5 +1,7 @@
 //! What is to become of one pod: kubectl's filters, and the holds that other tools set.
 
+use std::borrow::Cow;
+
 use careen_model::{ClusterState, DrainLabel, Key, Pod, PodPolicy, Stored, after};
 use jiff::Timestamp;
 use serde::Serialize;
@@ -40,6 +42,34 @@ pub fn disposition(
     now: Timestamp,
 ) -> Disposition {
     disposition_with(cluster, policy, pod, now, false)
+}
+
+/// Every reason for which the pod is refused or awaited. [`disposition`] gives only the first, so
+/// each is waived in turn, as its flag would waive it.
+pub fn objections_to(
+    cluster: &ClusterState,
+    policy: &PodPolicy,
+    pod: &Pod,
+    now: Timestamp,
+) -> Vec<Cause> {
+    let mut policy = Cow::Borrowed(policy);
+    let mut causes = Vec::new();
+    while let Disposition::Refused(cause) | Disposition::Awaited(cause) =
+        disposition(cluster, &policy, pod, now)
+    {
+        let policy = policy.to_mut();
+        causes.push(cause);
+        match causes.last() {
+            Some(Cause::EmptyDir { .. }) => policy.delete_emptydir_data = true,
+            Some(Cause::Unmanaged { .. }) => policy.force = true,
+            // A pod that is left to finish is never evicted, so nothing else matters.
+            Some(Cause::Held { .. }) if !pod.is_working() => policy.ignore_do_not_disrupt = true,
+            Some(Cause::JobWouldFail { .. }) => policy.ignore_holds = true,
+            Some(Cause::Finishing { .. }) => policy.finish_wait = None,
+            _ => break,
+        }
+    }
+    causes
 }
 
 /// Whether the pod stays on its node, as far as the pod alone can tell.

@@ -19,6 +19,7 @@ mod lease_holder;
 mod lookahead;
 mod moves;
 mod outbox;
+mod pdb_rules;
 mod planner;
 mod plugins;
 mod report;
@@ -27,12 +28,16 @@ mod roll;
 mod step;
 mod surge_rules;
 
-pub use blocker::{Blocker, Cause, OptionName, Remedy, RoomForecast, RoomHint, Unready, some_of};
-pub use disposition::{Disposition, Stay, app_key_of, disposition, is_left_alone};
+pub use blocker::{
+    Blocker, Cause, OptionName, PdbLimit, Remedy, RoomForecast, RoomHint, Unready, some_of,
+};
+pub use disposition::{Disposition, Stay, app_key_of, disposition, is_left_alone, objections_to};
 pub use group_call::{GroupCall, GroupReport, MachineReport, MachineRequest};
 pub use guard::{EvictionRequest, GuardNote, GuardSpec, HoldEnd, Verdict};
 pub use inputs::Tuning;
 pub use lease_holder::LeaseState;
+pub use lookahead::{Obstacle, no_room_after_eviction, obstacles_on};
+pub use pdb_rules::refusal_by_pdb;
 pub use planner::{Effects, Operation, Planner};
 pub use report::{NodeProgress, NodeReport, NodeResult, Note, Progress, Report, Stage};
 pub use step::{Cached, Call, Command, Outcome, PluginCall, Step};

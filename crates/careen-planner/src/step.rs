@@ -199,6 +199,11 @@ pub enum Outcome {
     Webhook(String),
     /// A plugin said no, perhaps with a reason.
     Veto(Option<String>),
+    /// The user's gate failed.
+    GateFailed {
+        detail: String,
+        last_line: Option<String>,
+    },
     /// Any other refusal, or a command's failure.
     Failed(String),
 }
@@ -263,6 +268,7 @@ impl fmt::Display for Outcome {
             Self::Stale => f.write_str("stale"),
             Self::Veto(reason) => f.write_str(reason.as_deref().unwrap_or("no")),
             Self::Unavailable { detail, .. }
+            | Self::GateFailed { detail, .. }
             | Self::Pdb(detail)
             | Self::Webhook(detail)
             | Self::Failed(detail) => f.write_str(detail),

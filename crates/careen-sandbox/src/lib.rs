@@ -29,4 +29,4 @@ pub use fleet::{
 pub use persistent::{Member, PersistentCluster, supervise_cluster};
 pub use referee::{AppVerdict, Referee, Verdict};
 pub use sandbox::{ApiServer, Sandbox};
-pub use simulator::{DRIVER, Delays, START_ANNOTATION, STOP_ANNOTATION};
+pub use simulator::{DRIVER, Delays, REBOOT_ANNOTATION, START_ANNOTATION, STOP_ANNOTATION};

@@ -1,5 +1,5 @@
 //! The config file's `roll:` section, which holds defaults for the flags of `roll`, `plan` and
-//! `rehearse`.
+//! `rehearse`. `check` takes those that say how pods leave.
 //!
 //! Each entry becomes a flag on the command line, unless that has the flag already or one that
 //! contradicts it. A list adds to the command line's. So there is one parser, with one set of rules.
@@ -34,7 +34,7 @@ pub(crate) fn parse(mut parser: Command, mut arguments: Vec<OsString>) -> Result
         .try_get_matches_from(&arguments);
     if let Ok(typed) = &typed
         && let Some((name, typed)) = typed.subcommand()
-        && COMMANDS.contains(&name)
+        && (COMMANDS.contains(&name) || name == "check")
         // One that this build lacks is hidden, and has none of the flags.
         && parser.find_subcommand(name).is_some_and(|it| !it.is_hide_set())
     {
@@ -89,14 +89,16 @@ fn flags_for(
             );
         }
         // `report`, for one, is no option of `plan`.
-        if let Some(option) = option_named(command, key) {
+        let applies = |option: &&Arg| name != "check" || option.get_help_heading() == Some("Pods");
+        if let Some(option) = option_named(command, key).filter(applies) {
             let flags = as_flags(option, value).with_context(|| format!("`roll.{key}`"))?;
             if !flags.is_empty() && !is_overridden(command, typed, option) {
                 wanted.push((option.get_id().as_str(), flags));
             }
         }
     }
-    let reboots = is_typed(typed, "reboot") || wanted.iter().any(|(id, _)| *id == "reboot");
+    let reboots = (name != "check" && is_typed(typed, "reboot"))
+        || wanted.iter().any(|(id, _)| *id == "reboot");
     wanted.retain(|(id, _)| reboots || !OF_A_REBOOT.contains(id));
     Ok(wanted.into_iter().flat_map(|(_, flags)| flags).collect())
 }

@@ -27,6 +27,9 @@ pub(crate) struct NodeLine {
     pub(crate) name: String,
     pub(crate) stages: Vec<(f64, Stage)>,
     pub(crate) end: Option<(f64, NodeResult)>,
+    /// When its run ended, in a timeline of several runs.
+    #[serde(skip)]
+    pub(crate) cut_off_at: Option<f64>,
 }
 
 #[derive(Serialize)]
@@ -145,6 +148,7 @@ impl Recording {
             name: name.into(),
             stages: Vec::new(),
             end: None,
+            cut_off_at: None,
         })
     }
 

@@ -55,6 +55,12 @@ subjects:
     (list "" "pods" "create, delete")))
   (list "careen-heartbeats" "kube-node-lease" (list (list "coordination.k8s.io" "leases" "get")))
   (list "careen-events" "default" (list (list "" "events" "create"))) }}
+{{- if .Values.history.enabled }}
+{{- if eq .Values.stateNamespace "kube-system" }}
+{{- fail "history.enabled needs a stateNamespace of careen's own: the right to change the ConfigMaps in kube-system is as good as cluster-admin" }}
+{{- end }}
+{{- $roles = append $roles (list "careen-history" .Values.stateNamespace (list (list "" "configmaps" "get, list, create, update, delete"))) }}
+{{- end }}
 {{- if .Values.jobs.enabled }}
 {{- $roles = append $roles (list "careen-jobs" .Release.Namespace (list (list "batch" "jobs" "list, watch, create"))) }}
 {{- end }}

@@ -31,7 +31,7 @@ impl Startups {
         }
     }
 
-    pub(super) fn of_pod(&self, pod: &Pod) -> Duration {
+    pub(crate) fn of_pod(&self, pod: &Pod) -> Duration {
         let controller = pod.original_controller();
         controller.map_or(self.overall, |owner| self.of_controller(&owner.uid))
     }

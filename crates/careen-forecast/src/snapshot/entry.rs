@@ -5,38 +5,19 @@ use serde_json::Value;
 
 use super::{
     essentials,
-    format::{FORMAT_VERSION, HEADER, snapshot_kinds},
+    format::{HEADER, snapshot_kinds},
+};
+use crate::{
+    MetadataIndex, ObjectMetadata,
+    files::{ObjectError, SNAPSHOT_VERSION, group_and_version, text},
 };
 use careen_model::{DecodedObject, WatchedKind};
-
-#[derive(Debug, thiserror::Error)]
-pub enum ObjectError {
-    #[error("it is not a Kubernetes object: it needs apiVersion, kind and metadata.name")]
-    NotAnObject,
-    #[error("{0:?} is not a Kubernetes kind")]
-    NotAKind(String),
-    #[error(
-        "its format version is {0}, not {FORMAT_VERSION}, so it is damaged or from a newer careen"
-    )]
-    FormatVersion(Value),
-    #[error("{} {name}: it has no {field}, so it is cut off or did not come from a cluster", kind.api().kind)]
-    Incomplete {
-        kind: WatchedKind,
-        name: String,
-        field: &'static str,
-    },
-    #[error("{} {name}: {cause}", kind.api().kind)]
-    Undecodable {
-        kind: WatchedKind,
-        name: String,
-        cause: serde_json::Error,
-    },
-}
 
 /// A List's entries are all in memory at once, so the large and rare variants are boxed.
 pub(super) enum Entry {
     Header(Box<Header>),
-    Watched(WatchedKind, DecodedObject),
+    Watched(WatchedKind, DecodedObject, Option<Box<ObjectMetadata>>),
+    Namespace(Box<ObjectMetadata>),
     Lease(Box<AnyLease>),
     /// A plan does not read its kind.
     Other,
@@ -98,21 +79,23 @@ impl Entry {
             return Ok(Self::Header(Box::new(Header::of(object)?)));
         }
         let (group, version) = group_and_version(api_version);
+        let metadata_of_app =
+            MetadataIndex::wants(group, kind).then(|| Box::new(ObjectMetadata::from(object)));
         let Some(kind) = WatchedKind::find(group, kind) else {
-            return Ok(Self::Other);
+            return Ok(metadata_of_app.map_or(Self::Other, Self::Namespace));
         };
         let decoded = decode(kind, version, name, object);
         if kind == WatchedKind::Lease {
             let namespace = text(&metadata["namespace"]).map(String::from);
             return Ok(Self::Lease(Box::new(AnyLease { namespace, decoded })));
         }
-        Ok(Self::Watched(kind, decoded?))
+        Ok(Self::Watched(kind, decoded?, metadata_of_app))
     }
 }
 
 impl Header {
     fn of(object: &Value) -> Result<Self, ObjectError> {
-        if object["version"] != FORMAT_VERSION {
+        if object["version"] != SNAPSHOT_VERSION {
             return Err(ObjectError::FormatVersion(object["version"].clone()));
         }
         let kinds = object["kinds"].as_array().into_iter().flatten();
@@ -152,14 +135,6 @@ fn decode(
             name: name.into(),
             cause,
         })
-}
-
-fn text(field: &Value) -> Option<&str> {
-    field.as_str().filter(|text| !text.is_empty())
-}
-
-fn group_and_version(api_version: &str) -> (&str, &str) {
-    api_version.split_once('/').unwrap_or(("", api_version))
 }
 
 fn is_upper_camel_case(word: &str) -> bool {

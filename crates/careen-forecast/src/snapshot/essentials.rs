@@ -16,7 +16,7 @@ static KEPT: LazyLock<Value> = LazyLock::new(|| {
         fields
     };
     let annotations = whole(
-        "careen.dev/surge careen.dev/detached careen.dev/reboot-required karpenter.sh/do-not-disrupt kubernetes.io/config.mirror
+        "careen.dev/surge careen.dev/accept careen.dev/detached careen.dev/reboot-required karpenter.sh/do-not-disrupt kubernetes.io/config.mirror
          cluster-autoscaler.kubernetes.io/safe-to-evict deployment.kubernetes.io/revision careen.dev/maintenance
         batch.kubernetes.io/job-index-failure-count volume.kubernetes.io/selected-node
         cluster-autoscaler.kubernetes.io/safe-to-evict-local-volumes cluster.x-k8s.io/cluster-namespace cluster.x-k8s.io/machine",

@@ -7,11 +7,11 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::essentials;
+use crate::{MetadataIndex, files::SNAPSHOT_VERSION};
 use careen_model::{ApiResource, IfAbsent, Scope, WatchedKind};
 
 /// The `apiVersion` and `kind` of the first item.
 pub(super) const HEADER: (&str, &str) = ("careen.dev/v1alpha1", "Snapshot");
-pub(super) const FORMAT_VERSION: u64 = 1;
 
 /// No plan reads these, but a sandbox's controllers and admission need them.
 const FOR_REHEARSALS: [ApiResource; 3] = [
@@ -45,6 +45,7 @@ pub fn snapshot_kinds() -> impl Iterator<Item = ApiResource> {
         .filter(|kind| kind.if_absent() != IfAbsent::Ignore)
         .map(|kind| kind.api())
         .chain(FOR_REHEARSALS)
+        .chain([MetadataIndex::NAMESPACE])
 }
 
 /// What a snapshot keeps of an item of a list. As JSON text it takes a tenth of the memory.
@@ -82,7 +83,7 @@ impl Listing {
             "apiVersion": HEADER.0,
             "kind": HEADER.1,
             "metadata": { "name": "snapshot" },
-            "version": FORMAT_VERSION,
+            "version": SNAPSHOT_VERSION,
             "kubernetes": self.kubernetes,
             "taken": self.taken,
             "kinds": kinds,

@@ -11,15 +11,16 @@ use std::{
     path::PathBuf,
 };
 
-use careen_input::{DocumentError, TextReader, for_each_object, input_name};
+use careen_input::{TextReader, for_each_object};
 use careen_model::{ClusterState, IfAbsent, WatchedKind};
 use serde::Serialize;
 use serde_json::Value;
 
 use self::entry::{Entry, EntryWithEssentials};
-pub use self::{
-    entry::ObjectError,
-    format::{Essentials, ListedKind, Listing, snapshot_kinds},
+pub use self::format::{Essentials, ListedKind, Listing, snapshot_kinds};
+use crate::{
+    MetadataIndex,
+    files::{FileError, InputError, ObjectError, read_files},
 };
 
 /// About what kubectl prints for the largest cluster that Kubernetes supports.
@@ -27,23 +28,18 @@ const MAX_FILE_BYTES: u64 = 2 << 30;
 
 #[derive(Debug, thiserror::Error)]
 pub enum SnapshotError {
-    #[error("{file}: {error}")]
-    File { file: String, error: InputError },
+    #[error(transparent)]
+    File(#[from] FileError),
     #[error("the input has no {0}s; a plan needs at least `kubectl get nodes,pods -A`")]
     MissingKind(&'static str),
-}
-
-#[derive(Debug, thiserror::Error)]
-pub enum InputError {
-    #[error("it is empty")]
-    Empty,
-    #[error(transparent)]
-    Document(#[from] DocumentError<Box<ObjectError>>),
 }
 
 #[derive(Default)]
 pub struct Snapshot {
     pub cluster: ClusterState,
+    pub metadata: MetadataIndex,
+    /// How many files in folders had no Kubernetes objects.
+    pub passed_over: usize,
     /// The kinds of which the input has an object, or says that it has them all.
     kinds: BTreeSet<String>,
     /// The cluster's version, if the file says.
@@ -69,22 +65,15 @@ impl Snapshot {
         }
     }
 
-    /// `-` is standard input. Of the Leases, only those in `state_namespace` are careen's.
+    /// A path may be a folder, or `-` for standard input. Of the Leases, only those in `state_namespace` are careen's.
     pub fn with_files(
         mut self,
         paths: &[PathBuf],
         state_namespace: &str,
     ) -> Result<Self, SnapshotError> {
-        for path in paths {
-            let added = match TextReader::open(path, MAX_FILE_BYTES) {
-                Ok(text) => self.add_text(text, state_namespace),
-                Err(error) => Err(InputError::Document(error.into())),
-            };
-            added.map_err(|error| SnapshotError::File {
-                file: input_name(path),
-                error,
-            })?;
-        }
+        self.passed_over = read_files(paths, MAX_FILE_BYTES, |_, text| {
+            self.add_text(text, state_namespace)
+        })?;
         for kind in WatchedKind::ALL {
             if kind.if_absent() == IfAbsent::Refuse && !self.has(*kind) {
                 return Err(SnapshotError::MissingKind(kind.api().kind));
@@ -115,7 +104,11 @@ impl Snapshot {
                 self.kubernetes = header.kubernetes;
                 self.taken = header.taken;
             }
-            Entry::Watched(kind, object) => {
+            Entry::Namespace(metadata) => self.metadata.insert(*metadata),
+            Entry::Watched(kind, object, metadata) => {
+                if let Some(metadata) = metadata {
+                    self.metadata.insert(*metadata);
+                }
                 self.kinds.insert(kind.api().kind.into());
                 object.insert_into(&mut self.cluster);
             }

@@ -2,6 +2,7 @@
 //! golden outputs.
 
 mod capacity;
+mod check;
 mod cloud;
 mod completion;
 mod dispositions;

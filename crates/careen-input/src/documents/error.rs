@@ -23,8 +23,32 @@ pub enum DocumentError<E> {
     },
 }
 
+impl<E> DocumentError<E> {
+    /// The caller's objection, if it was to the very first object of the file.
+    pub fn objection_to_first_object(&self) -> Option<&E> {
+        let Self::Content {
+            number: 1, error, ..
+        } = self
+        else {
+            return None;
+        };
+        match &error.fault {
+            Fault::Object(objection) if error.items.iter().all(|item| *item == 1) => {
+                Some(objection)
+            }
+            _ => None,
+        }
+    }
+}
+
 #[derive(Debug, thiserror::Error)]
 pub enum SyntaxError {
+    #[error("line {line} is a warning of kubectl's; delete it, or save the output without 2>&1")]
+    KubectlWarning { line: usize },
+    #[error(
+        "it has the logs that `kubectl cluster-info dump` prints; run that with --all-namespaces --output-directory DIR, and name the folder"
+    )]
+    DumpWithLogs,
     #[error("it is cut off at line {line}, column {column}")]
     JsonCutOff { line: usize, column: usize },
     #[error("it is not valid JSON: {0}")]

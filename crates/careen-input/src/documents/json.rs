@@ -7,6 +7,7 @@ use serde_json::Value;
 
 use super::{
     error::{DocumentError, SyntaxError},
+    kubectl::START_OF_LOGS,
     tree::{Document, TOO_DEEP},
 };
 use crate::text::TextReader;
@@ -58,7 +59,7 @@ fn describe(error: serde_json::Error, document_line: usize) -> SyntaxError {
     }
 }
 
-/// Ends before the first [`SEPARATOR`], and leaves that unread.
+/// Ends before the first [`SEPARATOR`] or [`START_OF_LOGS`], and leaves that unread.
 struct UntilSeparator<'a, 'b> {
     text: &'a mut TextReader<'b>,
     lines: usize,
@@ -66,10 +67,11 @@ struct UntilSeparator<'a, 'b> {
 
 impl Read for UntilSeparator<'_, '_> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        let ahead = self.text.peek_io(buffer.len() + SEPARATOR.len())?;
+        let ahead = self.text.peek_io(buffer.len() + START_OF_LOGS.len())?;
         let mut length = buffer.len().min(ahead.len());
         for position in memchr::memchr_iter(b'\n', &ahead[..length]) {
-            if ahead[position..].starts_with(SEPARATOR) {
+            let rest = &ahead[position..];
+            if rest.starts_with(SEPARATOR) || rest.starts_with(START_OF_LOGS) {
                 length = position;
                 break;
             }

@@ -5,6 +5,7 @@
 
 mod error;
 mod json;
+mod kubectl;
 #[cfg(test)]
 mod tests;
 mod tree;
@@ -34,6 +35,7 @@ fn with_lookahead<T: From<Value>, E>(
     lookahead: usize,
     mut visit: impl FnMut(T) -> Result<(), E>,
 ) -> Result<usize, DocumentError<E>> {
+    let stray_output = kubectl::stray_output_in(text.peek(lookahead)?);
     let mut number = 0;
     let result = for_each_document(&mut text, lookahead, |line, document: Document<T>| {
         number += 1;
@@ -48,7 +50,10 @@ fn with_lookahead<T: From<Value>, E>(
     if let Some(failure) = text.take_failure() {
         return Err(failure.into());
     }
-    result.map(|()| number)
+    match (result, stray_output) {
+        (Err(DocumentError::Syntax(_)), Some(cause)) => Err(cause.into()),
+        (result, _) => result.map(|()| number),
+    }
 }
 
 /// Calls `visit` with each document that is not empty, and the line on which it starts.
@@ -59,6 +64,10 @@ fn for_each_document<T: From<Value>, E>(
 ) -> Result<(), DocumentError<E>> {
     if json::is_json(text.peek(lookahead)?) {
         let (lines, documents) = json::read(text, &mut visit)?;
+        let rest = text.peek(kubectl::START_OF_LOGS.len())?;
+        if rest.starts_with(kubectl::START_OF_LOGS) {
+            return Err(SyntaxError::DumpWithLogs.into());
+        }
         // Whatever follows a line of `---` is YAML, of which JSON is a subset.
         if text.peek(1)?.is_empty() {
             return Ok(());

@@ -28,9 +28,10 @@ pub use self::{
         DETACHED_LABEL, Deletion, DrainLabel, HASH_LABEL, Hold, Pod, PodPhase, PodVolumes, Role,
         Trouble,
     },
+    pod_decoding::{ACCEPT_ANNOTATION, SAFE_VOLUMES_ANNOTATION},
     quota::ResourceQuota,
     storage::{Attachment, Claim, Volume},
-    well_known::Component,
+    well_known::{Component, PdbOperator},
     workload::{Deployment, ReplicaSet, StatefulSet, Workload, WorkloadKind},
 };
 pub(crate) use self::{

@@ -1,6 +1,6 @@
 //! Nodes, and the changes that careen makes to them.
 
-use std::{collections::BTreeMap, fmt};
+use std::{collections::BTreeMap, fmt, time::Duration};
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
@@ -8,8 +8,8 @@ use serde_json::{Value, json};
 
 use super::resources::Resources;
 use crate::{
-    DoneRecord, Key, Labels, MaintenanceRecord, Mark, NodeRecord, Phase, RebootReport, RollRef,
-    Stored,
+    DoneRecord, DrainRecord, Key, Labels, MaintenanceRecord, Mark, NodeRecord, Phase, RebootReport,
+    RollRef, Stored,
     meta::{Condition, Wire, changes, condition},
 };
 
@@ -18,6 +18,9 @@ pub(crate) const HOSTNAME_LABEL: &str = "kubernetes.io/hostname";
 const RECORD: &str = "careen.dev/node";
 /// Followed by the roll's name, so that rolls over the same nodes do not forget each other's progress.
 const DONE_PREFIX: &str = "careen.dev/done.";
+const DRAIN: &str = "careen.dev/drain";
+/// The node controller taints a cordoned node within this.
+const TIME_TO_TAINT: Duration = Duration::from_secs(60);
 const REPORT: &str = "careen.dev/reboot-required";
 const MACHINE: [&str; 2] = [
     "cluster.x-k8s.io/cluster-namespace",
@@ -61,6 +64,7 @@ pub struct Node {
     pub boot_id: String,
     pub os_image: String,
     pub kubelet_version: String,
+    pub kernel_version: String,
     /// The cloud's name for its machine, such as `aws:///eu-west-1a/i-0abc`.
     pub provider_id: String,
     pub allocatable: Resources,
@@ -70,6 +74,7 @@ pub struct Node {
     pub machine: Option<Key>,
     pub machine_owner: Option<String>,
     pub maintenance: Stored<MaintenanceRecord>,
+    pub drain: Stored<DrainRecord>,
     pub done: BTreeMap<String, Stored<DoneRecord>>,
 }
 
@@ -142,6 +147,17 @@ impl Node {
     pub fn record_of(&self, roll: &RollRef) -> Option<&NodeRecord> {
         let record = self.record.get()?;
         (record.roll == *roll && record.phase != Phase::Abandoned).then_some(record)
+    }
+
+    /// The drain that keeps it cordoned. `kubectl uncordon` leaves the record behind, and a later
+    /// cordon must not be put down to it.
+    pub fn current_drain(&self) -> Option<&DrainRecord> {
+        let record = self.drain.get().filter(|_| self.cordoned)?;
+        let taint = self.taints.iter().find(|it| it.key == CORDON_TAINT);
+        let is_later_cordon = taint
+            .and_then(|it| it.time_added)
+            .is_some_and(|time| time > crate::after(record.since, TIME_TO_TAINT));
+        (!is_later_cordon).then_some(record)
     }
 
     /// A roll has asked it to reboot, and it still has the old boot ID.
@@ -305,6 +321,9 @@ impl Node {
         if let (true, Some(record)) = (cordoned, node.record.get_mut()) {
             record.undo.cordon = false;
         }
+        if !cordoned || !self.cordoned {
+            node.drain = Stored::Absent;
+        }
         Self { cordoned, ..node }
     }
 
@@ -324,6 +343,7 @@ impl Node {
             .into_iter()
             .chain(done)
             .chain(record)
+            .chain(self.drain.write().map(|drain| (DRAIN.to_owned(), drain)))
             .collect()
     }
 
@@ -368,6 +388,8 @@ struct NodeInfo {
     boot_id: String,
     #[serde(rename = "kubeletVersion")]
     kubelet_version: String,
+    #[serde(rename = "kernelVersion")]
+    kernel_version: String,
     #[serde(rename = "osImage")]
     os_image: String,
 }
@@ -389,6 +411,7 @@ impl From<Wire<Spec, Status>> for Node {
             .map(|(namespace, name)| Key::new(namespace, name));
         let machine_owner = annotations.get("cluster.x-k8s.io/owner-name").cloned();
         let maintenance = Stored::read(annotations.get(Self::MAINTENANCE));
+        let drain = Stored::read(annotations.get(DRAIN));
         let done = annotations
             .iter()
             .filter_map(|(key, text)| {
@@ -413,6 +436,7 @@ impl From<Wire<Spec, Status>> for Node {
             boot_id: status.node_info.boot_id,
             os_image: status.node_info.os_image,
             kubelet_version: status.node_info.kubelet_version,
+            kernel_version: status.node_info.kernel_version,
             provider_id: spec.provider_id,
             allocatable: status.allocatable,
             record,
@@ -420,6 +444,7 @@ impl From<Wire<Spec, Status>> for Node {
             machine,
             machine_owner,
             maintenance,
+            drain,
             done,
         }
     }

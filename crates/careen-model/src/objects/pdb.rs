@@ -52,6 +52,11 @@ impl Pdb {
             || matches!(&self.min_available, Some(share @ Share::Percent(_)) if share.of(100) >= 100)
     }
 
+    /// It would allow no eviction even if all its pods were healthy.
+    pub fn needs_every_pod(&self) -> bool {
+        self.observed && self.needed >= self.expected
+    }
+
     /// Whether the server would evict an unready pod without using up a disruption.
     pub fn lets_unready_go(&self) -> bool {
         self.always_allows_unready || (self.healthy >= self.needed && self.needed > 0)

@@ -61,6 +61,8 @@ pub struct Pod {
     pub drain_label: Option<DrainLabel>,
     /// What its `careen.dev/surge` annotation or label says.
     pub surge_choice: Option<bool>,
+    /// What its `careen.dev/accept` annotation says.
+    pub accepted_findings: Option<Name>,
     pub volumes: Shared<PodVolumes>,
     pub placement: Shared<Placement>,
     pub role: Role,
@@ -72,6 +74,8 @@ pub struct Pod {
 pub struct PodVolumes {
     /// The names of its `emptyDir` volumes, unless they are in memory or annotated as safe to lose.
     pub empty_dirs: Vec<String>,
+    /// The names of those that are annotated as safe to lose.
+    pub safe_empty_dirs: Vec<String>,
     /// Claims that a replacement would mount too.
     pub shared_claims: Vec<Name>,
     /// Claims that are made for this pod alone, and deleted with it.
@@ -205,6 +209,12 @@ impl Pod {
     /// It runs to completion, and is not stuck before its start, as for an image that cannot be pulled.
     pub fn is_working(&self) -> bool {
         self.runs_to_completion && !(self.phase == PodPhase::Pending && self.trouble.is_some())
+    }
+
+    /// Whether it is not ready, and not merely starting.
+    pub fn is_failing(&self, now: Timestamp) -> bool {
+        let has_had_time = crate::after(self.created, Self::LONGEST_START) <= now;
+        self.is_live() && !self.is_serving() && (self.trouble.is_some() || has_had_time)
     }
 
     pub fn is_unschedulable(&self) -> bool {

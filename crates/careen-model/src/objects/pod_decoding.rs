@@ -24,7 +24,11 @@ use crate::{
 const INDEX_FAILURES: &str = "batch.kubernetes.io/job-index-failure-count";
 
 const SAFE_TO_EVICT: &str = "cluster-autoscaler.kubernetes.io/safe-to-evict";
-const SAFE_VOLUMES: &str = "cluster-autoscaler.kubernetes.io/safe-to-evict-local-volumes";
+/// Lists the `emptyDir` volumes whose data may go.
+pub const SAFE_VOLUMES_ANNOTATION: &str =
+    "cluster-autoscaler.kubernetes.io/safe-to-evict-local-volumes";
+/// Lists the findings of `careen check` that an app's owner accepts.
+pub const ACCEPT_ANNOTATION: &str = "careen.dev/accept";
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
@@ -235,7 +239,7 @@ impl Spec {
 /// Whether the pod tells cluster-autoscaler that this volume's data may go.
 fn is_safe_to_lose(annotations: &Labels, volume: &str) -> bool {
     let mut listed = annotations
-        .get(SAFE_VOLUMES)
+        .get(SAFE_VOLUMES_ANNOTATION)
         .into_iter()
         .flat_map(|names| names.split(','));
     annotations
@@ -273,9 +277,12 @@ fn volumes_of(metadata: &Metadata, spec: &Spec) -> PodVolumes {
     for volume in &spec.volumes {
         if let Some(dir) = &volume.empty_dir
             && dir.medium != "Memory"
-            && !is_safe_to_lose(&metadata.annotations, &volume.name)
         {
-            found.empty_dirs.push(volume.name.clone());
+            if is_safe_to_lose(&metadata.annotations, &volume.name) {
+                found.safe_empty_dirs.push(volume.name.clone());
+            } else {
+                found.empty_dirs.push(volume.name.clone());
+            }
         }
         if let Some(source) = &volume.persistent_volume_claim {
             found.shared_claims.push(Name::from(&source.claim_name));
@@ -310,6 +317,7 @@ fn decode(
         node: (!spec.node_name.is_empty()).then(|| Name::from(&spec.node_name)),
         surge: Stored::read(metadata.annotations.get(SURGE_RECORD)),
         surge_choice: metadata.surge_choice(),
+        accepted_findings: metadata.annotations.get(ACCEPT_ANNOTATION).map(Name::from),
         created: metadata.creation_timestamp.unwrap_or_default(),
         phase: status.phase,
         ready_since: status.true_since("Ready"),

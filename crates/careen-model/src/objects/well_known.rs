@@ -230,6 +230,41 @@ pub(super) fn are_of_a_primary(labels: &Labels) -> bool {
     known.any(|(key, value)| labels.get(*key).is_some_and(|found| found == value))
 }
 
+/// An operator whose PDB allows no disruption until the operator has seen the drain and prepared for it.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct PdbOperator {
+    pub name: &'static str,
+    /// For a database: the label that its instances share. With one instance, the PDB stays as it is.
+    pub cluster_label: Option<&'static str>,
+}
+
+impl Pod {
+    pub fn pdb_operator(&self) -> Option<PdbOperator> {
+        let label = |key: &str| self.labels.get(key).map(String::as_str);
+        let (name, cluster_label) = if label("cnpg.io/cluster").is_some() {
+            ("CloudNativePG", Some("cnpg.io/cluster"))
+        } else if label("spilo-role").is_some() {
+            ("Zalando's Postgres operator", Some("cluster-name"))
+        } else if label("rook_cluster").is_some() {
+            ("Rook", None)
+        } else if label("strimzi.io/component-type")
+            .is_some_and(|it| it == "kafka" || it == "zookeeper")
+        {
+            ("Strimzi's Drain Cleaner", None)
+        } else if label("kubevirt.io") == Some("virt-launcher") {
+            ("KubeVirt", None)
+        } else if label("longhorn.io/component") == Some("instance-manager") {
+            ("Longhorn", None)
+        } else {
+            return None;
+        };
+        Some(PdbOperator {
+            name,
+            cluster_label,
+        })
+    }
+}
+
 /// Charts name cluster-autoscaler after the cloud, as in `aws-cluster-autoscaler`.
 pub(super) fn are_of_a_node_autoscaler(labels: &Labels) -> bool {
     let keys = ["app.kubernetes.io/name", "app", "k8s-app"].into_iter();

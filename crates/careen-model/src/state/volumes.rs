@@ -98,6 +98,13 @@ impl ClusterState {
             .any(names_node)
     }
 
+    /// Whether there is only one node that the pod can run on.
+    pub fn is_pinned(&self, pod: &Pod) -> bool {
+        let mut volumes = self.lasting_volumes_of(pod);
+        pod.placement.is_bound_to_one_node()
+            || volumes.any(|volume| volume.is_on_host && volume.topology.is_some())
+    }
+
     /// Whether no node can reach one of the pod's volumes, so that it cannot run until its claim
     /// is deleted.
     pub fn has_lost_a_volume(&self, pod: &Pod) -> bool {

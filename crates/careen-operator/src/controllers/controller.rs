@@ -6,7 +6,7 @@ use std::{
     time::Duration,
 };
 
-use careen_executor::Commands;
+use careen_executor::{Commands, HistoryOptions};
 use careen_kube::{Resource, patiently};
 use careen_model::{Action, RollOptions, RollRef, RollSpec, Selection};
 use serde::de::IgnoredAny;
@@ -164,6 +164,35 @@ impl<'o> Controller<'o> {
             name: self.roll_name(),
         };
         options.into_spec(roll, selection, action)
+    }
+
+    /// The chart gives the operator the right to keep a history only on request.
+    pub(super) fn history_options(&self) -> HistoryOptions {
+        HistoryOptions {
+            reason: Some(self.title()),
+            is_turned_off: false,
+            is_optional: true,
+        }
+    }
+
+    /// Publishes an Event on the object. It is not worth waiting or failing for.
+    pub(super) fn publish_event(&self, is_normal: bool, reason: &str, message: &str) {
+        let metadata = &self.object.borrow().metadata;
+        let object = json!({
+            "apiVersion": Kind::api_version(),
+            "kind": self.kind.to_string(),
+            "name": metadata.name,
+            "uid": metadata.uid,
+        });
+        let client = self.operator.client.clone();
+        let event = careen_executor::event_about(&object, is_normal, reason, message, client.now());
+        tokio::spawn(async move {
+            // That is where the Events of objects with no namespace are.
+            let events = Resource::EVENTS.in_namespace("default");
+            if let Err(error) = client.create::<IgnoredAny>(&events, &event).await {
+                tracing::debug!(%error, "cannot publish an Event");
+            }
+        });
     }
 
     /// Reboots the nodes that report that they need it, with the operator's own image and command.

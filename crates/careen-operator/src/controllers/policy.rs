@@ -316,6 +316,7 @@ impl Controller<'_> {
                     usual: reboot_time,
                 });
             }
+            prepared.keep_history(self.history_options());
             Ok(prepared.run(gate).await?)
         };
         let is_open = |now| {

@@ -141,6 +141,7 @@ impl Controller<'_> {
         let limit = Cell::new(wanted.options.max_unavailable);
         let on_tick = async |state: RunState| {
             let followed = followed.borrow().clone();
+            self.status.borrow_mut().put_results(&state.ended);
             if let Err(error) = self.follow_roll(&followed, &state.progress, &limit).await {
                 tracing::warn!("cannot adjust roll {roll}: {error}");
             }
@@ -152,7 +153,8 @@ impl Controller<'_> {
                 jobs,
                 gate: gate.gate.is_some().then(|| session.shell(gate)),
             };
-            let prepared = session.prepare_roll(spec, policy).await?;
+            let mut prepared = session.prepare_roll(spec, policy).await?;
+            prepared.keep_history(self.history_options());
             followed.replace(prepared.spec().clone());
             self.status.borrow_mut().roll = Some(roll.clone());
             self.status.borrow_mut().attempt = Some(attempt);
@@ -165,6 +167,7 @@ impl Controller<'_> {
             + report.count(NodeResult::Failed)
             + report.count(NodeResult::Skipped);
         let mut status = self.status.borrow_mut();
+        status.put_results(&report.nodes);
         status.progress = Some(NodeCount {
             done: total - unfinished,
             total,

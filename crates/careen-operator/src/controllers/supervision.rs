@@ -8,7 +8,7 @@ use std::{
 
 use careen_executor::{Session, Update};
 use careen_model::{Ending, between};
-use careen_planner::{Blocker, NodeResult, Note, Progress, Report, Stage, some_of};
+use careen_planner::{Blocker, NodeReport, NodeResult, Note, Progress, Report, Stage, some_of};
 use jiff::Timestamp;
 
 use super::controller::Controller;
@@ -27,6 +27,7 @@ const ROUTINE_SECONDS: u64 = 45;
 pub(super) struct RunState {
     pub(super) progress: Progress,
     pub(super) done: Vec<String>,
+    pub(super) ended: Vec<NodeReport>,
     /// The stage of each node that is under way, and when it began.
     stages: BTreeMap<String, (Stage, Instant)>,
 }
@@ -44,6 +45,7 @@ impl RunState {
             }
             Update::Note(Note::Ended(node)) => {
                 self.end_stage(&node.name, metrics);
+                self.ended.push(node.clone());
                 if node.result == NodeResult::Done {
                     self.done.push(node.name.clone());
                 }
@@ -193,6 +195,13 @@ impl<'c> Reporter<'c> {
     }
 
     fn notify(&self, event: Event, message: &str) {
+        let (is_normal, reason) = match event {
+            Event::Start => (true, "Started"),
+            Event::Block => (false, "Blocked"),
+            Event::Halt => (false, "Halted"),
+            Event::Finish => (true, "Ended"),
+        };
+        self.controller.publish_event(is_normal, reason, message);
         let notifier = &self.controller.operator.notifier;
         notifier.notify(event, &self.controller.title(), message);
     }

@@ -35,6 +35,7 @@ fn definition(kind: Kind) -> Value {
             &[
                 "roll",
                 "progress",
+                "nodes",
                 "startTime",
                 "attempt",
                 "endedAttempt",

@@ -30,6 +30,10 @@ impl Kind {
         }
     }
 
+    pub(crate) fn api_version() -> String {
+        format!("{GROUP}/{VERSION}")
+    }
+
     pub(crate) fn crd_name(self) -> String {
         format!("{}.{GROUP}", self.plural())
     }

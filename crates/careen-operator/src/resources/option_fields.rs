@@ -14,6 +14,16 @@ pub(super) fn field_of(kind: Kind, option: OptionName) -> Option<&'static str> {
     }
 }
 
+/// What a user of this kind does where a user of the program runs the same command again.
+pub(super) fn try_again(kind: Kind) -> &'static str {
+    match kind {
+        Kind::Roll => "raise `attempt`",
+        Kind::NodeMaintenance | Kind::MaintenancePolicy | Kind::Cluster => {
+            "wait for the operator to try again"
+        }
+    }
+}
+
 fn pod_field(option: OptionName) -> Option<&'static str> {
     match option {
         OptionName::AllowDowntime => Some("pods.allowDowntime"),

@@ -1,14 +1,21 @@
 //! One status serves all kinds. Each CRD lists the fields that its kind uses.
 
-use careen_planner::{Blocker, Cause};
+use std::collections::BTreeMap;
+
+use careen_planner::{Blocker, Cause, NodeReport, NodeResult};
 use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
-use super::{kind::Kind, option_fields::field_of, reason::Reason};
+use super::{
+    kind::Kind,
+    option_fields::{field_of, try_again},
+    reason::Reason,
+};
 
 /// This many are enough to act on, and far from an object's size limit.
 pub(crate) const MAX_BLOCKERS: usize = 20;
+const MAX_NODES: usize = 500;
 const MAX_MESSAGE_LENGTH: usize = 1000;
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -25,6 +32,8 @@ pub(crate) struct Status {
     #[serde(deserialize_with = "NodeCount::deserialize_or_none")]
     #[schemars(with = "Option<String>")]
     pub(crate) progress: Option<NodeCount>,
+    /// The result of each node that has one, for up to 500 nodes. Those that are not done come first.
+    pub(crate) nodes: Option<Vec<NodeStatus>>,
     /// When the first node was admitted.
     #[schemars(with = "Option<Time>")]
     pub(crate) start_time: Option<Timestamp>,
@@ -161,10 +170,23 @@ impl BlockerStatus {
             node: node.cloned(),
             kind: BlockerKind::of(cause),
             message: shortened(&cause.to_string()),
-            remedy: cause.remedy().with_fields(|option| field_of(owner, option)),
+            remedy: cause
+                .remedy()
+                .with_fields(|option| field_of(owner, option), try_again(owner)),
             since: whole_seconds(*since),
         }
     }
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub(crate) struct NodeStatus {
+    name: String,
+    /// done, failed, leftOver, skipped, gone or notNeeded.
+    #[schemars(with = "String")]
+    result: NodeResult,
+    /// What stopped it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    message: Option<String>,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -189,6 +211,32 @@ impl Status {
             .first()
             .filter(|ready| ready.observed_generation == generation)
             .map(|ready| ready.reason)
+    }
+
+    /// A node keeps the result of an earlier attempt until it has a new one.
+    pub(crate) fn put_results(&mut self, reports: &[NodeReport]) {
+        let earlier = self.nodes.take().into_iter().flatten();
+        let new = reports.iter().map(|report| NodeStatus {
+            name: report.name.clone(),
+            result: report.result,
+            message: report
+                .blockers
+                .first()
+                .map(|it| shortened(&it.cause.to_string())),
+        });
+        let by_name: BTreeMap<_, _> = earlier
+            .chain(new)
+            .map(|node| (node.name.clone(), node))
+            .collect();
+        let mut nodes = Vec::from_iter(by_name.into_values());
+        nodes.sort_by_key(|node| {
+            (
+                node.message.is_none(),
+                matches!(node.result, NodeResult::Done | NodeResult::NotNeeded),
+            )
+        });
+        nodes.truncate(MAX_NODES);
+        self.nodes = Some(nodes).filter(|nodes| !nodes.is_empty());
     }
 
     /// Says that the condition holds for this generation too.

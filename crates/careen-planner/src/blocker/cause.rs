@@ -1,6 +1,6 @@
 //! Every reason for which careen waits.
 
-use careen_model::{ClusterState, ExceededQuota, Key, Misfits, Pdb, Pod, Trouble};
+use careen_model::{ClusterState, ExceededQuota, Key, Misfits, Pdb, Pod, Share, Trouble};
 use serde::Serialize;
 
 use crate::{Call, PluginCall};
@@ -10,10 +10,40 @@ use crate::{Call, PluginCall};
 pub struct Unready {
     pub pod: Key,
     pub reason: Option<String>,
+    /// It is pending until a node that is out comes back.
+    #[serde(skip)]
+    pub awaits_a_node: bool,
+}
+
+/// Why a PDB allows no disruption.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum PdbLimit {
+    /// Its spec forbids it, however many pods there are.
+    Never,
+    /// Its `minAvailable` takes all the pods that there are. A percentage names no number that would do.
+    TooFewPods { enough: Option<u32> },
+    /// Some of its pods are missing or unready for now.
+    UsedUp,
+}
+
+impl PdbLimit {
+    fn of(pdb: &Pdb) -> Self {
+        if pdb.says_never() {
+            Self::Never
+        } else if !pdb.needs_every_pod() {
+            Self::UsedUp
+        } else if let Some(Share::Count(needed)) = pdb.min_available {
+            Self::TooFewPods {
+                enough: Some(needed.saturating_add(1)),
+            }
+        } else {
+            Self::TooFewPods { enough: None }
+        }
+    }
 }
 
 impl Unready {
-    pub(crate) fn of(pod: &Pod) -> Self {
+    pub fn of(pod: &Pod) -> Self {
         let reason = pod
             .trouble
             .clone()
@@ -21,6 +51,7 @@ impl Unready {
         Self {
             pod: pod.key.clone(),
             reason,
+            awaits_a_node: false,
         }
     }
 }
@@ -88,6 +119,8 @@ pub enum Cause {
         needed: u32,
         unready: Option<Unready>,
         booked: Option<String>,
+        #[serde(skip)]
+        limit: PdbLimit,
     },
     BudgetNotComputed {
         pod: Key,
@@ -221,6 +254,9 @@ pub enum Cause {
     Gate {
         node: String,
         detail: Option<String>,
+        /// The last line that it printed. This could be a secret, so it is only for the user's terminal.
+        #[serde(skip)]
+        last_line: Option<String>,
     },
     Window {
         node: String,
@@ -347,6 +383,29 @@ impl Cause {
         }
     }
 
+    /// The pod that cannot leave its node, if that is what it is about.
+    pub fn pod(&self) -> Option<&Key> {
+        use Cause::*;
+        match self {
+            Unmanaged { pod }
+            | EmptyDir { pod, .. }
+            | Held { pod, .. }
+            | WaitCompleted { pod }
+            | JobWouldFail { pod, .. }
+            | ComesBack { pod }
+            | Budget { pod, .. }
+            | BudgetNotComputed { pod, .. }
+            | TwoBudgets { pod, .. }
+            | ImpliedBudget { pod, .. }
+            | ReplacementNeverReady { pod, .. }
+            | NoRoom { pod, .. }
+            | RollingOut { pod, .. }
+            | Overdue { pod }
+            | Finalizer { pod, .. } => Some(pod),
+            _ => None,
+        }
+    }
+
     pub(crate) fn id(&self) -> CauseId<'_> {
         CauseId(std::mem::discriminant(self), self.about())
     }
@@ -376,6 +435,7 @@ impl Cause {
             needed: pdb.needed,
             unready: unready.map(|other| Unready::of(other)),
             booked: pdb.disrupted.iter().find(still_runs).cloned(),
+            limit: PdbLimit::of(pdb),
         }
     }
 

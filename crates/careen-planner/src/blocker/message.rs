@@ -2,6 +2,8 @@
 
 use std::fmt;
 
+use careen_model::describe_holder;
+
 use super::cause::{Cause, Unready};
 use crate::PluginCall;
 
@@ -23,8 +25,13 @@ impl fmt::Display for Cause {
             }
             Self::EmptyDir { pod, volumes, .. } => write!(
                 f,
-                "{pod} would lose the data in its emptyDir {}",
-                some_of(volumes)
+                "{pod} would lose the data in its emptyDir {} {}",
+                if volumes.len() == 1 {
+                    "volume"
+                } else {
+                    "volumes"
+                },
+                some_of(volumes.iter().map(|name| format!("\"{name}\"")))
             ),
             Self::DaemonSetPod { pod } => write!(f, "{pod} belongs to a DaemonSet"),
             Self::Held { pod, mark } => write!(f, "{pod} is marked {mark}"),
@@ -114,7 +121,9 @@ impl fmt::Display for Cause {
             Self::SurgeLimit { app, max_surge } => {
                 write!(f, "{app} is at its maxSurge of {max_surge}")
             }
-            Self::SurgedByOther { app, holder } => write!(f, "{app} is being surged by {holder}"),
+            Self::SurgedByOther { app, holder } => {
+                write!(f, "{app} is being surged by {}", describe_holder(holder))
+            }
             Self::RollingOut { pod, app } => write!(f, "{pod}: {} is in mid-rollout", app.name),
             Self::Stopping { pod } => write!(f, "{pod} is stopping"),
             Self::Window { node, needs } => write!(
@@ -174,7 +183,9 @@ impl fmt::Display for Cause {
                 detail: Some(detail),
                 ..
             } => write!(f, "the gate said no: {detail}"),
-            Self::Gate { node, detail: None } => write!(f, "the gate for {node} has not answered"),
+            Self::Gate {
+                node, detail: None, ..
+            } => write!(f, "the gate for {node} has not answered"),
             Self::PluginVeto {
                 plugin,
                 node,
@@ -202,7 +213,11 @@ impl fmt::Display for Cause {
             Self::PluginWorking(PluginCall { plugin, call, node }) => {
                 write!(f, "plugin {plugin} is in {call:?} for {node}")
             }
-            Self::PluginsBusy { holder } => write!(f, "the plugins are being asked by {holder}"),
+            Self::PluginsBusy { holder } => write!(
+                f,
+                "the plugins are being asked by {}",
+                describe_holder(holder)
+            ),
             Self::PostDrainPending {
                 plugin,
                 node,
@@ -212,7 +227,9 @@ impl fmt::Display for Cause {
                 append(f, ": ", detail)
             }
             Self::Paused { .. } => f.write_str("the roll is paused"),
-            Self::OtherHolder { roll, holder } => write!(f, "roll {roll} is held by {holder}"),
+            Self::OtherHolder { roll, holder } => {
+                write!(f, "roll {roll} is being run by {}", describe_holder(holder))
+            }
             Self::NotReady { node } => write!(f, "{node} is not Ready"),
             Self::NoHeartbeat { node } => write!(
                 f,
@@ -259,6 +276,20 @@ impl fmt::Display for Cause {
             }
             Self::WriteRefused { object, detail } => write!(f, "cannot change {object}: {detail}"),
             Self::ApiServer { detail } => f.write_str(detail),
+        }
+    }
+}
+
+impl Cause {
+    /// The message, with a failed gate's own words. Records and Events must not have those.
+    pub fn for_the_terminal(&self) -> String {
+        match self {
+            Self::Gate {
+                detail: Some(detail),
+                last_line: Some(line),
+                ..
+            } => format!("the gate said no: {line} ({detail})"),
+            _ => self.to_string(),
         }
     }
 }

@@ -9,7 +9,7 @@ use jiff::Timestamp;
 use serde::{Serialize, Serializer};
 
 pub use self::{
-    cause::{Cause, RoomForecast, RoomHint, Unready},
+    cause::{Cause, PdbLimit, RoomForecast, RoomHint, Unready},
     message::some_of,
     remedy::{OptionName, Remedy},
 };

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use super::cause::{Cause, RoomHint};
+use super::cause::{Cause, PdbLimit, RoomHint, Unready};
 
 /// An option that a remedy can name.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -92,6 +92,8 @@ enum Clause {
     },
     /// Has the name of an option between two pieces of text.
     Mention(&'static str, OptionName, &'static str),
+    /// Says how to start another run.
+    TryAgain,
 }
 
 #[derive(Debug, Clone, PartialEq)]
@@ -104,21 +106,24 @@ struct Choice {
 #[derive(Clone, Copy)]
 enum Spelling<'a> {
     Flags,
-    Fields(&'a dyn Fn(OptionName) -> Option<&'static str>),
+    Fields {
+        field_of: &'a dyn Fn(OptionName) -> Option<&'static str>,
+        try_again: &'static str,
+    },
 }
 
 impl Spelling<'_> {
     fn name(self, option: OptionName) -> Option<&'static str> {
         match self {
             Self::Flags => Some(option.flag()),
-            Self::Fields(field_of) => field_of(option),
+            Self::Fields { field_of, .. } => field_of(option),
         }
     }
 
     fn verb(self) -> &'static str {
         match self {
             Self::Flags => "give",
-            Self::Fields(_) => "set",
+            Self::Fields { .. } => "set",
         }
     }
 
@@ -129,7 +134,7 @@ impl Spelling<'_> {
         }
         match self {
             Self::Flags => Some(format!("{name} {}", values.join(","))),
-            Self::Fields(_) => Some(format!("`{name}: [{}]`", values.join(", "))),
+            Self::Fields { .. } => Some(format!("`{name}: [{}]`", values.join(", "))),
         }
     }
 }
@@ -170,6 +175,10 @@ impl Clause {
                 let verb = spelling.verb();
                 Some(format!("{verb} {}{purpose}", available.join(" or ")))
             }
+            Self::TryAgain => match spelling {
+                Spelling::Flags => Some("run the same command again".to_owned()),
+                Spelling::Fields { try_again, .. } => Some(try_again.to_owned()),
+            },
             Self::Mention(before, option, after) => {
                 let name = spelling.name(*option)?;
                 Some(format!("{before}{name}{after}"))
@@ -180,8 +189,16 @@ impl Clause {
 
 impl Remedy {
     /// Names each option as the field that `field_of` gives, and leaves out those that have none.
-    pub fn with_fields(&self, field_of: impl Fn(OptionName) -> Option<&'static str>) -> String {
-        self.render(Spelling::Fields(&field_of))
+    /// `try_again` takes the place of "run the same command again".
+    pub fn with_fields(
+        &self,
+        field_of: impl Fn(OptionName) -> Option<&'static str>,
+        try_again: &'static str,
+    ) -> String {
+        self.render(Spelling::Fields {
+            field_of: &field_of,
+            try_again,
+        })
     }
 
     fn render(&self, spelling: Spelling) -> String {
@@ -302,6 +319,20 @@ impl Cause {
 
             // A pod that may not go yet.
             Self::Budget {
+                limit: PdbLimit::Never,
+                ..
+            } => Remedy::text("this PDB allows no disruption at all; change it to `maxUnavailable: 1`"),
+            Self::Budget {
+                limit: PdbLimit::TooFewPods { enough },
+                ..
+            } => {
+                let change = Remedy::text("change the PDB to `maxUnavailable: 1`");
+                match enough {
+                    Some(pods) => change.or(Clause::text(format!("run {pods} replicas"))),
+                    None => change,
+                }
+            }
+            Self::Budget {
                 unready: Some(unready),
                 ..
             } => Remedy::text(format!(
@@ -313,7 +344,15 @@ impl Cause {
             } => Remedy::text(format!(
                 "it counts an eviction of {pod} that has not happened, for two minutes at most"
             )),
-            Self::Budget { .. } => Remedy::text("add a replica, or relax the PDB"),
+            Self::Budget { .. } => Remedy::text("the PDB allows a disruption once the app has all its pods again"),
+            Self::ImpliedBudget {
+                unready: Some(Unready { pod, awaits_a_node: true, .. }),
+                ..
+            }
+            | Self::DisplacedFailing {
+                unready: Unready { pod, awaits_a_node: true, .. },
+                ..
+            } => Remedy::text(format!("it clears once the node that {} needs is back", pod.name)),
             Self::BudgetNotComputed { budget, .. } => Remedy::text(format!(
                 "see `kubectl describe pdb -n {} {}`",
                 budget.namespace, budget.name
@@ -402,7 +441,7 @@ Self::NoRoom { forecast: Some(forecast), .. } => remedy_for_no_room(forecast.hin
                     .or_set(OptionName::AllowDowntime)
             }
             Self::Maintenance { .. } => {
-                Remedy::text("run the same command again once that maintenance is over")
+                Remedy::text("once that maintenance is over").then(", ", Clause::TryAgain)
             }
             Self::BeingRemoved { .. } => Remedy::text("nothing is needed: the node goes away"),
             Self::LocalVolume { .. } => Remedy::text("move the data and delete the claim")
@@ -455,13 +494,15 @@ Self::NoRoom { forecast: Some(forecast), .. } => remedy_for_no_room(forecast.hin
                 "it must join in the same zone and pool, with no new taint and its daemons ready",
             ),
             Self::NoSuccessor { .. } | Self::SurgeUsedUp { .. } => {
-                Remedy::text("fix the cause and run the same command again")
+                Remedy::text("fix the cause").then(" and ", Clause::TryAgain)
             }
             Self::OutdatedSuccessor { .. } => {
                 Remedy::text("give the group a newer image, and empty its warm pool if it has one")
             }
             Self::SuccessorLeft { .. } => {
-                Remedy::text("fix the cause, and then run the same command again or `careen abort`")
+                Remedy::text("fix the cause")
+                    .then(", and then ", Clause::TryAgain)
+                    .then(" or ", Clause::text("`careen abort`"))
             }
             Self::UnknownMachine { .. } => Remedy::text(
                 "remove it by hand; careen can do so if the command names the node in $CAREEN_NODE_FILE",
@@ -471,13 +512,12 @@ Self::NoRoom { forecast: Some(forecast), .. } => remedy_for_no_room(forecast.hin
                  with no new taint and its daemons ready",
             ),
             Self::DaemonNotReady { .. } => Remedy::text("see that pod's events and logs"),
-            Self::ActionFailed { node, .. } => Remedy::text(format!(
-                "fix the cause and run the same command again, \
-                 or return the node to service with `careen uncordon {node}`"
-            )),
+            Self::ActionFailed { node, .. } => Remedy::text("fix the cause")
+                .then(" and ", Clause::TryAgain)
+                .or(Clause::text(format!("return the node to service with `careen uncordon {node}`"))),
 
             // Anywhere.
-            Self::Uncordoned { .. } => Remedy::text("run the same command again to take it up"),
+            Self::Uncordoned { .. } => Remedy::new(Clause::TryAgain).then(" ", Clause::text("to take it up")),
             Self::UnreadableRecord { .. } => {
                 Remedy::text("use the careen that wrote it, or remove its careen.dev/ annotation")
             }
@@ -537,7 +577,7 @@ mod tests {
                 "it clears within seconds",
             ),
         ] {
-            assert_eq!(cause.remedy().with_fields(|_| None), expected);
+            assert_eq!(cause.remedy().with_fields(|_| None, ""), expected);
         }
     }
 }

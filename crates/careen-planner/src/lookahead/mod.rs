@@ -8,6 +8,11 @@
 //! itself, or a rule is unknown, the answer is that the drain could finish.
 
 mod needs;
+mod questions;
 mod trial;
 
-pub(crate) use self::trial::{Lookahead, Obstacle, no_room_for_surge};
+pub(crate) use self::trial::{Lookahead, no_room_for_surge};
+pub use self::{
+    questions::{no_room_after_eviction, obstacles_on},
+    trial::Obstacle,
+};

@@ -17,13 +17,13 @@ const MOST_OBSTACLES: usize = 10;
 const MOST_RETRIES: usize = 3;
 
 /// A pod that would keep its node from being drained.
-pub(crate) struct Obstacle {
-    pub(crate) pod: Arc<Pod>,
-    pub(crate) cause: Cause,
+pub struct Obstacle {
+    pub pod: Arc<Pod>,
+    pub cause: Cause,
     /// The pod is surged, so its replacement can look for room while it serves.
     pub(crate) is_surged: bool,
     /// A node that an autoscaler adds could clear it.
-    pub(crate) is_cleared_by_new_node: bool,
+    pub is_cleared_by_new_node: bool,
 }
 
 #[derive(Clone, Copy)]
@@ -40,6 +40,7 @@ pub(crate) struct Lookahead<'a, 'c> {
     pods: Vec<&'c Arc<Pod>>,
     /// The largest comes first.
     needs: Vec<Need<'c>>,
+    most_obstacles: usize,
 }
 
 impl<'a, 'c> Lookahead<'a, 'c> {
@@ -54,6 +55,14 @@ impl<'a, 'c> Lookahead<'a, 'c> {
             others,
             pods,
             needs,
+            most_obstacles: MOST_OBSTACLES,
+        }
+    }
+
+    pub(super) fn without_limit(self) -> Self {
+        Self {
+            most_obstacles: usize::MAX,
+            ..self
         }
     }
 
@@ -72,12 +81,14 @@ impl<'a, 'c> Lookahead<'a, 'c> {
             // It does no harm if one of these finds no room.
             let _ = trial.replace(pod, false);
         }
-        trial.meet(&self.needs)
+        trial.meet(&self.needs, self.most_obstacles)
     }
 
     /// The obstacles even if only the replacements that are needed are placed, and tightly.
     pub(crate) fn certain_obstacles(mut self) -> Vec<Obstacle> {
-        let at_first = self.trial(Packing::Lucky).meet(&self.needs);
+        let at_first = self
+            .trial(Packing::Lucky)
+            .meet(&self.needs, self.most_obstacles);
 
         // A large pod may have taken the only node that a smaller one can use.
         let mut unplaced: Vec<Uid> = at_first.iter().map(|it| it.pod.uid.clone()).collect();
@@ -87,7 +98,9 @@ impl<'a, 'c> Lookahead<'a, 'c> {
                 break;
             }
             self.needs.sort_by_key(is_placed);
-            let retry = self.trial(Packing::Lucky).meet(&self.needs);
+            let retry = self
+                .trial(Packing::Lucky)
+                .meet(&self.needs, self.most_obstacles);
             if retry.is_empty() {
                 return retry;
             }
@@ -124,6 +137,21 @@ pub(crate) fn no_room_for_surge(cluster: &ClusterState, pod: &Pod) -> Option<Cau
         .next_fit(cluster, &what_if, pod)
         .err()?;
     Some(lack_of_room(cluster, &what_if, pod, node, misfits))
+}
+
+/// Why a replacement would find no node even once this pod is gone, if that is certain.
+pub(super) fn no_room_for_replacement<'c>(
+    inputs: &Inputs<'c>,
+    node: &Node,
+    pod: &'c Arc<Pod>,
+) -> Option<Obstacle> {
+    if pod.placement.has_pod_affinity() {
+        return None;
+    }
+    let mut trial = Trial::new(inputs, node, &[], Packing::Unlucky);
+    trial.what_if.evict(pod);
+    let failure = trial.place(pod).err()?;
+    Some(trial.obstacle(pod, failure))
 }
 
 fn is_about(need: &Need, pod: &Uid) -> bool {
@@ -163,7 +191,7 @@ impl<'a, 'c> Trial<'a, 'c> {
         }
     }
 
-    fn meet(&mut self, needs: &[Need<'c>]) -> Vec<Obstacle> {
+    fn meet(&mut self, needs: &[Need<'c>], most_obstacles: usize) -> Vec<Obstacle> {
         let mut obstacles: Vec<Obstacle> = Vec::new();
         for need in needs {
             let obstacle = match need {
@@ -190,7 +218,7 @@ impl<'a, 'c> Trial<'a, 'c> {
             {
                 obstacles.push(obstacle);
             }
-            if obstacles.len() == MOST_OBSTACLES {
+            if obstacles.len() == most_obstacles {
                 break;
             }
         }

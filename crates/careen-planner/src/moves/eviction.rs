@@ -1,11 +1,8 @@
 //! Evicts a pod the moment that the cache says its PDB allows it.
-//!
-//! The rules are those of the API server's handler:
-//! <https://github.com/kubernetes/kubernetes/blob/master/pkg/registry/core/pod/storage/eviction.go>
 
 use std::{sync::Arc, time::Duration};
 
-use careen_model::{Pdb, Pod, after};
+use careen_model::{Pdb, after};
 use jiff::Timestamp;
 
 use super::{
@@ -14,6 +11,7 @@ use super::{
 };
 use crate::{
     Cause, NoSurge, Outcome, Step,
+    pdb_rules::{is_free_to_go, refusal_by_pdb},
     requests::{Request, Subject},
 };
 
@@ -70,8 +68,7 @@ impl PodMove<'_, '_> {
 
         if hold.is_some() {
             let since = known.map_or(self.inputs.now, |(since, _)| *since);
-            let never_allows =
-                matches!(pdbs[..], [pdb] if pdb.observed && pdb.needed >= pdb.expected);
+            let never_allows = matches!(pdbs[..], [pdb] if pdb.needs_every_pod());
             let is_due = never_allows || self.inputs.is_past(after(since, FIRST_PROBE));
             if !is_due || permission < Permission::EvictIfAppStaysUp {
                 return decision;
@@ -117,29 +114,14 @@ impl PodMove<'_, '_> {
 
     /// Why the API server would refuse the eviction.
     fn expected_refusal(&self, pdbs: &[&Arc<Pdb>]) -> Option<Cause> {
-        let pod = self.pod.key.clone();
-        let pdb = match pdbs {
-            [] => return None,
-            [pdb] => pdb,
-            _ => {
-                let budgets = pdbs.iter().map(|pdb| pdb.key.clone()).collect();
-                return Some(Cause::TwoBudgets { pod, budgets });
-            }
-        };
-        if is_free_to_go(pdb, self.pod) {
-            return None;
+        match pdbs {
+            [] => None,
+            [pdb] => refusal_by_pdb(self.inputs.cluster, pdb, self.pod),
+            _ => Some(Cause::TwoBudgets {
+                pod: self.pod.key.clone(),
+                budgets: pdbs.iter().map(|pdb| pdb.key.clone()).collect(),
+            }),
         }
-        if !pdb.observed || pdb.sync_failure.is_some() {
-            return Some(Cause::BudgetNotComputed {
-                pod,
-                budget: pdb.key.clone(),
-                detail: pdb.sync_failure.clone(),
-            });
-        }
-        if pdb.allowed > 0 {
-            return None;
-        }
-        Some(Cause::of_pdb(self.inputs.cluster, pdb, self.pod))
     }
 
     /// An eviction writes to its PDB, and so does the disruption controller just after. When two
@@ -200,9 +182,4 @@ impl PodMove<'_, '_> {
             pod: self.pod.key.clone(),
         }
     }
-}
-
-/// Whether the server evicts the pod without a write to its PDB.
-fn is_free_to_go(pdb: &Pdb, pod: &Pod) -> bool {
-    pod.ready_since.is_none() && pdb.lets_unready_go()
 }

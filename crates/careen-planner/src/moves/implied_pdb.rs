@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use careen_model::{HardSpread, HashMap, Pod, Uid, Workload, after};
+use careen_model::{HardSpread, HashMap, Node, Phase, Pod, Uid, Workload, after};
 use jiff::Timestamp;
 
 use super::app_pods::AppPods;
@@ -60,7 +60,7 @@ impl DisplacedApps {
     /// The pods that are ready, or that would be but for a move. One that is still starting may be
     /// the work of the drain just before this one.
     fn sound_pods(&self, inputs: &Inputs, app: &Workload) -> u32 {
-        let is_starting = |pod: &Pod| pod.created > self.began || !is_failing(inputs, pod);
+        let is_starting = |pod: &Pod| pod.created > self.began || !pod.is_failing(inputs.now);
         let is_sound =
             |pod: &Pod| pod.ready_since.is_some() || pod.deletion.is_some() || is_starting(pod);
         let pods = inputs.cluster.pods_of(app);
@@ -102,7 +102,10 @@ impl DisplacedApps {
             app: app.key.clone(),
             serving,
             expected,
-            unready: unready.map(|pod| Unready::of(pod)),
+            unready: unready.map(|pod| Unready {
+                awaits_a_node: pod.is_unschedulable() && cluster.is_pinned(pod),
+                ..Unready::of(pod)
+            }),
         })
     }
 
@@ -116,7 +119,10 @@ impl DisplacedApps {
     ) -> Option<Cause> {
         let cluster = inputs.cluster;
         let mut suspects = BTreeSet::new();
-        for pod in cluster.unready_pods().filter(|pod| is_failing(inputs, pod)) {
+        for pod in cluster
+            .unready_pods()
+            .filter(|pod| pod.is_failing(inputs.now))
+        {
             suspects.extend(cluster.app_of(pod).map(|app| &app.uid));
         }
         for workload in cluster.failing_workloads() {
@@ -156,11 +162,6 @@ fn serving_pods(inputs: &Inputs, requests: &Requests, app: &Workload) -> u32 {
     AppPods::count(inputs, requests, app).serving
 }
 
-/// For a pod that is not ready.
-fn is_failing(inputs: &Inputs, pod: &Pod) -> bool {
-    pod.trouble.is_some() || inputs.is_past(after(pod.created, Pod::LONGEST_START))
-}
-
 /// A pod of the app that fails, or else why the app cannot create one.
 fn failure_of(
     inputs: &Inputs,
@@ -172,14 +173,24 @@ fn failure_of(
     let mut unready = cluster
         .pods_of(app)
         .filter(|pod| pod.is_live() && !pod.is_serving());
-    if let Some(pod) = unready.find(|pod| is_failing(inputs, pod) && !is_excused(pod)) {
-        return Some(Unready::of(pod));
+    if let Some(pod) = unready.find(|pod| pod.is_failing(inputs.now) && !is_excused(pod)) {
+        let is_out_for_now = |node: &&std::sync::Arc<Node>| {
+            let phase = node.record.get().map(|record| record.phase);
+            !matches!(phase, None | Some(Phase::Failed | Phase::Abandoned))
+        };
+        let mut returning = cluster.unusual_nodes().filter(is_out_for_now);
+        return Some(Unready {
+            awaits_a_node: pod.is_unschedulable()
+                && returning.any(|node| pod.placement.selects(node)),
+            ..Unready::of(pod)
+        });
     }
     let mut controllers = cluster.replica_sets_of(app).chain([app]);
     let reason = controllers.find_map(|controller| controller.failure.clone())?;
     Some(Unready {
         pod: app.key.clone(),
         reason: Some(reason),
+        awaits_a_node: false,
     })
 }
 

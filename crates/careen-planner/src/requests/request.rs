@@ -211,6 +211,9 @@ fn backoff(outcome: &Outcome, repeats: u32) -> Duration {
         }
         Outcome::Heartbeat(_) => Duration::from_secs(1),
         Outcome::Pdb(_) => doubling(10_000, 120),
-        Outcome::Webhook(_) | Outcome::Veto(_) | Outcome::Failed(_) => doubling(2_000, 20),
+        Outcome::Webhook(_)
+        | Outcome::Veto(_)
+        | Outcome::GateFailed { .. }
+        | Outcome::Failed(_) => doubling(2_000, 20),
     }
 }

@@ -137,15 +137,20 @@ impl<'a> NodeDriver<'a, '_> {
             self.out.block_node(shown_on, causes);
             return CommandState::Pending;
         }
-        let detail = match self.out.requests().outcome(Subject::command(node, command)) {
+        let (detail, last_line) = match self.out.requests().outcome(Subject::command(node, command))
+        {
             Some(Outcome::Done) => return CommandState::Succeeded,
-            Some(Outcome::Failed(detail)) => Some(detail.clone()),
-            _ => None,
+            Some(Outcome::GateFailed { detail, last_line }) => {
+                (Some(detail.clone()), last_line.clone())
+            }
+            Some(Outcome::Failed(detail)) => (Some(detail.clone()), None),
+            _ => (None, None),
         };
         let is_news = detail.is_some() || !spec.gate_reports_progress;
         let cause = Cause::Gate {
             node: node.to_owned(),
             detail,
+            last_line,
         };
         self.out.block_node(shown_on, is_news.then_some(cause));
         self.out.send(

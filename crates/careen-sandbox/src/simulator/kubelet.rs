@@ -8,12 +8,17 @@ use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 
 use super::{
-    objects::{Attachment, Claim, Node, Pod, Volume},
-    shared::{START_ANNOTATION, STOP_ANNOTATION, Shared, annotated_delay, run_per_object, until},
+    objects::{Attachment, Claim, Container, Node, Pod, Volume},
+    shared::{
+        REBOOT_ANNOTATION, START_ANNOTATION, STOP_ANNOTATION, Shared, annotated_delay,
+        run_per_object, until,
+    },
 };
 
 /// How often a kubelet puts right a status that someone else has written.
 const STATUS_PERIOD: std::time::Duration = std::time::Duration::from_secs(10);
+
+const REBOOT_TIME: std::time::Duration = std::time::Duration::from_secs(2);
 
 #[derive(Clone, Copy, PartialEq)]
 enum Goal {
@@ -53,7 +58,7 @@ pub(super) async fn follow_reboots(shared: Arc<Shared>) {
             {
                 let mut status = running(pod, Goal::NeverReady);
                 status["containerStatuses"] =
-                    container_statuses(pod.restarts() + 1, json!({ "running": {} }));
+                    container_statuses(pod, false, pod.restarts() + 1, &json!({ "running": {} }));
                 write_status(&shared, pod, status)
                     .await
                     .unwrap_or_else(|error| tracing::debug!(%error, "a pod did not restart"));
@@ -122,7 +127,30 @@ async fn reach(shared: Arc<Shared>, pod: Arc<Pod>, goal: Goal) -> Result<()> {
     } else if goal == Goal::Ready {
         annotated_delay(metadata, START_ANNOTATION, shared.delays.pod_start).await;
     }
+    if goal == Goal::Ready && metadata.labels.contains_key("careen.dev/reboot") {
+        tokio::spawn(reboot(Arc::clone(&shared), pod.spec.node_name.clone()));
+    }
     write_status(&shared, &pod, running(&pod, goal)).await
+}
+
+/// Does what careen's reboot pod does to a machine.
+async fn reboot(shared: Arc<Shared>, name: String) -> Result<()> {
+    let nodes = shared.informers.nodes::<Node>();
+    let Some(node) = nodes.get(None, &name) else {
+        return Ok(());
+    };
+    annotated_delay(&node.metadata, REBOOT_ANNOTATION, REBOOT_TIME).await;
+    if nodes
+        .get(None, &name)
+        .is_none_or(|now| now.boot_id() != node.boot_id())
+    {
+        return Ok(());
+    }
+    let patch =
+        json!({ "status": { "nodeInfo": { "bootID": format!("{:032x}", fastrand::u128(..)) } } });
+    let statuses = Resource::NODES.subresource("status");
+    patiently(|| shared.client.patch::<IgnoredAny>(&statuses, &name, &patch)).await?;
+    Ok(())
 }
 
 async fn write_status(shared: &Shared, pod: &Pod, status: Value) -> Result<()> {
@@ -174,20 +202,28 @@ fn running(pod: &Pod, goal: Goal) -> Value {
         "startTime": format!("{scheduled:.0}"),
         "conditions": [condition("PodScheduled", true, scheduled), condition("Ready", ready, now)],
     });
-    if goal == Goal::Crashing {
-        status["containerStatuses"] =
-            container_statuses(3, json!({ "waiting": { "reason": "CrashLoopBackOff" } }));
-    }
+    status["containerStatuses"] = match goal {
+        Goal::Crashing => container_statuses(
+            pod,
+            false,
+            3,
+            &json!({ "waiting": { "reason": "CrashLoopBackOff" } }),
+        ),
+        _ => container_statuses(pod, ready, pod.restarts(), &json!({ "running": {} })),
+    };
     status
 }
 
-fn container_statuses(restarts: u32, state: Value) -> Value {
-    json!([{
-        "name": "app",
-        "image": "app",
-        "imageID": "",
-        "ready": false,
-        "restartCount": restarts,
-        "state": state,
-    }])
+fn container_statuses(pod: &Pod, is_ready: bool, restarts: u32, state: &Value) -> Value {
+    let status = |container: &Container| {
+        json!({
+            "name": container.name,
+            "image": "app",
+            "imageID": "",
+            "ready": is_ready,
+            "restartCount": restarts,
+            "state": state,
+        })
+    };
+    pod.spec.containers.iter().map(status).collect()
 }

@@ -11,7 +11,7 @@ use careen_kube::{Client, Informers};
 use tokio::task::JoinSet;
 
 use self::shared::Shared;
-pub use self::shared::{DRIVER, Delays, START_ANNOTATION, STOP_ANNOTATION};
+pub use self::shared::{DRIVER, Delays, REBOOT_ANNOTATION, START_ANNOTATION, STOP_ANNOTATION};
 use crate::error::Result;
 
 pub(crate) struct Simulator {

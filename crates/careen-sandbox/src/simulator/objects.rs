@@ -75,7 +75,8 @@ impl Pod {
             .iter()
             .flat_map(|status| &status.container_statuses)
             .map(|it| it.restart_count)
-            .sum()
+            .max()
+            .unwrap_or(0)
     }
 }
 
@@ -120,7 +121,13 @@ pub(crate) struct NodeSpec {
 #[serde(default, rename_all = "camelCase")]
 pub(crate) struct PodSpec {
     pub(crate) node_name: String,
+    pub(crate) containers: Vec<Container>,
     volumes: Vec<PodVolume>,
+}
+
+#[derive(Debug, Deserialize)]
+pub(crate) struct Container {
+    pub(crate) name: String,
 }
 
 impl PodSpec {

@@ -12,6 +12,8 @@ pub const START_ANNOTATION: &str = "sandbox.careen.dev/start";
 /// On a pod: the seconds that it takes to stop. On a PersistentVolume: to detach. Also `never`.
 pub const STOP_ANNOTATION: &str = "sandbox.careen.dev/stop";
 
+/// On a node: the seconds that it takes to reboot once careen's reboot pod runs on it, or `never`.
+pub const REBOOT_ANNOTATION: &str = "sandbox.careen.dev/reboot";
 /// The name of the simulated CSI driver.
 pub const DRIVER: &str = "sandbox.careen.dev";
 

@@ -95,7 +95,7 @@ impl Invocation<'_> {
         self.ui.speak(Voice::Kubectl { dry_run, deletes });
         let session = self.session_with(&flags.plugins, IfBroken::Refuse).await?;
         let selection = flags.cordon.nodes.selection();
-        let drain = self
+        let mut drain = self
             .interruptibly(session.prepare_drain(
                 &selection,
                 policy,
@@ -104,6 +104,7 @@ impl Invocation<'_> {
             ))
             .await?;
         if dry_run.is_none() {
+            drain.sign(flags.reason.clone()).await;
             self.ui.begin_live_view(None);
             let report = drain.run().await?;
             self.ui.end_live_view();
@@ -141,7 +142,7 @@ impl Invocation<'_> {
                 self.ui.kubectl_line(&format!("node/{} drained", node.name));
             }
         }
-        self.ui.tell(plan::problems(&forecast));
+        self.ui.tell(plan::problems(&forecast, self.ui.width()));
         self.ui.result(&forecast, Vec::new);
         Ok(Exit::after(forecast.outcome, std::iter::empty()))
     }

@@ -1,9 +1,11 @@
 //! What every command is given, and the steps that several commands share.
 
-use std::{cell::RefCell, sync::Arc, time::Duration};
+use std::{cell::RefCell, path::PathBuf, sync::Arc, time::Duration};
 
 use anyhow::{Context, Result, anyhow};
 use careen_executor::{Adjustment, Machines, Plugins, Session};
+use careen_forecast::Snapshot;
+use careen_input::input_name;
 use careen_kube::{Client, ConnectOptions};
 use careen_model::Pod;
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
@@ -24,7 +26,22 @@ pub(super) struct Invocation<'a> {
     pub(super) tasks: TaskTracker,
 }
 
+pub(super) fn describe_cluster(session: &Session) -> String {
+    format!("{} ({})", session.client.context(), session.client.server())
+}
+
+pub(super) fn names_of(paths: &[PathBuf]) -> String {
+    Vec::from_iter(paths.iter().map(|path| input_name(path))).join(", ")
+}
+
 impl Invocation<'_> {
+    pub(super) async fn read_snapshot(&self, paths: &[PathBuf]) -> Result<Snapshot> {
+        let paths = paths.to_vec();
+        let namespace = self.connection.state_namespace.clone();
+        let reading =
+            tokio::task::spawn_blocking(move || Snapshot::default().with_files(&paths, &namespace));
+        Ok(self.interruptibly(reading).await??)
+    }
     pub(super) async fn session(&self) -> Result<Session> {
         self.session_for(&self.connection.options()).await
     }

@@ -1,9 +1,11 @@
 //! Runs the command that the flags name.
 
+mod check;
 mod drain;
 mod empty_dirs;
 #[cfg(all_commands)]
 mod extra;
+mod history;
 mod invocation;
 mod man;
 mod plugins;
@@ -19,8 +21,8 @@ use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
 use self::{invocation::Invocation, plugins::IfBroken};
 use crate::{
-    exit::Exit,
-    flags::{Cli, Command},
+    exit::{Exit, UsageError},
+    flags::{Cli, Command, Connection, Format},
     ui::{Ui, summary},
 };
 
@@ -33,6 +35,7 @@ pub(crate) async fn run(cli: Cli, ui: &Ui, stop: CancellationToken) -> Result<Ex
         context_file: RefCell::default(),
         tasks: TaskTracker::new(),
     };
+    refuse_ignored_flags(&cli.command, &cli.connection, cli.output.format)?;
     let exit = dispatch(&this, cli.command).await;
     this.plugins.take().stop().await;
     this.tasks.close();
@@ -40,11 +43,39 @@ pub(crate) async fn run(cli: Cli, ui: &Ui, stop: CancellationToken) -> Result<Ex
     exit
 }
 
+/// Every command takes these flags, and not every command can heed them.
+fn refuse_ignored_flags(
+    command: &Command,
+    connection: &Connection,
+    format: Format,
+) -> Result<(), UsageError> {
+    let is_of_whole_nodes = match command {
+        Command::Roll { .. } | Command::Plan { .. } | Command::Snapshot { .. } => true,
+        Command::Extra(command) => command.is_rehearsal(),
+        _ => false,
+    };
+    if is_of_whole_nodes && connection.has_namespace() {
+        return Err(UsageError(
+            "this command is about nodes with all their pods, so it takes no --namespace; `careen check -n` shows one namespace's apps",
+        ));
+    }
+    if format == Format::Markdown && !matches!(command, Command::Check(_)) {
+        return Err(UsageError("only `careen check` writes Markdown"));
+    }
+    Ok(())
+}
+
 async fn dispatch(this: &Invocation<'_>, command: Command) -> Result<Exit> {
     let ui = this.ui;
     match command {
         Command::Drain(flags) => return this.drain(&flags).await,
-        Command::Roll { roll, report } => return this.roll(&roll, &report).await,
+        Command::Roll {
+            roll,
+            report,
+            history,
+        } => return this.roll(&roll, &report, &history).await,
+        Command::Check(flags) => return this.check(flags).await,
+        Command::History { roll, report } => this.history(roll.as_deref(), &report).await?,
         Command::Snapshot { file } => this.snapshot(&file).await?,
         Command::Plan { from, roll } => return this.plan(&roll, &from).await,
         #[cfg(all_commands)]

@@ -9,20 +9,22 @@ use std::{
 
 use anyhow::{Result, bail};
 use careen_executor::{Commands, PreparedRoll, Session};
-use careen_forecast::{Answers, Assumptions, Forecast, Snapshot, forecast};
-use careen_input::input_name;
+use careen_forecast::{Answers, Assumptions, Forecast, forecast};
 use careen_model::{ClusterState, PodPolicy, RollSpec};
 use careen_planner::{Operation, Report};
 use jiff::Timestamp;
 use serde::Serialize;
 
-use super::{invocation::Invocation, plugins::IfBroken};
+use super::{
+    invocation::{Invocation, describe_cluster, names_of},
+    plugins::IfBroken,
+};
 use crate::{
     config,
     exit::{Exit, UsageError},
-    flags::{ReportFlag, RollFlags},
+    flags::{HistoryFlags, ReportFlag, RollFlags},
     timeline::{Recorder, tenths},
-    ui::{page::Page, plan::Plan, summary},
+    ui::{history::WholeRoll, history_page::HistoryPage, page::Page, plan::Plan, summary},
 };
 
 #[derive(Serialize)]
@@ -50,12 +52,27 @@ impl Rolled {
     }
 }
 
-fn describe_cluster(session: &Session) -> String {
-    format!("{} ({})", session.client.context(), session.client.server())
+/// The result of `careen roll -o json`.
+#[derive(Serialize)]
+struct RolledWithHistory<'a> {
+    #[serde(flatten)]
+    rolled: &'a Rolled,
+    history: Option<&'a WholeRoll<'a>>,
+}
+
+#[derive(Clone, Copy, Default)]
+pub(super) struct PlanDisplay {
+    asks: bool,
+    shows_pods: bool,
 }
 
 impl Invocation<'_> {
-    pub(super) async fn roll(&self, flags: &RollFlags, report: &ReportFlag) -> Result<Exit> {
+    pub(super) async fn roll(
+        &self,
+        flags: &RollFlags,
+        report: &ReportFlag,
+        history: &HistoryFlags,
+    ) -> Result<Exit> {
         let spec = flags.spec(&self.connection.state_namespace);
         if flags.action().is_none() {
             bail!(UsageError(
@@ -78,28 +95,43 @@ impl Invocation<'_> {
             self.ask_about_emptydirs(&mut prepared, &spec, session.client.now())
                 .await?;
         }
-        self.show_plan(&session, &prepared, &spec, flags.assumptions(), !flags.yes)
+        let display = PlanDisplay {
+            asks: !flags.yes,
+            shows_pods: flags.show_pods,
+        };
+        self.show_plan(&session, &prepared, &spec, flags.assumptions(), display)
             .await?;
         if let Some(recorder) = &recorder {
             recorder.begin(&mut prepared);
         }
+        let history = prepared.keep_history(history.options());
         let rolled = self
             .run_roll(prepared, &spec, flags.commands(self.connection))
             .await?;
-        self.ui.result(&rolled, || rolled.lines());
+        let history = history.history();
+        let whole = history.as_ref().map(WholeRoll::of);
+        let result = RolledWithHistory {
+            rolled: &rolled,
+            history: whole.as_ref(),
+        };
+        self.ui.result(&result, || rolled.lines());
         if let Some((file, recorder)) = page.zip(recorder) {
-            let title = format!("Roll {}", spec.roll);
-            let subtitle = format!(
-                "On {}, until {:.0}.",
-                session.client.context(),
-                session.client.now()
-            );
-            file.write(Page {
-                title: &title,
-                subtitle: &subtitle,
-                report: &rolled.report,
-                timeline: &recorder.finish(),
-            })?;
+            let cluster = session.client.context();
+            let timeline = recorder.finish();
+            match &whole {
+                Some(whole) => file.write(HistoryPage {
+                    cluster,
+                    whole,
+                    last_run: Some(&timeline),
+                })?,
+                // The run was stopped before it had taken the roll over.
+                None => file.write(Page {
+                    title: &format!("Roll {}", spec.roll),
+                    subtitle: &format!("On {cluster}."),
+                    report: &rolled.report,
+                    timeline: &timeline,
+                })?,
+            }
         }
         Ok(rolled.exit())
     }
@@ -110,7 +142,7 @@ impl Invocation<'_> {
         prepared: &PreparedRoll,
         spec: &RollSpec,
         assumptions: Assumptions,
-        asks: bool,
+        display: PlanDisplay,
     ) -> Result<()> {
         let answers = self.ask_plugins(session, spec, prepared.cluster()).await?;
         let assumptions = Assumptions {
@@ -127,18 +159,17 @@ impl Invocation<'_> {
                 session.client.now(),
             )
             .await?;
-        let plan = Plan {
-            plugins: session.plugins.ids(),
-            ..Plan::new(
-                describe_cluster(session),
-                spec,
-                prepared.cluster(),
-                assumptions,
-                forecast,
-            )
-        };
-        self.ui.tell(plan.lines(self.ui.width()));
-        if asks
+        let mut plan = Plan::new(
+            describe_cluster(session),
+            spec,
+            prepared.cluster(),
+            assumptions,
+            forecast,
+        );
+        plan.plugins = session.plugins.ids();
+        self.ui
+            .tell(plan.lines(self.ui.width(), display.shows_pods));
+        if display.asks
             && !self
                 .interruptibly(
                     self.ui
@@ -209,6 +240,7 @@ impl Invocation<'_> {
         let mut policy = flags.policy();
         spec.check_action(&policy)?;
         let mut assumptions = flags.assumptions();
+        let mut passed_over = 0;
         let (source, now, cluster, unchecked) = if files.is_empty() {
             let session = self.session_with(&flags.plugins, IfBroken::Refuse).await?;
             let cluster = self
@@ -233,13 +265,8 @@ impl Invocation<'_> {
                     "--outdated asks the nodes' groups, which a plan from files cannot"
                 ));
             }
-            let paths = files.to_vec();
-            let namespace = spec.roll.namespace.clone();
-            let snapshot = self
-                .interruptibly(tokio::task::spawn_blocking(move || {
-                    Snapshot::default().with_files(&paths, &namespace)
-                }))
-                .await??;
+            let snapshot = self.read_snapshot(files).await?;
+            passed_over = snapshot.passed_over;
             spec.check_selection(&snapshot.cluster)?;
             spec.check_records(&snapshot.cluster)?;
             spec.fit_to(
@@ -253,10 +280,10 @@ impl Invocation<'_> {
                 .rate_limit
                 .unwrap_or_default()
                 .qps();
-            let names: Vec<_> = files.iter().map(|file| input_name(file)).collect();
+
             let unchecked = snapshot.unchecked();
             (
-                names.join(", "),
+                names_of(files),
                 snapshot.cluster.last_change(),
                 snapshot.cluster,
                 unchecked,
@@ -266,12 +293,12 @@ impl Invocation<'_> {
         let forecast = self
             .foresee(Arc::clone(&cluster), &spec, &policy, &assumptions, now)
             .await?;
-        let plan = Plan {
-            unchecked,
-            plugins: policy.plugins,
-            ..Plan::new(source, &spec, &cluster, assumptions, forecast)
-        };
-        self.ui.result(&plan, || plan.lines(self.ui.width()));
+        let mut plan = Plan::new(source, &spec, &cluster, assumptions, forecast);
+        plan.unchecked = unchecked;
+        plan.passed_over = passed_over;
+        plan.plugins = policy.plugins;
+        self.ui
+            .result(&plan, || plan.lines(self.ui.width(), flags.show_pods));
         Ok(Exit::after(plan.forecast.outcome, std::iter::empty()))
     }
 }

@@ -13,6 +13,10 @@ const REASON: &str = if cfg!(target_os = "linux") {
 pub(crate) enum ExtraCommand {}
 
 impl ExtraCommand {
+    pub(crate) fn is_rehearsal(&self) -> bool {
+        match *self {}
+    }
+
     pub(crate) fn is_service(&self) -> bool {
         match *self {}
     }

@@ -141,6 +141,18 @@ impl Connection {
         self.context.as_deref().filter(|name| !name.is_empty())
     }
 
+    /// Whether a flag, and not just the default kubeconfig, says which cluster is meant.
+    pub(crate) fn names_a_cluster(&self) -> bool {
+        self.kubeconfig().is_some()
+            || self.context().is_some()
+            || self.server.is_some()
+            || self.cluster.is_some()
+    }
+
+    pub(crate) fn has_namespace(&self) -> bool {
+        self.namespace.as_ref().is_some_and(|name| !name.is_empty())
+    }
+
     /// `None` if the Machines are in the nodes' own cluster.
     pub(crate) fn management(&self) -> Option<ConnectOptions> {
         let mut options = ConnectOptions::default();

@@ -1,5 +1,6 @@
 //! The command line. Doc comments in this module are the text of `--help`.
 
+mod check;
 mod connection;
 mod duration;
 #[cfg_attr(not(all_commands), path = "absent.rs")]
@@ -14,10 +15,11 @@ use careen_model::{Limit, Selection, Selector, parse_duration};
 use clap::{Args, CommandFactory, Parser, Subcommand, ValueEnum};
 
 pub(crate) use self::{
+    check::CheckFlags,
     connection::Connection,
     plugins::{ConfigFlag, PluginCommand, PluginFlags},
     pods::PodFlags,
-    roll::{RehearseFlags, ReportFlag, RollFlags},
+    roll::{HistoryFlags, RehearseFlags, ReportFlag, RollFlags},
 };
 
 /// Drain and roll Kubernetes nodes with the apps up
@@ -70,11 +72,15 @@ pub(crate) enum Command {
         roll: RollFlags,
         #[command(flatten)]
         report: ReportFlag,
+        #[command(flatten)]
+        history: HistoryFlags,
     },
+    /// Say what a drain would do to each app, and how to fix it; exits 3 if one blocks or loses data
+    Check(CheckFlags),
     /// Say how a roll would go, and change nothing; exits 3 if it would block
     Plan {
-        /// Plan from a snapshot, or the output of kubectl get -o json or -o yaml, with no cluster; - is standard input
-        #[arg(long, value_name = "FILE")]
+        /// In place of the cluster: a snapshot, kubectl's JSON or YAML, a dump's folder or a support bundle
+        #[arg(long, value_name = "PATH")]
         from: Vec<PathBuf>,
         #[command(flatten)]
         roll: RollFlags,
@@ -84,8 +90,15 @@ pub(crate) enum Command {
         /// - is standard output
         file: PathBuf,
     },
-    /// Show the rolls under way, and whatever a crash has left
+    /// Show the rolls and drains under way, and whatever a crash has left
     Status(RollName),
+    /// List the last ten rolls, or show one over all its runs
+    History {
+        /// A roll's ID, or its name for the latest of that name
+        roll: Option<String>,
+        #[command(flatten)]
+        report: ReportFlag,
+    },
     /// Start no more nodes; those under way finish
     Pause(RollName),
     /// Let a paused roll go on, or change its limit
@@ -147,6 +160,8 @@ pub(crate) struct Output {
 pub(crate) enum Format {
     Text,
     Json,
+    /// Only for check
+    Markdown,
 }
 
 #[derive(Args)]
@@ -184,6 +199,13 @@ fn node_name(text: &str) -> Result<String, &'static str> {
     } else {
         Ok(name.to_owned())
     }
+}
+
+fn reason(text: &str) -> Result<String, &'static str> {
+    if text.chars().count() > 200 {
+        return Err("it can have at most 200 characters");
+    }
+    Ok(text.replace(char::is_control, " "))
 }
 
 /// An unset shell variable must not select the whole cluster.
@@ -231,6 +253,9 @@ pub(crate) struct DrainFlags {
     /// Give up on a node after this long; 0 waits for ever
     #[arg(long, value_name = "DURATION", default_value = "0", value_parser = parse_duration, allow_hyphen_values = true)]
     pub(crate) timeout: Duration,
+    /// Why, for careen status
+    #[arg(long, value_name = "TEXT", value_parser = reason)]
+    pub(crate) reason: Option<String>,
     // Old scripts pass this; going on to the next node is what always happens.
     #[arg(long, hide = true, num_args = 0..=1, require_equals = true)]
     ignore_errors: Option<Option<bool>>,

@@ -1,6 +1,6 @@
 use std::{path::PathBuf, time::Duration};
 
-use careen_executor::Commands;
+use careen_executor::{Commands, HistoryOptions};
 use careen_forecast::Assumptions;
 use careen_model::{
     Action, ActionOptions, Expect, Limit, MaxSurge, PodPolicy, Provisioner, Reboot, ReplaceOptions,
@@ -48,6 +48,9 @@ pub(crate) struct RollFlags {
     /// Do not ask
     #[arg(short, long)]
     pub(crate) yes: bool,
+    /// Have the plan list every pod, node and app
+    #[arg(long)]
+    pub(crate) show_pods: bool,
     /// The roll's name [default: made from the selection and the action]
     #[arg(long, value_parser = careen_executor::check_name)]
     name: Option<String>,
@@ -162,9 +165,30 @@ pub(crate) struct RollFlags {
 
 #[derive(Args)]
 pub(crate) struct ReportFlag {
-    /// Also write a timeline of the nodes and the apps, as one HTML page
+    /// Also write the result as one HTML page
     #[arg(long, value_name = "FILE", help_heading = "Output")]
     report: Option<PathBuf>,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "History")]
+pub(crate) struct HistoryFlags {
+    /// Why, such as the number of a change ticket
+    #[arg(long, value_name = "TEXT", value_parser = super::reason)]
+    reason: Option<String>,
+    /// Keep no history of this run in the cluster
+    #[arg(long, env = "CAREEN_NO_HISTORY", value_parser = clap::builder::BoolishValueParser::new())]
+    no_history: bool,
+}
+
+impl HistoryFlags {
+    pub(crate) fn options(&self) -> HistoryOptions {
+        HistoryOptions {
+            reason: self.reason.clone(),
+            is_turned_off: self.no_history,
+            is_optional: false,
+        }
+    }
 }
 
 impl ReportFlag {
@@ -175,8 +199,8 @@ impl ReportFlag {
 
 #[derive(Args)]
 pub(crate) struct RehearseFlags {
-    /// A snapshot, or the output of kubectl get -o json or -o yaml, in place of the cluster; - is standard input
-    #[arg(long, value_name = "FILE")]
+    /// In place of the cluster: a snapshot, kubectl's JSON or YAML, a dump's folder or a support bundle
+    #[arg(long, value_name = "PATH")]
     pub(crate) from: Vec<PathBuf>,
     /// Let time pass this many times as fast
     #[arg(long, value_name = "N", default_value_t = 1, value_parser = clap::value_parser!(u16).range(1..=100))]

@@ -23,6 +23,8 @@ use crate::flags::Format;
 /// How long the program waits at its end for a reader of standard error alone that takes nothing.
 const PATIENCE_WITH_PROGRESS: Duration = Duration::from_secs(5);
 
+const UNWRAPPED: usize = 10_000;
+
 /// The style in which a run is reported.
 #[derive(Clone, Copy, Default)]
 pub(crate) enum Voice {
@@ -99,10 +101,15 @@ impl Ui {
         }
     }
 
+    pub(crate) fn format(&self) -> Format {
+        self.format
+    }
+
+    /// Where the text is wrapped. Off a terminal it is not, so that `grep` finds whole messages.
     pub(crate) fn width(&self) -> usize {
         Term::stderr()
             .size_checked()
-            .map_or(100, |(_, columns)| columns.into())
+            .map_or(UNWRAPPED, |(_, columns)| columns.into())
     }
 
     pub(crate) fn out(&self, line: &str) {
@@ -151,7 +158,7 @@ impl Ui {
         self.end_live_view();
         match self.format {
             Format::Json => self.out(&serde_json::to_string_pretty(value).unwrap_or_default()),
-            Format::Text => text().iter().for_each(|line| self.out(line)),
+            Format::Text | Format::Markdown => text().iter().for_each(|line| self.out(line)),
         }
     }
 

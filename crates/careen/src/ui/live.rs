@@ -11,28 +11,19 @@ use jiff::Timestamp;
 use super::{
     bar::Bar,
     printer::Printer,
-    text::{counted, printable},
+    text::{counted, printable, wrapped},
+    time_left::{TimeLeft, is_held_up},
 };
 
 const BLOCKERS_PER_NODE: usize = 3;
+const LINES_PER_BLOCKER: usize = 5;
 /// A wait this long is worth the line that says how to end it.
 const REMEDY_AFTER: Duration = Duration::from_secs(5);
 
 pub(super) struct Live {
     bar: Bar,
     started: Instant,
-    /// When each node is forecast to end, in order.
-    expected: Vec<Duration>,
-    /// `None` until the run has counted its nodes.
-    pace: Option<Pace>,
-}
-
-struct Pace {
-    /// How many nodes had ended when this run began.
-    ended_before: usize,
-    ended: usize,
-    /// When the last of them ended, counted from the start of the run.
-    last_end: Duration,
+    time_left: TimeLeft,
 }
 
 impl Live {
@@ -40,8 +31,7 @@ impl Live {
         Self {
             bar,
             started: Instant::now(),
-            expected: Vec::new(),
-            pace: None,
+            time_left: TimeLeft::default(),
         }
     }
 
@@ -58,12 +48,7 @@ impl Live {
     /// `None` without a terminal.
     pub(super) fn run(printer: &Printer, forecast: Option<&Forecast>) -> Option<Self> {
         let mut live = Self::new(Bar::new(printer, "{msg}{bar:30.cyan} {prefix}", "", 0)?);
-        live.expected = forecast
-            .iter()
-            .flat_map(|forecast| &forecast.nodes)
-            .filter_map(|node| node.end)
-            .collect();
-        live.expected.sort();
+        live.time_left = forecast.map(TimeLeft::by_plan).unwrap_or_default();
         Some(live)
     }
 
@@ -73,6 +58,7 @@ impl Live {
 
     pub(super) fn show(&mut self, progress: &Progress) {
         let (rows, columns) = Term::stderr().size();
+        let columns = usize::from(columns);
         let now = progress.now;
         let width = progress
             .under_way
@@ -84,13 +70,13 @@ impl Live {
             .blockers
             .iter()
             .take(BLOCKERS_PER_NODE)
-            .flat_map(|b| blocker_lines(b, now))
+            .flat_map(|b| blocker_lines(b, columns, now))
             .collect();
         lines.extend(
             progress
                 .under_way
                 .iter()
-                .flat_map(|node| node_lines(node, width, now)),
+                .flat_map(|node| node_lines(node, width, columns, now)),
         );
         // A view taller than the screen cannot be redrawn.
         let room = usize::from(rows).saturating_sub(3).max(1);
@@ -99,19 +85,17 @@ impl Live {
             lines.push(format!("… and {hidden} more lines"));
         }
         let fit = |line: &String| {
-            truncate_str(
-                &printable(line).replace(['\n', '\t'], " "),
-                columns.into(),
-                "…",
-            )
-            .into_owned()
+            truncate_str(&printable(line).replace(['\n', '\t'], " "), columns, "…").into_owned()
                 + "\n"
         };
         let message = lines.iter().map(fit).collect();
-        let left = self
-            .time_left(progress)
-            .map(|left| format!(", about {} left", format_duration(left)))
-            .unwrap_or_default();
+        let left = match self.time_left.update(progress, self.started.elapsed()) {
+            Some(left) if is_held_up(progress) => {
+                format!(", about {} after this wait", format_duration(left))
+            }
+            Some(left) => format!(", about {} left", format_duration(left)),
+            None => String::new(),
+        };
         let elapsed = format_duration(self.started.elapsed());
         self.bar.change(|frame| {
             frame.message = message;
@@ -124,39 +108,9 @@ impl Live {
             frame.length = progress.total.max(1) as u64;
         });
     }
-
-    /// The forecast, stretched by how the nodes so far compare with it. Without one, their pace alone.
-    fn time_left(&mut self, progress: &Progress) -> Option<Duration> {
-        let elapsed = self.started.elapsed();
-        if self.pace.is_none() && progress.total == 0 {
-            return None;
-        }
-        let pace = self.pace.get_or_insert(Pace {
-            ended_before: progress.ended,
-            ended: progress.ended,
-            last_end: elapsed,
-        });
-        if progress.ended != pace.ended {
-            pace.ended = progress.ended;
-            pace.last_end = elapsed;
-        }
-        let done = pace.ended.saturating_sub(pace.ended_before);
-        let last_was_due = done.checked_sub(1).and_then(|last| self.expected.get(last));
-        let total = match (self.expected.last(), last_was_due) {
-            (Some(total), Some(due)) => total.as_secs_f64() * pace.last_end.div_duration_f64(*due),
-            (Some(total), None) => total.as_secs_f64(),
-            (None, _) => {
-                let to_do = progress.total.saturating_sub(pace.ended_before);
-                pace.last_end.as_secs_f64() * to_do as f64 / done as f64
-            }
-        };
-        Duration::try_from_secs_f64(total)
-            .ok()?
-            .checked_sub(elapsed)
-    }
 }
 
-fn node_lines(node: &NodeProgress, width: usize, now: Timestamp) -> Vec<String> {
+fn node_lines(node: &NodeProgress, width: usize, columns: usize, now: Timestamp) -> Vec<String> {
     let time = format_duration(between(node.since, now));
     let left = if node.stage == Stage::Draining {
         format!("  {} left", counted(node.pods_left, "pod"))
@@ -179,7 +133,7 @@ fn node_lines(node: &NodeProgress, width: usize, now: Timestamp) -> Vec<String> 
         node.blockers
             .iter()
             .take(shown)
-            .flat_map(|blocker| blocker_lines(blocker, now)),
+            .flat_map(|blocker| blocker_lines(blocker, columns, now)),
     );
     if notable > shown {
         lines.push(format!("    and {} more", notable - shown));
@@ -187,14 +141,61 @@ fn node_lines(node: &NodeProgress, width: usize, now: Timestamp) -> Vec<String> 
     lines
 }
 
-fn blocker_lines(blocker: &Blocker, now: Timestamp) -> Vec<String> {
+/// A message ends with its cause, so a long one is wrapped and not cut.
+fn blocker_lines(blocker: &Blocker, columns: usize, now: Timestamp) -> Vec<String> {
     let cause = &blocker.cause;
     if cause.is_routine() {
         return vec![format!("    {}", style(cause).dim())];
     }
-    let mut lines = vec![format!("    {}", style(cause).yellow())];
+    let mut message = wrapped(&cause.for_the_terminal(), "    ", "      ", columns);
+    if message.len() > LINES_PER_BLOCKER {
+        let middle = 1..message.len() + 2 - LINES_PER_BLOCKER;
+        message.splice(middle, ["      …".to_owned()]);
+    }
+    let mut lines: Vec<_> = message
+        .iter()
+        .map(|line| style(line).yellow().to_string())
+        .collect();
     if between(blocker.since, now) > REMEDY_AFTER {
-        lines.push(format!("      → {}", cause.remedy()));
+        lines.extend(wrapped(
+            &cause.remedy().to_string(),
+            "      → ",
+            "        ",
+            columns,
+        ));
     }
     lines
+}
+
+#[cfg(test)]
+mod tests {
+    use careen_model::Key;
+    use careen_planner::Cause;
+
+    use super::*;
+
+    #[test]
+    fn the_cause_of_a_long_blocker_survives_on_a_narrow_terminal() {
+        let pod = Key::new(
+            "a-namespace-with-a-long-name",
+            "an-application-with-a-long-name-5f7d9c8b64-x2x9z",
+        );
+        let blocker = Blocker {
+            cause: Cause::Webhook {
+                pod,
+                detail: format!(
+                    "{} the backup is still running",
+                    "admission denied ".repeat(40)
+                ),
+            },
+            since: Timestamp::UNIX_EPOCH,
+        };
+        let lines = blocker_lines(&blocker, 80, Timestamp::UNIX_EPOCH);
+        assert_eq!(lines.len(), LINES_PER_BLOCKER);
+        assert!(lines[0].contains("an-application-with"), "{lines:?}");
+        assert!(
+            lines[LINES_PER_BLOCKER - 1].contains("still running"),
+            "{lines:?}"
+        );
+    }
 }

@@ -77,7 +77,7 @@ impl Ui {
                 let why = node
                     .blockers
                     .first()
-                    .map(|blocker| format!(": {}", blocker.cause))
+                    .map(|blocker| format!(": {}", blocker.cause.for_the_terminal()))
                     .unwrap_or_default();
                 format!(
                     "{}: {}{why}",
@@ -85,7 +85,7 @@ impl Ui {
                     summary::styled_result(node.result)
                 )
             }
-            (Note::Reattached { pod }, _) => format!("pod {pod} is its ReplicaSet's again"),
+            (Note::Reattached { pod }, _) => format!("pod {pod} is reattached to its ReplicaSet"),
             // The live view shows the rest.
             _ if is_live => return,
             (Note::Entered { node, stage }, Voice::Roll) if *stage != Stage::Admitted => {
@@ -101,7 +101,7 @@ impl Ui {
                     .collect::<String>();
                 format!(
                     "{node}waiting: {}\n    → {}",
-                    blocker.cause,
+                    blocker.cause.for_the_terminal(),
                     blocker.cause.remedy()
                 )
             }

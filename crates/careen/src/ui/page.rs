@@ -1,17 +1,16 @@
-//! A roll's timeline as one HTML page. It has no script, and loads nothing.
+//! A timeline as HTML: its charts, and the page of one run.
 
 use std::{collections::BTreeMap, fmt, time::Duration};
 
 use careen_model::format_duration;
-use careen_planner::{NodeResult, Report, Stage};
-use maud::{DOCTYPE, Markup, PreEscaped, html};
+use careen_planner::{NodeReport, NodeResult, Report, Stage};
+use maud::{Markup, html};
 
-use super::{summary, text::counted};
+use super::{html::document, summary, text::counted};
 use crate::timeline::{AppLine, NodeLine, Timeline};
 
 /// The page shows this many apps and this many blockers. The JSON has all.
 const MAX_ROWS: usize = 500;
-const CONTENT_SECURITY_POLICY: &str = "default-src 'none'; style-src 'unsafe-inline'";
 
 pub(crate) struct Page<'a> {
     pub(crate) title: &'a str,
@@ -22,27 +21,16 @@ pub(crate) struct Page<'a> {
 
 impl fmt::Display for Page<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let page = html! {
-            (DOCTYPE)
-            html lang="en" {
-                head {
-                    meta charset="utf-8";
-                    meta name="viewport" content="width=device-width";
-                    meta http-equiv="Content-Security-Policy" content=(CONTENT_SECURITY_POLICY);
-                    title { (self.title) }
-                    style { (PreEscaped(include_str!("page.css"))) }
-                }
-                body {
-                    h1 { (self.title) }
-                    small { (self.subtitle) }
-                    (self.outcome())
-                    (self.blockers())
-                    (self.nodes())
-                    (self.apps())
-                }
-            }
+        let charts = Charts(self.timeline);
+        let body = html! {
+            (self.outcome())
+            (charts.blockers("Blockers", &self.report.nodes))
+            h2 { "Nodes" }
+            (charts.nodes())
+            h2 { "Apps" }
+            (charts.apps())
         };
-        writeln!(f, "{}", page.into_string())
+        f.write_str(&document(self.title, self.subtitle, &body))
     }
 }
 
@@ -60,17 +48,22 @@ impl Page<'_> {
             }
         }
     }
+}
 
-    fn blockers(&self) -> Markup {
+pub(super) struct Charts<'a>(pub(super) &'a Timeline);
+
+impl Charts<'_> {
+    /// Those that `nodes` ended with, and then those that the run waited for.
+    pub(super) fn blockers(&self, heading: &str, nodes: &[NodeReport]) -> Markup {
         let mut rows = Vec::new();
-        for node in &self.report.nodes {
+        for node in nodes {
             for blocker in &node.blockers {
                 let message = blocker.cause.to_string();
                 let remedy = blocker.cause.remedy().to_string();
                 rows.push(blocker_row(&node.name, "at the end", &message, &remedy));
             }
         }
-        for wait in &self.timeline.blockers {
+        for wait in &self.0.blockers {
             let node = wait.node.as_deref().unwrap_or("the roll");
             let when = format!("at {}", duration(wait.seconds));
             rows.push(blocker_row(node, &when, &wait.message, &wait.remedy));
@@ -78,7 +71,7 @@ impl Page<'_> {
         rows.truncate(MAX_ROWS);
         html! {
             @if !rows.is_empty() {
-                h2 { "Blockers" }
+                h2 { (heading) }
                 table {
                     tr { th { "node" } th { "when" } th { "what" } }
                     @for row in rows { (row) }
@@ -87,14 +80,13 @@ impl Page<'_> {
         }
     }
 
-    fn nodes(&self) -> Markup {
-        let nodes = &self.timeline.nodes;
+    pub(super) fn nodes(&self) -> Markup {
+        let nodes = &self.0.nodes;
         let mut stages_in_order = BTreeMap::new();
         for (_, stage) in nodes.iter().flat_map(|node| &node.stages) {
             stages_in_order.insert(*stage as u8, stage);
         }
         html! {
-            h2 { "Nodes" }
             p.key {
                 @for stage in stages_in_order.values() {
                     i class=(class_of(**stage)) {}
@@ -114,7 +106,10 @@ impl Page<'_> {
                 let text = summary::styled_result(result).force_styling(false);
                 (time, text.to_string())
             }
-            None => (self.timeline.seconds, "cut off".to_owned()),
+            None => (
+                node.cut_off_at.unwrap_or(self.0.seconds),
+                "cut off".to_owned(),
+            ),
         };
         let is_done = matches!(node.end, Some((_, NodeResult::Done)));
         let later_starts = node.stages.iter().skip(1).map(|(time, _)| *time);
@@ -138,8 +133,8 @@ impl Page<'_> {
         }
     }
 
-    fn apps(&self) -> Markup {
-        let apps = &self.timeline.apps;
+    pub(super) fn apps(&self) -> Markup {
+        let apps = &self.0.apps;
         let shown: Vec<_> = apps
             .iter()
             .filter(|app| !app.changes.is_empty())
@@ -147,7 +142,6 @@ impl Page<'_> {
             .collect();
         let hidden = apps.len() - shown.len();
         html! {
-            h2 { "Apps" }
             p { "Ready pods, from none up. The hardest hit come first." }
             table {
                 (self.header_with_time_axis("app", "fewest ready"))
@@ -203,7 +197,7 @@ impl Page<'_> {
                 th {
                     div.axis {
                         @for quarter in 0..=4 {
-                            span { (duration(self.timeline.seconds * f64::from(quarter) / 4.0)) }
+                            span { (duration(self.0.seconds * f64::from(quarter) / 4.0)) }
                         }
                     }
                 }
@@ -212,7 +206,7 @@ impl Page<'_> {
     }
 
     fn percent(&self, seconds: f64) -> f64 {
-        100.0 * seconds / self.timeline.seconds.max(0.1)
+        100.0 * seconds / self.0.seconds.max(0.1)
     }
 }
 
@@ -266,6 +260,7 @@ mod tests {
         let timeline = Timeline {
             seconds: 10.0,
             nodes: vec![NodeLine {
+                cut_off_at: None,
                 name: odd(),
                 stages: vec![(0.0, Stage::Draining)],
                 end: None,

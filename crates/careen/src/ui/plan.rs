@@ -1,16 +1,25 @@
 //! A forecast as people and pipelines read it.
 
-use std::{collections::BTreeMap, time::Duration};
-
-use careen_forecast::{
-    Assumptions, Forecast, NodeForecast, PodDisposition, Unchecked, WorkDisposition,
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    mem::discriminant,
+    time::Duration,
 };
-use careen_model::{ClusterState, Ending, Limit, MaxSurge, Misfit, RollSpec, format_duration};
-use careen_planner::{NodeResult, Stay, some_of};
+
+use careen_forecast::{Assumptions, Forecast, Unchecked, WorkDisposition};
+use careen_model::{ClusterState, Ending, Key, Limit, MaxSurge, Misfit, RollSpec, format_duration};
+use careen_planner::{Cause, NodeResult, app_key_of, some_of};
 use console::style;
 use serde::Serialize;
 
-use super::{summary, text::counted};
+use super::{
+    plan_nodes::{pods, timeline},
+    summary,
+    text::{counted, passed_over, wrapped},
+};
+
+/// Without `--show-pods`, a section has at most so many entries, so that the verdict stays in sight.
+const MOST_ENTRIES: usize = 12;
 
 /// The result of `careen plan -o json`.
 #[derive(Serialize)]
@@ -29,8 +38,14 @@ pub(crate) struct Plan {
     pub(crate) plugins: Vec<String>,
     pub(crate) assumptions: Assumptions,
     pub(crate) unchecked: Vec<Unchecked>,
+    pub(crate) passed_over: usize,
+    /// Other rolls over the same selection that have not finished.
+    pub(crate) unfinished_rolls: Vec<String>,
     #[serde(flatten)]
     pub(crate) forecast: Forecast,
+    /// The app of each pod that blocks.
+    #[serde(skip)]
+    apps: BTreeMap<Key, Key>,
 }
 
 /// The nodes that the selection matches, and that are not rolled.
@@ -87,7 +102,14 @@ impl Plan {
         forecast: Forecast,
     ) -> Self {
         let earlier = spec.check_records(cluster).ok().flatten();
+        let blockers = forecast.nodes.iter().flat_map(|node| &node.blockers);
+        let blocking_pods = blockers.filter_map(|blocker| cluster.pod(blocker.cause.pod()?));
         Self {
+            apps: blocking_pods
+                .map(|pod| (pod.key.clone(), app_key_of(cluster, pod)))
+                .collect(),
+            unfinished_rolls: unfinished_rolls(spec, cluster),
+            passed_over: 0,
             version: 1,
             cluster: source,
             roll: spec.roll.name.clone(),
@@ -105,22 +127,108 @@ impl Plan {
         }
     }
 
-    /// The detail comes first, so that what needs a decision is still on the screen at the prompt.
-    pub(crate) fn lines(&self, width: usize) -> Vec<String> {
-        let nodes = &self.forecast.nodes;
-        let unchecked = self
+    pub(crate) fn lines(&self, width: usize, shows_pods: bool) -> Vec<String> {
+        let most = if shows_pods { usize::MAX } else { MOST_ENTRIES };
+        let gaps = self
             .unchecked
             .iter()
-            .map(|gap| format!("  no {}: {}", gap.kinds, gap.consequence));
-        let mut lines = section("Pods", nodes.iter().flat_map(|node| pods(node, width)));
-        lines.extend(section("Timeline", timeline(&self.forecast, width)));
-        lines.extend(problems(&self.forecast));
-        lines.extend(section("Not in the input", unchecked));
-        lines.extend(self.verdict());
+            .map(|gap| format!("no {}: {}", gap.kinds, gap.consequence));
+        let gaps = gaps.chain(passed_over(self.passed_over));
+        let mut lines = self.verdict(width);
+        lines.push(String::new());
+        lines.extend(section("Blockers", self.blockers(width, most)));
+        lines.extend(harm(&self.forecast, width, most));
+        lines.extend(section("Timeline", timeline(&self.forecast, width, most)));
+        if shows_pods {
+            let nodes = self.forecast.nodes.iter();
+            lines.extend(section("Pods", nodes.flat_map(|node| pods(node, width))));
+        }
+        lines.extend(section(
+            "Not in the input",
+            gaps.flat_map(|gap| wrapped(&gap, "  ", "    ", width)),
+        ));
+        lines.pop();
         lines
     }
 
-    fn verdict(&self) -> Vec<String> {
+    /// By app, since that is where they are fixed. Each kind of cause is shown once for an app.
+    fn blockers(&self, width: usize, most: usize) -> Vec<String> {
+        let mut by_app: BTreeMap<&Key, (BTreeSet<&String>, Vec<&Cause>)> = BTreeMap::new();
+        let mut of_nodes = Vec::new();
+        for node in &self.forecast.nodes {
+            let mut others = Vec::new();
+            for blocker in &node.blockers {
+                let cause = &blocker.cause;
+                let Some(app) = cause.pod().and_then(|pod| self.apps.get(pod)) else {
+                    others.push(blocker.clone());
+                    continue;
+                };
+                let (nodes, causes) = by_app.entry(app).or_default();
+                nodes.insert(&node.name);
+                if !causes
+                    .iter()
+                    .any(|known| discriminant(*known) == discriminant(cause))
+                {
+                    causes.push(cause);
+                }
+            }
+            if !others.is_empty() || node.blockers.is_empty() {
+                of_nodes.push((&node.name, node.result, others));
+            }
+        }
+
+        // One answer clears all the emptyDir volumes, so they are one entry.
+        let is_empty_dir = |cause: &&Cause| matches!(cause, Cause::EmptyDir { .. });
+        let with_data = by_app
+            .iter()
+            .filter(|(_, (_, causes))| causes.iter().any(is_empty_dir));
+        let with_data: Vec<&Key> = with_data.map(|(app, _)| *app).collect();
+        let mut entries = Vec::new();
+        for (app, (nodes, mut causes)) in by_app {
+            causes.retain(|cause| with_data.len() == 1 || !is_empty_dir(cause));
+            if !causes.is_empty() {
+                let heading = format!("{}, on {}", style(app).bold(), some_of(nodes));
+                let causes = causes
+                    .into_iter()
+                    .flat_map(|cause| summary::cause_and_remedy(cause, width));
+                entries.push(
+                    wrapped(&heading, "  ", "    ", width)
+                        .into_iter()
+                        .chain(causes)
+                        .collect(),
+                );
+            }
+        }
+        let has_apps = !entries.is_empty() || !with_data.is_empty();
+        let mut lines = limited(entries, most);
+        if with_data.len() > 1 {
+            let heading = format!(
+                "{} would lose the data in their emptyDir volumes",
+                counted(with_data.len(), "app")
+            );
+            let remedy =
+                "give --emptydir-ok NAMESPACE/APP or --delete-emptydir-data if that data may go";
+            lines.push(format!("  {}", style(heading).bold()));
+            lines.extend(wrapped(&some_of(with_data), "    ", "    ", width));
+            lines.extend(wrapped(remedy, "      → ", "        ", width));
+        }
+        lines.extend(summary::unfinished(
+            of_nodes
+                .iter()
+                .map(|(name, result, blockers)| (*name, *result, blockers)),
+        ));
+        lines.extend(summary::pending_post_drains(
+            &self.forecast.pending_post_drains,
+        ));
+        if has_apps {
+            let hint =
+                "One blocker can hide another. `careen check` lists them all, with their fixes.";
+            lines.extend(wrapped(hint, "  ", "  ", width));
+        }
+        lines
+    }
+
+    fn verdict(&self, width: usize) -> Vec<String> {
         let mut done_before = 0;
         let mut to_do = 0;
         let mut blocked = 0;
@@ -132,18 +240,29 @@ impl Plan {
                 _ => {}
             }
         }
+        const INDENT: &str = "        ";
         let row = |title: &str, text: &str| {
-            let padding = " ".repeat("Cluster".len() - title.len());
-            format!("{}{padding} {text}", style(title).bold())
+            let padding = &INDENT[title.len()..];
+            wrapped(
+                text,
+                &format!("{}{padding}", style(title).bold()),
+                INDENT,
+                width,
+            )
         };
-        let note = |text: String| format!("        {text}");
+        let note = |text: String| wrapped(&text, INDENT, INDENT, width);
 
         let nodes = counted(to_do + blocked, "node");
         let roll = format!(
             "{}: {nodes}, at most {} at a time",
             self.roll, self.max_unavailable
         );
-        let mut lines = vec![row("Cluster", &self.cluster), row("Roll", &roll)];
+        let mut lines = vec![
+            row("Outlook", &self.outlook(to_do, blocked)),
+            row("Time", &self.time()),
+            row("Cluster", &self.cluster),
+            row("Roll", &roll),
+        ];
         match self.max_surge {
             Some(MaxSurge::Zero) => {
                 lines.push(note("each node goes before its successor comes".into()))
@@ -158,13 +277,17 @@ impl Plan {
                 "goes on from an earlier run, which finished {done_before}"
             )));
         }
+        lines.extend(self.unfinished_rolls.iter().map(|roll| {
+            let hint = format!(
+                "roll {roll} over the same nodes is unfinished; to go on with it, add --name {roll}"
+            );
+            note(style(hint).yellow().to_string())
+        }));
         lines.extend(self.left_out.lines().map(note));
         if !self.plugins.is_empty() {
             lines.push(row("Plugins", &self.plugins.join(", ")));
         }
-        lines.push(row("Time", &self.time(blocked)));
-        lines.push(row("Outlook", &self.outlook(blocked)));
-        lines
+        lines.concat()
     }
 
     fn pods_cut_short(&self) -> usize {
@@ -173,7 +296,7 @@ impl Plan {
             .count()
     }
 
-    fn time(&self, blocked_nodes: usize) -> String {
+    fn time(&self) -> String {
         let mut text = format!("about {}, ", format_duration(self.forecast.duration));
         match self.assumptions.action {
             Duration::ZERO => text += "plus the actions' time (--action-time)",
@@ -188,13 +311,14 @@ impl Plan {
         if awaited > 0 {
             text += &format!(", and the wait for {} to finish", counted(awaited, "pod"));
         }
-        if blocked_nodes > 0 {
-            text += ", and any wait for blocked nodes to time out";
+        let mut nodes = self.forecast.nodes.iter();
+        if nodes.any(|node| node.result != NodeResult::Done && node.start.is_some()) {
+            text += "; that includes any wait for a blocked node to time out";
         }
         text
     }
 
-    fn outlook(&self, blocked_nodes: usize) -> String {
+    fn outlook(&self, nodes_to_do: usize, blocked_nodes: usize) -> String {
         let blocking = match self.forecast.outcome {
             Ending::Finished => style("nothing will block".to_owned()).green(),
             Ending::Aborted => style(
@@ -209,6 +333,9 @@ impl Plan {
             .red(),
         };
         let downtime = match self.forecast.downtime.len() {
+            // What the blocked nodes' apps would go through is not known.
+            0 if blocked_nodes > 0 && nodes_to_do == 0 => return blocking.to_string(),
+            0 if blocked_nodes > 0 => style("the others take no app down".to_owned()),
             0 => style("no app will be down".to_owned()).green(),
             apps => style(format!("{} will be down for a time", counted(apps, "app"))).yellow(),
         };
@@ -240,17 +367,54 @@ fn section(title: &str, body: impl IntoIterator<Item = String>) -> Vec<String> {
     }
 }
 
-pub(crate) fn problems(forecast: &Forecast) -> Vec<String> {
+/// The rolls that this command would continue if it had their name. An edited `--exec` gets another name.
+fn unfinished_rolls(spec: &RollSpec, cluster: &ClusterState) -> Vec<String> {
+    let rolls = cluster
+        .leases()
+        .filter_map(|lease| Some((lease.roll_name()?, lease.roll.get()?)));
+    rolls
+        .filter(|(name, record)| {
+            *name != spec.roll.name
+                && !record.abort
+                && record.selection == spec.describe_selection()
+        })
+        .filter_map(|(name, _)| careen_executor::check_name(name).ok())
+        .collect()
+}
+
+fn limited(entries: Vec<Vec<String>>, most: usize) -> Vec<String> {
+    let hidden = entries.len().saturating_sub(most);
+    let mut lines: Vec<String> = entries.into_iter().take(most).flatten().collect();
+    if hidden > 0 {
+        lines.push(format!("  … and {hidden} more; --show-pods lists all"));
+    }
+    lines
+}
+
+/// For the dry run of a drain.
+pub(crate) fn problems(forecast: &Forecast, width: usize) -> Vec<String> {
+    let nodes = forecast.nodes.iter();
+    let mut blockers =
+        summary::unfinished(nodes.map(|node| (&node.name, node.result, &node.blockers)));
+    blockers.extend(summary::pending_post_drains(&forecast.pending_post_drains));
+    [
+        harm(forecast, width, usize::MAX),
+        section("Blockers", blockers),
+    ]
+    .concat()
+}
+
+fn harm(forecast: &Forecast, width: usize, most: usize) -> Vec<String> {
     let no_room = forecast
         .no_room
         .iter()
-        .map(|pod| format!("  {}: {}", pod.pod, Misfit::describe(&pod.nodes)));
+        .map(|pod| format!("{}: {}", pod.pod, Misfit::describe(&pod.nodes)));
     let downtime = forecast.downtime.iter().map(|down| {
         let how_long = down.duration.map_or("does not come back".into(), |time| {
             format!("about {}", format_duration(time))
         });
         format!(
-            "  {} {}: {how_long}; not surged, because {}",
+            "{} {}: {how_long}; not surged, because {}",
             down.kind, down.app, down.reason
         )
     });
@@ -260,141 +424,21 @@ pub(crate) fn problems(forecast: &Forecast) -> Vec<String> {
             WorkDisposition::GivenTime => "is cut short if it outlasts --finish-wait",
             WorkDisposition::CutShort => "is cut short; --finish-wait gives it time",
         };
-        format!("  {} on {}: {disposition}", work.pod, work.node)
+        format!("{} on {}: {disposition}", work.pod, work.node)
     });
-    let blockers = summary::unfinished(
-        forecast
-            .nodes
-            .iter()
-            .map(|node| (&node.name, node.result, &node.blockers)),
-    );
-    [
-        section("No room for a replacement", no_room),
-        section("Downtime", downtime),
-        section("Work that runs to completion", work),
-        section(
-            "Blockers",
-            [
-                blockers,
-                summary::pending_post_drains(&forecast.pending_post_drains),
-            ]
-            .concat(),
-        ),
-    ]
-    .concat()
-}
-
-fn pods(node: &NodeForecast, width: usize) -> Vec<String> {
-    let mut groups = BTreeMap::<_, Vec<String>>::new();
-    for pod in &node.pods {
-        let group = match &pod.disposition {
-            PodDisposition::Refused => (0, "refused", String::new()),
-            PodDisposition::Awaited => (0, "awaited", String::new()),
-            PodDisposition::Surged => (1, "surged", String::new()),
-            PodDisposition::Evicted { reason } => (2, "evicted", format!("({reason})")),
-            PodDisposition::Stays { reason } => {
-                (3, "stays", format!("({})", describe_stay(*reason)))
-            }
-        };
-        groups.entry(group).or_default().push(pod.pod.to_string());
-    }
-    if groups.is_empty() {
-        return Vec::new();
-    }
-    let mut lines = vec![format!("  {}", node.name)];
-    for ((_, disposition, reason), pods) in groups {
-        let mut line = format!("    {disposition:<8}");
-        for (index, word) in pods
-            .iter()
-            .chain([&reason])
-            .filter(|word| !word.is_empty())
-            .enumerate()
-        {
-            if index > 0 && line.len() + word.len() >= width {
-                lines.push(std::mem::replace(&mut line, " ".repeat(12)));
-            }
-            line = format!("{line} {word}");
-        }
-        lines.push(line);
-    }
-    lines
-}
-
-fn describe_stay(reason: Stay) -> &'static str {
-    match reason {
-        Stay::DaemonSet => "DaemonSet",
-        Stay::Static => "static pod",
-        Stay::Finished => "finished",
-        Stay::BoundToNode => "bound to the node",
-        Stay::InPlace => "--in-place",
-        Stay::SkipLabel => "cluster.x-k8s.io/drain=skip",
-        Stay::NotSelected => "outside --pod-selector",
-        Stay::LongDeleted => "--skip-wait-for-delete-timeout",
-    }
-}
-
-fn timeline(forecast: &Forecast, width: usize) -> Vec<String> {
-    let started = || {
-        forecast
-            .nodes
-            .iter()
-            .filter_map(|node| Some((node, node.start?, node.end?)))
-    };
-    let label = |node: &NodeForecast| {
-        format!(
-            "{} {}",
-            node.name,
-            node.domain.as_deref().unwrap_or_default()
+    let body = |entries: Vec<String>| {
+        limited(
+            entries
+                .iter()
+                .map(|entry| wrapped(entry, "  ", "    ", width))
+                .collect(),
+            most,
         )
     };
-    let Some(label_width) = started()
-        .map(|(node, ..)| label(node).chars().count())
-        .max()
-    else {
-        return Vec::new();
-    };
-    // One node's long wait for its timeout must not squeeze all the others into a single column.
-    let last_done = started()
-        .filter(|(node, ..)| node.result == NodeResult::Done)
-        .map(|(.., end)| end)
-        .max();
-    let span = last_done.map_or(forecast.duration, |end| forecast.duration.min(end * 5 / 4));
-    let columns = width.saturating_sub(label_width + 14).clamp(10, 80);
-    let column = |time: Duration| {
-        ((time.div_duration_f64(span) * columns as f64).round() as usize).min(columns)
-    };
-
-    let mut lines: Vec<_> = started()
-        .map(|(node, start, end)| {
-            let first = column(start).min(columns - 1);
-            let middle = column(node.drained.unwrap_or(end)).max(first + 1);
-            let bar = match node.result {
-                NodeResult::Done => {
-                    let acting = "█".repeat(column(end).saturating_sub(middle).max(1));
-                    format!(
-                        "{}{}",
-                        style("▒".repeat(middle - first)).cyan(),
-                        style(acting).green()
-                    )
-                }
-                _ => style(format!("{} blocked", "×".repeat(middle - first)))
-                    .red()
-                    .to_string(),
-            };
-            format!("  {:<label_width$} {}{bar}", label(node), " ".repeat(first))
-        })
-        .collect();
-    lines.push(format!(
-        "  {:label_width$} 0s{:>rest$}",
-        "",
-        format_duration(span),
-        rest = columns - 2
-    ));
-    lines.push(format!(
-        "  {:label_width$} {} draining  {} action and recovery",
-        "",
-        style("▒").cyan(),
-        style("█").green()
-    ));
-    lines
+    [
+        section("Downtime", body(downtime.collect())),
+        section("No room for a replacement", body(no_room.collect())),
+        section("Work that runs to completion", body(work.collect())),
+    ]
+    .concat()
 }

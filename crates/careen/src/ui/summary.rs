@@ -3,14 +3,18 @@
 use std::{collections::BTreeMap, time::Duration};
 
 use careen_executor::{
-    Abort, DetachedPod, NodeStatus, PostDrainStatus, RollState, RollStatus, Status, SuccessorStatus,
+    Abort, DetachedPod, DrainStatus, NodeStatus, OPERATOR_PREFIX, PostDrainStatus, RollState,
+    RollStatus, Status, SuccessorStatus,
 };
-use careen_model::{Ending, Phase, SuccessorPhase, between, format_duration};
-use careen_planner::{Blocker, NodeResult, Report, some_of};
+use careen_model::{Ending, Phase, SuccessorPhase, between, describe_holder, format_duration};
+use careen_planner::{Blocker, Cause, NodeResult, Report, some_of};
 use console::{StyledObject, style};
 use jiff::Timestamp;
 
-use super::text::counted;
+use super::{
+    history::who,
+    text::{counted, wrapped},
+};
 use crate::timeline::Timeline;
 
 const BLOCKERS_PER_NODE: usize = 10;
@@ -77,10 +81,21 @@ pub(super) fn unfinished<'a>(
     lines
 }
 
+pub(super) fn cause_and_remedy(cause: &Cause, width: usize) -> Vec<String> {
+    let mut lines = wrapped(&cause.for_the_terminal(), "    ", "      ", width);
+    lines.extend(wrapped(
+        &cause.remedy().to_string(),
+        "      → ",
+        "        ",
+        width,
+    ));
+    lines
+}
+
 fn blocker_lines(blockers: &[Blocker]) -> Vec<String> {
     let mut lines = Vec::new();
     for Blocker { cause, .. } in blockers.iter().take(BLOCKERS_PER_NODE) {
-        lines.push(format!("    {cause}\n      → {}", cause.remedy()));
+        lines.extend(cause_and_remedy(cause, usize::MAX));
     }
     if blockers.len() > BLOCKERS_PER_NODE {
         lines.push(format!(
@@ -130,7 +145,7 @@ pub(crate) fn drain(report: &Report) -> Vec<String> {
     }
 }
 
-fn describe_ending(ending: Ending) -> &'static str {
+pub(super) fn describe_ending(ending: Ending) -> &'static str {
     match ending {
         Ending::Finished => "finished",
         Ending::Incomplete => "ended with work left over",
@@ -167,8 +182,7 @@ pub(crate) fn abort(abort: &Abort, now: Timestamp) -> Vec<String> {
         .iter()
         .filter(|node| node.result == NodeResult::Failed);
     let mut blockers = failed.clone().flat_map(|node| &node.blockers);
-    let has_failed_successor =
-        blockers.any(|it| matches!(it.cause, careen_planner::Cause::UnknownMachine { .. }));
+    let has_failed_successor = blockers.any(|it| matches!(it.cause, Cause::UnknownMachine { .. }));
     let heading = match &abort.roll {
         _ if abort.report.outcome == Ending::Interrupted => {
             "Interrupted; `careen status` shows how far the abort got.".into()
@@ -247,7 +261,7 @@ pub(crate) fn roll_status(roll: &RollStatus, now: Timestamp) -> Vec<String> {
     lines.extend(
         roll.holder
             .iter()
-            .map(|holder| format!("  held by {holder}")),
+            .map(|holder| format!("  run by {}", describe_holder(holder))),
     );
     lines.extend(roll.nodes.iter().map(|node| node_status(node, now)));
     lines.extend(roll.successors.iter().map(|it| successor_status(it, now)));
@@ -275,6 +289,10 @@ pub(crate) fn roll_status(roll: &RollStatus, now: Timestamp) -> Vec<String> {
         lines.push(format!(
             "  Continue it with `fg` in its shell, or with `kill -CONT {pid}`."
         ));
+    } else if is_idle && roll.name.starts_with(OPERATOR_PREFIX) {
+        lines.push(
+            "  It is the operator's. A Roll goes on once its `attempt` is raised.".to_owned(),
+        );
     } else if is_idle {
         lines.push(format!(
             "  Run the same command to go on, or `careen abort {}` to end it.",
@@ -318,15 +336,25 @@ fn node_status(node: &NodeStatus, now: Timestamp) -> String {
 
 fn detached_pod(pod: &DetachedPod, now: Timestamp) -> String {
     let state = if pod.expired {
-        "who is gone; the next run or `careen abort` reattaches it"
+        "which has ended; the next run or `careen abort` reattaches it"
     } else {
-        "who may still be at work"
+        "which may still be running"
     };
     format!(
         "  {}: for {}, by {}, {state}",
         pod.pod,
         ago(pod.since, now),
-        pod.holder
+        describe_holder(&pod.holder)
+    )
+}
+
+fn drain_status(drain: &DrainStatus, now: Timestamp) -> String {
+    let who = who(drain.user.as_ref(), &drain.host);
+    let reason = String::from_iter(drain.reason.iter().map(|reason| format!(": {reason}")));
+    format!(
+        "  {}: {} ago, by {who}{reason}",
+        drain.node,
+        ago(drain.since, now)
     )
 }
 
@@ -364,6 +392,10 @@ pub(crate) fn status(status: &Status, now: Timestamp) -> Vec<String> {
                 .iter()
                 .map(|node| node_status(node, now)),
         );
+    }
+    if !status.drains.is_empty() {
+        lines.push("Cordoned by `careen drain`:".into());
+        lines.extend(status.drains.iter().map(|drain| drain_status(drain, now)));
     }
     if !status.detached_pods.is_empty() {
         lines.push("Pods detached from their ReplicaSet:".into());

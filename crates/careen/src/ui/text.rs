@@ -37,3 +37,26 @@ mod tests {
         );
     }
 }
+
+/// Breaks text at spaces only, so that names stay whole.
+pub(super) fn wrapped(text: &str, first_indent: &str, indent: &str, width: usize) -> Vec<String> {
+    let options = textwrap::Options::new(width)
+        .initial_indent(first_indent)
+        .subsequent_indent(indent)
+        .break_words(false)
+        .word_splitter(textwrap::WordSplitter::NoHyphenation);
+    let one_line = text.replace(['\n', '\t'], " ");
+    textwrap::wrap(&one_line, options)
+        .into_iter()
+        .map(String::from)
+        .collect()
+}
+
+pub(crate) fn passed_over(files: usize) -> Option<String> {
+    (files > 0).then(|| {
+        format!(
+            "Passed over: {} with no Kubernetes objects.",
+            counted(files, "file")
+        )
+    })
+}

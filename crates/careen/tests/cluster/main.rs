@@ -5,6 +5,7 @@
 
 mod bad_input;
 mod blockers;
+mod check;
 mod client;
 mod clock;
 mod completion;
@@ -15,6 +16,7 @@ mod drain;
 mod gates;
 mod guard;
 mod harness;
+mod history;
 mod informers;
 mod lookahead;
 mod machines;

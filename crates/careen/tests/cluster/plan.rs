@@ -74,7 +74,7 @@ async fn a_plan_only_reads_and_is_the_same_from_a_cluster_and_from_files() {
         .await
         .exits(3)
         .says("Timeline")
-        .says("→ add a replica, or relax the PDB");
+        .says("→ this PDB allows no disruption at all");
     text.says("StatefulSet plan/db: about")
         .says("2 nodes will be left over; 1 app will be down");
     pool.run("plan N1 N3").await.exits(0);

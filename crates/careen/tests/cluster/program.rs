@@ -124,6 +124,15 @@ async fn the_demo_rolls_with_no_downtime_and_keeps_its_cluster_until_interrupted
         .await
         .exits(0)
         .says("node-c2");
+    let pods = pool
+        .run_kubectl(&format!("get pods -n shop --kubeconfig {kubeconfig}"))
+        .await;
+    pods.exits(0).says("1/1");
+    pool.run(&format!(
+        "roll node-a1 --reboot --yes --state-namespace kube-system --kubeconfig {kubeconfig}"
+    ))
+    .await
+    .exits(0);
     assert_eq!(remains(&pool), 5);
     let demo = demo
         .interrupt()

@@ -277,7 +277,10 @@ impl Invocation<'_> {
             Error::Blocked(report) if report.count(NodeResult::Failed) == 0 => {
                 (summary::drain(report), json!(report.nodes))
             }
-            Error::WouldBlock(forecast) => (plan::problems(forecast), json!(forecast.nodes)),
+            Error::WouldBlock(forecast) => (
+                plan::problems(forecast, self.ui.width()),
+                json!(forecast.nodes),
+            ),
             Error::Checks(_) | Error::Interrupted => (Vec::new(), json!([])),
             _ => return Err(error.into()),
         };

@@ -12,7 +12,11 @@ use careen_planner::some_of;
 use careen_sandbox::{App, Delays, NodeSpec, Referee, Sandbox, Verdict};
 use serde_json::json;
 
-use crate::{commands::invocation::Invocation, exit::Exit, flags::extra::DemoFlags};
+use crate::{
+    commands::{invocation::Invocation, roll::PlanDisplay},
+    exit::Exit,
+    flags::extra::DemoFlags,
+};
 
 const NAMESPACE: &str = "shop";
 const ACTION: Duration = Duration::from_secs(2);
@@ -66,7 +70,7 @@ impl Invocation<'_> {
             action: Some(format!("sleep {}", ACTION.as_secs())),
             ..Commands::default()
         };
-        let prepared = session
+        let mut prepared = session
             .prepare_roll(spec.clone(), PodPolicy::default())
             .await?;
         let assumptions = Assumptions {
@@ -90,9 +94,16 @@ impl Invocation<'_> {
             )
             .await?;
 
-        self.show_plan(&session, &prepared, &spec, assumptions, false)
-            .await?;
+        self.show_plan(
+            &session,
+            &prepared,
+            &spec,
+            assumptions,
+            PlanDisplay::default(),
+        )
+        .await?;
         let referee = Referee::start(sandbox.client(), NAMESPACE).await?;
+        prepared.keep_history(Default::default());
         let rolled = self.run_roll(prepared, &spec, commands).await?;
         let verdict = referee.finish().await?;
         let kubeconfig = flags.keep.then(|| sandbox.kubeconfig());

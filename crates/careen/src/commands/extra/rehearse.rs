@@ -20,7 +20,7 @@ use crate::{
     exit::Exit,
     flags::RehearseFlags,
     timeline::Recorder,
-    ui::{page::Page, summary},
+    ui::{page::Page, passed_over, summary},
 };
 
 /// Takes the time of the user's action, and does nothing.
@@ -39,7 +39,9 @@ impl Invocation<'_> {
         if !flags.from.is_empty() {
             let paths = flags.from.clone();
             let reading = tokio::task::spawn_blocking(move || snapshot.with_files(&paths, ""));
-            return Ok(self.interruptibly(reading).await??);
+            let snapshot = self.interruptibly(reading).await??;
+            self.ui.tell(passed_over(snapshot.passed_over));
+            return Ok(snapshot);
         }
         let mut file = Vec::new();
         self.list_cluster().await?.write(&mut file)?;

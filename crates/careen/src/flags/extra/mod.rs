@@ -24,7 +24,7 @@ pub(crate) enum ExtraCommand {
     Rehearse(Box<RehearseFlags>),
     /// Create, scale, upgrade and delete clusters from a spec
     Cluster(ClusterFlags),
-    /// Serve the same over gRPC, as MOC's KubernetesAgent
+    /// Create and change clusters over gRPC, as the KubernetesAgent service of Microsoft's on-premises cloud
     Agent(AgentFlags),
     /// Run rolls from custom resources, in the cluster or outside it
     Operator(OperatorFlags),
@@ -35,6 +35,10 @@ pub(crate) enum ExtraCommand {
 }
 
 impl ExtraCommand {
+    pub(crate) fn is_rehearsal(&self) -> bool {
+        matches!(self, Self::Rehearse(_))
+    }
+
     pub(crate) fn is_service(&self) -> bool {
         matches!(self, Self::Operator(_) | Self::Guard(_))
     }

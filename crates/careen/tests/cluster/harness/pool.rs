@@ -1,7 +1,7 @@
 use std::{path::PathBuf, process::Command};
 
 use careen_kube::{Client, Resource, Selectors};
-use careen_sandbox::{App, NodeSpec, POOL_LABEL, Referee, Sandbox};
+use careen_sandbox::{App, NodeSpec, POOL_LABEL, REBOOT_ANNOTATION, Referee, Sandbox};
 use serde_json::{Value, json};
 
 use super::{CAREEN, Finished, Running, eventually, items, name_of, shared_sandbox};
@@ -42,7 +42,13 @@ impl Pool {
             .chars()
             .enumerate()
             .map(|(index, zone)| NodeSpec::new(name, pool.node(index), &zone.to_string()));
-        pool.apply(nodes.map(|node| node.manifest())).await;
+        // The tests play the part of the machines.
+        let manifests = nodes.map(|node| {
+            let mut manifest = node.manifest();
+            manifest["metadata"]["annotations"][REBOOT_ANNOTATION] = "never".into();
+            manifest
+        });
+        pool.apply(manifests).await;
         pool.settle().await;
         pool
     }
@@ -227,7 +233,12 @@ impl Pool {
                 "cluster-autoscaler.",
                 "node.kubernetes.io/exclude",
             ];
+            // It is for `careen status`, and goes with the cordon.
+            let is_cordoned = object["spec"]["unschedulable"] == true;
             let is_ours = |key: &&str| {
+                if is_cordoned && *key == "careen.dev/drain" {
+                    return false;
+                }
                 ours.iter().any(|prefix| key.starts_with(prefix)) && *key != "careen.dev/surge"
             };
             let left: Vec<_> = keys("labels")
