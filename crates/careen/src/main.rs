@@ -14,6 +14,8 @@ mod config;
 mod exit;
 mod flags;
 mod output;
+#[cfg(all(test, all_commands))]
+mod reference;
 mod roll_defaults;
 mod signals;
 mod timeline;

@@ -290,7 +290,7 @@ fn with_second_replica(view: &AppView, finding: Finding) -> Finding {
         .into_iter()
         .chain(view.protect_with_pdb());
     finding.fixed_by(
-        "Run two replicas under a PDB, if the app can run twice.",
+        "Run two replicas under a PDB. If the app cannot run twice, annotate it careen.dev/accept: oneReplica instead.",
         changes,
     )
 }

@@ -194,10 +194,12 @@ impl<'de, T: From<Value>> Visitor<'de> for Seed<'_, T> {
         let Some(items) = items else {
             return Ok(self.object(fields));
         };
+        // If nothing in it has a type, kubectl did not print it.
+        let has_no_types = !fields.contains_key("apiVersion") && matches!(items.first(), Some(Document::Untyped(_)));
         Ok(Document::List(Box::new(List {
             items,
             item_type: ItemType::of(&fields),
-            is_cut_off: item_kind(&fields).is_none(),
+            is_cut_off: item_kind(&fields).is_none() && !has_no_types,
             has_more_pages: fields.get("metadata").is_some_and(has_more_pages),
         })))
     }

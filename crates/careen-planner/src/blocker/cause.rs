@@ -74,6 +74,7 @@ pub enum RoomHint {
     HonorTaints,
 }
 
+/// The comments on its variants are also the text of docs/reference/blockers.md.
 #[derive(Debug, Clone, PartialEq, Serialize)]
 #[serde(
     tag = "kind",
@@ -82,36 +83,30 @@ pub enum RoomHint {
 )]
 pub enum Cause {
     // A pod that careen refuses to evict.
-    Unmanaged {
-        pod: Key,
-    },
+    /// The pod has no controller, so nothing would replace it.
+    Unmanaged { pod: Key },
+    /// The pod would lose the data in its `emptyDir` volumes.
     EmptyDir {
         pod: Key,
         app: Key,
         volumes: Vec<String>,
     },
-    DaemonSetPod {
-        pod: Key,
-    },
-    Held {
-        pod: Key,
-        mark: &'static str,
-    },
-    WaitCompleted {
-        pod: Key,
-    },
-    JobWouldFail {
-        pod: Key,
-        job: Key,
-    },
-    Finishing {
-        pod: Key,
-    },
-    ComesBack {
-        pod: Key,
-    },
+    /// The pod belongs to a DaemonSet, and `--ignore-daemonsets=false` was given.
+    DaemonSetPod { pod: Key },
+    /// The pod has an annotation that asks autoscalers not to disrupt it.
+    Held { pod: Key, mark: &'static str },
+    /// The pod has a label that asks to let it run to completion.
+    WaitCompleted { pod: Key },
+    /// An eviction would fail the pod's Job.
+    JobWouldFail { pod: Key, job: Key },
+    /// The pod runs to completion, and `--finish-wait` has not run out.
+    Finishing { pod: Key },
+    /// The pod tolerates the cordon or names the node, and came back when it was moved.
+    ComesBack { pod: Key },
 
     // A pod that may not go yet.
+    /// The pod's PodDisruptionBudget (PDB) allows no disruption. `booked` names a pod whose eviction
+    /// the PDB counts, although that pod is still there.
     Budget {
         pod: Key,
         budget: Key,
@@ -122,15 +117,15 @@ pub enum Cause {
         #[serde(skip)]
         limit: PdbLimit,
     },
+    /// The status of the pod's PDB is stale, or Kubernetes cannot compute it.
     BudgetNotComputed {
         pod: Key,
         budget: Key,
         detail: Option<String>,
     },
-    TwoBudgets {
-        pod: Key,
-        budgets: Vec<Key>,
-    },
+    /// The pod is under more than one PDB, and Kubernetes refuses to evict such pods.
+    TwoBudgets { pod: Key, budgets: Vec<Key> },
+    /// The pod's app has no PDB, and already lacks a quarter of its pods.
     ImpliedBudget {
         pod: Key,
         app: Key,
@@ -138,30 +133,22 @@ pub enum Cause {
         expected: u32,
         unready: Option<Unready>,
     },
-    Webhook {
-        pod: Key,
-        detail: String,
-    },
-    EvictionRefused {
-        pod: Key,
-        detail: String,
-    },
-    WebhookBackendFirst {
-        service: Key,
-    },
+    /// An admission webhook denied the eviction.
+    Webhook { pod: Key, detail: String },
+    /// The API server refused the eviction for any other reason.
+    EvictionRefused { pod: Key, detail: String },
+    /// The node has the last backend of an admission webhook, which moves before the other pods.
+    WebhookBackendFirst { service: Key },
 
-    GoesLast {
-        pod: Key,
-    },
+    /// The pod is system-critical or its app's only one, so it waits for the node's other pods.
+    GoesLast { pod: Key },
 
     // A pod that is being surged.
-    ReplacementStarting {
-        pod: Key,
-    },
-    ReplacementNeverReady {
-        pod: Key,
-        replacement: Unready,
-    },
+    /// The pod serves until its replacement is available.
+    ReplacementStarting { pod: Key },
+    /// The pod's replacement is failing or late.
+    ReplacementNeverReady { pod: Key, replacement: Unready },
+    /// The pod's replacement was not created or not scheduled, or would not be.
     NoRoom {
         pod: Key,
         detail: String,
@@ -169,41 +156,29 @@ pub enum Cause {
         #[serde(skip)]
         forecast: Option<Box<RoomForecast>>,
     },
-    SurgeLimit {
-        app: Key,
-        max_surge: u32,
-    },
+    /// The app has as many extra pods as its `maxSurge` allows.
+    SurgeLimit { app: Key, max_surge: u32 },
+    /// 64 requests about pods are under way, so no further pod begins to move.
     RateLimit,
-    SurgedByOther {
-        app: Key,
-        holder: String,
-    },
-    RollingOut {
-        pod: Key,
-        app: Key,
-    },
-    SpreadUnsettled {
-        pod: Key,
-    },
-    LeavingServices {
-        pod: Key,
-    },
+    /// Another careen process is moving this app's pods.
+    SurgedByOther { app: Key, holder: String },
+    /// The app is in the middle of a rollout.
+    RollingOut { pod: Key, app: Key },
+    /// The pod is its app's last, and cannot be surged until the other pods of its topology spread have nodes.
+    SpreadUnsettled { pod: Key },
+    /// The pod is marked as not ready, and is about to be evicted.
+    LeavingServices { pod: Key },
 
     // A pod or volume on its way out.
-    Stopping {
-        pod: Key,
-    },
-    Overdue {
-        pod: Key,
-    },
-    Finalizer {
-        pod: Key,
-        finalizers: Vec<String>,
-    },
-    DeadKubelet {
-        pod: Key,
-        node: String,
-    },
+    /// The pod is stopping, within its grace period.
+    Stopping { pod: Key },
+    /// The pod has not stopped, although its grace period is over.
+    Overdue { pod: Key },
+    /// The pod has stopped, and a finalizer keeps it.
+    Finalizer { pod: Key, finalizers: Vec<String> },
+    /// The pod cannot stop, because its node is down.
+    DeadKubelet { pod: Key, node: String },
+    /// A volume is still attached to the node.
     Volume {
         volume: String,
         driver: String,
@@ -211,46 +186,35 @@ pub enum Cause {
     },
 
     // A node that may not start.
+    /// As many nodes are out of service as `--max-unavailable` allows.
     #[serde(rename = "noPlace")]
-    NoSlot {
-        limit: usize,
-        out: Vec<String>,
-    },
-    OtherDomain {
-        out: Vec<String>,
-    },
-    Owned {
-        node: String,
-        roll: String,
-    },
-    ControlPlane {
-        node: String,
-        detail: String,
-    },
-    DisplacedFailing {
-        app: Key,
-        unready: Unready,
-    },
+    NoSlot { limit: usize, out: Vec<String> },
+    /// Nodes of another failure domain are out of service.
+    OtherDomain { out: Vec<String> },
+    /// Another roll is working on the node.
+    Owned { node: String, roll: String },
+    /// Another control-plane node is unhealthy.
+    ControlPlane { node: String, detail: String },
+    /// An app has not recovered from being moved.
+    DisplacedFailing { app: Key, unready: Unready },
+    /// A NodeMaintenance holds the node.
     Maintenance {
         node: String,
         holder: String,
         reason: Option<String>,
     },
+    /// An autoscaler or a cloud is removing the node.
     BeingRemoved {
         node: String,
         taint: Option<&'static str>,
     },
-    LocalVolume {
-        node: String,
-        claim: Key,
-    },
+    /// The claim's data would be destroyed with the machine.
+    LocalVolume { node: String, claim: Key },
     // Users' programs know this as a kind of gate.
+    /// In a cluster that careen has built, the node's successor cannot be made, or etcd is unhealthy.
     #[serde(rename = "gate")]
-    Provisioning {
-        node: String,
-        detail: String,
-    },
-    // With no detail, it has not answered yet.
+    Provisioning { node: String, detail: String },
+    /// The `--gate` command fails. With no `detail`, it has not answered yet.
     Gate {
         node: String,
         detail: Option<String>,
@@ -258,59 +222,49 @@ pub enum Cause {
         #[serde(skip)]
         last_line: Option<String>,
     },
-    Window {
-        node: String,
-        needs: String,
-    },
-    Paused {
-        roll: String,
-    },
-    OtherHolder {
-        roll: String,
-        holder: String,
-    },
+    /// The node would not be done before the window of its MaintenancePolicy closes.
+    Window { node: String, needs: String },
+    /// The roll is paused.
+    Paused { roll: String },
+    /// Another process is running the roll.
+    OtherHolder { roll: String, holder: String },
 
     // A node's successor.
+    /// The node's successor is not ready yet.
     SuccessorStarting {
         node: String,
         detail: Option<String>,
     },
-    NoSuccessor {
-        node: String,
-        detail: String,
-    },
-    OutdatedSuccessor {
-        node: String,
-        successor: String,
-    },
-    SuccessorLeft {
-        node: String,
-        detail: String,
-    },
-    SurgeUsedUp {
-        nodes: Vec<String>,
-    },
-    UnknownMachine {
-        node: String,
-        token: String,
-    },
+    /// The node's successor has not come, or was not ready in time.
+    NoSuccessor { node: String, detail: String },
+    /// With `--outdated`, the new node is outdated too.
+    OutdatedSuccessor { node: String, successor: String },
+    /// The extra machine is no longer needed, and could not be removed.
+    SuccessorLeft { node: String, detail: String },
+    /// The successors of failed nodes take up all of `--max-surge`.
+    SurgeUsedUp { nodes: Vec<String> },
+    /// `--provision` may have made a machine, which has not joined and which it has not named.
+    UnknownMachine { node: String, token: String },
 
-    // A drain plugin. With no node, it speaks of them all.
+    // A drain plugin.
+    /// A plugin says no. With no `node`, it says so of them all.
     PluginVeto {
         plugin: String,
         node: Option<String>,
         detail: Option<String>,
     },
+    /// A call to a plugin ended in an error, a hang or a crash.
     PluginFailed {
         plugin: String,
         call: Call,
         node: Option<String>,
         detail: String,
     },
+    /// A plugin has yet to answer a call.
     PluginWorking(PluginCall),
-    PluginsBusy {
-        holder: String,
-    },
+    /// Another careen process is calling the plugins.
+    PluginsBusy { holder: String },
+    /// A plugin has yet to get its `PostDrain` call for the node.
     #[serde(rename = "postDrainOwed")]
     PostDrainPending {
         plugin: String,
@@ -319,47 +273,34 @@ pub enum Cause {
     },
 
     // A node after its action.
-    NotReady {
-        node: String,
-    },
-    NoHeartbeat {
-        node: String,
-    },
-    NotRebooted {
-        node: String,
-    },
+    /// The node is not Ready after its action.
+    NotReady { node: String },
+    /// The node's kubelet has not renewed its Lease since the action.
+    NoHeartbeat { node: String },
+    /// The node still has its old boot ID.
+    NotRebooted { node: String },
+    /// The pod that is to reboot the node does not start.
     RebootPod {
         node: String,
         pod: Key,
         detail: String,
     },
-    NotReplaced {
-        node: String,
-    },
-    DaemonNotReady {
-        node: String,
-        daemon: Key,
-    },
-    ActionFailed {
-        node: String,
-        detail: String,
-    },
+    /// The node has not given way to a Ready successor.
+    NotReplaced { node: String },
+    /// A DaemonSet pod or static pod, or with `--in-place` any pod, was ready before the action and is not now.
+    DaemonNotReady { node: String, daemon: Key },
+    /// The action failed, timed out or was cut off.
+    ActionFailed { node: String, detail: String },
 
     // Anywhere.
-    Uncordoned {
-        node: String,
-    },
-    UnreadableRecord {
-        object: String,
-        detail: String,
-    },
-    WriteRefused {
-        object: String,
-        detail: String,
-    },
-    ApiServer {
-        detail: String,
-    },
+    /// Someone uncordoned the node, so careen let go of it.
+    Uncordoned { node: String },
+    /// careen's record on the object is damaged, or from a newer careen.
+    UnreadableRecord { object: String, detail: String },
+    /// The API server refuses a change to the object.
+    WriteRefused { object: String, detail: String },
+    /// The API server is away or throttling, or a watch on it has fallen behind.
+    ApiServer { detail: String },
 }
 
 /// What tells one blocker from another, whatever its details say by now.

@@ -123,6 +123,7 @@ async fn dispatch(this: &Invocation<'_>, command: Command) -> Result<Exit> {
             }
         }
         Command::Man { folder } => man::write_pages(&folder)?,
+        Command::Options => ui.out(crate::flags::connection_options().trim_end()),
         Command::Completion { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Cli::command(), "careen", &mut script);

@@ -4,9 +4,8 @@ use careen_kube::{ConnectOptions, RateLimit};
 use careen_model::parse_duration;
 use clap::Args;
 
-// The rarer of kubectl's flags show only in the long help.
 #[derive(Args)]
-#[command(next_help_heading = "Cluster", next_display_order = 200)]
+#[command(next_help_heading = Connection::HEADING, next_display_order = 200)]
 pub(crate) struct Connection {
     /// The kubeconfig to use, instead of KUBECONFIG or ~/.kube/config
     #[arg(long, global = true, value_name = "FILE")]
@@ -37,7 +36,6 @@ pub(crate) struct Connection {
     #[arg(
         long,
         global = true,
-        hide_short_help = true,
         value_name = "FILE",
         env = "CAREEN_MANAGEMENT_KUBECONFIG"
     )]
@@ -46,58 +44,51 @@ pub(crate) struct Connection {
     #[arg(
         long,
         global = true,
-        hide_short_help = true,
         value_name = "NAME",
         env = "CAREEN_MANAGEMENT_CONTEXT"
     )]
     management_context: Option<String>,
     /// A group to impersonate; may be repeated
-    #[arg(long, global = true, hide_short_help = true, value_name = "GROUP")]
+    #[arg(long, global = true, value_name = "GROUP")]
     as_group: Vec<String>,
     /// A UID to impersonate
-    #[arg(long, global = true, hide_short_help = true, value_name = "UID")]
+    #[arg(long, global = true, value_name = "UID")]
     as_uid: Option<String>,
     /// The kubeconfig cluster to use
-    #[arg(long, global = true, hide_short_help = true, value_name = "NAME")]
+    #[arg(long, global = true, value_name = "NAME")]
     cluster: Option<String>,
     /// The kubeconfig user to use
-    #[arg(long, global = true, hide_short_help = true, value_name = "NAME")]
+    #[arg(long, global = true, value_name = "NAME")]
     user: Option<String>,
     /// The API server's address
-    #[arg(short, long, global = true, hide_short_help = true, value_name = "URL")]
+    #[arg(short, long, global = true, value_name = "URL")]
     server: Option<String>,
     /// A bearer token
     #[arg(long, global = true, hide_short_help = true)]
     token: Option<String>,
     /// The certificate authority to trust
-    #[arg(long, global = true, hide_short_help = true, value_name = "FILE")]
+    #[arg(long, global = true, value_name = "FILE")]
     certificate_authority: Option<String>,
     /// A client certificate
-    #[arg(long, global = true, hide_short_help = true, value_name = "FILE")]
+    #[arg(long, global = true, value_name = "FILE")]
     client_certificate: Option<String>,
     /// Its key
-    #[arg(long, global = true, hide_short_help = true, value_name = "FILE")]
+    #[arg(long, global = true, value_name = "FILE")]
     client_key: Option<String>,
     /// The name to expect in the server's certificate
-    #[arg(long, global = true, hide_short_help = true, value_name = "NAME")]
+    #[arg(long, global = true, value_name = "NAME")]
     tls_server_name: Option<String>,
     /// Do not check the server's certificate
-    #[arg(long, global = true, hide_short_help = true, num_args = 0..=1, require_equals = true, default_missing_value = "true")]
+    #[arg(long, global = true, num_args = 0..=1, require_equals = true, default_missing_value = "true")]
     insecure_skip_tls_verify: Option<bool>,
     /// Do not ask for compressed replies
-    #[arg(long, global = true, hide_short_help = true, num_args = 0..=1, require_equals = true, default_missing_value = "true")]
+    #[arg(long, global = true, num_args = 0..=1, require_equals = true, default_missing_value = "true")]
     disable_compression: Option<bool>,
     /// Give up on a request that is silent for this long; 0 keeps the default of 65s
-    #[arg(long, global = true, hide_short_help = true, value_name = "DURATION", value_parser = request_timeout)]
+    #[arg(long, global = true, value_name = "DURATION", value_parser = request_timeout)]
     request_timeout: Option<Duration>,
     /// Objects in the first page of a list; 0 asks for all at once
-    #[arg(
-        long,
-        global = true,
-        hide_short_help = true,
-        value_name = "N",
-        default_value_t = 500
-    )]
+    #[arg(long, global = true, value_name = "N", default_value_t = 500)]
     chunk_size: u32,
     // Neither changes what kubectl drain does, but scripts pass them.
     #[arg(short, long, global = true, hide = true)]
@@ -114,6 +105,7 @@ fn request_timeout(text: &str) -> Result<Duration, careen_model::ParseError> {
 }
 
 impl Connection {
+    pub(crate) const HEADING: &str = "Cluster";
     pub(crate) fn kubeconfig(&self) -> Option<PathBuf> {
         self.kubeconfig
             .as_ref()

@@ -3,8 +3,10 @@
 mod check;
 mod connection;
 mod duration;
+mod examples;
 #[cfg_attr(not(all_commands), path = "absent.rs")]
 pub(crate) mod extra;
+mod help;
 mod plugins;
 mod pods;
 mod roll;
@@ -17,6 +19,7 @@ use clap::{Args, CommandFactory, Parser, Subcommand, ValueEnum};
 pub(crate) use self::{
     check::CheckFlags,
     connection::Connection,
+    help::connection_options,
     plugins::{ConfigFlag, PluginCommand, PluginFlags},
     pods::PodFlags,
     roll::{HistoryFlags, RehearseFlags, ReportFlag, RollFlags},
@@ -49,7 +52,7 @@ impl Cli {
         } else {
             "careen"
         };
-        Self::command().bin_name(name)
+        help::lay_out(Self::command().bin_name(name))
     }
 }
 
@@ -126,6 +129,8 @@ pub(crate) enum Command {
     Extra(extra::ExtraCommand),
     /// Print a shell's completion script
     Completion { shell: clap_complete::Shell },
+    /// List the flags that choose a cluster, which every command takes
+    Options,
     /// Write the man pages into a folder
     #[command(hide = true)]
     Man { folder: PathBuf },
