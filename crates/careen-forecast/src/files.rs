@@ -2,7 +2,9 @@
 
 use std::path::{Path, PathBuf};
 
-use careen_input::{DocumentError, TextReader, files_in, input_name, may_hold_objects};
+use careen_input::{
+    DocumentError, TextReader, files_in, has_only_custom_resources, input_name, may_hold_objects,
+};
 use careen_model::WatchedKind;
 use serde_json::Value;
 
@@ -99,7 +101,11 @@ fn read_folder(
             .map_err(|error| in_file(file, DocumentError::Text(error).into()))?;
         match is_candidate.then(|| read_file(file)) {
             Some(Ok(())) => {}
-            Some(Err(error)) if !error.is_other_sort_of_file() => return Err(in_file(file, error)),
+            Some(Err(error))
+                if !error.is_other_sort_of_file() && !has_only_custom_resources(file) =>
+            {
+                return Err(in_file(file, error));
+            }
             _ => passed_over += 1,
         }
     }

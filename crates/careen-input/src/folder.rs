@@ -7,10 +7,11 @@ use std::{
 
 use walkdir::WalkDir;
 
-use crate::{TextError, TextReader};
+use crate::{TextError, TextReader, read_text};
 
 /// A file of objects has an `apiVersion` within this many bytes.
 const SAMPLE_BYTES: usize = 64 << 10;
+const LARGEST_CUSTOM_RESOURCES: u64 = 256 << 20;
 
 /// All files below the folder, in the order of their names. Hidden ones, such as git's, are left out.
 pub fn files_in(folder: &Path) -> io::Result<Vec<PathBuf>> {
@@ -51,4 +52,21 @@ pub fn may_hold_objects(file: &Path) -> Result<bool, TextError> {
     }
     let mut text = TextReader::open(file, u64::MAX)?;
     Ok(memchr::memmem::find(text.peek(SAMPLE_BYTES)?, b"apiVersion").is_some())
+}
+
+/// Whether every `apiVersion` in the file is of a group that is neither Kubernetes' nor careen's.
+/// This goes by the text, because a support bundle's redaction can leave such files invalid.
+pub fn has_only_custom_resources(file: &Path) -> bool {
+    let Ok(text) = read_text(file, LARGEST_CUSTOM_RESOURCES) else {
+        return false;
+    };
+    let mut fields = text.split("apiVersion").skip(1);
+    fields.all(|rest| {
+        let value = rest.trim_start_matches(['"', '\'', '\\', ':', ' ']);
+        let group = value
+            .split(['/', '"', ' ', '\n'])
+            .next()
+            .unwrap_or_default();
+        group.contains('.') && !group.ends_with(".k8s.io") && group != "careen.dev"
+    })
 }

@@ -7,5 +7,5 @@ mod folder;
 mod text;
 
 pub use documents::{ContentError, DocumentError, SyntaxError, for_each_object};
-pub use folder::{files_in, may_hold_objects};
+pub use folder::{files_in, has_only_custom_resources, may_hold_objects};
 pub use text::{TextError, TextReader, input_name, read_text};

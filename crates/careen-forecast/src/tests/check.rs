@@ -485,11 +485,16 @@ fn a_folders_other_files_are_counted_and_a_damaged_list_is_an_error() {
         "resources.json",
         r#"[{"apiVersion": "v1", "kind": "APIResourceList"}]"#,
     );
+    write(
+        "crds.json",
+        r#"{"items": [{"spec": {"apiVersion": "v1"}}]}"#,
+    );
+    write("redacted.yaml", "apiVersion: longhorn.io/v1\nx: 1\nx: 2\n");
     let read = |path: PathBuf| Snapshot::default().with_files(&[path], "");
     let snapshot = read(folder.path().into()).unwrap();
     assert_eq!(
         (snapshot.cluster.pods().count(), snapshot.passed_over),
-        (1, 3)
+        (1, 5)
     );
 
     let error_of = |path: PathBuf| read(path).err().unwrap().to_string();

@@ -156,7 +156,8 @@ fn a_successor_that_joins_while_its_group_is_too_busy_to_end_it_is_drained_first
     let mut spec = replacing("1", "1");
     spec.health_timeout = Some(Duration::from_secs(20));
     let assumptions = Assumptions {
-        boot: Duration::from_secs(25),
+        // The take-back begins with a look-up of the machine, which may wait out a backoff of 10 s.
+        boot: Duration::from_secs(35),
         ..Assumptions::default()
     };
     let mut model = Model::new(full("a").cluster, assumptions, start());
@@ -182,7 +183,8 @@ fn a_successor_that_joins_while_its_group_is_too_busy_to_end_it_is_drained_first
         });
         tick(&mut model);
     }
-    assert!(refusals > 0 && model.launched.is_empty());
+    assert!(refusals > 0);
+    assert!(model.launched.is_empty());
 }
 
 #[test]

@@ -195,7 +195,8 @@ impl<'de, T: From<Value>> Visitor<'de> for Seed<'_, T> {
             return Ok(self.object(fields));
         };
         // If nothing in it has a type, kubectl did not print it.
-        let has_no_types = !fields.contains_key("apiVersion") && matches!(items.first(), Some(Document::Untyped(_)));
+        let has_no_types = !fields.contains_key("apiVersion")
+            && matches!(items.first(), Some(Document::Untyped(_)));
         Ok(Document::List(Box::new(List {
             items,
             item_type: ItemType::of(&fields),

@@ -707,6 +707,25 @@ spec:
                 maximum: 65535
                 minimum: 0
                 type: integer
+              nodes:
+                description: >-
+                  The result of each node that has one, for up to 500 nodes. Those that are not
+                  done come first.
+                items:
+                  properties:
+                    message:
+                      description: What stopped it.
+                      type: string
+                    name:
+                      type: string
+                    result:
+                      description: done, failed, leftOver, skipped, gone or notNeeded.
+                      type: string
+                  required:
+                  - name
+                  - result
+                  type: object
+                type: array
               observedGeneration:
                 type: integer
               paused:
