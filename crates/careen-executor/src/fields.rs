@@ -127,6 +127,7 @@ const POD_SPEC: Shape = Message(&[
     F(40, "resources", REQUESTS_AND_LIMITS),
 ]);
 const VOLUME_SOURCE: Shape = Inline(&[
+    F(1, "hostPath", PRESENT),
     F(2, "emptyDir", Message(&[F(1, "medium", Text)])),
     F(3, "gcePersistentDisk", PRESENT),
     F(4, "awsElasticBlockStore", PRESENT),

@@ -3,7 +3,8 @@
 use std::path::{Path, PathBuf};
 
 use careen_input::{
-    DocumentError, TextReader, files_in, has_only_custom_resources, input_name, may_hold_objects,
+    DocumentError, TextReader, files_in, for_each_object, has_only_custom_resources, input_name,
+    may_hold_objects,
 };
 use careen_model::WatchedKind;
 use serde_json::Value;
@@ -54,17 +55,32 @@ pub enum ObjectError {
     },
 }
 
-impl InputError {
-    /// Whether the file is of another sort altogether, and not a damaged file of objects.
-    fn is_other_sort_of_file(&self) -> bool {
-        match self {
-            Self::Empty | Self::EmptyFolder => true,
-            Self::Document(error) => matches!(
-                error.objection_to_first_object().map(Box::as_ref),
-                Some(ObjectError::NotAnObject | ObjectError::NotAKind(_))
-            ),
-        }
+/// Whether a file that could not be read is of another sort altogether, and not a damaged file of objects.
+fn is_other_sort_of_file(file: &Path, error: &InputError) -> bool {
+    let InputError::Document(error) = error else {
+        return true;
+    };
+    match error.objection_to_first_object().map(Box::as_ref) {
+        Some(ObjectError::NotAnObject) => !has_any_object(file),
+        _ => has_only_custom_resources(file),
     }
+}
+
+fn has_any_object(file: &Path) -> bool {
+    let stop_at_object = |value: Value| {
+        let fields = [
+            &value["apiVersion"],
+            &value["kind"],
+            &value["metadata"]["name"],
+        ];
+        if fields.into_iter().all(Value::is_string) {
+            Err(())
+        } else {
+            Ok(())
+        }
+    };
+    let result = TextReader::open(file, u64::MAX).map(|text| for_each_object(text, stop_at_object));
+    matches!(result, Ok(Err(DocumentError::Content { .. })))
 }
 
 /// Calls `read` with each file, and with each file of objects in each folder. Returns how many
@@ -101,9 +117,7 @@ fn read_folder(
             .map_err(|error| in_file(file, DocumentError::Text(error).into()))?;
         match is_candidate.then(|| read_file(file)) {
             Some(Ok(())) => {}
-            Some(Err(error))
-                if !error.is_other_sort_of_file() && !has_only_custom_resources(file) =>
-            {
+            Some(Err(error)) if !is_other_sort_of_file(file, &error) => {
                 return Err(in_file(file, error));
             }
             _ => passed_over += 1,

@@ -1,4 +1,4 @@
-//! The labels, annotations and selectors of apps and namespaces. No drain depends on them, so the
+//! The labels, annotations and selectors of apps and namespaces, and the apps' autoscalers. No drain depends on them, so the
 //! cluster's state leaves them out. A check needs them to name an app's owner and to write its fix.
 
 use careen_model::{ApiResource, App, HashMap, Key, Labels, Scope, WatchedKind};
@@ -18,6 +18,35 @@ pub struct ObjectMetadata {
     pub(crate) annotations: Labels,
     /// Its `spec.selector`, as JSON text.
     selector: String,
+    /// Only a HorizontalPodAutoscaler has this.
+    autoscaler: Option<Box<Autoscaler>>,
+}
+
+/// A HorizontalPodAutoscaler, which overrules the replicas of its target.
+#[derive(Debug, Clone)]
+pub(crate) struct Autoscaler {
+    pub(crate) key: Key,
+    target: App,
+    pub(crate) min_replicas: u32,
+    pub(crate) max_replicas: u32,
+}
+
+impl Autoscaler {
+    pub(crate) const KIND: &str = "HorizontalPodAutoscaler";
+
+    fn of(key: &Key, spec: &Value) -> Option<Self> {
+        let target = &spec["scaleTargetRef"];
+        let count = |field: &str| spec[field].as_u64().unwrap_or(1).try_into().ok();
+        Some(Self {
+            key: key.clone(),
+            target: App {
+                kind: target["kind"].as_str()?.to_owned(),
+                key: Key::new(&key.namespace, target["name"].as_str()?),
+            },
+            min_replicas: count("minReplicas")?,
+            max_replicas: count("maxReplicas")?,
+        })
+    }
 }
 
 impl From<Value> for ObjectMetadata {
@@ -38,9 +67,11 @@ impl From<&Value> for ObjectMetadata {
                 .map(|(key, value)| (key.clone(), value.to_owned()))
                 .collect()
         };
+        let key = Key::new(text(&metadata["namespace"]), text(&metadata["name"]));
         Self {
             kind: text(&object["kind"]),
-            key: Key::new(text(&metadata["namespace"]), text(&metadata["name"])),
+            autoscaler: Autoscaler::of(&key, &object["spec"]).map(Box::new),
+            key,
             labels: map(&metadata["labels"]),
             annotations: map(&metadata["annotations"]),
             selector: object["spec"]["selector"].to_string(),
@@ -57,7 +88,10 @@ impl ObjectMetadata {
 }
 
 #[derive(Debug, Default)]
-pub struct MetadataIndex(HashMap<App, ObjectMetadata>);
+pub struct MetadataIndex {
+    objects: HashMap<App, ObjectMetadata>,
+    autoscalers_by_target: HashMap<App, Autoscaler>,
+}
 
 impl MetadataIndex {
     pub(crate) const NAMESPACE: ApiResource = ApiResource {
@@ -69,8 +103,16 @@ impl MetadataIndex {
     };
 
     /// The kinds that it is of.
-    pub fn kinds() -> [ApiResource; 4] {
+    pub fn kinds() -> [ApiResource; 5] {
+        let autoscalers = ApiResource {
+            group: "autoscaling",
+            version: "v1",
+            kind: Autoscaler::KIND,
+            plural: "horizontalpodautoscalers",
+            scope: Scope::Namespaced,
+        };
         [
+            autoscalers,
             Self::NAMESPACE,
             WatchedKind::Deployment.api(),
             WatchedKind::StatefulSet.api(),
@@ -85,19 +127,28 @@ impl MetadataIndex {
     }
 
     pub fn insert(&mut self, metadata: ObjectMetadata) {
+        if let Some(autoscaler) = metadata.autoscaler {
+            self.autoscalers_by_target
+                .insert(autoscaler.target.clone(), *autoscaler);
+            return;
+        }
         let app = App {
             kind: metadata.kind.clone(),
             key: metadata.key.clone(),
         };
-        self.0.insert(app, metadata);
+        self.objects.insert(app, metadata);
     }
 
     pub(crate) fn of_app(&self, app: &App) -> Option<&ObjectMetadata> {
-        self.0.get(app)
+        self.objects.get(app)
+    }
+
+    pub(crate) fn autoscaler_of(&self, app: &App) -> Option<&Autoscaler> {
+        self.autoscalers_by_target.get(app)
     }
 
     pub(crate) fn of_namespace(&self, name: &str) -> Option<&ObjectMetadata> {
-        self.0.get(&App {
+        self.objects.get(&App {
             kind: Self::NAMESPACE.kind.into(),
             key: Key::new("", name),
         })

@@ -54,19 +54,21 @@ pub fn may_hold_objects(file: &Path) -> Result<bool, TextError> {
     Ok(memchr::memmem::find(text.peek(SAMPLE_BYTES)?, b"apiVersion").is_some())
 }
 
-/// Whether every `apiVersion` in the file is of a group that is neither Kubernetes' nor careen's.
+/// Whether no `apiVersion` in the file is one of Kubernetes' own or careen's.
 /// This goes by the text, because a support bundle's redaction can leave such files invalid.
 pub fn has_only_custom_resources(file: &Path) -> bool {
     let Ok(text) = read_text(file, LARGEST_CUSTOM_RESOURCES) else {
         return false;
     };
-    let mut fields = text.split("apiVersion").skip(1);
-    fields.all(|rest| {
-        let value = rest.trim_start_matches(['"', '\'', '\\', ':', ' ']);
-        let group = value
-            .split(['/', '"', ' ', '\n'])
-            .next()
-            .unwrap_or_default();
-        group.contains('.') && !group.ends_with(".k8s.io") && group != "careen.dev"
-    })
+    let is_built_in = |after_key: &str| {
+        let rest = after_key.trim_start_matches(['"', '\'', '\\', ':', ' ']);
+        let value = rest.split(['"', '\'', '\\', ',', ' ', '\r', '\n']).next();
+        match value.unwrap_or_default().split_once('/') {
+            Some((group, _)) => {
+                !group.contains('.') || group.ends_with(".k8s.io") || group == "careen.dev"
+            }
+            None => value == Some("v1"),
+        }
+    };
+    !text.split("apiVersion").skip(1).any(is_built_in)
 }

@@ -68,6 +68,13 @@ impl Selector {
             .all(|requirement| requirement.holds(labels.get(&requirement.key)))
     }
 
+    /// The labels that whatever it matches must have, each with its value.
+    pub fn required_labels(&self) -> impl Iterator<Item = (&String, &String)> {
+        self.0
+            .iter()
+            .filter_map(|it| Some((&it.key, it.only_value()?)))
+    }
+
     /// Whether the answer would change if the label `key` were removed.
     pub fn depends_on(&self, key: &str, labels: &Labels) -> bool {
         let mentions_key = self.0.iter().any(|requirement| requirement.key == key);

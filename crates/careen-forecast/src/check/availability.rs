@@ -2,15 +2,14 @@
 
 use std::{sync::Arc, time::Duration};
 
-use careen_model::{HashMap, HashSet, Name, Pod, PodPolicy, Uid};
+use careen_model::{HashMap, HashSet, Misfit, Misfits, Name, Pod, PodPolicy, Uid};
 use careen_planner::{
     Cause, NoSurge, Obstacle, RoomHint, Unready, no_room_after_eviction, obstacles_on,
 };
-use serde_json::json;
 
 use super::{
     app_view::{AppView, Context},
-    pdbs::opening_operator,
+    pdbs::{never_created, opening_operator},
     report::{
         Downtime,
         Effect::{self, Blocks, NoGap},
@@ -18,6 +17,8 @@ use super::{
     },
 };
 use crate::Assumptions;
+
+const MAKE_ROOM: &str = "Lower its requests, loosen its placement rules, or add a node.";
 
 /// The pods that keep their node from being drained for lack of room, by the look-ahead.
 pub(super) struct Shortages {
@@ -116,10 +117,10 @@ fn has_siblings_behind_its_services(view: &AppView) -> bool {
     let pod = view.pod();
     let services = cluster.services_of(pod);
     let has_backend_elsewhere = |service: &&Arc<careen_model::Service>| {
-        let mut backends = cluster.pods_of_service(&service.key).into_iter().flatten();
-        backends.any(|other| {
-            other.is_serving() && other.node != pod.node && is_same_program(pod, other)
-        })
+        view.context
+            .selects_any(&pod.key.namespace, &service.selector, |other| {
+                other.is_serving() && other.node != pod.node && is_same_program(pod, other)
+            })
     };
     !services.is_empty() && services.iter().all(has_backend_elsewhere)
 }
@@ -176,10 +177,7 @@ fn no_room(
         message,
     );
     Some(match hint {
-        RoomHint::MakeRoom => finding.fixed_by(
-            "Lower its requests, loosen its placement rules, or add a node.",
-            [],
-        ),
+        RoomHint::MakeRoom => finding.fixed_by(MAKE_ROOM, []),
         RoomHint::RaiseQuota => finding.fixed_by("Raise the quota by one pod's share.", []),
         RoomHint::HonorTaints => finding.fixed_by(
             "Set nodeTaintsPolicy: Honor in its topology spread constraint.",
@@ -197,6 +195,19 @@ fn no_room(
             [view.annotate_app("careen.dev/surge", "false".into())],
         ),
     })
+}
+
+/// For a manifest of which some replica would be pending from the start, and so use up its PDB.
+pub(super) fn unplaced(view: &AppView, misfits: &Misfits) -> Finding {
+    let cluster = view.context.cluster;
+    let message = format!(
+        "Not all its replicas would find a node: {}.",
+        Misfit::describe(misfits)
+    );
+    if view.pdbs.is_empty() || cluster.nodes().any(|node| cluster.may_autoscale(node)) {
+        return Finding::new(FindingKind::NoRoom, NoGap, NoGap, message).into_note();
+    }
+    Finding::new(FindingKind::NoRoom, Blocks, Blocks, message).fixed_by(MAKE_ROOM, [])
 }
 
 /// For an app whose serving pods are all on one node. `pending` is why a replacement finds no other.
@@ -286,7 +297,19 @@ fn one_replica(view: &AppView, not_surged: Option<&NoSurge>) -> Finding {
 }
 
 fn with_second_replica(view: &AppView, finding: Finding) -> Finding {
-    let changes = [view.patch_spec(json!({ "replicas": 2 }))]
+    let volumes = &view.pod().volumes;
+    if volumes.has_host_path
+        || !volumes.empty_dirs.is_empty()
+        || !volumes.safe_empty_dirs.is_empty()
+    {
+        let fix = "A second replica would not share the data on its node. If that is only scratch space, \
+                   run two replicas under a PDB. Otherwise accept the gap.";
+        return Finding {
+            is_to_be_accepted: true,
+            ..finding.fixed_by(fix, [])
+        };
+    }
+    let changes = [view.run_two_replicas()]
         .into_iter()
         .chain(view.protect_with_pdb());
     finding.fixed_by(
@@ -304,14 +327,16 @@ fn last_healthy_pod(
     let cluster = view.context.cluster;
     let mut unready = cluster.unready_pods_in(&view.app.key.namespace);
     let failing = unready
-        .find(|pod| pod.is_failing(view.context.now) && super::app_of(cluster, pod) == view.app)?;
-    let failing = Unready::of(failing);
-    let message = format!("Only one of its {replicas} pods is ready: {failing}.");
+        .find(|pod| pod.is_failing(view.context.now) && super::app_of(cluster, pod) == view.app);
     let careen = if is_down_under_careen {
         Effect::Downtime
     } else {
         NoGap
     };
+    let Some(failing) = failing.map(|pod| Unready::of(pod)) else {
+        return never_created(view, "It has only one pod", careen, Effect::Downtime);
+    };
+    let message = format!("Only one of its {replicas} pods is ready: {failing}.");
     let finding = Finding::new(FindingKind::Unhealthy, careen, Effect::Downtime, message);
     Some(finding.fixed_by(format!("Get {} ready.", failing.pod.name), []))
 }

@@ -9,6 +9,8 @@ use super::{
     report::{Change, ChangeAction, Finding, FindingStatus},
 };
 
+use crate::metadata::Autoscaler;
+
 pub(super) const PDB: &str = "PodDisruptionBudget";
 
 /// Labels that differ between an app's pods, or between its revisions.
@@ -63,6 +65,17 @@ impl AppView<'_> {
             _ => spec,
         };
         patch(&self.app.kind, &self.app.key, json!({ "spec": spec }))
+    }
+
+    pub(super) fn run_two_replicas(&self) -> Change {
+        match self.autoscaler {
+            None => self.patch_spec(json!({ "replicas": 2 })),
+            Some(autoscaler) => {
+                let spec =
+                    json!({ "minReplicas": 2, "maxReplicas": autoscaler.max_replicas.max(2) });
+                patch(Autoscaler::KIND, &autoscaler.key, json!({ "spec": spec }))
+            }
+        }
     }
 
     /// A null removes the annotation.
@@ -178,7 +191,7 @@ fn merge(target: &mut Value, addition: Value) {
     }
 }
 
-pub(super) fn caveat(view: &AppView, changes: &[Change]) -> Option<&'static str> {
+pub(super) fn caveat(view: &AppView, changes: &[Change], lacks_pdbs: bool) -> Option<&'static str> {
     let changes_the_app = changes.iter().any(|change| change.kind != PDB);
     let has_operator = match view.workload() {
         Some(workload) => workload.has_owner,
@@ -194,6 +207,14 @@ pub(super) fn caveat(view: &AppView, changes: &[Change]) -> Option<&'static str>
         Some("An operator manages it, so make the change through the operator's own resource.")
     } else if changes_the_app && view.app.kind == "Job" {
         Some("A Job that runs cannot be changed, so make the change where the Job is defined.")
+    } else if lacks_pdbs
+        && changes
+            .iter()
+            .any(|change| change.action == ChangeAction::Create)
+    {
+        Some(
+            "The input has no PDBs. Create this one only if the app has none, since a second one blocks drains.",
+        )
     } else {
         None
     }

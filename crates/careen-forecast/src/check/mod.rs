@@ -28,13 +28,15 @@ use self::{
     app_view::{AppView, Context},
     availability::Shortages,
 };
-use crate::{Applied, MetadataIndex, Startups};
+use crate::{Applied, MetadataIndex, ObjectMetadata};
 
 pub struct Check<'a> {
     pub cluster: &'a ClusterState,
     pub metadata: &'a MetadataIndex,
     pub policy: &'a PodPolicy,
     pub now: Timestamp,
+    /// The input has no PDBs at all, as a dump of kubectl's never has.
+    pub lacks_pdbs: bool,
     /// Only the apps in this namespace, with these labels, or of this owner.
     pub namespace: Option<&'a str>,
     pub selector: Option<&'a Selector>,
@@ -59,14 +61,35 @@ pub(crate) fn app_of(cluster: &ClusterState, pod: &Pod) -> App {
     })
 }
 
+/// Marks the findings that the app's annotation or its pod's names, and returns those names.
+fn accept<'a>(
+    findings: &mut [Finding],
+    metadata: Option<&'a ObjectMetadata>,
+    of_pod: Option<&'a str>,
+) -> Vec<&'a str> {
+    let of_app = metadata.and_then(|it| it.annotations.get(ACCEPT_ANNOTATION));
+    let lists = of_app.map(String::as_str).into_iter().chain(of_pod);
+    let names: Vec<&str> = lists
+        .flat_map(|list| list.split(','))
+        .map(str::trim)
+        .collect();
+    for finding in findings
+        .iter_mut()
+        .filter(|it| it.status == FindingStatus::Open)
+    {
+        if names
+            .iter()
+            .any(|name| name.eq_ignore_ascii_case(&finding.kind.to_string()))
+        {
+            finding.status = FindingStatus::Accepted;
+        }
+    }
+    names
+}
+
 impl Check<'_> {
     pub fn run(&self) -> CheckReport {
-        let context = Context {
-            cluster: self.cluster,
-            policy: self.policy,
-            now: self.now,
-            startups: Startups::of(self.cluster),
-        };
+        let context = Context::new(self.cluster, self.policy, self.now);
         let mut views: Vec<_> = self
             .pods_by_app()
             .into_iter()
@@ -83,8 +106,15 @@ impl Check<'_> {
             .iter()
             .map(|view| self.judge(view, &shortages))
             .collect();
-        apps.extend(self.pdbs_without_pods());
-        let total = apps.len();
+        let mut total = apps.len();
+        for pdb in self.pdbs_without_pods(&context) {
+            total += usize::from(
+                pdb.findings
+                    .iter()
+                    .any(|it| it.status != FindingStatus::Note),
+            );
+            apps.push(pdb);
+        }
         apps.retain(|app| !app.findings.is_empty());
         apps.sort_by_cached_key(|app| {
             (
@@ -144,32 +174,20 @@ impl Check<'_> {
         findings.extend(pods::findings(view));
         findings.extend(availability::findings(view, shortages));
 
-        let of_app = view
-            .metadata
-            .and_then(|it| it.annotations.get(ACCEPT_ANNOTATION));
-        let lists = [
-            of_app.map(String::as_str),
-            view.pod().accepted_findings.as_deref(),
-        ];
-        let accepted: Vec<&str> = lists
-            .into_iter()
-            .flatten()
-            .flat_map(|list| list.split(','))
-            .map(str::trim)
-            .collect();
-        for finding in findings
-            .iter_mut()
-            .filter(|it| it.status == FindingStatus::Open)
+        if let Some(misfits) = self
+            .applied
+            .and_then(|applied| applied.unplaced.get(&view.app))
         {
-            if accepted
-                .iter()
-                .any(|name| name.eq_ignore_ascii_case(&finding.kind.to_string()))
-            {
-                finding.status = FindingStatus::Accepted;
-            }
+            findings.retain(|finding| finding.kind != FindingKind::NoRoom);
+            findings.push(availability::unplaced(view, misfits));
         }
+        let accepted = accept(
+            &mut findings,
+            view.metadata,
+            view.pod().accepted_findings.as_deref(),
+        );
         let changes = changes::combined(view, &findings, &accepted);
-        let caveat = changes::caveat(view, &changes);
+        let caveat = changes::caveat(view, &changes, self.lacks_pdbs);
         CheckedApp {
             caveat,
             ..CheckedApp::new(view.app.clone(), self.owner_of(view), findings, changes)
@@ -177,16 +195,15 @@ impl Check<'_> {
     }
 
     /// A manifest's PDB may be for pods that are in no manifest, such as an operator's.
-    fn pdbs_without_pods(&self) -> Vec<CheckedApp> {
-        let keys = self.applied.iter().flat_map(|applied| &applied.pdbs);
+    fn pdbs_without_pods(&self, context: &Context) -> Vec<CheckedApp> {
+        let Some(applied) = self.applied else {
+            return Vec::new();
+        };
+        let keys = applied.pdbs.iter();
         let mut apps = Vec::new();
         for pdb in keys.filter_map(|key| self.cluster.pdb(key)) {
-            let selects = |labels: &_| pdb.selector.as_ref().is_some_and(|it| it.matches(labels));
-            let has_pods = self
-                .cluster
-                .pods_with_labels(&pdb.key.namespace, selects)
-                .next()
-                .is_some();
+            let has_pods = context.selects_any(&pdb.key.namespace, &pdb.selector, |_| true)
+                || applied.unmoved_pods.iter().any(|pod| pdb.covers(pod));
             let app = App {
                 kind: changes::PDB.to_owned(),
                 key: pdb.key.clone(),
@@ -196,7 +213,8 @@ impl Check<'_> {
                 && self.owner.is_none_or(|name| owner.name == name)
                 && self.selector.is_none();
             if is_wanted && !has_pods {
-                let findings = pdbs::findings_without_pods(self.cluster, pdb);
+                let mut findings = pdbs::findings_without_pods(self.cluster, pdb);
+                accept(&mut findings, self.metadata.of_app(&app), None);
                 let changes = findings.iter().flat_map(|it| it.changes.clone()).collect();
                 apps.push(CheckedApp::new(app, owner, findings, changes));
             }

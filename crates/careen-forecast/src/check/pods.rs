@@ -28,7 +28,10 @@ pub(super) fn findings(view: &AppView) -> Vec<Finding> {
         let is_awaited = causes
             .iter()
             .any(|it| !matches!(it, Cause::EmptyDir { .. } | Cause::Finishing { .. }));
-        let work = (pod.is_live() && pod.is_working() && !is_awaited).then(cut_short);
+        // Virtual machines and storage engines do not restart either, but their operators move them.
+        let work =
+            (pod.is_live() && pod.is_working() && !is_awaited && pod.pdb_operator().is_none())
+                .then(cut_short);
         for finding in of_causes
             .chain(work)
             .chain(stuck(view, pod))
@@ -61,12 +64,19 @@ fn of_objection(view: &AppView, pod: &Pod, cause: &Cause) -> Option<Finding> {
             awaited("cluster.x-k8s.io/drain=wait-completed")
         }
         Cause::Held { mark, .. } => {
-            let message =
-                format!("Its pods are marked {mark}, which careen's rolls and autoscalers heed.");
-            let key = mark.split('=').next().unwrap_or(mark);
+            let marks = [
+                Some(*mark),
+                pod.hold.as_ref().and_then(|hold| hold.other_mark),
+            ];
+            let marks = Vec::from_iter(marks.into_iter().flatten());
+            let message = format!(
+                "Its pods are marked {}, which careen's rolls and autoscalers heed.",
+                marks.join(" and ")
+            );
+            let keys = marks.iter().filter_map(|mark| mark.split('=').next());
             Finding::new(FindingKind::Held, Blocks, NoGap, message).fixed_by(
-                "Remove the mark, and protect the app with a PDB.",
-                [view.annotate_pods(key, Value::Null)],
+                "Remove the mark, or accept that its node waits for you.",
+                keys.map(|key| view.annotate_pods(key, Value::Null)),
             )
         }
         Cause::WaitCompleted { .. } => Finding::new(
@@ -193,9 +203,10 @@ fn local_volume(view: &AppView, pod: &Pod) -> Option<Finding> {
 fn comes_back(view: &AppView) -> Option<Finding> {
     view.workload().filter(|workload| workload.names_node)?;
     let message = "Its template names a node, so its pods come straight back to the cordoned node.";
+    let finding = Finding::new(FindingKind::ComesBack, Blocks, NoGap, message);
+    if view.pod().volumes.has_host_path {
+        return Some(finding.fixed_by("It has a hostPath volume there, so move that data first, or roll that node with --in-place.", []));
+    }
     let change = view.patch_spec(json!({ "template": { "spec": { "nodeName": null } } }));
-    Some(
-        Finding::new(FindingKind::ComesBack, Blocks, NoGap, message)
-            .fixed_by("Leave the choice to the scheduler.", [change]),
-    )
+    Some(finding.fixed_by("Leave the choice to the scheduler.", [change]))
 }

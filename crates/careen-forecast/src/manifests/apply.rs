@@ -5,16 +5,32 @@ use std::{
     sync::Arc,
 };
 
-use careen_model::{App, ClusterState, Key, Kind, Name, Pod, Scheduler, WatchedKind};
+use careen_model::{App, ClusterState, Key, Kind, Misfits, Pod, Scheduler, WatchedKind, WhatIf};
 
 use super::{MAX_PODS, Manifest, ManifestError, Manifests, pdb_status, workload::NewWorkload};
-use crate::{MetadataIndex, files::group_and_version};
+use crate::{MetadataIndex, files::group_and_version, metadata::Autoscaler};
 
 /// What the manifests define. A check of them leaves the cluster's other apps out.
 #[derive(Debug, Default)]
 pub struct Applied {
     pub(crate) apps: BTreeSet<App>,
     pub(crate) pdbs: BTreeSet<Key>,
+    /// Why some replica of an app would find no node in the cluster.
+    pub(crate) unplaced: BTreeMap<App, Misfits>,
+    /// A pod of each DaemonSet, and of each workload with no replicas. They are not in the cluster.
+    pub(crate) unmoved_pods: Vec<Pod>,
+}
+
+impl Applied {
+    /// Whether the manifests have apps or PDBs, but none in this namespace.
+    pub fn is_all_outside(&self, namespace: &str) -> bool {
+        let mut keys = self
+            .pdbs
+            .iter()
+            .chain(self.apps.iter().map(|app| &app.key))
+            .peekable();
+        keys.peek().is_some() && keys.all(|key| key.namespace != namespace)
+    }
 }
 
 impl Manifests {
@@ -25,16 +41,16 @@ impl Manifests {
     ) -> Result<Applied, ManifestError> {
         let mut applied = Applied::default();
         let mut workloads = BTreeMap::new();
-        let mut autoscaled = BTreeMap::new();
+
         for manifest in &self.objects {
             let key = manifest.key();
             match manifest.kind() {
-                "Namespace" => metadata.insert((&manifest.object).into()),
-                "HorizontalPodAutoscaler" => autoscaled.extend(fewest_replicas(manifest)),
+                "Namespace" | Autoscaler::KIND => metadata.insert((&manifest.object).into()),
                 // The claim in the cluster knows its volume.
                 "PersistentVolumeClaim" if cluster.claim(&key).is_some() => {}
                 "PodDisruptionBudget" => {
                     insert_pdb(cluster, manifest)?;
+                    metadata.insert((&manifest.object).into());
                     applied.pdbs.insert(key);
                 }
                 "PersistentVolumeClaim" | "Service" | "NetworkPolicy" | "ResourceQuota" => {
@@ -52,11 +68,15 @@ impl Manifests {
         for (app, manifest) in workloads {
             let old_pods = running.remove(&app).unwrap_or_default();
             let old_replicas = old_pods.first().and_then(|pod| cluster.app_of(pod));
-            let usual_replicas = old_replicas
-                .map(|it| it.replicas)
-                .max(autoscaled.get(&app).copied());
-            let workload =
-                NewWorkload::of(manifest, usual_replicas, autoscaled.contains_key(&app))?;
+            let fewest = metadata.autoscaler_of(&app).map(|it| it.min_replicas);
+            let usual_replicas = old_replicas.map(|it| it.replicas).max(fewest);
+            let workload = NewWorkload::of(manifest, usual_replicas, fewest.is_some())?;
+            if workload.replicas == 0 {
+                applied.unmoved_pods.push(workload.pod(0));
+            }
+            if app.kind == "DaemonSet" {
+                continue;
+            }
             pods_in_all += u64::from(workload.replicas);
             if pods_in_all > MAX_PODS {
                 return Err(ManifestError::TooManyPods);
@@ -65,7 +85,9 @@ impl Manifests {
                 Arc::clone(pod).store(cluster, false);
             }
             workload.insert_controllers(cluster)?;
-            place_pods(cluster, &workload, &old_pods);
+            if let Some(misfits) = place_pods(cluster, &workload, &old_pods) {
+                applied.unplaced.insert(app.clone(), misfits);
+            }
             metadata.insert((&manifest.object).into());
             applied.apps.insert(app);
         }
@@ -113,20 +135,6 @@ fn insert_pdb(cluster: &mut ClusterState, manifest: &Manifest) -> Result<(), Man
     insert(cluster, manifest)
 }
 
-/// The target of a HorizontalPodAutoscaler, and its `minReplicas`.
-fn fewest_replicas(manifest: &Manifest) -> Option<(App, u32)> {
-    let spec = &manifest.object["spec"];
-    let target = &spec["scaleTargetRef"];
-    let app = App {
-        kind: target["kind"].as_str()?.to_owned(),
-        key: Key::new(&manifest.key().namespace, target["name"].as_str()?),
-    };
-    Some((
-        app,
-        spec["minReplicas"].as_u64().unwrap_or(1).try_into().ok()?,
-    ))
-}
-
 /// The pods that the cluster has of these apps, in the order of their names.
 fn running_pods<T>(
     cluster: &ClusterState,
@@ -145,20 +153,30 @@ fn running_pods<T>(
     found
 }
 
-/// A pod takes the place of an old one where it may. With no node that fits, as with no cluster,
-/// each replica is taken to get a node of its own.
-fn place_pods(cluster: &mut ClusterState, workload: &NewWorkload, old_pods: &[Arc<Pod>]) {
+/// A pod takes the place of an old one where it fits. One that fits nowhere, as with no cluster,
+/// is put on a node of its own that does not exist. Returns why the cluster's nodes did not take it.
+fn place_pods(
+    cluster: &mut ClusterState,
+    workload: &NewWorkload,
+    old_pods: &[Arc<Pod>],
+) -> Option<Misfits> {
     let mut scheduler = Scheduler::default();
+    let mut unplaced = None;
     for index in 0..workload.replicas {
         let mut pod = workload.pod(index);
         let old = old_pods.get(index as usize);
-        let old_node = old.and_then(|old| cluster.node_of(old));
-        let node = match old_node.filter(|node| pod.placement.selects(node)) {
-            Some(node) => Ok(Name::from(&node.name)),
+        let node = match old.and_then(|old| old.node.as_ref()) {
+            // The next replica would find no node either.
+            _ if unplaced.is_some() => Err(Misfits::new()),
+            Some(node) => Scheduler::starting_at(node).next_fit(cluster, &WhatIf::hopeful(), &pod),
             None => scheduler.choose(cluster, &pod),
         };
-        pod.node = Some(node.unwrap_or_else(|_| format!("<node {index}>").into()));
+        pod.node = Some(node.unwrap_or_else(|misfits| {
+            unplaced.get_or_insert(misfits);
+            format!("<node {index}>").into()
+        }));
         pod.startup = old.and_then(|old| old.startup);
         cluster.insert(pod);
     }
+    unplaced.filter(|misfits| !misfits.is_empty())
 }

@@ -4,9 +4,10 @@ mod apply;
 mod pdb_status;
 mod workload;
 
-use std::path::PathBuf;
+use std::{collections::BTreeMap, path::PathBuf};
 
 use careen_input::{for_each_object, input_name};
+use careen_model::Key;
 use serde_json::Value;
 
 pub use self::apply::Applied;
@@ -18,12 +19,13 @@ const MAX_FILE_BYTES: u64 = 256 << 20;
 const MAX_PODS: u64 = 150_000;
 
 /// The kinds that bear on a drain, with the groups that they are in.
-const KINDS: [(&str, &str); 13] = [
+const KINDS: [(&str, &str); 14] = [
     ("", "Namespace"),
     ("", "PersistentVolumeClaim"),
     ("", "Pod"),
     ("", "ResourceQuota"),
     ("", "Service"),
+    ("apps", "DaemonSet"),
     ("apps", "Deployment"),
     ("apps", "ReplicaSet"),
     ("apps", "StatefulSet"),
@@ -44,6 +46,12 @@ pub enum ManifestError {
         kind: String,
         name: String,
         cause: String,
+    },
+    #[error("{} and {} define {kind} {key} differently; check them one at a time", files[0], files[1])]
+    Duplicate {
+        files: [String; 2],
+        kind: String,
+        key: Key,
     },
     #[error("the manifests ask for more than the limit of {MAX_PODS} pods")]
     TooManyPods,
@@ -79,6 +87,7 @@ impl Manifests {
             }
             Ok(())
         })?;
+        refuse_duplicates(&objects)?;
         Ok(Self {
             objects,
             passed_over,
@@ -91,9 +100,9 @@ impl Manifest {
         self.object["kind"].as_str().unwrap_or_default()
     }
 
-    fn key(&self) -> careen_model::Key {
+    fn key(&self) -> Key {
         let field = |name: &str| self.object["metadata"][name].as_str().unwrap_or_default();
-        careen_model::Key::new(field("namespace"), field("name"))
+        Key::new(field("namespace"), field("name"))
     }
 
     fn invalid(&self, cause: impl ToString) -> ManifestError {
@@ -106,6 +115,36 @@ impl Manifest {
     }
 }
 
+/// With one folder for each environment, the last definition would hide the others.
+fn refuse_duplicates(objects: &[Manifest]) -> Result<(), ManifestError> {
+    let mut seen: BTreeMap<_, &Manifest> = BTreeMap::new();
+    for manifest in objects.iter().filter(|it| it.kind() != "Namespace") {
+        if let Some(earlier) = seen.insert((manifest.kind(), manifest.key()), manifest)
+            && earlier.object["spec"] != manifest.object["spec"]
+        {
+            return Err(ManifestError::Duplicate {
+                files: [earlier.file.clone(), manifest.file.clone()],
+                kind: manifest.kind().to_owned(),
+                key: manifest.key(),
+            });
+        }
+    }
+    Ok(())
+}
+
+/// For a kind that is not among the [`KINDS`]. A misspelt PDB must not pass for a kind that does not matter.
+fn is_misspelt(group: &str, kind: &str) -> bool {
+    let is_like_a_known_kind = KINDS
+        .iter()
+        .any(|(_, known)| known.eq_ignore_ascii_case(kind.trim()));
+    match group {
+        "policy" => kind != "PodSecurityPolicy",
+        "apps" => kind != "ControllerRevision",
+        "batch" | "autoscaling" => true,
+        _ => is_like_a_known_kind && !group.contains('.'),
+    }
+}
+
 /// Returns `None` for an object that has no bearing on a drain.
 fn normalized(mut object: Value, namespace: &str) -> Result<Option<Value>, Box<ObjectError>> {
     let api_version = text(&object["apiVersion"]).ok_or(ObjectError::NotAnObject)?;
@@ -114,12 +153,8 @@ fn normalized(mut object: Value, namespace: &str) -> Result<Option<Value>, Box<O
         .to_owned();
     let (group, _) = group_and_version(api_version);
     if !KINDS.contains(&(group, &kind)) {
-        // A misspelt PDB must not pass for a kind that does not matter.
-        let is_misspelt = KINDS
-            .iter()
-            .any(|known| known.0 == group && known.1.eq_ignore_ascii_case(kind.trim()));
-        return if is_misspelt {
-            Err(ObjectError::NotAKind(kind).into())
+        return if is_misspelt(group, &kind) {
+            Err(ObjectError::NotAKind(format!("{api_version} {kind}")).into())
         } else {
             Ok(None)
         };

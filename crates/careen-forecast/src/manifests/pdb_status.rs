@@ -4,27 +4,37 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use careen_model::{ClusterState, Name, Pdb, Pod, Share};
+use careen_model::{ClusterState, Key, Name, Pdb, Pod, Share};
 
 pub(super) fn update(cluster: &mut ClusterState, namespaces: &BTreeSet<&Name>) {
+    let mut covered: BTreeMap<&Key, Vec<&Pod>> = BTreeMap::new();
+    for pod in cluster
+        .pods()
+        .filter(|pod| namespaces.contains(&pod.key.namespace))
+    {
+        for pdb in cluster.pdbs_selecting(pod) {
+            covered.entry(&pdb.key).or_default().push(pod);
+        }
+    }
     let pdbs = cluster
         .pdbs()
         .filter(|pdb| namespaces.contains(&pdb.key.namespace));
-    for pdb in Vec::from_iter(pdbs.map(|pdb| computed(cluster, pdb))) {
+    let updated =
+        pdbs.map(|pdb| computed(cluster, pdb, &covered.remove(&pdb.key).unwrap_or_default()));
+    for pdb in Vec::from_iter(updated) {
         cluster.insert(pdb);
     }
 }
 
-fn computed(cluster: &ClusterState, pdb: &Pdb) -> Pdb {
-    let selects = |labels: &_| pdb.selector.as_ref().is_some_and(|it| it.matches(labels));
-    let pods: Vec<&Pod> = cluster
-        .pods_with_labels(&pdb.key.namespace, selects)
-        .map(|pod| &**pod)
-        .collect();
+fn computed(cluster: &ClusterState, pdb: &Pdb, pods: &[&Pod]) -> Pdb {
+    let needs_scale = !matches!(pdb.min_available, Some(Share::Count(_)));
+    let mut kinds = pods.iter().filter_map(|pod| pod.controller_kind());
+    let unscalable =
+        kinds.find(|kind| needs_scale && matches!(*kind, "Job" | "CronJob" | "DaemonSet"));
     let healthy = pods.iter().filter(|pod| pod.is_serving()).count() as u32;
     let expected = match pdb.min_available {
         Some(Share::Count(_)) => pods.len() as u32,
-        _ => scale_of_controllers(cluster, &pods),
+        _ => scale_of_controllers(cluster, pods),
     };
     let needed = match (&pdb.min_available, &pdb.max_unavailable) {
         (Some(least), _) => least.of(expected),
@@ -34,6 +44,8 @@ fn computed(cluster: &ClusterState, pdb: &Pdb) -> Pdb {
     };
     Pdb {
         observed: true,
+        sync_failure: unscalable
+            .map(|kind| format!("it selects the pods of a {kind}, which has no scale")),
         healthy,
         expected,
         needed,

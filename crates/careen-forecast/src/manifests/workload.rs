@@ -36,11 +36,20 @@ impl<'m> NewWorkload<'m> {
         if !template["spec"]["containers"].is_array() {
             return Err(manifest.invalid("it has no containers, so it is cut off or only a patch"));
         }
+        if manifest.kind() == "Deployment"
+            && !matches!(object["spec"]["strategy"], Value::Null | Value::Object(_))
+        {
+            return Err(
+                manifest.invalid("spec.strategy must be an object, such as {type: Recreate}")
+            );
+        }
         let written = Spec::deserialize(&object["spec"])
             .map_err(|error| manifest.invalid(format!("spec.replicas: {error}")))?
             .replicas;
         let replicas = match manifest.kind() {
             "Pod" | "Job" | "CronJob" => Some(1),
+            // No drain moves its pods.
+            "DaemonSet" => Some(0),
             _ if is_autoscaled => usual_replicas,
             _ => written.or(usual_replicas),
         };
@@ -84,9 +93,10 @@ impl<'m> NewWorkload<'m> {
             "ReplicaSet" => self.insert::<ReplicaSet>(cluster, &object),
             "StatefulSet" => self.insert::<StatefulSet>(cluster, &object),
             "Job" | "CronJob" => {
-                let spec = object["spec"]
-                    .pointer("/jobTemplate/spec")
-                    .unwrap_or(&object["spec"]);
+                let spec = match kind {
+                    "CronJob" => &object["spec"]["jobTemplate"]["spec"],
+                    _ => &object["spec"],
+                };
                 object["spec"] = defaulted_job(spec.clone());
                 self.insert::<BatchJob>(cluster, &object)
             }

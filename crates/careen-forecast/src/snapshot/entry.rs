@@ -17,7 +17,8 @@ use careen_model::{DecodedObject, WatchedKind};
 pub(super) enum Entry {
     Header(Box<Header>),
     Watched(WatchedKind, DecodedObject, Option<Box<ObjectMetadata>>),
-    Namespace(Box<ObjectMetadata>),
+    /// Only a check reads its kind.
+    Metadata(Box<ObjectMetadata>),
     Lease(Box<AnyLease>),
     /// A plan does not read its kind.
     Other,
@@ -82,7 +83,7 @@ impl Entry {
         let metadata_of_app =
             MetadataIndex::wants(group, kind).then(|| Box::new(ObjectMetadata::from(object)));
         let Some(kind) = WatchedKind::find(group, kind) else {
-            return Ok(metadata_of_app.map_or(Self::Other, Self::Namespace));
+            return Ok(metadata_of_app.map_or(Self::Other, Self::Metadata));
         };
         let decoded = decode(kind, version, name, object);
         if kind == WatchedKind::Lease {

@@ -104,7 +104,7 @@ impl Snapshot {
                 self.kubernetes = header.kubernetes;
                 self.taken = header.taken;
             }
-            Entry::Namespace(metadata) => self.metadata.insert(*metadata),
+            Entry::Metadata(metadata) => self.metadata.insert(*metadata),
             Entry::Watched(kind, object, metadata) => {
                 if let Some(metadata) = metadata {
                     self.metadata.insert(*metadata);
@@ -121,7 +121,7 @@ impl Snapshot {
         Ok(())
     }
 
-    fn has(&self, kind: WatchedKind) -> bool {
+    pub fn has(&self, kind: WatchedKind) -> bool {
         self.kinds.contains(kind.api().kind)
     }
 

@@ -1,13 +1,13 @@
 //! `careen check`: its findings, and that its fixes and the blockers' remedies do what they say.
 
-use std::path::PathBuf;
+use std::{collections::BTreeSet, path::PathBuf, time::Duration};
 
 use careen_model::*;
-use careen_planner::NodeResult;
+use careen_planner::{NodeResult, Note, Operation, Outcome, Planner};
 use serde_json::{Value, json};
 
 use super::world::{World, merged, only_on, owned_by, pod, roll, start};
-use crate::*;
+use crate::{model::Model, *};
 
 fn check(
     cluster: &ClusterState,
@@ -19,6 +19,7 @@ fn check(
         metadata,
         policy: &PodPolicy::default(),
         now: start(),
+        lacks_pdbs: false,
         namespace: None,
         selector: None,
         owner: None,
@@ -136,6 +137,19 @@ fn a_pdb_that_its_operator_opens_is_a_note() {
         let owner = json!({ "metadata": { "ownerReferences": owned_by("Cluster", "db") } });
         world.with::<Pod>(pod(name, node, &merged(owner, &labelled(labels.clone()))))
     };
+    let with_operators_pdb = |mut world: World| {
+        world = world.with_pdb("db", json!({ "minAvailable": 1 }));
+        let pdb = Pdb::clone(world.cluster.pdb(&Key::new("ns", "db")).unwrap());
+        world.cluster.insert(Pdb {
+            has_owner: true,
+            ..pdb
+        });
+        world
+    };
+    let is_excused = |world: &World| {
+        let findings = gist(&check(&world.cluster, &MetadataIndex::default(), None));
+        findings == ["db budget NoGap NoGap Note"]
+    };
     for labels in [
         json!({ "cnpg.io/cluster": "db" }),
         json!({ "rook_cluster": "rook-ceph" }),
@@ -144,11 +158,16 @@ fn a_pdb_that_its_operator_opens_is_a_note() {
         json!({ "longhorn.io/component": "instance-manager" }),
     ] {
         let primary = merged(labels.clone(), &json!({ "app": "db" }));
-        let world = of_operator(World::new("aa"), "db-1", "n0", &primary)
-            .with_pdb("db", json!({ "minAvailable": 1 }));
-        assert_findings(
-            &of_operator(world, "db-2", "n1", &labels),
-            &["db budget NoGap NoGap Note"],
+        let world = of_operator(World::new("aa"), "db-1", "n0", &primary);
+        let mut world = of_operator(world, "db-2", "n1", &labels);
+        if labels.get("strimzi.io/component-type").is_some() {
+            assert!(!is_excused(&with_operators_pdb(world.clone())));
+            world = world.with_web("strimzi-drain-cleaner", &[0, 1]);
+        }
+        assert!(is_excused(&with_operators_pdb(world.clone())), "{labels}");
+        assert!(
+            !is_excused(&world.with_pdb("db", json!({ "minAvailable": 1 }))),
+            "{labels}"
         );
     }
     // With no standby to switch to, CloudNativePG keeps its PDB.
@@ -159,7 +178,7 @@ fn a_pdb_that_its_operator_opens_is_a_note() {
         &json!({ "cnpg.io/cluster": "db", "app": "db" }),
     );
     assert_findings(
-        &alone.with_pdb("db", json!({ "minAvailable": 1 })),
+        &with_operators_pdb(alone),
         &["db budget Blocks Blocks", "db oneReplica Downtime Downtime"],
     );
 }
@@ -264,6 +283,59 @@ fn each_remedy_for_a_pdb_clears_its_blocker() {
             assert_eq!(outcome(stateful(replicas, &pdb)).outcome, Ending::Finished);
         }
     }
+}
+
+#[test]
+fn a_pod_that_only_waits_for_its_node_gets_no_dangerous_advice() {
+    let mount =
+        json!({ "spec": { "volumes": [{ "persistentVolumeClaim": { "claimName": "disk" } }] } });
+    let of_db = json!({ "metadata": { "labels": { "app": "db" }, "ownerReferences": owned_by("StatefulSet", "db") } });
+    let world = World::new("aaa")
+        .with_volume(
+            "disk",
+            merged(
+                json!({ "local": {} }),
+                &only_on("kubernetes.io/hostname", &["n0"]),
+            ),
+        )
+        .with_stateful_set("db", &[0, 1])
+        .with::<Pod>(pod("db-0", "n0", &merged(of_db, &mount)));
+    let assumptions = Assumptions {
+        action: Duration::from_secs(60),
+        ..Assumptions::default()
+    };
+    let mut model = Model::new(world.cluster, assumptions, start());
+    let operation = Operation::Roll(Box::new(roll("all", "2")));
+    let mut planner = Planner::new(operation, PodPolicy::default(), "me".into(), start());
+    let mut remedies = BTreeSet::new();
+    let report = loop {
+        let effects = planner.reconcile(&model.cluster, model.now);
+        if let Some(end) = effects.end {
+            break end.unwrap();
+        }
+        for note in effects.notes {
+            if let Note::Blocked { blocker, .. } = note {
+                remedies.insert(blocker.cause.remedy().to_string());
+            }
+        }
+        for step in effects.steps {
+            if let Some(outcome) = model.apply(&step) {
+                planner.feed(&step, outcome, model.now);
+            }
+        }
+        for command in model.advance(after(model.now, Duration::from_millis(250))) {
+            planner.feed(&command, Outcome::Done, model.now);
+        }
+    };
+    assert_eq!(report.outcome, Ending::Finished);
+    assert!(
+        remedies.contains("it clears once the node that db-0 needs is back"),
+        "{remedies:?}"
+    );
+    assert!(
+        !remedies.iter().any(|it| it.contains("--allow-downtime")),
+        "{remedies:?}"
+    );
 }
 
 fn try_manifests(text: &str, mut cluster: ClusterState) -> Result<CheckReport, ManifestError> {
@@ -374,12 +446,114 @@ fn manifests_get_the_servers_defaults_and_their_fixes_make_them_clean() {
 }
 
 #[test]
+fn a_fix_never_splits_an_apps_data_drops_its_protection_or_fights_its_autoscaler() {
+    let changes_for = |objects: &[Value]| {
+        let apps = check_manifests(objects, ClusterState::default()).apps;
+        let changes = apps.iter().flat_map(|app| &app.changes);
+        Vec::from_iter(changes.map(|it| format!("{:?} {} {}", it.action, it.key.name, it.content)))
+            .join("\n")
+    };
+    for volume in [
+        json!({ "name": "data", "emptyDir": {} }),
+        json!({ "name": "data", "hostPath": {} }),
+    ] {
+        let spec = json!({ "template": { "spec": { "volumes": [volume] } } });
+        let changes = changes_for(&[workload("Deployment", "redis", spec)]);
+        assert!(
+            changes.contains("oneReplica") && !changes.contains("replicas"),
+            "{changes}"
+        );
+    }
+
+    let db = workload("StatefulSet", "db", json!({ "replicas": 3 }));
+    let lax = pdb("a", "db", json!({ "maxUnavailable": "100%" }));
+    assert_eq!(
+        changes_for(&[
+            db.clone(),
+            lax,
+            pdb("b", "db", json!({ "minAvailable": 2 }))
+        ]),
+        "Delete a null"
+    );
+
+    let autoscaler = json!({
+        "apiVersion": "autoscaling/v2", "kind": "HorizontalPodAutoscaler", "metadata": { "name": "hpa" },
+        "spec": { "maxReplicas": 5, "scaleTargetRef": { "kind": "Deployment", "name": "web" } },
+    });
+    let changes = changes_for(&[
+        workload("Deployment", "web", json!({ "replicas": 2 })),
+        autoscaler,
+    ]);
+    assert!(
+        changes.starts_with(r#"Patch hpa {"spec":{"maxReplicas":5,"minReplicas":2}}"#),
+        "{changes}"
+    );
+
+    // Kubernetes cannot compute a PDB that also selects a Job's pods, and no limit mends that.
+    let job = merged(
+        workload(
+            "Job",
+            "db",
+            json!({ "template": { "spec": { "restartPolicy": "Never" } } }),
+        ),
+        &json!({ "metadata": { "name": "migrate" } }),
+    );
+    let objects = [db, job, pdb("db", "db", json!({ "maxUnavailable": 1 }))];
+    assert_eq!(
+        gist(&check_manifests(&objects, ClusterState::default()))[0],
+        "db budgetNotComputed Blocks Blocks"
+    );
+    assert_eq!(changes_for(&objects), "");
+}
+
+#[test]
+fn a_pdb_with_no_pods_to_evict_raises_no_alarm_and_can_be_accepted() {
+    let never = || json!({ "maxUnavailable": 0 });
+    let accepted = json!({ "metadata": { "annotations": { ACCEPT_ANNOTATION: "budget" } } });
+    let objects = [
+        workload("DaemonSet", "agent", json!({})),
+        pdb("agent", "agent", never()),
+        merged(pdb("kafka", "kafka", never()), &accepted),
+        pdb("typo", "wbe", json!({ "maxUnavailable": 1 })),
+    ];
+    let report = check_manifests(&objects, ClusterState::default());
+    assert_eq!(
+        gist(&report),
+        [
+            "kafka budget Blocks Blocks Accepted",
+            "typo budget NoGap NoGap Note"
+        ]
+    );
+    assert_eq!(report.checked, 1);
+}
+
+#[test]
+fn a_replica_that_was_never_created_uses_up_its_pdb() {
+    let mut world = World::new("aa")
+        .with_deployment("web", &[0], json!({ "spec": { "replicas": 2 } }), json!({}))
+        .with_pdb("web", json!({ "maxUnavailable": 1 }));
+    let pdb = Pdb::clone(world.cluster.pdb(&Key::new("ns", "web")).unwrap());
+    world.cluster.insert(Pdb {
+        expected: 2,
+        needed: 1,
+        allowed: 0,
+        ..pdb
+    });
+    assert_findings(&world, &["web unhealthy Blocks Blocks"]);
+}
+
+#[test]
 fn manifests_are_judged_as_if_applied_and_leave_other_apps_out() {
     let world = World::new("aa")
         .with_web("web", &[0, 1])
         .with_pdb("web", json!({ "maxUnavailable": 1 }))
         .with_web("unrelated", &[0]);
     let judged = |object: Value| gist(&check_manifests(&[object], world.cluster.clone()));
+    let nowhere = json!({ "template": { "spec": { "nodeSelector": { "pool": "none" } } } });
+    assert_eq!(
+        judged(workload("Deployment", "web", nowhere)),
+        ["web noRoom Blocks Blocks"]
+    );
     assert_eq!(
         judged(pdb("extra", "web", json!({ "minAvailable": 1 }))),
         ["web twoBudgets Blocks Blocks"]
@@ -411,6 +585,21 @@ fn a_manifest_that_the_server_would_refuse_is_an_error_that_names_the_cause() {
             "both minAvailable and maxUnavailable",
         ),
         (misspelt, "is not a Kubernetes kind"),
+        (
+            merged(pdb("a", "a", json!({})), &json!({ "apiVersion": "v1" })),
+            "is not a Kubernetes kind",
+        ),
+        (
+            workload("Deployment", "a", json!({ "strategy": "Recreate" })),
+            "spec.strategy",
+        ),
+        (
+            json!([
+                pdb("a", "a", json!({ "maxUnavailable": 0 })),
+                pdb("a", "a", json!({ "maxUnavailable": 1 }))
+            ]),
+            "define PodDisruptionBudget ns/a differently",
+        ),
         (
             workload("Deployment", "a", json!({ "replicas": "2" })),
             "Deployment a: spec.replicas",
@@ -504,6 +693,7 @@ fn a_folders_other_files_are_counted_and_a_damaged_list_is_an_error() {
             pods[..pods.len() - 20].to_owned(),
             "pods.json: it is cut off",
         ),
+        (format!("{{\"foo\": 1}}\n{pods}"), "not a Kubernetes object"),
         (
             format!("Warning: v1 Endpoints is deprecated\n{pods}"),
             "line 1 is a warning of kubectl's",

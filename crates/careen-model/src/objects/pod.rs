@@ -82,6 +82,7 @@ pub struct PodVolumes {
     pub ephemeral_claims: Vec<Name>,
     /// It names a cloud or network disk without a claim.
     pub inline_disk: bool,
+    pub has_host_path: bool,
 }
 
 /// What a pod's labels say that it is, where that matters to a roll.
@@ -131,6 +132,8 @@ pub struct Deletion {
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub struct Hold {
     pub mark: &'static str,
+    /// The pod may have both annotations.
+    pub other_mark: Option<&'static str>,
     pub until: Option<Timestamp>,
 }
 

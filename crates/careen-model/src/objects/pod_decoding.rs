@@ -21,6 +21,7 @@ use crate::{
     parse_duration,
 };
 
+const DO_NOT_DISRUPT: &str = "karpenter.sh/do-not-disrupt";
 const INDEX_FAILURES: &str = "batch.kubernetes.io/job-index-failure-count";
 
 const SAFE_TO_EVICT: &str = "cluster-autoscaler.kubernetes.io/safe-to-evict";
@@ -59,6 +60,7 @@ struct Volume {
     empty_dir: Option<EmptyDir>,
     persistent_volume_claim: Option<ClaimSource>,
     ephemeral: Option<IgnoredAny>,
+    host_path: Option<IgnoredAny>,
     #[serde(
         alias = "awsElasticBlockStore",
         alias = "gcePersistentDisk",
@@ -146,27 +148,28 @@ impl Status {
     }
 
     fn hold(&self, annotations: &Labels) -> Option<Hold> {
-        let karpenter =
-            annotations
-                .get("karpenter.sh/do-not-disrupt")
-                .and_then(|value| match value.as_str() {
-                    "true" => Some(None),
-                    // A duration counts from the pod's start.
-                    other => parse_duration(other)
-                        .ok()
-                        .map(|duration| self.start_time.map(|start| after(start, duration))),
-                });
+        let karpenter = annotations
+            .get(DO_NOT_DISRUPT)
+            .and_then(|value| match value.as_str() {
+                "true" => Some(None),
+                // A duration counts from the pod's start.
+                other => parse_duration(other)
+                    .ok()
+                    .map(|duration| self.start_time.map(|start| after(start, duration))),
+            });
         if annotations
             .get(SAFE_TO_EVICT)
             .is_some_and(|value| value == "false")
         {
             return Some(Hold {
                 mark: "cluster-autoscaler.kubernetes.io/safe-to-evict=false",
+                other_mark: karpenter.map(|_| DO_NOT_DISRUPT),
                 until: None,
             });
         }
         karpenter.map(|until| Hold {
-            mark: "karpenter.sh/do-not-disrupt",
+            mark: DO_NOT_DISRUPT,
+            other_mark: None,
             until,
         })
     }
@@ -292,6 +295,7 @@ fn volumes_of(metadata: &Metadata, spec: &Spec) -> PodVolumes {
             found.ephemeral_claims.push(claim.into());
         }
         found.inline_disk |= volume.disk.is_some();
+        found.has_host_path |= volume.host_path.is_some();
     }
     found
 }

@@ -1,6 +1,6 @@
 //! The labels and taints by which distributions, clouds and autoscalers say what a node is.
 
-use super::{node::Node, pod::Pod};
+use super::{node::Node, pdb::Pdb, pod::Pod};
 use crate::Labels;
 
 /// It runs an API server, and etcd too unless the cluster has nodes with the etcd role.
@@ -238,7 +238,29 @@ pub struct PdbOperator {
     pub cluster_label: Option<&'static str>,
 }
 
+impl PdbOperator {
+    /// Strimzi itself never opens its PDB. This optional part of it does.
+    pub const DRAIN_CLEANER: &str = "Strimzi's Drain Cleaner";
+    /// How the PDBs begin that Longhorn, Zalando's operator and Rook may make with no owner.
+    const UNOWNED_PDBS: [&str; 3] = ["instance-manager-", "postgres-", "rook-ceph-"];
+
+    /// A PDB that a person wrote for the same pods stays as it is.
+    pub fn has_made(self, pdb: &Pdb) -> bool {
+        pdb.has_owner
+            || Self::UNOWNED_PDBS
+                .iter()
+                .any(|start| pdb.key.name.starts_with(start))
+    }
+}
+
 impl Pod {
+    pub fn is_drain_cleaner(&self) -> bool {
+        let mut names = ["app", "app.kubernetes.io/name"]
+            .into_iter()
+            .filter_map(|key| self.labels.get(key));
+        names.any(|name| name == "strimzi-drain-cleaner")
+    }
+
     pub fn pdb_operator(&self) -> Option<PdbOperator> {
         let label = |key: &str| self.labels.get(key).map(String::as_str);
         let (name, cluster_label) = if label("cnpg.io/cluster").is_some() {
@@ -250,7 +272,7 @@ impl Pod {
         } else if label("strimzi.io/component-type")
             .is_some_and(|it| it == "kafka" || it == "zookeeper")
         {
-            ("Strimzi's Drain Cleaner", None)
+            (PdbOperator::DRAIN_CLEANER, None)
         } else if label("kubevirt.io") == Some("virt-launcher") {
             ("KubeVirt", None)
         } else if label("longhorn.io/component") == Some("instance-manager") {

@@ -6,7 +6,7 @@ use anyhow::{Result, bail};
 use careen_executor::list_metadata;
 use careen_forecast::{Applied, Check, Manifests, MetadataIndex, Unchecked};
 
-use careen_model::{ClusterState, PodPolicy};
+use careen_model::{ClusterState, PodPolicy, WatchedKind};
 use jiff::Timestamp;
 
 use super::invocation::{Invocation, describe_cluster, names_of};
@@ -25,6 +25,7 @@ struct Subject {
     metadata: MetadataIndex,
     now: Timestamp,
     unchecked: Vec<Unchecked>,
+    lacks_pdbs: bool,
     passed_over: usize,
     applied: Option<Applied>,
 }
@@ -72,6 +73,7 @@ impl Invocation<'_> {
                     .taken
                     .unwrap_or_else(|| snapshot.cluster.last_change()),
                 unchecked: snapshot.unchecked(),
+                lacks_pdbs: !snapshot.has(WatchedKind::PodDisruptionBudget),
                 passed_over: snapshot.passed_over,
                 cluster: snapshot.cluster,
                 metadata: snapshot.metadata,
@@ -85,7 +87,7 @@ impl Invocation<'_> {
         let session = self.session().await?;
         let on_forbidden = |kind: &str| {
             self.ui.notice(&format!(
-                "for lack of rights, careen reads no owner and no accepted finding from a {kind}"
+                "for lack of rights, careen reads no {kind}, so owners and fixes may be less exact"
             ))
         };
         let reading = futures::future::try_join(
@@ -124,6 +126,7 @@ impl Subject {
             metadata: &self.metadata,
             policy,
             now: self.now,
+            lacks_pdbs: self.lacks_pdbs,
             namespace: namespace(flags),
             selector: flags.selector.as_ref(),
             owner: flags.owner.as_deref(),
@@ -134,7 +137,11 @@ impl Subject {
         // A misspelt name must not pass for a clean result.
         let is_narrowed = check.selector.is_some()
             || check.owner.is_some()
-            || (check.namespace.is_some() && self.applied.is_none());
+            || check.namespace.is_some_and(|name| {
+                self.applied
+                    .as_ref()
+                    .is_none_or(|it| it.is_all_outside(name))
+            });
         if is_narrowed && report.checked == 0 {
             bail!("no app matches; see --namespace, --selector and --owner");
         }

@@ -34,6 +34,11 @@ fn variants() -> Vec<Variant> {
             }
             (4, _) if !word.is_empty() => {
                 next.name = word.to_owned();
+                // A short variant has its fields on the same line.
+                let typed = text
+                    .split_whitespace()
+                    .filter_map(|word| word.strip_suffix(':'));
+                next.fields = typed.map(camel_case).collect();
                 if text.contains("(PluginCall)") {
                     next.fields = ["plugin", "call", "node"].map(String::from).into();
                 }

@@ -113,8 +113,8 @@ async fn one_check_names_all_that_must_be_done_and_then_a_roll_agrees() {
     pool.run("check -n check --fail-on downtime")
         .await
         .exits(0)
-        .says("No work is needed on 3 apps")
-        .says("accepted 1 finding");
+        .says("Checked 3 apps, and nothing needs work")
+        .says("accepted 2 findings");
     let referee = pool.referee().await;
     pool.roll("POOL", "true").await.exits(0);
     let apps = referee.finish().await.unwrap().apps;

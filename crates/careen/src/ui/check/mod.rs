@@ -49,9 +49,9 @@ impl Checked {
         match checked - healthy {
             0 if checked == 0 => "There is no app to check.".to_owned(),
             0 if !self.unchecked.is_empty() => {
-                format!("No work is needed on {apps}, as far as the input tells.")
+                format!("Checked {apps}, and nothing needs work, as far as the input tells.")
             }
-            0 => format!("No work is needed on {apps}."),
+            0 => format!("Checked {apps}, and nothing needs work."),
             1 => format!("1 of {apps} needs work before a drain."),
             count => format!("{count} of {apps} need work before a drain."),
         }
@@ -109,11 +109,13 @@ impl Checked {
                 counted(accepted, "finding")
             ));
         }
-        remarks.extend(
-            self.unchecked
-                .iter()
-                .map(|gap| format!("The input has no {}: {}.", gap.kinds, gap.consequence)),
-        );
+        if !self.unchecked.is_empty() {
+            let kinds = Vec::from_iter(self.unchecked.iter().map(|gap| gap.kinds.as_str()));
+            remarks.push(format!(
+                "Not in the input, and so not checked: {}.",
+                kinds.join(", ")
+            ));
+        }
         remarks.extend(super::text::passed_over(self.passed_over));
         remarks
     }

@@ -144,6 +144,20 @@ async fn a_roll_outlives_its_leader_and_obeys_the_commands() {
         [&halted["blockers"][0]["kind"], &halted["progress"]],
         ["actionFailed", "1/4"]
     );
+    let remedy = halted["blockers"][0]["remedy"].as_str().unwrap();
+    assert!(remedy.contains("raise `attempt`"), "{remedy}");
+    let results = items(&halted["nodes"])
+        .into_iter()
+        .map(|node| &node["result"]);
+    assert_eq!(
+        Vec::from_iter(results),
+        ["failed", "leftOver", "leftOver", "done"]
+    );
+    let events = "get events -n default --field-selector involvedObject.kind=Roll,reason=Halted";
+    eventually("the halt is an Event", async || {
+        it.run_kubectl(events).await.stdout.contains("roll/patch")
+    })
+    .await;
     spec["attempt"] = 1.into();
     it.put("Roll", "patch", spec.clone()).await;
     it.end_job(1, "Succeeded").await;
