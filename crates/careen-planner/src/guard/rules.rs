@@ -1,4 +1,4 @@
-//! Which evictions the guard holds, and for how long. docs/guard.md has each drainer's own limits.
+//! Which evictions the guard holds, and for how long. docs/reference/guard.md has each drainer's own limits.
 
 use std::{sync::Arc, time::Duration};
 

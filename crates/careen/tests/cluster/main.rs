@@ -14,6 +14,7 @@ mod crashes;
 mod drain;
 mod gates;
 mod guard;
+mod guides;
 mod harness;
 mod informers;
 mod lookahead;

@@ -27,15 +27,19 @@ pub(crate) enum Sort {
 }
 
 pub(crate) struct Example {
-    /// Such as `docs/spec.md:6`.
+    /// Such as `docs/reference/clusters.md:6`.
     pub(crate) origin: String,
     pub(crate) text: String,
 }
 
 /// It fails if any example is of no known sort, so that a new one cannot go untested.
 pub(crate) fn examples(sort: Sort) -> Vec<Example> {
-    let docs = fs::read_dir(Path::new(ROOT).join("docs")).unwrap();
-    let docs = docs.map(|entry| format!("docs/{}", entry.unwrap().file_name().display()));
+    let docs = ["docs", "docs/guides", "docs/reference"]
+        .into_iter()
+        .flat_map(|folder| {
+            let entries = fs::read_dir(Path::new(ROOT).join(folder)).unwrap();
+            entries.map(move |entry| format!("{folder}/{}", entry.unwrap().file_name().display()))
+        });
     let mut found = Vec::new();
     for page in docs
         .filter(|page| page.ends_with(".md"))
