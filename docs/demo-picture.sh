@@ -18,7 +18,8 @@ until [ -s "$scratch/status" ]; do
     terminal has-session
     sleep 1
 done
-screen=$(terminal capture-pane -p -e)
+# A line of text that is too long is broken between words, where the terminal breaks it anywhere.
+screen=$(terminal capture-pane -p -e -J | LC_ALL=C sed -E "s/ +\$//; /^[ -~]{$columns}[ -~]+\$/s/^(.{1,$columns}) /\\1\\n/")
 if [ "$(cat "$scratch/status")" != 0 ]; then
     echo "$screen" >&2
     exit 1
