@@ -15,6 +15,7 @@ mod crashes;
 mod drain;
 mod gates;
 mod guard;
+mod guides;
 mod harness;
 mod history;
 mod informers;
