@@ -3,7 +3,7 @@
 #![allow(clippy::unwrap_used, reason = "a test's helpers fail as the test does")]
 
 #[allow(dead_code, reason = "it is shared with the other test programs")]
-#[path = "cluster/harness/programs.rs"]
+#[path = "rolls/harness/programs.rs"]
 mod programs;
 
 use std::{fs, path::Path, process::Command};
