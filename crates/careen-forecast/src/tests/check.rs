@@ -439,7 +439,8 @@ fn manifests_get_the_servers_defaults_and_their_fixes_make_them_clean() {
         gist(&fixed),
         [
             "once work LosesWork LosesWork Note",
-            "alone oneReplica Downtime Downtime Accepted"
+            "alone oneReplica Downtime Downtime Accepted",
+            "operators budget NoGap NoGap Note"
         ]
     );
     assert_eq!(fixed.worst(), None);
@@ -676,7 +677,7 @@ fn a_folders_other_files_are_counted_and_a_damaged_list_is_an_error() {
     );
     write(
         "crds.json",
-        r#"{"items": [{"spec": {"apiVersion": "v1"}}]}"#,
+        r#"{"metadata": {}, "items": [{"spec": {"apiVersion": "v1"}}]}"#,
     );
     write("redacted.yaml", "apiVersion: longhorn.io/v1\nx: 1\nx: 2\n");
     let read = |path: PathBuf| Snapshot::default().with_files(&[path], "");

@@ -194,13 +194,12 @@ impl<'de, T: From<Value>> Visitor<'de> for Seed<'_, T> {
         let Some(items) = items else {
             return Ok(self.object(fields));
         };
-        // If nothing in it has a type, kubectl did not print it.
-        let has_no_types = !fields.contains_key("apiVersion")
-            && matches!(items.first(), Some(Document::Untyped(_)));
+        // kubectl prints `metadata` after `kind`. Support bundles have whole lists with no type.
+        let is_whole = fields.contains_key("metadata") && !fields.contains_key("apiVersion");
         Ok(Document::List(Box::new(List {
             items,
             item_type: ItemType::of(&fields),
-            is_cut_off: item_kind(&fields).is_none() && !has_no_types,
+            is_cut_off: item_kind(&fields).is_none() && !is_whole,
             has_more_pages: fields.get("metadata").is_some_and(has_more_pages),
         })))
     }

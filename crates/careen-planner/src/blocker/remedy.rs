@@ -360,6 +360,10 @@ impl Cause {
             Self::TwoBudgets { .. } => {
                 Remedy::text("change their selectors so that only one matches")
             }
+            Self::ImpliedBudget {
+                unready: None | Some(Unready { reason: None, .. }),
+                ..
+            } => Remedy::text("it clears once the replacement is ready"),
             Self::ImpliedBudget { .. } => {
                 Remedy::text("wait for the replacement, give the app a PDB")
                     .or_set(OptionName::AllowDowntime)

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use careen_forecast::Forecast;
 use careen_model::Ending;
-use careen_planner::{Blocker, Progress};
+use careen_planner::{Blocker, Progress, Stage};
 
 #[derive(Default)]
 pub(super) struct TimeLeft {
@@ -27,13 +27,18 @@ pub(super) fn is_held_up(progress: &Progress) -> bool {
     let is_blocked = |blockers: &[Blocker]| blockers.iter().any(|it| !it.cause.is_routine());
     match progress.under_way.as_slice() {
         [] => is_blocked(&progress.blockers),
-        // A PDB's wait for a pod that is starting is part of the plan, and brief.
-        nodes => nodes
-            .iter()
-            .all(|node| node.blockers.iter().any(|it| is_long(it, progress))),
+        nodes => nodes.iter().all(|node| {
+            // From its action on, a node is expected to be down for a while.
+            let is_in_action = matches!(
+                node.stage,
+                Stage::Acting | Stage::Rebooting | Stage::Recovering
+            );
+            !is_in_action && node.blockers.iter().any(|it| is_long(it, progress))
+        }),
     }
 }
 
+/// A PDB's wait for a pod that is starting is part of the plan, and brief.
 fn is_long(blocker: &Blocker, progress: &Progress) -> bool {
     !blocker.cause.is_routine()
         && careen_model::between(blocker.since, progress.now) > Duration::from_secs(30)
@@ -100,7 +105,7 @@ impl TimeLeft {
 
 #[cfg(test)]
 mod tests {
-    use careen_planner::{Cause, NodeProgress, Stage};
+    use careen_planner::{Cause, NodeProgress};
     use jiff::Timestamp;
 
     use super::*;
@@ -112,12 +117,12 @@ mod tests {
         is_blocked: bool,
     ) -> Option<u64> {
         let blocker = Blocker {
-            cause: Cause::NotReady { node: "n".into() },
+            cause: Cause::Paused { roll: "r".into() },
             since: Timestamp::UNIX_EPOCH,
         };
         let node = NodeProgress {
             node: "n".into(),
-            stage: Stage::Recovering,
+            stage: Stage::Draining,
             since: Timestamp::UNIX_EPOCH,
             pods_left: 0,
             blockers: Vec::from_iter(is_blocked.then_some(blocker)),

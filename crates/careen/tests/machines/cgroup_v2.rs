@@ -14,7 +14,7 @@ use crate::{
     rig::{Bay, on},
 };
 
-const TEST: &str = "cgroup_v2::a_machine_runs_containers_under_stock_systemd";
+const TEST: &str = "cgroup_v2::a_machine_runs_containers_under_stock_systemd_by_hand";
 const NODE: &str = "node";
 /// containerd is masked, because its own unit would have systemd turn on cpuset at the root.
 const KERNEL_ARGUMENTS: &str = "console=ttyS0 quiet panic=-1 systemd.mask=containerd.service systemd.run=/run-test \

@@ -322,7 +322,7 @@ async fn a_large_cluster_has_its_pods_first_listed_from_the_servers_cache_and_is
         ),
     )
     .await;
-    pool.run(&format!("plan POOL {}", proxy.flag()))
+    pool.run(&format!("plan POOL --show-pods {}", proxy.flag()))
         .await
         .exits(0)
         .says("surged   large/single");
