@@ -1,5 +1,7 @@
 //! Generates the reference pages of flags, custom resources and blockers, and tests that they are current.
 
+#![allow(clippy::unwrap_used, reason = "a test's helpers fail as the test does")]
+
 mod blockers;
 mod flags;
 mod resources;

@@ -9,7 +9,7 @@ use serde::Serialize;
 
 use super::{
     summary::{describe_ending, styled_result},
-    text::{counted, wrapped},
+    text::{counted, who, wrapped},
 };
 
 /// A roll with what all its runs add up to.
@@ -94,14 +94,6 @@ impl<'h> Entry<'h> {
 
 pub(super) fn date(time: Timestamp) -> String {
     time.strftime("%F %T UTC").to_string()
-}
-
-/// Such as "kubernetes-admin from alice@laptop".
-pub(super) fn who(user: Option<&String>, host: &str) -> String {
-    match user {
-        Some(user) => format!("{user} from {host}"),
-        None => host.to_owned(),
-    }
 }
 
 pub(super) fn run_ending(run: &Run) -> String {

@@ -8,9 +8,10 @@ use careen_planner::NodeResult;
 use maud::{Markup, html};
 
 use super::{
-    history::{WholeRoll, date, result_text, run_ending, time_taken, versions, who},
+    history::{WholeRoll, date, result_text, run_ending, time_taken, versions},
     html::document,
     page::Charts,
+    text::who,
 };
 use crate::timeline::{NodeLine, Timeline};
 

@@ -11,10 +11,7 @@ use careen_planner::{Blocker, Cause, NodeResult, Report, some_of};
 use console::{StyledObject, style};
 use jiff::Timestamp;
 
-use super::{
-    history::who,
-    text::{counted, wrapped},
-};
+use super::text::{counted, who, wrapped};
 use crate::timeline::Timeline;
 
 const BLOCKERS_PER_NODE: usize = 10;

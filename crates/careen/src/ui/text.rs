@@ -27,17 +27,6 @@ pub(crate) fn counted(count: usize, noun: &str) -> String {
     format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }
 
-#[cfg(test)]
-mod tests {
-    #[test]
-    fn control_characters_do_not_reach_the_terminal() {
-        assert_eq!(
-            super::printable("a\x1b[2Jb\x1b]0;title\x07\rc\n"),
-            "a [2Jb ]0;title  c\n"
-        );
-    }
-}
-
 /// Breaks text at spaces only, so that names stay whole.
 pub(super) fn wrapped(text: &str, first_indent: &str, indent: &str, width: usize) -> Vec<String> {
     let options = textwrap::Options::new(width)
@@ -59,4 +48,23 @@ pub(crate) fn passed_over(files: usize) -> Option<String> {
             counted(files, "file")
         )
     })
+}
+
+/// Such as "kubernetes-admin from alice@laptop".
+pub(super) fn who(user: Option<&String>, host: &str) -> String {
+    match user {
+        Some(user) => format!("{user} from {host}"),
+        None => host.to_owned(),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn control_characters_do_not_reach_the_terminal() {
+        assert_eq!(
+            super::printable("a\x1b[2Jb\x1b]0;title\x07\rc\n"),
+            "a [2Jb ]0;title  c\n"
+        );
+    }
 }

@@ -49,7 +49,7 @@ fn article(app: &CheckedApp) -> Markup {
                 }
                 ul {
                     @for finding in app.open_findings() {
-                        li { code { (finding.kind) } " " (finding.message) br; b { "Fix: " } (finding.fix) }
+                        li { code { (finding.kind) } ": " (finding.message) br; b { "Fix: " } (finding.fix) }
                     }
                 }
                 @if let Some(caveat) = app.caveat { p { (caveat) } }
