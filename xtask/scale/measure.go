@@ -103,13 +103,17 @@ func measure(store storage, nodes int, careen string) {
 	note("peerSync", percentile(times["peer"], 50))
 	note("sync", percentile(times["plan"], 50))
 
-	measurePlan := func(name string, flags ...string) {
-		planning := start(direct, slices.Concat(plan, flags)...)
-		synced := <-planning.synced
-		megabytes := planning.finish()
+	measureAfterSync := func(name string, words ...string) {
+		running := start(direct, words...)
+		synced := <-running.synced
+		megabytes := running.finish()
 		note(name, time.Since(synced).Seconds())
 		note(name+"Memory", megabytes)
 	}
+	measurePlan := func(name string, flags ...string) {
+		measureAfterSync(name, slices.Concat(plan, flags)...)
+	}
+	measureAfterSync("check", careen, "check", "-v", "1")
 	measurePlan("plan")
 	measurePlan("planNoSurge", "--no-surge")
 

@@ -7,12 +7,10 @@ use std::{
     time::{Duration, Instant},
 };
 
-use crate::profile::{Group, Kind, Profile};
+use crate::profile::{Group, Kind, NAMESPACE, Profile};
 use anyhow::{Result, ensure};
 use careen_sandbox::{AppVerdict, NodeSpec, Referee, Sandbox, Verdict};
 use clap::ValueEnum;
-
-pub(crate) const NAMESPACE: &str = "bench";
 
 /// Tells the referee that it has begun, and takes three seconds.
 const ACTION: &str = r#"echo "$CAREEN_NODE" >> "$ACTIONS" && sleep 3"#;

@@ -17,7 +17,7 @@ use tokio::{
     time::sleep,
 };
 
-use crate::{fleet::NAMESPACE, profile::Profile};
+use crate::profile::{NAMESPACE, Profile};
 
 const SAMPLES: usize = 2000;
 const NODES_AT_ONCE: usize = 100;

@@ -6,6 +6,8 @@ use careen_sandbox::{App, Delays};
 use clap::ValueEnum;
 use serde_json::{Value, json};
 
+pub(crate) const NAMESPACE: &str = "bench";
+
 #[derive(Debug, Clone, Copy, PartialEq, Eq, ValueEnum)]
 pub enum Profile {
     Standard,

@@ -12,8 +12,8 @@ use careen_kube::{Client, Resource};
 use careen_sandbox::{NodeSpec, Referee};
 
 use crate::{
-    fleet::{NAMESPACE, build, shell},
-    profile::Profile,
+    fleet::{build, shell},
+    profile::{NAMESPACE, Profile},
 };
 
 const BOOT: Duration = Duration::from_secs(20);

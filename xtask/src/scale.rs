@@ -95,6 +95,8 @@ fn print_table(sizes: &[u32], all: &[Figures]) {
         print_row(name, &format!("seconds after the sync for {title}"));
         print_row(&format!("{name}Memory"), "its peak memory, in MB");
     }
+    print_row("check", "seconds after the sync for `check`");
+    print_row("checkMemory", "its peak memory, in MB");
     print_row("memoryAtSync", "peak memory until synced, in MB");
     print_row("guardMemory", "the same for the guard");
     print_row("planFromMemory", "peak memory of `plan --from`, in MB");
@@ -137,6 +139,10 @@ fn missed_targets(sizes: &[u32], all: &[Figures]) -> Vec<String> {
             );
         }
     }
+    require(
+        large["check"] <= large["plan"],
+        "no longer for `check` than for a plan",
+    );
     require(
         large["planFromMemory"] <= 2.0 * large["memoryAtSync"],
         "twice the cluster state's own memory for `plan --from`",
