@@ -271,6 +271,56 @@ mod tests {
         }
     }
 
+    fn stored_as(json: &Value) -> Value {
+        let mut packed = Vec::new();
+        GzEncoder::new(json.to_string().as_bytes(), Compression::default())
+            .read_to_end(&mut packed)
+            .unwrap();
+        json!({ "binaryData": { DATA_KEY: BASE64_STANDARD.encode(packed) } })
+    }
+
+    /// Users have this in their clusters, so the literal must not change.
+    #[test]
+    fn format_version_1_opens_whole_and_a_later_one_is_refused() {
+        let attempt = json!({
+            "node": "a1",
+            "stages": [["2027-01-09T22:00:01Z", "emptying"], ["2027-01-09T22:00:20Z", "acting"]],
+            "ended": "2027-01-09T22:01:00Z",
+            "result": "failed",
+            "failure": "its action failed",
+            "before": { "kubelet": "v1.34.2", "kernel": "6.1.0-40", "image": "Debian 12" },
+            "after": { "kubelet": "v1.34.3", "kernel": "6.1.0-41", "image": "Debian 12" },
+            "successor": "a2",
+        });
+        let mut json = json!({
+            "version": 1,
+            "id": "all-1",
+            "roll": "all",
+            "selection": "--all",
+            "started": "2027-01-09T22:00:00Z",
+            "total": 3,
+            "droppedRuns": 1,
+            "runs": [{
+                "user": "kubernetes-admin",
+                "host": "laptop",
+                "reason": "CHG-1",
+                "options": ["--reboot"],
+                "started": "2027-01-09T22:00:00Z",
+                "until": "2027-01-09T22:01:00Z",
+                "outcome": "halted",
+                "attempts": [attempt],
+                "downtime": [{ "kind": "StatefulSet", "app": "shop/db", "seconds": 4.5 }],
+            }],
+        });
+        let mut read = json!(unpack(&stored_as(&json)).unwrap());
+        read["version"] = 1.into();
+        assert_eq!(read, json);
+
+        json["version"] = (FORMAT_VERSION + 1).into();
+        let later = unpack(&stored_as(&json));
+        assert!(matches!(later, Err(HistoryError::Unreadable(_))));
+    }
+
     #[test]
     fn a_roll_of_5000_nodes_fits_whole_and_a_larger_history_drops_its_oldest_runs() {
         let mut rng = fastrand::Rng::with_seed(1);
