@@ -15,11 +15,13 @@ use crate::manifest::StatefulKind;
 pub struct CapiConfig {
     /// The URL or the folder of a provider repository, in clusterctl's layout.
     pub configuration_endpoint: Option<String>,
+    /// Cluster API's own version, such as v1.9.3.
     pub core_provider_version: Option<String>,
     /// By default kubeadm, in the core's version. A hyphen is none.
     pub bootstrap_provider_version: Option<String>,
     /// By default kubeadm, in the core's version. A hyphen is none.
     pub control_plane_provider_version: Option<String>,
+    /// The provider's name and version, such as aws:v2.7.1.
     pub infrastructure_provider_version: Option<String>,
     /// For the providers' components. `careen cluster apply` takes others from its environment.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]

@@ -219,6 +219,7 @@ pub struct NodePool {
     /// Its nodes' names begin with it. By default control-plane, linux, windows or load-balancer, after its type.
     #[serde(skip_serializing_if = "String::is_empty")]
     pub name: String,
+    /// What the pool's machines are for.
     #[serde(rename = "type")]
     pub role: Role,
     /// For the control plane 1, 3 or 5.
@@ -298,7 +299,9 @@ impl Role {
 pub struct Registry {
     /// Its host, with http:// before it if it has no TLS.
     pub name: String,
+    /// The user to log in as.
     pub username: Secret,
+    /// That user's password.
     pub password: Secret,
 }
 
@@ -328,7 +331,9 @@ pub struct Rollout {
     /// How long a node may take to empty, such as 30m. 0 is no limit.
     #[schemars(extend("type" = ["string", "integer"], "format" = "time-limit"))]
     node_timeout: String,
+    /// Evict even where that takes an app down.
     pub allow_downtime: bool,
+    /// Also evict pods that would lose an emptyDir's data.
     pub delete_emptydir_data: bool,
     /// Also remove machines that have local PersistentVolumes, whose data is then lost.
     // These two are written only if they are set, because an installed CRD may lack them.
@@ -339,7 +344,9 @@ pub struct Rollout {
     #[schemars(with = "String")]
     #[serde(skip_serializing_if = "Option::is_none")]
     finish_wait: Option<String>,
+    /// Also evict pods that no controller would replace.
     pub force: bool,
+    /// Also evict pods that ask autoscalers not to disrupt them, and pods whose Job would fail of it.
     pub ignore_holds: bool,
     /// Checks that are not to stop a change.
     pub skip_checks: Vec<Check>,

@@ -9,9 +9,11 @@ use super::options::{Labels, PodFields, ReplaceFields, RollFields, Span};
 #[derive(Debug, Clone, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub(crate) struct MaintenanceSpec {
+    /// The node. It cannot change.
     #[schemars(length(min = 1, max = 253))]
     #[schemars(extend("x-kubernetes-validations" = [{ "rule": "self == oldSelf", "message": "it cannot change" }]))]
     pub(crate) node_name: String,
+    /// The state that the node is to be in.
     pub(crate) state: State,
     /// Why, for people to read. The node's conditions show it.
     #[schemars(length(max = 500))]
@@ -46,6 +48,7 @@ pub(crate) enum State {
     },
 ]))]
 pub(crate) struct RollResourceSpec {
+    /// The nodes by name, in place of nodeSelector.
     #[schemars(length(min = 1, max = 1000), inner(length(min = 1, max = 253)))]
     #[schemars(extend("x-kubernetes-validations" = [{ "rule": "self == oldSelf", "message": "a roll's nodes cannot change" }]))]
     pub(crate) node_names: Vec<String>,
@@ -75,8 +78,10 @@ pub(crate) struct RollResourceSpec {
 /// A privileged Job on each drained node, with the node's files under /host.
 #[derive(Debug, Clone, Deserialize, JsonSchema)]
 pub(crate) struct JobAction {
+    /// The Job's image.
     #[schemars(length(min = 1))]
     pub(crate) image: String,
+    /// By default the image's entrypoint.
     #[serde(default)]
     pub(crate) command: Vec<String>,
     /// CAREEN_NODE is set too.
@@ -140,6 +145,7 @@ pub(crate) struct Window {
     /// The days on which it opens. By default all.
     #[serde(default)]
     pub(crate) days: Vec<Day>,
+    /// The time at which it opens, such as 22:00.
     #[schemars(regex(pattern = "^([01][0-9]|2[0-3]):[0-5][0-9]$"))]
     pub(crate) start: String,
     /// If it is not after the start, it is on the next day.
@@ -161,6 +167,7 @@ pub(crate) enum Day {
 #[derive(Debug, Clone, Deserialize, JsonSchema)]
 #[schemars(extend("x-kubernetes-validations" = [{ "rule": "!has(self.to) || self.from <= self.to", "message": "it ends before it begins" }]))]
 pub(crate) struct Blackout {
+    /// The first day, such as 2027-12-24.
     #[schemars(length(max = 10), extend("format" = "date"))]
     pub(crate) from: String,
     /// The last day. By default the first.

@@ -21,7 +21,9 @@ const MAX_MESSAGE_LENGTH: usize = 1000;
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub(crate) struct Status {
+    /// The generation of the spec that this status is about.
     pub(crate) observed_generation: i64,
+    /// One condition, Ready, whose reason says how the work stands.
     #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["type"]))]
     conditions: Vec<Condition>,
     /// What the work waits for, or what stopped it.
@@ -145,12 +147,17 @@ impl BlockerKind {
 /// A blocker, as the commands show it.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub(crate) struct BlockerStatus {
+    /// The node that waits, if it is not the whole roll.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) node: Option<String>,
+    /// The kind of cause, as in the JSON output.
     #[schemars(with = "String")]
     pub(crate) kind: BlockerKind,
+    /// The cause, for people to read.
     pub(crate) message: String,
+    /// What you can do about it.
     remedy: String,
+    /// When the wait began.
     #[schemars(with = "Time")]
     pub(crate) since: Timestamp,
 }
@@ -180,6 +187,7 @@ impl BlockerStatus {
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub(crate) struct NodeStatus {
+    /// The node's name.
     name: String,
     /// done, failed, leftOver, skipped, gone or notNeeded.
     #[schemars(with = "String")]
@@ -191,7 +199,9 @@ pub(crate) struct NodeStatus {
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub(crate) struct Rebooted {
+    /// The node's name.
     pub(crate) node: String,
+    /// When its cooldown began.
     #[schemars(with = "Time")]
     pub(crate) time: Timestamp,
 }

@@ -28,6 +28,13 @@ fn text(value: &Value) -> &str {
 fn rows(schema: &Value, prefix: &str) -> String {
     let mut table = String::new();
     for (name, field) in schema["properties"].as_object().into_iter().flatten() {
+        // The type in its parent's row stands for it.
+        if matches!(
+            name.as_str(),
+            "matchLabels" | "matchExpressions" | "secretKeyRef"
+        ) {
+            continue;
+        }
         let is_required = schema["required"]
             .as_array()
             .is_some_and(|names| names.contains(&name.as_str().into()));
@@ -37,11 +44,8 @@ fn rows(schema: &Value, prefix: &str) -> String {
             &kind,
             text(&field["description"]),
         ]);
-        // These have Kubernetes' usual fields.
-        if !matches!(
-            name.as_str(),
-            "conditions" | "matchExpressions" | "secretKeyRef"
-        ) {
+        // They have Kubernetes' usual fields.
+        if name != "conditions" {
             table += &rows(field, &format!("{prefix}{name}."));
             table += &rows(&field["items"], &format!("{prefix}{name}[]."));
         }
@@ -56,6 +60,10 @@ fn type_of(field: &Value) -> String {
     }
     match text(&field["type"]) {
         "array" => format!("list of {}", type_of(&field["items"])),
+        "object" if field["properties"]["matchLabels"].is_object() => "label selector".to_owned(),
+        "object" if field["properties"]["secretKeyRef"].is_object() => {
+            "`{secretKeyRef: {name, key}}`".to_owned()
+        }
         "object" if field["additionalProperties"].is_object() => "map".to_owned(),
         "" => "integer or string".to_owned(),
         other => other.to_owned(),

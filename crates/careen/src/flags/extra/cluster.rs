@@ -76,6 +76,7 @@ pub(crate) enum ClusterCommand {
     /// List the clusters, or show one
     #[command(alias = "list")]
     Get {
+        /// The cluster; without it, all are listed
         name: Option<String>,
         /// Only clusters of this group
         #[arg(long)]
@@ -125,6 +126,7 @@ pub(crate) enum ClusterCommand {
     Restore {
         #[command(flatten)]
         cluster: ClusterName,
+        /// A file that `careen cluster backup` wrote
         file: PathBuf,
         /// Only bring back careen's own record and keys, and leave the cluster alone
         #[arg(long)]
@@ -152,6 +154,7 @@ pub(crate) struct SpecFile {
 
 #[derive(Args)]
 pub(crate) struct ClusterName {
+    /// The cluster's name
     name: String,
     /// The cluster's group
     #[arg(long, default_value = Key::DEFAULT_GROUP)]

@@ -42,6 +42,7 @@ spec:
             description: The state that one node is to be in. Deleting this uncordons the node.
             properties:
               nodeName:
+                description: The node. It cannot change.
                 maxLength: 253
                 minLength: 1
                 type: string
@@ -148,6 +149,7 @@ spec:
                 maxLength: 500
                 type: string
               state:
+                description: The state that the node is to be in.
                 enum:
                 - Active
                 - Cordoned
@@ -166,14 +168,19 @@ spec:
                   description: A blocker, as the commands show it.
                   properties:
                     kind:
+                      description: The kind of cause, as in the JSON output.
                       type: string
                     message:
+                      description: The cause, for people to read.
                       type: string
                     node:
+                      description: The node that waits, if it is not the whole roll.
                       type: string
                     remedy:
+                      description: What you can do about it.
                       type: string
                     since:
+                      description: When the wait began.
                       format: date-time
                       type: string
                   required:
@@ -184,6 +191,7 @@ spec:
                   type: object
                 type: array
               conditions:
+                description: One condition, Ready, whose reason says how the work stands.
                 items:
                   properties:
                     lastTransitionTime:
@@ -212,6 +220,7 @@ spec:
                 - type
                 x-kubernetes-list-type: map
               observedGeneration:
+                description: The generation of the spec that this status is about.
                 type: integer
               roll:
                 description: For careen status, pause and abort.
@@ -311,6 +320,7 @@ spec:
                 description: A privileged Job on each drained node, with the node's files under /host.
                 properties:
                   command:
+                    description: By default the image's entrypoint.
                     items:
                       type: string
                     type: array
@@ -320,6 +330,7 @@ spec:
                     description: CAREEN_NODE is set too.
                     type: object
                   image:
+                    description: The Job's image.
                     minLength: 1
                     type: string
                   timeout:
@@ -397,6 +408,7 @@ spec:
                 pattern: ^(0|([0-9]+(\.[0-9]+)?(ms|s|m|h|d))+)$
                 type: string
               nodeNames:
+                description: The nodes by name, in place of nodeSelector.
                 items:
                   maxLength: 253
                   minLength: 1
@@ -657,14 +669,19 @@ spec:
                   description: A blocker, as the commands show it.
                   properties:
                     kind:
+                      description: The kind of cause, as in the JSON output.
                       type: string
                     message:
+                      description: The cause, for people to read.
                       type: string
                     node:
+                      description: The node that waits, if it is not the whole roll.
                       type: string
                     remedy:
+                      description: What you can do about it.
                       type: string
                     since:
+                      description: When the wait began.
                       format: date-time
                       type: string
                   required:
@@ -675,6 +692,7 @@ spec:
                   type: object
                 type: array
               conditions:
+                description: One condition, Ready, whose reason says how the work stands.
                 items:
                   properties:
                     lastTransitionTime:
@@ -717,6 +735,7 @@ spec:
                       description: What stopped it.
                       type: string
                     name:
+                      description: The node's name.
                       type: string
                     result:
                       description: done, failed, leftOver, skipped, gone or notNeeded.
@@ -727,6 +746,7 @@ spec:
                   type: object
                 type: array
               observedGeneration:
+                description: The generation of the spec that this status is about.
                 type: integer
               paused:
                 description: What spec.paused was when the roll last heard of it.
@@ -804,6 +824,7 @@ spec:
                 items:
                   properties:
                     from:
+                      description: The first day, such as 2027-12-24.
                       format: date
                       maxLength: 10
                       type: string
@@ -1145,6 +1166,7 @@ spec:
                       pattern: ^(([01][0-9]|2[0-3]):[0-5][0-9]|24:00)$
                       type: string
                     start:
+                      description: The time at which it opens, such as 22:00.
                       pattern: ^([01][0-9]|2[0-3]):[0-5][0-9]$
                       type: string
                   required:
@@ -1167,14 +1189,19 @@ spec:
                   description: A blocker, as the commands show it.
                   properties:
                     kind:
+                      description: The kind of cause, as in the JSON output.
                       type: string
                     message:
+                      description: The cause, for people to read.
                       type: string
                     node:
+                      description: The node that waits, if it is not the whole roll.
                       type: string
                     remedy:
+                      description: What you can do about it.
                       type: string
                     since:
+                      description: When the wait began.
                       format: date-time
                       type: string
                   required:
@@ -1185,6 +1212,7 @@ spec:
                   type: object
                 type: array
               conditions:
+                description: One condition, Ready, whose reason says how the work stands.
                 items:
                   properties:
                     lastTransitionTime:
@@ -1221,6 +1249,7 @@ spec:
                 format: date-time
                 type: string
               observedGeneration:
+                description: The generation of the spec that this status is about.
                 type: integer
               pending:
                 description: How many nodes report that they need a reboot.
@@ -1231,8 +1260,10 @@ spec:
                 items:
                   properties:
                     node:
+                      description: The node's name.
                       type: string
                     time:
+                      description: When its cooldown began.
                       format: date-time
                       type: string
                   required:
@@ -1311,8 +1342,10 @@ spec:
                     description: By default kubeadm, in the core's version. A hyphen is none.
                     type: string
                   coreProviderVersion:
+                    description: Cluster API's own version, such as v1.9.3.
                     type: string
                   infrastructureProviderVersion:
+                    description: The provider's name and version, such as aws:v2.7.1.
                     type: string
                   variables:
                     additionalProperties:
@@ -1344,6 +1377,7 @@ spec:
                     description: Its host, with http:// before it if it has no TLS.
                     type: string
                   password:
+                    description: That user's password.
                     properties:
                       secretKeyRef:
                         properties:
@@ -1361,6 +1395,7 @@ spec:
                     - secretKeyRef
                     type: object
                   username:
+                    description: The user to log in as.
                     properties:
                       secretKeyRef:
                         properties:
@@ -1536,6 +1571,7 @@ spec:
                       description: A name, or CPUs and GiB of memory as in 4x16.
                       type: string
                     type:
+                      description: What the pool's machines are for.
                       enum:
                       - ControlPlane
                       - LinuxWorker
@@ -1558,8 +1594,10 @@ spec:
                   roll` do.
                 properties:
                   allowDowntime:
+                    description: Evict even where that takes an app down.
                     type: boolean
                   deleteEmptydirData:
+                    description: Also evict pods that would lose an emptyDir's data.
                     type: boolean
                   deleteLocalVolumes:
                     description: Also remove machines that have local PersistentVolumes, whose data is then lost.
@@ -1568,8 +1606,12 @@ spec:
                     description: How long pods that run to completion get to finish, such as 10m.
                     x-kubernetes-int-or-string: true
                   force:
+                    description: Also evict pods that no controller would replace.
                     type: boolean
                   ignoreHolds:
+                    description: >-
+                      Also evict pods that ask autoscalers not to disrupt them, and pods whose Job
+                      would fail of it.
                     type: boolean
                   maxUnavailable:
                     description: "How many workers of a pool may be on their way out at once: a number, or a percentage."
@@ -1627,14 +1669,19 @@ spec:
                   description: A blocker, as the commands show it.
                   properties:
                     kind:
+                      description: The kind of cause, as in the JSON output.
                       type: string
                     message:
+                      description: The cause, for people to read.
                       type: string
                     node:
+                      description: The node that waits, if it is not the whole roll.
                       type: string
                     remedy:
+                      description: What you can do about it.
                       type: string
                     since:
+                      description: When the wait began.
                       format: date-time
                       type: string
                   required:
@@ -1645,6 +1692,7 @@ spec:
                   type: object
                 type: array
               conditions:
+                description: One condition, Ready, whose reason says how the work stands.
                 items:
                   properties:
                     lastTransitionTime:
@@ -1676,6 +1724,7 @@ spec:
                 description: The Secret that has an administrator's kubeconfig, under the key value.
                 type: string
               observedGeneration:
+                description: The generation of the spec that this status is about.
                 type: integer
             type: object
         required:
