@@ -69,6 +69,7 @@ fn the_archives_the_chart_and_the_image_unpack_run_and_name_each_other() {
         unpacked("bash -ec '. completions/careen.bash; complete -p careen'").contains("_careen")
     );
     assert!(unpacked("cat man/man1/careen-roll.1").contains(r"max\-unavailable"));
+    assert!(unpacked("cat docs/guides/installing.md").starts_with("# Installing"));
 
     let reference = format!("registry.example/careen:{VERSION}");
     let manifests = run(&format!(

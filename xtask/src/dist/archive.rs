@@ -1,4 +1,4 @@
-//! For each target, the program with its licence, completions and man pages.
+//! For each target, the program with its licence, manual, completions and man pages.
 
 use std::{
     collections::BTreeMap,
@@ -39,9 +39,10 @@ pub(super) fn write_all(
         let top = PathBuf::from(folder(target));
         let mut tarball = Tarball::default();
         tarball.add(top.join("careen"), Entry::Program(program.clone()));
-        for name in ["LICENSE", "README.md"] {
+        for name in ["LICENSE", "README.md", "CHANGELOG.md"] {
             tarball.add(top.join(name), Entry::File(Path::new(CHECKOUT).join(name)));
         }
+        tarball.add_folder(&top.join("docs"), &Path::new(CHECKOUT).join("docs"))?;
         for (shell, name) in COMPLETIONS {
             let script = output_of(Command::new(careen).args(["completion", shell]))?;
             tarball.add(top.join("completions").join(name), Entry::Text(script));
