@@ -283,17 +283,18 @@ impl Session {
         } else {
             0
         };
-        // The holder takes a moment to notice a resume.
+        // The holder publishes its blockers only every few seconds, so some may have cleared.
         let pause = Cause::Paused {
             roll: name.to_owned(),
         }
         .to_string();
         let is_current = |waiting: &&Waiting| {
-            let has_its_node = waiting
-                .node
-                .as_ref()
-                .is_none_or(|node| cluster.node(node).is_some());
-            (removed == 0 || has_its_node) && (record.paused || waiting.message != pause)
+            let is_done = |node: &String| match cluster.node(node) {
+                Some(node) => node.is_done_in(name, record),
+                None => removed > 0,
+            };
+            !waiting.node.as_ref().is_some_and(is_done)
+                && (record.paused || waiting.message != pause)
         };
         let table = cluster.slot_table().get();
         let successors = table.into_iter().flat_map(|it| it.successors_of(name));

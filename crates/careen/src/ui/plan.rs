@@ -253,10 +253,11 @@ impl Plan {
         let note = |text: String| wrapped(&text, INDENT, INDENT, width);
 
         let nodes = counted(to_do + blocked, "node");
-        let roll = format!(
-            "{}: {nodes}, at most {} at a time",
-            self.roll, self.max_unavailable
-        );
+        let limit = match self.max_unavailable {
+            Limit::Nodes(count) => count.to_string(),
+            Limit::Percent(percent) => format!("{percent}% of one failure domain"),
+        };
+        let roll = format!("{}: {nodes}, at most {limit} at a time", self.roll);
         let mut lines = vec![
             row("Outlook", &self.outlook(to_do, blocked)),
             row("Time", &self.time()),

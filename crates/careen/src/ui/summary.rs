@@ -7,7 +7,7 @@ use careen_executor::{
     RollStatus, Status, SuccessorStatus,
 };
 use careen_model::{Ending, Phase, SuccessorPhase, between, describe_holder, format_duration};
-use careen_planner::{Blocker, Cause, NodeResult, Report, some_of};
+use careen_planner::{Blocker, Cause, NodeReport, NodeResult, Report, some_of};
 use console::{StyledObject, style};
 use jiff::Timestamp;
 
@@ -200,9 +200,7 @@ pub(crate) fn abort(abort: &Abort, now: Timestamp) -> Vec<String> {
         None => "There is no roll.".into(),
     };
     let mut lines = vec![heading];
-    lines.extend(unfinished(
-        failed.map(|node| (&node.name, node.result, &node.blockers)),
-    ));
+    lines.extend(failed.flat_map(failed_in_aborted_roll));
     lines.extend(pending_post_drains(&abort.report.pending_post_drains));
     if !abort.not_restored.is_empty() {
         lines.push(format!(
@@ -213,6 +211,23 @@ pub(crate) fn abort(abort: &Abort, now: Timestamp) -> Vec<String> {
     if !abort.still_held.is_empty() {
         lines.push("Other runs' detached pods are left alone until their holder expires:".into());
         lines.extend(abort.still_held.iter().map(|pod| detached_pod(pod, now)));
+    }
+    lines
+}
+
+/// The usual remedies say how to continue the roll, which is now over.
+fn failed_in_aborted_roll(node: &NodeReport) -> Vec<String> {
+    let mut lines = vec![format!("  {}: {}", node.name, styled_result(node.result))];
+    for Blocker { cause, .. } in &node.blockers {
+        if matches!(cause, Cause::ActionFailed { .. }) {
+            lines.push(format!("    {}", cause.for_the_terminal()));
+            lines.push(format!(
+                "      → check the machine, and then return it to service with `careen uncordon {}`",
+                node.name
+            ));
+        } else {
+            lines.extend(cause_and_remedy(cause, usize::MAX));
+        }
     }
     lines
 }
@@ -333,12 +348,12 @@ fn node_status(node: &NodeStatus, now: Timestamp) -> String {
 
 fn detached_pod(pod: &DetachedPod, now: Timestamp) -> String {
     let state = if pod.expired {
-        "which has ended; the next run or `careen abort` reattaches it"
+        ", which has ended; the next run or `careen abort` reattaches it"
     } else {
-        "which may still be running"
+        ""
     };
     format!(
-        "  {}: for {}, by {}, {state}",
+        "  {}: for {}, by {}{state}",
         pod.pod,
         ago(pod.since, now),
         describe_holder(&pod.holder)
@@ -395,7 +410,9 @@ pub(crate) fn status(status: &Status, now: Timestamp) -> Vec<String> {
         lines.extend(status.drains.iter().map(|drain| drain_status(drain, now)));
     }
     if !status.detached_pods.is_empty() {
-        lines.push("Pods detached from their ReplicaSet:".into());
+        lines.push(
+            "Pods detached from their ReplicaSet, so that a replacement starts first:".into(),
+        );
         lines.extend(
             status
                 .detached_pods

@@ -142,7 +142,7 @@ async fn the_demo_rolls_with_no_downtime_and_keeps_its_cluster_until_interrupted
         .says("Timeline")
         .says("6 of 6 nodes done");
     demo.says("Downtime, as measured at the API server: 0.0s")
-        .says("would by the same forecast have taken checkout, search down");
+        .says("With kubectl drain, checkout, search would have been down");
     assert_eq!(remains(&pool), 0);
 }
 

@@ -221,6 +221,39 @@ async fn a_node_that_looks_blocked_goes_last_is_uncordoned_again_and_alone_is_tr
 }
 
 #[tokio::test]
+async fn status_shows_no_blocker_of_a_node_that_is_done() {
+    let pool = Pool::new("cleared", "aa").await;
+    pool.deploy_on(0, [App::stateful_set("db", 1).with_budget(never())])
+        .await;
+    let roll = pool.start_roll(
+        "POOL --max-unavailable 2 --ignore-forecast",
+        r#"until [ "$CAREEN_NODE" = cleared-n0 ] || [ -e go ]; do sleep 0.05; done"#,
+    );
+    let status_with = async |text: &str| {
+        let status = pool.run("status").await.stdout;
+        status.contains(text).then_some(status)
+    };
+    eventually("the blocker is published", async || {
+        status_with("PDB db").await.is_some()
+    })
+    .await;
+
+    let pdbs = Resource::new("policy", "v1", "poddisruptionbudgets");
+    pool.delete(pool.here(pdbs), "db").await;
+    eventually("the first node is done", async || {
+        let status = status_with("1 of 2 nodes done").await;
+        assert!(
+            !status.iter().any(|it| it.contains("cleared-n0:")),
+            "{status:?}"
+        );
+        status.is_some()
+    })
+    .await;
+    pool.touch("go");
+    roll.finish().await.exits(0);
+}
+
+#[tokio::test]
 async fn a_node_with_a_refused_or_held_pod_is_never_closed() {
     let pool = Pool::new("holds", "aaa").await;
     pool.add_pod("bare", json!({})).await;

@@ -187,7 +187,7 @@ fn scorecard(verdict: &Verdict, plain: &Forecast) -> Vec<String> {
         verdict.outage().as_secs_f64()
     ));
     lines.push(format!(
-        "Evicting first, as kubectl drain does, would by the same forecast have taken {} down for {:.1}s.",
+        "With kubectl drain, {} would have been down for about {:.1}s in all.",
         some_of(plain.downtime.iter().map(|down| &down.app.name)),
         without.as_secs_f64(),
     ));

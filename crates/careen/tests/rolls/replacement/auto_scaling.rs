@@ -43,6 +43,10 @@ async fn a_cluster_with_no_spare_room_is_replaced_with_no_app_down() {
     }
 
     // No node is outdated now, or a month old.
+    aws.run("plan POOL --replace --outdated --max-unavailable 50%")
+        .await
+        .exits(0)
+        .says("0 nodes, at most 50% of one failure domain");
     aws.run(&format!("{roll} --older-than 30d")).await.exits(0);
     assert_eq!(aws.group().launched, 6);
 }
