@@ -12,6 +12,13 @@ use crate::{
 
 pub(crate) const HOSTS: [&str; 4] = ["one", "two", "three", "four"];
 
+/// The hosts share this machine's disk, and their kubelets would evict pods once that is 85% full.
+const IGNORE_DISK_USAGE: &str = r#"set -e
+    printf 'imageGCHighThresholdPercent: 100\nevictionHard: {nodefs.available: "0%%", imagefs.available: "0%%"}\n' >/etc/disk.yaml
+    mkdir -p /usr/lib/systemd/system/kubelet.service.d
+    printf '[Service]\nExecStartPre=-sh -c "cd /var/lib/kubelet && test -s config.yaml && ! grep -q evictionHard config.yaml && cat /etc/disk.yaml >>config.yaml"\n' \
+        >/usr/lib/systemd/system/kubelet.service.d/disk.conf"#;
+
 /// Hosts with a user who may sudo. The way to `two` is through `one`.
 pub(crate) struct Hosts {
     pub(crate) rig: Rig,
@@ -71,6 +78,7 @@ impl Hosts {
                 .boot(&machine, &bay.tree, &this.folder.path().join(name))
                 .await
                 .unwrap();
+            this.on(name, IGNORE_DISK_USAGE).await.exits(0);
             let admit = format!(
                 "useradd -m -p '*' ops && mkdir ~ops/.ssh && echo '{key}' >~ops/.ssh/authorized_keys && \
                  echo 'ops ALL=NOPASSWD: ALL' >/etc/sudoers.d/ops && cat /etc/ssh/ssh_host_ed25519_key.pub"
