@@ -43,6 +43,9 @@ pub(crate) struct Plan {
     pub(crate) unfinished_rolls: Vec<String>,
     #[serde(flatten)]
     pub(crate) forecast: Forecast,
+    /// If so, a percentage is of the nodes of one failure domain.
+    #[serde(skip)]
+    keeps_to_one_domain: bool,
     /// The app of each pod that blocks.
     #[serde(skip)]
     apps: BTreeMap<Key, Key>,
@@ -108,6 +111,7 @@ impl Plan {
             apps: blocking_pods
                 .map(|pod| (pod.key.clone(), app_key_of(cluster, pod)))
                 .collect(),
+            keeps_to_one_domain: spec.topology_key.is_some(),
             unfinished_rolls: unfinished_rolls(spec, cluster),
             passed_over: 0,
             version: 1,
@@ -254,8 +258,10 @@ impl Plan {
 
         let nodes = counted(to_do + blocked, "node");
         let limit = match self.max_unavailable {
-            Limit::Nodes(count) => count.to_string(),
-            Limit::Percent(percent) => format!("{percent}% of one failure domain"),
+            Limit::Percent(percent) if self.keeps_to_one_domain => {
+                format!("{percent}% of one failure domain")
+            }
+            limit => limit.to_string(),
         };
         let roll = format!("{}: {nodes}, at most {limit} at a time", self.roll);
         let mut lines = vec![

@@ -47,6 +47,9 @@ async fn a_cluster_with_no_spare_room_is_replaced_with_no_app_down() {
         .await
         .exits(0)
         .says("0 nodes, at most 50% of one failure domain");
+    aws.run("plan POOL --replace --max-unavailable 50% --any-domain")
+        .await
+        .says("3 nodes, at most 50% at a time");
     aws.run(&format!("{roll} --older-than 30d")).await.exits(0);
     assert_eq!(aws.group().launched, 6);
 }
