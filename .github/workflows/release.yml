@@ -17,7 +17,7 @@ jobs:
       matrix:
         include:
           - {target: aarch64-apple-darwin, runner: macos-15}
-          - {target: aarch64-unknown-linux-gnu, runner: ubuntu-22.04-arm}
+          - {target: aarch64-unknown-linux-gnu, runner: ubuntu-24.04-arm}
     runs-on: ${{ matrix.runner }}
     steps:
       - uses: actions/checkout@v4
@@ -31,8 +31,8 @@ jobs:
 
   release:
     needs: build
-    # The program needs at least the glibc that it was built with, so this is an old one.
-    runs-on: ubuntu-22.04
+    # The program needs at least the glibc that it was built with, so this is the oldest supported runner.
+    runs-on: ubuntu-24.04
     permissions:
       contents: write
     steps:

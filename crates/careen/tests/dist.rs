@@ -26,12 +26,12 @@ fn shell(folder: &Path, script: &str) -> String {
 
 #[test]
 fn the_archives_the_chart_and_the_image_unpack_run_and_name_each_other() {
-    let (Some(helm), Some(_)) = (
-        programs::helm(),
-        programs::or_skip("busybox", programs::on_path("busybox")),
-    ) else {
-        return;
-    };
+    let Some(helm) = programs::helm() else { return };
+    for program in ["busybox", "dash", "dpkg-query", "ssh"] {
+        if programs::or_skip(program, programs::on_path(program)).is_none() {
+            return;
+        }
+    }
     let folder = tempfile::tempdir().unwrap();
     let out = folder.path();
     let run = |script: &str| shell(out, script);

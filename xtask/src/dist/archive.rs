@@ -21,6 +21,22 @@ const COMPLETIONS: [(&str, &str); 3] = [
     ("zsh", "_careen"),
 ];
 
+/// The files that the manual links to from outside its own folder, and the licence.
+const DOCUMENTS: [&str; 12] = [
+    "LICENSE",
+    "README.md",
+    "ARCHITECTURE.md",
+    "CHANGELOG.md",
+    "CONTRIBUTING.md",
+    "SECURITY.md",
+    "crates/careen-agent/proto/common.proto",
+    "crates/careen-agent/proto/kubernetes.proto",
+    "crates/careen-plugin/proto/drain.proto",
+    "crates/careen-plugin/proto/go_plugin.proto",
+    "deploy/alerts.yaml",
+    "deploy/careen.yaml",
+];
+
 /// The one folder in a target's archive.
 pub(super) fn folder(target: Target) -> String {
     format!("careen-{VERSION}-{target}")
@@ -39,7 +55,7 @@ pub(super) fn write_all(
         let top = PathBuf::from(folder(target));
         let mut tarball = Tarball::default();
         tarball.add(top.join("careen"), Entry::Program(program.clone()));
-        for name in ["LICENSE", "README.md", "CHANGELOG.md"] {
+        for name in DOCUMENTS {
             tarball.add(top.join(name), Entry::File(Path::new(CHECKOUT).join(name)));
         }
         tarball.add_folder(&top.join("docs"), &Path::new(CHECKOUT).join("docs"))?;
