@@ -131,7 +131,7 @@ async fn a_signal_opens_what_was_not_acted_on_and_lets_the_action_end() {
 }
 
 #[tokio::test]
-async fn a_cordon_by_hand_during_a_roll_stays() {
+async fn a_manual_cordon_during_a_roll_stays() {
     let pool = Pool::new("byhand", "a").await;
     let roll = pool.start_roll("POOL", Pool::HOLD);
     pool.until_acted(1).await;
