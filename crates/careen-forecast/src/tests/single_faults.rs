@@ -282,6 +282,32 @@ fn an_interrupt_keeps_a_marked_pod_whose_replacement_has_failed() {
 }
 
 #[test]
+fn an_interrupt_keeps_a_marked_pod_whose_replacement_has_only_just_restarted() {
+    let mut scene = Scene::new(drain(), true);
+    scene.until_marked_unready();
+    let pods = scene.model.cluster.pods();
+    let replacement = Pod::clone(pods.max_by_key(|pod| pod.created).unwrap());
+    scene.model.put_pod(Pod {
+        restarts: 1,
+        ready_since: Some(scene.model.now),
+        ..replacement
+    });
+    scene.process.interrupt();
+    let mut was_serving_when_reattached = None;
+    while scene.process.end.is_none() {
+        scene.pass(0, |step| {
+            if let Step::WritePod { before, after } = step
+                && !after.is_detached()
+            {
+                was_serving_when_reattached = Some(before.is_serving());
+            }
+            None
+        });
+    }
+    assert_eq!(was_serving_when_reattached, Some(true));
+}
+
+#[test]
 fn one_refusal_ends_no_surge() {
     let mut scene = Scene::new(drain(), false);
     let mut refusal = Some(Outcome::Webhook("it timed out".into()));
@@ -306,6 +332,35 @@ fn an_eviction_that_did_not_arrive_is_decided_on_again() {
         "the sibling is unready for ten seconds"
     );
     assert_eq!(scene.fewest_serving, 2);
+}
+
+#[test]
+fn an_eviction_that_did_not_arrive_holds_up_no_other_node_once_its_own_is_uncordoned() {
+    let world = World::new("aaa")
+        .with_stateful_set("db", &[0, 1, 2])
+        .with_node(1, |node| node.cordoned = true);
+    let both = Operation::Drain {
+        nodes: vec!["n0".into(), "n1".into()],
+        timeout: None,
+    };
+    let mut scene = Scene::of(world, both);
+    let mut lost = None;
+    while lost.is_none() {
+        scene.pass(0, |step| match step {
+            Step::Evict(pod) => {
+                lost = pod.node.clone();
+                Some(away())
+            }
+            _ => None,
+        });
+    }
+    let name = lost.unwrap();
+    let uncordoned = scene.model.cluster.node(&name).unwrap().set_by_hand(false);
+    scene.model.put_node(uncordoned);
+    scene.until_the_end();
+    let nodes_with_pods =
+        ["n0", "n1"].map(|node| scene.model.cluster.pods_on(node).next().is_some());
+    assert_eq!(nodes_with_pods, [name == "n0", name == "n1"]);
 }
 
 #[test]

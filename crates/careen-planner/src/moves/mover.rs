@@ -468,6 +468,10 @@ impl Mover {
             is_done &= self.clean_up_pod(inputs, out, pod, record).is_done();
         }
         self.announce_reattached(inputs, out);
+        // Even if the pod's own node is no longer drained, other nodes may wait for its app.
+        for pod in out.requests().unconfirmed_evictions() {
+            check_eviction(out, &pod);
+        }
         CleanUp::done_if(is_done)
     }
 

@@ -34,7 +34,7 @@ impl PodMove<'_, '_> {
         }
         let app = || self.inputs.cluster.app_of(self.pod);
         if self.may_mark_ready()
-            && !app().is_some_and(|app| self.is_replaced(Surge { app, record }))
+            && !app().is_some_and(|app| self.is_reliably_replaced(Surge { app, record }))
         {
             return Aftercare::MarkReady;
         }

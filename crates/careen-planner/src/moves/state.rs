@@ -75,7 +75,7 @@ impl<'cluster> PodMove<'_, 'cluster> {
             return MoveState::Claimed(surge);
         }
         let has_failed_by_itself = !pod.is_serving() && !pod.is_marked_unready;
-        if has_failed_by_itself || (self.is_replaced(surge) && !self.is_on_probation(app)) {
+        if has_failed_by_itself || self.is_reliably_replaced(surge) {
             MoveState::LeavingServices(surge)
         } else {
             MoveState::Detached(surge)
@@ -131,6 +131,10 @@ impl<'cluster> PodMove<'_, 'cluster> {
         } else {
             Some(Cause::ReplacementStarting { pod })
         }
+    }
+
+    pub(super) fn is_reliably_replaced(&self, surge: Surge) -> bool {
+        self.is_replaced(surge) && !self.is_on_probation(surge.app)
     }
 
     pub(super) fn is_on_probation(&self, app: &Workload) -> bool {

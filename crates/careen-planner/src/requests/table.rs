@@ -142,6 +142,18 @@ impl Requests {
             })
     }
 
+    /// The pods that count as leaving after an eviction, though the cache shows them running.
+    pub(crate) fn unconfirmed_evictions(&self) -> Vec<Arc<Pod>> {
+        let pods = self.pods_by_controller.values().flatten();
+        let mut found: Vec<_> = pods
+            .filter(|pod| pod.deletion.is_none() && self.is_leaving(pod))
+            .cloned()
+            .collect();
+        // The order of steps must not depend on a hash.
+        found.sort_unstable_by(|a, b| a.key.cmp(&b.key));
+        found
+    }
+
     /// The blocker for an eviction from this node that the server has yet to answer.
     pub(crate) fn eviction_in_flight(&self, cluster: &ClusterState, node: &str) -> Option<Cause> {
         let is_in_flight =
