@@ -135,12 +135,31 @@ pub(super) fn assert_no_job_has_failed(cluster: &ClusterState) {
     }
 }
 
+/// The plain roll may halt before a node that the other one drains. If that node stays cordoned and is alone in
+/// its zone, any eviction would have left a pod of the spread app pending.
+fn was_spared(pod: &Pod, surged: &ClusterState, plain: &ClusterState) -> bool {
+    let Some(node) = plain.node_of(pod) else {
+        return false;
+    };
+    let zone = &node.labels[RollSpec::ZONE_LABEL];
+    let in_zone = plain
+        .nodes()
+        .filter(|other| other.labels[RollSpec::ZONE_LABEL] == *zone);
+    pod.labels["app"] == SPREAD
+        && node.cordoned
+        && in_zone.count() == 1
+        && surged.pod(&pod.key).is_none()
+}
+
 pub(super) fn assert_no_worse(surged: &ClusterState, plain: &ClusterState) {
     for app in surged.workloads().filter(|app| app.is_deployment()) {
         let is_sound =
             |pod: &Pod| pod.is_serving() && (app.key.name != CRASHING || pod.created < start());
-        let [with, without] =
-            [surged, plain].map(|cluster| cluster.pods_of(app).filter(|pod| is_sound(pod)).count());
+        let with = surged.pods_of(app).filter(|pod| is_sound(pod)).count();
+        let without = plain
+            .pods_of(app)
+            .filter(|pod| is_sound(pod) && !was_spared(pod, surged, plain))
+            .count();
         assert!(
             with >= without,
             "{} has {with} sound pods, and would have {without}",
