@@ -12,7 +12,7 @@ mod pdbs;
 mod pods;
 mod report;
 
-use std::{cmp::Reverse, sync::Arc};
+use std::{cmp::Reverse, collections::BTreeSet, sync::Arc};
 
 use careen_model::{
     ACCEPT_ANNOTATION, App, ClusterState, HashMap, HashSet, Key, Pod, PodPolicy, Selector,
@@ -125,6 +125,16 @@ impl Check<'_> {
             )
         });
         CheckReport::new(total, apps)
+    }
+
+    /// The names that `owner` can take in this cluster or namespace.
+    pub fn owners(&self) -> BTreeSet<String> {
+        let context = Context::new(self.cluster, self.policy, self.now);
+        self.pods_by_app()
+            .into_iter()
+            .map(|(app, pods)| AppView::new(&context, self.metadata, app, pods))
+            .map(|view| self.owner_of(&view).name)
+            .collect()
     }
 
     /// The pods that a drain of their node would move, or refuse to.

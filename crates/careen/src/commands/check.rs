@@ -5,8 +5,8 @@ use std::path::Path;
 use anyhow::{Result, bail};
 use careen_executor::list_metadata;
 use careen_forecast::{Applied, Check, Manifests, MetadataIndex, Unchecked};
-
 use careen_model::{ClusterState, PodPolicy, WatchedKind};
+use careen_planner::some_of;
 use jiff::Timestamp;
 
 use super::invocation::{Invocation, describe_cluster, names_of};
@@ -143,6 +143,16 @@ impl Subject {
                     .is_none_or(|it| it.is_all_outside(name))
             });
         if is_narrowed && report.checked == 0 {
+            let owners = check.owners();
+            if let Some(owner) = check.owner
+                && !owners.is_empty()
+                && !owners.contains(owner)
+            {
+                bail!(
+                    "no app has the owner {owner:?}; the owners are {}",
+                    some_of(owners)
+                );
+            }
             bail!("no app matches; see --namespace, --selector and --owner");
         }
         Ok(Checked {

@@ -101,6 +101,10 @@ async fn one_check_names_all_that_must_be_done_and_then_a_roll_agrees() {
         .await
         .exits(1)
         .says("no app matches");
+    pool.run("check -n check --owner paymnets")
+        .await
+        .exits(1)
+        .says("the owners are check, payments");
     pool.run("snapshot cluster.json").await.exits(0);
     let saved = pool
         .run("check -n check -o json --from cluster.json")
