@@ -70,6 +70,9 @@ fn the_archives_the_chart_and_the_image_unpack_run_and_name_each_other() {
     );
     assert!(unpacked("cat man/man1/careen-roll.1").contains(r"max\-unavailable"));
     assert!(unpacked("cat docs/guides/installing.md").starts_with("# Installing"));
+    let notices = unpacked("cat THIRD-PARTY-NOTICES");
+    assert!(notices.contains("\ntokio v1.") && notices.contains("Tokio Contributors"));
+    assert!(!notices.contains("\ninsta v"), "only the tests use it");
 
     let reference = format!("registry.example/careen:{VERSION}");
     let manifests = run(&format!(
@@ -87,6 +90,7 @@ fn the_archives_the_chart_and_the_image_unpack_run_and_name_each_other() {
     assert_eq!(image["annotations"]["io.containerd.image.name"], reference);
     let layer = blob(&read(&blob(image))["layers"][0]);
     run(&format!("mkdir root; tar -xf {layer} -C root"));
+    assert!(run("cat root/usr/share/doc/careen/THIRD-PARTY-NOTICES") == notices);
     if programs::or_skip("root", rustix::process::geteuid().is_root().then_some(())).is_some() {
         // `ssh` insists on a /dev/null, which a container is given.
         let inside = "sleep 0 && ssh -G host >/dev/null && careen --version";

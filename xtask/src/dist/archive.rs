@@ -1,4 +1,4 @@
-//! For each target, the program with its licence, manual, completions and man pages.
+//! For each target, the program with its licences, manual, completions and man pages.
 
 use std::{
     collections::BTreeMap,
@@ -9,7 +9,7 @@ use std::{
 use anyhow::Result;
 
 use super::{
-    CHECKOUT, Target, VERSION,
+    CHECKOUT, Target, VERSION, notices,
     programs::output_of,
     tarball::{Entry, Tarball},
 };
@@ -58,6 +58,8 @@ pub(super) fn write_all(
         for name in DOCUMENTS {
             tarball.add(top.join(name), Entry::File(Path::new(CHECKOUT).join(name)));
         }
+        let notices = notices::text(target)?;
+        tarball.add(top.join(notices::FILE_NAME), Entry::Text(notices));
         tarball.add_folder(&top.join("docs"), &Path::new(CHECKOUT).join("docs"))?;
         for (shell, name) in COMPLETIONS {
             let script = output_of(Command::new(careen).args(["completion", shell]))?;

@@ -5,6 +5,7 @@ pub mod chart;
 mod checksums;
 pub mod image;
 mod krew;
+mod notices;
 mod programs;
 mod root_files;
 mod tarball;

@@ -10,7 +10,7 @@ use std::{
 use anyhow::{Context, Result, ensure};
 
 use super::{
-    CHECKOUT,
+    CHECKOUT, Target, notices,
     programs::{find, output_of},
     tarball::{Entry, Tarball},
 };
@@ -35,6 +35,10 @@ pub(super) fn collect(careen: &Path) -> Result<Tarball> {
     root.add_folder(common, common)?;
     let licence = Path::new(CHECKOUT).join("LICENSE");
     root.add("usr/share/doc/careen/copyright", Entry::File(licence));
+    root.add(
+        Path::new("usr/share/doc/careen").join(notices::FILE_NAME),
+        Entry::Text(notices::text(Target::host()?)?),
+    );
     for applet in output_of(Command::new(&busybox).arg("--list"))?.lines() {
         root.add(format!("usr/bin/{applet}"), Entry::Link("busybox".into()));
     }
