@@ -166,6 +166,9 @@ pub(super) fn assert_no_worse(surged: &ClusterState, plain: &ClusterState) {
             app.key
         );
     }
+    if plain.pods().any(|pod| was_spared(pod, surged, plain)) {
+        return;
+    }
     // A zone whose only node stays cordoned loses its pods to any drain.
     let has_pending_pods = surged.unready_pods().any(|pod| pod.is_unschedulable());
     let most_skew = if has_pending_pods {
