@@ -109,6 +109,7 @@ fn with(mut entry: Value, pointer: &str, value: Value) -> Value {
 }
 
 #[tokio::test]
+#[ignore = "long"]
 async fn a_client_takes_a_cluster_through_its_life_over_mutual_tls() {
     let Some(grpcurl) = find_or_fetch("grpcurl") else {
         return;

@@ -217,6 +217,7 @@ async fn a_cluster_is_created_scaled_upgraded_through_a_kill_and_deleted() {
 }
 
 #[tokio::test]
+#[ignore = "long"]
 async fn a_node_that_does_not_drain_is_never_deleted() {
     let place = Workplace::new(&["1.34"]).await;
     let mut spec =

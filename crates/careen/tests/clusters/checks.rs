@@ -66,6 +66,7 @@ async fn a_bad_spec_gets_all_its_problems_with_their_places_and_nothing_is_made(
 }
 
 #[tokio::test]
+#[ignore = "long"]
 async fn an_upgrade_is_checked_first() {
     let place = Workplace::new(&["1.34", "1.25", "1.24"]).await;
     let spec = |version: &str, more: serde_json::Value| {

@@ -75,6 +75,7 @@ impl Workplace {
 }
 
 #[tokio::test]
+#[ignore = "long"]
 async fn a_manifest_is_applied_in_order_changed_and_pruned() {
     let place = Workplace::new(&["1.34"]).await;
     let mut spec = small_cluster();

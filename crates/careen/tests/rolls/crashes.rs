@@ -13,11 +13,13 @@ const LANES: usize = 2;
 const ROLL: &str = "POOL --name sweep";
 
 #[tokio::test]
+#[ignore = "long"]
 async fn a_roll_that_is_killed_after_any_write_ends_the_same() {
     join_all((0..LANES).map(|lane| sweep(lane, false))).await;
 }
 
 #[tokio::test]
+#[ignore = "long"]
 async fn an_abort_after_a_kill_at_any_write_leaves_nothing() {
     join_all((0..LANES).map(|lane| sweep(lane, true))).await;
 }

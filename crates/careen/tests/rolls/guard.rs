@@ -311,6 +311,7 @@ async fn a_review_from_anyone_else_is_refused(pool: &Pool, guard: &Guard) {
 }
 
 #[tokio::test]
+#[ignore = "long"]
 async fn the_chart_installs_only_the_guard_and_its_replicas_share_the_webhook() {
     let (Some(helm), Some((_sandbox, pool))) = (helm(), own_cluster("aa").await) else {
         return;

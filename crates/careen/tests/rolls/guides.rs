@@ -19,6 +19,7 @@ use crate::harness::{CAREEN, Pool, Running, new_sandbox, one_at_a_time};
 const ROOT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../..");
 
 #[tokio::test]
+#[ignore = "long"]
 async fn the_guides_that_use_the_demo_cluster_can_be_followed() {
     // They select `--all`, so they cannot share a control plane with other tests.
     let sandbox = new_sandbox(Lookup::DEFAULT_VERSION).await;

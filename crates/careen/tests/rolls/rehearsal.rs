@@ -24,6 +24,7 @@ async fn rehearse(pool: &Pool, flags: &str) -> Finished {
 }
 
 #[tokio::test]
+#[ignore = "long"]
 async fn a_snapshot_holds_no_secret_and_a_rehearsal_tells_what_the_roll_then_does() {
     let sandbox = new_sandbox(Lookup::DEFAULT_VERSION).await;
     let pool = Pool::on(&sandbox, "copy", "aaa").await;

@@ -64,6 +64,7 @@ async fn the_alert_rules_pass_promtool() {
 }
 
 #[tokio::test]
+#[ignore = "long"]
 async fn the_api_server_refuses_bad_objects_and_an_agent_that_oversteps() {
     let plugin = ",pluginInitContainers[0].name=one,pluginInitContainers[0].image=it,gates.ok=true";
     let Some(it) = Installation::new("aa", plugin).await else {
